@@ -1,0 +1,31 @@
+"""Windows of trajectories of one family, stacked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_tools.trajectory import Description, Trajectory
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Where a family has no parameters, static fields or forcing, that array has no channels."""
+
+    fields: np.ndarray  # (sample, time, field, *space)
+    params: np.ndarray  # (sample, parameter)
+    static: np.ndarray  # (sample, field, *space)
+    forcing: np.ndarray  # (sample, time, field, *space)
+
+    @classmethod
+    def of(cls, windows: Sequence[Trajectory], description: Description) -> "Batch":
+        fields = np.stack([window.fields for window in windows])
+        params = np.array([[window.params[name] for name in description.parameters] for window in windows], np.float32)
+        static = [window.static for window in windows if window.static is not None]
+        forcing = [window.forcing for window in windows if window.forcing is not None]
+        return cls(
+            fields,
+            params,
+            np.stack(static) if static else fields[:, 0, :0],
+            np.stack(forcing) if forcing else fields[:, :, :0],
+        )

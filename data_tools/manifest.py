@@ -1,0 +1,91 @@
+"""manifest.json: what a dataset holds, and where each sample lies in its shard."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from data_tools.errors import OpmixError
+from data_tools.statistics import Statistics, statistics_from_json, statistics_to_json
+from data_tools.storage import read_versioned, write_json
+from data_tools.trajectory import Description
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SPLITS = ("train", "val", "id", "ood")
+
+
+class SampleRecord(NamedTuple):
+    """`frames` frames of a trajectory, from `first_frame` on, stored in `size` bytes at `offset`."""
+
+    trajectory: int
+    environment: int
+    first_frame: int
+    frames: int
+    offset: int
+    size: int
+    crc32: int
+
+
+@dataclass(frozen=True)
+class ShardRecord:
+    file: str
+    split: str
+    size: int
+    sha256: str
+    samples: tuple[SampleRecord, ...]
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]*\.tar", self.file):
+            raise OpmixError(f"The shard name {self.file!r} is refused: it must be a .tar in the dataset's own folder.")
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "count": len(self.samples)}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "ShardRecord":
+        samples = tuple(SampleRecord(*sample) for sample in content["samples"])
+        return cls(content["file"], content["split"], content["size"], content["sha256"], samples)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    description: Description
+    statistics: Statistics  # of the train split alone
+    shards: tuple[ShardRecord, ...]
+    source: dict[str, Any]  # how the data were generated or imported
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple(split for split in SPLITS if any(shard.split == split for shard in self.shards))
+
+    def fingerprint(self) -> str:
+        """Equal for datasets of equal content, wherever they lie."""
+        content = [self.description.to_json(), [shard.sha256 for shard in self.shards]]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+    def write(self, folder: Path) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            **self.description.to_json(),
+            "statistics": statistics_to_json(self.statistics),
+            "source": self.source,
+            "shards": [shard.to_json() for shard in self.shards],
+        }
+        write_json(folder / MANIFEST, content, indent=None)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            raise OpmixError(f"{folder} is not a dataset: {cause}. Make one with `opmix import` or `opmix generate`.")
+        content = read_versioned(path, FORMAT_VERSION)
+        try:
+            description = Description.from_json({key: content[key] for key in Description.__dataclass_fields__})
+            shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])
+            return cls(description, statistics_from_json(content["statistics"]), shards, content["source"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None

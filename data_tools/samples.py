@@ -1,0 +1,105 @@
+"""The stored form of a trajectory: one WebDataset sample, or several that overlap when it is long."""
+
+import io
+import json
+import math
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from data_tools.errors import OpmixError
+from data_tools.statistics import Moments, Statistics
+from data_tools.trajectory import Description, Trajectory
+
+CHUNK_FRAMES = 64
+CHUNK_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    key: str
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]  # "fields", and where the family has them "static" and "forcing"
+    repeated_frames: int  # leading frames that the sample before holds too
+
+    def members(self) -> dict[str, Any]:
+        members = {"__key__": self.key, "json": json.dumps(self.header).encode()}
+        for name, array in self.arrays.items():
+            buffer = io.BytesIO()
+            np.save(buffer, array, allow_pickle=False)
+            members[f"{name}.npy"] = buffer.getvalue()
+        return members
+
+    def statistics(self, area_shares: np.ndarray) -> Statistics:
+        """Of what this sample adds to its trajectory, so that overlaps count once."""
+        fields, skip = self.arrays["fields"], self.repeated_frames
+        groups = {name: array[skip:] for name, array in self.arrays.items() if name != "static"}
+        groups["increments"] = np.diff(fields[max(skip - 1, 0) :].astype(np.float64), axis=0)
+        if not skip and "static" in self.arrays:
+            groups["static"] = self.arrays["static"][None]
+        statistics = {name: Moments.of(values, area_shares) for name, values in groups.items()}
+        if not skip and self.header["params"]:
+            statistics["parameters"] = Moments.of(np.array([list(self.header["params"].values())]), np.ones(1))
+        return statistics
+
+
+def samples_of(trajectory: Trajectory, description: Description, split: str, number: int) -> Iterator[Sample]:
+    """Check trajectory `number` of `split`, and cut it into samples of bounded size."""
+    label = f"{description.family}: {split} trajectory {number}"
+    description.check(trajectory, label)
+    frames = len(trajectory.fields)
+    times = np.arange(frames) * description.dt if trajectory.times is None else np.asarray(trajectory.times, float)
+    length = min(max(CHUNK_BYTES // (4 * math.prod(trajectory.fields.shape[1:])), 2), CHUNK_FRAMES)
+    overlap = max(length // 4, 1)
+    for chunk, first in enumerate(range(0, max(frames - overlap, 1), length - overlap)):
+        span = slice(first, first + length)
+        arrays = {"fields": _finite(trajectory.fields[span], f"{label}: fields", first)}
+        if trajectory.forcing is not None:
+            arrays["forcing"] = _finite(trajectory.forcing[span], f"{label}: forcing", first)
+        if trajectory.static is not None:
+            arrays["static"] = _finite(trajectory.static, f"{label}: static", 0)
+        header = {
+            "family": description.family,
+            "environment": int(trajectory.environment),
+            "params": {name: float(trajectory.params[name]) for name in description.parameters},
+            "trajectory": number,
+            "first_frame": first,
+            "times": times[span].tolist(),
+        }
+        # No dots: WebDataset ends a key at the first one.
+        yield Sample(f"{split}_{number:07d}_{chunk:04d}", header, arrays, overlap if chunk else 0)
+
+
+def _finite(values: Any, label: str, first_index: int) -> np.ndarray:
+    values = np.asarray(values)
+    if values.dtype.kind not in "fiub":
+        raise OpmixError(f"{label} holds {values.dtype} values, and only real numbers can be stored.")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(values, dtype=np.float32)
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        index[0] += first_index
+        raise OpmixError(f"{label}{index} is not finite in float32. NaN and infinity cannot be stored.")
+    return array
+
+
+def decode_sample(stored: bytes) -> Trajectory:
+    """The frames in one sample's tar members. Only JSON and plain arrays are ever decoded."""
+    with tarfile.open(fileobj=io.BytesIO(stored), mode="r:") as members:
+        content = {
+            member.name.partition(".")[2]: stored[member.offset_data : member.offset_data + member.size]
+            for member in members
+        }
+    header = json.loads(content["json"])
+    arrays = {
+        name: np.load(io.BytesIO(content[f"{name}.npy"]), allow_pickle=False)
+        for name in ("fields", "static", "forcing")
+        if f"{name}.npy" in content
+    }
+    times = np.array(header["times"])
+    return Trajectory(
+        params=header["params"], family=header["family"], environment=header["environment"], times=times, **arrays
+    )

@@ -1,0 +1,1 @@
+"""PDE families: one file each, a subclass of `family.Family`."""

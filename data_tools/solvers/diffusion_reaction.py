@@ -1,0 +1,56 @@
+"""FitzHugh-Nagumo between zero-flux walls: u_t = Du Δu + u − u³ − k − v, v_t = Dv Δv + u − v."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.domain import Axis, Grid
+from data_tools.solvers.family import GIVEN_FRAMES, Family, Range, Solution
+from data_tools.solvers.stepping import record, runge_kutta
+from data_tools.trajectory import Description
+
+SIDE, DT, FRAMES = 2.0, 1.0, 21
+BLOCKS, BLOCK_SIDE = 6, 6 / 64
+
+
+@dataclass(frozen=True)
+class DiffusionReaction(Family):
+    ranges: ClassVar = {
+        "Du": Range([(1e-3, 2e-3)], [(2e-3, 3e-3)]),
+        "Dv": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
+        "k": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
+    }
+
+    def description(self) -> Description:
+        domain = Grid(tuple(Axis(name, self.resolution, SIDE, "zero_flux") for name in "xy"))
+        return Description("diffusion_reaction", domain, ("u", "v"), DT, GIVEN_FRAMES, tuple(self.ranges))
+
+    def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
+        u = np.full((self.resolution, self.resolution), 0.95)
+        cells = round(BLOCK_SIDE * self.resolution)
+        for x, y in random.integers(self.resolution - cells + 1, size=(BLOCKS, 2)):
+            u[x : x + cells, y : y + cells] = 0
+        return np.stack([u, 1 - u])
+
+    def solve(self, drawn: Tensor, params: Mapping[str, Tensor]) -> Solution:
+        spacing = SIDE / self.resolution
+        diffusivity = torch.stack([params["Du"], params["Dv"]], dim=1)[..., None, None].float() / spacing**2
+        k = params["k"][:, None, None].float()
+        across_faces = torch.eye(self.resolution, device=drawn.device).diff(dim=0)
+        second_difference = -across_faces.T @ across_faces
+
+        def tendency(state: Tensor) -> Tensor:
+            u, v = state.unbind(1)
+            excess = u - v
+            reaction = torch.stack([excess - u**3 - k, excess], dim=1)
+            return reaction.addcmul_(diffusivity, second_difference @ state + state @ second_difference)
+
+        fastest_decay = 8 * self.ranges["Dv"].outside[-1][1] / spacing**2
+        steps = max(20, math.ceil(DT * fastest_decay / 2))
+        step = runge_kutta(tendency, DT / steps)
+        return Solution(record(drawn.float(), step, frames=FRAMES, steps_per_frame=steps, observe=torch.clone))

@@ -1,0 +1,66 @@
+"""Forced incompressible flow on the unit torus, in vorticity form: ω_t = −u·∇ω + ν Δω + f."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.domain import Axis, Grid
+from data_tools.solvers.family import GIVEN_FRAMES, Environment, Family, Range, Solution
+from data_tools.solvers.stepping import record, runge_kutta
+from data_tools.solvers.torus import Torus
+from data_tools.trajectory import Description
+
+DT, FRAMES = 50 / 30, 31
+PAPER_RESOLUTION = 64
+STEP_PER_SPACING = 1.28  # 0.02 at 64×64; twice that diverges
+
+
+@dataclass(frozen=True)
+class NavierStokes(Family):
+    ranges: ClassVar = {"nu": Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])}
+
+    def description(self) -> Description:
+        domain = Grid(tuple(Axis(name, self.resolution) for name in "xy"))
+        return Description("navier_stokes", domain, ("vorticity",), DT, GIVEN_FRAMES, ("nu",), static=("forcing",))
+
+    def parameters(
+        self, environment: Environment, shared: np.random.Generator, own: np.random.Generator
+    ) -> dict[str, float]:
+        low, high, place, count = environment.interval(self.ranges["nu"])
+        return {"nu": float(np.linspace(low, high, count)[place])}
+
+    def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
+        size = self.resolution
+        modes = np.fft.fftfreq(size, 1 / size)
+        amplitude = math.sqrt(2) * 7**1.5 * (4 * np.pi**2 * (modes[:, None] ** 2 + modes**2) + 49) ** -1.25
+        amplitude[0, 0] = 0
+        return np.fft.ifft2(size * amplitude * np.fft.fft2(random.standard_normal((size, size)))).real[None]
+
+    def solve(self, drawn: Tensor, params: Mapping[str, Tensor]) -> Solution:
+        torus = Torus(self.resolution, 1.0, drawn.device)
+        phase = 2 * math.pi * torch.arange(self.resolution, device=drawn.device) / self.resolution
+        forcing = 0.1 * (torch.sin(phase[:, None] + phase) + torch.cos(phase[:, None] + phase))
+        forcing_spectrum = torch.fft.rfft2(forcing) * torus.dealiased
+        d_dx, d_dy = torus.gradient
+        to_velocity = torch.stack([d_dy, -d_dx]) / torus.squared_wavenumber.clamp_min(1)
+        # In two dimensions u·∇ω = (∂xx − ∂yy)(uv) + ∂xy(v² − u²), which needs four transforms and not five.
+        advection = torch.stack([d_dx * d_dx - d_dy * d_dy, d_dx * d_dy]) * torus.dealiased
+
+        def tendency(vorticity: Tensor) -> Tensor:
+            u, v = torus.to_grid(to_velocity * vorticity).unbind(1)
+            shear, stretch = (advection * torch.fft.rfft2(torch.stack([u * v, v * v - u * u], dim=1))).split(1, dim=1)
+            return forcing_spectrum - shear - stretch
+
+        steps = math.ceil(DT * self.resolution / STEP_PER_SPACING)
+        viscosity = params["nu"].float().view(-1, 1, 1, 1)
+        if self.resolution < PAPER_RESOLUTION:  # or the cascade piles up at the cut-off, and ends as noise
+            viscosity = viscosity + torus.subgrid_viscosity(speed=0.025)
+        step = runge_kutta(tendency, DT / steps, viscosity * torus.squared_wavenumber)
+        start = torch.fft.rfft2(drawn.float()) * torus.dealiased
+        fields = record(start, step, frames=FRAMES, steps_per_frame=steps, observe=torus.to_grid)
+        return Solution(fields, static=forcing.expand_as(drawn))

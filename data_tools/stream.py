@@ -1,0 +1,96 @@
+"""Mix families into training steps. What a step holds depends only on the seed and the step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from data_tools.batches import Batch
+from data_tools.dataset import Dataset
+from data_tools.errors import require_at_least
+from data_tools.order import Rota, random_for, shuffled_item
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """A step has `groups` groups. A group is one family: `environments` × `samples` windows, over all data ranks."""
+
+    groups: int = 1
+    environments: int = 4
+    samples: int = 2
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "train.batch.", self, "groups", "environments", "samples")
+
+    @property
+    def group_size(self) -> int:
+        return self.environments * self.samples
+
+
+class Window(NamedTuple):
+    trajectory: int
+    environment: int
+    start: int
+    stop: int
+
+
+class Source:
+    """One family's training split, from which windows of `history` frames and their targets are drawn."""
+
+    def __init__(self, dataset: Dataset, weight: float, history: int) -> None:
+        self.dataset, self.weight, self.history = dataset, weight, history
+        self.family = dataset.description.family
+        self.longest_rollout = min(entry.frames for entry in dataset.entries) - history
+        members: dict[int, list[int]] = {}
+        for index, entry in enumerate(dataset.entries):
+            members.setdefault(entry.environment, []).append(index)
+        self._environments = sorted(members.items())
+
+    def windows(self, seed: int, turn: int, batch: BatchSettings, rollout: int) -> tuple[Window, ...]:
+        """This family's group number `turn`. Environments take turns, and so do the trajectories within each."""
+        length = self.history + min(rollout, self.longest_rollout)
+        starts = random_for(seed, self.family, "starts", turn)
+        windows = []
+        for visit in range(turn * batch.environments, (turn + 1) * batch.environments):
+            chosen, earlier_visits = shuffled_item(visit, len(self._environments), seed, self.family)
+            environment, members = self._environments[chosen]
+            for position in range(earlier_visits * batch.samples, (earlier_visits + 1) * batch.samples):
+                trajectory = members[shuffled_item(position, len(members), seed, self.family, chosen)[0]]
+                start = int(starts.integers(self.dataset.entries[trajectory].frames - length + 1))
+                windows.append(Window(trajectory, environment, start, start + length))
+        return tuple(windows)
+
+
+@dataclass(frozen=True)
+class Group:
+    source: Source
+    windows: tuple[Window, ...]
+    seed: int
+    number: int
+
+    def read(self, slots: Sequence[int]) -> Batch:
+        dataset, windows = self.source.dataset, [self.windows[slot] for slot in slots]
+        return Batch.of([dataset.read(w.trajectory, w.start, w.stop) for w in windows], dataset.description)
+
+    def noise(self, slots: Sequence[int]) -> np.ndarray:
+        """Unit normal noise for each window's history, the same whichever rank reads the window."""
+        description = self.source.dataset.description
+        shape = (self.source.history, len(description.fields), *description.domain.shape)
+        generators = (random_for(self.seed, "noise", self.number, slot) for slot in slots)
+        return np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
+
+
+class Stream:
+    def __init__(self, sources: Sequence[Source], batch: BatchSettings, seed: int) -> None:
+        self._sources, self._batch, self._seed = sources, batch, seed
+        self._rota = Rota([source.weight for source in sources])
+
+    def groups(self, step: int, rollout: int) -> list[Group]:
+        """The groups of a step (counted from 0), with up to `rollout` target frames in each window."""
+        groups = []
+        for number in range(step * self._batch.groups, (step + 1) * self._batch.groups):
+            who, turn = self._rota[number]
+            source = self._sources[who]
+            groups.append(Group(source, source.windows(self._seed, turn, self._batch, rollout), self._seed, number))
+        return groups

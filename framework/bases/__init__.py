@@ -1,0 +1,1 @@
+"""Truncated eigenbases of the Laplacian: the only code that knows geometry."""

@@ -1,0 +1,73 @@
+"""What every basis offers.
+
+A field is (*space, batch, channel), so that a transform along an axis and a pointwise map are both plain GEMMs.
+Coefficients are (mode, part, batch, channel). The parts of a mode share one weight: they are its real and imaginary
+part, or on the sphere all the orders of one degree.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Bases of one kind share spectral weights, whatever their resolution."""
+
+    name: str
+    modes: int
+    complex: bool
+
+
+class Transform(ABC):
+    """To coefficients and back: all that a spectral layer needs."""
+
+    kind: Kind
+    mode_numbers: Tensor  # (mode,), rising: which of its kind's modes this grid has
+    eigenvalues: Tensor  # (mode,): squared wavenumbers, counted in half waves across the domain
+
+    @abstractmethod
+    def analyse(self, field: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def synthesise(self, coefficients: Tensor) -> Tensor: ...
+
+
+class Basis(Transform):
+    has_mode: np.ndarray  # (kind.modes,): the same as mode_numbers, on the host
+    coordinates: Tensor  # (*space, coordinate), between −1 and 1
+    area_shares: Tensor  # (*space)
+    multiplicities: Tensor  # (mode,): weighted by these, squared coefficients sum to the field's mean square
+
+    @abstractmethod
+    def derivatives(self, field: Tensor) -> Tensor:
+        """(*space, batch, derivative × channel): first and second derivatives of the smoothly low-passed field.
+
+        Raw derivatives would give a model a pointwise path that acts like an unstable explicit scheme.
+        Lengths are measured so that a wave at a quarter of the kept modes has wavenumber one.
+        """
+
+    @abstractmethod
+    def slab(self, rows: slice) -> Transform:
+        """The transform of some rows of the first axis. Analyses of all slabs sum to the whole field's."""
+
+
+def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:
+    """The gain before differentiating, for wavenumbers in the unit of `Basis.derivatives`."""
+    return np.exp(-((relative_wavenumber / 2) ** 2))
+
+
+def contract(table: Tensor, values: Tensor) -> Tensor:
+    """(i, j) with (batch, j, k) gives (batch, i, k). torch.matmul would transpose and copy `values` to do this."""
+    if len(values) == 1:
+        return torch.mm(table, values.squeeze(0)).unsqueeze(0)
+    return torch.bmm(table.expand(len(values), -1, -1), values)
+
+
+def as_table(values: np.ndarray, like: Tensor) -> Tensor:
+    # Rounding leaves 1e-17 where a sine is zero; products with such values turn denormal, which is very slow.
+    cleaned = np.where(np.abs(values) < 1e-14, 0.0, values)
+    return torch.from_numpy(np.ascontiguousarray(cleaned)).to(like)

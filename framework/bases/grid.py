@@ -1,0 +1,144 @@
+"""Fourier modes along periodic axes and cosines along bounded ones, in any dimension, as real GEMMs."""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.domain import Axis, Grid
+from framework.bases.basis import Basis, Kind, Transform, as_table, contract, low_pass
+
+
+class _Waves:
+    """The functions along one axis. Fields are real, so the first periodic axis needs no negative wavenumbers."""
+
+    def __init__(self, axis: Axis, modes: int, already_complex: bool) -> None:
+        self.axis, self.modes = axis, modes
+        self.parts_in, self.parts_out = 1 + already_complex, 1 + (already_complex or axis.periodic)
+        if axis.periodic:
+            numbers = np.arange(-(modes // 2) if already_complex else 0, modes // 2 + 1)
+            self.on_grid = 2 * np.abs(numbers) <= axis.size
+        else:
+            numbers = np.arange(modes)
+            self.on_grid = numbers < axis.size
+        self.numbers = numbers[self.on_grid]
+        self.half_waves = self.numbers * (2 if axis.periodic else 1)
+        self.multiplicities = np.ones(len(self.numbers))
+        if axis.periodic:
+            mirrored = (self.numbers > 0) & (not already_complex)
+            nyquist = 2 * np.abs(self.numbers) == axis.size  # +n/2 and −n/2 are one wave on the grid
+            self.multiplicities = (1 + mirrored) / (1 + nyquist)
+
+    def analysis(self) -> np.ndarray:
+        """(mode × part, part × point)"""
+        return self._as_real(self._values(0).conj().T / self.axis.size)[:, : self.parts_out, : self.parts_in].reshape(
+            len(self.numbers) * self.parts_out, -1
+        )
+
+    def synthesis(self, derivative: int | None = None) -> np.ndarray:
+        """(part × point, mode × part). With `derivative`, of that order of the low-passed field."""
+        values = self._values(derivative or 0) * self.multiplicities
+        if derivative is not None:
+            values = values * low_pass(self.half_waves / (self.modes / 4))
+        blocks = self._as_real(values)[:, : self.parts_in, : self.parts_out]
+        return blocks.transpose(1, 0, 3, 2).reshape(self.parts_in * self.axis.size, -1)
+
+    def _values(self, derivative: int) -> np.ndarray:
+        """(point, mode)"""
+        positions = (np.arange(self.axis.size) + (0 if self.axis.periodic else 0.5)) / self.axis.size
+        waves = np.exp(1j * np.pi * np.outer(positions, self.half_waves))
+        waves = waves * (1j * self.half_waves / (self.modes / 4)) ** derivative
+        return waves if self.axis.periodic else waves.real * np.where(self.numbers, math.sqrt(2), 1)
+
+    @staticmethod
+    def _as_real(matrix: np.ndarray) -> np.ndarray:
+        """(row, column) as (row, part out, part in, column)."""
+        return np.array([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]).transpose(2, 0, 1, 3)
+
+
+def _waves_of(grid: Grid, modes: Sequence[int]) -> list[_Waves]:
+    return [
+        _Waves(axis, count, already_complex=any(earlier.periodic for earlier in grid.axes[:index]))
+        for index, (axis, count) in enumerate(zip(grid.axes, modes, strict=True))
+    ]
+
+
+def _outer(operation: np.ufunc, vectors: Sequence[np.ndarray]) -> np.ndarray:
+    return functools.reduce(operation.outer, vectors).reshape(-1)
+
+
+class GridBasis(Basis):
+    """`modes=m` keeps wavenumbers up to m // 2 on a periodic axis, and m cosines on a bounded one."""
+
+    def __init__(self, grid: Grid, modes: Sequence[int], like: Tensor) -> None:
+        self._waves = waves = _waves_of(grid, modes)
+        self._shape, self.kind = grid.shape, self.kind_of(grid, modes)
+        self._analyses = [as_table(axis.analysis(), like) for axis in waves]
+        self._syntheses = [as_table(axis.synthesis(), like) for axis in waves]
+        self._smooth_syntheses = [[as_table(axis.synthesis(order), like) for order in range(3)] for axis in waves]
+        longest = max(axis.length for axis in grid.axes)
+        squares = [(axis.half_waves * longest / axis.axis.length) ** 2 for axis in waves]
+        self.eigenvalues = as_table(_outer(np.add, squares), like)
+        self.multiplicities = as_table(_outer(np.multiply, [axis.multiplicities for axis in waves]), like)
+        self.has_mode = _outer(np.logical_and, [axis.on_grid for axis in waves])
+        self.mode_numbers = torch.from_numpy(np.flatnonzero(self.has_mode)).to(like.device)
+        self.area_shares = as_table(grid.area_shares(), like)
+        self.coordinates = as_table(np.stack(self._coordinates(grid), axis=-1), like)
+
+    @staticmethod
+    def kind_of(grid: Grid, modes: Sequence[int]) -> Kind:
+        name = "_".join("fourier" if axis.periodic else "cosine" for axis in grid.axes)
+        return Kind(name, math.prod(len(axis.on_grid) for axis in _waves_of(grid, modes)), "fourier" in name)
+
+    @staticmethod
+    def derivative_names(grid: Grid) -> list[str]:
+        return ["".join(grid.axes[axis].name for axis in axes) for axes in _derivative_axes(len(grid.axes))]
+
+    @staticmethod
+    def _coordinates(grid: Grid) -> list[np.ndarray]:
+        channels = []
+        for axis, points in zip(grid.axes, grid.points(), strict=True):
+            share = (points - axis.origin) / axis.length
+            channels += [np.cos(2 * np.pi * share), np.sin(2 * np.pi * share)] if axis.periodic else [2 * share - 1]
+        return channels
+
+    def analyse(self, field: Tensor) -> Tensor:
+        values, modes = field, 1
+        for waves, table in zip(self._waves, self._analyses, strict=True):
+            values = contract(table, values.reshape(modes, table.shape[1], -1))
+            modes *= len(waves.numbers)
+        return values.view(modes, -1, *field.shape[-2:])
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        return self._expand(coefficients, self._syntheses)
+
+    def derivatives(self, field: Tensor) -> Tensor:
+        coefficients = self.analyse(field)
+        choices = [
+            [orders[axes.count(axis)] for axis, orders in enumerate(self._smooth_syntheses)]
+            for axes in _derivative_axes(len(self._shape))
+        ]
+        return torch.cat([self._expand(coefficients, tables) for tables in choices], dim=-1)
+
+    def slab(self, rows: slice) -> Transform:
+        slab = copy.copy(self)
+        slab._analyses = [self._analyses[0][:, rows].contiguous(), *self._analyses[1:]]
+        slab._syntheses = [self._syntheses[0][rows], *self._syntheses[1:]]
+        slab._shape = (len(slab._syntheses[0]), *self._shape[1:])
+        return slab
+
+    def _expand(self, coefficients: Tensor, tables: Sequence[Tensor]) -> Tensor:
+        values, modes = coefficients, len(coefficients)
+        for waves, table in zip(reversed(self._waves), reversed(tables), strict=True):
+            modes //= len(waves.numbers)
+            values = contract(table, values.reshape(modes, table.shape[1], -1))
+        return values.view(*self._shape, *coefficients.shape[-2:])
+
+
+def _derivative_axes(dimensions: int) -> list[tuple[int, ...]]:
+    return [axes for order in (1, 2) for axes in itertools.combinations_with_replacement(range(dimensions), order)]

@@ -1,0 +1,112 @@
+"""Real spherical harmonics: one GEMM along longitude, then one for each order along latitude."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.special import sph_legendre_p_all
+from torch import Tensor
+
+from data_tools.domain import Sphere
+from data_tools.errors import OpmixError
+from framework.bases.basis import Basis, Kind, Transform, as_table, contract, low_pass
+
+_MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
+_OFF_THE_POLE = 1e-5  # radians; derivatives in the local frame have a limit at a pole, but no value
+
+
+class SphereBasis(Basis):
+    """`modes=m` keeps the degrees below m, or those that the grid's quadrature is exact for.
+
+    A mode is a degree, so that a real weight for each mode commutes with every rotation.
+    """
+
+    def __init__(self, sphere: Sphere, modes: Sequence[int], like: Tensor) -> None:
+        self.kind = self.kind_of(sphere, modes)
+        degree = np.arange(min(self.kind.modes, sphere.exact_degrees))
+        if len(degree) > _MOST_DEGREES:
+            raise OpmixError(f"{len(degree)} spherical degrees are needed, and the most is {_MOST_DEGREES}.")
+        colatitudes, shares = sphere.colatitudes(), sphere.area_shares()
+        waves = np.exp(1j * np.outer(sphere.longitudes(), degree))
+        legendre = _legendre(len(degree), colatitudes, derivatives=0)[0]
+        self._sphere, self._like = sphere, like
+        self._around_analysis = as_table(_cosines_and_sines(waves).T, like)
+        self._along_analysis = as_table(legendre.transpose(0, 2, 1) * shares[:, 0], like)
+        self._tables = (as_table(legendre, like), as_table(_cosines_and_sines(waves), like))
+        self._derivative_tables: list[tuple[Tensor, Tensor]] = []
+        self.has_mode = np.arange(self.kind.modes) < len(degree)
+        self.mode_numbers = torch.from_numpy(degree).to(like.device)
+        self.eigenvalues = as_table(degree * (degree + 1.0), like)
+        self.multiplicities = torch.ones_like(self.eigenvalues)
+        self.area_shares = as_table(shares, like)
+        theta, phi = np.meshgrid(colatitudes, sphere.longitudes(), indexing="ij")
+        cartesian = [np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)]
+        self.coordinates = as_table(np.stack(cartesian, axis=-1), like)
+
+    @staticmethod
+    def kind_of(sphere: Sphere, modes: Sequence[int]) -> Kind:
+        return Kind("sphere", modes[0], complex=False)
+
+    @staticmethod
+    def derivative_names(sphere: Sphere) -> list[str]:
+        return ["θ", "φ", "θθ", "θφ", "φφ"]
+
+    def analyse(self, field: Tensor) -> Tensor:
+        degrees = len(self._along_analysis)
+        by_order = contract(self._around_analysis, field.flatten(2)).view(len(field), degrees, -1)
+        coefficients = torch.bmm(self._along_analysis, by_order.transpose(0, 1))
+        return coefficients.transpose(0, 1).reshape(degrees, 2 * degrees, *field.shape[-2:])
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        return _expand(coefficients, *self._tables)
+
+    def derivatives(self, field: Tensor) -> Tensor:
+        """The gradient and the covariant Hessian, in the local frame (south, east)."""
+        self._derivative_tables = self._derivative_tables or self._differentiated_tables()
+        coefficients = self.analyse(field)
+        return torch.cat([_expand(coefficients, *tables) for tables in self._derivative_tables], dim=-1)
+
+    def slab(self, rows: slice) -> Transform:
+        slab = copy.copy(self)
+        slab._along_analysis = self._along_analysis[..., rows].contiguous()
+        slab._tables = (self._tables[0][:, rows].contiguous(), self._tables[1])
+        return slab
+
+    @torch.inference_mode(False)
+    def _differentiated_tables(self) -> list[tuple[Tensor, Tensor]]:
+        degree, unit = np.arange(len(self._along_analysis)), self.kind.modes / 4
+        theta = self._sphere.colatitudes().clip(_OFF_THE_POLE, np.pi - _OFF_THE_POLE)
+        value, slope, curvature = _legendre(len(degree), theta, derivatives=2) * low_pass(degree / unit)
+        sine, cotangent = np.sin(theta)[:, None], 1 / np.tan(theta)[:, None]
+        waves = np.exp(1j * np.outer(self._sphere.longitudes(), degree))
+        eastward = 1j * degree * waves
+        pairs = [
+            (slope / unit, waves),
+            (value / sine / unit, eastward),
+            (curvature / unit**2, waves),
+            ((slope - cotangent * value) / sine / unit**2, eastward),
+            ((-degree * (degree + 1) * value - curvature) / unit**2, waves),  # the Laplacian, less its other term
+        ]
+        return [
+            (as_table(along, self._like), as_table(_cosines_and_sines(around), self._like)) for along, around in pairs
+        ]
+
+
+def _expand(coefficients: Tensor, along: Tensor, around: Tensor) -> Tensor:
+    degrees, latitudes = along.shape[:2]
+    by_order = torch.bmm(along, coefficients.reshape(degrees, degrees, -1).transpose(0, 1))
+    field = contract(around, by_order.transpose(0, 1).reshape(latitudes, 2 * degrees, -1))
+    return field.view(latitudes, len(around), *coefficients.shape[-2:])
+
+
+def _legendre(degrees: int, colatitudes: np.ndarray, derivatives: int) -> np.ndarray:
+    """(derivative, order, latitude, degree), scaled so that each real harmonic has a mean square of one."""
+    tables = sph_legendre_p_all(degrees - 1, degrees - 1, colatitudes, diff_n=derivatives)[:, :, :degrees]
+    scale = np.sqrt(4 * np.pi * np.where(np.arange(degrees), 2, 1))
+    return tables.transpose(0, 2, 3, 1) * scale[:, None, None]
+
+
+def _cosines_and_sines(waves: np.ndarray) -> np.ndarray:
+    """(longitude, order) as (longitude, order × part)."""
+    return np.stack([waves.real, -waves.imag], axis=-1).reshape(len(waves), -1)

@@ -1,0 +1,1 @@
+"""Rollout scores, and the report that shows them."""

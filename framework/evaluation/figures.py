@@ -1,0 +1,101 @@
+"""The report's pictures, as data URLs."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, image
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
+_NOT_FINITE = "#ff00ff"
+
+
+def heat_map(values: np.ndarray, low: float, high: float, palette: str) -> dict[str, Any]:
+    """One pixel for each value, for the page to enlarge."""
+    colours = colormaps[palette].with_extremes(bad=_NOT_FINITE)
+    buffer = io.BytesIO()
+    shares = (np.ma.masked_invalid(values.astype(np.float64)) - low) / ((high - low) or 1)
+    image.imsave(buffer, colours(shares, bytes=True), format="png", metadata={"Software": None})
+    return {
+        "url": _url(buffer),
+        "low": low,
+        "high": high,
+        "palette": palette,
+        "wide": values.shape[1] >= 2 * len(values),
+    }
+
+
+def centred_heat_map(values: np.ndarray) -> dict[str, Any]:
+    limit = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    return heat_map(values, -limit, limit, "RdBu_r")
+
+
+def gradient(palette: str) -> str:
+    """The palette as CSS colour stops."""
+    return ", ".join(
+        f"rgb({r} {g} {b})" for r, g, b, _ in colormaps[palette](np.linspace(0, 1, 9), bytes=True).tolist()
+    )
+
+
+def family_curves(splits: Mapping[str, Mapping[str, Any]], wavenumber: str) -> str:
+    figure, (growth, spectrum) = _two_panels()
+    for split, scores in splits.items():
+        colour, frames = _SPLIT_COLOURS[split], np.arange(1, scores["steps"] + 1)
+        growth.plot(frames, _numbers(scores["vrmse_by_step"]), ".-", color=colour, label=split)
+        growth.plot(
+            frames, _numbers(scores["persistence_vrmse_by_step"]), ":", color=colour, label=f"{split}, persistence"
+        )
+        for name, style in (("truth", "-"), ("prediction", "--"), ("error", ":")):
+            power = _numbers(scores[f"spectrum_{name}"])
+            spectrum.plot(np.log10(np.maximum(power, 1e-12)), style, color=colour, label=f"{split}, {name}")
+    growth.set(title="Error against time", xlabel="predicted frame", ylabel="VRMSE", ylim=(0, None))
+    spectrum.set(title="Spectrum of the last frame", xlabel=wavenumber, ylabel="log₁₀ power")
+    return _finish(figure)
+
+
+def training_curves(history: Sequence[Mapping[str, Any]]) -> str:
+    figure, (training, validation) = _two_panels()
+    for number, family in enumerate(dict.fromkeys(name for record in history for name in record["family_loss"])):
+        for panel, key, style in ((training, "family_loss", "-"), (validation, "family_val_vrmse", ".-")):
+            points = [(record["step"], record[key][family]) for record in history if family in record.get(key, ())]
+            if points:
+                means = np.array([run.mean(0) for run in np.array_split(_numbers(points), min(len(points), 60))])
+                panel.plot(
+                    means[:, 0], np.log10(np.maximum(means[:, 1], 1e-12)), style, color=f"C{number}", label=family
+                )
+    training.set(title="Training loss", xlabel="step", ylabel="log₁₀ loss")
+    validation.set(title="Rollout error on val", xlabel="step", ylabel="log₁₀ VRMSE")
+    return _finish(figure)
+
+
+def _two_panels() -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, 3.3), dpi=110)
+    figure.subplots_adjust(left=0.07, right=0.99, bottom=0.15, top=0.9, wspace=0.2)
+    return figure, list(figure.subplots(1, 2))
+
+
+def _finish(figure: Figure) -> str:
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.locator_params(axis="x", integer=True)
+        if lines := panel.get_lines():
+            # Labels are given in full, since matplotlib drops those that start with "_" and typesets those with "$".
+            legend = panel.legend(lines, [""] * len(lines), fontsize=8, ncols=2, framealpha=0.7, edgecolor="none")
+            for text, line in zip(legend.get_texts(), lines, strict=True):
+                text.set(text=line.get_label(), parse_math=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return _url(buffer)
+
+
+def _numbers(values: Sequence[Any]) -> np.ndarray:
+    """None, for a value that was not finite, becomes NaN and leaves a gap."""
+    return np.array(values, dtype=np.float64)
+
+
+def _url(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,96 @@
+"""Gather a run's evaluations into metrics.json and one self-contained report.html."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from data_tools.domain import Sphere
+from data_tools.storage import write_json, write_text
+from data_tools.trajectory import Description
+from framework.evaluation import figures
+from framework.evaluation.results import Case, Result
+from framework.run_folder import RunFolder
+from framework.training.history import read_history
+
+FORMAT_VERSION = 1
+
+
+def write_report(run: RunFolder, cases: Sequence[Case], title: str) -> str:
+    """The first case's checkpoint is the one reported in full. Returns its table as text."""
+    results: dict[str, dict[str, dict[str, Result]]] = {}
+    checkpoints: dict[str, dict[str, Any]] = {}
+    for case in cases:
+        result = results.setdefault(case.checkpoint, {}).setdefault(case.family, {})[case.split] = Result.read(
+            run, case
+        )
+        entry = checkpoints.setdefault(case.checkpoint, {"step": result.about["step"], "families": {}})
+        entry["families"].setdefault(case.family, {})[case.split] = result.scores
+    main, *others = checkpoints
+    metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, **checkpoints[main]}
+    write_json(run.metrics, metrics | {"other_checkpoints": {name: checkpoints[name] for name in others}})
+    history = list(read_history(run.log))
+    page = _template().render(
+        title=title,
+        checkpoints=checkpoints,
+        training=figures.training_curves(history) if history else None,
+        families={family: _section(splits) for family, splits in results[main].items()},
+        gradients={palette: figures.gradient(palette) for palette in ("viridis", "RdBu_r")},
+    )
+    write_text(run.report, page)
+    return _table(metrics["families"])
+
+
+def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
+    first = next(iter(splits.values()))
+    description = Description.from_json(first.about["description"])
+    wavenumber = "degree" if isinstance(description.domain, Sphere) else "waves across the domain"
+    return {
+        "description": description,
+        "about": first.about,
+        "curves": figures.family_curves({split: result.scores for split, result in splits.items()}, wavenumber),
+        "examples": {split: _example(result, description.fields) for split, result in splits.items()},
+        "experts": [list(map(figures.centred_heat_map, outputs)) for outputs in first.pictures["experts"]],
+    }
+
+
+def _example(result: Result, fields: Sequence[str]) -> dict[str, Any]:
+    rows = {}
+    for field, truth, prediction in zip(fields, result.pictures["truth"], result.pictures["prediction"], strict=True):
+        scale = float(truth.min()), float(truth.max())
+        rows[field] = {
+            "truth": figures.heat_map(truth, *scale, "viridis"),
+            "prediction": figures.heat_map(prediction, *scale, "viridis"),
+            "error": figures.centred_heat_map(prediction.astype(float) - truth),
+        }
+    return {"rows": rows, "about": result.about, "diverged": result.scores["diverged_trajectories"]}
+
+
+def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> str:
+    rows = [("family", "split", "VRMSE", "persistence", "ratio", "nMSE", "diverged")]
+    for family, splits in families.items():
+        for split, scores in splits.items():
+            values = (scores["vrmse"], scores["persistence_vrmse"], _ratio(scores), scores["nmse"])
+            rows.append((family, split, *map(_number, values), f"{scores['diverged']}/{scores['trajectories']}"))  # type: ignore[arg-type]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _ratio(scores: Mapping[str, Any]) -> float | None:
+    return (
+        None
+        if scores["vrmse"] is None or not scores["persistence_vrmse"]
+        else scores["vrmse"] / scores["persistence_vrmse"]
+    )
+
+
+def _number(value: float | None) -> str:
+    return "∞" if value is None else f"{value:.3g}"
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"number": _number, "ratio": _ratio}
+    return environment.get_template("report.html")

@@ -1,0 +1,43 @@
+"""What evaluating one checkpoint on one split of one family leaves for the report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from data_tools.errors import OpmixError
+from data_tools.storage import atomically, read_json, write_json
+from framework.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Case:
+    checkpoint: str
+    family: str
+    split: str
+
+    def path(self, run: RunFolder, suffix: str) -> Path:
+        return run.evaluation / self.checkpoint / f"{quote(self.family, safe='')}.{self.split}{suffix}"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    scores: dict[str, Any]
+    about: dict[str, Any]  # the step, the family's description, its masks, and which trajectory the pictures show
+    pictures: dict[str, np.ndarray]  # each (…, field, rows, columns)
+
+    def write(self, run: RunFolder, case: Case) -> None:
+        with atomically(case.path(run, ".npz")) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, **self.pictures)
+        write_json(case.path(run, ".json"), {"scores": self.scores, "about": self.about})
+
+    @classmethod
+    def read(cls, run: RunFolder, case: Case) -> "Result":
+        if not case.path(run, ".json").exists():
+            raise OpmixError(
+                f"{case.path(run, '.json')} is missing: that evaluation has not run. Launch the run again."
+            )
+        with np.load(case.path(run, ".npz"), allow_pickle=False) as pictures:
+            return cls(**read_json(case.path(run, ".json")), pictures=dict(pictures))

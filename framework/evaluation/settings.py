@@ -1,0 +1,23 @@
+"""What is scored, and how."""
+
+from dataclasses import dataclass, field
+
+from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.manifest import SPLITS
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    splits: list[str] = field(default_factory=lambda: ["id", "ood"])  # those of them that a dataset has
+    checkpoints: list[str] = field(default_factory=lambda: ["last"])  # "last", "best" on val; the first is reported
+    max_steps: int = 50  # frames to predict, or as many as the split's shortest trajectory has
+    batch_size: int = 16
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "evaluate.", self, "max_steps", "batch_size")
+        for name, choices in (("splits", SPLITS), ("checkpoints", ("last", "best"))):
+            chosen = getattr(self, name)
+            if not chosen or len(set(chosen)) < len(chosen):
+                raise OpmixError(f"evaluate.{name}={chosen} must name one or more of {', '.join(choices)}, once each.")
+            for choice in chosen:
+                require_choice(f"evaluate.{name}", choice, choices)

@@ -1,0 +1,35 @@
+"""Power by wavenumber, of fields laid out (batch, time, field, *space)."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from data_tools.domain import Domain, Sphere
+from framework.bases.choice import basis_for
+
+
+def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
+    """(batch, time, field, wavenumber): the mean square, by whole waves across a grid or by degree on the sphere."""
+    basis = basis_for(domain, None, like=fields)
+    columns = fields.flatten(0, 2).movedim(0, -1).unsqueeze(-1)
+    power = basis.analyse(columns).square().sum(1).squeeze(-1).T * basis.multiplicities
+    wavenumbers = basis.eigenvalues.sqrt() / (1 if isinstance(domain, Sphere) else 2)
+    return _binned(power, wavenumbers).unflatten(0, fields.shape[:3])
+
+
+def pdebench_power(fields: Tensor, domain: Domain) -> Tensor:
+    """The same shape, as fRMSE defines it: the FFT's positive quadrant, in the radial bins that fit inside it."""
+    if isinstance(domain, Sphere):
+        return eigenbasis_power(fields, domain)
+    halves = [size // 2 for size in domain.shape]
+    spectrum = torch.fft.rfftn(fields, dim=tuple(range(3, fields.ndim)), norm="forward")
+    quadrant = spectrum[(..., *(slice(half) for half in halves))]
+    squares = [torch.arange(half).to(fields).square() for half in halves]
+    radius = functools.reduce(lambda total, axis: total[..., None] + axis, squares).sqrt()
+    return _binned(quadrant.abs().square().flatten(3), radius.flatten())[..., : min(halves)]
+
+
+def _binned(power: Tensor, wavenumbers: Tensor) -> Tensor:
+    bins = (wavenumbers + 1e-9).long()
+    return power.new_zeros(*power.shape[:-1], int(bins.max()) + 1).index_add_(-1, bins, power)

@@ -1,0 +1,1 @@
+"""The mixture of operator experts (iMOOE), with a thin adapter for each family."""

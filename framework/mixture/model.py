@@ -1,0 +1,108 @@
+"""The mixture of operator experts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.utils import checkpoint
+
+from data_tools.errors import OpmixError, suggestion
+from framework.bases.basis import Basis
+from framework.bases.choice import basis_for
+from framework.mixture.adapter import Adapter, module_key
+from framework.mixture.experts import Expert, ExpertInputs, Experts
+from framework.mixture.integrators import INTEGRATORS
+from framework.mixture.problem import Params, Problem
+from framework.mixture.settings import FamilySpec, ModelSettings
+
+
+class Forecast(NamedTuple):
+    frames: Tensor  # (step, *space, batch, field), standardised
+    masks: Tensor  # (expert, derivative)
+
+
+class Mixture(nn.Module):
+    def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec]) -> None:
+        super().__init__()
+        self.settings, self.families = settings, {spec.description.family: spec for spec in families}
+        adapters = [Adapter(spec, settings) for spec in families]
+        self.adapters = nn.ModuleDict({adapter.key: adapter for adapter in adapters})
+        self.experts = Experts({str(number): Expert(settings, adapters) for number in range(settings.experts)})
+
+    def adapter(self, family: str | None) -> Adapter:
+        if family is None and len(self.families) == 1:
+            (family,) = self.families
+        if family is None:
+            raise OpmixError(f"This model knows several families. Give family=, one of: {', '.join(self.families)}.")
+        if family not in self.families:
+            raise OpmixError(f"This model has no family {family}. {suggestion(family, self.families)}")
+        return cast(Adapter, self.adapters[module_key(family)])
+
+    def rollout(
+        self,
+        history: Tensor,
+        steps: int,
+        *,
+        family: str | None = None,
+        params: Params = None,
+        static: Tensor | None = None,
+        forcing: Tensor | None = None,
+    ) -> Tensor:
+        """The `steps` frames after `history`, in physical units, at the resolution of `history`. Differentiable.
+
+        history: (batch, time, field, *space); the result is (batch, steps, field, *space).
+        params: by name, each a number or (batch,); or a tensor (batch, parameter). None takes them as typical.
+        static: (batch, field, *space), and forcing: (batch, time + steps, field, *space), if the family has them.
+        """
+        if steps < 1:
+            raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
+        problem = Problem.of_user(self.adapter(family), history, steps, params, static, forcing)
+        return problem.physical(self(problem, steps).frames)
+
+    def forward(self, problem: Problem, steps: int, recompute: bool = False) -> Forecast:
+        """With `recompute`, only the frames are kept for the backward pass, and each step is run again in it."""
+        masks, window = problem.adapter.masks(), problem.adapter.window
+        frames = list(problem.frames[:window])
+        for step in range(steps):
+            if recompute:
+                # Stopping early could leave out a collective that other ranks wait in.
+                with checkpoint.set_checkpoint_early_stop(False):
+                    arguments = (problem, step, masks, *frames[-window:])
+                    frames.append(checkpoint.checkpoint(self._advance, *arguments, use_reentrant=False))
+            else:
+                frames.append(self._advance(problem, step, masks, *frames[-window:]))
+        return Forecast(torch.stack(frames[window:]), masks)
+
+    def expert_outputs(self, problem: Problem) -> Tensor:
+        """(expert, *space, batch, field): what each expert hands to the fusion in the first step."""
+        *earlier, newest = problem.frames[: problem.adapter.window]
+        return self._experts_at(problem, 0, problem.adapter.masks(), earlier, newest, newest)
+
+    def _basis(self, problem: Problem) -> Basis:
+        return basis_for(problem.domain, self.settings.modes, like=problem.frames)
+
+    def _advance(self, problem: Problem, step: int, masks: Tensor, *window: Tensor) -> Tensor:
+        *earlier, newest = window
+
+        def rate(state: Tensor) -> Tensor:
+            outputs = self._experts_at(problem, step, masks, earlier, newest, state)
+            return problem.adapter.scales.increment * problem.adapter.fusion(outputs, self._basis(problem))
+
+        return INTEGRATORS[self.settings.integrator](rate, newest)
+
+    def _experts_at(
+        self, problem: Problem, step: int, masks: Tensor, earlier: Sequence[Tensor], newest: Tensor, state: Tensor
+    ) -> Tensor:
+        """`state` is the newest frame, or an integrator's estimate of a time within the step."""
+        adapter, basis = problem.adapter, self._basis(problem)
+        now = adapter.window - 1 + step
+        drivers = torch.cat([problem.static, *problem.forcing[now : now + 2]], dim=-1)
+        coordinates = basis.coordinates.unsqueeze(-2).expand(*state.shape[:-1], -1)
+        # Frames that are nearly equal are ill-conditioned inputs; their scaled differences say the same.
+        changes = [
+            (after - before) / adapter.scales.increment
+            for before, after in zip(earlier, [*earlier[1:], newest], strict=False)
+        ]
+        features = torch.cat([coordinates, drivers, *changes, state, basis.derivatives(state)], dim=-1)
+        return self.experts(adapter.key, ExpertInputs(features, drivers, problem.params, masks), basis)

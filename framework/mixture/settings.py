@@ -1,0 +1,59 @@
+"""All that is needed to build a mixture: its settings, and what it knows of each family."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.manifest import Manifest
+from data_tools.statistics import Statistics, statistics_from_json, statistics_to_json
+from data_tools.trajectory import Description
+
+FUSIONS = ("sum", "network")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    experts: int = 2
+    width: int = 64
+    modes: int = 16
+    backbone: dict[str, Any] = field(default_factory=lambda: {"_target_": "framework.operators.spectral.Spectral"})
+    basis: str = "boundaries"  # or "fourier", which treats every axis of a grid as periodic
+    window: int = 10  # frames of history, or fewer where a family is given fewer
+    conditioning: str = "concatenate"  # or "scale", which lets the parameters multiply as well as add
+    fusion_width: int = 16
+    integrator: str = "euler"
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width")
+        require_choice("model.basis", self.basis, ("boundaries", "fourier"))
+        require_choice("model.conditioning", self.conditioning, ("concatenate", "scale"))
+        require_choice("model.integrator", self.integrator, ("euler", "midpoint", "rk4"))
+
+
+@dataclass(frozen=True)
+class FamilySpec:
+    description: Description
+    statistics: Statistics
+    fusion: str = "sum"
+
+    def __post_init__(self) -> None:
+        require_choice("fusion", self.fusion, FUSIONS)
+        optional = [group for group in ("parameters", "static", "forcing") if getattr(self.description, group)]
+        if missing := [group for group in ("fields", "increments", *optional) if group not in self.statistics]:
+            raise OpmixError(
+                f"{self.description.family} has no training statistics for its {' and '.join(missing)}. "
+                "A dataset needs a train split to be trained on."
+            )
+
+    @classmethod
+    def of(cls, manifest: Manifest, fusion: str = "sum") -> "FamilySpec":
+        return cls(manifest.description, manifest.statistics, fusion)
+
+    def to_json(self) -> dict[str, Any]:
+        statistics = statistics_to_json(self.statistics)
+        return {"description": self.description.to_json(), "statistics": statistics, "fusion": self.fusion}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "FamilySpec":
+        description = Description.from_json(content["description"])
+        return cls(description, statistics_from_json(content["statistics"]), content["fusion"])

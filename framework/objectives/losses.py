@@ -1,0 +1,61 @@
+"""Loss = prediction + invariance + frequency + mask diversity."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from data_tools.domain import Domain
+from framework.bases.basis import Basis
+from framework.bases.choice import basis_for
+from framework.objectives.settings import ObjectiveSettings
+
+TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
+# In variances of the training data: keeps a relative loss bounded where the truth passes through its mean.
+_SMALLEST_TRUTH = 1e-2
+
+
+def risks(prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor, relative: bool) -> Tensor:
+    """(sample, step, 2): the prediction and frequency risks, from standardised (step, *space, sample, field).
+
+    Relative: the L2 and H1 norms of the error over those of the truth.
+    Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
+    """
+    basis = basis_for(domain, None, like=prediction)
+    if not relative:
+        return _mean_squares((prediction - truth) * std, basis)
+    error, size = (_mean_squares(values, basis).cumsum(-1) for values in (prediction - truth, truth))
+    return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
+
+
+def _mean_squares(frames: Tensor, basis: Basis) -> Tensor:
+    """(sample, step, 2): over space and fields, plain and weighted by ‖ξ‖², with ξ in whole waves across the domain."""
+    field = frames.movedim(0, -2).flatten(-3, -2)
+    plain = torch.tensordot(basis.area_shares, field.square(), dims=basis.area_shares.ndim)
+    power = basis.analyse(field).square().sum(1)
+    weighted = torch.tensordot(basis.multiplicities * basis.eigenvalues / 4, power, dims=1)
+    return torch.stack([plain, weighted], dim=-1).mean(-2).view(-1, len(frames), 2)
+
+
+def mask_similarity(masks: Tensor) -> Tensor:
+    return torch.exp(-(masks[:, None] - masks).square().sum(-1)).mean()
+
+
+def group_losses(
+    group_risks: Tensor, environments: Sequence[int], masks: Tensor, settings: ObjectiveSettings, progress: float
+) -> Tensor:
+    """The TERMS of one whole group. group_risks: (sample, step, 2); environments: each sample's."""
+    shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
+    by_environment = torch.tensordot(group_risks.new_tensor(shares), group_risks, dims=1)
+    prediction, frequency = by_environment.mean((0, 1))
+    cells = by_environment[..., 0]
+    compared = {"parameters": cells.mean(1), "steps": cells.mean(0), "both": cells}[settings.environments]
+    invariance = compared.var() if compared.numel() > 1 else cells.new_zeros(())
+    diversity = mask_similarity(masks)
+    loss = (
+        prediction
+        + settings.invariance_at(progress) * invariance
+        + settings.frequency * frequency
+        + settings.diversity * diversity
+    )
+    return torch.stack([loss, prediction, invariance, frequency, diversity])

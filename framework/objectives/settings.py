@@ -1,0 +1,30 @@
+"""The weights of the loss terms, and the schedule of the invariance term."""
+
+from dataclasses import dataclass
+
+from data_tools.errors import OpmixError, require_at_least, require_choice
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    relative: bool = True  # false takes the paper's absolute forms, in physical units
+    frequency: float = 0.1
+    diversity: float = 1e-3
+    invariance: float = 1e-3
+    invariance_start: float = 0.35  # share of training with no invariance term
+    invariance_ramp: float = 0.3  # share over which it then rises
+    environments: str = "both"  # whose risks are compared: "parameters", "steps" or "both"
+
+    def __post_init__(self) -> None:
+        weights = ("frequency", "diversity", "invariance", "invariance_start", "invariance_ramp")
+        require_at_least(0, "objective.", self, *weights)
+        require_choice("objective.environments", self.environments, ("parameters", "steps", "both"))
+        if self.invariance_start > 1:
+            raise OpmixError(f"objective.invariance_start={self.invariance_start} is a share of training: at most 1.")
+
+    def invariance_at(self, progress: float) -> float:
+        """progress: the share of training that is done."""
+        since_start = progress - self.invariance_start
+        if since_start < 0:
+            return 0.0
+        return self.invariance * (since_start / self.invariance_ramp if since_start < self.invariance_ramp else 1.0)

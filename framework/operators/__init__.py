@@ -1,0 +1,1 @@
+"""Spectral layers, and the networks made of them."""

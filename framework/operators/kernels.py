@@ -1,0 +1,68 @@
+"""What a spectral layer does to coefficients: (mode, part, batch, channel) in and out."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from framework.bases.basis import Kind, Transform
+
+
+class DenseKernel(nn.Module):
+    """One matrix for each mode of a kind. A complex one is stored as its real part on top of its imaginary part."""
+
+    def __init__(self, kind: Kind, width: int) -> None:
+        super().__init__()
+        self.kind = kind
+        self.weight = nn.Parameter(torch.empty(kind.modes, (1 + kind.complex) * width, width))
+        self.first_mode = 0
+        self.reset_parameters()
+
+    def keep_modes(self, modes: range) -> None:
+        """Shrink to a share of the modes, which then needs initialising or loading."""
+        self.weight = nn.Parameter(self.weight.new_empty(len(modes), *self.weight.shape[1:]))
+        self.first_mode = modes.start
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        if self.weight.is_meta:
+            return
+        # Seeded mode by mode, so that a share starts as it would within the whole.
+        seed, generator = int(torch.randint(2**31, ())), torch.Generator(self.weight.device)
+        for mode, matrix in enumerate(self.weight, self.first_mode):
+            matrix.normal_(std=0.5 / math.sqrt(len(matrix)), generator=generator.manual_seed(seed + mode))
+
+    def forward(self, coefficients: Tensor, basis: Transform) -> Tensor:
+        weight: Tensor = self.weight
+        if len(coefficients) < len(weight):
+            weight = weight.index_select(0, basis.mode_numbers - self.first_mode)
+        rows = coefficients
+        if self.kind.complex:
+            real, imaginary = coefficients.unbind(1)
+            rows = torch.cat([coefficients, torch.stack([-imaginary, real], dim=1)], dim=-1)
+        return torch.bmm(rows.flatten(1, 2), weight).view_as(coefficients)
+
+
+class SmoothKernel(nn.Module):
+    """One matrix for all modes, after a gain of exp(−eigenvalue × rate) on each channel, as diffusion would apply.
+
+    It depends on the eigenvalue alone, so one kernel serves every geometry.
+    """
+
+    _WIDEST_CUTOFF, _NARROWEST_CUTOFF = 48.0, 3.0  # in half waves across the domain
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.log_rate = nn.Parameter(torch.empty(width))
+        self.mix = nn.Linear(width, width, bias=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.uniform_(self.log_rate, -2 * math.log(self._WIDEST_CUTOFF), -2 * math.log(self._NARROWEST_CUTOFF))
+
+    def forward(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
+        """decay: (batch, channel), positive factors on the rates, through which physical parameters act."""
+        rate = self.log_rate.exp() if decay is None else self.log_rate.exp() * decay
+        # The floor keeps gains from turning denormal, which is very slow on a CPU.
+        gain = (-basis.eigenvalues.view(-1, 1, 1, 1) * rate).clamp_min(-20).exp()
+        return self.mix(coefficients * gain)

@@ -1,0 +1,37 @@
+"""A stack of spectral layers, as an expert's backbone."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from data_tools.errors import OpmixError, require_choice
+from framework.bases.basis import Kind, Transform
+from framework.operators.backbone import Backbone
+from framework.operators.layer import KERNELS, SpectralLayer
+
+
+class Spectral(Backbone):
+    def __init__(
+        self,
+        width: int,
+        kinds: Sequence[Kind],
+        layers: int = 4,
+        order: int = 1,
+        norm: bool = False,
+        kernel: str = "dense",
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        for name, value in (("width", width), ("layers", layers), ("order", order)):
+            if value < 1:
+                raise OpmixError(f"A spectral operator cannot have {name}={value}. Use 1 or more.")
+        require_choice("kernel", kernel, KERNELS)
+        self.layers = nn.ModuleList(
+            SpectralLayer(width, kinds, order=order, norm=norm, kernel=kernel) for _ in range(layers)
+        )
+        self.residual, self.uses_decay = residual, kernel != "dense"
+
+    def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
+        for layer in self.layers:
+            v = v + layer(v, basis, decay) if self.residual else layer(v, basis, decay)
+        return v

@@ -1,0 +1,66 @@
+"""A whole neural operator for use on its own, with PyTorch's usual layout."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from data_tools.domain import Axis, Domain, Grid, Sphere
+from data_tools.errors import OpmixError
+from framework.bases.choice import basis_for, kind_of
+from framework.operators.spectral import Spectral
+
+
+class SpectralOperator(nn.Module):
+    """A linear lift, spectral layers and a linear projection, on (batch, channel, *space) at any resolution.
+
+    modes: one count for each axis. m keeps wavenumbers up to m // 2 on a periodic axis, and m cosines on a bounded
+        one. On the sphere, (m, m) keeps the degrees below m. A grid with fewer modes uses those that it has.
+    order: how many pointwise maps are multiplied before each transform; 1 is the plain FNO or SFNO.
+    norm: scale each of those factors to a root mean square of one at each point.
+    boundaries: for all axes or for each: "periodic", or "zero_flux", "zero_value" or "open", which take cosines.
+    sphere: "legendre-gauss", "equiangular" or "cell-centred", for fields on (latitude, longitude).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        width: int,
+        modes: Sequence[int],
+        layers: int,
+        order: int = 1,
+        norm: bool = False,
+        boundaries: str | Sequence[str] = "periodic",
+        sphere: str | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(modes, Sequence) or not modes or min(modes) < 1:
+            raise OpmixError(f"modes={modes} must hold a positive count for each axis, such as (16, 16).")
+        self.modes = tuple(modes)
+        self._domain = _any_domain(self.modes, boundaries, sphere)
+        self.backbone = Spectral(width, [kind_of(self._domain, self.modes)], layers, order, norm)
+        self.lift = nn.Linear(in_channels, width)
+        self.projection = nn.Linear(width, out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim != 2 + len(self.modes) or x.shape[1] != self.lift.in_features:
+            raise OpmixError(
+                f"The input has shape {tuple(x.shape)}, but this operator takes "
+                f"(batch, {self.lift.in_features}, *space) with {len(self.modes)} space axes."
+            )
+        basis = basis_for(self._domain.resized(x.shape[2:]), self.modes, like=self.lift.weight)
+        v = self.lift(x.movedim((0, 1), (-2, -1)).contiguous())
+        return self.projection(self.backbone(v, basis)).movedim((-2, -1), (0, 1)).contiguous()
+
+
+def _any_domain(modes: tuple[int, ...], boundaries: str | Sequence[str], sphere: str | None) -> Domain:
+    """The right geometry at an arbitrary resolution."""
+    if sphere is not None:
+        if len(modes) != 2 or modes[0] != modes[1] or boundaries != "periodic":
+            raise OpmixError(f"A sphere takes modes=(m, m) and no boundaries, not {modes} and {boundaries!r}.")
+        return Sphere(4, 8, sphere)
+    each = [boundaries] * len(modes) if isinstance(boundaries, str) else boundaries
+    if len(each) != len(modes):
+        raise OpmixError(f"boundaries={boundaries} must have one entry for each of the {len(modes)} axes.")
+    return Grid(tuple(Axis(str(index), 2, boundary=boundary) for index, boundary in enumerate(each)))

@@ -1,0 +1,1 @@
+"""Spread a model over ranks, from outside: data × expert × space."""

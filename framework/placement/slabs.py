@@ -1,0 +1,40 @@
+"""A transform of which each rank holds a slab of the grid's rows and a share of the modes."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from framework.bases.basis import Basis, Transform
+from framework.placement.crossings import gather_for_each, sum_into_shares
+from framework.placement.settings import share_of
+from framework.placement.team import Team
+
+
+class SlabTransform(Transform):
+    """Only truncated coefficients travel, so the traffic does not depend on the grid. Autocast does not reach it."""
+
+    def __init__(self, basis: Basis, team: Team) -> None:
+        rows = team.share(len(basis.area_shares))
+        self._slab, self._team = basis.slab(slice(rows.start, rows.stop)), team
+        # Modes are dealt out by their number within the kind, as the weights are; a small grid has fewer of them.
+        shares = [share_of(basis.kind.modes, team.size, member) for member in range(team.size)]
+        self._sizes = [int(basis.has_mode[share].sum()) for share in shares]
+        self.kind = basis.kind
+        self.mode_numbers = team.own(basis.mode_numbers, self._sizes)
+        self.eigenvalues = team.own(basis.eigenvalues, self._sizes)
+
+    def analyse(self, field: Tensor) -> Tensor:
+        with _without_autocast(field):
+            partial = self._slab.analyse(field.to(self.eigenvalues.dtype))
+        return sum_into_shares(self._team, partial, self._sizes, "spectral")
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        whole = gather_for_each(self._team, coefficients.to(self.eigenvalues.dtype), self._sizes, "spectral")
+        with _without_autocast(whole):
+            return self._slab.synthesise(whole)
+
+
+def _without_autocast(values: Tensor) -> AbstractContextManager[Any]:
+    return nullcontext() if values.is_meta else torch.autocast(values.device.type, enabled=False)

@@ -1,0 +1,83 @@
+"""A saved model: model.json, which says how to build it, and its weights as safetensors."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from data_tools.errors import OpmixError
+from data_tools.storage import read_versioned, write_json
+from framework.mixture.model import Mixture
+from framework.mixture.settings import FamilySpec, ModelSettings
+from framework.operators.initialisation import allocate
+from framework.placement.placing import build_share, outline, shares_of
+from framework.placement.ranks import Ranks
+from framework.placement.team import Team
+from framework.run_folder import MODEL_FILE, RunFolder
+from framework.saving.pieces import Pieces, write_pieces
+
+FORMAT_VERSION = 1
+_OWN_CLASSES = "framework.operators."
+
+
+def write_model(
+    folder: Path, model: Mixture, weights: Iterable[tuple[str, range, Tensor]], step: int, world: Team
+) -> None:
+    """All ranks call this, each with the weights that it is to write."""
+    index = write_pieces(folder, "weights", weights, world)
+    if world.index == 0:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "step": step,
+            "settings": dataclasses.asdict(model.settings),
+            "families": [spec.to_json() for spec in model.families.values()],
+            "weights": index,
+        }
+        write_json(folder / MODEL_FILE, content, indent=None)
+
+
+class SavedModel:
+    def __init__(self, folder: Path, world: Team) -> None:
+        path = folder / MODEL_FILE
+        if not path.is_file():
+            raise OpmixError(f"{folder} holds no saved model: it has no {MODEL_FILE}.")
+        content = read_versioned(path, FORMAT_VERSION)
+        try:
+            self.step: int = content["step"]
+            self.settings = ModelSettings(**content["settings"])
+            self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
+            self.weights = Pieces(folder, content["weights"], world)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
+
+    def share(self, ranks: Ranks) -> Mixture:
+        """This rank's share of a model that the caller trusts, on its device."""
+        return self.fill(build_share(self.settings, self.families, ranks), ranks)
+
+    @torch.no_grad()
+    def fill(self, model: Mixture, ranks: Ranks) -> Mixture:
+        for share in shares_of(model, ranks):
+            stored = self.weights.read(share.name, share.rows)
+            if stored.shape != share.parameter.shape:
+                raise OpmixError(
+                    f"The saved {share.name} has shape {tuple(stored.shape)}, which its model cannot take."
+                )
+            share.parameter.copy_(stored)
+        return model.to(ranks.device).eval()
+
+
+def load(path: str | os.PathLike[str], *, trust: bool = False) -> Mixture:
+    """The model of a run, a checkpoint or a model folder, whole and on the CPU. See `Mixture.rollout`.
+
+    Nothing is unpickled. A model whose backbone is not opmix's own imports that class, and so needs `trust=True`.
+    """
+    saved = SavedModel(RunFolder(Path(path)).newest_model(), Team())
+    target = str(saved.settings.backbone.get("_target_"))
+    if not trust and not target.startswith(_OWN_CLASSES):
+        raise OpmixError(f"Loading {path} would import {target}. If you trust that code, pass trust=True.")
+    model = outline(saved.settings, saved.families)
+    allocate(model)
+    return saved.fill(model, Ranks())

@@ -1,0 +1,152 @@
+"""DeepSpeed, set up so that every placement and ZeRO stage takes the same step as one process."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from framework.mixture.model import Forecast, Mixture
+from framework.mixture.problem import Problem
+from framework.placement.placing import Share, shares_of
+from framework.placement.ranks import Ranks
+from framework.saving.pieces import Pieces
+from framework.training.settings import TrainSettings
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+_LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whatever the model
+_NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
+
+
+def _import_deepspeed(device: torch.device) -> ModuleType:
+    os.environ["DS_ACCELERATOR"] = device.type
+    os.environ.setdefault("LOCAL_RANK", str(device.index or 0))
+    import deepspeed
+
+    # This op is compiled at first use: it takes minutes, and needs a compiler.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    deepspeed.init_distributed(dist_backend=distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
+    return deepspeed
+
+
+class Engine:
+    """A weight that a step does not use gets a gradient of zero, so Adam moves it by its momentum."""
+
+    def __init__(self, model: Mixture, ranks: Ranks, settings: TrainSettings, zero: int) -> None:
+        deepspeed = _import_deepspeed(ranks.device)
+        self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
+        self._fragments = deepspeed.utils
+        self.shares = shares_of(model, ranks)
+        for share in self.shares:
+            # DeepSpeed's name for "this rank counts it in the global norm".
+            share.parameter.tensor_model_parallel = share.owns  # type: ignore[attr-defined]
+            share.sum_partial_gradients(ranks.space)
+        self._adam = torch.optim.AdamW(
+            model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
+        )
+        self._engine = deepspeed.initialize(
+            model=model, optimizer=self._adam, mpu=_as_mpu(ranks), config=self._config(), dist_init_required=False
+        )[0]
+
+    def _config(self) -> dict[str, Any]:
+        bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), _LARGEST_BUCKET)
+        return {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_accumulation_steps": self._settings.batch.groups,
+            "gradient_clipping": (self._settings.clip_norm or _NO_CLIPPING) if self._zero else 0.0,
+            "zero_optimization": {"stage": self._zero, "reduce_bucket_size": bucket},
+        }
+
+    def forecast(self, problem: Problem, steps: int) -> Forecast:
+        return self._engine(problem, steps, self._settings.recompute and torch.is_grad_enabled())
+
+    def backward(self, loss: Tensor) -> None:
+        """Once for each group of a step, and then `update`. The groups' gradients are averaged."""
+        is_last = self._engine.is_gradient_accumulation_boundary()
+        self._engine.backward(loss)
+        if not is_last:
+            self._engine.step()
+
+    def update(self, learning_rate: float) -> Tensor:
+        """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping."""
+        for group in self._adam.param_groups:
+            group["lr"] = learning_rate
+        norm = None if self._zero else self._clip()
+        self._engine.step()
+        return torch.as_tensor(self._engine.get_global_grad_norm()) if norm is None else norm
+
+    def _clip(self) -> Tensor:
+        # Without ZeRO, DeepSpeed clips tensor by tensor and does not tell the norm.
+        owned = [share.parameter.grad for share in self.shares if share.owns and share.parameter.grad is not None]
+        norm = self.ranks.model.sum(torch.nn.utils.get_total_norm(owned, foreach=True).square(), "norm").sqrt()
+        if self._settings.clip_norm is not None:
+            parameters = [share.parameter for share in self.shares]
+            torch.nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm, foreach=True)
+        return norm
+
+    def gradients(self) -> Iterator[tuple[str, range, Tensor]]:
+        """Between the last `backward` and `update`. Like `weights` and `moments`, all ranks must read it to its end."""
+        return self._pieces(self._fragments.safe_get_full_grad)
+
+    def weights(self) -> Iterator[tuple[str, range, Tensor]]:
+        return self._pieces(self._fragments.safe_get_full_fp32_param if self._zero else lambda parameter: parameter)
+
+    def moments(self) -> Iterator[tuple[str, range, Tensor]]:
+        for moment in MOMENTS:
+            for name, rows, values in self._pieces(partial(self._moment, moment=moment)):
+                yield f"{name}/{moment}", rows, values
+
+    def _moment(self, parameter: Tensor, moment: str) -> Tensor:
+        if self._zero:
+            return self._fragments.safe_get_full_optimizer_state(parameter, moment)
+        return self._adam.state[parameter][moment]
+
+    def _pieces(self, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, range, Tensor]]:
+        """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
+        for turn, share in enumerate(self._owned()):
+            values = whole(share.parameter)
+            if turn % self.ranks.data.size == self.ranks.data.index:
+                yield share.name, share.rows, values
+
+    def _owned(self) -> list[Share]:
+        return [share for share in self.shares if share.owns and share.parameter.requires_grad]
+
+    @torch.no_grad()
+    def restore(self, weights: Pieces, moments: Pieces, step: int) -> None:
+        """Call after one step, which makes the optimiser's state; all that it changed is overwritten."""
+        for share in self.shares:
+            self._set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
+            for moment in MOMENTS:
+                values = moments.read(f"{share.name}/{moment}", share.rows).to(self.ranks.device)
+                if self._zero:
+                    self._fragments.safe_set_full_optimizer_state(share.parameter, values, moment)
+                else:
+                    self._adam.state[share.parameter][moment].copy_(values)
+        for state in self._adam.state.values():
+            state["step"].fill_(step)
+
+    def _set_weight(self, parameter: Tensor, values: Tensor) -> None:
+        if self._zero:
+            self._fragments.safe_set_full_fp32_param(parameter, values)
+        # That sets ZeRO's master copy alone; the next forward pass reads the working copy.
+        if self._zero == 3:
+            import deepspeed
+
+            with deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
+                parameter.copy_(values)
+        else:
+            parameter.copy_(values)
+
+
+def _as_mpu(ranks: Ranks) -> SimpleNamespace:
+    """The ranks, under the names by which DeepSpeed asks for them."""
+    getters = {}
+    for axis, team in (("data", ranks.data), ("model", ranks.model)):
+        for what, attribute in (("group", "group"), ("rank", "index"), ("world_size", "size")):
+            getters[f"get_{axis}_parallel_{what}"] = partial(getattr, team, attribute)
+    return SimpleNamespace(**getters)

@@ -1,0 +1,32 @@
+"""Read train.jsonl, even while it is being written."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_TAIL_BYTES = 65536
+
+
+def read_history(path: Path) -> Iterator[dict[str, Any]]:
+    if path.exists():
+        with path.open("rb") as lines:
+            yield from filter(None, map(_parse, lines))
+
+
+def last_record(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return next(filter(None, map(_parse, reversed(file.readlines()))), None)
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    """None for a line that was cut short."""
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) and "step" in record else None

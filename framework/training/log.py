@@ -1,0 +1,40 @@
+"""A line of train.jsonl and TensorBoard scalars for each step."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from data_tools.storage import write_text
+from framework.run_folder import RunFolder
+from framework.training.history import read_history
+
+
+class TrainingLog:
+    def __init__(self, run: RunFolder, steps_done: int) -> None:
+        """Steps after `steps_done` were lost with the process that took them, and are dropped."""
+        kept = (record for record in read_history(run.log) if record["step"] <= steps_done)
+        write_text(run.log, "".join(json.dumps(record) + "\n" for record in kept))
+        self._lines = run.log.open("a", buffering=1, encoding="utf-8")
+        self._board = SummaryWriter(str(run.tensorboard), purge_step=steps_done + 1)
+
+    def record(self, record: Mapping[str, Any]) -> None:
+        """Values are numbers, or mappings of numbers by family. One that is not finite is written as null."""
+        self._lines.write(json.dumps(_finite(record)) + "\n")
+        for name, value in record.items():
+            scalars = {f"{name}/{key}": v for key, v in value.items()} if isinstance(value, Mapping) else {name: value}
+            for tag, scalar in scalars.items():
+                if tag not in ("step", "steps", "seconds_left"):
+                    self._board.add_scalar(tag, scalar, record["step"])
+
+    def close(self) -> None:
+        self._lines.close()
+        self._board.close()
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    return value if math.isfinite(value) else None

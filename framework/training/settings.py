@@ -1,0 +1,51 @@
+"""How long and how to train. Schedules are functions of the step alone, so a resumed run needs no state for them."""
+
+from dataclasses import dataclass, field
+
+from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.stream import BatchSettings
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    steps: int = 1000
+    batch: BatchSettings = field(default_factory=BatchSettings)
+    learning_rate: float = 1e-3  # the peak: it rises over the `warmup` share of the steps, then falls linearly
+    warmup: float = 0.03
+    beta2: float = 0.99
+    weight_decay: float = 0.0
+    clip_norm: float | None = 1.0
+    noise: float = 1e-3  # on the given frames, in standard deviations of the training data
+    rollout: int = 4  # frames predicted in a row, or as many as a family has
+    rollout_start: float = 0.7  # share of the steps that predict one frame only
+    precision: str = "float32"
+    recompute: bool = False  # keep only the frames of a rollout, and run each of its steps again backwards
+    checkpoint_every: int = 500
+    keep_checkpoints: int = 3  # the newest; the best on val is kept too
+    validate_every: int = 500
+    validation_trajectories: int = 16  # of each family
+
+    def __post_init__(self) -> None:
+        counts = (
+            "steps",
+            "rollout",
+            "checkpoint_every",
+            "keep_checkpoints",
+            "validate_every",
+            "validation_trajectories",
+        )
+        require_at_least(1, "train.", self, *counts)
+        require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")
+        require_choice("train.precision", self.precision, ("float32", "bf16"))
+        for name in ("warmup", "beta2", "rollout_start"):
+            if not 0 <= getattr(self, name) < 1:
+                raise OpmixError(f"train.{name}={getattr(self, name)} is out of range. Use 0 or more, and less than 1.")
+        if self.clip_norm is not None and not self.clip_norm > 0:
+            raise OpmixError(f"train.clip_norm={self.clip_norm} must be positive. Use null for no clipping.")
+
+    def learning_rate_at(self, step: int) -> float:
+        """Steps count from 0 in all the schedules."""
+        return self.learning_rate * min((step + 1) / (self.warmup * self.steps + 1), 1 - step / self.steps)
+
+    def rollout_at(self, step: int) -> int:
+        return self.rollout if step >= self.rollout_start * self.steps else 1

@@ -1,0 +1,53 @@
+"""One training step's losses and gradients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.batches import Batch
+from data_tools.stream import Group, Stream
+from framework.mixture.problem import Problem
+from framework.objectives.losses import group_losses, risks
+from framework.objectives.settings import ObjectiveSettings
+from framework.placement.crossings import gather_samples
+from framework.placement.team import Team
+from framework.training.engine import Engine
+from framework.training.settings import TrainSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Portion:
+    """A data rank's windows of one group."""
+
+    group: Group
+    batch: Batch
+    noise: np.ndarray
+
+
+def read_step(stream: Stream, step: int, settings: TrainSettings, data: Team) -> list[Portion]:
+    # A rank with no window of its own still has to use the same weights as the others: it runs one, and drops it.
+    slots = data.share(settings.batch.group_size) or [0]
+    groups = stream.groups(step, settings.rollout_at(step))
+    return [Portion(group, group.read(slots), settings.noise * group.noise(slots)) for group in groups]
+
+
+def accumulate(engine: Engine, portions: Sequence[Portion], objective: ObjectiveSettings, progress: float) -> Tensor:
+    """Add up the gradient of the step. Returns (group, term), the same on every rank."""
+    data, terms = engine.ranks.data, []
+    for portion in portions:
+        adapter = engine.model.adapter(portion.group.source.family)
+        problem = Problem.of_batch(adapter, portion.batch)
+        history, truth = problem.frames[: adapter.window], problem.frames[adapter.window :]
+        noise = torch.from_numpy(portion.noise).to(history).movedim((0, 2), (-2, -1))
+        forecast = engine.forecast(replace(problem, frames=history + noise), len(truth))
+        own = risks(forecast.frames, truth, problem.domain, adapter.scales.fields.std, objective.relative)
+        environments = [window.environment for window in portion.group.windows]
+        sizes = data.share_sizes(len(environments))
+        whole = gather_samples(data, own[: sizes[data.index]], sizes)
+        losses = group_losses(whole, environments, forecast.masks, objective, progress)
+        engine.backward(losses[0])
+        terms.append(losses.detach())
+    return torch.stack(terms)

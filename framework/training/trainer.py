@@ -1,0 +1,158 @@
+"""The training loop."""
+
+import logging
+import math
+import statistics
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from data_tools.dataset import Dataset, open_dataset
+from data_tools.errors import OpmixError
+from data_tools.manifest import Manifest
+from data_tools.mix import Member
+from data_tools.stream import Source, Stream
+from framework.evaluation.rollouts import score_trajectories
+from framework.evaluation.settings import EvaluationSettings
+from framework.mixture.settings import FamilySpec, ModelSettings
+from framework.objectives.losses import TERMS
+from framework.objectives.settings import ObjectiveSettings
+from framework.operators.initialisation import initialise
+from framework.placement.placing import build_share
+from framework.placement.ranks import Ranks
+from framework.run_folder import RunFolder
+from framework.saving.models import write_model
+from framework.saving.pieces import shared_draft
+from framework.training.checkpoints import Checkpoints
+from framework.training.clock import Clock
+from framework.training.engine import Engine
+from framework.training.log import TrainingLog
+from framework.training.settings import TrainSettings
+from framework.training.step import Portion, accumulate, read_step
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides a training run's result, and the ZeRO stage, which does not."""
+
+    members: Sequence[Member]
+    model: ModelSettings
+    objective: ObjectiveSettings
+    train: TrainSettings
+    evaluate: EvaluationSettings
+    seed: int = 0
+    zero: int = 0
+
+
+class Trainer:
+    """All ranks make one and call the same methods."""
+
+    def __init__(self, plan: Plan, run: RunFolder, ranks: Ranks) -> None:
+        self._plan, self._settings, self._run, self._ranks = plan, plan.train, run, ranks
+        manifests = [Manifest.read(member.folder) for member in plan.members]
+        families = [FamilySpec.of(manifest, m.fusion) for manifest, m in zip(manifests, plan.members, strict=True)]
+        model = build_share(plan.model, families, ranks, bf16=plan.train.precision == "bf16")
+        initialise(model, plan.seed)
+        self.engine = Engine(model, ranks, plan.train, plan.zero)
+        self._sources = [
+            Source(open_dataset(member.folder, "train"), member.weight, model.adapter(family).window)
+            for member, family in zip(plan.members, model.families, strict=True)
+        ]
+        self._stream = Stream(self._sources, plan.train.batch, plan.seed)
+        datasets = [source.dataset for source in self._sources]
+        self._validation = [Dataset(d.folder, d.manifest, "val") for d in datasets if "val" in d.manifest.splits]
+        fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
+        self._checkpoints = Checkpoints(run, fingerprints, plan.train.keep_checkpoints, ranks.world)
+
+    def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
+        """Go on from the newest checkpoint. False if any rank's `must_stop` ended it early, after saving."""
+        settings, start = self._settings, self._resume()
+        clock = Clock(settings, self._sources)
+        with ExitStack() as stack:
+            log = stack.enter_context(closing(TrainingLog(self._run, start))) if self._ranks.leads else None
+            for step, portions in stack.enter_context(closing(self._read_ahead(start))):
+                record, done = self._take_step(step, portions), step + 1
+                validating = done % settings.validate_every == 0 or done == settings.steps
+                if validating:
+                    record |= self._validate(done)
+                if log:
+                    log.record(record | clock.tick(done))
+                stopping = self._any_rank(must_stop()) and done < settings.steps
+                if validating or stopping or done % settings.checkpoint_every == 0:
+                    self._checkpoints.save(self.engine, done, record.get("val_vrmse", math.nan))
+                if stopping:
+                    logger.info("Stopped after step %d, which is saved.", done)
+                    return False
+        with shared_draft(self._run.model, self._ranks.world) as draft:
+            write_model(draft, self.engine.model, self.engine.weights(), settings.steps, self._ranks.world)
+        return True
+
+    def read(self, step: int) -> list[Portion]:
+        return read_step(self._stream, step, self._settings, self._ranks.data)
+
+    def _resume(self) -> int:
+        checkpoint = self._checkpoints.newest()
+        if checkpoint is None:
+            return 0
+        step = checkpoint.model.step
+        if step > self._settings.steps:
+            raise OpmixError(f"train.steps={self._settings.steps}, but this run has already taken {step} steps.")
+        self._take_step(0, self.read(0))  # DeepSpeed makes the optimiser's state only in its first step
+        self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
+        logger.info("Resumed after step %d.", step)
+        return step
+
+    def _read_ahead(self, start: int) -> Generator[tuple[int, list[Portion]], None, None]:
+        with ThreadPoolExecutor(1) as reader:
+            upcoming = reader.submit(self.read, start)
+            for step in range(start, self._settings.steps):
+                current, upcoming = upcoming, reader.submit(self.read, step + 1)
+                yield step, current.result()
+
+    def _take_step(self, step: int, portions: Sequence[Portion]) -> dict[str, Any]:
+        settings, progress = self._settings, step / self._settings.steps
+        terms = accumulate(self.engine, portions, self._plan.objective, progress)
+        grad_norm = float(self.engine.update(settings.learning_rate_at(step)))
+        families = [portion.group.source.family for portion in portions]
+        losses = terms[:, 0].tolist()
+        # ZeRO reports a norm that is not finite as −1.
+        if not (0 <= grad_norm < math.inf and all(map(math.isfinite, losses))):
+            raise OpmixError(
+                f"Training diverged at step {step + 1}: the losses of {', '.join(families)} are {losses}, and the "
+                f"gradient's norm is {grad_norm}. Nothing of it was saved. Try a lower train.learning_rate."
+            )
+        return {
+            "step": step + 1,
+            "steps": settings.steps,
+            **dict(zip(TERMS, terms.mean(0).tolist(), strict=True)),
+            "grad_norm": grad_norm,
+            "learning_rate": settings.learning_rate_at(step),
+            "invariance_weight": self._plan.objective.invariance_at(progress),
+            "rollout": settings.rollout_at(step),
+            "family_loss": dict(zip(families, losses, strict=True)),
+        }
+
+    def _validate(self, step: int) -> dict[str, Any]:
+        scores = {}
+        for dataset in self._validation:
+            count = min(len(dataset), self._settings.validation_trajectories)
+            spread_out = [index * len(dataset) // count for index in range(count)]
+            family = dataset.description.family
+            adapter = self.engine.model.adapter(family)
+            rows = score_trajectories(
+                self.engine.forecast, adapter, dataset, spread_out, self._plan.evaluate, self._ranks.data
+            )
+            scores[family] = float(rows["vrmse"].mean())
+        if not scores:
+            return {}
+        logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
+        return {"val_vrmse": statistics.fmean(scores.values()), "family_val_vrmse": scores}
+
+    def _any_rank(self, flag: bool) -> bool:
+        return bool(self._ranks.world.sum(torch.tensor(float(flag), device=self._ranks.device), "signals"))

@@ -1,0 +1,1 @@
+"""Turn a recipe into jobs; the command line."""

@@ -1,0 +1,54 @@
+"""`opmix launch`: check every run of a command, then start them."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+
+from data_tools.errors import OpmixError
+from launchers.composition import compose_recipes
+from launchers.recipe import Recipe
+
+
+def launch(overrides: Sequence[str], multirun: bool) -> None:
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    recipes = compose_recipes(["cluster=local", *overrides] if under_torchrun else overrides, multirun)
+    if os.environ.get("RANK", "0") == "0" or not under_torchrun:
+        print(_announcement(recipes, under_torchrun), flush=True)
+    sys.path.append(".")  # last, for classes that the user names by _target_
+    # These take seconds to import, which a misspelt key need not wait for.
+    from launchers import chains, preflight, torchrun
+
+    works = [preflight.preflight(recipe) for recipe in recipes]
+    _require_data_to_agree(recipes)
+    if under_torchrun and not recipes[0].dry_run:
+        if len(recipes) > 1:
+            raise OpmixError("torchrun starts one run. Leave out --multirun, and start it once for each.")
+        torchrun.run_in_place(recipes[0], works[0])
+    else:
+        chains.start(recipes, works)
+
+
+def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:
+    first = recipes[0]
+    if under_torchrun:
+        where = "under torchrun"
+    elif first.cluster.executor == "slurm":
+        where = "on Slurm"
+    else:
+        where = "on this machine" + ("" if shutil.which("sbatch") else " (there is no sbatch on the PATH)")
+    lines = [f"{'Dry run of' if first.dry_run else 'Running'} {first.recipe} {where}, at size={first.size}."]
+    return "\n".join([*lines, f"Data: {first.data_dir}", *(f"Run:  {recipe.run_dir}" for recipe in recipes)])
+
+
+def _require_data_to_agree(recipes: Sequence[Recipe]) -> None:
+    made: dict[tuple[str, str], object] = {}
+    for recipe in recipes:
+        for name, family in recipe.data.chosen.items():
+            settings = (family.solver, recipe.data.generation)
+            if made.setdefault((recipe.data_dir, name), settings) != settings:
+                raise OpmixError(
+                    f"The sweep would make {name} in {shlex.quote(recipe.data_dir)} with different settings. "
+                    "Launch those points one by one, each with its own data_dir."
+                )

@@ -1,0 +1,97 @@
+"""Run a chain of jobs on this machine, one after another, and wait for them."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+import submitit
+from submitit.core.utils import environment_variables
+
+from data_tools.errors import OpmixError
+from framework.evaluation.results import Case
+from launchers.journal import Journal
+from launchers.pipeline import Hardware, Job
+from launchers.processes import find_process, this_process
+from launchers.progress import shown
+from launchers.recipe import Recipe
+from launchers.site import Site
+from launchers.snapshot import snapshot_environment
+from launchers.status import failure_of
+from launchers.worker import Worker
+
+_A_YEAR = 365 * 24 * 60  # minutes; submitit's default is two
+
+
+def local_hardware(site: Site) -> Hardware:
+    import torch
+
+    present = torch.cuda.device_count()
+    gpus = present if site.gpus_per_node is None else site.gpus_per_node
+    if gpus > present:
+        raise OpmixError(f"cluster.gpus_per_node={gpus}, but this machine has {present}.")
+    return Hardware(gpus, gpus or 1024, torch.get_num_threads())
+
+
+def run_chain(recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: Journal) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # submitit overwrites this, even where the user has chosen the GPUs.
+    gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    for job in jobs:
+        print(job, flush=True)
+        with shown(journal.messages, recipe.run.log):
+            _run_job(Worker(recipe, job, cases, journal, this_process(), gpus))
+        if sum(mark["state"] == "done" for mark in journal.marks(job.stage)) < job.tasks * job.ranks:
+            raise OpmixError(f"The {job.stage} job failed: {failure_of(journal, job.stage)}")
+
+
+def _run_job(worker: Worker) -> None:
+    job, journal, running = worker.job, worker.journal, []
+    executor = submitit.LocalExecutor(journal.logs(job.stage))
+    executor.update_parameters(timeout_min=_A_YEAR, tasks_per_node=job.ranks, stderr_to_stdout=True)
+    try:
+        with environment_variables(**snapshot_environment(journal.code)):
+            for task in range(job.tasks):
+                running.append(executor.submit(worker, task))
+        while not all(task.done() for task in running) and not _has_casualty(journal, job.stage):
+            time.sleep(0.25)
+    except KeyboardInterrupt:
+        journal.note_cancelled()
+        _ask_to_stop(running)
+        raise
+    finally:
+        _kill(running)
+
+
+def _has_casualty(journal: Journal, stage: str) -> bool:
+    """The other ranks of a dead one would wait for it until their time-out."""
+    gone = [mark["process"] for mark in journal.marks(stage) if not find_process(mark["process"])]
+    # Read again: a process may have marked its end since the first reading.
+    return any(mark["state"] in ("running", "failed") and mark["process"] in gone for mark in journal.marks(stage))
+
+
+def _processes(running: Sequence[submitit.Job[Any]]) -> list[psutil.Process]:
+    processes = []
+    for task in running:
+        if not task.done():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                controller = psutil.Process(int(task.job_id))
+                processes += [*controller.children(recursive=True), controller]
+    return processes
+
+
+def _ask_to_stop(running: Sequence[submitit.Job[Any]]) -> None:
+    processes = _processes(running)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    psutil.wait_procs(processes, timeout=60)
+
+
+def _kill(running: Sequence[submitit.Job[Any]]) -> None:
+    for process in _processes(running):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()

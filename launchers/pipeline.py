@@ -1,0 +1,62 @@
+"""A run as a chain of jobs: generate, train, evaluate, report."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from data_tools.errors import OpmixError
+from launchers.recipe import Recipe
+
+if TYPE_CHECKING:  # workers load a Job before torch, to have their signal handlers in place at once
+    from launchers.preflight import Work
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Of one node."""
+
+    gpus: int
+    ranks: int
+    cpus: int | None = None  # to share out; a cluster gives what is asked for
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: str
+    tasks: int = 1  # of an array: independent of each other
+    ranks: int = 1  # of each task: they work together
+    nodes: int = 1
+    on_gpus: bool = False
+    cpus_per_rank: int = 1
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.ranks // self.nodes
+
+    def __str__(self) -> str:
+        each = f"{'a GPU and ' if self.on_gpus else ''}{self.cpus_per_rank} CPU(s) a rank"
+        return f"{self.stage}: {self.tasks} task(s) of {self.ranks} rank(s) on {self.nodes} node(s), with {each}"
+
+
+def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
+    site, is_local = recipe.cluster, recipe.cluster.executor == "local"
+
+    def job(stage: str, tasks: int, ranks: int, on_gpus: bool = hardware.gpus > 0) -> Job:
+        per_node = max(count for count in range(1, min(hardware.ranks, ranks) + 1) if ranks % count == 0)
+        if is_local and per_node < ranks:
+            raise OpmixError(
+                f"{recipe.placement} needs {ranks} ranks, and this machine takes {hardware.ranks}, with "
+                f"{hardware.gpus} GPU(s). Use fewer, or a cluster; cluster.gpus_per_node=0 runs any number on the CPU."
+            )
+        shared_out = max(hardware.cpus // (tasks * ranks), 1) if hardware.cpus else (4 if on_gpus else 1)
+        return Job(stage, tasks, ranks, ranks // per_node, on_gpus, site.cpus_per_rank or shared_out)
+
+    jobs = []
+    if work.generations:
+        # On one machine the tasks run side by side, and each costs the memory of importing torch.
+        most = (1 if hardware.gpus else min(hardware.cpus or 1, 4)) if is_local else site.array_size
+        jobs.append(job("generate", min(len(work.generations[0].plan()), most), 1))
+    if work.training:
+        jobs.append(job("train", 1, recipe.placement.ranks))
+    jobs.append(job("evaluate", 1 if is_local else min(len(work.cases), site.array_size), recipe.placement.model_ranks))
+    jobs.append(job("report", 1, 1, on_gpus=False))
+    return jobs

@@ -1,0 +1,111 @@
+"""The schema of a whole recipe, and its record in a run's config.yaml."""
+
+import dataclasses
+import hashlib
+import json
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_tools.errors import OpmixError, differences, require_at_least, require_choice
+from data_tools.mix import DataSettings, Member
+from data_tools.storage import write_text
+from framework.evaluation.settings import EvaluationSettings
+from framework.mixture.settings import ModelSettings
+from framework.objectives.settings import ObjectiveSettings
+from framework.placement.settings import Placement
+from framework.run_folder import RunFolder
+from framework.training.settings import TrainSettings
+from launchers.site import Site
+
+_LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "hydra-core", "submitit", "numpy")
+# A run may go on with other values of these. Its data are checked by content, not by where they lie.
+_FREE_ON_RESUME = {
+    "train": (
+        "steps",
+        "recompute",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "validate_every",
+        "validation_trajectories",
+    ),
+    "data": ("extra",),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    recipe: str = ""
+    size: str = ""
+    run_dir: str = ""  # by default under runs/, named after the settings
+    data_dir: str = ""  # by default data/SIZE
+    seed: int = 0  # of the weights and the order; the data have data.generation.seed
+    dry_run: bool = False
+    zero: int = 0
+    placement: Placement = field(default_factory=Placement)
+    cluster: Site = field(default_factory=Site)
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    evaluate: EvaluationSettings = field(default_factory=EvaluationSettings)
+
+    def __post_init__(self) -> None:
+        require_at_least(0, "", self, "seed")
+        require_choice("zero", self.zero, range(4))
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(Path(self.run_dir))
+
+    def members(self) -> list[Member]:
+        return self.data.members(Path(self.data_dir))
+
+    def located(self) -> "Recipe":
+        """With absolute paths, and default ones where none were given."""
+        data = dataclasses.replace(self.data, extra=[_absolute(folder) for folder in self.data.extra])
+        content = [_deciding(dataclasses.asdict(self)), self.train.steps, data.extra]
+        name = f"{self.recipe}-{self.size}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:6]}"
+        run_dir, data_dir = _absolute(self.run_dir or f"runs/{name}"), _absolute(self.data_dir or f"data/{self.size}")
+        return dataclasses.replace(self, run_dir=run_dir, data_dir=data_dir, data=data)
+
+    def write(self) -> None:
+        versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
+        content = dataclasses.asdict(self) | {"versions": versions}
+        write_text(self.run.config, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+    def require_same_as_started(self) -> None:
+        if not self.run.config.exists() or not (self.run.checkpoints() or self.run.model.exists()):
+            return
+        try:
+            started = _deciding(yaml.safe_load(self.run.config.read_bytes()))
+        except (yaml.YAMLError, KeyError, TypeError) as error:
+            raise OpmixError(f"{self.run.config} is damaged ({error}). Mend it, or delete it.") from None
+        if changes := differences(started, _deciding(dataclasses.asdict(self))):
+            raise OpmixError(
+                f"{self.run_dir} holds a run with other settings ({'; '.join(changes)}). "
+                "Give the same ones to go on with it, or choose another run_dir."
+            )
+
+
+def _deciding(content: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what is learned."""
+    deciding = {key: content[key] for key in ("seed", "data", "model", "objective", "train")}
+    for section, free in _FREE_ON_RESUME.items():
+        deciding[section] = {key: value for key, value in content[section].items() if key not in free}
+    return deciding
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
+def _version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,36 @@
+"""Claim a run folder for one launch."""
+
+import uuid
+from collections.abc import Sequence
+
+from filelock import FileLock
+
+from data_tools.errors import OpmixError
+from launchers.journal import Journal
+from launchers.pipeline import Job
+from launchers.processes import this_process
+from launchers.recipe import Recipe
+from launchers.status import is_active
+
+
+def require_idle(recipe: Recipe) -> None:
+    if is_active(recipe.run):
+        raise OpmixError(
+            f"{recipe.run_dir} has jobs waiting or running. See `opmix status`, or end them with `opmix cancel`."
+        )
+
+
+def start_launch(recipe: Recipe, jobs: Sequence[Job], is_local: bool) -> Journal:
+    with FileLock(recipe.run.root / "jobs" / "lock"):
+        require_idle(recipe)
+        recipe.write()
+        journal = Journal.after_latest(recipe.run)
+        journal.write(
+            {
+                "executor": "local" if is_local else "slurm",
+                "name": f"opmix-{uuid.uuid4().hex}",  # job ids come round again, so jobs are found by this
+                "process": this_process(),
+                "stages": {job.stage: {"tasks": job.tasks, "ranks": job.ranks} for job in jobs},
+            }
+        )
+    return journal

@@ -1,0 +1,62 @@
+"""Slurm's commands, apart from submission. None of them needs accounting."""
+
+import re
+import socket
+import subprocess
+from collections.abc import Sequence
+
+from data_tools.errors import OpmixError, suggestion
+
+
+def _ask(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    except FileNotFoundError:
+        raise OpmixError(f"Slurm's {command[0]} is not on the PATH. Use a login node, or cluster=local.") from None
+    except subprocess.TimeoutExpired:
+        raise OpmixError(f"Slurm did not answer {command[0]} within two minutes.") from None
+    except subprocess.CalledProcessError as error:
+        raise OpmixError(f"Slurm refused {' '.join(command)}: {error.stderr.strip()}") from None
+
+
+def gpus_per_node(partition: str | None) -> int:
+    """The most that a node of the partition has; by default, of the default partition."""
+    rows = [line.split("|") for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%G").splitlines()]
+    names = sorted({name.rstrip("*") for name, _ in rows})
+    wanted = partition.split(",") if partition else [name.rstrip("*") for name, _ in rows if name.endswith("*")]
+    if unknown := [name for name in wanted if name not in names]:
+        raise OpmixError(f"cluster.partition={unknown[0]} is not on this cluster. {suggestion(unknown[0], names)}")
+    return max((count_gpus(resources) for name, resources in rows if name.rstrip("*") in wanted), default=0)
+
+
+def count_gpus(resources: str) -> int:
+    """From sinfo's column, such as gpu:a100:4(S:0-1),shard:8."""
+    entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", resources).split(",")]
+    return sum(int(entry[-1]) for entry in entries if entry[0] == "gpu" and entry[-1].isdigit())
+
+
+def queued(name: str) -> dict[str, list[tuple[str, str]]]:
+    """(state, reason) of each unfinished task of the jobs whose comment is `name`, by the id of its job or array."""
+    tasks: dict[str, list[tuple[str, str]]] = {}
+    for line in _ask("squeue", "--noheader", "--all", "--array", "--format=%F|%T|%r|%k").splitlines():
+        job, state, reason, comment = line.split("|", 3)
+        if comment == name:
+            tasks.setdefault(job, []).append((state, reason))
+    return tasks
+
+
+def cancel(jobs: Sequence[str]) -> None:
+    if jobs:
+        _ask("scancel", *jobs)
+
+
+def requeue_unless_ending(job: str) -> None:
+    """The same SIGTERM comes when a job is cancelled, or Slurm requeues it itself; then it is no longer running."""
+    if "JobState=RUNNING" in _ask("scontrol", "--oneliner", "show", "job", job).splitlines()[0]:
+        _ask("scontrol", "requeue", job)
+
+
+def node_address(node: str) -> str:
+    """A node's name need not resolve; the address that Slurm itself uses does."""
+    match = re.search(r"NodeAddr=(\S+)", _ask("scontrol", "show", "node", node))
+    return str(socket.getaddrinfo(match[1] if match else node, None, type=socket.SOCK_STREAM)[0][4][0])

@@ -1,0 +1,25 @@
+"""A signal only sets a flag: the work stops at a point where all ranks can save."""
+
+import signal
+from types import FrameType
+
+
+class StopRequest:
+    """Slurm sends SIGTERM on preemption, and SIGUSR2 before the time limit."""
+
+    def __init__(self) -> None:
+        self._received = False
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(number, self._receive)
+
+    def __call__(self) -> bool:
+        return self._received
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self._received = True
+
+
+def end_on_sigterm() -> None:
+    """For work with nothing to save. It undoes submitit's handlers, which ignore SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)

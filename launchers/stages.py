@@ -1,0 +1,65 @@
+"""What each job does. A stage returns False if it stopped early, with its work saved, because it was told to."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from framework.evaluation.results import Case
+from launchers.recipe import Recipe
+
+if TYPE_CHECKING:
+    from framework.placement.ranks import Ranks
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Part `index` of `count` of a stage's work."""
+
+    index: int = 0
+    count: int = 1
+
+
+def generate(recipe: Recipe, part: Part, device: str, must_stop: Callable[[], bool]) -> bool:
+    for generation in recipe.data.generations(Path(recipe.data_dir)):
+        was_missing = not generation.is_complete()
+        for _ in generation.run(device, part.index, part.count):
+            if must_stop():
+                return False
+        if was_missing and generation.is_complete():
+            logger.info("Generated %s.", generation.folder)
+    return True
+
+
+def train(recipe: Recipe, ranks: "Ranks", must_stop: Callable[[], bool]) -> bool:
+    from framework.training.trainer import Plan, Trainer
+
+    plan = Plan(
+        recipe.members(), recipe.model, recipe.objective, recipe.train, recipe.evaluate, recipe.seed, recipe.zero
+    )
+    return Trainer(plan, recipe.run, ranks).train(must_stop)
+
+
+def evaluate(recipe: Recipe, cases: Sequence[Case], part: Part, ranks: "Ranks") -> None:
+    from framework.evaluation.evaluator import Evaluator
+
+    run, own = recipe.run, cases[part.index :: part.count]
+    datasets = {member.family: member.folder for member in recipe.members()}
+    for checkpoint in dict.fromkeys(case.checkpoint for case in own):
+        best = run.best_checkpoint() if checkpoint == "best" else None
+        evaluator = Evaluator(best or run.model, recipe.evaluate, ranks)
+        for case in own:
+            if case.checkpoint == checkpoint:
+                result = evaluator.evaluate(datasets[case.family], case.split)
+                if ranks.leads:
+                    result.write(run, case)
+
+
+def report(recipe: Recipe, cases: Sequence[Case]) -> None:
+    from framework.evaluation.report import write_report
+
+    logger.info("%s", write_report(recipe.run, cases, title=f"{recipe.recipe}, size {recipe.size}"))
+    logger.info("Report: %s", recipe.run.report)

@@ -1,0 +1,86 @@
+"""Submit a run's chain of jobs to Slurm, and return."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError
+from submitit.slurm.slurm import _make_sbatch_string
+
+from data_tools.errors import OpmixError
+from framework.evaluation.results import Case
+from launchers import scheduler
+from launchers.journal import Journal
+from launchers.pipeline import Hardware, Job
+from launchers.recipe import Recipe
+from launchers.site import Site
+from launchers.snapshot import snapshot_environment
+from launchers.worker import Worker
+
+
+def cluster_hardware(site: Site, dry_run: bool) -> Hardware:
+    found = 0 if dry_run and not shutil.which("sinfo") else scheduler.gpus_per_node(site.partition)
+    gpus = found if site.gpus_per_node is None else site.gpus_per_node
+    return Hardware(gpus, min(site.ranks_per_node or gpus, gpus) if gpus else site.ranks_per_node or 1)
+
+
+def submit_chain(
+    recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: Journal, after: str | None = None
+) -> dict[str, str]:
+    """Each stage's job id. The chain starts once the job `after` has ended, however it did."""
+    launch, ids = journal.read(), {}
+    dependency = f"afterany:{after}" if after else None
+    try:
+        for job in jobs:
+            executor = submitit.SlurmExecutor(journal.logs(job.stage))
+            executor.update_parameters(**_parameters(recipe, job, journal, dependency), comment=launch["name"])
+            with submitit.helpers.clean_env():
+                first = executor.map_array(Worker(recipe, job, cases, journal), range(job.tasks))[0]
+            ids[job.stage] = first.job_id.partition("_")[0]
+            launch["stages"][job.stage]["id"] = ids[job.stage]
+            journal.write(launch)
+            dependency = f"afterok:{ids[job.stage]}"
+    except BaseException as error:
+        scheduler.cancel(list(ids.values()))
+        if isinstance(error, FailedJobError):
+            raise OpmixError(f"Slurm refused the {job.stage} job, so none is queued: {str(error).strip()}") from None
+        raise
+    return ids
+
+
+def sbatch_script(recipe: Recipe, job: Job, journal: Journal, after: str | None) -> str:
+    """What `submit_chain` would hand to sbatch, with a stage's name in place of its job id."""
+    folder = journal.logs(job.stage)
+    command = f"{shlex.quote(sys.executable)} -u -m submitit.core._submit {shlex.quote(str(folder))}"
+    parameters = _parameters(recipe, job, journal, f"afterok:{after.upper()}" if after else None)
+    return _make_sbatch_string(command, folder, map_count=job.tasks if job.tasks > 1 else None, **parameters)
+
+
+def _parameters(recipe: Recipe, job: Job, journal: Journal, dependency: str | None) -> dict[str, Any]:
+    site = recipe.cluster
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in snapshot_environment(journal.code).items()]
+    modules = [f"module load {shlex.join(site.modules)} || exit"] if site.modules else []
+    return {
+        "job_name": f"opmix-{job.stage}",
+        "partition": site.partition,
+        "account": site.account,
+        "qos": site.qos,
+        "constraint": site.constraint,
+        "time": site.minutes,
+        "mem": f"{site.memory_gb}G" if site.memory_gb else None,
+        "nodes": job.nodes,
+        "ntasks_per_node": job.ranks_per_node,
+        "cpus_per_task": job.cpus_per_rank,
+        "gres": f"gpu:{job.ranks_per_node}" if job.on_gpus else None,
+        "dependency": dependency,
+        "signal_delay_s": site.warning_seconds,
+        "stderr_to_stdout": True,
+        # Or the jobs after a failed one would wait for ever.
+        "additional_parameters": {"kill-on-invalid-dep": "yes", "requeue": True},
+        "setup": [*modules, *site.setup, *exports],
+        # Since Slurm 22.05, srun does not inherit the CPUs.
+        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={job.cpus_per_rank}"],
+    }

@@ -1,0 +1,1 @@
+"""Hydra recipes. Their schemas lie beside the code that they configure."""

@@ -1,0 +1,2 @@
+# This machine. The launch waits for its jobs.
+executor: local

@@ -1,0 +1,6 @@
+defaults:
+  - schema
+  - recipe: ???
+  - size: ???
+  - cluster: ???
+  - _self_

@@ -1,0 +1,30 @@
+# @package _global_
+# A model for several nodes: 32 GPUs, each with one expert's quarter.
+size: large
+data:
+  resolution: 128
+  latitudes: 128
+  generation:
+    train: {environments: 64, trajectories: 64}
+    val: {environments: 16, trajectories: 8}
+    id: {environments: 16, trajectories: 8}
+    ood: {environments: 16, trajectories: 8}
+model:
+  experts: 4
+  width: 128
+  modes: 64
+  window: 4
+  fusion_width: 32
+  backbone: {layers: 8}
+placement: {data: 2, expert: 4, space: 4}
+zero: 1
+train:
+  steps: 200000
+  batch: {groups: 2, environments: 8, samples: 4}
+  learning_rate: 1e-3
+  rollout: 8
+  recompute: true
+  checkpoint_every: 1000
+  validate_every: 5000
+evaluate:
+  checkpoints: [last, best]

@@ -52,6 +52,9 @@ class Engine:
         self._engine = deepspeed.initialize(
             model=model, optimizer=self._adam, mpu=_as_mpu(ranks), config=self._config(), dist_init_required=False
         )[0]
+        # Even for one rank, DeepSpeed would copy every gradient into a bucket and back.
+        self._engine.enable_backward_allreduce = bool(zero) or ranks.data.size > 1
+        self._zeros: dict[Share, Tensor] = {}
 
     def _config(self) -> dict[str, Any]:
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), _LARGEST_BUCKET)
@@ -71,6 +74,15 @@ class Engine:
         self._engine.backward(loss)
         if not is_last:
             self._engine.step()
+        elif not self._engine.enable_backward_allreduce:
+            self._give_unused_weights_zeros()
+
+    def _give_unused_weights_zeros(self) -> None:
+        for share in self.shares:
+            if share.parameter.grad is None:
+                if share not in self._zeros:
+                    self._zeros[share] = torch.zeros_like(share.parameter)
+                share.parameter.grad = self._zeros[share]
 
     def update(self, learning_rate: float) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping."""
@@ -114,7 +126,7 @@ class Engine:
                 yield share.name, share.rows, values
 
     def _owned(self) -> list[Share]:
-        return [share for share in self.shares if share.owns and share.parameter.requires_grad]
+        return [share for share in self.shares if share.owns]
 
     @torch.no_grad()
     def restore(self, weights: Pieces, moments: Pieces, step: int) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Dataset:
                 span = slice(position - sample.first_frame, end - sample.first_frame)
                 pieces.append((read_sample(self.folder, shard, sample), span))
                 position = end
-        joined = {
+        joined: dict[str, Any] = {
             name: np.concatenate([getattr(piece, name)[span] for piece, span in pieces])
             for name in ("fields", "times", "forcing")
             if getattr(pieces[0][0], name) is not None

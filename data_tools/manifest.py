@@ -14,7 +14,7 @@ from data_tools.trajectory import Description
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-SPLITS = ("train", "val", "id", "ood")
+SPLITS: tuple[str, ...] = ("train", "val", "id", "ood")
 
 
 class SampleRecord(NamedTuple):

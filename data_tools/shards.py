@@ -1,16 +1,14 @@
 """Write a WebDataset tar while indexing it, and read single samples back by that index."""
 
-import hashlib
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from data_tools.errors import OpmixError
 from data_tools.manifest import SampleRecord, ShardRecord
 from data_tools.samples import Sample, decode_sample
 from data_tools.statistics import Statistics, merge_statistics
-from data_tools.storage import atomically
+from data_tools.storage import atomically, sha256_of
 from data_tools.trajectory import Description, Trajectory
 
 _REMEDY = "Copy the dataset again, or delete its folder and make it anew."
@@ -40,8 +38,7 @@ def write_shard(
                     statistics = merge_statistics([statistics, sample.statistics(area_shares)])
         with draft.open("rb") as written:
             records = tuple(SampleRecord._make((*span, zlib.crc32(written.read(span[-1])))) for span in spans)
-            checksum = _sha256(written)
-    return ShardRecord(path.name, split, path.stat().st_size, checksum, records), statistics
+    return ShardRecord(path.name, split, path.stat().st_size, sha256_of(path), records), statistics
 
 
 def read_sample(folder: Path, shard: ShardRecord, sample: SampleRecord) -> Trajectory:
@@ -61,12 +58,5 @@ def check_shard(folder: Path, shard: ShardRecord, *, content: bool = False) -> N
         raise OpmixError(f"{path} is missing, though the manifest lists it. {_REMEDY}")
     if path.stat().st_size != shard.size:
         raise OpmixError(f"{path} is damaged: it has {path.stat().st_size} bytes, not {shard.size}. {_REMEDY}")
-    if content:
-        with path.open("rb") as file:
-            if _sha256(file) != shard.sha256:
-                raise OpmixError(f"{path} is damaged: it fails its checksum. {_REMEDY}")
-
-
-def _sha256(file: BinaryIO) -> str:
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    if content and sha256_of(path) != shard.sha256:
+        raise OpmixError(f"{path} is damaged: it fails its checksum. {_REMEDY}")

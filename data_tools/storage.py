@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and JSON that carries a format version."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -20,6 +21,11 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

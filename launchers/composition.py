@@ -38,7 +38,7 @@ def compose_recipes(overrides: Sequence[str], multirun: bool = False) -> list[Re
     points = _sweep(rest, multirun)
     recipes = []
     for point in points:
-        paths = {key: verbatim[key] for key in _PATHS if key in verbatim}
+        paths: dict[str, Any] = {key: verbatim[key] for key in _PATHS if key in verbatim}
         recipe = dataclasses.replace(_compose(point, verbatim.get("cluster")), **paths)
         if len(points) > 1:
             swept = [override for override in point if any(override not in other for other in points)]
@@ -94,7 +94,9 @@ def _compose(overrides: list[str], cluster: str | None) -> Recipe:
     with initialize_config_dir(str(RECIPES), version_base="1.3"):
         try:
             _check_keys(settings, compose("config", groups))
-            recipe = OmegaConf.to_object(compose("config", groups + settings))
+            config = compose("config", groups + settings)
+            _check_added_keys(config)
+            recipe = OmegaConf.to_object(config)
         except (HydraException, OmegaConfBaseException) as error:
             raise OpmixError(_explanation(error)) from None
     assert isinstance(recipe, Recipe)
@@ -118,6 +120,17 @@ def _check_keys(overrides: Sequence[str], config: DictConfig) -> None:
             # A right name at the wrong depth, as in steps=9, is likelier than the nearest spelling.
             same_name = [other for other in known if other.endswith(f".{key}")]
             raise OpmixError(f"{key} is not a setting. {suggestion(key, same_name or known)}")
+
+
+def _check_added_keys(node: DictConfig, prefix: str = "") -> None:
+    """Hydra's + adds a key anywhere, even where the schema has no place for it."""
+    fields = getattr(OmegaConf.get_type(node), "__dataclass_fields__", None)
+    for key, value in node.items_ex(resolve=False):
+        name = f"{prefix}{key!s}"
+        if fields is not None and key not in fields:
+            raise OpmixError(f"{name} is not a setting. {suggestion(name, (prefix + field for field in fields))}")
+        if isinstance(value, DictConfig):
+            _check_added_keys(value, f"{name}.")
 
 
 def _keys(content: Any, prefix: str = "") -> Iterator[str]:

@@ -36,7 +36,7 @@ def recognise_globe(latitudes: np.ndarray, longitudes: np.ndarray, label: str) -
             if max(row_error, column_error) < _TOLERANCE:
                 return Globe(sphere, rows, columns, notes)
     raise OpmixError(
-        f"{label} is not on a global grid: it has {len(latitudes)} latitudes from {latitudes[0]:g} to {latitudes[-1]:g}, "
-        f"and {len(longitudes)} longitudes from {longitudes[0]:g} to {longitudes[-1]:g}. Latitudes must be Gauss "
-        "nodes or evenly spaced from pole to pole, and longitudes evenly spaced all the way round."
+        f"{label} is not on a global grid: it has {len(latitudes)} latitudes from {latitudes[0]:g} to "
+        f"{latitudes[-1]:g}, and {len(longitudes)} longitudes from {longitudes[0]:g} to {longitudes[-1]:g}. Latitudes "
+        "must be Gauss nodes or evenly spaced from pole to pole, and longitudes evenly spaced all the way round."
     )

@@ -90,7 +90,9 @@ def _open(path: Path) -> Any:
     if file.data_model.startswith("NETCDF3"):
         needed = sum(math.prod(variable.shape) * variable.dtype.itemsize for variable in file.variables.values())
         if path.stat().st_size < needed:
-            raise OpmixError(f"{path} is cut short: its header promises {needed} bytes, and it has {path.stat().st_size}.")
+            raise OpmixError(
+                f"{path} is cut short: its header promises {needed} bytes, and it has {path.stat().st_size}."
+            )
     return file
 
 

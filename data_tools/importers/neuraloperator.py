@@ -32,7 +32,9 @@ def read(paths: Sequence[Path], options: ImportOptions) -> Contents:
     first = files[0]
     for other in files[1:]:
         if other.layout != first.layout:
-            raise OpmixError(f"{other.path} holds {other.layout}, but {first.path} holds {first.layout}. Import them apart.")
+            raise OpmixError(
+                f"{other.path} holds {other.layout}, but {first.path} holds {first.layout}. Import them apart."
+            )
     notes = [first.reading, *(f"{name} is neither a field nor a parameter, and is left out." for name in first.ignored)]
     if options.dt is None:
         notes.append("The file has no time step, so it is taken as 1 (--dt).")
@@ -70,7 +72,9 @@ class _File:
     def reading(self) -> str:
         if self.is_pair:
             return "x and y are an input and its output: x is the static field `input`, and u goes from zero to y."
-        return f"y is (sample, time, *space), and x is {'its first frame' if self.starts_with_x else 'the frame before'}."
+        return (
+            f"y is (sample, time, *space), and x is {'its first frame' if self.starts_with_x else 'the frame before'}."
+        )
 
     def trajectory(self, index: int) -> Trajectory:
         x, y = _as_array(self.x[index])[None], _as_array(self.y[index])
@@ -86,7 +90,9 @@ def _load(path: Path) -> dict[str, "Tensor"]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        raise OpmixError(f"{path} holds Python objects other than tensors. They could run code, so it is refused.") from None
+        raise OpmixError(
+            f"{path} holds Python objects other than tensors. They could run code, so it is refused."
+        ) from None
     except (RuntimeError, EOFError, OSError):
         raise OpmixError(f"{path} cannot be read as a .pt file. Is it cut short, or another kind of archive?") from None
     if not isinstance(content, dict) or not all(isinstance(content.get(key), torch.Tensor) for key in "xy"):
@@ -106,7 +112,9 @@ def _domain(file: _File, options: ImportOptions, notes: list[str]) -> Grid:
     if periodic is None:
         samples = [_as_array(values[:_JUDGED_SAMPLES]) for values in (file.x, file.y)]
         periodic = tuple(name for axis, name in enumerate(names, -len(names)) if all(_wraps(s, axis) for s in samples))
-        notes.append(f"Periodic axes, judged from whether the values wrap round: {', '.join(periodic) or 'none'} (--periodic).")
+        notes.append(
+            f"Periodic axes, judged from whether the values wrap round: {', '.join(periodic) or 'none'} (--periodic)."
+        )
     for name in periodic:
         require_choice("--periodic", name, names)
     boundaries = ["periodic" if name in periodic else "open" for name in names]

@@ -6,7 +6,9 @@ from data_tools.errors import OpmixError
 from data_tools.manifest import SPLITS
 
 
-def split_in_order(count: int, shares: Mapping[str, float], what: str, least: int = 1, gap: int = 0) -> dict[str, range]:
+def split_in_order(
+    count: int, shares: Mapping[str, float], what: str, least: int = 1, gap: int = 0
+) -> dict[str, range]:
     """Consecutive ranges of `least` items or more, with `gap` items between them. The first takes what is left."""
     first, *rest = [split for split in SPLITS if split in shares]
     usable, total = count - gap * len(rest), sum(shares.values())

@@ -19,7 +19,7 @@ def heat_map(values: np.ndarray, low: float, high: float, palette: str) -> dict[
     colours = colormaps[palette].with_extremes(bad=_NOT_FINITE)
     buffer = io.BytesIO()
     shares = (np.ma.masked_invalid(values.astype(np.float64)) - low) / ((high - low) or 1)
-    image.imsave(buffer, colours(shares, bytes=True), format="png", metadata={"Software": None})
+    image.imsave(buffer, colours(shares, bytes=True), format="png")
     return {
         "url": _url(buffer),
         "low": low,
@@ -88,7 +88,7 @@ def _finish(figure: Figure) -> str:
             for text, line in zip(legend.get_texts(), lines, strict=True):
                 text.set(text=line.get_label(), parse_math=False)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", metadata={"Software": None})
+    figure.savefig(buffer, format="png")
     return _url(buffer)
 
 

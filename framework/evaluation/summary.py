@@ -33,4 +33,4 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
 
 
 def _plain(values: Any) -> Any:
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+    return np.ma.masked_invalid(values).tolist()

@@ -12,7 +12,7 @@ class _StraightThrough(torch.autograd.Function):
         return (logits > 0).to(logits.dtype)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return gradient.clamp(-1, 1)
 
 

@@ -18,7 +18,7 @@ class _Crossing(torch.autograd.Function):
         return forward(values)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return context.backward_map(gradient), None, None
 
 

@@ -36,7 +36,7 @@ class Ranks:
             teams = np.moveaxis(layout, axes, range(-len(axes), 0)).reshape(-1, size).tolist()
             # A new group does not inherit the time-out.
             group, _ = distributed.new_subgroups_by_enumeration(teams, timeout=timeout)
-            return Team(size, distributed.get_rank(group), group, traffic)
+            return Team(size, next(members for members in teams if rank in members).index(rank), group, traffic)
 
         return cls(team(0), team(1), team(2), team(1, 2), Team(count, rank, distributed.group.WORLD, traffic), device)
 

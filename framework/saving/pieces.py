@@ -1,6 +1,5 @@
 """Named tensors in safetensors files, written by any ranks and read back by any others, row range by row range."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from data_tools.errors import OpmixError
-from data_tools.storage import UNFINISHED, flush_to_disk
+from data_tools.storage import UNFINISHED, flush_to_disk, sha256_of
 from framework.placement.team import Team
 
 Index = dict[str, Any]  # "files": size and checksum by file; "tensors": [file, first row, last row + 1] for each piece
@@ -94,5 +93,4 @@ class Pieces:
 
 
 def _signature(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        return {"size": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    return {"size": path.stat().st_size, "sha256": sha256_of(path)}

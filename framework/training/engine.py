@@ -46,11 +46,11 @@ class Engine:
             # DeepSpeed's name for "this rank counts it in the global norm".
             share.parameter.tensor_model_parallel = share.owns  # type: ignore[attr-defined]
             share.sum_partial_gradients(ranks.space)
-        self._adam = torch.optim.AdamW(
+        self.optimiser = torch.optim.AdamW(
             model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
         )
         self._engine = deepspeed.initialize(
-            model=model, optimizer=self._adam, mpu=_as_mpu(ranks), config=self._config(), dist_init_required=False
+            model=model, optimizer=self.optimiser, mpu=_as_mpu(ranks), config=self._config(), dist_init_required=False
         )[0]
         # Even for one rank, DeepSpeed would copy every gradient into a bucket and back.
         self._engine.enable_backward_allreduce = bool(zero) or ranks.data.size > 1
@@ -86,7 +86,7 @@ class Engine:
 
     def update(self, learning_rate: float) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping."""
-        for group in self._adam.param_groups:
+        for group in self.optimiser.param_groups:
             group["lr"] = learning_rate
         norm = None if self._zero else self._clip()
         self._engine.step()
@@ -116,7 +116,7 @@ class Engine:
     def _moment(self, parameter: Tensor, moment: str) -> Tensor:
         if self._zero:
             return self._fragments.safe_get_full_optimizer_state(parameter, moment)
-        return self._adam.state[parameter][moment]
+        return self.optimiser.state[parameter][moment]
 
     def _pieces(self, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, range, Tensor]]:
         """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
@@ -138,8 +138,8 @@ class Engine:
                 if self._zero:
                     self._fragments.safe_set_full_optimizer_state(share.parameter, values, moment)
                 else:
-                    self._adam.state[share.parameter][moment].copy_(values)
-        for state in self._adam.state.values():
+                    self.optimiser.state[share.parameter][moment].copy_(values)
+        for state in self.optimiser.state.values():
             state["step"].fill_(step)
 
     def _set_weight(self, parameter: Tensor, values: Tensor) -> None:

@@ -1,0 +1,86 @@
+"""What each rank holds and sends in real training steps of a 120M-parameter mixture, on gloo ranks of this machine."""
+
+import resource
+import tempfile
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import multiprocessing
+
+from data_tools import Axis, Grid, Trajectory, write_dataset
+from data_tools.mix import Member
+from data_tools.storage import read_json, write_json
+from data_tools.stream import BatchSettings
+from framework.evaluation.settings import EvaluationSettings
+from framework.mixture.settings import ModelSettings
+from framework.objectives.settings import ObjectiveSettings
+from framework.placement.ranks import Ranks
+from framework.placement.settings import Placement
+from framework.run_folder import RunFolder
+from framework.training.footprint import estimate_footprint, saved_activations
+from framework.training.settings import TrainSettings
+from framework.training.step import accumulate
+from framework.training.trainer import Plan, Trainer
+from launchers.rendezvous import join
+
+BACKBONE = {"_target_": "framework.operators.spectral.Spectral", "layers": 6, "order": 2, "norm": True}
+MODEL = ModelSettings(experts=2, width=64, modes=48, window=4, backbone=BACKBONE)
+TRAIN = TrainSettings(batch=BatchSettings(1, 2, 2), rollout=2, rollout_start=0.0)
+# (data, expert, space), and the grid's side
+CASES = [((1, 1, 1), 64), ((1, 2, 1), 64), ((1, 1, 2), 64), ((1, 1, 2), 128), ((1, 2, 2), 64)]
+TIMEOUT = timedelta(minutes=10)
+
+
+def held(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
+
+
+def measure(rank: int, placement: Placement, folder: Path) -> None:
+    torch.set_num_threads(1)
+    device = torch.device("cpu")
+    join(rank, placement.ranks, device, "127.0.0.1", folder / "rendezvous.json", TIMEOUT)
+    ranks = Ranks.arrange(placement, device, TIMEOUT)
+    plan = Plan([Member("noise", folder / "data")], MODEL, ObjectiveSettings(), TRAIN, EvaluationSettings())
+    trainer = Trainer(plan, RunFolder(folder), ranks)
+    engine = trainer.engine
+    for step in range(2):
+        ranks.world.traffic.clear()
+        with saved_activations(engine.model) as saved:
+            accumulate(engine, trainer.read(step), plan.objective, 0.0)
+        engine.update(1e-3)
+    estimate = estimate_footprint(MODEL, list(engine.model.families.values()), TRAIN, placement, zero=0)
+    optimiser_state = [state.values() for state in engine.optimiser.state.values()]
+    figures = {
+        "weights + optimiser": held(engine.model.parameters()) + sum(map(held, optimiser_state)),
+        "activations": sum(saved.values()),
+        "(dry run's)": estimate.memory["activations"],
+        "peak process": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        **{f"sent: {what}": ranks.world.traffic[what] for what in ("spectral", "state", "weights", "experts")},
+    }
+    everyone = ranks.world.exchange(figures)
+    if ranks.leads:
+        write_json(folder / "figures.json", {name: max(own[name] for own in everyone) for name in figures})
+    torch.distributed.destroy_process_group()
+
+
+def main() -> None:
+    for number, (sizes, side) in enumerate(CASES):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, placement = Path(scratch), Placement(*sizes)
+            frames = np.random.default_rng(0).standard_normal((4, 6, 2, side, side))
+            splits = {"train": [Trajectory(fields, environment=index % 2) for index, fields in enumerate(frames)]}
+            domain = Grid((Axis("x", side), Axis("y", side)))
+            write_dataset(folder / "data", splits, family="noise", domain=domain, fields=["u", "v"], given_frames=4)
+            multiprocessing.spawn(measure, (placement, folder), placement.ranks)
+            figures = read_json(folder / "figures.json")
+        if number == 0:
+            print("MB, on the rank with the most\n| expert × space | grid |", " | ".join(figures), "|")
+        cells = " | ".join(f"{size / 1e6:,.1f}" for size in figures.values())
+        print(f"| {placement.expert} × {placement.space} | {side}² | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from data_tools import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
+from framework.mixture.integrators import INTEGRATORS
+from framework.mixture.masks import Masks
+from framework.mixture.model import Mixture
+from framework.mixture.settings import FamilySpec
+from tests.support.models import FUSIONS, model_settings, rollout_arguments, stirred, untrained
+
+
+@pytest.mark.parametrize("family", FUSIONS)
+def test_an_untrained_model_predicts_persistence(toys, family):
+    arguments = rollout_arguments(toys, family)
+    prediction = untrained(toys).rollout(**arguments)
+    torch.testing.assert_close(prediction, arguments["history"][:, -1:].expand_as(prediction))
+
+
+@pytest.mark.parametrize("family", FUSIONS)
+def test_a_rollout_is_its_steps_in_turn_and_samples_do_not_mix(toys, family):
+    model, arguments = stirred(toys), rollout_arguments(toys, family)
+    whole = model.rollout(**arguments)
+    later = arguments | {"history": torch.cat([arguments["history"], whole[:, :2]], 1), "steps": 2}
+    torch.testing.assert_close(model.rollout(**later), whole[:, 2:])
+    alone = {name: value[3:4] if torch.is_tensor(value) else value for name, value in arguments.items()}
+    torch.testing.assert_close(model.rollout(**alone), whole[3:4])
+
+
+@pytest.mark.parametrize("changes", [{}, {"basis": "fourier", "conditioning": "concatenate", "integrator": "rk4"}])
+def test_every_weight_and_every_input_affects_a_rollout(toys, changes):
+    model = stirred(toys, **changes)
+    for family in FUSIONS:
+        arguments = rollout_arguments(toys, family)
+        inputs = [value.requires_grad_() for value in arguments.values() if torch.is_tensor(value)]
+        model.rollout(**arguments).square().mean().backward()
+        assert all(value.grad.abs().max() > 0 for value in inputs)
+    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+
+
+def test_a_step_reads_the_forcing_at_its_own_two_ends(toys):
+    arguments = rollout_arguments(toys, "box")
+    forcing = arguments["forcing"].requires_grad_()
+    stirred(toys).rollout(**arguments)[:, 0].sum().backward()
+    assert forcing.grad.abs().sum((0, 2, 3, 4)).nonzero().flatten().tolist() == [2, 3]
+
+
+def test_a_closed_mask_hides_its_derivative_from_that_expert_alone(toys):
+    model, arguments = stirred(toys), rollout_arguments(toys, "box")
+    adapter = model.adapter("box")
+    with torch.no_grad():
+        adapter.masks.logits.fill_(1)[1, adapter.derivatives.index("b_xy")] = -1
+    model.rollout(**arguments).square().sum().backward()
+    for number, hidden in (("0", []), ("1", ["b_xy"])):
+        read = model.experts[number].lifts[adapter.key].weight.grad.any(0)[-len(adapter.derivatives) :]
+        assert [name for name, is_read in zip(adapter.derivatives, read, strict=True) if not is_read] == hidden
+
+
+def test_masks_are_binary_with_a_clipped_straight_through_gradient():
+    masks = Masks(1, 3)
+    masks.logits.data = torch.tensor([[-0.2, 0.0, 5.0]])
+    values = masks()
+    values.backward(torch.tensor([[0.5, -7.0, 3.0]]))
+    assert (values.tolist(), masks.logits.grad.tolist()) == ([[0, 0, 1]], [[0.5, -1, 1]])
+
+
+@pytest.mark.parametrize(("name", "order"), [("euler", 1), ("midpoint", 2), ("rk4", 4)])
+def test_an_integrator_gives_the_taylor_series_to_its_order(name, order):
+    found = INTEGRATORS[name](lambda u: 0.5 * u, torch.ones((), dtype=torch.float64))
+    assert float(found) == pytest.approx(sum(0.5**n / math.factorial(n) for n in range(order + 1)))
+
+
+def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
+    model, arguments = stirred(toys), rollout_arguments(toys, "line")
+    by_name = arguments | {"params": {"rate": arguments["params"][:, 0]}}
+    torch.testing.assert_close(model.rollout(**by_name), model.rollout(**arguments))
+    typical = {"rate": math.sqrt((0.1**2 + 0.3**2 + 0.5**2) / 3)}
+    torch.testing.assert_close(*(model.rollout(**arguments | {"params": params}) for params in (None, typical)))
+
+
+@pytest.mark.parametrize(("family", "space"), [("torus", (20, 11)), ("globe", (10, 20))])
+def test_a_rollout_takes_the_resolution_of_its_history(toys, family, space):
+    assert stirred(toys).rollout(torch.randn(1, 2, 2, *space), 3, family=family).shape == (1, 3, 2, *space)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"family": "bax"}, "Did you mean box"),
+        ({"family": None}, "knows several families"),
+        ({"params": {"rat": 1.0}}, "Did you mean rate"),
+        ({"params": {"rate": torch.ones(2)}}, "each of the 5 samples"),
+        ({"forcing": None}, r"needs forcing= .* shape \(5, 7, 1, 7, 5\)"),
+        ({"history": torch.ones(5, 1, 2, 7, 5)}, "2 or more frames"),
+        ({"steps": 0}, "nothing to predict"),
+    ],
+)
+def test_bad_arguments_are_explained(toys, change, message):
+    with pytest.raises(OpmixError, match=message):
+        untrained(toys).rollout(**rollout_arguments(toys, "box") | change)
+
+
+def test_a_constant_field_and_an_awkward_name_stay_finite(tmp_path):
+    fields = np.full((3, 1, 8), 0.1, np.float32)
+    domain, splits = Grid((Axis("x", 8),)), {"train": [Trajectory(fields, {"p": 0.0})]}
+    write_dataset(tmp_path / "d", splits, family="train.v1", domain=domain, fields=["u"], parameters=["p"])
+    manifest = open_dataset(tmp_path / "d").manifest
+    assert manifest.statistics["fields"].std == (0,)
+    prediction = Mixture(model_settings(), [FamilySpec.of(manifest)]).rollout(fields[None], 2, params={"p": 0.0})
+    np.testing.assert_array_equal(prediction.detach()[0], fields[:2])

@@ -1,0 +1,79 @@
+"""Every placement takes the steps that plain PyTorch takes in one process."""
+
+import json
+import math
+
+import pytest
+
+from tests.support.models import toy_plan
+from tests.support.ranks import run_on_ranks
+from tests.support.reference import distance, train_plainly
+
+TOLERANCE = 1e-5
+UNEVEN = {"model": {"experts": 3, "order": 3}, "recompute": True}
+FOUR_EXPERTS = {"model": {"experts": 4, "order": 1, "kernel": "dense", "integrator": "midpoint"}}
+
+# (data, expert, space), ZeRO stage, other settings
+QUICK = [
+    *(((1, 1, 1), zero, {}) for zero in range(4)),
+    *((placement, zero, {}) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for zero in range(4)),
+    ((2, 1, 1), 3, {"batch": [1, 1, 1]}),  # a rank with no sample
+    ((1, 2, 1), 0, UNEVEN),
+    ((2, 2, 1), 1, {}),
+    ((2, 1, 2), 2, UNEVEN),
+    ((2, 1, 2), 3, {"recompute": True}),
+    ((1, 2, 2), 0, UNEVEN),
+    ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
+]
+FULL = [
+    *(
+        (placement, zero, settings)
+        for placement in [(4, 1, 1), (1, 1, 4), (2, 2, 1), (2, 1, 2), (1, 2, 2)]
+        for zero in range(4)
+        for settings in ({}, UNEVEN)
+    ),
+    *(((1, 4, 1), zero, FOUR_EXPERTS) for zero in range(4)),
+    *(((2, 2, 2), zero, UNEVEN) for zero in range(4)),
+    ((3, 1, 1), 2, {}),
+    ((1, 1, 3), 1, {}),
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes(toys, tmp_path_factory):
+    launched, references = {}, {}
+
+    def outcome(case, tier):
+        count, key = math.prod(case[0]), json.dumps(case[2])
+        together = [other for other in tier if math.prod(other[0]) == count]
+        if (count, id(tier)) not in launched:
+            launched[count, id(tier)] = None  # a launch that fails is not tried again for each of its cases
+            cases = [{"action": "steps", "placement": p, "zero": zero, **rest} for p, zero, rest in together]
+            launched[count, id(tier)] = run_on_ranks(count, cases, toys, tmp_path_factory.mktemp("ranks"))
+        if key not in references:
+            references[key] = train_plainly(toy_plan(toys, **case[2]))
+        return launched[count, id(tier)][together.index(case)], references[key]
+
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("case", "tier"),
+    [pytest.param(case, QUICK, id=str(case)) for case in QUICK]
+    + [pytest.param(case, FULL, id=f"full {case}", marks=pytest.mark.slow) for case in FULL],
+)
+def test_gradients_norm_and_weights_equal_one_process(case, tier, outcomes, toys, record_property):
+    found, (gradients, norms, model) = outcomes(case, tier)
+    assert min(norms) > toy_plan(toys).train.clip_norm, "clipping must act"
+    errors = {
+        "gradients": max(map(distance, found["gradients"], gradients)),
+        "norm": max(abs(a / b - 1) for a, b in zip(found["norms"], norms, strict=True)),
+        "weights": distance(found["weights"], model.state_dict()),
+    }
+    record_property("errors", errors)
+    assert max(errors.values()) < TOLERANCE, errors
+    # A wrong scale on one small tensor would hide in the total.
+    for name in gradients[-1]:
+        over_steps = [{step: some[name] for step, some in enumerate(run)} for run in (found["gradients"], gradients)]
+        if any(gradient.any() for gradient in over_steps[1].values()):
+            assert distance(*over_steps) < 1e-3, name

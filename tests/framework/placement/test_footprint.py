@@ -1,0 +1,64 @@
+"""What a rank builds, and what the dry run says that it sends."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from framework.operators.initialisation import initialise
+from framework.placement.placing import build_share, shares_of
+from framework.placement.ranks import Ranks
+from framework.placement.settings import Placement
+from framework.placement.team import Team
+from framework.training.footprint import estimate_footprint
+from tests.support.models import family_specs, model_settings, toy_plan, untrained
+from tests.support.ranks import run_on_ranks
+
+PURPOSES = {
+    "spectral": "space axis, spectral layers",
+    "state": "space axis, state",
+    "weights": "space axis, gradients",
+    "experts": "expert axis",
+}
+
+
+def test_the_ranks_shares_are_the_whole_model_once_with_the_same_start(toys):
+    whole = untrained(toys, seed=5, experts=3).state_dict()
+    owned = {name: torch.zeros_like(weight) for name, weight in whole.items()}
+    for number in range(6):
+        ranks = Ranks(expert=Team(2, number // 3), space=Team(3, number % 3), model=Team(6, number))
+        model = build_share(model_settings(experts=3), family_specs(toys), ranks)
+        initialise(model, seed=5)
+        for share in shares_of(model, ranks):
+            assert torch.equal(share.parameter, whole[share.name][share.rows]), share.name
+            owned[share.name][share.rows] += share.owns
+    assert all((count == 1).all() for count in owned.values())
+
+
+def test_the_dry_run_counts_what_real_ranks_send(toys, tmp_path):
+    settings = {"batch": [1, 3, 1], "rollout_start": 0.0}
+    cases = [(placement, recompute) for placement in [(1, 2, 1), (1, 1, 2)] for recompute in (False, True)]
+    launch = [{"action": "traffic", "placement": p, "recompute": recompute, **settings} for p, recompute in cases]
+    for (placement, recompute), measured in zip(cases, run_on_ranks(2, launch, toys, tmp_path), strict=True):
+        plan = toy_plan(toys, recompute=recompute, **settings)
+        estimate = estimate_footprint(plan.model, family_specs(toys), plan.train, Placement(*placement), zero=0)
+        assert estimate.parameters == measured["parameters"]
+        sent = {name: measured["traffic"].get(purpose, 0) for purpose, name in PURPOSES.items()}
+        assert estimate.traffic == sent | {"data axis": 0} and any(sent.values())
+
+
+@pytest.mark.parametrize("family", [0, 2], ids=["plane", "sphere"])
+def test_spectral_traffic_does_not_grow_with_the_grid(toys, family):
+    plan, spec = toy_plan(toys), family_specs(toys)[family]
+    small, large = (
+        estimate_footprint(
+            plan.model,
+            [replace(spec, description=replace(spec.description, domain=spec.description.domain.resized(shape)))],
+            plan.train,
+            Placement(space=2),
+            zero=0,
+        ).traffic
+        for shape in [(16, 32), (64, 128)]
+    )
+    assert large[PURPOSES["spectral"]] == small[PURPOSES["spectral"]] > 0
+    assert large[PURPOSES["state"]] == 16 * small[PURPOSES["state"]]

@@ -1,0 +1,61 @@
+"""Small datasets for tests."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data_tools import Axis, Grid, Sphere, Trajectory, open_dataset, write_dataset
+from data_tools.generation import Generation, GenerationSettings, SplitSize
+
+ROOT = Path(__file__).resolve().parents[2]
+PUBLIC = ROOT.parent / "shared" / "data"
+
+# Odd and unequal sizes, and fewer points than the test models have modes.
+DOMAINS = {
+    "torus": Grid((Axis("x", 9), Axis("y", 6, 2.0))),
+    "box": Grid((Axis("x", 7, boundary="zero_flux"), Axis("y", 5, boundary="open"))),
+    "globe": Sphere(7, 12),
+    "line": Grid((Axis("x", 4),)),
+}
+
+
+def public_file(name):
+    if not (PUBLIC / name).exists():
+        pytest.skip(f"the public data file {name} is not in ../shared/data")
+    return PUBLIC / name
+
+
+def write_toy(folder, family, seed=0, frames=7):
+    """Decaying noise at a rate that each environment sets. `box` has static fields and forcing too."""
+    domain, random, driven = DOMAINS[family], np.random.default_rng(seed), family == "box"
+
+    def trajectories(count):
+        for number in range(count):
+            rate = 0.1 + 0.2 * (number % 3)
+            decay = np.exp(-rate * np.arange(frames)).reshape(-1, *[1] * (1 + len(domain.shape)))
+            yield Trajectory(
+                3 + decay * random.standard_normal((2, *domain.shape)),
+                {"rate": rate},
+                environment=number % 3,
+                static=random.standard_normal((1, *domain.shape)) if driven else None,
+                forcing=random.standard_normal((frames, 1, *domain.shape)) if driven else None,
+            )
+
+    splits = {"train": trajectories(9), "val": trajectories(3), "id": trajectories(5)}
+    drivers = {"static": ["s"], "forcing": ["f"]} if driven else {}
+    write_dataset(
+        folder, splits, family=family, domain=domain, fields=["a", "b"], given_frames=3, parameters=["rate"], **drivers
+    )
+    return folder
+
+
+def tiny_generation(environments=2, trajectories=1, **more):
+    one = SplitSize(1, 1)
+    return GenerationSettings(train=SplitSize(environments, trajectories), val=one, id=one, ood=SplitSize(2, 1), **more)
+
+
+def generated(family, folder, **sizes):
+    """Through the shards, so that a test sees what a user would."""
+    list(Generation(family, tiny_generation(**sizes), folder).run())
+    return open_dataset(folder)

@@ -1,0 +1,45 @@
+"""Run opmix as a user does, in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+
+from framework.training.history import last_record
+from tests.support.data import ROOT
+
+MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]
+ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def toy_job(toys, run, *overrides):
+    """The main job on two toy datasets alone, with no generation to wait for."""
+    extra = f"data.extra=['{toys / 'torus'}','{toys / 'globe'}']"
+    return [*MAIN_JOB, "size=smoke", "data.only=[]", extra, f"run_dir={run}", "evaluate.splits=[id]", *overrides]
+
+
+def start(command, cwd, **options):
+    environment = os.environ | ENVIRONMENT | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **pipes, **options)
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=600)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_for(condition, seconds=300, pause=0.02):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return result
+
+
+def step_of(run):
+    return (last_record(run / "train.jsonl") or {"step": 0})["step"]

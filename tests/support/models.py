@@ -1,0 +1,81 @@
+"""Small models for tests."""
+
+import torch
+
+from data_tools.batches import Batch
+from data_tools.dataset import open_dataset
+from data_tools.manifest import Manifest
+from data_tools.mix import Member
+from data_tools.stream import BatchSettings
+from framework.evaluation.settings import EvaluationSettings
+from framework.mixture.model import Mixture
+from framework.mixture.settings import FamilySpec, ModelSettings
+from framework.objectives.settings import ObjectiveSettings
+from framework.operators.initialisation import initialise
+from framework.placement.placing import shares_of
+from framework.placement.ranks import Ranks
+from framework.placement.team import Team
+from framework.saving.models import write_model
+from framework.training.settings import TrainSettings
+from framework.training.trainer import Plan
+
+FUSIONS = {"torus": "network", "box": "sum", "globe": "sum", "line": "sum"}
+
+
+def model_settings(order=2, kernel="both", **changes):
+    backbone = {
+        "_target_": "framework.operators.spectral.Spectral",
+        "layers": 2,
+        "order": order,
+        "norm": True,
+        "kernel": kernel,
+        "residual": True,
+    }
+    defaults = {"experts": 2, "width": 6, "modes": 6, "window": 2, "conditioning": "scale", "fusion_width": 3}
+    return ModelSettings(backbone=backbone, **defaults | changes)
+
+
+def family_specs(toys):
+    return [FamilySpec.of(Manifest.read(toys / family), fusion) for family, fusion in FUSIONS.items()]
+
+
+def untrained(toys, seed=0, **changes):
+    model = Mixture(model_settings(**changes), family_specs(toys))
+    initialise(model, seed)
+    return model
+
+
+def stirred(toys, **changes):
+    """With no weight at zero, so that every part of it acts."""
+    model, generator = untrained(toys, **changes), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn(parameter.shape, generator=generator)
+    return model
+
+
+def rollout_arguments(toys, family, steps=4):
+    dataset = open_dataset(toys / family, "id")
+    batch = Batch.of(list(dataset), dataset.description)
+    arrays = {"history": batch.fields[:, :3], "params": batch.params}
+    if family == "box":
+        arrays |= {"static": batch.static, "forcing": batch.forcing[:, : 3 + steps]}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()} | {"steps": steps, "family": family}
+
+
+def toy_plan(toys, zero=0, model=None, batch=(2, 3, 1), **train):
+    """Rollouts, noise, the invariance loss and clipping all act from the first steps."""
+    defaults = {"steps": 6, "learning_rate": 3e-3, "rollout": 3, "rollout_start": 0.1, "clip_norm": 0.02}
+    return Plan(
+        [Member(family, toys / family, 1.0, fusion) for family, fusion in FUSIONS.items()],
+        model_settings(**model or {}),
+        ObjectiveSettings(invariance=0.3, invariance_start=0.0, invariance_ramp=0.3),
+        TrainSettings(batch=BatchSettings(*batch), weight_decay=0.01, **defaults | train),
+        EvaluationSettings(batch_size=2),
+        zero=zero,
+    )
+
+
+def save(model, folder):
+    folder.mkdir(parents=True)
+    write_model(folder, model, ((s.name, s.rows, s.parameter) for s in shares_of(model, Ranks())), 0, Team())

@@ -1,0 +1,109 @@
+"""Run many cases in one launch of several gloo ranks. As a program, it is one of those ranks."""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+
+from framework.evaluation.evaluator import Evaluator
+from framework.placement.ranks import Ranks
+from framework.placement.settings import Placement
+from framework.run_folder import RunFolder
+from framework.training.step import accumulate
+from framework.training.trainer import Trainer
+from launchers.rendezvous import join
+from tests.support.data import ROOT
+from tests.support.models import toy_plan
+
+TIMEOUT = timedelta(seconds=120)
+
+
+def run_on_ranks(count, cases, toys, folder):
+    """cases: dicts of an `action` below, a `placement`, and that action's arguments. Returns rank 0's results."""
+    (folder / "cases.json").write_text(json.dumps(cases))
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    with (folder / "log").open("w") as log:
+        processes = [
+            subprocess.Popen(
+                [sys.executable, "-m", "tests.support.ranks", str(rank), str(count), str(toys), str(folder)],
+                cwd=ROOT,
+                env=environment,
+                stdout=log,
+                stderr=log,
+            )
+            for rank in range(count)
+        ]
+    try:
+        statuses = [process.wait(timeout=1500) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert statuses == [0] * count, (folder / "log").read_text()[-6000:]
+    return [torch.load(folder / f"{number}.pt") for number in range(len(cases))]
+
+
+def whole(pieces, ranks):
+    own = [(name, rows.start, tensor.detach().cpu().clone()) for name, rows, tensor in pieces]
+    parts = {}
+    for name, _, tensor in sorted((p for some in ranks.world.exchange(own) for p in some), key=lambda p: p[:2]):
+        parts.setdefault(name, []).append(tensor)
+    return {name: torch.cat(tensors) for name, tensors in parts.items()}
+
+
+def steps(ranks, toys, **plan):
+    plan = toy_plan(toys, **plan)
+    trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
+    engine, gradients, norms = trainer.engine, [], []
+    for step in range(plan.train.steps):
+        accumulate(engine, trainer.read(step), plan.objective, step / plan.train.steps)
+        gradients.append(whole(engine.gradients(), ranks))
+        norms.append(float(engine.update(plan.train.learning_rate_at(step))))
+    return {"gradients": gradients, "norms": norms, "weights": whole(engine.weights(), ranks)}
+
+
+def train(ranks, toys, run, stop_after=None, **plan):
+    """Only the last rank is told to stop."""
+    asked = iter(range(1, 10**6))
+    trainer = Trainer(toy_plan(toys, **plan), RunFolder(Path(run)), ranks)
+    finished = trainer.train(lambda: next(asked) == stop_after and ranks.world.index == ranks.world.size - 1)
+    return {"finished": finished, "moments": whole(trainer.engine.moments(), ranks)}
+
+
+def evaluate(ranks, toys, run, family):
+    return Evaluator(Path(run) / "model", toy_plan(toys).evaluate, ranks).evaluate(toys / family, "id").scores
+
+
+def traffic(ranks, toys, **plan):
+    plan = toy_plan(toys, **plan)
+    trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
+    most = {}
+    for step in range(len(plan.members)):
+        ranks.world.traffic.clear()
+        accumulate(trainer.engine, trainer.read(step), plan.objective, 0.0)
+        most = {what: max(ranks.world.traffic[what], most.get(what, 0)) for what in {*most, *ranks.world.traffic}}
+        trainer.engine.update(0.0)
+    return {"traffic": most, "parameters": sum(share.parameter.numel() for share in trainer.engine.shares)}
+
+
+def main(rank, count, toys, folder):
+    device = torch.device("cpu")
+    join(rank, count, device, "127.0.0.1", folder / "rendezvous.json", TIMEOUT)
+    arranged = {}
+    for number, case in enumerate(json.loads((folder / "cases.json").read_text())):
+        print("case", case, flush=True)
+        action, placement = globals()[case.pop("action")], Placement(*case.pop("placement"))
+        if placement not in arranged:
+            arranged[placement] = Ranks.arrange(placement, device, TIMEOUT)
+        result = action(arranged[placement], toys, **case)
+        if rank == 0:
+            torch.save(result, folder / f"{number}.pt")
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), Path(sys.argv[4]))

@@ -1,0 +1,50 @@
+"""Training in plain PyTorch, in one process, with no DeepSpeed and no placement: the truth for both."""
+
+from dataclasses import replace
+
+import torch
+
+from data_tools import open_dataset
+from data_tools.manifest import Manifest
+from data_tools.stream import Source, Stream
+from framework.mixture.model import Mixture
+from framework.mixture.problem import Problem
+from framework.mixture.settings import FamilySpec
+from framework.objectives.losses import group_losses, risks
+from framework.operators.initialisation import initialise
+
+
+def train_plainly(plan):
+    """Each step's gradients and their norm, and the final model."""
+    settings = plan.train
+    model = Mixture(plan.model, [FamilySpec.of(Manifest.read(m.folder), m.fusion) for m in plan.members])
+    initialise(model, plan.seed)
+    sources = [Source(open_dataset(m.folder, "train"), m.weight, plan.model.window) for m in plan.members]
+    stream, slots = Stream(sources, settings.batch, plan.seed), range(settings.batch.group_size)
+    adam = torch.optim.AdamW(model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
+    gradients, norms = [], []
+    for step in range(settings.steps):
+        for parameter in model.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        for group in stream.groups(step, settings.rollout_at(step)):
+            adapter = model.adapter(group.source.family)
+            problem = Problem.of_batch(adapter, group.read(slots))
+            history, truth = problem.frames[: adapter.window], problem.frames[adapter.window :]
+            noise = settings.noise * torch.from_numpy(group.noise(slots)).movedim((0, 2), (-2, -1))
+            forecast = model(replace(problem, frames=history + noise), len(truth))
+            errors = risks(forecast.frames, truth, problem.domain, adapter.scales.fields.std, True)
+            environments = [window.environment for window in group.windows]
+            losses = group_losses(errors, environments, forecast.masks, plan.objective, step / settings.steps)
+            (losses[0] / settings.batch.groups).backward()
+        gradients.append({name: parameter.grad.clone() for name, parameter in model.named_parameters()})
+        norms.append(float(torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)))
+        adam.param_groups[0]["lr"] = settings.learning_rate_at(step)
+        adam.step()
+    return gradients, norms, model
+
+
+def distance(found, expected):
+    """Between two sets of named tensors, relative to the second."""
+    assert found.keys() == expected.keys()
+    error = sum(float((found[name].double() - tensor.double()).square().sum()) for name, tensor in expected.items())
+    return (error / sum(float(tensor.double().square().sum()) for tensor in expected.values())) ** 0.5

@@ -33,7 +33,7 @@ def local_hardware(site: Site) -> Hardware:
     gpus = present if site.gpus_per_node is None else site.gpus_per_node
     if gpus > present:
         raise OpmixError(f"cluster.gpus_per_node={gpus}, but this machine has {present}.")
-    return Hardware(gpus, gpus or 1024, torch.get_num_threads())
+    return Hardware(1, gpus, gpus or 1024, torch.get_num_threads())
 
 
 def run_chain(recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: Journal) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data_tools.errors import OpmixError
+from framework.placement.settings import Placement
 from launchers.recipe import Recipe
 
 if TYPE_CHECKING:  # workers load a Job before torch, to have their signal handlers in place at once
@@ -12,9 +13,8 @@ if TYPE_CHECKING:  # workers load a Job before torch, to have their signal handl
 
 @dataclass(frozen=True)
 class Hardware:
-    """Of one node."""
-
-    gpus: int
+    nodes: int | None  # unknown in a dry run away from the cluster
+    gpus: int  # this and the rest are of one node
     ranks: int
     cpus: int | None = None  # to share out; a cluster gives what is asked for
 
@@ -41,12 +41,10 @@ def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
     site, is_local = recipe.cluster, recipe.cluster.executor == "local"
 
     def job(stage: str, tasks: int, ranks: int, on_gpus: bool = hardware.gpus > 0) -> Job:
-        per_node = max(count for count in range(1, min(hardware.ranks, ranks) + 1) if ranks % count == 0)
-        if is_local and per_node < ranks:
-            raise OpmixError(
-                f"{recipe.placement} needs {ranks} ranks, and this machine takes {hardware.ranks}, with "
-                f"{hardware.gpus} GPU(s). Use fewer, or a cluster; cluster.gpus_per_node=0 runs any number on the CPU."
-            )
+        per_node = _ranks_per_node(ranks, hardware.ranks)
+        # Slurm would take such a job, and leave it pending for ever.
+        if hardware.nodes is not None and ranks // per_node > hardware.nodes:
+            raise OpmixError(_too_few_nodes(recipe.placement, hardware.nodes, hardware.ranks))
         shared_out = max(hardware.cpus // (tasks * ranks), 1) if hardware.cpus else (4 if on_gpus else 1)
         return Job(stage, tasks, ranks, ranks // per_node, on_gpus, site.cpus_per_rank or shared_out)
 
@@ -60,3 +58,23 @@ def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
     jobs.append(job("evaluate", 1 if is_local else min(len(work.cases), site.array_size), recipe.placement.model_ranks))
     jobs.append(job("report", 1, 1, on_gpus=False))
     return jobs
+
+
+def _too_few_nodes(placement: Placement, nodes: int, most_per_node: int) -> str:
+    per_node = _ranks_per_node(placement.ranks, most_per_node)
+    fitting = [
+        Placement(data, expert, space)
+        for data in range(1, (placement.data or 1) + 1)
+        for expert in range(1, placement.expert + 1)
+        for space in range(1, placement.space + 1)
+        if data * expert * space <= nodes * _ranks_per_node(data * expert * space, most_per_node)
+    ]
+    return (
+        f"{placement} needs {placement.ranks // per_node} nodes of {per_node} rank(s), and there are {nodes}, for up "
+        f"to {most_per_node} rank(s) each. Use {max(fitting, key=lambda other: (other.model_ranks, other.ranks))}."
+    )
+
+
+def _ranks_per_node(ranks: int, most: int) -> int:
+    """All nodes take the same number."""
+    return max(count for count in range(1, min(most, ranks) + 1) if ranks % count == 0)

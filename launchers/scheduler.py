@@ -5,28 +5,35 @@ import socket
 import subprocess
 from collections.abc import Sequence
 
-from data_tools.errors import OpmixError, suggestion
+from data_tools.errors import OpmixError, require_choice
+
+
+class SlurmError(OpmixError):
+    """A command of Slurm's is missing, silent or failed."""
 
 
 def _ask(*command: str) -> str:
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     except FileNotFoundError:
-        raise OpmixError(f"Slurm's {command[0]} is not on the PATH. Use a login node, or cluster=local.") from None
+        raise SlurmError(f"Slurm's {command[0]} is not on the PATH.") from None
     except subprocess.TimeoutExpired:
-        raise OpmixError(f"Slurm did not answer {command[0]} within two minutes.") from None
+        raise SlurmError(f"Slurm did not answer {command[0]} within two minutes.") from None
     except subprocess.CalledProcessError as error:
-        raise OpmixError(f"Slurm refused {' '.join(command)}: {error.stderr.strip()}") from None
+        cause = error.stderr.strip().rpartition("\n")[2]
+        raise SlurmError(f"Slurm's {command[0]} failed ({cause}).") from None
 
 
-def gpus_per_node(partition: str | None) -> int:
-    """The most that a node of the partition has; by default, of the default partition."""
-    rows = [line.split("|") for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%G").splitlines()]
-    names = sorted({name.rstrip("*") for name, _ in rows})
-    wanted = partition.split(",") if partition else [name.rstrip("*") for name, _ in rows if name.endswith("*")]
-    if unknown := [name for name in wanted if name not in names]:
-        raise OpmixError(f"cluster.partition={unknown[0]} is not on this cluster. {suggestion(unknown[0], names)}")
-    return max((count_gpus(resources) for name, resources in rows if name.rstrip("*") in wanted), default=0)
+def partition_size(partition: str | None) -> tuple[int, int]:
+    """Its nodes, and the most GPUs that one has; by default, of the default partition."""
+    rows = [line.split("|") for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%D|%G").splitlines()]
+    names = sorted({row[0].rstrip("*") for row in rows})
+    # With no default partition, the site's own rules choose among them all.
+    wanted = partition.split(",") if partition else [row[0][:-1] for row in rows if row[0].endswith("*")] or names
+    for name in wanted:
+        require_choice("cluster.partition", name, names)
+    chosen = [(int(nodes), count_gpus(resources)) for name, nodes, resources in rows if name.rstrip("*") in wanted]
+    return sum(nodes for nodes, _ in chosen), max((gpus for _, gpus in chosen), default=0)
 
 
 def count_gpus(resources: str) -> int:

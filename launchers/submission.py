@@ -1,13 +1,13 @@
 """Submit a run's chain of jobs to Slurm, and return."""
 
+import os
 import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import FailedJobError, environment_variables
 from submitit.slurm.slurm import _make_sbatch_string
 
 from data_tools.errors import OpmixError
@@ -22,9 +22,14 @@ from launchers.worker import Worker
 
 
 def cluster_hardware(site: Site, dry_run: bool) -> Hardware:
-    found = 0 if dry_run and not shutil.which("sinfo") else scheduler.gpus_per_node(site.partition)
+    try:
+        nodes, found = scheduler.partition_size(site.partition)
+    except scheduler.SlurmError as error:
+        if not dry_run:
+            raise OpmixError(f"{error} To run on this machine, give cluster=local.") from None
+        nodes, found = None, 0
     gpus = found if site.gpus_per_node is None else site.gpus_per_node
-    return Hardware(gpus, min(site.ranks_per_node or gpus, gpus) if gpus else site.ranks_per_node or 1)
+    return Hardware(nodes, gpus, min(site.ranks_per_node or gpus, gpus) if gpus else site.ranks_per_node or 1)
 
 
 def submit_chain(
@@ -33,11 +38,13 @@ def submit_chain(
     """Each stage's job id. The chain starts once the job `after` has ended, however it did."""
     launch, ids = journal.read(), {}
     dependency = f"afterany:{after}" if after else None
+    # A launch from within a job must not hand on that job's variables, except those that say where Slurm is.
+    locators = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     try:
         for job in jobs:
             executor = submitit.SlurmExecutor(journal.logs(job.stage))
             executor.update_parameters(**_parameters(recipe, job, journal, dependency), comment=launch["name"])
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env(), environment_variables(**locators):
                 first = executor.map_array(Worker(recipe, job, cases, journal), range(job.tasks))[0]
             ids[job.stage] = first.job_id.partition("_")[0]
             launch["stages"][job.stage]["id"] = ids[job.stage]

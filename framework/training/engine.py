@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.nn import functional
 
 from framework.mixture.model import Forecast, Mixture
 from framework.mixture.problem import Problem
@@ -40,7 +41,7 @@ class Engine:
     def __init__(self, model: Mixture, ranks: Ranks, settings: TrainSettings, zero: int) -> None:
         deepspeed = _import_deepspeed(ranks.device)
         self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
-        self._fragments = deepspeed.utils
+        self._fragments, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
         self.shares = shares_of(model, ranks)
         for share in self.shares:
             # DeepSpeed's name for "this rank counts it in the global norm".
@@ -135,24 +136,31 @@ class Engine:
             self._set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
             for moment in MOMENTS:
                 values = moments.read(f"{share.name}/{moment}", share.rows).to(self.ranks.device)
-                if self._zero:
-                    self._fragments.safe_set_full_optimizer_state(share.parameter, values, moment)
-                else:
-                    self.optimiser.state[share.parameter][moment].copy_(values)
+                self._set_moment(share.parameter, values, moment)
         for state in self.optimiser.state.values():
             state["step"].fill_(step)
 
     def _set_weight(self, parameter: Tensor, values: Tensor) -> None:
-        if self._zero:
-            self._fragments.safe_set_full_fp32_param(parameter, values)
-        # That sets ZeRO's master copy alone; the next forward pass reads the working copy.
+        # ZeRO has a master copy, and a working copy that the next forward pass reads.
         if self._zero == 3:
-            import deepspeed
-
-            with deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
-                parameter.copy_(values)
-        else:
+            self._fragments.safe_set_local_fp32_param(parameter, self._own_partition(values))
+        elif self._zero:
+            self._fragments.safe_set_full_fp32_param(parameter, values)
+        with self._gathered(parameter, modifier_rank=0, enabled=self._zero == 3):
             parameter.copy_(values)
+
+    def _set_moment(self, parameter: Tensor, values: Tensor, moment: str) -> None:
+        if self._zero == 3:
+            self._fragments.safe_set_local_optimizer_state(parameter, self._own_partition(values), moment)
+        elif self._zero:
+            self._fragments.safe_set_full_optimizer_state(parameter, values, moment)
+        else:
+            self.optimiser.state[parameter][moment].copy_(values)
+
+    def _own_partition(self, values: Tensor) -> Tensor:
+        """As ZeRO-3 pads and cuts. Its own setters of whole tensors fail on sizes that the ranks do not divide."""
+        data = self.ranks.data
+        return functional.pad(values.flatten(), (0, -values.numel() % data.size)).view(data.size, -1)[data.index]
 
 
 def _as_mpu(ranks: Ranks) -> SimpleNamespace:

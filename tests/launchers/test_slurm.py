@@ -60,7 +60,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
     for package in ("launchers", "recipes", "framework", "data_tools"):
         shutil.copytree(ROOT / package, checkout / package)
     (tmp_path / "site.yaml").write_text("partition: debug\ntime: 0:20:00\narray_size: 2\n")
-    settings = ["size=smoke", "data.only=[heat,spherical_shallow_water]", "train.steps=240", "placement.expert=2"]
+    settings = ["size=smoke", "data.only=[heat,spherical_shallow_water]", "train.steps=120", "placement.expert=2"]
     command = [
         MAIN_JOB[0],
         checkout / "launchers/slurm.py",
@@ -77,7 +77,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
     wait_for(lambda: step_of(run) >= 5)
     assert slurm("squeue", "--noheader", "--format=%N", f"--jobs={train}") == "n[1-2]"
     assert main(["status", str(run)]) == 0
-    assert re.search(r"train +running .*step \d+/240.* left", capsys.readouterr().out)
+    assert re.search(r"train +running .*step \d+/120.* left", capsys.readouterr().out)
     slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
     hurry_after_requeue(train)
     first_stop = step_of(run)
@@ -92,7 +92,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
     assert states(run) == dict.fromkeys(["generate", "train", "evaluate", "report"], "done")
     resumed = re.findall(r"Resumed after step (\d+)", Journal.latest(RunFolder(run)).messages.read_text())
     assert resumed == [str(first_stop), str(second_stop)]
-    assert [record["step"] for record in read_history(run / "train.jsonl")] == list(range(1, 241))
+    assert [record["step"] for record in read_history(run / "train.jsonl")] == list(range(1, 121))
     assert [list(splits) for splits in json.loads((run / "metrics.json").read_text())["families"].values()] == [
         ["id", "ood"]
     ] * 2
@@ -141,9 +141,10 @@ def test_a_sweep_shares_one_dataset(tmp_path):
     ("override", "message"),
     [
         ("cluster.partition=debgu", "Did you mean debug?"),
-        ("placement.data=3", "refused the train job, so none is queued"),
+        ("placement.data=3", "Use placement.data=2 placement.expert=1"),
+        ("placement.data=3 cluster.ranks_per_node=3", "refused the train job, so none is queued"),
     ],
 )
 def test_what_the_cluster_cannot_run_leaves_no_job(tmp_path, override, message):
-    assert message in finish(start([*MAIN_JOB, "size=smoke", override], tmp_path), 1)
+    assert message in finish(start([*MAIN_JOB, "size=smoke", *override.split()], tmp_path), 1)
     wait_for(lambda: not slurm("squeue", "--noheader"), seconds=60, pause=0.5)

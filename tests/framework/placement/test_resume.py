@@ -72,7 +72,7 @@ def test_samples_and_schedules_go_on_where_they_stopped(runs):
     assert "val_vrmse" in moved[2]
     for ours, theirs in zip(moved, unbroken, strict=True):
         for key in ("family_loss", "grad_norm", "learning_rate", "invariance_weight", "rollout", "val_vrmse"):
-            assert ours.get(key) == pytest.approx(theirs.get(key), rel=1e-5)
+            assert ours.get(key, 0) == pytest.approx(theirs.get(key, 0), rel=1e-5)
 
 
 @pytest.mark.parametrize("zero", ZEROS)

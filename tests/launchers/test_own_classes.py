@@ -1,0 +1,60 @@
+"""A user's own family and backbone, named by _target_ as the docs show."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+import framework
+from data_tools import OpmixError
+from tests.support.launching import MAIN_JOB, finish, start
+
+MODULE = """
+import torch
+from data_tools import Axis, Grid
+from data_tools.solvers.family import Family, Range, Solution
+from data_tools.trajectory import Description
+from framework.operators.backbone import Backbone
+
+
+class Decay(Family):
+    ranges = {"rate": Range([(0.1, 0.2)], [(0.2, 0.3)])}
+
+    def description(self):
+        return Description("decay", Grid([Axis("x", self.resolution)]), ["u"], 1.0, 2, ["rate"])
+
+    def draw(self, params, random):
+        return random.standard_normal((1, self.resolution))
+
+    def solve(self, drawn, params):
+        return Solution(drawn[:, None] * torch.exp(-params["rate"][:, None] * torch.arange(6))[..., None, None])
+
+
+class Pointwise(Backbone):
+    def __init__(self, width, kinds, depth: int):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(depth)))
+
+    def forward(self, v, basis, decay=None):
+        return self.layers(v)
+"""
+
+
+def test_they_are_generated_trained_and_loaded_on_trust(tmp_path, monkeypatch):
+    (tmp_path / "my_module.py").write_text(MODULE)
+    family = ["+data.families.decay.solver._target_=my_module.Decay", "data.only=[decay]"]
+    backbone = ["~model.backbone", "+model.backbone._target_=my_module.Pointwise", "+model.backbone.depth=3"]
+    finish(
+        start(
+            [*MAIN_JOB, "size=smoke", "cluster=local", "run_dir=run", "train.steps=150", *family, *backbone], tmp_path
+        )
+    )
+    scores = json.loads((tmp_path / "run/metrics.json").read_text())["families"]["decay"]["id"]
+    assert scores["vrmse"] < 0.3 * scores["persistence_vrmse"]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(OpmixError, match="trust=True"):
+        framework.load(tmp_path / "run")
+    assert "my_module" not in sys.modules
+    assert framework.load(tmp_path / "run", trust=True).rollout(torch.ones(1, 2, 1, 64), 3).shape == (1, 3, 1, 64)

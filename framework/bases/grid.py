@@ -1,4 +1,8 @@
-"""Fourier modes along periodic axes and cosines along bounded ones, in any dimension, as real GEMMs."""
+"""Fourier modes along periodic axes and cosines along bounded ones, in any dimension, as real GEMMs.
+
+Analysis starts at the last axis, so that the work on the whole field is a batch of GEMMs, one for each row, that stay in
+cache. One wide GEMM along the first axis measured three times slower on a CPU.
+"""
 
 import copy
 import functools
@@ -15,7 +19,7 @@ from framework.bases.basis import Basis, Kind, Transform, as_table, contract, lo
 
 
 class _Waves:
-    """The functions along one axis. Fields are real, so the first periodic axis needs no negative wavenumbers."""
+    """The functions along one axis. Fields are real, so the last periodic axis needs no negative wavenumbers."""
 
     def __init__(self, axis: Axis, modes: int, already_complex: bool) -> None:
         self.axis, self.modes = axis, modes
@@ -35,18 +39,15 @@ class _Waves:
             self.multiplicities = (1 + mirrored) / (1 + nyquist)
 
     def analysis(self) -> np.ndarray:
-        """(mode × part, part × point)"""
-        return self._as_real(self._values(0).conj().T / self.axis.size)[:, : self.parts_out, : self.parts_in].reshape(
-            len(self.numbers) * self.parts_out, -1
-        )
+        """(part × mode, point × part)"""
+        return _as_real(self._values(0).conj().T / self.axis.size, self.parts_out, self.parts_in)
 
     def synthesis(self, derivative: int | None = None) -> np.ndarray:
-        """(part × point, mode × part). With `derivative`, of that order of the low-passed field."""
+        """(point × part, part × mode). With `derivative`, of that order of the low-passed field."""
         values = self._values(derivative or 0) * self.multiplicities
         if derivative is not None:
             values = values * low_pass(self.half_waves / (self.modes / 4))
-        blocks = self._as_real(values)[:, : self.parts_in, : self.parts_out]
-        return blocks.transpose(1, 0, 3, 2).reshape(self.parts_in * self.axis.size, -1)
+        return _as_real(values.conj().T, self.parts_out, self.parts_in).T
 
     def _values(self, derivative: int) -> np.ndarray:
         """(point, mode)"""
@@ -55,15 +56,16 @@ class _Waves:
         waves = waves * (1j * self.half_waves / (self.modes / 4)) ** derivative
         return waves if self.axis.periodic else waves.real * np.where(self.numbers, math.sqrt(2), 1)
 
-    @staticmethod
-    def _as_real(matrix: np.ndarray) -> np.ndarray:
-        """(row, column) as (row, part out, part in, column)."""
-        return np.array([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]).transpose(2, 0, 1, 3)
+
+def _as_real(matrix: np.ndarray, parts_out: int, parts_in: int) -> np.ndarray:
+    """A complex (row, column) as (part × row, column × part); where there is one part, it is the real one."""
+    blocks = np.array([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])[:parts_out, :parts_in]
+    return blocks.transpose(0, 2, 3, 1).reshape(parts_out * len(matrix), -1)
 
 
 def _waves_of(grid: Grid, modes: Sequence[int]) -> list[_Waves]:
     return [
-        _Waves(axis, count, already_complex=any(earlier.periodic for earlier in grid.axes[:index]))
+        _Waves(axis, count, already_complex=any(later.periodic for later in grid.axes[index + 1 :]))
         for index, (axis, count) in enumerate(zip(grid.axes, modes, strict=True))
     ]
 
@@ -108,11 +110,10 @@ class GridBasis(Basis):
         return channels
 
     def analyse(self, field: Tensor) -> Tensor:
-        values, modes = field, 1
-        for waves, table in zip(self._waves, self._analyses, strict=True):
-            values = contract(table, values.reshape(modes, table.shape[1], -1))
-            modes *= len(waves.numbers)
-        return values.view(modes, -1, *field.shape[-2:])
+        values = field
+        for axis, table in reversed(list(enumerate(self._analyses))):
+            values = contract(table, values.reshape(math.prod(self._shape[:axis]), table.shape[1], -1))
+        return values.view(-1, len(self.mode_numbers), *field.shape[-2:]).transpose(0, 1)
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         return self._expand(coefficients, self._syntheses)
@@ -126,17 +127,17 @@ class GridBasis(Basis):
         return torch.cat([self._expand(coefficients, tables) for tables in choices], dim=-1)
 
     def slab(self, rows: slice) -> Transform:
-        slab = copy.copy(self)
-        slab._analyses = [self._analyses[0][:, rows].contiguous(), *self._analyses[1:]]
-        slab._syntheses = [self._syntheses[0][rows], *self._syntheses[1:]]
-        slab._shape = (len(slab._syntheses[0]), *self._shape[1:])
+        slab, parts = copy.copy(self), self._waves[0].parts_in
+        own = slice(parts * rows.start, parts * rows.stop)
+        slab._analyses = [self._analyses[0][:, own].contiguous(), *self._analyses[1:]]
+        slab._syntheses = [self._syntheses[0][own], *self._syntheses[1:]]
+        slab._shape = (rows.stop - rows.start, *self._shape[1:])
         return slab
 
     def _expand(self, coefficients: Tensor, tables: Sequence[Tensor]) -> Tensor:
-        values, modes = coefficients, len(coefficients)
-        for waves, table in zip(reversed(self._waves), reversed(tables), strict=True):
-            modes //= len(waves.numbers)
-            values = contract(table, values.reshape(modes, table.shape[1], -1))
+        values = coefficients.transpose(0, 1)
+        for axis, table in enumerate(tables):
+            values = contract(table, values.reshape(math.prod(self._shape[:axis]), table.shape[1], -1))
         return values.view(*self._shape, *coefficients.shape[-2:])
 
 

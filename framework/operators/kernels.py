@@ -40,7 +40,7 @@ class DenseKernel(nn.Module):
         if self.kind.complex:
             real, imaginary = coefficients.unbind(1)
             rows = torch.cat([coefficients, torch.stack([-imaginary, real], dim=1)], dim=-1)
-        return torch.bmm(rows.flatten(1, 2), weight).view_as(coefficients)
+        return torch.bmm(rows.flatten(1, 2), weight).view(coefficients.shape)
 
 
 class SmoothKernel(nn.Module):

@@ -30,10 +30,10 @@ def by_fft(field, weight, modes):
     shape, width = field.shape[:-2], field.shape[-1]
     axes = tuple(range(len(shape)))
     spectrum, result = torch.fft.fftn(field, dim=axes), torch.zeros_like(field, dtype=torch.complex128)
-    numbers = [range(0 if axis == 0 else -(m // 2), m // 2 + 1) for axis, m in enumerate(modes)]
+    numbers = [range(0 if axis == axes[-1] else -(m // 2), m // 2 + 1) for axis, m in enumerate(modes)]
     for matrix, k in zip(torch.complex(weight[:, :width], weight[:, width:]), itertools.product(*numbers), strict=True):
         if all(2 * abs(n) <= size for n, size in zip(k, shape, strict=True)):
-            share = (2 if k[0] else 1) / 2 ** sum(2 * abs(n) == size for n, size in zip(k, shape, strict=True))
+            share = (2 if k[-1] else 1) / 2 ** sum(2 * abs(n) == size for n, size in zip(k, shape, strict=True))
             result[k] += share * spectrum[k] @ matrix
     return torch.fft.ifftn(result, dim=axes).real
 

@@ -1,5 +1,6 @@
 """Generate a family's dataset shard by shard. Work that is done is never repeated, and many jobs may share it."""
 
+import contextlib
 import dataclasses
 import shutil
 from collections.abc import Iterator
@@ -73,15 +74,18 @@ class Generation:
 
     def is_complete(self) -> bool:
         """Raises if the folder holds anything other than this dataset, or a part of it."""
+        # In this order, the answer holds even while another job starts or finishes the dataset.
+        has_other_files = self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*"))
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            self._require_same(read_json(self._progress / "source.json"))
+            has_other_files = False
         if (self.folder / MANIFEST).exists():
             manifest = Manifest.read(self.folder)
             self._require_same(manifest.source)
             for shard in manifest.shards:
                 check_shard(self.folder, shard)
             return True
-        if (self._progress / "source.json").exists():
-            self._require_same(read_json(self._progress / "source.json"))
-        elif self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*")):
+        if has_other_files:
             raise OpmixError(f"{self.folder} holds other files, and is no dataset. Choose another folder.")
         return False
 

@@ -80,7 +80,8 @@ class Manifest:
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         if not path.is_file():
-            cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            absent = "it is a file" if folder.exists() else "there is no such folder"
+            cause = f"it has no {MANIFEST}" if folder.is_dir() else absent
             raise OpmixError(f"{folder} is not a dataset: {cause}. Make one with `opmix import` or `opmix generate`.")
         content = read_versioned(path, FORMAT_VERSION)
         try:

@@ -44,7 +44,7 @@ def run_chain(recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: J
         print(job, flush=True)
         with shown(journal.messages, recipe.run.log):
             _run_job(Worker(recipe, job, cases, journal, this_process(), gpus))
-        if sum(mark["state"] == "done" for mark in journal.marks(job.stage)) < job.tasks * job.ranks:
+        if not _is_done(journal, job):
             raise OpmixError(f"The {job.stage} job failed: {failure_of(journal, job.stage)}")
 
 
@@ -56,14 +56,20 @@ def _run_job(worker: Worker) -> None:
         with environment_variables(**snapshot_environment(journal.code)):
             for task in range(job.tasks):
                 running.append(executor.submit(worker, task))
-        while not all(task.done() for task in running) and not _has_casualty(journal, job.stage):
+        # By its marks, since a process with torch in it takes seconds to exit.
+        while not (_is_done(journal, job) or _has_casualty(journal, job.stage) or all(t.done() for t in running)):
             time.sleep(0.25)
     except KeyboardInterrupt:
         journal.note_cancelled()
         _ask_to_stop(running)
         raise
     finally:
-        _kill(running)
+        if not _is_done(journal, job):
+            _kill(running)
+
+
+def _is_done(journal: Journal, job: Job) -> bool:
+    return sum(mark["state"] == "done" for mark in journal.marks(job.stage)) == job.tasks * job.ranks
 
 
 def _has_casualty(journal: Journal, stage: str) -> bool:

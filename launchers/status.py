@@ -13,6 +13,8 @@ from launchers import scheduler
 from launchers.journal import Journal
 from launchers.processes import find_process, is_here
 
+_LOST_A_PEER = ("gloo", "NCCL", "DistNetworkError")  # such an error only echoes the end of another rank
+
 
 @dataclass(frozen=True)
 class StageStatus:
@@ -80,10 +82,7 @@ def failure_of(journal: Journal, stage: str) -> str:
     """The cause, and on a line of its own the log that tells more."""
     marks = journal.marks(stage)
     errors = [mark for mark in marks if mark["state"] == "failed"]
-    # Losing a peer is the echo of another rank's end.
-    causes = [
-        mark for mark in errors if not any(sign in mark["error"] for sign in ("gloo", "NCCL", "DistNetworkError"))
-    ]
+    causes = [mark for mark in errors if not any(sign in mark["error"] for sign in _LOST_A_PEER)]
     vanished = [mark for mark in marks if mark["state"] == "running"]
     if causes or (errors and not vanished):
         first = (causes or errors)[0]

@@ -1,5 +1,6 @@
 """An expert: a backbone that all families share, between a lift and a head for each family."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,9 +38,9 @@ class Decay(nn.Module):
         self.log_weight = nn.Parameter(torch.empty(parameters + 1, width))
         self.reset_parameters()
 
-    @torch.no_grad()
     def reset_parameters(self) -> None:
-        self.log_weight.copy_(torch.randn_like(self.log_weight).log_softmax(0))
+        even_share = -math.log(len(self.log_weight))
+        nn.init.uniform_(self.log_weight, even_share - 1.5, even_share + 1)
 
     def forward(self, params: Tensor) -> Tensor:
         return functional.pad(params.abs(), (0, 1), value=1.0) @ self.log_weight.exp()

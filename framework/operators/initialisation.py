@@ -7,20 +7,27 @@ from data_tools.errors import OpmixError
 from data_tools.order import random_for
 
 
+def require_allocatable(model: nn.Module) -> None:
+    """Of a model that was built on the meta device."""
+    for module in model.modules():
+        if any(buffer.is_meta for buffer in module.buffers(recurse=False)):
+            raise OpmixError(
+                f"{type(module).__name__} has buffers, which a backbone cannot have. Compute them in forward."
+            )
+        if list(module.parameters(recurse=False)) and not hasattr(module, "reset_parameters"):
+            raise OpmixError(f"{type(module).__name__} has parameters of its own, so it needs a reset_parameters().")
+
+
 def allocate(model: nn.Module) -> None:
     """Give real, uninitialised memory to the parameters of a model that was built on the meta device."""
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            setattr(module, name, nn.Parameter(torch.empty_like(parameter, device="cpu"), parameter.requires_grad))
+            setattr(module, name, nn.Parameter(torch.empty(parameter.shape), parameter.requires_grad))
 
 
 def initialise(model: nn.Module, seed: int) -> None:
     for name, module in model.named_modules():
-        if not list(module.parameters(recurse=False)):
-            continue
-        reset = getattr(module, "reset_parameters", None)
-        if reset is None:
-            raise OpmixError(f"{type(module).__name__} has parameters of its own, so it needs a reset_parameters().")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(random_for(seed, "weights", name).integers(2**63)))
-            reset()
+        if list(module.parameters(recurse=False)):
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(random_for(seed, "weights", name).integers(2**63)))
+                module.reset_parameters()  # type: ignore[operator]

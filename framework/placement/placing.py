@@ -9,7 +9,7 @@ from torch import nn
 from data_tools.errors import OpmixError
 from framework.mixture.model import Mixture
 from framework.mixture.settings import FamilySpec, ModelSettings
-from framework.operators.initialisation import allocate
+from framework.operators.initialisation import allocate, require_allocatable
 from framework.operators.kernels import DenseKernel
 from framework.placement.placed_experts import PlacedExperts
 from framework.placement.ranks import Ranks
@@ -35,7 +35,9 @@ class Share:
 def outline(settings: ModelSettings, families: Sequence[FamilySpec]) -> Mixture:
     """A mixture whose weights have shapes but no memory."""
     with torch.device("meta"):
-        return Mixture(settings, families)
+        model = Mixture(settings, families)
+    require_allocatable(model)
+    return model
 
 
 def check_placement(model: Mixture, placement: Placement) -> None:

@@ -29,6 +29,10 @@ class TrainingLog:
                 if tag not in ("step", "steps", "seconds_left"):
                     self._board.add_scalar(tag, scalar, record["step"])
 
+    def flush(self) -> None:
+        """Before a checkpoint: steps up to it are never taken again."""
+        self._board.flush()
+
     def close(self) -> None:
         self._lines.close()
         self._board.close()

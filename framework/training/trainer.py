@@ -85,6 +85,8 @@ class Trainer:
                     log.record(record | clock.tick(done))
                 stopping = self._any_rank(must_stop()) and done < settings.steps
                 if validating or stopping or done % settings.checkpoint_every == 0:
+                    if log:
+                        log.flush()
                     self._checkpoints.save(self.engine, done, record.get("val_vrmse", math.nan))
                 if stopping:
                     logger.info("Stopped after step %d, which is saved.", done)

@@ -10,7 +10,7 @@ data:
     id: {environments: 8, trajectories: 4}
     ood: {environments: 8, trajectories: 4}
 train:
-  steps: 6000
+  steps: 4200
   batch: {groups: 1, environments: 2, samples: 2}
   checkpoint_every: 500
-  validate_every: 1500
+  validate_every: 1000

@@ -8,6 +8,7 @@ import torch
 
 import framework
 from data_tools import OpmixError
+from launchers.cli import main
 from tests.support.launching import MAIN_JOB, finish, start
 
 MODULE = """
@@ -39,6 +40,23 @@ class Pointwise(Backbone):
     def forward(self, v, basis, decay=None):
         return self.layers(v)
 """
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("self.register_buffer('b', torch.ones(1))", "has buffers"),
+        ("self.w = torch.nn.Parameter(torch.ones(1))", "reset_parameters"),
+    ],
+)
+def test_a_backbone_that_cannot_be_built_in_shares_is_refused(line, message, tmp_path, monkeypatch, capsys):
+    name = "odd_" + message[:3]
+    (tmp_path / f"{name}.py").write_text(MODULE.replace("super().__init__()", f"super().__init__(); {line}"))
+    monkeypatch.chdir(tmp_path)
+    backbone = ["~model.backbone", f"+model.backbone._target_={name}.Pointwise", "+model.backbone.depth=1"]
+    monkeypatch.syspath_prepend(tmp_path)
+    assert main(["launch", "recipe=imooe_multi_pde", "cluster=local", *backbone]) == 1
+    assert message in capsys.readouterr().err
 
 
 def test_they_are_generated_trained_and_loaded_on_trust(tmp_path, monkeypatch):

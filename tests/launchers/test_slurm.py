@@ -101,6 +101,17 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
     assert distance(*(framework.load(folder).state_dict() for folder in (run, tmp_path / "unbroken"))) == 0
 
 
+@pytest.mark.slow
+def test_a_real_time_limit_saves_and_requeues(toys, tmp_path):
+    limit = ["cluster.time=2", "cluster.warning_seconds=30"]
+    finish(start(toy_job(toys, tmp_path, "train.steps=1000000", "train.checkpoint_every=1000000", *limit), tmp_path))
+    wait_for(lambda: step_of(tmp_path) > 1)
+    hurry_after_requeue(job_ids(tmp_path)["train"])
+    stop = step_of(tmp_path)
+    wait_for(lambda: step_of(tmp_path) > stop)
+    assert f"Resumed after step {stop}." in Journal.latest(RunFolder(tmp_path)).messages.read_text()
+
+
 def test_a_failed_stage_leaves_nothing_pending_and_shows_its_error(toys, tmp_path, capsys):
     finish(start(toy_job(toys, tmp_path, "train.learning_rate=1e12", "placement.data=2"), tmp_path))
     wait_until_idle(tmp_path)

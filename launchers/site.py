@@ -42,8 +42,8 @@ class Site:
                 raise OpmixError(f"cluster.{name}={getattr(self, name)!r} must be one line of text.")
         if 60 * (self.minutes - 1) <= self.warning_seconds:  # Slurm may warn up to a minute early
             raise OpmixError(
-                f"cluster.time={self.time} is too short for cluster.warning_seconds={self.warning_seconds}: a job could "
-                "be told to stop as soon as it starts. Raise the first, or lower the second."
+                f"cluster.time={self.time} is too short for cluster.warning_seconds={self.warning_seconds}: a job "
+                "could be told to stop as soon as it starts. Raise the first, or lower the second."
             )
 
     @property

@@ -26,7 +26,7 @@ class NavierStokes(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution) for name in "xy"))
-        return Description("navier_stokes", domain, ("vorticity",), DT, GIVEN_FRAMES, ("nu",), static=("forcing",))
+        return Description("navier_stokes", domain, ("vorticity",), DT, GIVEN_FRAMES, ("nu",))
 
     def parameters(
         self, environment: Environment, shared: np.random.Generator, own: np.random.Generator
@@ -62,5 +62,4 @@ class NavierStokes(Family):
             viscosity = viscosity + torus.subgrid_viscosity(speed=0.025)
         step = runge_kutta(tendency, DT / steps, viscosity * torus.squared_wavenumber)
         start = torch.fft.rfft2(drawn.float()) * torus.dealiased
-        fields = record(start, step, frames=FRAMES, steps_per_frame=steps, observe=torus.to_grid)
-        return Solution(fields, static=forcing.expand_as(drawn))
+        return Solution(record(start, step, frames=FRAMES, steps_per_frame=steps, observe=torus.to_grid))

@@ -1,7 +1,7 @@
 """Fourier modes along periodic axes and cosines along bounded ones, in any dimension, as real GEMMs.
 
-Analysis starts at the last axis, so that the work on the whole field is a batch of GEMMs, one for each row, that stay in
-cache. One wide GEMM along the first axis measured three times slower on a CPU.
+Analysis starts at the last axis, so that the work on the whole field is a batch of GEMMs, one for each row, that stay
+in cache. One wide GEMM along the first axis measured three times slower on a CPU.
 """
 
 import copy

@@ -1,5 +1,6 @@
 """A batch of one family as the mixture works on it: standardised, and laid out (…, *space, batch, channel)."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -54,8 +55,8 @@ class Problem:
                 f"{adapter.window} or more frames, the fields {list(about.fields)} and {len(about.domain.shape)} axes."
             )
         batch, given, _, *space = history.shape
-        static = _checked("static", static, about.static, (batch, len(about.static), *space), like)
-        forcing = _checked("forcing", forcing, about.forcing, (batch, given + steps, len(about.forcing), *space), like)
+        static = _driver(adapter, "static", static, (batch, len(about.static), *space))
+        forcing = _driver(adapter, "forcing", forcing, (batch, given + steps, len(about.forcing), *space))
         start = given - adapter.window
         relative = _relative_params(adapter, params, batch)
         return cls._standardised(adapter, history[:, start:], relative, static, forcing[:, start:])
@@ -79,12 +80,23 @@ class Problem:
         return self.adapter.scales.fields.restore(frames).movedim((-2, -1), (0, 2)).contiguous()
 
 
-def _checked(name: str, values: Tensor | None, names: tuple[str, ...], shape: tuple[int, ...], like: Tensor) -> Tensor:
-    if values is None and not names:
-        return like.new_zeros(shape)
-    found = None if values is None else tuple(values.shape)
-    if found != shape:
-        raise OpmixError(f"This family needs {name}= with the fields {list(names)} and shape {shape}, not {found}.")
+def _driver(adapter: Adapter, name: str, values: Tensor | None, shape: tuple[int, ...]) -> Tensor:
+    """The static fields or the forcing; if they are unknown, their means in training."""
+    names, mean = getattr(adapter.description, name), getattr(adapter.scales, name).mean
+    if values is not None:
+        return _checked(name, values, names, shape, mean)
+    if names:
+        warnings.warn(
+            f"{adapter.description.family} was trained with {name}={list(names)}, of shape {shape} here. Without it "
+            "the training mean is used, and the rollout is likely to be far off.",
+            stacklevel=4,
+        )
+    return mean.view(len(names), *[1] * len(adapter.domain.shape)).expand(shape)
+
+
+def _checked(name: str, values: Tensor, names: tuple[str, ...], shape: tuple[int, ...], like: Tensor) -> Tensor:
+    if tuple(values.shape) != shape:
+        raise OpmixError(f"{name} has shape {tuple(values.shape)}, but the channels {list(names)} need {shape}.")
     return torch.as_tensor(values).to(like)
 
 

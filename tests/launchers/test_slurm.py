@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -119,6 +120,14 @@ def test_a_failed_stage_leaves_nothing_pending_and_shows_its_error(toys, tmp_pat
     assert main(["status", str(tmp_path)]) == 1
     output = capsys.readouterr().out
     assert "Training diverged" in output and "Training diverged" in Path(re.search(r"log: (.*)", output)[1]).read_text()
+
+
+def test_a_killed_rank_ends_the_job_and_is_not_taken_for_preemption(toys, tmp_path):
+    finish(start(toy_job(toys, tmp_path, "train.steps=100000", "placement.space=2"), tmp_path))
+    wait_for(lambda: step_of(tmp_path) > 1)
+    os.kill(Journal.latest(RunFolder(tmp_path)).marks("train")[-1]["process"]["pid"], signal.SIGKILL)
+    wait_until_idle(tmp_path)
+    assert states(tmp_path) == {"train": "failed", "evaluate": "not run", "report": "not run"}
 
 
 def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):

@@ -42,6 +42,11 @@ def test_diffusion_reaction_matches_an_adaptive_integrator(tmp_path):
     assert relative_error(trajectory.fields, integrated(tendency, trajectory.fields[0], trajectory.times)) < 1e-4
 
 
+def kolmogorov_forcing(dataset):
+    phase = 2 * np.pi * sum(dataset.description.domain.points())
+    return 0.1 * (np.sin(phase) + np.cos(phase))
+
+
 def test_navier_stokes_matches_the_closed_form_of_a_shear_flow(tmp_path):
     @dataclass(frozen=True)
     class Shear(NavierStokes):
@@ -50,14 +55,12 @@ def test_navier_stokes_matches_the_closed_form_of_a_shear_flow(tmp_path):
             return 0.3 * np.sin(4 * np.pi * (x + y))[None]
 
     dataset = generated(Shear(16), tmp_path)
-    x, y = dataset.description.domain.points()
-    forcing = 0.1 * (np.sin(2 * np.pi * (x + y)) + np.cos(2 * np.pi * (x + y)))
+    forcing = kolmogorov_forcing(dataset)
     for trajectory in dataset:
         # Only early: the flow is unstable, and rounding errors grow in it.
         rate, t = 8 * np.pi**2 * trajectory.params["nu"], trajectory.times[:6, None, None]
         exact = forcing * -np.expm1(-rate * t) / rate + trajectory.fields[0, 0] * np.exp(-4 * rate * t)
         assert relative_error(trajectory.fields[:6, 0], exact) < 1e-4
-        np.testing.assert_allclose(trajectory.static[0], forcing, atol=1e-6)
 
 
 def test_navier_stokes_advects_as_the_plain_vorticity_equation_does(tmp_path):
@@ -67,7 +70,8 @@ def test_navier_stokes_advects_as_the_plain_vorticity_equation_does(tmp_path):
             x, y = self.description().domain.points()
             return (0.5 * np.sin(2 * np.pi * x) + 0.4 * np.cos(4 * np.pi * y))[None]
 
-    trajectory = generated(TwoWaves(32), tmp_path)[1]
+    dataset = generated(TwoWaves(32), tmp_path)
+    trajectory, forcing = dataset[1], kolmogorov_forcing(dataset)
     k = 2j * np.pi * np.stack(np.meshgrid(*[np.fft.fftfreq(32, 1 / 32)] * 2, indexing="ij"))
     laplacian = (k**2).sum(0)
 
@@ -75,7 +79,7 @@ def test_navier_stokes_advects_as_the_plain_vorticity_equation_does(tmp_path):
         spectrum = np.fft.fft2(vorticity)
         psi_x, psi_y = np.fft.ifft2(k * spectrum / -np.where(laplacian == 0, 1, laplacian)).real
         w_x, w_y, lap_w = np.fft.ifft2(np.stack([*k, laplacian]) * spectrum).real
-        return -psi_y * w_x + psi_x * w_y + trajectory.params["nu"] * lap_w + trajectory.static[0]
+        return -psi_y * w_x + psi_x * w_y + trajectory.params["nu"] * lap_w + forcing
 
     expected = integrated(tendency, trajectory.fields[0, 0], trajectory.times[:4])
     assert relative_error(trajectory.fields[:4, 0], expected) < 1e-3

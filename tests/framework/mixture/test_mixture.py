@@ -80,6 +80,14 @@ def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
     torch.testing.assert_close(*(model.rollout(**arguments | {"params": params}) for params in (None, typical)))
 
 
+def test_unknown_forcing_warns_and_takes_its_mean(toys):
+    model, arguments = stirred(toys), rollout_arguments(toys, "box")
+    with pytest.warns(UserWarning, match=r"trained with forcing=\['f'\]"):
+        found = model.rollout(**arguments | {"forcing": None})
+    arguments["forcing"].fill_(model.families["box"].statistics["forcing"].mean[0])
+    torch.testing.assert_close(found, model.rollout(**arguments))
+
+
 @pytest.mark.parametrize(("family", "space"), [("torus", (20, 11)), ("globe", (10, 20))])
 def test_a_rollout_takes_the_resolution_of_its_history(toys, family, space):
     assert stirred(toys).rollout(torch.randn(1, 2, 2, *space), 3, family=family).shape == (1, 3, 2, *space)
@@ -92,7 +100,7 @@ def test_a_rollout_takes_the_resolution_of_its_history(toys, family, space):
         ({"family": None}, "knows several families"),
         ({"params": {"rat": 1.0}}, "Did you mean rate"),
         ({"params": {"rate": torch.ones(2)}}, "each of the 5 samples"),
-        ({"forcing": None}, r"needs forcing= .* shape \(5, 7, 1, 7, 5\)"),
+        ({"forcing": torch.ones(5, 3, 1, 7, 5)}, r"need \(5, 7, 1, 7, 5\)"),
         ({"history": torch.ones(5, 1, 2, 7, 5)}, "2 or more frames"),
         ({"steps": 0}, "nothing to predict"),
     ],

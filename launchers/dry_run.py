@@ -26,7 +26,7 @@ def describe_run(recipe: Recipe, work: Work, jobs: Sequence[Job]) -> str:
         *((f"traffic a step: {what}", _size(size)) for what, size in cost.traffic.items()),
     ]
     lines += ["", f"The busiest rank, on its costliest family, with {recipe.placement} zero={recipe.zero}:"]
-    lines += [f"  {name:<42}{value}" for name, value in rows]
+    lines += [f"  {name:<46}{value}" for name, value in rows]
     return "\n".join([*lines, "Nothing was submitted."])
 
 

@@ -1,14 +1,11 @@
 """DeepSpeed, set up so that every placement and ZeRO stage takes the same step as one process."""
 
-import logging
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.nn import functional
 
 from framework.mixture.model import Forecast, Mixture
@@ -16,6 +13,7 @@ from framework.mixture.problem import Problem
 from framework.placement.placing import Share, shares_of
 from framework.placement.ranks import Ranks
 from framework.saving.pieces import Pieces
+from framework.training.deepspeed_setup import as_mpu, deepspeed_for
 from framework.training.settings import TrainSettings
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -23,23 +21,11 @@ _LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whateve
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
 
 
-def _import_deepspeed(device: torch.device) -> ModuleType:
-    os.environ["DS_ACCELERATOR"] = device.type
-    os.environ.setdefault("LOCAL_RANK", str(device.index or 0))
-    import deepspeed
-
-    # This op is compiled at first use: it takes minutes, and needs a compiler.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.utils.logger.setLevel(logging.ERROR)
-    deepspeed.init_distributed(dist_backend=distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
-    return deepspeed
-
-
 class Engine:
     """A weight that a step does not use gets a gradient of zero, so Adam moves it by its momentum."""
 
     def __init__(self, model: Mixture, ranks: Ranks, settings: TrainSettings, zero: int) -> None:
-        deepspeed = _import_deepspeed(ranks.device)
+        deepspeed = deepspeed_for(ranks)
         self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
         self._fragments, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
         self.shares = shares_of(model, ranks)
@@ -51,7 +37,7 @@ class Engine:
             model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
         )
         self._engine = deepspeed.initialize(
-            model=model, optimizer=self.optimiser, mpu=_as_mpu(ranks), config=self._config(), dist_init_required=False
+            model=model, optimizer=self.optimiser, mpu=as_mpu(ranks), config=self._config(), dist_init_required=False
         )[0]
         # Even for one rank, DeepSpeed would copy every gradient into a bucket and back.
         self._engine.enable_backward_allreduce = bool(zero) or ranks.data.size > 1
@@ -161,12 +147,3 @@ class Engine:
         """As ZeRO-3 pads and cuts. Its own setters of whole tensors fail on sizes that the ranks do not divide."""
         data = self.ranks.data
         return functional.pad(values.flatten(), (0, -values.numel() % data.size)).view(data.size, -1)[data.index]
-
-
-def _as_mpu(ranks: Ranks) -> SimpleNamespace:
-    """The ranks, under the names by which DeepSpeed asks for them."""
-    getters = {}
-    for axis, team in (("data", ranks.data), ("model", ranks.model)):
-        for what, attribute in (("group", "group"), ("rank", "index"), ("world_size", "size")):
-            getters[f"get_{axis}_parallel_{what}"] = partial(getattr, team, attribute)
-    return SimpleNamespace(**getters)

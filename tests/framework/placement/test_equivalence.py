@@ -19,9 +19,9 @@ QUICK = [
     *((placement, zero, {}) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for zero in range(4)),
     ((2, 1, 1), 3, {"batch": [1, 1, 1]}),  # a rank with no sample
     ((1, 2, 1), 0, UNEVEN),
-    ((2, 2, 1), 1, {}),
+    ((2, 2, 1), 3, UNEVEN),  # ranks that run different modules under ZeRO-3
     ((2, 1, 2), 2, UNEVEN),
-    ((2, 1, 2), 3, {"recompute": True}),
+    ((2, 1, 2), 1, {}),
     ((1, 2, 2), 0, UNEVEN),
     ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
 ]

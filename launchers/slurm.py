@@ -17,7 +17,7 @@ def _move_to_own_environment() -> None:
         return
     if status := subprocess.call(["bash", install], env={"PYTHON": sys.executable, **os.environ}):
         sys.exit(status)
-    python = environment / "bin" / "python"
+    python = str(environment / "bin" / "python")
     os.execv(python, [python, *sys.argv])
 
 

@@ -30,4 +30,4 @@ def initialise(model: nn.Module, seed: int) -> None:
         if list(module.parameters(recurse=False)):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(random_for(seed, "weights", name).integers(2**63)))
-                module.reset_parameters()  # type: ignore[operator]
+                module.reset_parameters()

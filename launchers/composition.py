@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from data_tools.errors import OpmixError, require_choice, suggestion
+from data_tools.mix import FamilySettings
 from launchers.recipe import Recipe
 from launchers.site import read_site
 
@@ -81,7 +82,7 @@ def _compose(overrides: list[str], cluster: str | None) -> Recipe:
     for group in set(_GROUPS) & set(given):
         require_choice(group, _unquoted(given[group]), choices(group))
     store = ConfigStore.instance()
-    store.store("schema", _writable(OmegaConf.structured(Recipe)))
+    store.store("schema", _schema(given))
     cluster = cluster or ("slurm" if shutil.which("sbatch") else "local")
     is_local = cluster == "local"
     if cluster not in choices("cluster"):
@@ -93,14 +94,34 @@ def _compose(overrides: list[str], cluster: str | None) -> Recipe:
     settings = [override for override in overrides if override not in groups]
     with initialize_config_dir(str(RECIPES), version_base="1.3"):
         try:
-            _check_keys(settings, compose("config", groups))
+            defaults = compose("config", groups)
+            _check_keys(settings, defaults)
             config = compose("config", groups + settings)
             _check_added_keys(config)
+            if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
+                _keep_only_given(config.model.backbone, "model.backbone.", given)
             recipe = OmegaConf.to_object(config)
         except (HydraException, OmegaConfBaseException) as error:
             raise OpmixError(_explanation(error)) from None
     assert isinstance(recipe, Recipe)
     return recipe
+
+
+def _schema(given: Iterable[str]) -> DictConfig:
+    """With a place for each family that the overrides add, which Hydra cannot make in a typed dict."""
+    schema = _writable(OmegaConf.structured(Recipe))
+    for key in given:
+        if added := re.fullmatch(r"\++data\.families\.([^.]+)\.solver\._target_", key):
+            schema.data.families[added[1]] = FamilySettings()
+    return schema
+
+
+def _keep_only_given(node: DictConfig, prefix: str, given: Iterable[str]) -> None:
+    """The recipe's arguments are for the recipe's class, and not for one that takes its place."""
+    named = {key.lstrip("+").removeprefix(prefix).partition(".")[0] for key in given if prefix in key}
+    with open_dict(node):
+        for key in set(node) - named:
+            del node[key]
 
 
 def _writable(node: Any) -> Any:

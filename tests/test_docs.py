@@ -26,9 +26,8 @@ def test_links_lead_to_files():
 
 def test_the_settings_table_names_real_settings():
     (recipe,) = compose_recipes(["recipe=imooe_multi_pde", "cluster=local"])
-    keys = re.findall(
-        r"^\| `((?:data|model|objective|train|evaluate)\.\w+)", (ROOT / "docs/recipes.md").read_text(), re.M
-    )
+    table = (ROOT / "docs/recipes.md").read_text().partition("## The run folder")[0]
+    keys = re.findall(r"^\| `((?:data|model|objective|train|evaluate)\.\w+)", table, re.M)
     assert len(keys) > 20
     for key in keys:
         section, name = key.split(".")

@@ -53,7 +53,7 @@ def test_a_backbone_that_cannot_be_built_in_shares_is_refused(line, message, tmp
     name = "odd_" + message[:3]
     (tmp_path / f"{name}.py").write_text(MODULE.replace("super().__init__()", f"super().__init__(); {line}"))
     monkeypatch.chdir(tmp_path)
-    backbone = ["~model.backbone", f"+model.backbone._target_={name}.Pointwise", "+model.backbone.depth=1"]
+    backbone = [f"model.backbone._target_={name}.Pointwise", "+model.backbone.depth=1"]
     monkeypatch.syspath_prepend(tmp_path)
     assert main(["launch", "recipe=imooe_multi_pde", "cluster=local", *backbone]) == 1
     assert message in capsys.readouterr().err
@@ -62,7 +62,7 @@ def test_a_backbone_that_cannot_be_built_in_shares_is_refused(line, message, tmp
 def test_they_are_generated_trained_and_loaded_on_trust(tmp_path, monkeypatch):
     (tmp_path / "my_module.py").write_text(MODULE)
     family = ["+data.families.decay.solver._target_=my_module.Decay", "data.only=[decay]"]
-    backbone = ["~model.backbone", "+model.backbone._target_=my_module.Pointwise", "+model.backbone.depth=3"]
+    backbone = ["model.backbone._target_=my_module.Pointwise", "+model.backbone.depth=3"]
     finish(
         start(
             [*MAIN_JOB, "size=smoke", "cluster=local", "run_dir=run", "train.steps=150", *family, *backbone], tmp_path

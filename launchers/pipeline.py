@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data_tools.errors import OpmixError
-from framework.placement.settings import Placement
+from framework.placement.settings import Placement, largest_divisor
 from launchers.recipe import Recipe
 
 if TYPE_CHECKING:  # workers load a Job before torch, to have their signal handlers in place at once
@@ -41,7 +41,7 @@ def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
     site, is_local = recipe.cluster, recipe.cluster.executor == "local"
 
     def job(stage: str, tasks: int, ranks: int, on_gpus: bool = hardware.gpus > 0) -> Job:
-        per_node = _ranks_per_node(ranks, hardware.ranks)
+        per_node = largest_divisor(ranks, hardware.ranks)  # all nodes take the same number
         # Slurm would take such a job, and leave it pending for ever.
         if hardware.nodes is not None and ranks // per_node > hardware.nodes:
             raise OpmixError(_too_few_nodes(recipe.placement, hardware.nodes, hardware.ranks))
@@ -61,20 +61,15 @@ def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
 
 
 def _too_few_nodes(placement: Placement, nodes: int, most_per_node: int) -> str:
-    per_node = _ranks_per_node(placement.ranks, most_per_node)
+    per_node = largest_divisor(placement.ranks, most_per_node)
     fitting = [
         Placement(data, expert, space)
         for data in range(1, (placement.data or 1) + 1)
         for expert in range(1, placement.expert + 1)
         for space in range(1, placement.space + 1)
-        if data * expert * space <= nodes * _ranks_per_node(data * expert * space, most_per_node)
+        if data * expert * space <= nodes * largest_divisor(data * expert * space, most_per_node)
     ]
     return (
         f"{placement} needs {placement.ranks // per_node} nodes of {per_node} rank(s), and there are {nodes}, for up "
         f"to {most_per_node} rank(s) each. Use {max(fitting, key=lambda other: (other.model_ranks, other.ranks))}."
     )
-
-
-def _ranks_per_node(ranks: int, most: int) -> int:
-    """All nodes take the same number."""
-    return max(count for count in range(1, min(most, ranks) + 1) if ranks % count == 0)

@@ -13,7 +13,7 @@ from framework.operators.initialisation import allocate, require_allocatable
 from framework.operators.kernels import DenseKernel
 from framework.placement.placed_experts import PlacedExperts
 from framework.placement.ranks import Ranks
-from framework.placement.settings import Placement
+from framework.placement.settings import Placement, largest_divisor
 from framework.placement.team import Team
 
 
@@ -52,8 +52,7 @@ def check_placement(model: Mixture, placement: Placement) -> None:
         problem = f"placement.space={placement.space} is more than the {most} {what}"
     else:
         return
-    expert = max(n for n in range(1, min(experts, placement.expert) + 1) if placement.expert % n == 0)
-    space = max(n for n in range(1, min(most, placement.space) + 1) if placement.space % n == 0)
+    expert, space = largest_divisor(placement.expert, experts), largest_divisor(placement.space, most)
     working = replace(placement, data=placement.ranks // (expert * space), expert=expert, space=space)
     raise OpmixError(f"{problem}. On the same {placement.ranks} ranks, use {working}.")
 

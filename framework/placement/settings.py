@@ -12,6 +12,10 @@ def share_of(count: int, parts: int, part: int) -> range:
     return range(start, start + size + (part < extra))
 
 
+def largest_divisor(count: int, most: int) -> int:
+    return max(divisor for divisor in range(1, min(most, count) + 1) if count % divisor == 0)
+
+
 @dataclass(frozen=True)
 class Placement:
     data: int | None = None  # by default one, or under torchrun all the ranks that are left

@@ -82,7 +82,6 @@ class GridBasis(Basis):
         self._shape, self.kind = grid.shape, self.kind_of(grid, modes)
         self._analyses = [as_table(axis.analysis(), like) for axis in waves]
         self._syntheses = [as_table(axis.synthesis(), like) for axis in waves]
-        self._smooth_syntheses = [[as_table(axis.synthesis(order), like) for order in range(3)] for axis in waves]
         longest = max(axis.length for axis in grid.axes)
         squares = [(axis.half_waves * longest / axis.axis.length) ** 2 for axis in waves]
         self.eigenvalues = as_table(_outer(np.add, squares), like)
@@ -133,6 +132,12 @@ class GridBasis(Basis):
         slab._syntheses = [self._syntheses[0][own], *self._syntheses[1:]]
         slab._shape = (rows.stop - rows.start, *self._shape[1:])
         return slab
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _smooth_syntheses(self) -> list[list[Tensor]]:
+        """On first use: the full bases of losses and metrics, which are the largest, never differentiate."""
+        return [[as_table(axis.synthesis(order), self.eigenvalues) for order in range(3)] for axis in self._waves]
 
     def _expand(self, coefficients: Tensor, tables: Sequence[Tensor]) -> Tensor:
         values = coefficients.transpose(0, 1)

@@ -57,7 +57,7 @@ def preflight(recipe: Recipe) -> Work:
 
 
 def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
-    """If the data have changed, training runs, and says so."""
+    """If a family's description or training statistics have changed, training runs, and says so."""
     path = recipe.run.model / MODEL_FILE
     saved = read_json(path) if path.exists() else {}
     return saved.get("step") == recipe.train.steps and list(map(FamilySpec.from_json, saved["families"])) == families

@@ -1,5 +1,6 @@
-"""Where fields live: a rectangular grid of any dimension, or the sphere."""
+"""Where fields live: a rectangular grid of any dimension, the sphere, or a mesh."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.mesh import Mesh
 
 BOUNDARIES = ("periodic", "zero_flux", "zero_value", "open")
 SPHERE_GRIDS = ("legendre-gauss", "equiangular", "cell-centred")
@@ -15,19 +17,27 @@ SPHERE_GRIDS = ("legendre-gauss", "equiangular", "cell-centred")
 
 @dataclass(frozen=True)
 class Axis:
-    """Evenly spaced points: from `origin` on when periodic, at cell centres otherwise."""
+    """Evenly spaced points: from `origin` on when periodic, at cell centres otherwise.
+
+    Uneven points are given as `nodes`. They weight the means, but transforms take them as even.
+    """
 
     name: str
     size: int
     length: float = 1.0
     boundary: str = "periodic"
     origin: float = 0.0
+    nodes: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         require_at_least(2, f"axis {self.name}: ", self, "size")
         require_choice(f"axis {self.name}: boundary", self.boundary, BOUNDARIES)
         if not 0 < self.length < math.inf:
             raise OpmixError(f"axis {self.name}: length={self.length} must be positive.")
+        if self.nodes is not None:
+            object.__setattr__(self, "nodes", tuple(map(float, self.nodes)))
+            if len(self.nodes) != self.size or not (np.diff(self.nodes) > 0).all():
+                raise OpmixError(f"axis {self.name}: nodes must be {self.size} rising numbers.")
 
     @property
     def periodic(self) -> bool:
@@ -38,11 +48,35 @@ class Axis:
         return self.length / self.size
 
     def points(self) -> np.ndarray:
+        if self.nodes is not None:
+            return np.array(self.nodes)
         return self.origin + (np.arange(self.size) + (0.0 if self.periodic else 0.5)) * self.spacing
+
+    def shares(self) -> np.ndarray:
+        widths = np.ones(self.size) if self.nodes is None else np.gradient(self.points())
+        return widths / widths.sum()
+
+    def resized(self, size: int) -> "Axis":
+        if self.nodes is None or size == self.size:
+            return replace(self, size=size)
+        nodes = np.interp(np.linspace(0, self.size - 1, size), np.arange(self.size), self.nodes)
+        return replace(self, size=size, nodes=tuple(nodes))
+
+    def covers(self, other: "Axis") -> bool:
+        """Whether both sample one interval evenly, to within a cell at each end."""
+        gaps = (self.origin - other.origin, self.origin + self.length - other.origin - other.length)
+        is_alike = self.periodic == other.periodic and self.nodes is None and other.nodes is None
+        return is_alike and max(map(abs, gaps)) <= max(self.spacing, other.spacing)
+
+    def __str__(self) -> str:
+        first, last = self.points()[[0, -1]].round(12) + 0.0
+        return f"{self.name} from {first:g} to {last:g}, {self.boundary}" + (", uneven" if self.nodes else "")
 
 
 @dataclass(frozen=True)
 class Grid:
+    """With no axes, each field is one number: a time series, or the state of an ODE."""
+
     axes: tuple[Axis, ...]
 
     def __post_init__(self) -> None:
@@ -52,22 +86,28 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
 
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
     def points(self) -> tuple[np.ndarray, ...]:
         return np.meshgrid(*(axis.points() for axis in self.axes), indexing="ij")
 
     def area_shares(self) -> np.ndarray:
         """Each point's share of the domain; they sum to one."""
-        return np.full(self.shape, 1 / math.prod(self.shape))
+        return functools.reduce(np.multiply.outer, (axis.shares() for axis in self.axes), np.ones(()))
 
     def resized(self, shape: Sequence[int]) -> "Grid":
-        return Grid(tuple(replace(axis, size=size) for axis, size in zip(self.axes, shape, strict=True)))
+        return Grid(tuple(axis.resized(size) for axis, size in zip(self.axes, shape, strict=True)))
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": "grid", "axes": [asdict(axis) for axis in self.axes]}
 
     def __str__(self) -> str:
-        axes = ", ".join(f"{axis.name}: {axis.boundary}, length {axis.length:g}" for axis in self.axes)
-        return f"{'×'.join(map(str, self.shape))} grid ({axes})"
+        if not self.axes:
+            return "single point"
+        size = "×".join(map(str, self.shape)) if len(self.axes) > 1 else f"{self.shape[0]}-point"
+        return f"{size} grid ({'; '.join(map(str, self.axes))})"
 
 
 @dataclass(frozen=True)
@@ -89,6 +129,10 @@ class Sphere:
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.nlat, self.nlon)
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        return ("latitude", "longitude")
 
     @property
     def exact_degrees(self) -> int:
@@ -123,10 +167,19 @@ class Sphere:
         return f"{self.nlat}×{self.nlon} sphere ({self.grid})"
 
 
-Domain = Grid | Sphere
+Domain = Grid | Sphere | Mesh
 
 
 def domain_from_json(content: dict[str, Any]) -> Domain:
     rest = {key: value for key, value in content.items() if key != "kind"}
-    require_choice("domain kind", content["kind"], ("grid", "sphere"))
-    return Sphere(**rest) if content["kind"] == "sphere" else Grid(tuple(Axis(**axis) for axis in rest["axes"]))
+    require_choice("domain kind", content["kind"], ("grid", "sphere", "mesh"))
+    if content["kind"] == "grid":
+        return Grid(tuple(Axis(**axis) for axis in rest["axes"]))
+    return Sphere(**rest) if content["kind"] == "sphere" else Mesh(**rest)
+
+
+def same_geometry(one: Domain, other: Domain) -> bool:
+    """Whether a model of one can read fields of the other."""
+    if isinstance(one, Mesh) and isinstance(other, Mesh):
+        return one.positions.shape[1] == other.positions.shape[1]
+    return type(one) is type(other) and len(one.shape) == len(other.shape)

@@ -12,12 +12,14 @@ import numpy as np
 from filelock import FileLock
 
 from data_tools.errors import OpmixError, differences, require_at_least
-from data_tools.manifest import MANIFEST, SPLITS, Manifest, ShardRecord
+from data_tools.manifest import SPLITS, Manifest, ShardRecord
 from data_tools.order import random_for
 from data_tools.samples import samples_of
-from data_tools.shards import check_shard, shard_name, write_shard
+from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import merge_statistics, statistics_from_json, statistics_to_json
 from data_tools.storage import UNFINISHED, as_json, read_json, write_json
+from data_tools.stores.folder import Folder
+from data_tools.stores.store import MANIFEST
 from data_tools.trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -83,7 +85,7 @@ class Generation:
             manifest = Manifest.read(self.folder)
             self._require_same(manifest.source)
             for shard in manifest.shards:
-                check_shard(self.folder, shard)
+                Folder(self.folder).check(shard)
             return True
         if has_other_files:
             raise OpmixError(f"{self.folder} holds other files, and is no dataset. Choose another folder.")
@@ -119,7 +121,7 @@ class Generation:
 
     def _is_written(self, shard: PlannedShard) -> bool:
         try:
-            check_shard(self.folder, ShardRecord.from_json(read_json(self._receipt(shard))["shard"]))
+            Folder(self.folder).check(ShardRecord.from_json(read_json(self._receipt(shard))["shard"]))
         except (FileNotFoundError, OpmixError):
             return False
         return True

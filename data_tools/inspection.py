@@ -1,22 +1,25 @@
-"""Describe a dataset, after verifying every shard."""
+"""Describe a dataset."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from data_tools.dataset import Dataset
+from data_tools.dataset import Dataset, open_dataset
 from data_tools.domain import domain_from_json
-from data_tools.manifest import Manifest
-from data_tools.shards import check_shard
+from data_tools.pictures import write_preview
 from data_tools.statistics import statistics_to_json
+from data_tools.stores.choice import Location
+from data_tools.stores.folder import Folder
 
 
-def inspect_dataset(folder: Path) -> dict[str, Any]:
-    manifest = Manifest.read(folder)
+def inspect_dataset(location: Location, verify: bool = True) -> dict[str, Any]:
+    """With `verify`, every byte of every shard is checked first."""
+    dataset = open_dataset(location)
+    store, manifest, splits = dataset.store, dataset.manifest, {}
     for shard in manifest.shards:
-        check_shard(folder, shard, content=True)
-    splits = {}
+        store.check(shard, content=verify)
     for split in manifest.splits:
-        entries, shards = Dataset(folder, manifest, split).entries, [s for s in manifest.shards if s.split == split]
+        entries, shards = Dataset(store, manifest, split).entries, [s for s in manifest.shards if s.split == split]
         splits[split] = {
             "trajectories": len(entries),
             "environments": len({entry.environment for entry in entries}),
@@ -25,16 +28,28 @@ def inspect_dataset(folder: Path) -> dict[str, Any]:
             "shards": len(shards),
             "bytes": sum(shard.size for shard in shards),
         }
-    statistics = statistics_to_json(manifest.statistics)
-    about = manifest.description.to_json()
-    return {"path": str(folder), **about, "splits": splits, "statistics": statistics, "source": manifest.source}
+    about = {"path": str(store), "verified": verify, **manifest.description.to_json()}
+    return {**about, "splits": splits, "statistics": statistics_to_json(manifest.statistics), "source": manifest.source}
+
+
+def draw_preview(location: Location, path: Path | None = None) -> Path:
+    """By default in the dataset's folder; or in the working one, if that cannot be written to."""
+    dataset = open_dataset(location)
+    if path is None:
+        is_own = isinstance(dataset.store, Folder) and os.access(dataset.store.path, os.W_OK)
+        path = Path(str(dataset.store), "preview.png") if is_own else Path("preview.png")
+    write_preview(dataset, path)
+    return path
 
 
 def as_text(facts: dict[str, Any]) -> str:
+    timing = f"time step: {facts['dt']:g}; evaluation gives {facts['given_frames']} frame(s) and predicts the rest"
     lines = [
-        f"{facts['family']}, in {facts['path']} (checksums verified)",
-        f"  domain: {domain_from_json(facts['domain'])}",
-        f"  time step: {facts['dt']:g}; evaluation gives {facts['given_frames']} frame(s) and predicts the rest",
+        f"{facts['family']}, in {facts['path']}" + (" (checksums verified)" if facts["verified"] else ""),
+        *([f"  format: {facts['source']['format']}"] if "format" in facts["source"] else []),
+        *(f"  axes of {name}: {axes}" for name, axes in facts["source"].get("axes", {}).items()),
+        f"  geometry: {domain_from_json(facts['domain'])}",
+        f"  {timing if facts['given_frames'] else 'steady: one frame, and no time step'}",
     ]
     for group in ("fields", "parameters", "static", "forcing"):
         moments = facts["statistics"].get(group)
@@ -44,7 +59,8 @@ def as_text(facts: dict[str, Any]) -> str:
     for split, size in facts["splits"].items():
         frames = "–".join(map(str, dict.fromkeys([size["fewest_frames"], size["most_frames"]])))
         lines.append(
-            f"  {split}: {size['trajectories']} × {frames} frames, {size['environments']} environment(s), "
+            f"  split {split}: {size['trajectories']} × {frames} frames, {size['environments']} environment(s), "
             f"{size['shards']} shard(s), {size['bytes'] / 1e6:.1f} MB"
         )
-    return "\n".join(lines + [f"  note: {note}" for note in facts["source"].get("notes", ())])
+    lines += [f"  note: {note}" for note in facts["source"].get("notes", ())]
+    return "\n".join(lines + ([f"  preview: {facts['preview']}"] if facts.get("preview") else []))

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError
 from data_tools.statistics import Statistics, statistics_from_json, statistics_to_json
-from data_tools.storage import read_versioned, write_json
+from data_tools.storage import parse_json, require_version, write_json
+from data_tools.stores.choice import Location, store_at
+from data_tools.stores.store import MANIFEST, Store
 from data_tools.trajectory import Description
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 SPLITS: tuple[str, ...] = ("train", "val", "id", "ood")
 
 
@@ -40,6 +41,8 @@ class ShardRecord:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*\.tar", self.file):
             raise OpmixError(f"The shard name {self.file!r} is refused: it must be a .tar in the dataset's own folder.")
+        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):  # it names the shard in a cache
+            raise OpmixError(f"The checksum {self.sha256!r} of {self.file} is refused: it is no SHA-256.")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "count": len(self.samples)}
@@ -77,13 +80,10 @@ class Manifest:
         write_json(folder / MANIFEST, content, indent=None)
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST
-        if not path.is_file():
-            absent = "it is a file" if folder.exists() else "there is no such folder"
-            cause = f"it has no {MANIFEST}" if folder.is_dir() else absent
-            raise OpmixError(f"{folder} is not a dataset: {cause}. Make one with `opmix import` or `opmix generate`.")
-        content = read_versioned(path, FORMAT_VERSION)
+    def read(cls, location: Location | Store) -> "Manifest":
+        store = store_at(location)
+        path = f"{store}/{MANIFEST}"
+        content = require_version(parse_json(store.manifest(), path), path, FORMAT_VERSION)
         try:
             description = Description.from_json({key: content[key] for key in Description.__dataclass_fields__})
             shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])

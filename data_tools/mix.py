@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from data_tools.dataset import Dataset, open_dataset
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.generation import Generation, GenerationSettings
 from data_tools.manifest import Manifest
+from data_tools.stores.choice import Location
 from data_tools.targets import build_target
 
 
@@ -20,9 +22,13 @@ class FamilySettings:
 @dataclass(frozen=True)
 class Member:
     family: str
-    folder: Path
+    location: Location
     weight: float = 1.0
     fusion: str = "sum"
+    cache: str | None = None
+
+    def open(self, split: str | None = None) -> Dataset:
+        return open_dataset(self.location, split, cache=self.cache)
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,9 @@ class DataSettings:
     resolution: int = 64  # points along each side, and latitudes, for the solvers' settings to refer to
     latitudes: int = 64
     generation: GenerationSettings = field(default_factory=GenerationSettings)
-    extra: list[str] = field(default_factory=list)  # folders of further datasets
+    extra: list[str] = field(default_factory=list)  # folders or URLs of further datasets
     extra_weight: float = 1.0  # of each
+    cache: str | None = None  # a folder on each node, for the shards of datasets that are read from a URL
 
     def __post_init__(self) -> None:
         for name, family in self.families.items():
@@ -61,14 +68,14 @@ class DataSettings:
 
     def members(self, data_dir: Path) -> list[Member]:
         members = {name: Member(name, data_dir / name, f.weight, f.fusion) for name, f in self.chosen.items()}
-        for folder in map(Path, self.extra):
+        for folder in self.extra:
             family = Manifest.read(folder).description.family
             if family in members:
                 raise OpmixError(
-                    f"{folder} and {members[family].folder} are both of a family called {family}. Import one again "
+                    f"{folder} and {members[family].location} are both of a family called {family}. Import one again "
                     "with another --family, or leave the generated one out with data.only or a weight of 0."
                 )
-            members[family] = Member(family, folder, self.extra_weight)
+            members[family] = Member(family, folder, self.extra_weight, cache=self.cache)
         if not members:
             raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
         return list(members.values())

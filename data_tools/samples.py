@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.statistics import Moments, Statistics
+from data_tools.statistics import FrameMoments, Moments, Statistics
 from data_tools.trajectory import Description, Trajectory
 
 CHUNK_FRAMES = 64
@@ -37,16 +37,22 @@ class Sample:
         """Of what this sample adds to its trajectory, so that overlaps count once."""
         fields, skip = self.arrays["fields"], self.repeated_frames
         groups = {name: array[skip:] for name, array in self.arrays.items() if name != "static"}
-        groups["increments"] = np.diff(fields[max(skip - 1, 0) :].astype(np.float64), axis=0)
+        if len(fields) > 1:
+            groups["increments"] = np.diff(fields[max(skip - 1, 0) :], axis=0)
         if not skip and "static" in self.arrays:
             groups["static"] = self.arrays["static"][None]
-        statistics = {name: Moments.of(values, area_shares) for name, values in groups.items()}
+        by_frame = {name: FrameMoments.of(values, area_shares) for name, values in groups.items()}
+        statistics = {name: moments.pooled() for name, moments in by_frame.items()}
+        statistics["frame_means"] = Moments.of_numbers(by_frame["fields"].mean)
+        statistics["frame_spreads"] = Moments.of_numbers(np.sqrt(by_frame["fields"].variance))
         if not skip and self.header["params"]:
-            statistics["parameters"] = Moments.of(np.array([list(self.header["params"].values())]), np.ones(1))
+            statistics["parameters"] = Moments.of_numbers(np.array([list(self.header["params"].values())]))
         return statistics
 
 
-def samples_of(trajectory: Trajectory, description: Description, split: str, number: int) -> Iterator[Sample]:
+def samples_of(
+    trajectory: Trajectory, description: Description, split: str, number: int, allow_missing: bool = False
+) -> Iterator[Sample]:
     """Check trajectory `number` of `split`, and cut it into samples of bounded size."""
     label = f"{description.family}: {split} trajectory {number}"
     description.check(trajectory, label)
@@ -56,11 +62,11 @@ def samples_of(trajectory: Trajectory, description: Description, split: str, num
     overlap = max(length // 4, 1)
     for chunk, first in enumerate(range(0, max(frames - overlap, 1), length - overlap)):
         span = slice(first, first + length)
-        arrays = {"fields": _finite(trajectory.fields[span], f"{label}: fields", first)}
+        arrays = {"fields": _finite(trajectory.fields[span], f"{label}: fields", first, allow_missing)}
         if trajectory.forcing is not None:
-            arrays["forcing"] = _finite(trajectory.forcing[span], f"{label}: forcing", first)
+            arrays["forcing"] = _finite(trajectory.forcing[span], f"{label}: forcing", first, allow_missing)
         if trajectory.static is not None:
-            arrays["static"] = _finite(trajectory.static, f"{label}: static", 0)
+            arrays["static"] = _finite(trajectory.static, f"{label}: static", 0, allow_missing)
         header = {
             "family": description.family,
             "environment": int(trajectory.environment),
@@ -73,16 +79,17 @@ def samples_of(trajectory: Trajectory, description: Description, split: str, num
         yield Sample(f"{split}_{number:07d}_{chunk:04d}", header, arrays, overlap if chunk else 0)
 
 
-def _finite(values: Any, label: str, first_index: int) -> np.ndarray:
+def _finite(values: Any, label: str, first_index: int, allow_missing: bool) -> np.ndarray:
     values = np.asarray(values)
     if values.dtype.kind not in "fiub":
         raise OpmixError(f"{label} holds {values.dtype} values, and only real numbers can be stored.")
     with np.errstate(over="ignore"):
         array = np.ascontiguousarray(values, dtype=np.float32)
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
+    if (refused := np.isinf(array) if allow_missing else ~np.isfinite(array)).any():
+        index = np.argwhere(refused)[0].tolist()
+        hint = "If NaN marks missing values, pass allow_missing=True." if np.isnan(array[tuple(index)]) else ""
         index[0] += first_index
-        raise OpmixError(f"{label}{index} is not finite in float32. NaN and infinity cannot be stored.")
+        raise OpmixError(f"{label}{index} is not finite in float32. {hint}".strip())
     return array
 
 

@@ -9,9 +9,8 @@ from data_tools.manifest import SampleRecord, ShardRecord
 from data_tools.samples import Sample, decode_sample
 from data_tools.statistics import Statistics, merge_statistics
 from data_tools.storage import atomically, sha256_of
+from data_tools.stores.store import REMEDY, Store
 from data_tools.trajectory import Description, Trajectory
-
-_REMEDY = "Copy the dataset again, or delete its folder and make it anew."
 
 
 def shard_name(split: str, number: int) -> str:
@@ -41,22 +40,10 @@ def write_shard(
     return ShardRecord(path.name, split, path.stat().st_size, sha256_of(path), records), statistics
 
 
-def read_sample(folder: Path, shard: ShardRecord, sample: SampleRecord) -> Trajectory:
-    path = folder / shard.file
-    with path.open("rb") as file:
-        file.seek(sample.offset)
-        stored = file.read(sample.size)
+def read_sample(store: Store, shard: ShardRecord, sample: SampleRecord) -> Trajectory:
+    stored = store.read(shard, sample.offset, sample.size)
     if zlib.crc32(stored) != sample.crc32:
-        raise OpmixError(f"{path} is damaged: trajectory {sample.trajectory} fails its checksum. {_REMEDY}")
+        raise OpmixError(
+            f"{store}/{shard.file} is damaged: trajectory {sample.trajectory} fails its checksum. {REMEDY}"
+        )
     return decode_sample(stored)
-
-
-def check_shard(folder: Path, shard: ShardRecord, *, content: bool = False) -> None:
-    """Refuse a shard that is missing or of the wrong size; with `content`, one with any byte changed."""
-    path = folder / shard.file
-    if not path.is_file():
-        raise OpmixError(f"{path} is missing, though the manifest lists it. {_REMEDY}")
-    if path.stat().st_size != shard.size:
-        raise OpmixError(f"{path} is damaged: it has {path.stat().st_size} bytes, not {shard.size}. {_REMEDY}")
-    if content and sha256_of(path) != shard.sha256:
-        raise OpmixError(f"{path} is damaged: it fails its checksum. {_REMEDY}")

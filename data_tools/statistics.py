@@ -1,46 +1,89 @@
-"""Means and spreads that are gathered piece by piece without losing precision."""
+"""Means and spreads that are gathered piece by piece without losing precision. NaN is a missing value."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+_VALUES_AT_ONCE = 2**17  # stays in cache
+
+
+class FrameMoments(NamedTuple):
+    """Over space: each is (time, channel)."""
+
+    known: np.ndarray  # the share of the domain that has values; where it is zero, the others are NaN
+    mean: np.ndarray
+    variance: np.ndarray
+    min: np.ndarray
+    max: np.ndarray
+
+    @classmethod
+    def of(cls, frames: np.ndarray, area_shares: np.ndarray) -> "FrameMoments":
+        """frames: (time, channel, *space); area_shares: (*space)."""
+        rows, count = frames.reshape(-1, area_shares.size), max(_VALUES_AT_ONCE // area_shares.size, 1)
+        blocks = [_of_rows(rows[first : first + count], area_shares.ravel()) for first in range(0, len(rows), count)]
+        return cls(*np.concatenate(blocks, axis=1).reshape(5, *frames.shape[:2]))
+
+    def pooled(self) -> "Moments":
+        low, high = np.fmin.reduce(self.min), np.fmax.reduce(self.max)
+        known = self.known.sum(0)
+        shares, anchor = self.known / np.where(known, known, 1), np.fmin.reduce(self.mean)
+        mean = anchor + np.nansum(shares * (self.mean - anchor), axis=0)
+        return Moments.of_arrays(
+            known, mean, np.nansum(shares * (self.variance + (self.mean - mean) ** 2), 0), low, high
+        )
+
+
+def _of_rows(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    low, high = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
+    # Measured from one of its own values, a constant channel has a spread of exactly zero.
+    offsets = np.subtract(rows, low[:, None], dtype=np.float64)
+    missing = np.isnan(offsets)
+    known = ~missing @ shares if missing.any() else np.full(len(rows), shares.sum())
+    divisor = np.where(known > 0, known, np.nan)
+    np.copyto(offsets, 0, where=missing)
+    mean = offsets @ shares / divisor
+    offsets -= mean[:, None]
+    np.copyto(offsets, 0, where=missing)
+    return np.stack([known, low + mean, np.square(offsets, out=offsets) @ shares / divisor, low, high])
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Per channel, over `count` frames."""
+    """Each has a value for each channel. A channel with no values has zeros."""
 
-    count: int
+    count: tuple[float, ...]  # of frames, less their missing shares
     mean: tuple[float, ...]
     std: tuple[float, ...]
     min: tuple[float, ...]
     max: tuple[float, ...]
 
     @classmethod
-    def of(cls, frames: np.ndarray, area_shares: np.ndarray) -> "Moments":
-        """frames: (time, channel, *space); area_shares: (*space)."""
-        values = np.asarray(frames, dtype=np.float64).reshape(len(frames), -1, area_shares.size)
-        shares = area_shares.reshape(-1)
-        # Measured from one of its own values, a constant channel has a spread of exactly zero.
-        offsets = values - values[:1, :, :1]
-        mean = (offsets @ shares).mean(axis=0)
-        variance = ((offsets - mean[:, None]) ** 2 @ shares).mean(axis=0)
-        return cls._from(len(values), values[0, :, 0] + mean, variance, values.min((0, 2)), values.max((0, 2)))
-
-    def merged(self, other: "Moments") -> "Moments":
-        share = other.count / (self.count + other.count)
-        gap = np.subtract(other.mean, self.mean)
-        variance = (1 - share) * np.square(self.std) + share * np.square(other.std) + share * (1 - share) * gap**2
-        low, high = np.minimum(self.min, other.min), np.maximum(self.max, other.max)
-        return self._from(self.count + other.count, self.mean + share * gap, variance, low, high)
+    def of_numbers(cls, values: np.ndarray) -> "Moments":
+        """values: (sample, channel)"""
+        return FrameMoments.of(values, np.ones(())).pooled()
 
     @classmethod
-    def _from(cls, count: int, mean: np.ndarray, variance: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Moments":
-        return cls(count, *(tuple(values.tolist()) for values in (mean, np.sqrt(variance), low, high)))
+    def of_arrays(
+        cls, count: np.ndarray, mean: np.ndarray, variance: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> "Moments":
+        return cls(*(tuple(np.nan_to_num(values).tolist()) for values in (count, mean, np.sqrt(variance), low, high)))
+
+    def typical(self) -> np.ndarray:
+        """The root mean square, with the sign of the mean."""
+        return np.copysign(np.hypot(self.mean, self.std), self.mean)
+
+    def merged(self, other: "Moments") -> "Moments":
+        count = np.add(self.count, other.count)
+        share, gap = other.count / np.where(count, count, 1), np.subtract(other.mean, self.mean)
+        variance = (1 - share) * np.square(self.std) + share * np.square(other.std) + share * (1 - share) * gap**2
+        ends = [np.where(part.count, [part.min, part.max], np.nan) for part in (self, other)]
+        return self.of_arrays(count, self.mean + share * gap, variance, np.fmin(*ends)[0], np.fmax(*ends)[1])
 
 
-# By group: "fields", "increments" (from frame to frame), and where a family has them "static", "forcing", "parameters".
+# By group: "fields", and their "frame_means" and "frame_spreads" over space; their "increments" from frame to frame
+# unless the family is steady; and where it has them "static", "forcing" and "parameters".
 Statistics = Mapping[str, Moments]
 
 
@@ -57,7 +100,8 @@ def statistics_to_json(statistics: Statistics) -> dict[str, Any]:
 
 
 def statistics_from_json(content: Mapping[str, Any]) -> Statistics:
-    return {
-        group: Moments(moments["count"], *(tuple(moments[key]) for key in ("mean", "std", "min", "max")))
-        for group, moments in content.items()
-    }
+    def read(moments: Mapping[str, Any]) -> Moments:
+        count = np.broadcast_to(moments["count"], len(moments["mean"])).tolist()  # one number stands for all channels
+        return Moments(tuple(count), *(tuple(moments[key]) for key in ("mean", "std", "min", "max")))
+
+    return {group: read(moments) for group, moments in content.items()}

@@ -28,11 +28,16 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def require_free(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise OpmixError(f"{folder} exists and is not empty. Choose another folder, or delete this one first.")
+
+
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
+def atomically(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Yield a free name beside `path`; the file or folder made there becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}{path.suffix * keep_suffix}")
     try:
         yield draft
         flush_to_disk(draft)
@@ -54,14 +59,21 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(path.read_bytes(), str(path))
+
+
+def parse_json(text: bytes, path: str) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
+        return json.loads(text)
     except ValueError as error:
         raise OpmixError(f"{path} is damaged: it is not valid JSON ({error}).") from None
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    content = read_json(path)
+    return require_version(read_json(path), str(path), newest)
+
+
+def require_version(content: Any, path: str, newest: int) -> dict[str, Any]:
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise OpmixError(f"{path} has no format_version, so opmix did not write it.")

@@ -71,7 +71,8 @@ class Group:
 
     def read(self, slots: Sequence[int]) -> Batch:
         dataset, windows = self.source.dataset, [self.windows[slot] for slot in slots]
-        return Batch.of([dataset.read(w.trajectory, w.start, w.stop) for w in windows], dataset.description)
+        read = [dataset.read(w.trajectory, w.start, w.stop, remember=True) for w in windows]
+        return Batch.of(read, dataset.description)
 
     def noise(self, slots: Sequence[int]) -> np.ndarray:
         """Unit normal noise for each window's history, the same whichever rank reads the window."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ class Trajectory:
     """Evenly spaced frames. Trajectories of one `environment` share their physical conditions.
 
     For writing, `fields` and `forcing` may be anything with a shape that slices to arrays, such as a memory map.
+    NaN marks a missing value.
     """
 
     fields: np.ndarray  # (time, field, *space)
@@ -29,7 +30,10 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class Description:
-    """A family's domain, names and time step. Evaluation shows a model the first `given_frames` and scores the rest."""
+    """A family's domain, names and time step. Evaluation shows a model the first `given_frames` and scores the rest.
+
+    A steady family has none given: its one frame follows from its static fields and parameters.
+    """
 
     family: str
     domain: Domain
@@ -41,7 +45,7 @@ class Description:
     forcing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require_at_least(1, "", self, "given_frames")
+        require_at_least(0, "", self, "given_frames")
         if not self.family or not self.fields:
             raise OpmixError("A dataset needs a family name and at least one field.")
         if not 0 < self.dt < math.inf:
@@ -51,9 +55,15 @@ class Description:
             if isinstance(names, str) or len(set(names)) != len(names):
                 raise OpmixError(f"{group}={names!r} must be a list of different names.")
             object.__setattr__(self, group, tuple(names))
+        if self.steady and self.forcing:
+            raise OpmixError("A steady family, with given_frames=0, has no forcing. Give it as a static field.")
+
+    @property
+    def steady(self) -> bool:
+        return self.given_frames == 0
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "domain": self.domain.to_json()}
+        return {**vars(self), "domain": self.domain.to_json()}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Description":
@@ -77,6 +87,8 @@ class Description:
                 )
         if frames <= self.given_frames:
             raise OpmixError(f"{label} has {frames} frames: with {self.given_frames} given, none is left to predict.")
+        if self.steady and frames > 1:
+            raise OpmixError(f"{label} has {frames} frames, but given_frames=0 is for steady data, which have one.")
         if trajectory.times is not None and len(trajectory.times) != frames:
             raise OpmixError(f"{label} has {frames} frames but {len(trajectory.times)} times.")
         if set(trajectory.params) != set(self.parameters):

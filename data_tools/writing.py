@@ -12,7 +12,7 @@ from data_tools.manifest import SPLITS, Manifest, ShardRecord
 from data_tools.samples import Sample, samples_of
 from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import Statistics, merge_statistics
-from data_tools.storage import atomically
+from data_tools.storage import atomically, require_free
 from data_tools.trajectory import Description, Trajectory
 
 SHARD_BYTES = 256 * 2**20
@@ -30,22 +30,25 @@ def write_dataset(
     parameters: Sequence[str] = (),
     static: Sequence[str] = (),
     forcing: Sequence[str] = (),
+    allow_missing: bool = False,
     source: Mapping[str, Any] | None = None,
 ) -> None:
     """Stream trajectories into a new dataset folder, which appears whole or not at all.
 
     `splits` maps any of train, val, id and ood to its trajectories; generators are read one item at a time.
     `fields`, `parameters`, `static` and `forcing` name the channels. `source` is a free JSON record of the origin.
+    With `allow_missing`, NaN marks a missing value, such as land in an ocean field; without it, NaN is refused.
     """
     folder = Path(path).resolve()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise OpmixError(f"{folder} exists and is not empty. Choose another folder, or delete this one first.")
+    require_free(folder)
     for split in splits:
         require_choice("split", split, SPLITS)
     description = Description(family, domain, fields, float(dt), given_frames, parameters, static, forcing)  # type: ignore[arg-type]
     with atomically(folder) as draft:
         written = [
-            shard for split in SPLITS for shard in _write_split(draft, split, splits.get(split, ()), description)
+            shard
+            for split in SPLITS
+            for shard in _write_split(draft, split, splits.get(split, ()), description, allow_missing)
         ]
         if not written:
             raise OpmixError("There is no trajectory to write.")
@@ -54,12 +57,12 @@ def write_dataset(
 
 
 def _write_split(
-    folder: Path, split: str, trajectories: Iterable[Trajectory], description: Description
+    folder: Path, split: str, trajectories: Iterable[Trajectory], description: Description, allow_missing: bool
 ) -> Iterator[tuple[ShardRecord, Statistics]]:
     samples = (
         sample
         for number, trajectory in enumerate(trajectories)
-        for sample in samples_of(trajectory, description, split, number)
+        for sample in samples_of(trajectory, description, split, number, allow_missing)
     )
     for number, first in enumerate(samples):
         content = _until_full(itertools.chain([first], samples))

@@ -4,12 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from framework.mixture.familiarity import UnfamiliarInputWarning
     from framework.operators.spectral_operator import SpectralOperator
     from framework.saving.models import load
 
-__all__ = ["SpectralOperator", "load"]
+__all__ = ["SpectralOperator", "UnfamiliarInputWarning", "load"]
 
-_HOMES = {"SpectralOperator": "framework.operators.spectral_operator", "load": "framework.saving.models"}
+_HOMES = {
+    "UnfamiliarInputWarning": "framework.mixture.familiarity",
+    "SpectralOperator": "framework.operators.spectral_operator",
+    "load": "framework.saving.models",
+}
 
 
 def __getattr__(name: str) -> Any:

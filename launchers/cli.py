@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from launchers.reading_options import add_reading_options
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
@@ -48,20 +50,48 @@ def _parser() -> argparse.ArgumentParser:
     add("--resolution", type=int, help="points along a side, or latitudes, in place of the size's")
     add("--seed", type=int, default=0)
 
-    add = command("import", _import, "make a dataset of neuraloperator .pt files or a global NetCDF file").add_argument
-    add("files", nargs="+", type=Path, metavar="FILE")
+    importer = command("import", _import, "make a dataset of your own files, in any of the field's usual formats")
+    add = importer.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
     add("--out", type=Path, required=True, metavar="DIR")
     add("--family", help="its name in a mix; by default the first file's")
-    add("--fields", metavar="A,B", help="NetCDF variables to take; by default all that vary in time and space")
-    add("--dt", type=float, help="the time step, in place of the file's")
-    add("--periodic", metavar="x,y|none", help="the periodic axes of a .pt file; by default judged from the values")
-    add("--split", metavar="train=0.7,val=0.15,id=0.15", help="shares of the trajectories, or of the time")
+    add("--split", metavar="train=0.8,val=0.1,id=0.1", help="shares of the trajectories, or of the time")
+    add("--ood", action="append", metavar="'nu>0.05'", help="or nu=0.05:0.1; these trajectories become the ood split")
     add("--given-frames", type=int, metavar="N", help="frames that evaluation shows a model before it predicts")
+    add_reading_options(importer)
 
-    add = command("inspect", _inspect, "describe a dataset, and verify its checksums").add_argument
-    add("path", type=Path)
+    add = command("inspect", _inspect, "describe a dataset, verify its checksums, and draw a preview").add_argument
+    add("path", metavar="PATH|URL")
     add("--json", action="store_true")
+    add("--preview", type=Path, metavar="FILE", help="by default preview.png, in the dataset's folder")
+
+    predictor = command("predict", _predict, "roll a model out from a file or a dataset")
+    add = predictor.add_argument
+    add("model", type=Path, metavar="MODEL", help="a run, a checkpoint or an export")
+    add("inputs", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
+    add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
+    add("--out", type=Path, required=True, metavar="FILE", help=".h5 for HDF5, or .nc for NetCDF")
+    add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
+    add("--trajectories", metavar="START:STOP", help="or one number; by default all")
+    add("--split", dest="of_split", metavar="NAME", help="of a dataset; by default all")
+    add("--animation", type=Path, metavar="FILE", help="a .gif of the first trajectory, or an .mp4 if ffmpeg is there")
+    _add_model_options(predictor)
+    add_reading_options(predictor)
+
+    exporter = command("export", _export, "write a model as safetensors and JSON, and one step of it as a graph")
+    add = exporter.add_argument
+    add("run", type=Path, metavar="RUN", help="a run, a checkpoint or an export")
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--onnx", action="store_true", help="also write each family's step as ONNX")
+    add("--torch-export", action="store_true", help="also write each family's step with torch.export")
+    add("--shape", type=int, nargs="+", metavar="N", help="the grid of those graphs; by default that of training")
+    _add_model_options(exporter)
     return parser
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--family", help="which of the model's families")
+    parser.add_argument("--trust", action="store_true", help="let the model import a backbone that is not opmix's own")
 
 
 def _launch(options: argparse.Namespace) -> None:
@@ -101,19 +131,29 @@ def _import(options: argparse.Namespace) -> None:
     from data_tools.importers.importing import import_files
     from data_tools.importers.options import ImportOptions
 
-    given = ImportOptions.parse(
-        options.family, options.fields, options.dt, options.periodic, options.split, options.given_frames
-    )
-    import_files(options.files, options.out, given)
-    _show(options.out)
+    import_files(options.files, options.out, ImportOptions.of(options), options.family)
+    _show(options.out, verify=False)
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    _show(options.path, options.json)
+    _show(options.path, options.json, options.preview)
 
 
-def _show(folder: Path, as_json: bool = False) -> None:
-    from data_tools.inspection import as_text, inspect_dataset
+def _show(location: Path | str, as_json: bool = False, preview: Path | None = None, verify: bool = True) -> None:
+    from data_tools.inspection import as_text, draw_preview, inspect_dataset
 
-    facts = inspect_dataset(folder)
+    facts = inspect_dataset(location, verify) | {"preview": str(draw_preview(location, preview))}
     print(json.dumps(facts, indent=2) if as_json else as_text(facts))
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from launchers.predict import predict
+
+    predict(options)
+
+
+def _export(options: argparse.Namespace) -> None:
+    from framework.exporting.export import export
+
+    graphs = ["onnx"] * options.onnx + ["torch"] * options.torch_export
+    print(*export(options.run, options.out, graphs, options.family, options.shape, options.trust), sep="\n")

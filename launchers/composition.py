@@ -17,13 +17,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from data_tools.errors import OpmixError, require_choice, suggestion
 from data_tools.mix import FamilySettings
+from launchers.adaptation import adapted
 from launchers.recipe import Recipe
 from launchers.site import read_site
 
 # By location and not by import, which a `recipes` folder of the user's could shadow.
 RECIPES = Path(__file__).resolve().parents[1] / "recipes"
 _GROUPS = ("recipe", "size", "cluster", "model", "data")
-_PATHS = ("run_dir", "data_dir")
+_PATHS = ("run_dir", "data_dir", "dataset", "checkpoint", "family")
 
 
 def choices(group: str) -> list[str]:
@@ -33,7 +34,7 @@ def choices(group: str) -> list[str]:
 def compose_recipes(overrides: Sequence[str], multirun: bool = False) -> list[Recipe]:
     """One recipe, or with `multirun` one for each point of the sweep, each with a run folder of its own."""
     pairs = [override.partition("=") for override in overrides]
-    # Paths are text, and not for Hydra's grammar, in which commas, brackets and most letters are special.
+    # Paths and names are text, and not for Hydra's grammar, in which commas, brackets and most letters are special.
     verbatim = {key: _unquoted(value) for key, _, value in pairs if key in (*_PATHS, "cluster")}
     rest = [override for override, (key, _, _) in zip(overrides, pairs, strict=True) if key not in verbatim]
     points = _sweep(rest, multirun)
@@ -41,6 +42,7 @@ def compose_recipes(overrides: Sequence[str], multirun: bool = False) -> list[Re
     for point in points:
         paths: dict[str, Any] = {key: verbatim[key] for key in _PATHS if key in verbatim}
         recipe = dataclasses.replace(_compose(point, verbatim.get("cluster")), **paths)
+        recipe = adapted(recipe, [*paths, *(override.partition("=")[0].lstrip("+~") for override in point)])
         if len(points) > 1:
             swept = [override for override in point if any(override not in other for other in points)]
             parent = Path(recipe.run_dir or f"runs/{recipe.recipe}-{recipe.size}-sweep")
@@ -78,7 +80,7 @@ def _sweep(overrides: list[str], multirun: bool) -> list[list[str]]:
 def _compose(overrides: list[str], cluster: str | None) -> Recipe:
     given = dict(override.partition("=")[::2] for override in overrides)
     if "recipe" not in given:
-        raise OpmixError(f"Name a recipe, as in recipe={choices('recipe')[0]}.")
+        raise OpmixError(f"Name a recipe, as in recipe=imooe_multi_pde. They are: {', '.join(choices('recipe'))}.")
     for group in set(_GROUPS) & set(given):
         require_choice(group, _unquoted(given[group]), choices(group))
     store = ConfigStore.instance()

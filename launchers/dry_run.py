@@ -18,6 +18,8 @@ def describe_run(recipe: Recipe, work: Work, jobs: Sequence[Job]) -> str:
             lines += ["", f"--- sbatch script of {job.stage} ---", sbatch_script(recipe, job, journal, earlier)]
     else:
         lines.append("On this machine there are no sbatch scripts; cluster=slurm shows them.")
+    if not recipe.trains:
+        return "\n".join([*lines, "Nothing was submitted."])
     cost = estimate_footprint(recipe.model, work.families, recipe.train, recipe.placement, recipe.zero)
     rows = [
         ("parameters", f"{cost.parameters:,} of {cost.total_parameters:,}"),

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from data_tools.errors import OpmixError
+from data_tools.stores.choice import store_at
 from launchers.composition import compose_recipes
 from launchers.recipe import Recipe
 
@@ -14,13 +15,16 @@ from launchers.recipe import Recipe
 def launch(overrides: Sequence[str], multirun: bool) -> None:
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     recipes = compose_recipes(["cluster=local", *overrides] if under_torchrun else overrides, multirun)
-    if os.environ.get("RANK", "0") == "0" or not under_torchrun:
+    speaks = os.environ.get("RANK", "0") == "0" or not under_torchrun
+    if speaks:
         print(_announcement(recipes, under_torchrun), flush=True)
     sys.path.append(".")  # last, for classes that the user names by _target_
     # These take seconds to import, which a misspelt key need not wait for.
     from launchers import chains, preflight, torchrun
 
     works = [preflight.preflight(recipe) for recipe in recipes]
+    for note in dict.fromkeys(note for work in works for note in work.notes) if speaks else ():
+        print(note, flush=True)
     _require_data_to_agree(recipes)
     if under_torchrun and not recipes[0].dry_run:
         if len(recipes) > 1:
@@ -39,7 +43,8 @@ def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:
     else:
         where = "on this machine" + ("" if shutil.which("sbatch") else " (there is no sbatch on the PATH)")
     lines = [f"{'Dry run of' if first.dry_run else 'Running'} {first.recipe} {where}, at size={first.size}."]
-    return "\n".join([*lines, f"Data: {first.data_dir}", *(f"Run:  {recipe.run_dir}" for recipe in recipes)])
+    data = first.data_dir if first.data.chosen else ", ".join(str(store_at(m.location)) for m in first.members())
+    return "\n".join([*lines, f"Data: {data}", *(f"Run:  {recipe.run_dir}" for recipe in recipes)])
 
 
 def _require_data_to_agree(recipes: Sequence[Recipe]) -> None:

@@ -1,9 +1,10 @@
 """Everything that can be refused before a job starts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.dataset import open_dataset
+from data_tools.dataset import Dataset
 from data_tools.errors import OpmixError
 from data_tools.generation import Generation
 from data_tools.manifest import SPLITS
@@ -11,9 +12,14 @@ from data_tools.statistics import Moments
 from data_tools.storage import read_json
 from data_tools.trajectory import Description
 from framework.evaluation.results import Case
+from framework.evaluation.trials import Trials
+from framework.finetuning.transfer import Transfer
+from framework.mixture.matching import family_for
 from framework.mixture.settings import FamilySpec
 from framework.placement.placing import check_placement, outline
+from framework.placement.team import Team
 from framework.run_folder import MODEL_FILE
+from framework.saving.models import SavedModel
 from launchers.recipe import Recipe
 
 
@@ -25,6 +31,7 @@ class Work:
     training: bool
     cases: list[Case]
     families: list[FamilySpec]  # with stand-in statistics for data that do not exist yet
+    notes: list[str]  # what was chosen or assumed, for the user
 
 
 def preflight(recipe: Recipe) -> Work:
@@ -34,15 +41,14 @@ def preflight(recipe: Recipe) -> Work:
             raise OpmixError(f"{name}={path} cannot be a folder, because {existing} is a file.")
     recipe.require_same_as_started()
     missing = {g.description.family: g for g in recipe.data.generations(Path(recipe.data_dir)) if not g.is_complete()}
-    families, splits = [], {}
-    for member in recipe.members():
-        if member.family in missing:
-            families.append(_stand_in(missing[member.family].description, member.fusion))
-            splits[member.family] = SPLITS
-        else:
-            manifest = open_dataset(member.folder).manifest
-            families.append(FamilySpec.of(manifest, member.fusion))
-            splits[member.family] = manifest.splits
+    datasets = {member.family: member.open() for member in recipe.members() if member.family not in missing}
+    splits = {
+        m.family: datasets[m.family].manifest.splits if m.family in datasets else SPLITS for m in recipe.members()
+    }
+    if recipe.trains:
+        families, notes = _to_train(recipe, datasets, missing)
+    else:
+        families, notes = _to_evaluate(recipe, datasets)
     check_placement(outline(recipe.model, families), recipe.placement)
     cases = [
         Case(checkpoint, family, split)
@@ -52,8 +58,45 @@ def preflight(recipe: Recipe) -> Work:
         if split in present
     ]
     if not cases:
-        raise OpmixError(f"No dataset has any of evaluate.splits={recipe.evaluate.splits}, so nothing would be scored.")
-    return Work(list(missing.values()), not _is_trained(recipe, families), cases, families)
+        present = ", ".join(dict.fromkeys(split for some in splits.values() for split in some))
+        raise OpmixError(
+            f"No dataset has any of evaluate.splits={recipe.evaluate.splits}, so nothing would be scored. They have: "
+            f"{present}. Name some of those, or import the data again with another --split."
+        )
+    training = recipe.trains and not _is_trained(recipe, families)
+    return Work(list(missing.values()), training, cases, families, notes)
+
+
+def _to_train(
+    recipe: Recipe, datasets: Mapping[str, Dataset], missing: Mapping[str, Generation]
+) -> tuple[list[FamilySpec], list[str]]:
+    families = [
+        FamilySpec.of(datasets[member.family].manifest, member.fusion)
+        if member.family in datasets
+        else _stand_in(missing[member.family].description, member.fusion)
+        for member in recipe.members()
+    ]
+    model, batch = recipe.model, recipe.train.batch
+    chosen = (
+        f"Training for train.steps={recipe.train.steps}, with model.window={model.window} model.modes={model.modes} "
+        f"train.batch.environments={batch.environments} train.batch.samples={batch.samples}."
+    )
+    notes = [chosen] if recipe.dataset else []
+    if (start := recipe.start) is None:
+        return families, notes
+    transfer = Transfer(SavedModel(start.folder, Team()), model, families, start)
+    return transfer.families, [*notes, transfer.describe()]
+
+
+def _to_evaluate(recipe: Recipe, datasets: Mapping[str, Dataset]) -> tuple[list[FamilySpec], list[str]]:
+    saved, notes = SavedModel(recipe.scored_model("last"), Team()), []
+    model = outline(saved.settings, saved.families)
+    for dataset in datasets.values():
+        spec = family_for(model.families, dataset.description, recipe.family or None, "family=")
+        for split in set(recipe.evaluate.splits) & set(dataset.manifest.splits):
+            scored = Dataset(dataset.store, dataset.manifest, split)
+            notes += Trials(scored, model.adapter(spec.description.family), recipe.evaluate).match.notes
+    return saved.families, list(dict.fromkeys(notes))
 
 
 def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
@@ -66,5 +109,5 @@ def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
 def _stand_in(description: Description, fusion: str) -> FamilySpec:
     names = {group: getattr(description, group) for group in ("fields", "parameters", "static", "forcing")}
     names["increments"] = description.fields
-    statistics = {group: Moments(1, *[(1.0,) * len(channels)] * 4) for group, channels in names.items() if channels}
+    statistics = {group: Moments(*[(1.0,) * len(channels)] * 5) for group, channels in names.items() if channels}
     return FamilySpec(description, statistics, fusion)

@@ -14,7 +14,9 @@ import yaml
 from data_tools.errors import OpmixError, differences, require_at_least, require_choice
 from data_tools.mix import DataSettings, Member
 from data_tools.storage import write_text
+from data_tools.stores.choice import is_url
 from framework.evaluation.settings import EvaluationSettings
+from framework.finetuning.settings import FinetuneSettings, Start
 from framework.mixture.settings import ModelSettings
 from framework.objectives.settings import ObjectiveSettings
 from framework.placement.settings import Placement
@@ -33,7 +35,7 @@ _FREE_ON_RESUME = {
         "validate_every",
         "validation_trajectories",
     ),
-    "data": ("extra",),
+    "data": ("extra", "cache"),
 }
 
 
@@ -43,6 +45,10 @@ class Recipe:
     size: str = ""
     run_dir: str = ""  # by default under runs/, named after the settings
     data_dir: str = ""  # by default data/SIZE
+    dataset: str = ""  # a folder or a URL
+    checkpoint: str = ""  # a run, or a saved model, to start from or to evaluate
+    family: str = ""  # which of the checkpoint's families the dataset is, or is like
+    trust: bool = False  # the checkpoint may import a backbone that is not opmix's own
     seed: int = 0  # of the weights and the order; the data have data.generation.seed
     dry_run: bool = False
     zero: int = 0
@@ -52,6 +58,7 @@ class Recipe:
     model: ModelSettings = field(default_factory=ModelSettings)
     objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     evaluate: EvaluationSettings = field(default_factory=EvaluationSettings)
 
     def __post_init__(self) -> None:
@@ -62,16 +69,33 @@ class Recipe:
     def run(self) -> RunFolder:
         return RunFolder(Path(self.run_dir))
 
+    @property
+    def trains(self) -> bool:
+        return self.recipe != "evaluate"
+
+    @property
+    def start(self) -> Start | None:
+        if not self.checkpoint:
+            return None
+        return Start(RunFolder(Path(self.checkpoint)).newest_model(), self.family or None, self.finetune)
+
+    def scored_model(self, which: str) -> Path:
+        """The "last" or the "best" weights: of this run, or of the checkpoint if it only evaluates."""
+        run = self.run if self.trains else RunFolder(Path(self.checkpoint))
+        return (run.best_checkpoint() if which == "best" else None) or run.newest_model()
+
     def members(self) -> list[Member]:
-        return self.data.members(Path(self.data_dir))
+        extra = [*filter(None, [self.dataset]), *self.data.extra]
+        return dataclasses.replace(self.data, extra=extra).members(Path(self.data_dir))
 
     def located(self) -> "Recipe":
         """With absolute paths, and default ones where none were given."""
         data = dataclasses.replace(self.data, extra=[_absolute(folder) for folder in self.data.extra])
-        content = [_deciding(dataclasses.asdict(self)), self.train.steps, data.extra]
+        inputs = {key: getattr(self, key) and _absolute(getattr(self, key)) for key in ("dataset", "checkpoint")}
+        content = [_deciding(dataclasses.asdict(self)), self.train.steps, data.extra, inputs]
         name = f"{self.recipe}-{self.size}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:6]}"
         run_dir, data_dir = _absolute(self.run_dir or f"runs/{name}"), _absolute(self.data_dir or f"data/{self.size}")
-        return dataclasses.replace(self, run_dir=run_dir, data_dir=data_dir, data=data)
+        return dataclasses.replace(self, run_dir=run_dir, data_dir=data_dir, data=data, **inputs)
 
     def write(self) -> None:
         versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
@@ -79,8 +103,12 @@ class Recipe:
         write_text(self.run.config, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def require_same_as_started(self) -> None:
+        if self.checkpoint and Path(self.checkpoint).is_relative_to(self.run_dir):
+            raise OpmixError(f"run_dir={self.run_dir} holds the checkpoint, which must stay as it is. Choose another.")
         if not self.run.config.exists() or not (self.run.checkpoints() or self.run.model.exists()):
             return
+        if not self.trains:
+            raise OpmixError(f"run_dir={self.run_dir} holds a trained model, and its scores. Choose another.")
         try:
             started = _deciding(yaml.safe_load(self.run.config.read_bytes()))
         except (yaml.YAMLError, KeyError, TypeError) as error:
@@ -95,13 +123,15 @@ class Recipe:
 def _deciding(content: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide what is learned."""
     deciding = {key: content[key] for key in ("seed", "data", "model", "objective", "train")}
+    if content.get("checkpoint"):
+        deciding |= {key: content[key] for key in ("family", "finetune")}
     for section, free in _FREE_ON_RESUME.items():
         deciding[section] = {key: value for key, value in content[section].items() if key not in free}
     return deciding
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().resolve())
+    return path if is_url(path) else str(Path(path).expanduser().resolve())
 
 
 def _version(library: str) -> str | None:

@@ -38,7 +38,14 @@ def train(recipe: Recipe, ranks: "Ranks", must_stop: Callable[[], bool]) -> bool
     from framework.training.trainer import Plan, Trainer
 
     plan = Plan(
-        recipe.members(), recipe.model, recipe.objective, recipe.train, recipe.evaluate, recipe.seed, recipe.zero
+        recipe.members(),
+        recipe.model,
+        recipe.objective,
+        recipe.train,
+        recipe.evaluate,
+        recipe.seed,
+        recipe.zero,
+        recipe.start,
     )
     return Trainer(plan, recipe.run, ranks).train(must_stop)
 
@@ -46,16 +53,16 @@ def train(recipe: Recipe, ranks: "Ranks", must_stop: Callable[[], bool]) -> bool
 def evaluate(recipe: Recipe, cases: Sequence[Case], part: Part, ranks: "Ranks") -> None:
     from framework.evaluation.evaluator import Evaluator
 
-    run, own = recipe.run, cases[part.index :: part.count]
-    datasets = {member.family: member.folder for member in recipe.members()}
+    own = cases[part.index :: part.count]
+    family = None if recipe.trains else recipe.family or None
+    members = {member.family: member for member in recipe.members()}
     for checkpoint in dict.fromkeys(case.checkpoint for case in own):
-        best = run.best_checkpoint() if checkpoint == "best" else None
-        evaluator = Evaluator(best or run.model, recipe.evaluate, ranks)
+        evaluator = Evaluator(recipe.scored_model(checkpoint), recipe.evaluate, ranks)
         for case in own:
             if case.checkpoint == checkpoint:
-                result = evaluator.evaluate(datasets[case.family], case.split)
+                result = evaluator.evaluate(members[case.family].open(case.split), family)
                 if ranks.leads:
-                    result.write(run, case)
+                    result.write(recipe.run, case)
 
 
 def report(recipe: Recipe, cases: Sequence[Case]) -> None:

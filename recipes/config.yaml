@@ -2,5 +2,6 @@ defaults:
   - schema
   - recipe: ???
   - size: ???
+  - optional budget: ${recipe}_${size}
   - cluster: ???
   - _self_

@@ -1,1 +1,5 @@
-"""Readers of other tools' files: one file for each format."""
+"""Read other tools' files.
+
+A container gives named arrays, and a format says what they mean, as Recordings. All that follows is shared: joining,
+choosing fields, geometry, time, splits and the check of the values.
+"""

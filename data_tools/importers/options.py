@@ -1,62 +1,154 @@
-"""What a user may tell an importer, and what an importer hands back."""
+"""What a user may tell an importer. None leaves a choice to the importer, which notes what it chose."""
 
+import argparse
+import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+import operator
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from data_tools.domain import Domain
 from data_tools.errors import OpmixError, require_choice
-from data_tools.trajectory import Trajectory
+
+SAMPLE, TIME, FIELD, POINT = "sample", "time", "field", "point"
+_ALIASES = {
+    SAMPLE: "n s b sample samples batch trajectory trajectories traj run sim simulation member ensemble realization number",
+    TIME: "t time times frame frames step steps timestep",
+    FIELD: "c f field fields channel channels component components variable variables var",
+    POINT: "p point points node nodes",
+    "latitude": "lat latitude",
+    "longitude": "lon longitude",
+}
+MEANINGS = {alias: meaning for meaning, aliases in _ALIASES.items() for alias in aliases.split()}
+_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    parameter: str
+    holds: Callable[[float], bool]
 
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """None leaves a choice to the importer, which notes what it chose."""
-
-    family: str | None = None
-    fields: tuple[str, ...] | None = None
+    axes: tuple[str, ...] | None = None
+    fields: Mapping[str, str] | None = None  # each new name, and the file's
+    inputs: Mapping[str, str] | None = None
+    param: Mapping[str, tuple[float, ...] | str | None] = field(default_factory=dict)  # values, an old name, or none
+    join: str | None = None
     dt: float | None = None
+    frames: slice = field(default_factory=lambda: slice(None))
+    drop_repeats: bool = False
+    allow_missing: bool = False
+    fill_value: float | None = None
+    geometry: str | None = None
     periodic: tuple[str, ...] | None = None
-    shares: Mapping[str, float] = field(default_factory=lambda: {"train": 0.7, "val": 0.15, "id": 0.15})
+    boundary: str | None = None
+    length: tuple[float, ...] | None = None
+    stride: int = 1
+    decimal: str | None = None
+    split: Mapping[str, float] | None = None
+    ood: tuple[Rule, ...] = ()
     given_frames: int | None = None
 
     def __post_init__(self) -> None:
-        for split in self.shares:
+        for split in self.split or ():
             require_choice("--split", split, ("train", "val", "id"))
-        if not (all(share > 0 for share in self.shares.values()) and math.isclose(sum(self.shares.values()), 1)):
-            raise OpmixError(f"--split gives the shares {dict(self.shares)}, which must be positive and sum to 1.")
+        if self.split and not (
+            min(self.split.values()) > 0 and math.isclose(sum(self.split.values()), 1, abs_tol=0.011)
+        ):
+            raise OpmixError(f"--split gives the shares {dict(self.split)}, which must be positive and sum to 1.")
+        numbers = {"dt": self.dt, "stride": self.stride, "given-frames": self.given_frames}
+        for name, value in [*numbers.items(), *(("length", length) for length in self.length or ())]:
+            if value is not None and not 0 < value < math.inf:
+                raise OpmixError(f"--{name} {value} must be positive.")
+        if self.axes and (twice := [a for a in self.axes if a != FIELD and self.axes.count(a) > 1]):
+            raise OpmixError(f"--axes names {twice[0]} twice. Give each axis its own name.")
 
     @classmethod
-    def parse(
-        cls,
-        family: str | None,
-        fields: str | None,
-        dt: float | None,
-        periodic: str | None,
-        split: str | None,
-        given_frames: int | None,
-    ) -> "ImportOptions":
-        """From the command line's text."""
-        shares = cls().shares
-        if split is not None:
-            try:
-                shares = {name.strip(): float(share) for name, share in (pair.split("=") for pair in split.split(","))}
-            except ValueError:
-                raise OpmixError(f"--split {split} is not of the form train=0.7,val=0.15,id=0.15.") from None
-        return cls(family, _names(fields), dt, () if periodic == "none" else _names(periodic), shares, given_frames)
+    def of(cls, given: argparse.Namespace) -> "ImportOptions":
+        """From the text of the command line."""
+        values = {}
+        for option in dataclasses.fields(cls):
+            if (text := getattr(given, option.name, None)) is not None:
+                parse, form = _PARSERS.get(option.name, (lambda value: value, ""))
+                try:
+                    values[option.name] = parse(text)
+                except (ValueError, TypeError):
+                    shown = " ".join(text) if isinstance(text, list) else text
+                    raise OpmixError(f"--{option.name} {shown} is not of the form {form}.") from None
+        return cls(**values)
+
+    def names(self, array: str) -> bool:
+        """Whether --fields or --inputs asks for this array, or for one of its channels."""
+        named = [*(self.fields or {}).values(), *(self.inputs or {}).values()]
+        return any(name == array or name.rpartition("_")[0] == array for name in named)
 
 
-@dataclass(frozen=True)
-class Contents:
-    domain: Domain
-    fields: tuple[str, ...]
-    dt: float
-    splits: Mapping[str, Iterable[Trajectory]]
-    shortest: int  # frames of the shortest trajectory
-    notes: list[str]  # each thing that was assumed, changed or left out
-    parameters: tuple[str, ...] = ()
-    static: tuple[str, ...] = ()
+def _items(text: str) -> list[str]:
+    items = [] if text == "none" else [item.strip() for item in text.split(",")]
+    if not all(items):
+        raise ValueError(text)
+    return items
 
 
-def _names(text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else tuple(name.strip() for name in text.split(","))
+def _axes(text: str) -> tuple[str, ...]:
+    is_letters = re.fullmatch(r"[nbtcfxyzhwdp]{2,}", text, re.IGNORECASE)
+    return tuple(
+        MEANINGS.get(name, name)
+        for name in (text.lower() if is_letters else _items(text.lower().replace(" ", ",").replace(",,", ",")))
+    )
+
+
+def _renamings(text: str) -> dict[str, str]:
+    renamings = {item.partition("=")[0].strip(): item.rpartition("=")[2].strip() for item in _items(text)}
+    if len(renamings) < len(_items(text)) or not all(renamings):
+        raise ValueError(text)
+    return renamings
+
+
+def _parameters(texts: list[str]) -> dict[str, Any]:
+    parameters: dict[str, Any] = {}
+    for name, value in (pair.split("=") for text in texts for pair in re.split(r",\s*(?=[^,=]+=)", text)):
+        try:
+            parameters[name.strip()] = tuple(map(float, _items(value))) or None
+        except ValueError:
+            parameters[name.strip()] = value.strip()
+    return parameters
+
+
+def _rule(text: str) -> Rule:
+    name, comparison, value = (part.strip() for part in re.split(r"(<=|>=|<|>|=)", text))
+    if comparison != "=":
+        bound = float(value)
+        return Rule(text, name, lambda found: _COMPARISONS[comparison](found, bound))
+    low, high = value.split(":") if ":" in value else (value, value)
+    ends = float(low or "-inf"), float(high or "inf")
+    return Rule(text, name, lambda found: ends[0] <= found <= ends[1])
+
+
+def _frames(text: str) -> slice:
+    span = slice(*(int(part) if part.strip() else None for part in text.split(":")))
+    if ":" not in text or (span.step is not None and span.step < 1):
+        raise ValueError(text)
+    return span
+
+
+def _shares(text: str) -> dict[str, float]:
+    pairs = (item.split("=") if "=" in item else (item, "1") for item in text.split(","))
+    return {name.strip(): share for name, text in pairs if (share := float(text))}
+
+
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "axes": (_axes, "sample,time,field,x,y"),
+    "fields": (_renamings, "A,B or NEW=OLD, with each name once"),
+    "inputs": (_renamings, "A,B or NEW=OLD, with each name once"),
+    "param": (_parameters, "NAME=VALUE"),
+    "frames": (_frames, "START:STOP:STEP"),
+    "periodic": (lambda text: tuple(_items(text)), "x,y or none"),
+    "length": (lambda text: tuple(map(float, text.split(","))), "2 or 2,1"),
+    "split": (_shares, "train=0.8,val=0.1,id=0.1"),
+    "ood": (lambda texts: tuple(map(_rule, texts)), "nu>0.05 or nu=0.05:0.1"),
+}

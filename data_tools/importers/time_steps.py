@@ -1,27 +1,89 @@
-"""Find the one time step of a series, or say where it breaks."""
+"""Find the one time step of a recording, and which of its frames to take; or say where it breaks."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.importers.options import ImportOptions
+from data_tools.importers.recording import Recording
 
 _DAYS_IN = {"day": 1.0, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86400}
+_EVEN = 0.01  # of a step: times are often stored rounded
+_MOST_ADDED = 2  # frames for each that is stored
 
 
-def even_step(times: np.ndarray, units: str, label: str, notes: list[str]) -> float:
-    """`units` is as in CF, such as "days since 1900-01-01". The origin is not read: it is often no valid date."""
-    steps, unit = np.diff(times.astype(np.float64)), units.partition(" since")[0].strip() or "unknown units"
-    typical = float(np.median(steps))
-    days = _DAYS_IN.get(unit.lower().removesuffix("s"), np.nan)
-    if 28 <= typical * days <= 31 and np.ptp(steps) > 0:
-        fits, reading = (steps * days >= 28) & (steps * days <= 31), "Frames are monthly, and count as even steps of"
+@dataclass(frozen=True)
+class Timeline:
+    frames: np.ndarray  # the recording's, in order; −1 for one that is missing
+    times: np.ndarray  # (frame,) or (sample, frame)
+    steps: np.ndarray  # one, or one for each sample
+
+
+def timeline_of(recording: Recording, options: ImportOptions, notes: list[str]) -> Timeline:
+    frames = np.arange(recording.frames)[options.frames]
+    if len(frames) < min(2, recording.frames):
+        raise OpmixError(f"--frames leaves {len(frames)} of the {recording.frames} frames of {recording.path}.")
+    if recording.times is None or len(frames) == 1:
+        if len(frames) > 1 and options.dt is None and recording.dt is None:
+            notes.append("The file has no times, so a step of its own is taken as 1 (--dt).")
+        dt = options.dt or (recording.dt or 1.0) * (options.frames.step or 1)
+        return Timeline(frames, np.arange(len(frames)) * dt, np.array([dt]))
+    stored = recording.times.reshape(-1, recording.frames)
+    if (np.diff(stored[0, frames]) <= 0).all() and np.ptp(stored[0, frames]) > 0:
+        frames = frames[::-1]
+        notes.append("The newest frame comes first, so the order is turned.")
+    if options.drop_repeats:
+        kept = np.unique(stored[0, frames], return_index=True)[1]
+        if dropped := np.delete(frames, kept).tolist():
+            notes.append(
+                f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {recording.place(dropped[0])}."
+            )
+        frames = frames[np.sort(kept)]
+    if options.dt is not None and not options.allow_missing:
+        return Timeline(frames, np.arange(len(frames)) * options.dt, np.array([options.dt]))
+    counts = [_steps_between(recording, frames, own[frames], options, notes) for own in stored][0]
+    places, times = np.concatenate([[0], np.cumsum(counts)]), stored[:, frames].astype(np.float64)
+    filled = np.full(places[-1] + 1, -1)
+    filled[places] = frames
+    if options.dt is not None:
+        return Timeline(filled, np.arange(len(filled)) * options.dt, np.array([options.dt]))
+    # Stored times are rounded, so the step is given no more digits than they can have.
+    digits = 6 if recording.times.dtype == np.float32 else 12
+    steps = np.array([float(f"{np.ptp(own) / places[-1]:.{digits}g}") for own in times])
+    return Timeline(filled, np.stack([np.interp(np.arange(len(filled)), places, own) for own in times]), steps)
+
+
+def _steps_between(
+    recording: Recording, frames: np.ndarray, times: np.ndarray, options: ImportOptions, notes: list[str]
+) -> np.ndarray:
+    """How many steps lie between each two frames. The origin of the times is not read: it is often no valid date."""
+    gaps, unit = np.diff(times.astype(np.float64)), recording.time_units.partition(" since")[0].strip()
+    typical = float(np.sort(gaps[gaps > 0])[(np.sum(gaps > 0) - 1) // 2]) if (gaps > 0).any() else 1.0
+    days = typical * _DAYS_IN.get(unit.lower().removesuffix("s"), np.nan)
+    slack = _EVEN * typical + (2 * np.spacing(np.abs(times).max()) if times.dtype.kind == "f" else 0)
+    months = round(days / 30.44) if days >= 28 else 0
+    if months and abs(days - 30.44 * months) <= 2.5 and np.ptp(gaps) > 0:
+        slack, typical = 2.6 * typical / days, 30.44 * months * typical / days
+        notes.append(f"Frames are {months} month(s) apart, and count as even steps.")
+    if unit:
+        notes.append(f"Time is counted in {unit}.")
+    counts = np.round(np.nan_to_num(gaps) / typical)
+    is_whole = (np.abs(gaps - counts * typical) <= slack) & (counts >= 1)
+    can_fill = is_whole.all() and counts.sum() <= (1 + _MOST_ADDED) * len(counts)
+    if (is_whole & (counts == 1)).all() or (can_fill and options.allow_missing):
+        return counts.astype(int)
+    if options.dt is not None:
+        return np.ones(len(gaps), int)
+    at = int(np.argmin(is_whole & (counts == 1)))
+    where = f"from {recording.place(frames[at])} to {recording.place(frames[at + 1])}"
+    if gaps[at] == 0:
+        problem, remedy = "a repeated time", "--drop-repeats to keep the first of each"
+    elif can_fill:
+        problem, remedy = "missing frames", "--allow-missing to mask them"
     else:
-        rounding = 2 * np.spacing(np.abs(times).max()) if times.dtype.kind == "f" else 0
-        fits, reading = np.abs(steps - typical) <= 1e-3 * typical + rounding, "The time step is"
-    if not (fits := fits & (steps > 0)).all():
-        frame = int(np.argmin(fits))
-        raise OpmixError(
-            f"{label} has uneven time steps: {steps[frame]:g} from frame {frame} to frame {frame + 1}, where most are "
-            f"{typical:g} ({unit}). Give --dt to take the frames as evenly spaced all the same."
-        )
-    notes.append(f"{reading} {steps.mean():g} {unit}.")
-    return float(steps.mean())
+        problem, remedy = "uneven time steps", "--frames START:STOP to take an even part"
+    raise OpmixError(
+        f"{recording.path} has {problem}: the step is {gaps[at]:g} {where}, where most are {typical:g}"
+        f"{f' ({unit})' if unit else ''}. Give {remedy}, or --dt to take the frames as evenly spaced all the same."
+    )

@@ -5,6 +5,7 @@ Coefficients are (mode, part, batch, channel). The parts of a mode share one wei
 part, or on the sphere all the orders of one degree.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class Transform(ABC):
 
 
 class Basis(Transform):
+    """Built as `Basis(domain, modes, like, coarse)`. It leaves out the modes that the domain `coarse` lacks."""
+
     has_mode: np.ndarray  # (kind.modes,): the same as mode_numbers, on the host
     coordinates: Tensor  # (*space, coordinate), between −1 and 1
     area_shares: Tensor  # (*space)
@@ -60,6 +63,11 @@ def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:
     return np.exp(-((relative_wavenumber / 2) ** 2))
 
 
+def derivative_axes(dimensions: int) -> list[tuple[int, ...]]:
+    """The axes of each derivative, in the order that every basis gives them."""
+    return [axes for order in (1, 2) for axes in itertools.combinations_with_replacement(range(dimensions), order)]
+
+
 def contract(table: Tensor, values: Tensor) -> Tensor:
     """(i, j) with (batch, j, k) gives (batch, i, k). torch.matmul would transpose and copy `values` to do this."""
     if len(values) == 1:
@@ -70,4 +78,4 @@ def contract(table: Tensor, values: Tensor) -> Tensor:
 def as_table(values: np.ndarray, like: Tensor) -> Tensor:
     # Rounding leaves 1e-17 where a sine is zero; products with such values turn denormal, which is very slow.
     cleaned = np.where(np.abs(values) < 1e-14, 0.0, values)
-    return torch.from_numpy(np.ascontiguousarray(cleaned)).to(like)
+    return torch.from_numpy(np.asarray(cleaned, order="C")).to(like)

@@ -1,7 +1,7 @@
 """Real spherical harmonics: one GEMM along longitude, then one for each order along latitude."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
@@ -22,9 +22,9 @@ class SphereBasis(Basis):
     A mode is a degree, so that a real weight for each mode commutes with every rotation.
     """
 
-    def __init__(self, sphere: Sphere, modes: Sequence[int], like: Tensor) -> None:
+    def __init__(self, sphere: Sphere, modes: Sequence[int], like: Tensor, coarse: Sphere) -> None:
         self.kind = self.kind_of(sphere, modes)
-        degree = np.arange(min(self.kind.modes, sphere.exact_degrees))
+        degree = np.arange(min(self.kind.modes, sphere.exact_degrees, coarse.exact_degrees))
         if len(degree) > _MOST_DEGREES:
             raise OpmixError(f"{len(degree)} spherical degrees are needed, and the most is {_MOST_DEGREES}.")
         colatitudes, shares = sphere.colatitudes(), sphere.area_shares()
@@ -40,17 +40,24 @@ class SphereBasis(Basis):
         self.eigenvalues = as_table(degree * (degree + 1.0), like)
         self.multiplicities = torch.ones_like(self.eigenvalues)
         self.area_shares = as_table(shares, like)
-        theta, phi = np.meshgrid(colatitudes, sphere.longitudes(), indexing="ij")
-        cartesian = [np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)]
-        self.coordinates = as_table(np.stack(cartesian, axis=-1), like)
+        self.coordinates = as_table(self.coordinates_of(sphere), like)
 
     @staticmethod
     def kind_of(sphere: Sphere, modes: Sequence[int]) -> Kind:
         return Kind("sphere", modes[0], complex=False)
 
     @staticmethod
-    def derivative_names(sphere: Sphere) -> list[str]:
-        return ["θ", "φ", "θθ", "θφ", "φφ"]
+    def mode_names(sphere: Sphere, modes: Sequence[int]) -> Sequence[Hashable]:
+        return range(modes[0])
+
+    @staticmethod
+    def direction_names(sphere: Sphere) -> Sequence[str]:
+        return "θφ"
+
+    @staticmethod
+    def coordinates_of(sphere: Sphere) -> np.ndarray:
+        theta, phi = np.meshgrid(sphere.colatitudes(), sphere.longitudes(), indexing="ij")
+        return np.stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)], axis=-1)
 
     def analyse(self, field: Tensor) -> Tensor:
         degrees = len(self._along_analysis)

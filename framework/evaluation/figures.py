@@ -11,15 +11,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
-_NOT_FINITE = "#ff00ff"
+_NOT_FINITE, _MISSING = "#ff00ff", (204, 204, 204, 255)
 
 
-def heat_map(values: np.ndarray, low: float, high: float, palette: str) -> dict[str, Any]:
+def heat_map(
+    values: np.ndarray, low: float, high: float, palette: str, missing: np.ndarray | None = None
+) -> dict[str, Any]:
     """One pixel for each value, for the page to enlarge."""
     colours = colormaps[palette].with_extremes(bad=_NOT_FINITE)
     buffer = io.BytesIO()
     shares = (np.ma.masked_invalid(values.astype(np.float64)) - low) / ((high - low) or 1)
-    image.imsave(buffer, colours(shares, bytes=True), format="png")
+    pixels = np.array(colours(shares, bytes=True))
+    if missing is not None:
+        pixels[missing] = _MISSING
+    image.imsave(buffer, pixels, format="png")
     return {
         "url": _url(buffer),
         "low": low,
@@ -29,9 +34,9 @@ def heat_map(values: np.ndarray, low: float, high: float, palette: str) -> dict[
     }
 
 
-def centred_heat_map(values: np.ndarray) -> dict[str, Any]:
+def centred_heat_map(values: np.ndarray, missing: np.ndarray | None = None) -> dict[str, Any]:
     limit = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-    return heat_map(values, -limit, limit, "RdBu_r")
+    return heat_map(values, -limit, limit, "RdBu_r", missing)
 
 
 def gradient(palette: str) -> str:

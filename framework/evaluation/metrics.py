@@ -12,30 +12,42 @@ DIVERGED = 10.0  # an error in one frame of this many standard deviations, of th
 
 
 def rollout_metrics(prediction: Tensor, truth: Tensor, domain: Domain, training_std: Tensor) -> dict[str, Tensor]:
-    """From predicted frames (batch, time, field, *space), values with one row for each trajectory."""
-    truth, training_std = truth.double(), training_std.double()
-    error = prediction.double() - truth
+    """From predicted frames (batch, time, field, *space), values with one row for each trajectory.
+
+    Where the truth is NaN nothing is scored. A score with nothing to it is NaN; one that diverged is infinite.
+    """
+    missing, truth, training_std = truth.isnan(), truth.double(), training_std.double()
+    error, truth = (prediction.double() - truth).masked_fill(missing, 0), truth.masked_fill(missing, 0)
     shares = torch.from_numpy(domain.area_shares()).to(truth).flatten()
-    squared_error, squared_truth = (values.flatten(3).square() @ shares for values in (error, truth))
-    squared_error = squared_error.nan_to_num(torch.inf, torch.inf)
-    centred = truth.flatten(3) - (truth.flatten(3) @ shares).mean(1)[:, None, :, None]
+
+    def integral(values: Tensor) -> Tensor:
+        return values.reshape(*values.shape[:3], -1) @ shares
+
+    known, squared_truth = integral((~missing).to(truth)), integral(truth.square())
+    squared_error = integral(error.square()).nan_to_num(torch.inf, torch.inf)
+    mean = (integral(truth).sum(1) / known.sum(1)).view(len(truth), 1, -1, *[1] * len(domain.shape))
+    variance = integral((truth - mean).masked_fill(missing, 0).square()).sum(1) / known.sum(1)
+    if truth[0, :, 0].numel() == 1:  # one number has no spread of its own
+        variance = variance + training_std**2
     # The floor, for a truth that is constant, scales with the field: some are as small as 1e-6.
-    variance = (centred.square() @ shares).mean(1).maximum((1e-6 * training_std) ** 2)
-    by_field = (squared_error.mean(1) / variance).sqrt()
+    variance = variance.maximum((1e-6 * training_std) ** 2)
+    by_field, by_frame = (squared_error.sum(1) / known.sum(1) / variance).sqrt(), squared_error / known
 
     def normalised(frames: slice) -> Tensor:
-        return squared_error[:, frames].sum((1, 2)) / squared_truth[:, frames].sum((1, 2)).clamp_min(1e-300)
+        ratio = squared_error[:, frames].sum((1, 2)) / squared_truth[:, frames].sum((1, 2)).clamp_min(1e-300)
+        return ratio.masked_fill(known[:, frames].sum((1, 2)) == 0, torch.nan)
 
     metrics = {
-        "vrmse": by_field.mean(1),
+        "vrmse": by_field.nanmean(1),
         "nmse": normalised(slice(None)),
         "nrmse": normalised(slice(None)).sqrt(),
-        "mse": squared_error.mean((1, 2)),
+        "mse": squared_error.sum((1, 2)) / known.sum((1, 2)),
         "vrmse_by_field": by_field,
-        "vrmse_by_step": (squared_error / variance[:, None]).sqrt().mean(2),
-        "diverged": (squared_error > DIVERGED**2 * variance.maximum(training_std**2)[:, None]).flatten(1).any(1),
+        "vrmse_by_step": (by_frame / variance[:, None]).sqrt().nanmean(2),
+        "diverged": (by_frame > DIVERGED**2 * variance.maximum(training_std**2)[:, None]).flatten(1).any(1),
     }
-    by_wavenumber = pdebench_power(error, domain).sqrt().nan_to_num(torch.inf, torch.inf).mean((1, 2))
+    power = pdebench_power(error, domain).nan_to_num(torch.inf, torch.inf)
+    by_wavenumber = (power / known[..., None]).sqrt().nanmean((1, 2))
     metrics["frmse"] = by_wavenumber.mean(1)
     for name, band in BANDS.items():
         if band.start < by_wavenumber.shape[1]:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
-from data_tools.domain import Sphere
+from data_tools.pictures import limits
 from data_tools.storage import write_json, write_text
-from data_tools.trajectory import Description
 from framework.evaluation import figures
 from framework.evaluation.results import Case, Result
 from framework.run_folder import RunFolder
@@ -44,13 +44,11 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str) -> str:
 
 def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
     first = next(iter(splits.values()))
-    description = Description.from_json(first.about["description"])
-    wavenumber = "degree" if isinstance(description.domain, Sphere) else "waves across the domain"
+    wavenumber = first.about["wavenumber"]
     return {
-        "description": description,
         "about": first.about,
         "curves": figures.family_curves({split: result.scores for split, result in splits.items()}, wavenumber),
-        "examples": {split: _example(result, description.fields) for split, result in splits.items()},
+        "examples": {split: _example(result, first.about["fields"]) for split, result in splits.items()},
         "experts": [list(map(figures.centred_heat_map, outputs)) for outputs in first.pictures["experts"]],
     }
 
@@ -58,11 +56,11 @@ def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
 def _example(result: Result, fields: Sequence[str]) -> dict[str, Any]:
     rows = {}
     for field, truth, prediction in zip(fields, result.pictures["truth"], result.pictures["prediction"], strict=True):
-        scale = float(truth.min()), float(truth.max())
+        scale, missing = limits(truth), np.isnan(truth)
         rows[field] = {
-            "truth": figures.heat_map(truth, *scale, "viridis"),
-            "prediction": figures.heat_map(prediction, *scale, "viridis"),
-            "error": figures.centred_heat_map(prediction.astype(float) - truth),
+            "truth": figures.heat_map(truth, *scale, "viridis", missing),
+            "prediction": figures.heat_map(prediction, *scale, "viridis", missing),
+            "error": figures.centred_heat_map(prediction.astype(float) - truth, missing),
         }
     return {"rows": rows, "about": result.about, "diverged": result.scores["diverged_trajectories"]}
 

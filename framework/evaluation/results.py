@@ -25,7 +25,7 @@ class Case:
 @dataclass(frozen=True, eq=False)
 class Result:
     scores: dict[str, Any]
-    about: dict[str, Any]  # the step, the family's description, its masks, and which trajectory the pictures show
+    about: dict[str, Any]  # the step, the data's domain and fields, the masks, and which trajectory the pictures show
     pictures: dict[str, np.ndarray]  # each (…, field, rows, columns)
 
     def write(self, run: RunFolder, case: Case) -> None:

@@ -11,10 +11,11 @@ class EvaluationSettings:
     splits: list[str] = field(default_factory=lambda: ["id", "ood"])  # those of them that a dataset has
     checkpoints: list[str] = field(default_factory=lambda: ["last"])  # "last", "best" on val; the first is reported
     max_steps: int = 50  # frames to predict, or as many as the split's shortest trajectory has
-    batch_size: int = 16
+    rollouts_per_trajectory: int = 1  # the most, where it is long enough for more that share no frame
+    batch_size: int = 16  # the most; a large grid takes fewer
 
     def __post_init__(self) -> None:
-        require_at_least(1, "evaluate.", self, "max_steps", "batch_size")
+        require_at_least(1, "evaluate.", self, "max_steps", "rollouts_per_trajectory", "batch_size")
         for name, choices in (("splits", SPLITS), ("checkpoints", ("last", "best"))):
             chosen = getattr(self, name)
             if not chosen or len(set(chosen)) < len(chosen):

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from data_tools.domain import Domain, Sphere
+from data_tools.domain import Domain, Grid, Sphere
 from framework.bases.choice import basis_for
 
 
@@ -20,7 +20,7 @@ def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
 
 def pdebench_power(fields: Tensor, domain: Domain) -> Tensor:
     """The same shape, as fRMSE defines it: the FFT's positive quadrant, in the radial bins that fit inside it."""
-    if isinstance(domain, Sphere):
+    if not isinstance(domain, Grid) or not domain.axes:
         return eigenbasis_power(fields, domain)
     halves = [size // 2 for size in domain.shape]
     spectrum = torch.fft.rfftn(fields, dim=tuple(range(3, fields.ndim)), norm="forward")

@@ -1,5 +1,6 @@
 """From one row for each trajectory to the entry of a split in metrics.json."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,21 +10,24 @@ _WITH_SPREAD = ("vrmse", "nmse", "frmse")
 
 
 def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], fields: Sequence[str]) -> dict[str, Any]:
-    """Means over all trajectories, diverged ones too. A mean that they make infinite is None."""
+    """Means over all trajectories, diverged ones too. A mean that they make infinite is None.
+
+    NaN, for a score whose truth is all missing, is left out.
+    """
     summary: dict[str, Any] = {
         "trajectories": len(environments),
         "steps": rows["vrmse_by_step"].shape[1],
         "diverged": int(rows["diverged"].sum()),
         "diverged_trajectories": np.flatnonzero(rows["diverged"]).tolist(),
-        "median_vrmse": _plain(np.median(rows["vrmse"])),
+        "median_vrmse": _plain(np.nanmedian(rows["vrmse"])),
     }
-    with np.errstate(invalid="ignore", over="ignore"):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for name, values in rows.items():
             if name != "diverged":
-                mean = _plain(values.mean(0))
+                mean = _plain(np.nanmean(values, 0))
                 summary[name] = dict(zip(fields, mean, strict=True)) if name.endswith("_by_field") else mean
         members = {number: np.equal(environments, number) for number in sorted(set(environments))}
-        means = {name: [rows[name][member].mean() for member in members.values()] for name in _WITH_SPREAD}
+        means = {name: [np.nanmean(rows[name][member]) for member in members.values()] for name in _WITH_SPREAD}
         summary |= {f"{name}_spread": _plain(np.std(values)) for name, values in means.items()}
     summary["environments"] = {
         str(number): {name: _plain(values[place]) for name, values in means.items()}

@@ -4,18 +4,22 @@ from typing import NamedTuple
 
 from torch import nn
 
-from data_tools.domain import Domain
-from framework.bases.choice import as_periodic, coordinate_count, derivative_names, kind_of
+from data_tools.domain import Domain, Grid, same_geometry
+from data_tools.errors import OpmixError
+from framework.bases.basis import derivative_axes
+from framework.bases.choice import as_periodic, coordinate_count, direction_names, kind_of
 from framework.mixture.fusion import NetworkFusion, SumFusion
 from framework.mixture.masks import Masks
 from framework.mixture.scales import Scales
 from framework.mixture.settings import FamilySpec, ModelSettings
 
+Feature = tuple[str, str]  # its role, and the channel that it comes from
+
 
 class Channels(NamedTuple):
     fields: int
-    features: int  # all that an expert reads: the derivatives come last
-    drivers: int  # static fields, and the forcing at both ends of a step
+    features: int
+    drivers: int
     parameters: int
 
 
@@ -28,17 +32,41 @@ class Adapter(nn.Module):
     def __init__(self, spec: FamilySpec, settings: ModelSettings) -> None:
         super().__init__()
         self.spec, self.description = spec, spec.description
-        self.key = module_key(self.description.family)
-        self.window = min(settings.window, self.description.given_frames)
-        domain, fields = self.description.domain, self.description.fields
-        self.domain: Domain = as_periodic(domain) if settings.basis == "fourier" else domain
+        about = spec.description
+        self.key, self.window = module_key(about.family), min(settings.window, about.given_frames)
+        self.domain = as_periodic(about.domain) if settings.basis == "fourier" else about.domain
         self.kind = kind_of(self.domain, settings.modes)
-        self.derivatives = [f"{field}_{axes}" for axes in derivative_names(domain) for field in fields]
-        drivers = len(self.description.static) + 2 * len(self.description.forcing)
-        features = coordinate_count(self.domain) + drivers + self.window * len(fields) + len(self.derivatives)
-        self.channels = Channels(len(fields), features, drivers, max(len(self.description.parameters), 1))
+        directions = direction_names(self.domain)
+        # A steady family has no state to read or to differentiate, only its static fields.
+        state, differentiated = ((), about.static) if about.steady else (about.fields, about.fields)
+        derivatives = [(axes, name) for axes in derivative_axes(len(directions)) for name in differentiated]
+        self.derivatives = [f"{name}_{''.join(directions[axis] for axis in axes)}" for axes, name in derivatives]
+        self.derivative_features: list[Feature] = [(f"derivative {axes}", name) for axes, name in derivatives]
+        self.drivers: list[Feature] = [
+            *(("static", name) for name in about.static),
+            *((f"forcing {end}", name) for end in ("before", "after") for name in about.forcing),
+        ]
+        self.features: list[Feature] = [  # all that an expert reads, in order
+            *((f"coordinate {index} of {self.kind.name}", "") for index in range(coordinate_count(self.domain))),
+            *self.drivers,
+            *((f"change {ago} frames ago", name) for ago in range(self.window - 1, 0, -1) for name in state),
+            *(("state", name) for name in state),
+            *self.derivative_features,
+        ]
+        self.channels = Channels(
+            len(about.fields), len(self.features), len(self.drivers), max(len(about.parameters), 1)
+        )
         self.scales = Scales(spec.statistics)
         self.masks = Masks(settings.experts, len(self.derivatives))
         self.fusion: nn.Module = SumFusion()
         if spec.fusion == "network":
-            self.fusion = NetworkFusion(settings.experts, len(fields), settings.fusion_width, self.kind)
+            self.fusion = NetworkFusion(settings.experts, len(about.fields), settings.fusion_width, self.kind)
+
+    def seen_as(self, domain: Domain) -> Domain:
+        """Another domain of this geometry. A grid keeps the boundaries that chose this family's basis."""
+        if not same_geometry(domain, self.domain):
+            raise OpmixError(f"{self.description.family} lives on a {self.description.domain}, not on a {domain}.")
+        if not (isinstance(domain, Grid) and isinstance(self.domain, Grid)):
+            return domain
+        pairs = zip(self.domain.axes, domain.axes, strict=True)
+        return Grid(tuple(given if trained.covers(given) else trained.resized(given.size) for trained, given in pairs))

@@ -19,7 +19,11 @@ class _StraightThrough(torch.autograd.Function):
 class Masks(nn.Module):
     def __init__(self, experts: int, derivatives: int) -> None:
         super().__init__()
-        self.logits = nn.Parameter(torch.empty(experts, derivatives))
+        self.logits: Tensor
+        if derivatives:
+            self.logits = nn.Parameter(torch.empty(experts, derivatives))
+        else:  # ZeRO cannot divide an empty weight
+            self.register_buffer("logits", torch.empty(experts, 0, device="cpu"), persistent=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

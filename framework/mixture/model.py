@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils import checkpoint
 
+from data_tools.domain import Domain
 from data_tools.errors import OpmixError, suggestion
 from framework.bases.basis import Basis
 from framework.bases.choice import basis_for
 from framework.mixture.adapter import Adapter, module_key
+from framework.mixture.arguments import Params, problem_of
 from framework.mixture.experts import Expert, ExpertInputs, Experts
 from framework.mixture.integrators import INTEGRATORS
-from framework.mixture.problem import Params, Problem
+from framework.mixture.problem import Problem
 from framework.mixture.settings import FamilySpec, ModelSettings
 
 
@@ -41,29 +43,30 @@ class Mixture(nn.Module):
 
     def rollout(
         self,
-        history: Tensor,
+        history: Tensor | None,
         steps: int,
         *,
         family: str | None = None,
         params: Params = None,
         static: Tensor | None = None,
         forcing: Tensor | None = None,
+        domain: Domain | None = None,
     ) -> Tensor:
         """The `steps` frames after `history`, in physical units, at the resolution of `history`. Differentiable.
 
-        history: (batch, time, field, *space); the result is (batch, steps, field, *space).
+        history: (batch, time, field, *space); the result is (batch, steps, field, *space). NaN is a missing value, and
+            a point with none but those stays NaN. A steady family takes None, and one step.
         params: by name, each a number or (batch,); or a tensor (batch, parameter). None takes them as typical.
         static: (batch, field, *space), and forcing: (batch, time + steps, field, *space), if the family has them.
+        domain: for a mesh, or a kind of sphere grid, other than the one in training.
         """
-        if steps < 1:
-            raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
-        problem = Problem.of_user(self.adapter(family), history, steps, params, static, forcing)
-        return problem.physical(self(problem, steps).frames)
+        problem = problem_of(self.adapter(family), history, steps, params, static, forcing, domain)
+        return problem.physical(problem.with_gaps(self(problem, steps).frames))
 
     def forward(self, problem: Problem, steps: int, recompute: bool = False) -> Forecast:
         """With `recompute`, only the frames are kept for the backward pass, and each step is run again in it."""
-        masks, window = problem.adapter.masks(), problem.adapter.window
-        frames = list(problem.frames[:window])
+        masks, window = problem.adapter.masks(), max(problem.adapter.window, 1)
+        frames = [*problem.frames[: window - 1], problem.persistence()]
         for step in range(steps):
             if recompute:
                 # Stopping early could leave out a collective that other ranks wait in.
@@ -76,19 +79,22 @@ class Mixture(nn.Module):
 
     def expert_outputs(self, problem: Problem) -> Tensor:
         """(expert, *space, batch, field): what each expert hands to the fusion in the first step."""
-        *earlier, newest = problem.frames[: problem.adapter.window]
+        earlier, newest = list(problem.frames[: problem.adapter.window][:-1]), problem.persistence()
         return self._experts_at(problem, 0, problem.adapter.masks(), earlier, newest, newest)
 
     def _basis(self, problem: Problem) -> Basis:
-        return basis_for(problem.domain, self.settings.modes, like=problem.frames)
+        return basis_for(problem.domain, self.settings.modes, problem.frames, problem.adapter.domain)
 
     def _advance(self, problem: Problem, step: int, masks: Tensor, *window: Tensor) -> Tensor:
         *earlier, newest = window
 
         def rate(state: Tensor) -> Tensor:
             outputs = self._experts_at(problem, step, masks, earlier, newest, state)
-            return problem.adapter.scales.increment * problem.adapter.fusion(outputs, self._basis(problem))
+            change = problem.adapter.scales.increment * problem.adapter.fusion(outputs, self._basis(problem))
+            return change if problem.known is None else change * problem.known
 
+        if problem.adapter.description.steady:
+            return rate(newest)
         return INTEGRATORS[self.settings.integrator](rate, newest)
 
     def _experts_at(
@@ -97,12 +103,20 @@ class Mixture(nn.Module):
         """`state` is the newest frame, or an integrator's estimate of a time within the step."""
         adapter, basis = problem.adapter, self._basis(problem)
         now = adapter.window - 1 + step
-        drivers = torch.cat([problem.static, *problem.forcing[now : now + 2]], dim=-1)
-        coordinates = basis.coordinates.unsqueeze(-2).expand(*state.shape[:-1], -1)
+        drivers = (
+            torch.cat([problem.static, *problem.forcing[now : now + 2]], dim=-1)
+            if adapter.description.forcing
+            else problem.static
+        )
+        coordinates = basis.coordinates.unsqueeze(-2).expand(*state.shape[:-1], basis.coordinates.shape[-1])
         # Frames that are nearly equal are ill-conditioned inputs; their scaled differences say the same.
         changes = [
             (after - before) / adapter.scales.increment
             for before, after in zip(earlier, [*earlier[1:], newest], strict=False)
         ]
-        features = torch.cat([coordinates, drivers, *changes, state, basis.derivatives(state)], dim=-1)
+        if adapter.description.steady:
+            parts = [coordinates, drivers, *([basis.derivatives(drivers)] if adapter.derivatives else [])]
+        else:
+            parts = [coordinates, drivers, *changes, state, basis.derivatives(state)]
+        features = torch.cat([part for part in parts if part.shape[-1]], dim=-1)
         return self.experts(adapter.key, ExpertInputs(features, drivers, problem.params, masks), basis)

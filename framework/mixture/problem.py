@@ -1,18 +1,15 @@
 """A batch of one family as the mixture works on it: standardised, and laid out (…, *space, batch, channel)."""
 
-import warnings
-from collections.abc import Mapping
+import itertools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from data_tools.batches import Batch
 from data_tools.domain import Domain
-from data_tools.errors import OpmixError, suggestion
 from framework.mixture.adapter import Adapter
-
-Params = Mapping[str, float | Tensor] | Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,96 +20,66 @@ class Problem:
     params: Tensor  # (batch, parameter)
     static: Tensor  # (*space, batch, field)
     forcing: Tensor  # (time, *space, batch, field), from the first frame to the last that is predicted
+    known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
 
     @classmethod
-    def of_batch(cls, adapter: Adapter, batch: Batch) -> "Problem":
+    def of_batch(cls, adapter: Adapter, batch: Batch, domain: Domain | None = None) -> "Problem":
         like = adapter.scales.increment
         fields, params, static, forcing = (
             torch.from_numpy(array).to(like) for array in (batch.fields, batch.params, batch.static, batch.forcing)
         )
-        return cls._standardised(adapter, fields, params / adapter.scales.parameter, static, forcing)
+        has_gaps = bool(np.isnan(batch.fields[:, : adapter.window]).any())
+        return cls.of_tensors(adapter, fields, params, static, forcing, domain, has_gaps)
 
     @classmethod
-    def of_user(
+    def of_tensors(
         cls,
         adapter: Adapter,
-        history: Tensor,
-        steps: int,
-        params: Params,
-        static: Tensor | None,
-        forcing: Tensor | None,
+        fields: Tensor,
+        params: Tensor,
+        static: Tensor,
+        forcing: Tensor,
+        domain: Domain | None,
+        has_gaps: bool,
     ) -> "Problem":
-        """See Mixture.rollout. Everything is checked."""
-        about, like = adapter.description, adapter.scales.increment
-        history = torch.as_tensor(history).to(like)
-        if (
-            history.ndim != 3 + len(about.domain.shape)
-            or history.shape[1] < adapter.window
-            or history.shape[2] != len(about.fields)
-        ):
-            raise OpmixError(
-                f"history has shape {tuple(history.shape)}, but {about.family} needs (batch, time, field, *space) with "
-                f"{adapter.window} or more frames, the fields {list(about.fields)} and {len(about.domain.shape)} axes."
-            )
-        batch, given, _, *space = history.shape
-        static = _driver(adapter, "static", static, (batch, len(about.static), *space))
-        forcing = _driver(adapter, "forcing", forcing, (batch, given + steps, len(about.forcing), *space))
-        start = given - adapter.window
-        relative = _relative_params(adapter, params, batch)
-        return cls._standardised(adapter, history[:, start:], relative, static, forcing[:, start:])
-
-    @classmethod
-    def _standardised(
-        cls, adapter: Adapter, fields: Tensor, params: Tensor, static: Tensor, forcing: Tensor
-    ) -> "Problem":
-        scales = adapter.scales
+        """Physical values, laid out as in a Batch. Targets keep their NaN; everything else is filled in."""
+        scales, known = adapter.scales, None
+        frames = scales.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
+        if has_gaps and adapter.window:
+            history = _nearest_in_time(frames[: adapter.window])
+            frames, known = torch.cat([_or_mean(history), frames[adapter.window :]]), ~history[-1].isnan()
         return cls(
             adapter,
-            adapter.domain.resized(fields.shape[3:]),
-            scales.fields(fields.movedim((0, 2), (-2, -1)).contiguous()),
-            params if params.shape[1] else params.new_ones(len(params), 1),
-            scales.static(static.movedim((0, 1), (-2, -1))),
-            scales.forcing(forcing.movedim((0, 2), (-2, -1))),
+            adapter.domain.resized(fields.shape[3:]) if domain is None else adapter.seen_as(domain),
+            frames,
+            params / scales.parameter if params.shape[1] else params.new_ones(params.shape[0], 1),
+            _or_mean(scales.static(static.movedim((0, 1), (-2, -1)))),
+            _or_mean(scales.forcing(forcing.movedim((0, 2), (-2, -1)))),
+            known,
         )
+
+    def persistence(self) -> Tensor:
+        """(*space, batch, field): the last given frame, or for a steady family the training mean."""
+        if self.adapter.window:
+            return self.frames[self.adapter.window - 1]
+        return self.frames.new_zeros(self.frames.shape[1:])
 
     def physical(self, frames: Tensor) -> Tensor:
         """Standardised (time, *space, batch, field) as physical (batch, time, field, *space)."""
         return self.adapter.scales.fields.restore(frames).movedim((-2, -1), (0, 2)).contiguous()
 
-
-def _driver(adapter: Adapter, name: str, values: Tensor | None, shape: tuple[int, ...]) -> Tensor:
-    """The static fields or the forcing; if they are unknown, their means in training."""
-    names, mean = getattr(adapter.description, name), getattr(adapter.scales, name).mean
-    if values is not None:
-        return _checked(name, values, names, shape, mean)
-    if names:
-        warnings.warn(
-            f"{adapter.description.family} was trained with {name}={list(names)}, of shape {shape} here. Without it "
-            "the training mean is used, and the rollout is likely to be far off.",
-            stacklevel=4,
-        )
-    return mean.view(len(names), *[1] * len(adapter.domain.shape)).expand(shape)
+    def with_gaps(self, frames: Tensor) -> Tensor:
+        """Standardised frames, with NaN again where no given frame had a value."""
+        return frames if self.known is None else frames.where(self.known, torch.nan)
 
 
-def _checked(name: str, values: Tensor, names: tuple[str, ...], shape: tuple[int, ...], like: Tensor) -> Tensor:
-    if tuple(values.shape) != shape:
-        raise OpmixError(f"{name} has shape {tuple(values.shape)}, but the channels {list(names)} need {shape}.")
-    return torch.as_tensor(values).to(like)
+def _nearest_in_time(history: Tensor) -> Tensor:
+    """A missing value takes the last one before it, or else the first after it."""
+    frames, numbers = list(history), range(len(history))
+    for source, index in (*itertools.pairwise(numbers), *itertools.pairwise(reversed(numbers))):
+        frames[index] = frames[source].where(frames[index].isnan(), frames[index])
+    return torch.stack(frames)
 
 
-def _relative_params(adapter: Adapter, params: Params, batch: int) -> Tensor:
-    names, scale = adapter.description.parameters, adapter.scales.parameter
-    if isinstance(params, Mapping):
-        for name in params:
-            if name not in names:
-                hint = suggestion(name, names) if names else "It has none."
-                raise OpmixError(f"{adapter.description.family} has no parameter {name}. {hint}")
-        if params and (missing := [name for name in names if name not in params]):
-            raise OpmixError(f"params lacks {', '.join(missing)}. Give all of them, or None if they are unknown.")
-        columns = [torch.as_tensor(params[name]).to(scale).reshape(-1) for name in names if params]
-        if any(len(column) not in (1, batch) for column in columns):
-            raise OpmixError(f"Each parameter must be one number, or one for each of the {batch} samples.")
-        params = torch.stack([column.expand(batch) for column in columns], dim=1) if columns else None
-    if params is None:
-        return scale.new_ones(batch, len(names))
-    return _checked("params", params, names, (batch, len(names)), scale) / scale
+def _or_mean(standardised: Tensor) -> Tensor:
+    return standardised.masked_fill(standardised.isnan(), 0) if standardised.shape[-1] else standardised

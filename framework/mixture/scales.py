@@ -26,7 +26,7 @@ class Standardiser(nn.Module):
 
 
 class Scales(nn.Module):
-    increment: Tensor  # (field,): the typical change of a standardised field in one frame
+    increment: Tensor  # (field,): the typical change of a standardised field in one frame; 1 if it is steady
     parameter: Tensor  # (parameter,): each one's root mean square, with the sign of its mean
 
     def __init__(self, statistics: Statistics) -> None:
@@ -34,9 +34,13 @@ class Scales(nn.Module):
         self.fields = Standardiser(statistics["fields"])
         self.static = Standardiser(statistics.get("static"))
         self.forcing = Standardiser(statistics.get("forcing"))
-        increments, parameters = statistics["increments"], statistics.get("parameters")
-        increment = np.hypot(increments.mean, increments.std) / _or_one(statistics["fields"].std)
-        parameter = np.copysign(np.hypot(parameters.mean, parameters.std), parameters.mean) if parameters else ()
+        increments, parameters, std = (
+            statistics.get("increments"),
+            statistics.get("parameters"),
+            statistics["fields"].std,
+        )
+        increment = abs(increments.typical()) / _or_one(std) if increments else np.ones(len(std))
+        parameter = parameters.typical() if parameters else ()
         _keep(self, increment=_or_one(increment), parameter=_or_one(parameter))
 
 

@@ -38,12 +38,21 @@ class FamilySpec:
 
     def __post_init__(self) -> None:
         require_choice("fusion", self.fusion, FUSIONS)
-        optional = [group for group in ("parameters", "static", "forcing") if getattr(self.description, group)]
-        if missing := [group for group in ("fields", "increments", *optional) if group not in self.statistics]:
+        about = self.description
+        needed = ["fields", *(group for group in ("parameters", "static", "forcing") if getattr(about, group))]
+        if missing := [g for g in needed + ["increments"] * (not about.steady) if g not in self.statistics]:
             raise OpmixError(
-                f"{self.description.family} has no training statistics for its {' and '.join(missing)}. "
-                "A dataset needs a train split to be trained on."
+                f"{about.family} has no training statistics for its {' and '.join(missing)}. "
+                "A dataset needs a train split to be trained on: see --split of `opmix import`."
             )
+        if about.steady and not (about.static or (about.parameters and about.domain.shape)):
+            raise OpmixError(
+                f"{about.family} has single frames and no input to predict them from. Import it with more frames, or "
+                "name the input fields with --inputs."
+            )
+        for name, count in zip(about.fields, self.statistics["fields"].count, strict=True):
+            if not count:
+                raise OpmixError(f"{about.family} has no value of {name} in its train split. Leave that field out.")
 
     @classmethod
     def of(cls, manifest: Manifest, fusion: str = "sum") -> "FamilySpec":

@@ -20,11 +20,16 @@ def risks(prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor, relati
 
     Relative: the L2 and H1 norms of the error over those of the truth.
     Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
+    Where the truth is NaN, there is no error.
     """
-    basis = basis_for(domain, None, like=prediction)
+    basis, missing = basis_for(domain, None, like=prediction), truth.isnan()
+    difference, truth = (prediction - truth).masked_fill(missing, 0), truth.masked_fill(missing, 0)
     if not relative:
-        return _mean_squares((prediction - truth) * std, basis)
-    error, size = (_mean_squares(values, basis).cumsum(-1) for values in (prediction - truth, truth))
+        known = torch.tensordot(
+            (~missing).to(truth).mean(-1).movedim((0, -1), (1, 0)), basis.area_shares, len(domain.shape)
+        )
+        return _mean_squares(difference * std, basis) / known.clamp_min(1e-6)[..., None]
+    error, size = (_mean_squares(values, basis).cumsum(-1) for values in (difference, truth))
     return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
 
 

@@ -28,7 +28,7 @@ class Share:
     is_partial: bool  # it meets only this rank's slab or modes, so its gradient is a partial sum
 
     def sum_partial_gradients(self, space: Team) -> None:
-        if self.is_partial:
+        if self.is_partial and self.parameter.requires_grad:
             self.parameter.register_hook(lambda gradient: space.sum(gradient, "weights"))
 
 
@@ -44,7 +44,7 @@ def check_placement(model: Mixture, placement: Placement) -> None:
     """Refuse a placement that leaves a rank with no expert, no row or no mode, and name one that works."""
     experts = model.settings.experts
     adapters = [model.adapter(family) for family in model.families]
-    limits = [(adapter.domain.shape[0], f"grid rows of {adapter.description.family}") for adapter in adapters]
+    limits = [((*adapter.domain.shape, 1)[0], f"grid rows of {adapter.description.family}") for adapter in adapters]
     most, what = min(limits + [(adapter.kind.modes, f"modes of the {adapter.kind.name} basis") for adapter in adapters])
     if placement.expert > experts:
         problem = f"placement.expert={placement.expert} is more than the model's {experts} experts"

@@ -16,7 +16,7 @@ class SlabTransform(Transform):
     """Only truncated coefficients travel, so the traffic does not depend on the grid. Autocast does not reach it."""
 
     def __init__(self, basis: Basis, team: Team) -> None:
-        rows = team.share(len(basis.area_shares))
+        rows = team.share((*basis.area_shares.shape, 1)[0])  # a single point is one row
         self._slab, self._team = basis.slab(slice(rows.start, rows.stop)), team
         # Modes are dealt out by their number within the kind, as the weights are; a small grid has fewer of them.
         shares = [share_of(basis.kind.modes, team.size, member) for member in range(team.size)]

@@ -41,7 +41,7 @@ def write_model(
 
 class SavedModel:
     def __init__(self, folder: Path, world: Team) -> None:
-        path = folder / MODEL_FILE
+        self.folder, path = folder, folder / MODEL_FILE
         if not path.is_file():
             raise OpmixError(f"{folder} holds no saved model: it has no {MODEL_FILE}.")
         content = read_versioned(path, FORMAT_VERSION)
@@ -52,6 +52,17 @@ class SavedModel:
             self.weights = Pieces(folder, content["weights"], world)
         except (KeyError, TypeError, AttributeError) as error:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
+
+    def require_trust(self, trust: bool, how: str) -> None:
+        target = str(self.settings.backbone.get("_target_"))
+        if not trust and not target.startswith(_OWN_CLASSES):
+            raise OpmixError(f"Loading {self.folder} would import {target}. If you trust that code, pass {how}.")
+
+    def whole(self) -> Mixture:
+        """All of a model that the caller trusts, on the CPU."""
+        model = outline(self.settings, self.families)
+        allocate(model)
+        return self.fill(model, Ranks())
 
     def share(self, ranks: Ranks) -> Mixture:
         """This rank's share of a model that the caller trusts, on its device."""
@@ -69,15 +80,16 @@ class SavedModel:
         return model.to(ranks.device).eval()
 
 
+def open_model(path: str | os.PathLike[str], trust: bool, how: str) -> SavedModel:
+    """`how` is the caller's way of saying that it trusts the file."""
+    saved = SavedModel(RunFolder(Path(path)).newest_model(), Team())
+    saved.require_trust(trust, how)
+    return saved
+
+
 def load(path: str | os.PathLike[str], *, trust: bool = False) -> Mixture:
-    """The model of a run, a checkpoint or a model folder, whole and on the CPU. See `Mixture.rollout`.
+    """The model of a run, a checkpoint or an export, whole and on the CPU. See `Mixture.rollout`.
 
     Nothing is unpickled. A model whose backbone is not opmix's own imports that class, and so needs `trust=True`.
     """
-    saved = SavedModel(RunFolder(Path(path)).newest_model(), Team())
-    target = str(saved.settings.backbone.get("_target_"))
-    if not trust and not target.startswith(_OWN_CLASSES):
-        raise OpmixError(f"Loading {path} would import {target}. If you trust that code, pass trust=True.")
-    model = outline(saved.settings, saved.families)
-    allocate(model)
-    return saved.fill(model, Ranks())
+    return open_model(path, trust, "trust=True").whole()

@@ -1,5 +1,7 @@
 """Named tensors in safetensors files, written by any ranks and read back by any others, row range by row range."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,6 +67,7 @@ class Pieces:
     def __init__(self, folder: Path, index: Index, world: Team) -> None:
         """The ranks share the work of checking the files, and all raise if one is damaged."""
         self._folder, self._tensors = folder, index["tensors"]
+        self.fingerprint = hashlib.sha256(json.dumps(index["files"], sort_keys=True).encode()).hexdigest()[:16]
         self._handles: dict[str, Any] = {}
         named = {file for spans in self._tensors.values() for file, _, _ in spans}
         if strange := [file for file in named if not re.fullmatch(r"[\w-]+\.safetensors", file)]:

@@ -29,12 +29,16 @@ class Engine:
         self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
         self._fragments, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
         self.shares = shares_of(model, ranks)
+        self._learning = [share for share in self.shares if share.parameter.requires_grad]
         for share in self.shares:
             # DeepSpeed's name for "this rank counts it in the global norm".
             share.parameter.tensor_model_parallel = share.owns  # type: ignore[attr-defined]
             share.sum_partial_gradients(ranks.space)
         self.optimiser = torch.optim.AdamW(
-            model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
+            [share.parameter for share in self._learning],
+            betas=(0.9, settings.beta2),
+            weight_decay=settings.weight_decay,
+            fused=True,
         )
         self._engine = deepspeed.initialize(
             model=model, optimizer=self.optimiser, mpu=as_mpu(ranks), config=self._config(), dist_init_required=False
@@ -65,7 +69,7 @@ class Engine:
             self._give_unused_weights_zeros()
 
     def _give_unused_weights_zeros(self) -> None:
-        for share in self.shares:
+        for share in self._learning:
             if share.parameter.grad is None:
                 if share not in self._zeros:
                     self._zeros[share] = torch.zeros_like(share.parameter)
@@ -90,35 +94,40 @@ class Engine:
 
     def gradients(self) -> Iterator[tuple[str, range, Tensor]]:
         """Between the last `backward` and `update`. Like `weights` and `moments`, all ranks must read it to its end."""
-        return self._pieces(self._fragments.safe_get_full_grad)
+        return self._pieces(self._learning, self._fragments.safe_get_full_grad)
 
     def weights(self) -> Iterator[tuple[str, range, Tensor]]:
-        return self._pieces(self._fragments.safe_get_full_fp32_param if self._zero else lambda parameter: parameter)
+        return self._pieces(self.shares, self._weight)
 
     def moments(self) -> Iterator[tuple[str, range, Tensor]]:
         for moment in MOMENTS:
-            for name, rows, values in self._pieces(partial(self._moment, moment=moment)):
+            for name, rows, values in self._pieces(self._learning, partial(self._moment, moment=moment)):
                 yield f"{name}/{moment}", rows, values
+
+    def _weight(self, parameter: Tensor) -> Tensor:
+        if self._zero and parameter.requires_grad:
+            return self._fragments.safe_get_full_fp32_param(parameter)
+        if self._zero < 3:
+            return parameter
+        with self._gathered(parameter):  # a frozen weight has no master copy
+            return parameter.detach().clone()
 
     def _moment(self, parameter: Tensor, moment: str) -> Tensor:
         if self._zero:
             return self._fragments.safe_get_full_optimizer_state(parameter, moment)
         return self.optimiser.state[parameter][moment]
 
-    def _pieces(self, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, range, Tensor]]:
+    def _pieces(self, shares: list[Share], whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, range, Tensor]]:
         """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
-        for turn, share in enumerate(self._owned()):
+        for turn, share in enumerate(share for share in shares if share.owns):
             values = whole(share.parameter)
             if turn % self.ranks.data.size == self.ranks.data.index:
                 yield share.name, share.rows, values
 
-    def _owned(self) -> list[Share]:
-        return [share for share in self.shares if share.owns]
-
     @torch.no_grad()
     def restore(self, weights: Pieces, moments: Pieces, step: int) -> None:
         """Call after one step, which makes the optimiser's state; all that it changed is overwritten."""
-        for share in self.shares:
+        for share in self._learning:
             self._set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
             for moment in MOMENTS:
                 values = moments.read(f"{share.name}/{moment}", share.rows).to(self.ranks.device)

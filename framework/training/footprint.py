@@ -67,7 +67,8 @@ def estimate_footprint(
     activations, traffic = 0, Counter[str]()
     for family in model.families:
         costs = [_cost(model, family, len(data.share(train.batch.group_size)), steps, sent) for steps in (1, 2)]
-        cost = {what: costs[0][what] + (train.rollout - 1) * (costs[1][what] - costs[0][what]) for what in costs[1]}
+        rollout = 1 if model.families[family].description.steady else train.rollout
+        cost = {what: costs[0][what] + (rollout - 1) * (costs[1][what] - costs[0][what]) for what in costs[1]}
         if train.recompute:  # one step's activations at a time, and every collective of the forward pass twice
             cost["activations"] = costs[1]["activations"] - costs[0]["activations"]
             cost |= {what: cost[what] + cost[f"forward {what}"] for what in _PURPOSES}

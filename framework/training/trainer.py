@@ -9,23 +9,26 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
-from data_tools.dataset import Dataset, open_dataset
+from data_tools.dataset import Dataset
 from data_tools.errors import OpmixError
-from data_tools.manifest import Manifest
 from data_tools.mix import Member
 from data_tools.stream import Source, Stream
-from framework.evaluation.rollouts import score_trajectories
+from framework.evaluation.rollouts import errors, score_trials
 from framework.evaluation.settings import EvaluationSettings
+from framework.evaluation.trials import Trials
+from framework.finetuning.settings import Start
+from framework.finetuning.transfer import Transfer
 from framework.mixture.settings import FamilySpec, ModelSettings
 from framework.objectives.losses import TERMS
 from framework.objectives.settings import ObjectiveSettings
 from framework.operators.initialisation import initialise
-from framework.placement.placing import build_share
+from framework.placement.placing import build_share, shares_of
 from framework.placement.ranks import Ranks
 from framework.run_folder import RunFolder
-from framework.saving.models import write_model
+from framework.saving.models import SavedModel, write_model
 from framework.saving.pieces import shared_draft
 from framework.training.checkpoints import Checkpoints
 from framework.training.clock import Clock
@@ -48,6 +51,7 @@ class Plan:
     evaluate: EvaluationSettings
     seed: int = 0
     zero: int = 0
+    start: Start | None = None
 
 
 class Trainer:
@@ -55,19 +59,31 @@ class Trainer:
 
     def __init__(self, plan: Plan, run: RunFolder, ranks: Ranks) -> None:
         self._plan, self._settings, self._run, self._ranks = plan, plan.train, run, ranks
-        manifests = [Manifest.read(member.folder) for member in plan.members]
-        families = [FamilySpec.of(manifest, m.fusion) for manifest, m in zip(manifests, plan.members, strict=True)]
+        datasets = [member.open("train") for member in plan.members]
+        fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
+        families, transfer = (
+            [FamilySpec.of(d.manifest, m.fusion) for d, m in zip(datasets, plan.members, strict=True)],
+            None,
+        )
+        if plan.start is not None:
+            transfer = Transfer(SavedModel(plan.start.folder, ranks.world), plan.model, families, plan.start)
+            families, fingerprints["the starting checkpoint"] = transfer.families, transfer.fingerprint
         model = build_share(plan.model, families, ranks, bf16=plan.train.precision == "bf16")
         initialise(model, plan.seed)
+        if transfer is not None:
+            transfer.fill(shares_of(model, ranks))
         self.engine = Engine(model, ranks, plan.train, plan.zero)
+        adapters = [model.adapter(family) for family in model.families]
         self._sources = [
-            Source(open_dataset(member.folder, "train"), member.weight, model.adapter(family).window)
-            for member, family in zip(plan.members, model.families, strict=True)
+            Source(dataset, member.weight, adapter.window)
+            for dataset, member, adapter in zip(datasets, plan.members, adapters, strict=True)
         ]
         self._stream = Stream(self._sources, plan.train.batch, plan.seed)
-        datasets = [source.dataset for source in self._sources]
-        self._validation = [Dataset(d.folder, d.manifest, "val") for d in datasets if "val" in d.manifest.splits]
-        fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
+        self._validation = [
+            Trials(Dataset(dataset.store, dataset.manifest, "val"), adapter, plan.evaluate)
+            for dataset, adapter in zip(datasets, adapters, strict=True)
+            if "val" in dataset.manifest.splits
+        ]
         self._checkpoints = Checkpoints(run, fingerprints, plan.train.keep_checkpoints, ranks.world)
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
@@ -142,15 +158,12 @@ class Trainer:
 
     def _validate(self, step: int) -> dict[str, Any]:
         scores = {}
-        for dataset in self._validation:
-            count = min(len(dataset), self._settings.validation_trajectories)
-            spread_out = [index * len(dataset) // count for index in range(count)]
-            family = dataset.description.family
-            adapter = self.engine.model.adapter(family)
-            rows = score_trajectories(
-                self.engine.forecast, adapter, dataset, spread_out, self._plan.evaluate, self._ranks.data
-            )
-            scores[family] = float(rows["vrmse"].mean())
+        for trials in self._validation:
+            count = min(len(trials.all), self._settings.validation_trajectories)
+            spread_out = [trials.all[index * len(trials.all) // count] for index in range(count)]
+            batch_size = self._plan.evaluate.batch_size
+            rows = score_trials(self.engine.forecast, trials, spread_out, batch_size, self._ranks.data, errors)
+            scores[trials.dataset.description.family] = float(np.nanmean(rows["vrmse"]))
         if not scores:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))

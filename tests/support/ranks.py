@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from data_tools import open_dataset
 from framework.evaluation.evaluator import Evaluator
 from framework.placement.ranks import Ranks
 from framework.placement.settings import Placement
@@ -74,7 +75,11 @@ def train(ranks, toys, run, stop_after=None, **plan):
 
 
 def evaluate(ranks, toys, run, family):
-    return Evaluator(Path(run) / "model", toy_plan(toys).evaluate, ranks).evaluate(toys / family, "id").scores
+    return (
+        Evaluator(Path(run) / "model", toy_plan(toys).evaluate, ranks)
+        .evaluate(open_dataset(toys / family, "id"))
+        .scores
+    )
 
 
 def traffic(ranks, toys, **plan):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from data_tools import open_dataset
 from data_tools.manifest import Manifest
 from data_tools.stream import Source, Stream
 from framework.mixture.model import Mixture
@@ -17,9 +16,9 @@ from framework.operators.initialisation import initialise
 def train_plainly(plan):
     """Each step's gradients and their norm, and the final model."""
     settings = plan.train
-    model = Mixture(plan.model, [FamilySpec.of(Manifest.read(m.folder), m.fusion) for m in plan.members])
+    model = Mixture(plan.model, [FamilySpec.of(Manifest.read(m.location), m.fusion) for m in plan.members])
     initialise(model, plan.seed)
-    sources = [Source(open_dataset(m.folder, "train"), m.weight, plan.model.window) for m in plan.members]
+    sources = [Source(m.open("train"), m.weight, plan.model.window) for m in plan.members]
     stream, slots = Stream(sources, settings.batch, plan.seed), range(settings.batch.group_size)
     adam = torch.optim.AdamW(model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
     gradients, norms = [], []

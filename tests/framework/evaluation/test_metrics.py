@@ -6,9 +6,10 @@ import torch
 
 from data_tools import Axis, Grid, Sphere, open_dataset
 from framework.evaluation.metrics import rollout_metrics
-from framework.evaluation.rollouts import score_trajectories
+from framework.evaluation.rollouts import score_trials
 from framework.evaluation.settings import EvaluationSettings
 from framework.evaluation.summary import summarise
+from framework.evaluation.trials import Trials
 from framework.placement.team import Team
 from tests.support.models import stirred
 
@@ -69,8 +70,8 @@ def test_a_diverged_rollout_is_counted_and_stays_in_the_mean(value):
 @pytest.mark.parametrize("batch_size", [1, 2, 16])
 def test_each_trajectory_counts_once_and_given_frames_do_not(toys, batch_size):
     model, dataset = stirred(toys), open_dataset(toys / "torus", "id")
-    settings = EvaluationSettings(batch_size=batch_size)
-    rows = score_trajectories(model, model.adapter("torus"), dataset, range(5), settings, Team())
+    trials = Trials(dataset, model.adapter("torus"), EvaluationSettings())
+    rows = score_trials(model, trials, trials.all, batch_size, Team())
     assert rows["vrmse_by_step"].shape == (5, 4)
     for row, trajectory in enumerate(dataset):
         given, truth = trajectory.fields[:3], trajectory.fields[3:]

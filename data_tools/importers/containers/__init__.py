@@ -1,0 +1,1 @@
+"""Files of named arrays, opened without reading their values and without unpickling."""

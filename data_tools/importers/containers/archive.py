@@ -1,0 +1,166 @@
+"""Named arrays that are read in parts. None keeps its file open, since there may be thousands."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+Key = tuple[slice, ...]  # one for each axis
+BLOCK_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Key], np.ndarray]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    dimensions: tuple[str, ...] | None = None  # the axes' names, where the file has them
+    outermost: int | None = 0  # the axis that varies slowest on disk; None where any part is as quick to read
+    marks_missing: bool = False  # the file declares a fill value, which is read as NaN
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Stored":
+        return cls(array.shape, array.dtype, lambda key: np.asarray(array[key]), outermost=None)
+
+    @classmethod
+    def mapped(cls, open_map: Callable[[], np.ndarray]) -> "Stored":
+        """Mapped anew for each part, because every page that a map has touched counts as the process's memory."""
+        array = open_map()
+        strides = [abs(stride) * (size > 1) for stride, size in zip(array.strides, array.shape, strict=True)]
+        return cls(array.shape, array.dtype, lambda key: _copy(open_map, key), outermost=int(np.argmax(strides or [0])))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def long_axes(self) -> tuple[int, ...]:
+        """The lengths of the axes that have more than one entry."""
+        return tuple(size for size in self.shape if size > 1)
+
+    def whole(self) -> np.ndarray:
+        return self.read((slice(None),) * self.ndim)
+
+    def numbers(self) -> np.ndarray:
+        """All of a small array, flat and real. float32 stays so, which tells how its values were rounded."""
+        values = self.whole().real.ravel()
+        return values.astype(np.float32 if values.dtype.kind == "f" and values.itemsize <= 4 else np.float64)
+
+    def transposed(self) -> "Stored":
+        outermost = None if self.outermost is None else self.ndim - 1 - self.outermost
+        return replace(self, shape=self.shape[::-1], read=lambda key: self.read(key[::-1]).T, outermost=outermost)
+
+    def cut(self, axis: int, start: int, stop: int) -> "Stored":
+        def read(key: Key) -> np.ndarray:
+            span = range(start, stop)[key[axis]]
+            return self.read((*key[:axis], slice(span.start, span.stop, span.step), *key[axis + 1 :]))
+
+        return replace(self, shape=(*self.shape[:axis], stop - start, *self.shape[axis + 1 :]), read=read)
+
+    def blocks(self, whole_axis: int | None = None) -> Iterator[Key]:
+        """Parts of bounded size, in the order of the disk. Each has all of `whole_axis`."""
+        order = [axis for axis in self._disk_order() if axis != whole_axis]
+        room = max(BLOCK_BYTES // self.dtype.itemsize // (1 if whole_axis is None else self.shape[whole_axis]), 1)
+        steps = {}
+        for axis in reversed(order):
+            steps[axis] = min(room, self.shape[axis])
+            room = max(room // self.shape[axis], 1)
+        for starts in itertools.product(*(range(0, self.shape[axis], steps[axis]) for axis in order)):
+            spans = {axis: slice(start, start + steps[axis]) for axis, start in zip(order, starts, strict=True)}
+            yield tuple(spans.get(axis, slice(None)) for axis in range(self.ndim))
+
+    def by_entries_of(self, axis: int) -> "Stored":
+        """Quick to read along `axis`. If that is scattered over a large file, this is a temporary copy."""
+        if self.outermost is None or self.size * self.dtype.itemsize <= BLOCK_BYTES:
+            return self
+        order = self._disk_order()
+        if math.prod(self.shape[outer] for outer in order[: order.index(axis)]) == 1:
+            return self
+        order = [axis, *(other for other in order if other != axis)]
+        file, entry, position = tempfile.TemporaryFile(), self.size // self.shape[axis], 0  # noqa: SIM115
+        for key in self.blocks(axis):
+            block = self.read(key).astype(self.dtype, copy=False).transpose(order)
+            for index, values in enumerate(np.ascontiguousarray(block)):
+                file.seek((index * entry + position) * self.dtype.itemsize)
+                file.write(values.tobytes())
+            position += block[0].size
+        file.flush()
+        shape, back = tuple(self.shape[other] for other in order), np.argsort(order)
+        copy = Stored.mapped(lambda: np.memmap(file, self.dtype, "r", shape=shape).transpose(back))
+        return replace(self, read=copy.read, outermost=None)
+
+    def _disk_order(self) -> list[int]:
+        longest = [axis for axis, size in enumerate(self.shape) if size > 1]
+        is_reversed = self.outermost is not None and len(longest) > 1 and self.outermost >= longest[-1]
+        return list(range(self.ndim))[:: -1 if is_reversed else 1]
+
+
+def _copy(open_map: Callable[[], np.ndarray], key: Key) -> np.ndarray:
+    part = open_map()[key]
+    spans = [(size - 1) * abs(stride) for size, stride in zip(part.shape, part.strides, strict=True)]
+    if sum(spans) <= BLOCK_BYTES:
+        return np.array(part)
+    axis, result = int(np.argmax(spans)), np.empty_like(part, subok=False)
+    step = max(BLOCK_BYTES // abs(part.strides[axis]), 1)
+    for start in range(0, part.shape[axis], step):
+        some = (*[slice(None)] * axis, slice(start, start + step))
+        result[some] = open_map()[key][some]
+    return result
+
+
+@dataclass(frozen=True)
+class Archive:
+    kind: str
+    arrays: dict[str, Stored]  # the numeric ones, by path
+    attrs: dict[str, Mapping[str, Any]] = field(default_factory=dict)  # of each group, by path; "" is the root
+
+    @property
+    def root(self) -> Mapping[str, Any]:
+        return self.attrs.get("", {})
+
+    def groups(self) -> dict[str, "Archive"]:
+        """Those at the top that hold arrays."""
+        groups: dict[str, Archive] = {}
+        for path, array in self.arrays.items():
+            top, _, rest = path.partition("/")
+            if rest:
+                groups.setdefault(top, Archive(self.kind, {})).arrays[rest] = array
+        for path, attrs in self.attrs.items():
+            top, _, rest = path.partition("/")
+            if top in groups:
+                groups[top].attrs[rest] = attrs
+        return groups
+
+    def listing(self) -> str:
+        shown = [f"{name} {array.shape}" for name, array in itertools.islice(self.arrays.items(), 12)]
+        return ", ".join(shown + ["…"] * (len(self.arrays) > 12)) or "no array of numbers"
+
+
+def is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
+
+
+def unpacked(array: Stored) -> Stored:
+    """With the fill values and the packing that its CF attributes declare. Stored values are masked, then scaled."""
+    fills = [value for name in ("_FillValue", "missing_value") for value in np.ravel(array.attrs.get(name, ()))]
+    fills = [value for value in fills if not isinstance(value, str | bytes)]
+    scale, offset = (float(np.ravel(array.attrs.get(*pair))[0]) for pair in (("scale_factor", 1), ("add_offset", 0)))
+    if array.dtype.kind == "c" or (not fills and (scale, offset) == (1, 0)):
+        return array
+
+    def read(key: Key) -> np.ndarray:
+        values = array.read(key)
+        # A fill value is often declared in double precision for single values.
+        missing = np.isin(values, np.array(fills, values.dtype if values.dtype.kind == "f" else np.float64))
+        return np.where(missing, np.nan, values.astype(np.float64) * scale + offset)
+
+    return replace(array, dtype=np.dtype(np.float64), read=read, marks_missing=bool(fills))

@@ -1,0 +1,79 @@
+""".npy and .npz, mapped from the disk."""
+
+import math
+import shutil
+import struct
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from data_tools.errors import OpmixError
+from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Key, Stored, is_numeric
+
+
+def open_npy(path: Path) -> Archive:
+    with path.open("rb") as file:
+        array = _mapped(file, path, 0, path.stat().st_size, str(path))
+    return Archive(".npy", {} if array is None else {path.stem: array})
+
+
+def open_npz(path: Path) -> Archive:
+    with zipfile.ZipFile(path) as archive:
+        members = {
+            member.filename.removesuffix(".npy"): _member(path, archive, member)
+            for member in archive.infolist()
+            if member.filename.endswith(".npy")
+        }
+    return Archive(".npz", {name: array for name, array in members.items() if array is not None})
+
+
+def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | None:
+    label = f"{path}: {member.filename}"
+    with archive.open(member) as stream:
+        shape, _, dtype = _header(stream)
+        if dtype.hasobject or not is_numeric(dtype) or not math.prod(shape):
+            return None
+        if member.file_size <= BLOCK_BYTES:
+
+            def read(key: Key) -> np.ndarray:
+                with np.load(path, allow_pickle=False) as arrays:
+                    return np.asarray(arrays[member.filename][key])
+
+            _require_size(label, stream.tell() + math.prod(shape) * dtype.itemsize, member.file_size)
+            return Stored(shape, dtype, read)
+        stream.seek(0)
+        if member.compress_type != zipfile.ZIP_STORED:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(stream, copy, 2**22)
+            return _mapped(copy, copy, 0, member.file_size, label)
+        while stream.read(2**22):  # for zipfile to verify the checksum, which a map would not
+            pass
+    with path.open("rb") as file:
+        file.seek(member.header_offset + 26)
+        start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))  # past the name and the extras
+        return _mapped(file, path, start, member.file_size, label)
+
+
+def _mapped(file: IO[bytes], source: Path | IO[bytes], start: int, size: int, label: str) -> Stored | None:
+    file.seek(start)
+    shape, is_fortran, dtype = _header(file)
+    if dtype.hasobject:
+        raise OpmixError(f"{label} holds pickled Python objects. They could run code, so it is refused.")
+    if not is_numeric(dtype) or not math.prod(shape):
+        return None
+    offset = file.tell()
+    _require_size(label, offset - start + math.prod(shape) * dtype.itemsize, size)
+    return Stored.mapped(lambda: np.memmap(source, dtype, "r", offset, shape, "F" if is_fortran else "C"))
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+
+
+def _require_size(label: str, needed: int, size: int) -> None:
+    if size < needed:
+        raise OpmixError(f"{label} is cut short: its header promises {needed} bytes, and it has {size}.")

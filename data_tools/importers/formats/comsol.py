@@ -1,0 +1,69 @@
+"""COMSOL's spreadsheet export: a row for each point, and a column for each expression, time and parameter value."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from data_tools.errors import OpmixError
+from data_tools.importers.containers.archive import Stored
+from data_tools.importers.file import File
+from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
+from data_tools.importers.recording import Field, Labelled, Part, Recording
+from data_tools.importers.scattered import mesh_of
+from data_tools.importers.text import decoded
+
+NAME = "COMSOL table"
+_SETTING = r"(\w+)=([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
+_COLUMN = re.compile(rf"([^@]+?)\s*@\s*(?:\d+:\s*)?((?:{_SETTING}(?:,\s*(?=\w+=))?)+)")
+
+
+def recognises(file: File) -> bool:
+    return bool(re.search(rb"^%\s*Dimension\W+[123]", file.head[:4096].replace(b"\0", b""), re.MULTILINE))
+
+
+def read(file: File, options: ImportOptions) -> list[Recording]:
+    path, lines = file.path, decoded(file.path).splitlines()
+    header = [line.lstrip("% ") for line in lines if line.startswith("%")]
+    facts = {fact[1]: int(fact[2]) for line in header if (fact := re.match(r"(Dimension|Nodes)\W+(\d+)", line))}
+    *_, titles = re.split(r"[\s,;]+", header[-1], maxsplit=facts["Dimension"])
+    columns = [(found[1], dict(re.findall(_SETTING, found[2]))) for found in _COLUMN.finditer(titles)]
+    columns = columns or [(title, {}) for title in re.split(r"\s{2,}|[\t,;]", titles.strip())]
+    table = _table(path, lines, facts["Dimension"] + len(columns))
+    if len(table) != facts.get("Nodes", len(table)):
+        raise OpmixError(f"{path} is cut short: its header promises {facts['Nodes']} points, and it has {len(table)}.")
+    # Each column's name without its unit, its time, and its other settings.
+    keys = [
+        (
+            tuple((k, float(v)) for k, v in at.items() if k != "t"),
+            float(at.get("t", 0)),
+            re.sub(r"\s+\(.*\)$", "", title.strip(' ,;"\t')),
+        )
+        for title, at in columns
+    ]
+    sweeps, times, names = (list(dict.fromkeys(part)) for part in zip(*keys, strict=True))
+    places = {key: place for place, key in enumerate(keys, facts["Dimension"])}
+    if not len(keys) == len(places) == len(sweeps) * len(times) * len(names):
+        raise OpmixError(f"{path} does not have each of {names} exactly once for every time and parameter value.")
+    values = table.T[np.array([[[places[sweep, time, name] for name in names] for time in times] for sweep in sweeps])]
+    array = Labelled(path, "the table", Stored.of(values), (SAMPLE, TIME, FIELD, POINT))
+    recording = Recording(
+        path, [Field(name, (Part(array, at),)) for at, name in enumerate(names)], times=np.array(times)
+    )
+    recording.mesh = mesh_of(table[:, : facts["Dimension"]].real, None)
+    recording.params = {name: np.array([dict(sweep)[name] for sweep in sweeps]) for name, _ in sweeps[0]}
+    recording.notes.append("The table has no cells, so its points are joined by Delaunay's rule, across any hole.")
+    return [recording]
+
+
+def _table(path: Path, lines: list[str], width: int) -> np.ndarray:
+    rows = []
+    for number, line in enumerate(lines, 1):
+        if (cells := re.sub("[,;]", " ", line).split()) and not line.startswith("%"):
+            if len(cells) != width:
+                raise OpmixError(f"{path}: line {number} has {len(cells)} values, not {width}. Is it cut short?")
+            try:
+                rows.append(np.array([complex(c.replace("i", "j")) if c.endswith("i") else float(c) for c in cells]))
+            except ValueError:
+                raise OpmixError(f"{path}: line {number} holds something that is no number.") from None
+    return np.array(rows).reshape(-1, width)

@@ -1,0 +1,108 @@
+"""The Well's HDF5 files. Flags say which axes an array has; its rank never does."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_tools.errors import OpmixError
+from data_tools.importers.containers.archive import Archive, Stored
+from data_tools.importers.file import File
+from data_tools.importers.options import FIELD, SAMPLE, TIME, ImportOptions
+from data_tools.importers.recording import Labelled, Recording, fields_of, numbers_among, split_of_folder
+
+NAME = "The Well"
+_BOUNDARIES = {"periodic": "periodic", "wall": "zero_flux"}
+
+
+def recognises(file: File) -> bool:
+    return "spatial_dims" in file.archive.attrs.get("dimensions", ()) and "t0_fields" in file.archive.attrs
+
+
+def read(file: File, options: ImportOptions) -> list[Recording]:
+    path, archive = file.path, file.archive
+    dimensions = _names(archive.attrs["dimensions"]["spatial_dims"])
+    is_globe = archive.root.get("grid_type") == "equiangular" and sorted(dimensions) == ["phi", "theta"]
+    stored = [{"theta": "latitude", "phi": "longitude"}[name] for name in dimensions] if is_globe else dimensions
+    space = sorted(stored) if is_globe else stored
+    recording = Recording(path, [], split=split_of_folder(path))
+    for name, axis in zip(dimensions, stored, strict=True):
+        values = archive.arrays[f"dimensions/{name}"].whole()
+        if values.ndim > 1 and not np.allclose(values, values[0]):
+            raise OpmixError(f"{path}: {name} differs between trajectories, and a dataset has one grid.")
+        recording.coordinates[axis] = values.reshape(-1, values.shape[-1])[0]
+    for rank in range(3):
+        suffixes = ["".join(labels) for labels in itertools.product(dimensions, repeat=rank)]
+        for name in _names(archive.attrs.get(f"t{rank}_fields", {}).get("field_names", ())):
+            array = archive.arrays[f"t{rank}_fields/{name}"]
+            axes = _axes(array, stored, rank, len(suffixes))
+            role = "field" if TIME in axes else "input"
+            recording.fields += fields_of(Labelled(path, name, array, axes, space), role, suffixes)
+    if recording.frames > 1:
+        recording.times = archive.arrays["dimensions/time"].whole()
+    _read_parameters(archive, recording)
+    if is_globe:
+        _put_on_globe(path, recording)
+    else:
+        recording.boundaries = _boundaries(archive)
+    return [recording]
+
+
+def _names(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(map(str, value))
+
+
+def _axes(array: Stored, space: list[str], rank: int, components: int) -> list[str]:
+    leading = [axis for axis in (SAMPLE, TIME) if array.attrs.get(f"{axis}_varying", True)]
+    # A tensor's components are on two axes or on one; an axis that does not vary is dropped or has length one.
+    trailing = [FIELD] * (1 if rank == 2 and array.shape[-1] == components else rank)
+    varying = np.broadcast_to(array.attrs.get("dim_varying", True), len(space))
+    if array.ndim < len(leading) + len(space) + len(trailing):
+        space = list(itertools.compress(space, varying))
+    return [*leading, *space, *trailing]
+
+
+def _read_parameters(archive: Archive, recording: Recording) -> None:
+    recording.params = numbers_among(archive.root, _names(archive.root.get("simulation_parameters", ())))
+    for name in _names(archive.attrs.get("scalars", {}).get("field_names", ())):
+        scalar = archive.arrays[f"scalars/{name}"]
+        if scalar.attrs.get("time_varying", False):
+            axes = [SAMPLE] * bool(scalar.attrs.get("sample_varying", False)) + [TIME]
+            recording.fields += fields_of(Labelled(recording.path, name, scalar, axes, list(recording.space)), "input")
+        else:
+            recording.params[name] = scalar.numbers()
+
+
+def _boundaries(archive: Archive) -> dict[str, str]:
+    boundaries: dict[str, str] = {}
+    for name, attrs in archive.attrs.items():
+        if name.startswith("boundary_conditions/") and "bc_type" in attrs:
+            kind, axes = (
+                _BOUNDARIES.get(str(attrs["bc_type"]).lower(), "open"),
+                _names(attrs.get("associated_dims", ())),
+            )
+            for axis in axes:
+                if len(axes) == 1:
+                    boundaries[axis] = kind if boundaries.get(axis, kind) == kind else "open"
+    for name, attrs in archive.attrs.items():  # a condition over several axes may be an obstacle, not an edge
+        if name.startswith("boundary_conditions/") and str(attrs.get("bc_type")).lower() == "periodic":
+            boundaries = dict.fromkeys(_names(attrs.get("associated_dims", ())), "periodic") | boundaries
+    return boundaries
+
+
+def _put_on_globe(path: Path, recording: Recording) -> None:
+    latitudes = 90 - np.degrees(recording.coordinates["latitude"].astype(float))
+    recording.coordinates = {
+        "latitude": latitudes,
+        "longitude": np.degrees(recording.coordinates["longitude"].astype(float)),
+    }
+    if np.abs(latitudes).max() < 90 - 1e-3:
+        recording.sphere_grid = "cell-centred"
+        recording.notes.append(
+            "The rows are taken as cell-centred: the file's theta is its solver's grid, not the stored one (--geometry)."
+        )
+    recording.notes.append("Vector components are named as the file labels them; its writer may have swapped them.")
+    if part := re.fullmatch(r"(.*_IC\d+)_s\d+", path.stem):
+        recording.run = part[1]

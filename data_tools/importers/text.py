@@ -1,0 +1,78 @@
+"""Text, and the numbers and dates in it, as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from charset_normalizer import from_bytes
+from dateutil import parser
+
+from data_tools.errors import OpmixError
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"}
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
+_DATE = re.compile(r".*(\d[-/.:]\d+[-/.:]\d|\d:\d\d|^\d{4}-\d\d$|\d[- ]\w{3,9}[- ]\d|[A-Za-z]{3,9}[- ]\d\d?,? ?\d\d).*")
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
+_EPOCH = datetime(1970, 1, 1)
+
+
+def decoded(path: Path) -> str:
+    best = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if best is None:
+        raise OpmixError(f"{path} is not text in any common encoding. Save it as UTF-8.")
+    return str(best).removeprefix("\ufeff")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) and not re.fullmatch(r"\d\d?\.\d\d?\.(\d\d|\d{4})|\d{4}\.\d\d?\.\d\d?", cell)
+
+
+def is_date(cell: str) -> bool:
+    return not is_number(cell) and bool(_DATE.fullmatch(cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """None where every comma could as well separate thousands."""
+    in_doubt = False
+    for cell in cells:
+        if "," in cell and is_number(cell):
+            if "." in cell:
+                return "," if cell.rindex(",") > cell.rindex(".") else "."
+            if cell.count(",") > 1:
+                return "."
+            if not re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", cell):
+                return ","
+            in_doubt = True
+        elif in_doubt and re.fullmatch(r"[-+−]?\d*\.(\d{1,2}|\d{4,})", cell):
+            return "."
+    return None if in_doubt else "."
+
+
+def as_number(cell: str, decimal: str) -> float:
+    """NaN if it is missing. Raises ValueError."""
+    if cell.lower() in MISSING:
+        return np.nan
+    grouping = "." if decimal == "," else ","
+    whole, mark, fraction = cell.replace("−", "-").partition(decimal)
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}'’\s]\d{{3}})+", whole):
+        whole = re.sub(r"[^-+\d]", "", whole)
+    if grouping in whole + fraction or "_" in cell:
+        raise ValueError(cell)
+    return float(whole + "." * len(mark) + fraction)
+
+
+def as_seconds(cell: str, day_first: bool) -> float:
+    """Since 1970. Raises ValueError."""
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        moment = parser.parse(cell, default=_EPOCH, dayfirst=day_first and not re.match(r"\d{4}", cell))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def unevenness(seconds: Sequence[float]) -> int:
+    """How many steps differ from the usual one by more than months do."""
+    steps = np.diff(seconds)
+    return int(np.sum(np.abs(steps - np.median(steps)) > 0.11 * abs(np.median(steps))))

@@ -1,0 +1,83 @@
+"""Points in one to three dimensions, joined by lines, triangles or tetrahedra."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from data_tools.errors import OpmixError
+
+
+class Mesh:
+    """positions: (point, dimension). cells: (cell, corner), counted from 0; by default the points' Delaunay cells."""
+
+    def __init__(self, positions: ArrayLike, cells: ArrayLike | None = None) -> None:
+        self.positions = np.array(positions, dtype=np.float64)
+        if self.positions.ndim != 2 or not 1 <= self.positions.shape[1] <= 3 or not np.isfinite(self.positions).all():
+            raise OpmixError(f"A mesh needs finite positions of shape (point, 1 to 3), not {self.positions.shape}.")
+        self.cells = np.array(_delaunay(self.positions) if cells is None else cells, dtype=np.int64)
+        if self.cells.ndim != 2 or not self.cells.size or not 2 <= self.cells.shape[1] <= self.positions.shape[1] + 1:
+            raise OpmixError(f"Cells of shape {self.cells.shape} are no lines, triangles or tetrahedra of this mesh.")
+        if self.cells.min() < 0 or self.cells.max() >= len(self.positions):
+            raise OpmixError(f"A cell names a point outside 0 to {len(self.positions) - 1}.")
+        if not self.cell_sizes.any():
+            raise OpmixError("The mesh has no extent: all its cells are flat.")
+        self._digest = hashlib.sha256(self.positions.tobytes() + self.cells.tobytes()).digest()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.positions),)
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        return ("point",)
+
+    def edges(self) -> np.ndarray:
+        """(cell, edge, dimension): from each cell's first corner to its others."""
+        return self.positions[self.cells[:, 1:]] - self.positions[self.cells[:, :1]]
+
+    @functools.cached_property
+    def cell_sizes(self) -> np.ndarray:
+        """Lengths, areas or volumes; zero for a cell that is flat to rounding."""
+        edges = self.edges()
+        stretches = np.linalg.svd(edges, compute_uv=False)
+        return stretches.prod(1) / math.factorial(edges.shape[1]) * (stretches[:, -1] > 1e-9 * stretches[:, 0])
+
+    def area_shares(self) -> np.ndarray:
+        """Each point's share of the domain; they sum to one."""
+        sizes = np.bincount(self.cells.ravel(), self.cell_sizes.repeat(self.cells.shape[1]), len(self.positions))
+        return sizes / sizes.sum()
+
+    def resized(self, shape: Sequence[int]) -> "Mesh":
+        if tuple(shape) != self.shape:
+            raise OpmixError(f"Values of shape {tuple(shape)} do not lie on a {self}. Give their own mesh as domain=.")
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": "mesh", "positions": self.positions.tolist(), "cells": self.cells.tolist()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        kind = {2: "lines", 3: "triangles", 4: "tetrahedra"}[self.cells.shape[1]]
+        return f"mesh of {len(self.positions)} points in {self.positions.shape[1]}D, with {len(self.cells)} {kind}"
+
+
+def _delaunay(positions: np.ndarray) -> np.ndarray:
+    from scipy.spatial import Delaunay, QhullError
+
+    if positions.shape[1] == 1:
+        order = np.argsort(positions[:, 0])
+        return np.stack([order[:-1], order[1:]], axis=1)
+    try:
+        return Delaunay(positions).simplices
+    except QhullError:
+        raise OpmixError(f"The points do not span {positions.shape[1]} dimensions, so they need cells.") from None

@@ -1,0 +1,44 @@
+"""A dataset on a file system."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from data_tools.errors import OpmixError
+from data_tools.storage import sha256_of
+from data_tools.stores.store import MANIFEST, REMEDY, Store
+
+if TYPE_CHECKING:
+    from data_tools.manifest import ShardRecord
+
+
+class Folder(Store):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def manifest(self) -> bytes:
+        if not (self.path / MANIFEST).is_file():
+            absent = "it is a file" if self.path.exists() else "there is no such folder"
+            cause = f"it has no {MANIFEST}" if self.path.is_dir() else absent
+            raise OpmixError(f"{self} is not a dataset: {cause}. Make one with `opmix import` or `opmix generate`.")
+        return (self.path / MANIFEST).read_bytes()
+
+    def read(self, shard: "ShardRecord", offset: int, size: int) -> bytes:
+        return read_span(self.path / shard.file, offset, size)
+
+    def check(self, shard: "ShardRecord", *, content: bool = False) -> None:
+        path = self.path / shard.file
+        if not path.is_file():
+            raise OpmixError(f"{path} is missing, though the manifest lists it. {REMEDY}")
+        if path.stat().st_size != shard.size:
+            raise OpmixError(f"{path} is damaged: it has {path.stat().st_size} bytes, not {shard.size}. {REMEDY}")
+        if content and sha256_of(path) != shard.sha256:
+            raise OpmixError(f"{path} is damaged: it fails its checksum. {REMEDY}")
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def read_span(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)

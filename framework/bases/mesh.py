@@ -1,0 +1,120 @@
+"""The Laplace-Beltrami eigenvectors of a mesh, from linear finite elements with lumped mass and zero-flux edges."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from scipy.sparse.linalg import eigsh
+from torch import Tensor
+
+from data_tools.mesh import Mesh
+from framework.bases.basis import Basis, Kind, Transform, as_table, derivative_axes, low_pass
+
+_PER_MODE = 4  # eigenvectors
+_MOST = 256
+_SPARE = 8  # beyond the last that is kept, so that a set of equal eigenvalues is found whole
+_SOLVED_DENSELY = 600  # points
+
+
+class MeshBasis(Basis):
+    """`modes=m` keeps the first 4 m eigenvectors, and at most 256."""
+
+    def __init__(self, mesh: Mesh, modes: Sequence[int], like: Tensor, coarse: Mesh) -> None:
+        self.kind, self._mesh, shares = self.kind_of(mesh, modes), mesh, mesh.area_shares()
+        count = min(self.kind.modes, *(np.count_nonzero(domain.area_shares()) for domain in (mesh, coarse)))
+        self._values, self._vectors = _eigenpairs(mesh, count)
+        self._synthesis = as_table(self._vectors, like)
+        self._analysis = as_table(self._vectors.T * shares, like)
+        self.has_mode = np.arange(self.kind.modes) < count
+        self.mode_numbers = torch.arange(count, device=like.device)
+        self.eigenvalues = as_table(self._values * (np.ptp(mesh.positions, axis=0).max() / np.pi) ** 2, like)
+        self.multiplicities = torch.ones_like(self.eigenvalues)
+        self.area_shares = as_table(shares, like)
+        self.coordinates = as_table(self.coordinates_of(mesh), like)
+
+    @staticmethod
+    def kind_of(mesh: Mesh, modes: Sequence[int]) -> Kind:
+        return Kind(f"mesh_{mesh.positions.shape[1]}d", min(_PER_MODE * modes[0], _MOST), complex=False)
+
+    @staticmethod
+    def mode_names(mesh: Mesh, modes: Sequence[int]) -> Sequence[Hashable]:
+        return range(MeshBasis.kind_of(mesh, modes).modes)
+
+    @staticmethod
+    def direction_names(mesh: Mesh) -> Sequence[str]:
+        return "xyz"[: mesh.positions.shape[1]]
+
+    @staticmethod
+    def coordinates_of(mesh: Mesh) -> np.ndarray:
+        low, high = mesh.positions.min(0), mesh.positions.max(0)
+        return (2 * mesh.positions - low - high) / (high - low).max()
+
+    def analyse(self, field: Tensor) -> Tensor:
+        return (self._analysis @ field.flatten(1)).view(len(self._analysis), 1, *field.shape[1:])
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        return (self._synthesis @ coefficients.flatten(1)).view(len(self._synthesis), *coefficients.shape[2:])
+
+    def derivatives(self, field: Tensor) -> Tensor:
+        coefficients = self.analyse(field).flatten(1)
+        return torch.cat([(table @ coefficients).view(field.shape) for table in self._derivative_tables], dim=-1)
+
+    def slab(self, rows: slice) -> Transform:
+        slab = copy.copy(self)
+        slab._analysis, slab._synthesis = self._analysis[:, rows].contiguous(), self._synthesis[rows]
+        return slab
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _derivative_tables(self) -> list[Tensor]:
+        mesh, unit = self._mesh, np.sqrt(self._values[-1]) / 4 or 1.0
+        weights = _by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
+        to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
+        tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
+        gradients = _gradients(mesh)
+        for axes in derivative_axes(len(gradients)):
+            tables[axes] = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
+        return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
+
+
+def _by_cell(mesh: Mesh, values: np.ndarray) -> sparse.csr_array:
+    """(cell, corner) as a sparse (cell, point)."""
+    rows = np.arange(len(mesh.cells)).repeat(mesh.cells.shape[1])
+    return sparse.csr_array((values.ravel(), (rows, mesh.cells.ravel())), shape=(len(mesh.cells), *mesh.shape))
+
+
+def _gradients(mesh: Mesh) -> list[sparse.csr_array]:
+    """For each direction, (cell, point): from values at the points to their slope within each cell."""
+    along_edges = np.linalg.pinv(mesh.edges()) * (mesh.cell_sizes > 0)[:, None, None]
+    corners = np.concatenate([-along_edges.sum(2, keepdims=True), along_edges], axis=2)
+    return [_by_cell(mesh, corners[:, direction]) for direction in range(corners.shape[1])]
+
+
+def _eigenpairs(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rising eigenvalues, and (point, mode) with a mean square of one. A point in no cell takes no part."""
+    shares, cell_shares = mesh.area_shares(), sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
+    used = np.flatnonzero(shares)
+    scale = sparse.diags_array(shares[used] ** -0.5)
+    slopes = [gradient[:, used] @ scale for gradient in _gradients(mesh)]
+    laplacian = sum((slope.T @ cell_shares @ slope for slope in slopes[1:]), slopes[0].T @ cell_shares @ slopes[0])
+    first = 1 / np.ptp(mesh.positions, axis=0).max() ** 2  # of the order of the first eigenvalue above zero
+    wanted = min(count + _SPARE, len(used))
+    if len(used) <= _SOLVED_DENSELY:
+        values, found = linalg.eigh(laplacian.toarray(), subset_by_index=(0, wanted - 1))
+    else:
+        start = np.random.default_rng(0).random(len(used))
+        values, found = eigsh(laplacian.tocsc(), wanted, sigma=-first, v0=start)
+        values, found = np.sort(values), found[:, np.argsort(values)]
+    # Each mode has a weight of its own, so the vectors of one eigenvalue must not be left to the solver's choice.
+    coordinates = MeshBasis.coordinates_of(mesh)[used]
+    lopsided = np.exp(coordinates @ np.array([1.0, 0.61, 0.37])[: coordinates.shape[1]])
+    ends = [0, *np.flatnonzero(np.diff(values) > 1e-6 * (values[1:] + first)) + 1, wanted]
+    for equal in itertools.starmap(slice, itertools.pairwise(ends)):
+        found[:, equal] = found[:, equal] @ np.linalg.eigh(found[:, equal].T * lopsided @ found[:, equal])[1]
+    vectors = np.zeros((len(shares), count))
+    vectors[used] = scale @ found[:, :count]
+    return np.where(values > 1e-9 * first, values, 0)[:count], vectors

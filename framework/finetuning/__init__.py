@@ -1,0 +1,1 @@
+"""Start a model for new data from the weights of another."""

@@ -1,0 +1,1 @@
+"""Roll a saved model out from a file or a dataset, into a file."""

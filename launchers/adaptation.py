@@ -1,0 +1,106 @@
+"""Fill in the settings that follow from `checkpoint=` and `dataset=`, except those that the user gave."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_tools.dataset import Dataset, open_dataset
+from data_tools.errors import OpmixError
+from data_tools.stores.store import MANIFEST
+from framework.mixture.settings import FamilySpec
+from framework.run_folder import RunFolder
+from launchers.recipe import Recipe
+
+_NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate": ("checkpoint",)}
+_EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
+_FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator")
+_POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**13}  # other sizes keep their own batch
+_MOST_SAMPLES = 32
+_MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
+
+
+def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
+    """`given` holds the keys of the user's overrides."""
+    for key in _NEEDS.get(recipe.recipe, ()):
+        if not getattr(recipe, key):
+            raise OpmixError(f"recipe={recipe.recipe} needs {key}={_EXAMPLES[key]}.")
+    if recipe.recipe == "fit" and recipe.checkpoint:
+        raise OpmixError("recipe=fit trains from scratch. To start from checkpoint=, use recipe=finetune.")
+    if not recipe.checkpoint and (stray := [key for key in given if key == "family" or key.startswith("finetune.")]):
+        raise OpmixError(f"{stray[0]}= is about the model in checkpoint=, which is not given.")
+    if recipe.checkpoint:
+        recipe = _with_saved_model(recipe, given)
+    if not recipe.trains:
+        return recipe if recipe.dataset or recipe.data.extra else _with_data_of_run(recipe, given)
+    if recipe.recipe in _NEEDS:
+        dataset = open_dataset(recipe.dataset, cache=recipe.data.cache)
+        FamilySpec.of(dataset.manifest)
+        return _suited_to(recipe, Dataset(dataset.store, dataset.manifest, "train"), given)
+    return recipe
+
+
+def _with_saved_model(recipe: Recipe, given: Collection[str]) -> Recipe:
+    from framework.saving.models import open_model
+
+    saved = open_model(Path(recipe.checkpoint).expanduser(), recipe.trust, "trust=true").settings
+    free = _FREE_IN_FINETUNING if recipe.trains else ()
+    for key in given:
+        if key.partition(".")[0] == "model" and key not in free:
+            hint = f" Only {', '.join(free)} can change." if free else ""
+            raise OpmixError(f"{key} is fixed by the checkpoint, so leave it out.{hint}")
+    own = {name: getattr(recipe.model, name) for name in (key.partition(".")[2] for key in free if key in given)}
+    return replace(recipe, model=replace(saved, **own))
+
+
+def _with_data_of_run(recipe: Recipe, given: Collection[str]) -> Recipe:
+    """The datasets that the checkpoint's run trained on."""
+    from framework.saving.models import open_model
+
+    folder = Path(recipe.checkpoint).expanduser().resolve()
+    configs = [RunFolder(root).config for root in (folder, *folder.parents[:2])]
+    try:
+        config = yaml.safe_load(next(path for path in configs if path.is_file()).read_bytes())
+        generated = Path(recipe.data_dir if "data_dir" in given else config["data_dir"])
+        folders = [generated / name for name in config["data"]["families"]]
+        extra = [location for location in (config.get("dataset"), *config["data"]["extra"]) if location]
+    except (StopIteration, yaml.YAMLError, KeyError, TypeError):
+        raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.") from None
+    known = {spec.description.family for spec in open_model(folder, True, "").families}
+    folders = [path for path in folders if path.name in known]
+    if lost := [path for path in folders if not (path / MANIFEST).exists()]:
+        raise OpmixError(f"The run's dataset {lost[0]} is no longer there. Give data_dir=DIR, or dataset=DIR.")
+    return replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra]))
+
+
+def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Recipe:
+    from framework.mixture.suiting import suited_modes, suited_window
+
+    def unless_given(section: str, **values: Any) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if f"{section}.{name}" not in given}
+
+    model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
+    if recipe.checkpoint:  # no mode that was learned is dropped, and frozen weights gain none
+        modes = model.modes if recipe.finetune.weights == "adapters" else max(model.modes, suited_modes(dataset))
+        window = max(model.window, suited_window(dataset))
+    else:
+        modes, window = suited_modes(dataset), suited_window(dataset)
+        if recipe.size == "smoke":
+            modes = min(modes, model.modes)
+    window = max(min(window, dataset.description.given_frames), 1)
+    samples = train.batch.group_size
+    if recipe.size in _POINTS_IN_A_BATCH:
+        samples = min(max(_POINTS_IN_A_BATCH[recipe.size] // points, 2), _MOST_SAMPLES)
+    environments = min(len({entry.environment for entry in dataset.entries}), max(samples // 2, 1), 8)
+    batch = replace(
+        train.batch, **unless_given("train.batch", environments=environments, samples=samples // environments)
+    )
+    recompute = train.recompute or points * batch.group_size * train.rollout > _MOST_POINTS_KEPT
+    return replace(
+        recipe,
+        model=replace(model, **unless_given("model", window=window, modes=modes)),
+        train=replace(train, batch=batch, **unless_given("train", recompute=recompute)),
+    )

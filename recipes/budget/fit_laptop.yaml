@@ -1,0 +1,3 @@
+# @package _global_
+train:
+  steps: 3000

@@ -1,0 +1,12 @@
+# @package _global_
+# Train from scratch on dataset=DIR. The window, the modes and the batch follow from the data.
+defaults:
+  - /model: imooe
+  - _self_
+
+recipe: fit
+train:
+  learning_rate: 4e-3
+  validation_trajectories: 64
+evaluate:
+  rollouts_per_trajectory: 16

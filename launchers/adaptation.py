@@ -18,8 +18,9 @@ from launchers.recipe import Recipe
 _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate": ("checkpoint",)}
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator")
-_POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**13}  # other sizes keep their own batch
+_POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
 _MOST_SAMPLES = 32
+_MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser
 _MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
 
 
@@ -77,20 +78,23 @@ def _with_data_of_run(recipe: Recipe, given: Collection[str]) -> Recipe:
 
 
 def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Recipe:
-    from framework.mixture.suiting import suited_modes, suited_window
+    from framework.mixture.suiting import affordable_modes, suited_modes, suited_window
 
     def unless_given(section: str, **values: Any) -> dict[str, Any]:
         return {name: value for name, value in values.items() if f"{section}.{name}" not in given}
 
     model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
-    if recipe.checkpoint:  # no mode that was learned is dropped, and frozen weights gain none
-        modes = model.modes if recipe.finetune.weights == "adapters" else max(model.modes, suited_modes(dataset))
-        window = max(model.window, suited_window(dataset))
-    else:
-        modes, window = suited_modes(dataset), suited_window(dataset)
-        if recipe.size == "smoke":
-            modes = min(modes, model.modes)
-    window = max(min(window, dataset.description.given_frames), 1)
+    modes, window = suited_modes(dataset), suited_window(dataset)
+    if recipe.size == "smoke":
+        modes = min(modes, model.modes)
+    affordable = affordable_modes(dataset, model, modes, _MOST_DENSE_WEIGHTS.get(recipe.size, math.inf))
+    if recipe.checkpoint:  # nothing that was learned is dropped, and frozen weights gain no modes
+        modes = max(model.modes, (affordable or 0) * (recipe.finetune.weights == "all"))
+        window = min(max(model.window, window), max(dataset.description.given_frames, 1))
+    elif affordable:
+        modes = affordable
+    elif model.backbone.get("kernel") == "both":
+        model = replace(model, backbone=model.backbone | unless_given("model.backbone", kernel="smooth"))
     samples = train.batch.group_size
     if recipe.size in _POINTS_IN_A_BATCH:
         samples = min(max(_POINTS_IN_A_BATCH[recipe.size] // points, 2), _MOST_SAMPLES)

@@ -10,12 +10,12 @@ from launchers.reading_options import add_reading_options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, unknown = parser.parse_known_args(arguments)
+    commands = parser()
+    options, unknown = commands.parse_known_args(arguments)
     if options.command is _launch and not any(argument.startswith("-") for argument in unknown):
         options.overrides += unknown  # those after a flag
     elif unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        commands.error(f"unrecognized arguments: {' '.join(unknown)}")
     from data_tools.errors import OpmixError
 
     try:
@@ -28,9 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("opmix", description="Pretrain neural operators on many PDE families at once.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("opmix", description="Pretrain neural operators on many PDE families at once.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Callable[[argparse.Namespace], int | None], about: str) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=about, description=about)
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     predictor = command("predict", _predict, "roll a model out from a file or a dataset")
     add = predictor.add_argument
     add("model", type=Path, metavar="MODEL", help="a run, a checkpoint or an export")
-    add("inputs", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
+    add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
     add("--out", type=Path, required=True, metavar="FILE", help=".h5 for HDF5, or .nc for NetCDF")
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
@@ -86,12 +86,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--torch-export", action="store_true", help="also write each family's step with torch.export")
     add("--shape", type=int, nargs="+", metavar="N", help="the grid of those graphs; by default that of training")
     _add_model_options(exporter)
-    return parser
+    return top
 
 
-def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--family", help="which of the model's families")
-    parser.add_argument("--trust", action="store_true", help="let the model import a backbone that is not opmix's own")
+def _add_model_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--family", help="which of the model's families")
+    command.add_argument("--trust", action="store_true", help="let the model import a backbone that is not opmix's own")
 
 
 def _launch(options: argparse.Namespace) -> None:

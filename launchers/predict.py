@@ -17,16 +17,14 @@ def predict(options: argparse.Namespace) -> None:
     model = (
         open_model(options.model, options.trust, "--trust").whole().to("cuda" if torch.cuda.is_available() else "cpu")
     )
-    starts = open_starts(options.inputs, options.of_split, ImportOptions.of(options), model.families, options.family)
+    starts = open_starts(options.sources, options.of_split, ImportOptions.of(options), model.families, options.family)
     chosen = _chosen(options.trajectories, len(starts.lengths))
     prediction = Prediction(model, starts, chosen, options.start, options.steps)
     prediction.write(options.out, options.animation, options.model.resolve().name)
     for note in dict.fromkeys(starts.notes() + prediction.notes):
         print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
-    about = starts.spec.description
-    print(
-        f"{options.out}: {len(chosen)} × {prediction.steps} frame(s) of {', '.join(about.fields)}, on a {starts.description.domain}"
-    )
+    what = f"{len(chosen)} × {prediction.steps} frame(s) of {', '.join(starts.spec.description.fields)}"
+    print(f"{options.out}: {what}, on a {starts.description.domain}")
     if options.animation:
         print(f"{options.animation}: trajectory {chosen[0]}")
 

@@ -79,7 +79,8 @@ def _to_train(
     model, batch = recipe.model, recipe.train.batch
     chosen = (
         f"Training for train.steps={recipe.train.steps}, with model.window={model.window} model.modes={model.modes} "
-        f"train.batch.environments={batch.environments} train.batch.samples={batch.samples}."
+        + (f"model.backbone.kernel={model.backbone['kernel']} " if "kernel" in model.backbone else "")
+        + f"train.batch.environments={batch.environments} train.batch.samples={batch.samples}."
     )
     notes = [chosen] if recipe.dataset else []
     if (start := recipe.start) is None:

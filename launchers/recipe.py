@@ -91,7 +91,9 @@ class Recipe:
     def located(self) -> "Recipe":
         """With absolute paths, and default ones where none were given."""
         data = dataclasses.replace(self.data, extra=[_absolute(folder) for folder in self.data.extra])
-        inputs = {key: getattr(self, key) and _absolute(getattr(self, key)) for key in ("dataset", "checkpoint")}
+        inputs: dict[str, Any] = {
+            key: getattr(self, key) and _absolute(getattr(self, key)) for key in ("dataset", "checkpoint")
+        }
         content = [_deciding(dataclasses.asdict(self)), self.train.steps, data.extra, inputs]
         name = f"{self.recipe}-{self.size}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:6]}"
         run_dir, data_dir = _absolute(self.run_dir or f"runs/{name}"), _absolute(self.data_dir or f"data/{self.size}")

@@ -1,7 +1,10 @@
 import pytest
 import torch
 
+from tests.support.awkward import KINDS, write_awkward
 from tests.support.data import DOMAINS, write_toy
+from tests.support.importing import Importer
+from tests.support.models import save, stirred
 
 
 def pytest_runtest_setup(item):
@@ -14,9 +17,17 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def imported(tmp_path, capsys):
+    return Importer(tmp_path, capsys)
+
+
 @pytest.fixture(scope="session")
 def toys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toys")
     for family in DOMAINS:
         write_toy(folder / family, family)
+    for kind in KINDS:
+        write_awkward(folder / kind, kind)
+    save(stirred(folder, families=["box", "torus"]), folder / "pretrained")
     return folder

@@ -54,7 +54,7 @@ def with_chosen_fields(recordings: Sequence[Recording], options: ImportOptions, 
 
 def _expanded(option: str, names: Mapping[str, str], recording: Recording) -> dict[str, str]:
     """An array's name stands for all its channels."""
-    known, expanded = [field.name for field in recording.fields], {}
+    known, expanded = [field.name for field in recording.fields], dict[str, str]()
     for new, old in names.items():
         channels = [old] if old in known else [f.name for f in recording.fields if f.parts[0].array.name == old]
         if not channels:

@@ -65,10 +65,10 @@ def geometry_of(recording: Recording, options: ImportOptions, notes: list[str]) 
         if boundary is None:
             boundary = _judged_boundary(edges)
             judged.append(f"{name} {boundary}")
-        if boundary == "periodic" and len(span) > 2 and edges and all(edge.repeat for edge in edges):
-            if options.periodic or not all(edge.are_flat for edge in edges):
-                span = span[:-1]
-                notes.append(f"The last point of {name} repeats the first, and is left out.")
+        ends_agree = len(span) > 2 and edges and all(edge.repeat for edge in edges)
+        if boundary == "periodic" and ends_agree and (options.periodic or not all(edge.are_flat for edge in edges)):
+            span = span[:-1]
+            notes.append(f"The last point of {name} repeats the first, and is left out.")
         length = options.length[place % len(options.length)] if options.length else None
         axes.append(
             _axis(

@@ -1,5 +1,6 @@
 """Join the recordings of several files: fields that belong together, and times that follow each other."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.file import natural_order
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Recording, split_named
+from data_tools.importers.recording import Field, Recording, split_named
 
 
 def joined(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
@@ -46,12 +47,12 @@ def _side_by_side(partners: Sequence[Recording]) -> Recording:
         if other.frames not in (1, first.frames):
             raise OpmixError(f"{other.path} has {other.frames} frames, and {first.path} has {first.frames}.")
         times = _times_like(first, other)
-        if other.frames == first.frames and times is not None and first.times is not None:
-            if (differing := np.flatnonzero(~np.isclose(times, first.times, rtol=1e-7, atol=0))).size:
-                raise OpmixError(
-                    f"{other.path} and {first.path} differ in the time of frame {differing[0] % first.frames}."
-                )
-    fields = {}
+        if other.frames != first.frames or times is None or first.times is None:
+            continue
+        if (differing := np.flatnonzero(~np.isclose(times, first.times, rtol=1e-7, atol=0))).size:
+            frame = differing[0] % first.frames
+            raise OpmixError(f"{other.path} and {first.path} differ in the time of frame {frame}.")
+    fields: dict[str, Field] = {}
     for other in partners:
         for field in other.fields:
             is_static = other.frames < first.frames and field.role == "field"
@@ -84,7 +85,8 @@ def _times_like(first: Recording, other: Recording) -> np.ndarray | None:
         return np.asarray(cftime.date2num(dates, first.time_units, other.calendar), np.float64)
     except ValueError:
         raise OpmixError(
-            f"{other.path} counts time in {other.time_units!r}, and {first.path} in {first.time_units!r}. Import them apart."
+            f"{other.path} counts time in {other.time_units!r}, and {first.path} in {first.time_units!r}. "
+            "Import them apart."
         ) from None
 
 
@@ -133,7 +135,7 @@ def _chains(recordings: list[Recording], is_one_run: bool) -> list[list[Recordin
         )
     order = sorted(range(len(times)), key=lambda index: times[index][0])
     chains = [[recordings[order[0]]]]
-    for before, after in zip(order, order[1:], strict=False):
+    for before, after in itertools.pairwise(order):
         earlier, later = recordings[before], recordings[after]
         steps = np.concatenate([np.diff(times[before]), np.diff(times[after])])
         gap = times[after][0] - times[before][-1]

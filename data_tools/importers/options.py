@@ -13,7 +13,7 @@ from data_tools.errors import OpmixError, require_choice
 
 SAMPLE, TIME, FIELD, POINT = "sample", "time", "field", "point"
 _ALIASES = {
-    SAMPLE: "n s b sample samples batch trajectory trajectories traj run sim simulation member ensemble realization number",
+    SAMPLE: "n b sample samples batch trajectory trajectories traj run simulation member ensemble realization number",
     TIME: "t time times frame frames step steps timestep",
     FIELD: "c f field fields channel channels component components variable variables var",
     POINT: "p point points node nodes",
@@ -83,8 +83,11 @@ class ImportOptions:
 
     def names(self, array: str) -> bool:
         """Whether --fields or --inputs asks for this array, or for one of its channels."""
-        named = [*(self.fields or {}).values(), *(self.inputs or {}).values()]
-        return any(name == array or name.rpartition("_")[0] == array for name in named)
+        return is_among(array, self.fields) or is_among(array, self.inputs)
+
+
+def is_among(array: str, names: Mapping[str, str] | None) -> bool:
+    return any(array in (name, name.rpartition("_")[0]) for name in (names or {}).values())
 
 
 def _items(text: str) -> list[str]:

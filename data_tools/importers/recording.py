@@ -158,9 +158,8 @@ class Recording:
     def space(self) -> dict[str, int]:
         arrays = [one.parts[0].array for one in self.fields]
         names = max((array.space for array in arrays), key=len)
-        return {
-            name: max(len(self.coordinates.get(name, ())), *(array.size(name) for array in arrays)) for name in names
-        }
+        sizes = {name: max(array.size(name) for array in arrays) for name in names}
+        return {name: size if size > 1 else len(self.coordinates.get(name, [0])) for name, size in sizes.items()}
 
     def place(self, frame: int) -> str:
         """For a message."""

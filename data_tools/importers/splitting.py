@@ -36,7 +36,7 @@ def dealt(items: Sequence[Item], options: ImportOptions, fewest_frames: int, not
     redealt = {None, "train", *(options.split or ())}
     if options.split and not any(item.split in redealt for item in inside):
         redealt = set(SPLITS)
-    pool = []
+    pool: list[Item] = []
     for item in _in_environments(inside):
         (pool if item.split in redealt else splits[item.split or ""]).append(item)
     if stated := [split for split in ("val", "id") if splits[split]]:

@@ -1,7 +1,7 @@
 """Text, and the numbers and dates in it, as people and spreadsheets write them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from data_tools.errors import OpmixError
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"}
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r".*(\d[-/.:]\d+[-/.:]\d|\d:\d\d|^\d{4}-\d\d$|\d[- ]\w{3,9}[- ]\d|[A-Za-z]{3,9}[- ]\d\d?,? ?\d\d).*")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -72,7 +72,7 @@ def as_seconds(cell: str, day_first: bool) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def unevenness(seconds: Sequence[float]) -> int:
+def unevenness(seconds: np.ndarray) -> int:
     """How many steps differ from the usual one by more than months do."""
     steps = np.diff(seconds)
     return int(np.sum(np.abs(steps - np.median(steps)) > 0.11 * abs(np.median(steps))))

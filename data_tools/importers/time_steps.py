@@ -37,12 +37,15 @@ def timeline_of(recording: Recording, options: ImportOptions, notes: list[str]) 
         kept = np.unique(stored[0, frames], return_index=True)[1]
         if dropped := np.delete(frames, kept).tolist():
             notes.append(
-                f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {recording.place(dropped[0])}."
+                f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, "
+                f"first at {recording.place(dropped[0])}."
             )
         frames = frames[np.sort(kept)]
     if options.dt is not None and not options.allow_missing:
         return Timeline(frames, np.arange(len(frames)) * options.dt, np.array([options.dt]))
-    counts = [_steps_between(recording, frames, own[frames], options, notes) for own in stored][0]
+    counts, *others = (_steps_between(recording, frames, own[frames], options, notes) for own in stored)
+    if not all(np.array_equal(counts, other) for other in others):
+        raise OpmixError(f"{recording.path}: the trajectories lack different frames. Take a whole part with --frames.")
     places, times = np.concatenate([[0], np.cumsum(counts)]), stored[:, frames].astype(np.float64)
     filled = np.full(places[-1] + 1, -1)
     filled[places] = frames

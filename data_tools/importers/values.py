@@ -115,8 +115,8 @@ class Frames:
         gaps, place = np.isnan(values), self._place(field, frame)
         if np.isinf(values).any():
             raise OpmixError(
-                f"{place}: {field.name} is infinite in float32{_first(np.isinf(values))}. Did the solver diverge? Leave "
-                "those frames out with --frames, or give --fill-value if it marks missing values."
+                f"{place}: {field.name} is infinite in float32{_first(np.isinf(values))}. Did the solver diverge? "
+                "Leave those frames out with --frames, or give --fill-value if it marks missing values."
             )
         is_declared = field.parts[0].array.stored.marks_missing or self._options.fill_value is not None
         usual = self._gaps.setdefault(field.name, gaps)
@@ -125,7 +125,7 @@ class Frames:
                 (gaps & ~usual, place) if (gaps & ~usual).any() else (usual, self._place(field, self._frames[0]))
             )
             raise OpmixError(
-                f"{when}: {field.name} is NaN{_first(lacking)}, and that is no mask that stays the same in every frame. "
+                f"{when}: {field.name} is NaN{_first(lacking)}, which is no mask that is the same in every frame. "
                 "Did the solver diverge? Leave those frames out with --frames, or mask them with --allow-missing."
             )
         if gaps.all():

@@ -21,7 +21,7 @@ _BASES: dict[type, Any] = {Grid: GridBasis, Sphere: SphereBasis, Mesh: MeshBasis
 def basis_for(domain: Domain, modes: int | Sequence[int] | None, like: Tensor, coarse: Domain | None = None) -> Basis:
     """The basis with `modes` on each axis, or with all that the grid has, on the device and in the type of `like`.
 
-    `coarse` is the domain that a model was trained on. The modes that it lacks have untrained weights, and are left out.
+    `coarse` is the domain that a model was trained on. Modes that it lacks have untrained weights, and are left out.
     """
     return _build(domain, _per_axis(domain, modes), like.device, like.dtype, coarse or domain)
 

@@ -25,7 +25,7 @@ class MeshBasis(Basis):
 
     def __init__(self, mesh: Mesh, modes: Sequence[int], like: Tensor, coarse: Mesh) -> None:
         self.kind, self._mesh, shares = self.kind_of(mesh, modes), mesh, mesh.area_shares()
-        count = min(self.kind.modes, *(np.count_nonzero(domain.area_shares()) for domain in (mesh, coarse)))
+        count = min(self.kind.modes, int(np.count_nonzero(shares)), int(np.count_nonzero(coarse.area_shares())))
         self._values, self._vectors = _eigenpairs(mesh, count)
         self._synthesis = as_table(self._vectors, like)
         self._analysis = as_table(self._vectors.T * shares, like)
@@ -75,9 +75,11 @@ class MeshBasis(Basis):
         weights = _by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
         to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
         tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
-        gradients = _gradients(mesh)
+        to_cells, gradients = _by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1])), _gradients(mesh)
         for axes in derivative_axes(len(gradients)):
-            tables[axes] = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
+            slopes = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
+            # Irregular cells leave noise from point to point, which a second derivative would amplify.
+            tables[axes] = to_points @ (to_cells @ slopes)
         return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
 
 

@@ -1,4 +1,4 @@
-"""Write a step with torch.export or as ONNX. Each gives back what it wrote, as a function, so that it can be checked."""
+"""Write a step with torch.export or as ONNX. Each gives back what it wrote as a function, to be checked."""
 
 import logging
 import warnings

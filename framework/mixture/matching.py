@@ -71,7 +71,7 @@ class Match:
         )
 
     def _chosen(self, group: str, values: np.ndarray) -> np.ndarray:
-        """values: (sample, time, channel, *space). A channel that they lack is NaN, which the model takes as its mean."""
+        """values: (sample, time, channel, *space). A channel that they lack is NaN, and so takes its mean."""
         places = self._channels[group]
         if places == list(range(values.shape[2])):
             return values

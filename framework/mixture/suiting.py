@@ -1,16 +1,19 @@
 """The window and the modes that suit a dataset, judged from its train split alone."""
 
+import math
+
 import numpy as np
 import torch
 
 from data_tools.dataset import Dataset
 from data_tools.domain import Sphere
 from data_tools.mesh import Mesh
-from framework.bases.choice import basis_for
+from framework.bases.choice import basis_for, kind_of
+from framework.mixture.settings import ModelSettings
 
 _WINDOW = 3
 _KEPT_POWER = 0.999
-_FEWEST_MODES = 16
+_FEWEST_MODES, _MODE_STEP = 16, 8
 _MOST_MODES = {1: 128, 2: 32, 3: 12}  # by dimension: a dense kernel grows with their product
 _JUDGED = 8  # trajectories
 _MOST_POINTS = 2**18  # a larger grid is not judged, and takes the most modes
@@ -35,12 +38,27 @@ def suited_modes(dataset: Dataset) -> int:
     targets = _targets(dataset)
     shares = torch.from_numpy(domain.area_shares())
     whole = torch.tensordot(shares, targets.square(), shares.ndim).sum(0)
-    for modes in range(_FEWEST_MODES, most, 8):
+    for modes in range(_FEWEST_MODES, most, _MODE_STEP):
         basis = basis_for(domain, modes, like=targets)
         kept = torch.tensordot(basis.multiplicities, basis.analyse(targets).square().sum((1, 2)), 1)
         if (kept >= _KEPT_POWER * whole).all():
             return modes
     return most
+
+
+def affordable_modes(dataset: Dataset, model: ModelSettings, modes: int, most_weights: float) -> int | None:
+    """Up to `modes`, the most for which there are data enough to learn a dense kernel; None if there are for none.
+
+    With fewer values than weights it learns the training set by heart, and the smooth kernel alone does better.
+    """
+    about = dataset.description
+    values = sum(entry.frames for entry in dataset.entries) * len(about.fields) * math.prod(about.domain.shape)
+    for count in (*range(modes, _FEWEST_MODES, -_MODE_STEP), min(modes, _FEWEST_MODES)):
+        kind = kind_of(about.domain, count)
+        weights = kind.modes * (1 + kind.complex) * model.width**2 * model.backbone.get("layers", 1) * model.experts
+        if weights <= min(values, most_weights):
+            return count
+    return None
 
 
 def _targets(dataset: Dataset) -> torch.Tensor:

@@ -1,4 +1,5 @@
 # @package _global_
 train:
   steps: 1000
+  learning_rate: 8e-3
   validate_every: 250

@@ -8,6 +8,7 @@ from data_tools.manifest import Manifest
 from data_tools.mix import Member
 from data_tools.stream import BatchSettings
 from framework.evaluation.settings import EvaluationSettings
+from framework.finetuning.settings import FinetuneSettings, Start
 from framework.mixture.model import Mixture
 from framework.mixture.settings import FamilySpec, ModelSettings
 from framework.objectives.settings import ObjectiveSettings
@@ -35,12 +36,12 @@ def model_settings(order=2, kernel="both", **changes):
     return ModelSettings(backbone=backbone, **defaults | changes)
 
 
-def family_specs(toys):
-    return [FamilySpec.of(Manifest.read(toys / family), fusion) for family, fusion in FUSIONS.items()]
+def family_specs(toys, families=FUSIONS):
+    return [FamilySpec.of(Manifest.read(toys / family), FUSIONS.get(family, "sum")) for family in families]
 
 
-def untrained(toys, seed=0, **changes):
-    model = Mixture(model_settings(**changes), family_specs(toys))
+def untrained(toys, seed=0, families=FUSIONS, **changes):
+    model = Mixture(model_settings(**changes), family_specs(toys, families))
     initialise(model, seed)
     return model
 
@@ -63,16 +64,17 @@ def rollout_arguments(toys, family, steps=4):
     return {name: torch.from_numpy(array) for name, array in arrays.items()} | {"steps": steps, "family": family}
 
 
-def toy_plan(toys, zero=0, model=None, batch=(2, 3, 1), **train):
+def toy_plan(toys, zero=0, model=None, batch=(2, 3, 1), families=FUSIONS, start=None, **train):
     """Rollouts, noise, the invariance loss and clipping all act from the first steps."""
     defaults = {"steps": 6, "learning_rate": 3e-3, "rollout": 3, "rollout_start": 0.1, "clip_norm": 0.02}
     return Plan(
-        [Member(family, toys / family, 1.0, fusion) for family, fusion in FUSIONS.items()],
+        [Member(family, toys / family, 1.0, FUSIONS.get(family, "sum")) for family in families],
         model_settings(**model or {}),
         ObjectiveSettings(invariance=0.3, invariance_start=0.0, invariance_ramp=0.3),
         TrainSettings(batch=BatchSettings(*batch), weight_decay=0.01, **defaults | train),
         EvaluationSettings(batch_size=2),
         zero=zero,
+        start=start and Start(toys / start, settings=FinetuneSettings("adapters")),
     )
 
 

@@ -6,11 +6,16 @@ import torch
 
 from data_tools.manifest import Manifest
 from data_tools.stream import Source, Stream
+from framework.finetuning.transfer import Transfer
 from framework.mixture.model import Mixture
 from framework.mixture.problem import Problem
 from framework.mixture.settings import FamilySpec
 from framework.objectives.losses import group_losses, risks
 from framework.operators.initialisation import initialise
+from framework.placement.placing import shares_of
+from framework.placement.ranks import Ranks
+from framework.placement.team import Team
+from framework.saving.models import SavedModel
 
 
 def train_plainly(plan):
@@ -18,12 +23,17 @@ def train_plainly(plan):
     settings = plan.train
     model = Mixture(plan.model, [FamilySpec.of(Manifest.read(m.location), m.fusion) for m in plan.members])
     initialise(model, plan.seed)
-    sources = [Source(m.open("train"), m.weight, plan.model.window) for m in plan.members]
+    if plan.start:
+        Transfer(SavedModel(plan.start.folder, Team()), plan.model, list(model.families.values()), plan.start).fill(
+            shares_of(model, Ranks())
+        )
+    learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    sources = [Source(m.open("train"), m.weight, model.adapter(m.family).window) for m in plan.members]
     stream, slots = Stream(sources, settings.batch, plan.seed), range(settings.batch.group_size)
-    adam = torch.optim.AdamW(model.parameters(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
+    adam = torch.optim.AdamW(learning.values(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
     gradients, norms = [], []
     for step in range(settings.steps):
-        for parameter in model.parameters():
+        for parameter in learning.values():
             parameter.grad = torch.zeros_like(parameter)
         for group in stream.groups(step, settings.rollout_at(step)):
             adapter = model.adapter(group.source.family)
@@ -35,7 +45,7 @@ def train_plainly(plan):
             environments = [window.environment for window in group.windows]
             losses = group_losses(errors, environments, forecast.masks, plan.objective, step / settings.steps)
             (losses[0] / settings.batch.groups).backward()
-        gradients.append({name: parameter.grad.clone() for name, parameter in model.named_parameters()})
+        gradients.append({name: parameter.grad.clone() for name, parameter in learning.items()})
         norms.append(float(torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)))
         adam.param_groups[0]["lr"] = settings.learning_rate_at(step)
         adam.step()

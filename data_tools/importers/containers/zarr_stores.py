@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 import struct
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ def is_zarr(path: Path) -> bool:
 def open_zarr(path: Path) -> Archive:
     import zarr
 
+    for layout_file in (file for name in (".zarray", ".zmetadata", "zarr.json") for file in path.rglob(name)):
+        if _names_pickle(json.loads(layout_file.read_bytes())):
+            raise OpmixError(f"{layout_file} says that the values are pickles. They could run code, so it is refused.")
     root, archive = zarr.open(path, mode="r"), Archive("Zarr", {})
     members = [("", root), *root.members(max_depth=None)] if isinstance(root, zarr.Group) else [(path.stem, root)]
     for name, item in sorted(members, key=lambda member: member[0]):
@@ -29,8 +33,6 @@ def open_zarr(path: Path) -> Archive:
             archive.attrs[name] = attrs
         elif is_numeric(item.dtype) and item.size:
             layout = item.metadata.to_dict()
-            if "pickle" in repr([layout.get(key) for key in ("filters", "compressor", "codecs")]).lower():
-                raise OpmixError(f"{path}: {name} is stored as pickles. They could run code, so it is refused.")
             names = attrs.get("_ARRAY_DIMENSIONS") or layout.get("dimension_names")
             # xarray keeps _FillValue as the array's own in version 2, and as base64 in version 3.
             if "_ARRAY_DIMENSIONS" in attrs and layout["fill_value"] is not None:
@@ -42,6 +44,13 @@ def open_zarr(path: Path) -> Archive:
                 Stored(item.shape, item.dtype, functools.partial(_read, item), attrs, dimensions)
             )
     return archive
+
+
+def _names_pickle(layout: Any) -> bool:
+    if isinstance(layout, dict):
+        is_pickle = any("pickle" in str(layout.get(key)).lower() for key in ("id", "name"))
+        return is_pickle or _names_pickle(list(layout.values()))
+    return isinstance(layout, list) and any(map(_names_pickle, layout))
 
 
 def _read(array: Any, key: Key) -> np.ndarray:

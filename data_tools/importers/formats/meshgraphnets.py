@@ -58,7 +58,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
 class _Records:
     def __init__(self, path: Path, features: dict[str, Any]) -> None:
-        self._path, self._features, self.spans = path, features, []
+        self._path, self._features, self.spans = path, features, list[tuple[int, int]]()
         position, size = 0, path.stat().st_size
         while position < size:
             (length,) = struct.unpack("<Q", read_span(path, position, 8).ljust(8, b"\xff"))

@@ -8,6 +8,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.file import File
+from data_tools.importers.formats.lead import lead_of
 from data_tools.importers.options import FIELD, MEANINGS, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import UNUSED, Labelled, Recording, fields_of
 from data_tools.importers.scattered import mesh_of_arrays, mesh_on_globe
@@ -24,12 +25,7 @@ def recognises(file: File) -> bool:
 def read(file: File, options: ImportOptions) -> list[Recording]:
     path, archive = file.path, file.archive
     candidates = _candidates(archive)
-    if not candidates:
-        raise OpmixError(f"{path} holds no field: only {archive.listing()}.")
-    named = [name for name in candidates if name in (options.fields or {}).values()] or [
-        *filter(options.names, candidates)
-    ]
-    lead = max(named or candidates, key=lambda name: (len(candidates[name].long_axes), candidates[name].size))
+    lead = lead_of(file, candidates, options)
     meanings = _meanings(path, archive, lead, options)
     space = [meaning for meaning in meanings.values() if meaning not in (SAMPLE, TIME, FIELD, UNUSED)]
     space = sorted(space) if sorted(space) == ["latitude", "longitude"] else space
@@ -37,9 +33,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     for name, array in candidates.items():
         axes = [meanings.get(axis, UNUSED if size == 1 else "") for axis, size in _sized(array)]
         if all(axes) and set(space) <= set(axes):
-            is_like_lead = all(
-                axis in axes for axis in (TIME, SAMPLE) if axis in meanings.values() and (axis == TIME or not space)
-            )
+            is_like_lead = all(axis in axes for axis in (TIME, SAMPLE) if axis in meanings.values())
             labelled = Labelled(path, name, array, axes, space)
             role = "field" if is_like_lead or name == lead else "spare"
             recording.fields += fields_of(labelled, role, _levels(archive, array, axes))
@@ -50,9 +44,10 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     for dimension, meaning in meanings.items():
         if meaning == POINT:
             latitudes, longitudes = (_geographic(archive, dimension, name) for name in _GEOGRAPHIC)
-            is_globe = latitudes is not None and longitudes is not None
-            size = dict(_sized(candidates[lead]))[dimension]
-            recording.mesh = mesh_on_globe(latitudes, longitudes) if is_globe else mesh_of_arrays(path, archive, size)
+            if latitudes is not None and longitudes is not None:
+                recording.mesh = mesh_on_globe(latitudes, longitudes)
+            else:
+                recording.mesh = mesh_of_arrays(path, archive, recording.space[POINT])
         elif meaning in _GEOGRAPHIC and (degrees := _geographic(archive, dimension, meaning)) is not None:
             recording.coordinates[meaning] = degrees
         elif meaning in space and (coordinate := _coordinate(archive, dimension)):
@@ -122,7 +117,7 @@ def _meaning(archive: Archive, dimension: str) -> str:
         return TIME
     if found := re.fullmatch(r"n?_?([xyz])(?:[_-].*)?", name) or re.fullmatch("([XYZ])", str(attrs.get("axis"))):
         return found[1].lower()
-    return MEANINGS.get(name, "") if len(name) > 1 or name == "t" else ""
+    return MEANINGS.get(name, "") if len(name) > 1 or name in ("t", "b") else ""
 
 
 def _coordinate(archive: Archive, dimension: str) -> Stored | None:

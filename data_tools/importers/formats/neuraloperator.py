@@ -33,8 +33,10 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         fields = [Field("u", (Part(result),), is_anonymous=True), Field("input", (Part(given),), "input")]
         reading = "x and y are a steady input and its output, here named input and u."
     else:
-        firsts = ((array.read(sample, range(1)) for array in (given, result)) for sample in range(given.samples))
-        repeats = all(np.array_equal(*pair, equal_nan=True) for pair in firsts)
+        repeats = all(
+            np.array_equal(given.read(sample, range(1)), result.read(sample, range(1)), equal_nan=True)
+            for sample in range(given.samples)
+        )
         fields = [Field("u", (Part(result),) if repeats else (Part(given), Part(result)), is_anonymous=True)]
         reading = (
             f"x is {'the first frame of' if repeats else 'the frame before'} y, and all that evaluation gives a model."

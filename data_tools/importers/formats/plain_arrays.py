@@ -9,6 +9,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.file import File, natural_order
+from data_tools.importers.formats.lead import lead_of
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import UNUSED, Labelled, Recording, fields_of, numbers_among, split_named
 from data_tools.importers.scattered import CELLS, POSITIONS, mesh_of_arrays
@@ -30,28 +31,28 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    path, archive, groups = file.path, file.archive, file.archive.groups()
+    archive, groups = file.archive, file.archive.groups()
     with_fields = {
         name: group for name, group in groups.items() if any(len(a.long_axes) > 1 for a in group.arrays.values())
     }
     if len(with_fields) < 2 or len({frozenset(group.arrays) for group in with_fields.values()}) > 1:
-        return _read(path, archive, options)
+        return _read(file, archive, options)
     # Groups that are alike are trajectories, or splits. What lies outside them is common to all.
     common = {name: array for name, array in archive.arrays.items() if name.partition("/")[0] not in with_fields}
     recordings = []
     for name in sorted(with_fields, key=natural_order):
         own = Archive(archive.kind, common | groups[name].arrays, {"": {**archive.root, **groups[name].root}})
-        for recording in _read(path, own, options):
+        for recording in _read(file, own, options):
             recording.split = split_named(name)
             recording.notes.append("The groups are alike, and each is taken as one or more trajectories.")
             recordings.append(recording)
     return recordings
 
 
-def _read(path: Path, archive: Archive, options: ImportOptions) -> list[Recording]:
-    arrays = _by_short_name(archive)
+def _read(file: File, archive: Archive, options: ImportOptions) -> list[Recording]:
+    path, arrays = file.path, _by_short_name(archive)
     found = {
-        name: axis for name, array in arrays.items() if (axis := _coordinate(name, array)) and not options.names(name)
+        name: told for name, array in arrays.items() if (told := _coordinate(name, array)) and not options.names(name)
     }
     coordinates = dict(found.values())
     is_mesh = POINT in (options.axes or ())
@@ -61,12 +62,7 @@ def _read(path: Path, archive: Archive, options: ImportOptions) -> list[Recordin
         if name not in found and not (is_mesh and name in POSITIONS + CELLS)
     }
     candidates = {name: array for name, array in rest.items() if array.long_axes}
-    if not candidates:
-        raise OpmixError(f"{path} holds no field: only {archive.listing()}.")
-    named = [name for name in candidates if name in (options.fields or {}).values()] or [
-        *filter(options.names, candidates)
-    ]
-    lead = max(named or candidates, key=lambda name: (len(candidates[name].long_axes), candidates[name].size))
+    lead = lead_of(file, candidates, options)
     recording = Recording(path, [])
     axes = (
         _given(path, lead, candidates[lead], options)

@@ -1,6 +1,7 @@
 """A time series as CSV: a row for each time, and a column for each field."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -50,7 +51,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
             (row.line, cell) for row in rows for cell in row.cells if "," in cell and text.is_number(cell)
         )
         raise OpmixError(
-            f"{path}: in {cell} on line {line}, the comma may or may not be a decimal mark. Give --decimal , or --decimal ."
+            f"{path}: in {cell} on line {line}, the comma may or may not be a decimal mark. "
+            "Give --decimal , or --decimal ."
         )
 
     def numbers(column: int) -> np.ndarray:
@@ -124,13 +126,14 @@ def _columns(path: Path, rows: list[_Row]) -> tuple[list[str], list[str], list[_
         kinds.append(max(counts, key=lambda kind: (bool(kind), counts[kind])))
     typed = [column for column, kind in enumerate(kinds) if kind in ("number", "date")]
 
-    def is_data(row: _Row) -> bool:
-        found = [_kind(row.cells[column]) if column < len(row.cells) else "" for column in typed]
-        return found[:1] != ["text"] and 2 * sum(map(str.__eq__, found, (kinds[c] for c in typed))) > len(typed)
+    def fitting(row: _Row) -> list[bool]:
+        return [column < len(row.cells) and _kind(row.cells[column]) == kinds[column] for column in typed]
 
-    first = next((index for index, row in enumerate(rows) if is_data(row)), None)
+    first = next((i for i, row in enumerate(rows) if 2 * sum(fitting(row)) > len(typed) and fitting(row)[0]), None)
     if first is None:
         raise OpmixError(f"{path} has no rows of numbers, so it is no time series.")
+    while first and fitting(rows[first - 1])[0]:  # rows of data with gaps or faults
+        first -= 1
     above = rows[:first] or [_Row(row.line, " ".join(row.cells).lstrip("# ").split()) for row in header[-1:]]
     # Of a row of names and one of units below it, the names.
     titles = max(
@@ -175,7 +178,8 @@ def _converted(
             values[index] = convert(cell)
         except (ValueError, OverflowError):
             raise OpmixError(
-                f"{path}: {names[columns[0]]} on line {row.line} is {cell!r}, which is no {kind}. Mend it, or delete the line."
+                f"{path}: {names[columns[0]]} on line {row.line} is {cell!r}, which is no {kind}. "
+                "Mend it, or delete the line."
             ) from None
     return values
 
@@ -185,16 +189,16 @@ def _dates(
 ) -> tuple[np.ndarray, str]:
     """Day first or month first, whichever makes the steps even."""
     readings = [
-        _converted(path, rows, columns, names, "date", lambda cell, first=first: text.as_seconds(cell, first))
+        _converted(path, rows, columns, names, "date", functools.partial(text.as_seconds, day_first=first))
         for first in (False, True)
     ]
     seconds, other = sorted(readings, key=text.unevenness)
-    if text.unevenness(seconds) == text.unevenness(other) == 0 and not np.allclose(np.diff(seconds), np.diff(other)):
-        if options.dt is None:
-            raise OpmixError(
-                f"{path}: dates such as {rows[1].cells[columns[0]]} on line {rows[1].line} may have the day first or "
-                "the month. Write them as YYYY-MM-DD, or give the time step with --dt."
-            )
+    both_fit = text.unevenness(other) == 0 and not np.allclose(np.diff(seconds), np.diff(other))
+    if both_fit and options.dt is None:
+        raise OpmixError(
+            f"{path}: dates such as {rows[1].cells[columns[0]]} on line {rows[1].line} may have the day first or "
+            "the month. Write them as YYYY-MM-DD, or give the time step with --dt."
+        )
     step = abs(np.median(np.diff(seconds)))
     unit = next((unit for unit, size in _UNITS.items() if step >= size), "seconds")
     return seconds / _UNITS[unit], f"{unit} since 1970-01-01"

@@ -101,7 +101,7 @@ def _put_on_globe(path: Path, recording: Recording) -> None:
     if np.abs(latitudes).max() < 90 - 1e-3:
         recording.sphere_grid = "cell-centred"
         recording.notes.append(
-            "The rows are taken as cell-centred: the file's theta is its solver's grid, not the stored one (--geometry)."
+            "The rows are taken as cell-centred: theta is the solver's grid, and not the stored one (--geometry)."
         )
     recording.notes.append("Vector components are named as the file labels them; its writer may have swapped them.")
     if part := re.fullmatch(r"(.*_IC\d+)_s\d+", path.stem):

@@ -12,6 +12,9 @@ from tests.support.reference import distance, train_plainly
 TOLERANCE = 1e-5
 UNEVEN = {"model": {"experts": 3, "order": 3}, "recompute": True}
 FOUR_EXPERTS = {"model": {"experts": 4, "order": 1, "kernel": "dense", "integrator": "midpoint"}}
+AWKWARD = {"families": ["steady", "masked", "mesh"]}
+# Frozen weights, among them spectral ones that gain modes, beside a kind of basis that is new.
+ADAPTERS = {"families": ["box", "mesh", "steady"], "start": "pretrained", "model": {"modes": 7}}
 
 # (data, expert, space), ZeRO stage, other settings
 QUICK = [
@@ -24,6 +27,10 @@ QUICK = [
     ((2, 1, 2), 1, {}),
     ((1, 2, 2), 0, UNEVEN),
     ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
+    ((1, 1, 2), 0, AWKWARD),
+    ((2, 1, 1), 3, {"families": ["series", "steady"]}),
+    ((1, 1, 2), 0, ADAPTERS),
+    ((2, 1, 1), 3, ADAPTERS),
 ]
 FULL = [
     *(
@@ -34,6 +41,7 @@ FULL = [
     ),
     *(((1, 4, 1), zero, FOUR_EXPERTS) for zero in range(4)),
     *(((2, 2, 2), zero, UNEVEN) for zero in range(4)),
+    *((p, zero, more) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4) for more in (AWKWARD, ADAPTERS)),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]

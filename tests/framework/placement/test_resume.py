@@ -10,6 +10,7 @@ from tests.support.reference import distance, train_plainly
 
 PLAN = {"steps": 10, "validate_every": 3}
 ZEROS = range(4)
+FROZEN = {"steps": 4, "families": ["box", "mesh"], "start": "pretrained"}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +38,8 @@ def runs(toys, tmp_path_factory):
             *(train(f"whole {zero}", (2, 1, 1), zero, steps=4) for zero in ZEROS),
             *(train(f"halted {zero}", (2, 1, 1), zero, stop, steps=4) for zero in ZEROS for stop in (2, None)),
             *(evaluate(placement, f) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for f in ("globe", "box")),
+            train("frozen", (2, 1, 1), 3, 2, **FROZEN),
+            train("frozen", (1, 1, 2), 2, **FROZEN),
             train("bf16", (1, 1, 2), 1, precision="bf16"),
         ],
     }
@@ -53,6 +56,12 @@ def weights(run):
 
 def test_one_ranks_request_stops_them_all(runs):
     assert [outcome["finished"] for outcome in runs[1]["moved"]] == [False] * 4 + [True]
+
+
+def test_a_run_that_trains_adapters_alone_resumes_too(runs, toys):
+    found, before = weights(runs[0] / "frozen"), weights(toys / "pretrained")
+    assert distance(found, train_plainly(toy_plan(toys, **FROZEN))[2].state_dict()) < 1e-5
+    assert all(found[name].equal(before[name]) == ("family:" not in name) for name in found.keys() & before.keys())
 
 
 def test_five_placements_in_turn_end_like_one_process(runs, toys):

@@ -1,0 +1,21 @@
+"""Run opmix as a user does, in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from data_tools.storage import read_json
+
+PROGRAM = [sys.executable, "-c", "import sys; from launchers.cli import main; sys.exit(main())"]
+
+
+def opmix(*arguments: object) -> None:
+    subprocess.run([*PROGRAM, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+def launch(run: Path, threads: int, *overrides: str) -> dict[str, Any]:
+    """The scores on `id`, of a run with one dataset."""
+    opmix("launch", *overrides, f"run_dir={run}", "cluster=local", f"cluster.cpus_per_rank={threads}")
+    (family,) = read_json(run / "metrics.json")["families"].values()
+    return family["id"]

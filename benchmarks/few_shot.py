@@ -1,0 +1,56 @@
+"""Fine-tune a run on a few trajectories of a dataset, beside the same model trained from scratch for equal steps."""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from benchmarks.commands import launch
+from data_tools import open_dataset, write_dataset
+from framework.saving.models import open_model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--trajectories", type=int, nargs="+", default=[8, 32])
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    options = parser.parse_args()
+    settings = asdict(open_model(options.checkpoint, False, "nothing").settings)
+    backbone = settings.pop("backbone")
+    same_model = [f"model.{k}={v}" for k, v in settings.items()] + [
+        f"model.backbone.{k}={v}" for k, v in backbone.items()
+    ]
+    kept = [f"model.{name}={settings[name]}" for name in ("window", "modes")]
+    recipes = {
+        "scratch": ["recipe=fit", *same_model],
+        "fine-tuned": ["recipe=finetune", f"checkpoint={options.checkpoint}", *kept],
+    }
+    train = open_dataset(options.dataset, "train")
+    for count in options.trajectories:
+        errors: dict[str, list[float]] = {name: [] for name in recipes}
+        for seed in range(options.seeds):
+            with tempfile.TemporaryDirectory() as scratch:
+                # Spread over the environments, and other ones for each seed.
+                few = [train[(index * len(train) // count + seed) % len(train)] for index in range(count)]
+                splits = {"train": few, "id": list(open_dataset(options.dataset, "id"))}
+                write_dataset(Path(scratch, "data"), splits, **vars(train.description))
+                common = [f"dataset={scratch}/data", f"seed={seed}", f"train.steps={options.steps}"]
+                for name, overrides in recipes.items():
+                    errors[name].append(launch(Path(scratch, name), options.threads, *overrides, *common)["vrmse"])
+        cells = [f"{name} {statistics.mean(some):.3g} ± {statistics.pstdev(some):.2g}" for name, some in errors.items()]
+        ratio = statistics.mean(errors["fine-tuned"]) / statistics.mean(errors["scratch"])
+        print(
+            f"{train.description.family}, {count} trajectories, VRMSE on id: {', '.join(cells)}; ratio {ratio:.2f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from data_tools import OpmixError, open_dataset
+from data_tools.stores import web
+from launchers.cli import main
+from tests.support.data import write_toy
+from tests.support.importing import stacked
+from tests.support.web import serving
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(web, "PAUSES", (0, 0, 0))
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+@pytest.mark.parametrize("cache", [None, "cache"])
+def test_a_url_gives_what_its_folder_gives_through_passing_faults(toys, tmp_path, has_ranges, cache):
+    web._scratch.cache_clear()
+    with serving(toys, has_ranges) as server:
+        server.faults = ["dropped", "busy"]
+        dataset = open_dataset(f"{server.url}/box/?signature=1", cache=cache and tmp_path / cache)
+        server.faults = ["busy", "garbled", "dropped"]
+        for group in ("fields", "static", "forcing"):
+            assert_array_equal(stacked(dataset, group), stacked(open_dataset(toys / "box"), group))
+    assert not server.faults and all(path.endswith("?signature=1") for path in server.requests)
+
+
+def test_a_cached_shard_is_fetched_once_and_only_when_needed(toys, tmp_path, monkeypatch):
+    monkeypatch.setenv("NODE_DISK", str(tmp_path))
+    with serving(toys) as server:
+        for _ in range(2):
+            assert len(list(open_dataset(f"{server.url}/box", "id", cache="$NODE_DISK/shards"))) == 5
+    assert [path for path in server.requests if path.endswith(".tar")] == ["/box/id-00000.tar"]
+    assert len(list(tmp_path.glob("shards/*.tar"))) == 1
+
+
+@pytest.mark.parametrize("cache", [None, "cache"])
+def test_lasting_faults_are_named_without_the_password(tmp_path, cache):
+    folder = write_toy(tmp_path / "d", "line")
+    (folder / "val-00000.tar").unlink()
+    (folder / "id-00000.tar").write_bytes((folder / "id-00000.tar").read_bytes()[::-1])
+    with serving(tmp_path) as server:
+        url, options = server.url.replace("//", "//me:secret@"), {"cache": cache and tmp_path / cache}
+        for location, split, message in (
+            ("d", "val", "val-00000.tar cannot be read: the server answered 404"),
+            ("d", "id", "id-00000.tar cannot be read, after 4 tries: it is damaged"),
+            ("other", None, "manifest.json cannot be read: the server answered 404"),
+        ):
+            with pytest.raises(OpmixError, match=f"^{server.url}/{location}/{message}"):
+                list(open_dataset(f"{url}/{location}", split, **options))
+    assert not list(tmp_path.glob("cache/*.tar"))
+
+
+def test_a_manifest_cannot_name_a_file_outside_the_cache(tmp_path):
+    path = write_toy(tmp_path / "d", "line") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["shards"][0]["sha256"] = "../elsewhere"
+    path.write_text(json.dumps(manifest))
+    with serving(tmp_path) as server, pytest.raises(OpmixError, match="no SHA-256"):
+        open_dataset(f"{server.url}/d", cache=tmp_path / "cache")
+
+
+def test_inspect_verifies_a_url_and_draws_in_the_working_folder(toys, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with serving(toys) as server:
+        assert main(["inspect", f"{server.url}/globe"]) == 0
+    assert "checksums verified" in capsys.readouterr().out and (tmp_path / "preview.png").exists()
+    assert main(["inspect", "pipe://true"]) == 1

@@ -1,0 +1,40 @@
+"""A web server on loopback that serves a folder, and can be told to misbehave."""
+
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests.append(self.path)
+        fault = server.faults.pop(0) if server.faults else None
+        path = server.folder / self.path.partition("?")[0].lstrip("/")
+        if fault == "busy" or not path.is_file():
+            return self.send_error(503 if fault else 404)
+        content, span = (
+            path.read_bytes(),
+            server.has_ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""),
+        )
+        content = content[int(span[1]) : int(span[2]) + 1] if span else content
+        self.send_response(206 if span else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        return self.wfile.write({"dropped": content[:100], "garbled": content[::-1], None: content}[fault])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def serving(folder, has_ranges=True):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.folder, server.has_ranges, server.requests, server.faults = folder, has_ranges, [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

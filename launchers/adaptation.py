@@ -19,7 +19,7 @@ _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate"
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator")
 _POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
-_MOST_SAMPLES = 32
+_MOST_SAMPLES = 64
 _MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser
 _MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
 

@@ -75,11 +75,12 @@ class MeshBasis(Basis):
         weights = _by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
         to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
         tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
-        to_cells, gradients = _by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1])), _gradients(mesh)
+        averaged = to_points @ _by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1]))
+        gradients = _gradients(mesh)
         for axes in derivative_axes(len(gradients)):
             slopes = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
             # Irregular cells leave noise from point to point, which a second derivative would amplify.
-            tables[axes] = to_points @ (to_cells @ slopes)
+            tables[axes] = averaged @ (averaged @ slopes)
         return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
 
 

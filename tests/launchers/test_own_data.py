@@ -18,7 +18,13 @@ from tests.support.importing import npz, stacked
 from tests.support.launching import finish, start
 from tests.support.web import serving
 
-LAUNCH = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "cluster=local", "size=smoke"]
+LAUNCH = [
+    sys.executable,
+    str(ROOT / "launchers" / "slurm.py"),
+    "cluster=local",
+    "cluster.cpus_per_rank=1",
+    "size=smoke",
+]
 
 
 def diffusion(path, points, count=20):
@@ -31,7 +37,10 @@ def diffusion(path, points, count=20):
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    assert main(["import", diffusion(home / "heat.npz", 16), "--out", str(home / "my data, é")]) == 0
+    assert (
+        main(["import", diffusion(home / "heat.npz", 16), "--given-frames", "1", "--out", str(home / "my data, é")])
+        == 0
+    )
     return home, finish(start([*LAUNCH, "recipe=fit", "dataset=my data, é", "run_dir=fit", "train.steps=120"], home))
 
 
@@ -41,13 +50,13 @@ def scores(run):
 
 
 def test_fit_says_what_it_chose_and_learns(fitted):
-    assert "model.window=2 model.modes=8" in fitted[1]
+    assert "model.window=1 model.modes=8" in fitted[1]
     assert scores(fitted[0] / "fit")["vrmse"] < 0.25 * scores(fitted[0] / "fit")["persistence_vrmse"]
 
 
 def test_evaluate_scores_another_resolution_from_a_url(fitted):
     home = fitted[0]
-    assert main(["import", diffusion(home / "fine.npz", 40), "--out", str(home / "fine")]) == 0
+    assert main(["import", diffusion(home / "fine.npz", 40), "--given-frames", "1", "--out", str(home / "fine")]) == 0
     with serving(home) as server:
         overrides = [
             "recipe=evaluate",

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import framework
-from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
+from data_tools import Axis, Grid, Trajectory, write_dataset
 from launchers.cli import main
 from launchers.composition import compose_recipes
 from tests.support.awkward import KINDS
 from tests.support.data import ROOT
-from tests.support.importing import npz, stacked
+from tests.support.importing import npz
 from tests.support.launching import finish, start
 from tests.support.web import serving
 
@@ -86,14 +86,11 @@ def test_finetune_on_a_mesh_leaves_the_shared_weights_alone(fitted, toys):
     assert scores(fitted[0] / "tuned")["vrmse"] < scores(fitted[0] / "tuned")["persistence_vrmse"]
 
 
-def test_the_example_recovers_the_viscosity(fitted):
-    from examples import recover_viscosity
-
-    flows = open_dataset(fitted[0] / "my data, é", "id")
-    found = recover_viscosity.recover(
-        framework.load(fitted[0] / "fit"), torch.from_numpy(stacked(flows)), "heat", 1.2, 40
-    )
-    assert found.tolist() == pytest.approx([flow.params["nu"] for flow in flows], rel=0.25)
+@pytest.mark.slow
+def test_the_example_recovers_the_viscosity(tmp_path):
+    output = finish(start([sys.executable, ROOT / "examples" / "recover_viscosity.py"], tmp_path))
+    true, found = np.array(re.findall(r"true (\S+)  recovered (\S+)", output), float).T
+    assert len(true) == 8 and found == pytest.approx(true, rel=0.05)
 
 
 def composed(*overrides):

@@ -16,11 +16,15 @@ def rectangle(columns, rows, width=1.0):
 
 
 @pytest.mark.parametrize("size", [(28, 21), (46, 31)])  # solved densely, and by iteration
-def test_a_rectangle_has_the_cosines_eigenvalues_and_derivatives(size):
-    mesh = Mesh(rectangle(*size, width=1.5))
-    basis = basis_for(mesh, 4, DOUBLE)
+def test_a_rectangle_has_the_cosines_eigenvalues(size):
+    basis = basis_for(Mesh(rectangle(*size, width=1.5)), 4, DOUBLE)
     exact = sorted(i**2 + (1.5 * j) ** 2 for i in range(9) for j in range(9))[:16]
     assert_allclose(basis.eigenvalues, exact, rtol=0.04, atol=1e-9)
+
+
+def test_derivatives_are_those_of_the_low_passed_field():
+    mesh = Mesh(rectangle(46, 31, width=1.5))
+    basis = basis_for(mesh, 4, DOUBLE)
     x, y = np.pi * mesh.positions.T / [[1.5], [1]]
     unit = float(basis.eigenvalues[-1]) ** 0.5 / 4
     c, s, a, b = np.cos, np.sin, 1 / unit, 1.5 / unit

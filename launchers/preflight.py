@@ -1,6 +1,6 @@
 """Everything that can be refused before a job starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +18,9 @@ from framework.mixture.matching import family_for
 from framework.mixture.settings import FamilySpec
 from framework.placement.placing import check_placement, outline
 from framework.placement.team import Team
-from framework.run_folder import MODEL_FILE
+from framework.run_folder import MODEL_FILE, TRAINING_FILE
 from framework.saving.models import SavedModel
+from framework.training.checkpoints import fingerprints_of, require_same_inputs
 from launchers.recipe import Recipe
 
 
@@ -64,6 +65,8 @@ def preflight(recipe: Recipe) -> Work:
             f"{present}. Name some of those, or import the data again with another --split."
         )
     training = recipe.trains and not _is_trained(recipe, families)
+    if recipe.trains and not (training or missing):
+        _require_same_inputs(recipe, datasets.values())
     return Work(list(missing.values()), training, cases, families, notes)
 
 
@@ -105,6 +108,14 @@ def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
     path = recipe.run.model / MODEL_FILE
     saved = read_json(path) if path.exists() else {}
     return saved.get("step") == recipe.train.steps and list(map(FamilySpec.from_json, saved["families"])) == families
+
+
+def _require_same_inputs(recipe: Recipe, datasets: Iterable[Dataset]) -> None:
+    """Or a finished run would pass for one that was trained on what is there now."""
+    start = recipe.start
+    now = fingerprints_of(datasets, SavedModel(start.folder, Team()) if start else None)
+    for folder in recipe.run.checkpoints()[-1:]:
+        require_same_inputs(folder, read_json(folder / TRAINING_FILE)["datasets"], now)
 
 
 def _stand_in(description: Description, fusion: str) -> FamilySpec:

@@ -85,7 +85,8 @@ def files_in(paths: Sequence[Path]) -> Iterator[File]:
 
 def _below(folder: Path) -> Iterator[File]:
     for path in sorted(folder.iterdir(), key=natural_order):
-        if path.name.startswith("."):
+        is_part_of_xdmf = path.suffix == ".h5" and any(path.with_suffix(end).exists() for end in (".xdmf", ".xmf"))
+        if path.name.startswith(".") or is_part_of_xdmf:
             continue
         if path.is_dir() and not zarr_stores.is_zarr(path):
             yield from _below(path)

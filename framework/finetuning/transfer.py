@@ -42,7 +42,7 @@ class Transfer:
         self, saved: SavedModel, settings: ModelSettings, families: Sequence[FamilySpec], start: Start
     ) -> None:
         lineages = [lineage_of(spec, saved.families, start.family) for spec in families]
-        self.families, self.fingerprint = [lineage.spec for lineage in lineages], saved.weights.fingerprint
+        self.families = [lineage.spec for lineage in lineages]
         self._saved, self._adapters_only = saved, start.settings.weights == "adapters"
         self._new, self._old = outline(settings, self.families), outline(saved.settings, saved.families)
         self._lineages = {module_key(lineage.spec.description.family): lineage for lineage in lineages}

@@ -3,10 +3,11 @@
 import logging
 import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from data_tools.dataset import Dataset
 from data_tools.errors import OpmixError, differences
 from data_tools.storage import UNFINISHED, read_versioned, write_json
 from framework.placement.team import Team
@@ -24,6 +25,20 @@ class Checkpoint:
     model: SavedModel
     moments: Pieces
     datasets: dict[str, str]
+
+
+def fingerprints_of(datasets: Iterable[Dataset], start: SavedModel | None) -> dict[str, str]:
+    """Of all that a run learns from."""
+    fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
+    return fingerprints | ({"the starting checkpoint": start.weights.fingerprint} if start else {})
+
+
+def require_same_inputs(folder: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    if changes := differences(before, now):
+        raise OpmixError(
+            f"The data have changed since {folder} was saved (fingerprints of {'; '.join(changes)}). "
+            "Restore them, or choose another run_dir."
+        )
 
 
 class Checkpoints:
@@ -56,11 +71,7 @@ class Checkpoints:
             except (OpmixError, FileNotFoundError, KeyError) as error:
                 damaged[folder] = error
                 continue
-            if changes := differences(checkpoint.datasets, self._datasets):
-                raise OpmixError(
-                    f"The data have changed since {folder} was saved (fingerprints of {'; '.join(changes)}). "
-                    "Restore them, or choose another run_dir."
-                )
+            require_same_inputs(folder, checkpoint.datasets, self._datasets)
             self._set_aside(damaged, folder)
             return checkpoint
         if damaged:

@@ -30,7 +30,7 @@ from framework.placement.ranks import Ranks
 from framework.run_folder import RunFolder
 from framework.saving.models import SavedModel, write_model
 from framework.saving.pieces import shared_draft
-from framework.training.checkpoints import Checkpoints
+from framework.training.checkpoints import Checkpoints, fingerprints_of
 from framework.training.clock import Clock
 from framework.training.engine import Engine
 from framework.training.log import TrainingLog
@@ -60,14 +60,12 @@ class Trainer:
     def __init__(self, plan: Plan, run: RunFolder, ranks: Ranks) -> None:
         self._plan, self._settings, self._run, self._ranks = plan, plan.train, run, ranks
         datasets = [member.open("train") for member in plan.members]
-        fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
-        families, transfer = (
-            [FamilySpec.of(d.manifest, m.fusion) for d, m in zip(datasets, plan.members, strict=True)],
-            None,
-        )
+        families = [FamilySpec.of(d.manifest, m.fusion) for d, m in zip(datasets, plan.members, strict=True)]
+        saved = transfer = None
         if plan.start is not None:
-            transfer = Transfer(SavedModel(plan.start.folder, ranks.world), plan.model, families, plan.start)
-            families, fingerprints["the starting checkpoint"] = transfer.families, transfer.fingerprint
+            saved = SavedModel(plan.start.folder, ranks.world)
+            transfer = Transfer(saved, plan.model, families, plan.start)
+            families = transfer.families
         model = build_share(plan.model, families, ranks, bf16=plan.train.precision == "bf16")
         initialise(model, plan.seed)
         if transfer is not None:
@@ -84,7 +82,7 @@ class Trainer:
             for dataset, adapter in zip(datasets, adapters, strict=True)
             if "val" in dataset.manifest.splits
         ]
-        self._checkpoints = Checkpoints(run, fingerprints, plan.train.keep_checkpoints, ranks.world)
+        self._checkpoints = Checkpoints(run, fingerprints_of(datasets, saved), plan.train.keep_checkpoints, ranks.world)
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
         """Go on from the newest checkpoint. False if any rank's `must_stop` ended it early, after saving."""

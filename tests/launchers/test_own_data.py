@@ -93,6 +93,15 @@ def test_the_example_recovers_the_viscosity(tmp_path):
     assert len(true) == 8 and found == pytest.approx(true, rel=0.05)
 
 
+def test_a_finished_run_does_not_pass_for_one_on_other_data(fitted, monkeypatch, capsys):
+    monkeypatch.chdir(fitted[0])
+    dataset = open_dataset("my data, é")
+    splits = {"train": open_dataset("my data, é", "train"), "id": open_dataset("my data, é", "val")}
+    write_dataset("other", splits, **vars(dataset.description))
+    assert main(["launch", *LAUNCH[2:], "recipe=fit", "dataset=other", "run_dir=fit", "train.steps=120"]) == 1
+    assert "The data have changed" in capsys.readouterr().err
+
+
 def composed(*overrides):
     return compose_recipes(["cluster=local", *map(str, overrides)])[0]
 

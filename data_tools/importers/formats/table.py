@@ -60,6 +60,11 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
     recording = Recording(path, [], lines=np.array([row.line for row in rows]))
     free = [column for column, kind in enumerate(kinds) if kind]
+    recording.notes += [
+        f"The column {name} is empty, and is left out."
+        for column, name in enumerate(names)
+        if not kinds[column] and name != f"column_{column}"
+    ]
     labels = [
         c for c in free if (MEANINGS.get(names[c].lower()) == SAMPLE and len(names[c]) > 1) or names[c].lower() == "id"
     ]

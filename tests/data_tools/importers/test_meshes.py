@@ -108,7 +108,7 @@ def test_an_xdmf_series(tmp_path, imported, monkeypatch):
         writer.write_points_cells(POINTS, [("triangle", MESH.cells)])
         for step, frame in enumerate(values):
             writer.write_data(step / 4, point_data={"u": frame})
-    dataset = imported("a.xdmf", *WHOLE)
+    dataset = imported(tmp_path, *WHOLE)
     assert_array_equal(dataset[0].fields[:, 0], values)
     assert dataset.description.dt == 0.25
 

@@ -86,6 +86,14 @@ def parser() -> argparse.ArgumentParser:
     add("--torch-export", action="store_true", help="also write each family's step with torch.export")
     add("--shape", type=int, nargs="+", metavar="N", help="the grid of those graphs; by default that of training")
     _add_model_options(exporter)
+
+    add = command("bench", _bench, "measure opmix beside its peers, on this machine").add_argument
+    add("parts", nargs="*", metavar="PART", help="fno, sfno, mixture, main-job, transforms, growth; by default all")
+    add("--device", choices=("cpu", "cuda"), help="by default a GPU, if there is one")
+    add("--threads", type=int)
+    add("--rounds", type=int, default=9, help="turns that each model takes; fewer in the slow parts")
+    add("--tf32", action="store_true", help="let all models use a GPU's TF32 tensor cores")
+    add("--quick", action="store_true", help="tiny sizes, to check that it runs")
     return top
 
 
@@ -150,6 +158,12 @@ def _predict(options: argparse.Namespace) -> None:
     from launchers.predict import predict
 
     predict(options)
+
+
+def _bench(options: argparse.Namespace) -> None:
+    from launchers.bench.command import bench
+
+    bench(options.parts, options.device, options.threads, options.rounds, options.quick, options.tf32)
 
 
 def _export(options: argparse.Namespace) -> None:

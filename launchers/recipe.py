@@ -29,6 +29,7 @@ _LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "h
 _FREE_ON_RESUME = {
     "train": (
         "steps",
+        "compile",
         "recompute",
         "checkpoint_every",
         "keep_checkpoints",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from framework.evaluation.results import Case
+from launchers.allocator import keep_freed_memory
 from launchers.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def generate(recipe: Recipe, part: Part, device: str, must_stop: Callable[[], bo
 def train(recipe: Recipe, ranks: "Ranks", must_stop: Callable[[], bool]) -> bool:
     from framework.training.trainer import Plan, Trainer
 
+    keep_freed_memory()
     plan = Plan(
         recipe.members(),
         recipe.model,

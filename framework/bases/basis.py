@@ -6,8 +6,10 @@ part, or on the sphere all the orders of one degree.
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,18 +25,37 @@ class Kind:
     complex: bool
 
 
+class Lines(NamedTuple):
+    """The transform along the last axis of space: the only part that touches every point."""
+
+    analysis: Tensor  # (coefficient, point)
+    synthesis: Tensor  # (point, coefficient)
+
+
 class Transform(ABC):
-    """To coefficients and back: all that a spectral layer needs."""
+    """To coefficients and back: all that a spectral layer needs.
+
+    Each way has two stages, so that a layer can fuse the one on whole lines with its pointwise work. Between them,
+    values are (*space without its last axis, coefficient, batch, channel). With no `lines`, they are the field itself.
+    """
 
     kind: Kind
     mode_numbers: Tensor  # (mode,), rising: which of its kind's modes this grid has
     eigenvalues: Tensor  # (mode,): squared wavenumbers, counted in half waves across the domain
+    lines: Lines | None
 
     @abstractmethod
-    def analyse(self, field: Tensor) -> Tensor: ...
+    def finish_analysis(self, values: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def synthesise(self, coefficients: Tensor) -> Tensor: ...
+    def begin_synthesis(self, coefficients: Tensor) -> Tensor: ...
+
+    def analyse(self, field: Tensor) -> Tensor:
+        return self.finish_analysis(field if self.lines is None else along_lines(self.lines.analysis, field))
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        values = self.begin_synthesis(coefficients)
+        return values if self.lines is None else along_lines(self.lines.synthesis, values)
 
 
 class Basis(Transform):
@@ -73,6 +94,12 @@ def contract(table: Tensor, values: Tensor) -> Tensor:
     if len(values) == 1:
         return torch.mm(table, values.squeeze(0)).unsqueeze(0)
     return torch.bmm(table.expand(len(values), -1, -1), values)
+
+
+def along_lines(table: Tensor, values: Tensor) -> Tensor:
+    """(i, j) with (…, j, batch, channel) gives (…, i, batch, channel)."""
+    *outer, length, batch, channels = values.shape
+    return contract(table, values.reshape(math.prod(outer), length, -1)).view(*outer, len(table), batch, channels)
 
 
 def as_table(values: np.ndarray, like: Tensor) -> Tensor:

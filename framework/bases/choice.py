@@ -14,6 +14,7 @@ from framework.bases.basis import Basis, Kind
 from framework.bases.grid import GridBasis
 from framework.bases.mesh import MeshBasis
 from framework.bases.sphere import SphereBasis
+from framework.bases.waves import method
 
 _BASES: dict[type, Any] = {Grid: GridBasis, Sphere: SphereBasis, Mesh: MeshBasis}
 
@@ -23,7 +24,7 @@ def basis_for(domain: Domain, modes: int | Sequence[int] | None, like: Tensor, c
 
     `coarse` is the domain that a model was trained on. Modes that it lacks have untrained weights, and are left out.
     """
-    return _build(domain, _per_axis(domain, modes), like.device, like.dtype, coarse or domain)
+    return _build(domain, _per_axis(domain, modes), like.device, like.dtype, coarse or domain, method.get())
 
 
 def kind_of(domain: Domain, modes: int | Sequence[int]) -> Kind:
@@ -59,5 +60,12 @@ def _per_axis(domain: Domain, modes: int | Sequence[int] | None) -> tuple[int, .
 
 @functools.lru_cache(maxsize=64)
 @torch.inference_mode(False)  # or a basis first built for inference could never be trained with
-def _build(domain: Domain, modes: tuple[int, ...], device: torch.device, dtype: torch.dtype, coarse: Domain) -> Basis:
+def _build(
+    domain: Domain,
+    modes: tuple[int, ...],
+    device: torch.device,
+    dtype: torch.dtype,
+    coarse: Domain,
+    chosen_method: str | None,
+) -> Basis:
     return _BASES[type(domain)](domain, modes, torch.empty(0, device=device, dtype=dtype), coarse)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
 from data_tools.mesh import Mesh
-from framework.bases.basis import Basis, Kind, Transform, as_table, derivative_axes, low_pass
+from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
 
 _PER_MODE = 4  # eigenvectors
 _MOST = 256
@@ -27,8 +27,7 @@ class MeshBasis(Basis):
         self.kind, self._mesh, shares = self.kind_of(mesh, modes), mesh, mesh.area_shares()
         count = min(self.kind.modes, int(np.count_nonzero(shares)), int(np.count_nonzero(coarse.area_shares())))
         self._values, self._vectors = _eigenpairs(mesh, count)
-        self._synthesis = as_table(self._vectors, like)
-        self._analysis = as_table(self._vectors.T * shares, like)
+        self.lines: Lines = Lines(as_table(self._vectors.T * shares, like), as_table(self._vectors, like))
         self.has_mode = np.arange(self.kind.modes) < count
         self.mode_numbers = torch.arange(count, device=like.device)
         self.eigenvalues = as_table(self._values * (np.ptp(mesh.positions, axis=0).max() / np.pi) ** 2, like)
@@ -53,11 +52,11 @@ class MeshBasis(Basis):
         low, high = mesh.positions.min(0), mesh.positions.max(0)
         return (2 * mesh.positions - low - high) / (high - low).max()
 
-    def analyse(self, field: Tensor) -> Tensor:
-        return (self._analysis @ field.flatten(1)).view(len(self._analysis), 1, *field.shape[1:])
+    def finish_analysis(self, values: Tensor) -> Tensor:
+        return values.unsqueeze(1)
 
-    def synthesise(self, coefficients: Tensor) -> Tensor:
-        return (self._synthesis @ coefficients.flatten(1)).view(len(self._synthesis), *coefficients.shape[2:])
+    def begin_synthesis(self, coefficients: Tensor) -> Tensor:
+        return coefficients.squeeze(1)
 
     def derivatives(self, field: Tensor) -> Tensor:
         coefficients = self.analyse(field).flatten(1)
@@ -65,7 +64,7 @@ class MeshBasis(Basis):
 
     def slab(self, rows: slice) -> Transform:
         slab = copy.copy(self)
-        slab._analysis, slab._synthesis = self._analysis[:, rows].contiguous(), self._synthesis[rows]
+        slab.lines = Lines(self.lines.analysis[:, rows].contiguous(), self.lines.synthesis[rows])
         return slab
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_tools.domain import Sphere
 from data_tools.errors import OpmixError
-from framework.bases.basis import Basis, Kind, Transform, as_table, contract, low_pass
+from framework.bases.basis import Basis, Kind, Lines, Transform, along_lines, as_table, low_pass
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _OFF_THE_POLE = 1e-5  # radians; derivatives in the local frame have a limit at a pole, but no value
@@ -31,9 +31,9 @@ class SphereBasis(Basis):
         waves = np.exp(1j * np.outer(sphere.longitudes(), degree))
         legendre = _legendre(len(degree), colatitudes, derivatives=0)[0]
         self._sphere, self._like = sphere, like
-        self._around_analysis = as_table(_cosines_and_sines(waves).T, like)
+        self.lines = Lines(as_table(_cosines_and_sines(waves).T, like), as_table(_cosines_and_sines(waves), like))
         self._along_analysis = as_table(legendre.transpose(0, 2, 1) * shares[:, 0], like)
-        self._tables = (as_table(legendre, like), as_table(_cosines_and_sines(waves), like))
+        self._along_synthesis = as_table(legendre, like)
         self._derivative_tables: list[tuple[Tensor, Tensor]] = []
         self.has_mode = np.arange(self.kind.modes) < len(degree)
         self.mode_numbers = torch.from_numpy(degree).to(like.device)
@@ -59,25 +59,26 @@ class SphereBasis(Basis):
         theta, phi = np.meshgrid(sphere.colatitudes(), sphere.longitudes(), indexing="ij")
         return np.stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)], axis=-1)
 
-    def analyse(self, field: Tensor) -> Tensor:
+    def finish_analysis(self, values: Tensor) -> Tensor:
         degrees = len(self._along_analysis)
-        by_order = contract(self._around_analysis, field.flatten(2)).view(len(field), degrees, -1)
-        coefficients = torch.bmm(self._along_analysis, by_order.transpose(0, 1))
-        return coefficients.transpose(0, 1).reshape(degrees, 2 * degrees, *field.shape[-2:])
+        coefficients = torch.bmm(self._along_analysis, values.reshape(len(values), degrees, -1).transpose(0, 1))
+        return coefficients.transpose(0, 1).reshape(degrees, 2 * degrees, *values.shape[-2:])
 
-    def synthesise(self, coefficients: Tensor) -> Tensor:
-        return _expand(coefficients, *self._tables)
+    def begin_synthesis(self, coefficients: Tensor) -> Tensor:
+        return _by_order(coefficients, self._along_synthesis)
 
     def derivatives(self, field: Tensor) -> Tensor:
         """The gradient and the covariant Hessian, in the local frame (south, east)."""
         self._derivative_tables = self._derivative_tables or self._differentiated_tables()
         coefficients = self.analyse(field)
-        return torch.cat([_expand(coefficients, *tables) for tables in self._derivative_tables], dim=-1)
+        return torch.cat(
+            [along_lines(around, _by_order(coefficients, along)) for along, around in self._derivative_tables], dim=-1
+        )
 
     def slab(self, rows: slice) -> Transform:
         slab = copy.copy(self)
         slab._along_analysis = self._along_analysis[..., rows].contiguous()
-        slab._tables = (self._tables[0][:, rows].contiguous(), self._tables[1])
+        slab._along_synthesis = self._along_synthesis[:, rows].contiguous()
         return slab
 
     @torch.inference_mode(False)
@@ -100,11 +101,11 @@ class SphereBasis(Basis):
         ]
 
 
-def _expand(coefficients: Tensor, along: Tensor, around: Tensor) -> Tensor:
+def _by_order(coefficients: Tensor, along: Tensor) -> Tensor:
+    """(latitude, order × part, batch, channel)"""
     degrees, latitudes = along.shape[:2]
     by_order = torch.bmm(along, coefficients.reshape(degrees, degrees, -1).transpose(0, 1))
-    field = contract(around, by_order.transpose(0, 1).reshape(latitudes, 2 * degrees, -1))
-    return field.view(latitudes, len(around), *coefficients.shape[-2:])
+    return by_order.transpose(0, 1).reshape(latitudes, 2 * degrees, *coefficients.shape[-2:])
 
 
 def _legendre(degrees: int, colatitudes: np.ndarray, derivatives: int) -> np.ndarray:

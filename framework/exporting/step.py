@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from data_tools.domain import Domain
+from framework.bases.waves import transforms_by
 from framework.mixture.model import Mixture
 from framework.mixture.problem import Problem
 
@@ -30,7 +31,8 @@ class Step(nn.Module):
             for name, shape in self._shapes.items()
         )
         problem = Problem.of_tensors(adapter, history, params, static, forcing, self._domain, has_gaps=True)
-        return problem.physical(problem.with_gaps(self.model(problem, 1).frames))[:, 0]
+        with transforms_by("gemm"):  # ONNX has no complex numbers
+            return problem.physical(problem.with_gaps(self.model(problem, 1).frames))[:, 0]
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
         """Random inputs with the means and spreads of the training data."""

@@ -26,7 +26,8 @@ class Problem:
     def of_batch(cls, adapter: Adapter, batch: Batch, domain: Domain | None = None) -> "Problem":
         like = adapter.scales.increment
         fields, params, static, forcing = (
-            torch.from_numpy(array).to(like) for array in (batch.fields, batch.params, batch.static, batch.forcing)
+            torch.from_numpy(array).to(like, non_blocking=True)
+            for array in (batch.fields, batch.params, batch.static, batch.forcing)
         )
         has_gaps = bool(np.isnan(batch.fields[:, : adapter.window]).any())
         return cls.of_tensors(adapter, fields, params, static, forcing, domain, has_gaps)

@@ -51,7 +51,9 @@ def group_losses(
 ) -> Tensor:
     """The TERMS of one whole group. group_risks: (sample, step, 2); environments: each sample's."""
     shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
-    by_environment = torch.tensordot(group_risks.new_tensor(shares), group_risks, dims=1)
+    by_environment = torch.tensordot(
+        torch.tensor(shares, dtype=group_risks.dtype).to(group_risks, non_blocking=True), group_risks, dims=1
+    )
     prediction, frequency = by_environment.mean((0, 1))
     cells = by_environment[..., 0]
     compared = {"parameters": cells.mean(1), "steps": cells.mean(0), "both": cells}[settings.environments]

@@ -4,11 +4,11 @@ import functools
 import operator
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
+from framework.operators.fused import Entry, Exit, can_fuse, product_of
 from framework.operators.kernels import DenseKernel, SmoothKernel
 
 KERNELS = ("dense", "smooth", "both")
@@ -23,20 +23,14 @@ class _OffsetFactor(nn.Linear):
 
 
 class Factors(nn.Module):
-    """Π A_i v, optionally with each factor scaled to a root mean square of one at each point."""
+    """The maps A_i of the product Π A_i v."""
 
-    def __init__(self, width: int, order: int, norm: bool) -> None:
+    def __init__(self, width: int, order: int) -> None:
         super().__init__()
         self.maps = nn.ModuleList([nn.Linear(width, width), *(_OffsetFactor(width, width) for _ in range(order - 1))])
-        self.norm = norm
 
-    def forward(self, v: Tensor) -> Tensor:
-        factors = [linear(v) for linear in self.maps]
-        product = functools.reduce(operator.mul, factors)
-        if not self.norm:
-            return product
-        squares = (torch.linalg.vector_norm(factor, dim=-1, keepdim=True).square() for factor in factors)
-        return product * functools.reduce(operator.mul, (square / v.shape[-1] + 1e-6 for square in squares)).rsqrt()
+    def weights(self) -> list[Tensor]:
+        return [getattr(linear, name) for linear in self.maps for name in ("weight", "bias")]
 
 
 class SpectralLayer(nn.Module):
@@ -45,14 +39,20 @@ class SpectralLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.skip = nn.Linear(width, width)
-        self.factors = Factors(width, order, norm) if order > 1 else nn.Identity()
+        self.factors, self.norm = Factors(width, order) if order > 1 else None, norm
         self.dense = None if kernel == "smooth" else nn.ModuleDict({k.name: DenseKernel(k, width) for k in kinds})
         self.smooth = None if kernel == "dense" else SmoothKernel(width)
 
-    def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
-        """v: (*space, batch, width)."""
-        product = self.factors(v)  # at full resolution: truncating first would lose the mode mixing
-        return functional.gelu(self.skip(v) + basis.synthesise(self._kernel(basis.analyse(product), basis, decay)))
+    def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None, residual: bool = False) -> Tensor:
+        """v: (*space, batch, width). With `residual`, v is added to the result."""
+        maps, lines = self.factors.weights() if self.factors else [], basis.lines
+        if lines is not None and can_fuse(v):
+            v, analysed = Entry.apply(v.contiguous(), lines.analysis, self.norm, *maps)
+            mixed = basis.begin_synthesis(self._kernel(basis.finish_analysis(analysed), basis, decay))
+            return Exit.apply(v, mixed, lines.synthesis, self.skip.weight, self.skip.bias, residual)
+        product = product_of(v, self.norm, maps)  # at full resolution: truncating first would lose the mode mixing
+        out = functional.gelu(self.skip(v) + basis.synthesise(self._kernel(basis.analyse(product), basis, decay)))
+        return v + out if residual else out
 
     def _kernel(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
         terms = []

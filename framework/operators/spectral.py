@@ -33,5 +33,5 @@ class Spectral(Backbone):
 
     def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
         for layer in self.layers:
-            v = v + layer(v, basis, decay) if self.residual else layer(v, basis, decay)
+            v = layer(v, basis, decay, self.residual)
         return v

@@ -21,19 +21,23 @@ class SlabTransform(Transform):
         # Modes are dealt out by their number within the kind, as the weights are; a small grid has fewer of them.
         shares = [share_of(basis.kind.modes, team.size, member) for member in range(team.size)]
         self._sizes = [int(basis.has_mode[share].sum()) for share in shares]
-        self.kind = basis.kind
+        self.kind, self.lines = basis.kind, self._slab.lines
         self.mode_numbers = team.own(basis.mode_numbers, self._sizes)
         self.eigenvalues = team.own(basis.eigenvalues, self._sizes)
 
     def analyse(self, field: Tensor) -> Tensor:
         with _without_autocast(field):
-            partial = self._slab.analyse(field.to(self.eigenvalues.dtype))
-        return sum_into_shares(self._team, partial, self._sizes, "spectral")
+            return super().analyse(field.to(self.eigenvalues.dtype))
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
-        whole = gather_for_each(self._team, coefficients.to(self.eigenvalues.dtype), self._sizes, "spectral")
-        with _without_autocast(whole):
-            return self._slab.synthesise(whole)
+        with _without_autocast(coefficients):
+            return super().synthesise(coefficients.to(self.eigenvalues.dtype))
+
+    def finish_analysis(self, values: Tensor) -> Tensor:
+        return sum_into_shares(self._team, self._slab.finish_analysis(values), self._sizes, "spectral")
+
+    def begin_synthesis(self, coefficients: Tensor) -> Tensor:
+        return self._slab.begin_synthesis(gather_for_each(self._team, coefficients, self._sizes, "spectral"))
 
 
 def _without_autocast(values: Tensor) -> AbstractContextManager[Any]:

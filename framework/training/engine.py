@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from framework.mixture.model import Forecast, Mixture
 from framework.mixture.problem import Problem
+from framework.operators.backbone import Backbone
 from framework.placement.placing import Share, shares_of
 from framework.placement.ranks import Ranks
 from framework.saving.pieces import Pieces
@@ -21,6 +22,15 @@ _LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whateve
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
 
 
+def _compile_backbones(model: Mixture) -> None:
+    # With no compiler, or code that it cannot take, torch then warns and runs as it would have.
+    torch._dynamo.config.suppress_errors = True
+    torch._dynamo.config.recompile_limit = 8 * len(model.families)  # each has its own shapes, in training and not
+    for module in model.experts.modules():
+        if isinstance(module, Backbone):
+            module.compile(dynamic=False)
+
+
 class Engine:
     """A weight that a step does not use gets a gradient of zero, so Adam moves it by its momentum."""
 
@@ -28,6 +38,9 @@ class Engine:
         deepspeed = deepspeed_for(ranks)
         self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
         self._fragments, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
+        torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
+        if settings.compile:
+            _compile_backbones(model)
         self.shares = shares_of(model, ranks)
         self._learning = [share for share in self.shares if share.parameter.requires_grad]
         for share in self.shares:

@@ -19,6 +19,7 @@ class TrainSettings:
     rollout: int = 4  # frames predicted in a row, or as many as a family has
     rollout_start: float = 0.7  # share of the steps that predict one frame only
     precision: str = "float32"
+    compile: bool = False  # the experts' backbones, with torch.compile
     recompute: bool = False  # keep only the frames of a rollout, and run each of its steps again backwards
     checkpoint_every: int = 500
     keep_checkpoints: int = 3  # the newest; the best on val is kept too
@@ -36,7 +37,7 @@ class TrainSettings:
         )
         require_at_least(1, "train.", self, *counts)
         require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")
-        require_choice("train.precision", self.precision, ("float32", "bf16"))
+        require_choice("train.precision", self.precision, ("float32", "tf32", "bf16"))
         for name in ("warmup", "beta2", "rollout_start"):
             if not 0 <= getattr(self, name) < 1:
                 raise OpmixError(f"train.{name}={getattr(self, name)} is out of range. Use 0 or more, and less than 1.")

@@ -13,7 +13,7 @@ from framework.mixture.problem import Problem
 from framework.objectives.losses import group_losses, risks
 from framework.objectives.settings import ObjectiveSettings
 from framework.placement.crossings import gather_samples
-from framework.placement.team import Team
+from framework.placement.ranks import Ranks
 from framework.training.engine import Engine
 from framework.training.settings import TrainSettings
 
@@ -27,11 +27,20 @@ class Portion:
     noise: np.ndarray
 
 
-def read_step(stream: Stream, step: int, settings: TrainSettings, data: Team) -> list[Portion]:
+def read_step(stream: Stream, step: int, settings: TrainSettings, ranks: Ranks) -> list[Portion]:
     # A rank with no window of its own still has to use the same weights as the others: it runs one, and drops it.
-    slots = data.share(settings.batch.group_size) or [0]
+    slots = ranks.data.share(settings.batch.group_size) or [0]
     groups = stream.groups(step, settings.rollout_at(step))
-    return [Portion(group, group.read(slots), settings.noise * group.noise(slots)) for group in groups]
+    hold = _pinned if ranks.device.type == "cuda" else np.asarray
+    return [
+        Portion(group, Batch(*map(hold, vars(group.read(slots)).values())), hold(settings.noise * group.noise(slots)))
+        for group in groups
+    ]
+
+
+def _pinned(values: np.ndarray) -> np.ndarray:
+    """Page-locked, so that its copy to the GPU does not hold up the host. It must outlive the step."""
+    return torch.from_numpy(values).pin_memory().numpy() if values.size else values
 
 
 def accumulate(engine: Engine, portions: Sequence[Portion], objective: ObjectiveSettings, progress: float) -> Tensor:
@@ -41,7 +50,7 @@ def accumulate(engine: Engine, portions: Sequence[Portion], objective: Objective
         adapter = engine.model.adapter(portion.group.source.family)
         problem = Problem.of_batch(adapter, portion.batch)
         history, truth = problem.frames[: adapter.window], problem.frames[adapter.window :]
-        noise = torch.from_numpy(portion.noise).to(history).movedim((0, 2), (-2, -1))
+        noise = torch.from_numpy(portion.noise).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
         forecast = engine.forecast(replace(problem, frames=history + noise), len(truth))
         own = risks(forecast.frames, truth, problem.domain, adapter.scales.fields.std, objective.relative)
         environments = [window.environment for window in portion.group.windows]

@@ -3,6 +3,7 @@
 import logging
 import math
 import statistics
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -90,13 +91,13 @@ class Trainer:
         clock = Clock(settings, self._sources)
         with ExitStack() as stack:
             log = stack.enter_context(closing(TrainingLog(self._run, start))) if self._ranks.leads else None
-            for step, portions in stack.enter_context(closing(self._read_ahead(start))):
+            for step, portions, waited in stack.enter_context(closing(self._read_ahead(start))):
                 record, done = self._take_step(step, portions), step + 1
                 validating = done % settings.validate_every == 0 or done == settings.steps
                 if validating:
                     record |= self._validate(done)
                 if log:
-                    log.record(record | clock.tick(done))
+                    log.record(record | clock.tick(done) | {"seconds_waiting": round(waited, 6)})
                 stopping = self._any_rank(must_stop()) and done < settings.steps
                 if validating or stopping or done % settings.checkpoint_every == 0:
                     if log:
@@ -110,7 +111,7 @@ class Trainer:
         return True
 
     def read(self, step: int) -> list[Portion]:
-        return read_step(self._stream, step, self._settings, self._ranks.data)
+        return read_step(self._stream, step, self._settings, self._ranks)
 
     def _resume(self) -> int:
         checkpoint = self._checkpoints.newest()
@@ -124,19 +125,24 @@ class Trainer:
         logger.info("Resumed after step %d.", step)
         return step
 
-    def _read_ahead(self, start: int) -> Generator[tuple[int, list[Portion]], None, None]:
+    def _read_ahead(self, start: int) -> Generator[tuple[int, list[Portion], float], None, None]:
+        """Each step, its data, and the seconds that it waited for them."""
         with ThreadPoolExecutor(1) as reader:
             upcoming = reader.submit(self.read, start)
             for step in range(start, self._settings.steps):
-                current, upcoming = upcoming, reader.submit(self.read, step + 1)
-                yield step, current.result()
+                asked = time.perf_counter()
+                portions = upcoming.result()
+                waited, upcoming = time.perf_counter() - asked, reader.submit(self.read, step + 1)
+                yield step, portions, waited
 
     def _take_step(self, step: int, portions: Sequence[Portion]) -> dict[str, Any]:
         settings, progress = self._settings, step / self._settings.steps
         terms = accumulate(self.engine, portions, self._plan.objective, progress)
-        grad_norm = float(self.engine.update(settings.learning_rate_at(step)))
+        norm = self.engine.update(settings.learning_rate_at(step)).to(terms).reshape(1)
+        # The one point in a step at which the host waits for a GPU.
+        grad_norm, *values = torch.cat([norm, terms.mean(0), terms[:, 0]]).tolist()
         families = [portion.group.source.family for portion in portions]
-        losses = terms[:, 0].tolist()
+        means, losses = values[: len(TERMS)], values[len(TERMS) :]
         # ZeRO reports a norm that is not finite as −1.
         if not (0 <= grad_norm < math.inf and all(map(math.isfinite, losses))):
             raise OpmixError(
@@ -146,7 +152,7 @@ class Trainer:
         return {
             "step": step + 1,
             "steps": settings.steps,
-            **dict(zip(TERMS, terms.mean(0).tolist(), strict=True)),
+            **dict(zip(TERMS, means, strict=True)),
             "grad_norm": grad_norm,
             "learning_rate": settings.learning_rate_at(step),
             "invariance_weight": self._plan.objective.invariance_at(progress),
@@ -168,4 +174,6 @@ class Trainer:
         return {"val_vrmse": statistics.fmean(scores.values()), "family_val_vrmse": scores}
 
     def _any_rank(self, flag: bool) -> bool:
+        if self._ranks.world.size == 1:
+            return flag
         return bool(self._ranks.world.sum(torch.tensor(float(flag), device=self._ranks.device), "signals"))

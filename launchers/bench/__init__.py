@@ -1,0 +1,1 @@
+"""`opmix bench`: opmix beside its peers, in one process and in turns."""

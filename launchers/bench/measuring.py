@@ -1,0 +1,121 @@
+"""Time steps in turns, and count the memory and the GEMM work of one."""
+
+import statistics
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+Step = Callable[[], object]
+_GEMMS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_")
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    rounds: int
+    is_quick: bool  # tiny sizes, to check that all of it runs
+
+    def seconds(self, step: Step) -> float:
+        self.wait()
+        start = time.perf_counter()
+        step()
+        self.wait()
+        return time.perf_counter() - start
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def in_turns(
+        self, steps: Mapping[str, Step], rounds: int | None = None, warm_up: int = 2
+    ) -> dict[str, list[float]]:
+        """A machine whose speed drifts then slows all alike."""
+        times = [
+            {name: self.seconds(step) for name, step in steps.items()} for _ in range(warm_up + (rounds or self.rounds))
+        ]
+        return {name: [one[name] for one in times[warm_up:]] for name in steps}
+
+    def gemm_peak(self) -> float:
+        """Floating-point operations a second, in the best of several large products."""
+        size = 256 if self.is_quick else 1536 if self.device.type == "cpu" else 8192
+        a, b, out = torch.randn(3, size, size, device=self.device)
+        return 2 * size**3 / min(self.seconds(lambda: torch.mm(a, b, out=out)) for _ in range(8))
+
+
+def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
+    """With PyTorch's quickest AdamW for the model: the fused one, which takes no complex weights."""
+    is_real = not any(weight.is_complex() for weight in model.parameters())
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, **({"fused": True} if is_real else {"foreach": True}))  # type: ignore[arg-type]
+
+    def step() -> None:
+        loss().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+class Tally(TorchDispatchMode):
+    """The most bytes that tensors made within the block held at once, and the operations of its GEMMs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peak = self.operations = self._held = 0
+        self._known: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._known.update(leaf.untyped_storage() for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
+        result = function(*args, **kwargs or {})
+        if function.overloadpacket.__name__ in _GEMMS:
+            self.operations += 2 * result.numel() * args[-1].shape[-2]
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, Tensor) and (storage := leaf.untyped_storage()) not in self._known:
+                self._known.add(storage)
+                self._count(storage.nbytes())
+                weakref.finalize(storage, self._count, -storage.nbytes())
+        return result
+
+    def _count(self, size: int) -> None:
+        self._held += size
+        self.peak = max(self.peak, self._held)
+
+
+def cost_of(model: nn.Module, step: Step) -> tuple[int, int]:
+    """A step's peak bytes, with the weights and Adam's two moments, and its GEMMs' operations. Not its first step."""
+    with Tally() as tally:
+        step()
+    return tally.peak + 3 * sum(weight.nbytes for weight in model.parameters()), tally.operations
+
+
+def ratios(slower: Sequence[float], quicker: Sequence[float]) -> list[float]:
+    return [one / other for one, other in zip(slower, quicker, strict=True)]
+
+
+def with_spread(values: Sequence[float]) -> str:
+    """The median, and the quartiles."""
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else [*values] * 3
+    return f"{middle:.2f} ({low:.2f}–{high:.2f})"
+
+
+def milliseconds(seconds: Sequence[float]) -> str:
+    median = 1e3 * statistics.median(seconds)
+    return f"{median:,.0f}" if median >= 10 else f"{median:.2g}"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f}"
+
+
+def row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def heading(*cells: str) -> str:
+    return row(*cells) + "\n|" + "---|" * len(cells)

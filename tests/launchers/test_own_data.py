@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import framework
-from data_tools import Axis, Grid, Trajectory, write_dataset
+from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
 from launchers.cli import main
 from launchers.composition import compose_recipes
 from tests.support.awkward import KINDS

@@ -19,7 +19,7 @@ _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate"
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator")
 _POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
-_MOST_SAMPLES = 64
+_MOST_SAMPLES, _TINY_GRID = 32, 64  # points
 _MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser
 _MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
 
@@ -85,16 +85,22 @@ def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Reci
 
     model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
     modes, window = suited_modes(dataset), suited_window(dataset)
+    if recipe.size == "laptop" and not recipe.checkpoint and 1 < points <= _TINY_GRID:
+        # A step there costs what its calls cost, whatever the batch, and the error falls with the number of steps.
+        shallow = unless_given("model.backbone", layers=2, norm=False) if "kernel" in model.backbone else {}
+        model = replace(model, backbone=model.backbone | shallow)
+        train = replace(train, **unless_given("train", steps=3 * train.steps, rollout_start=0.95, validate_every=1500))
     if recipe.size == "smoke":
         modes = min(modes, model.modes)
     affordable = affordable_modes(dataset, model, modes, _MOST_DENSE_WEIGHTS.get(recipe.size, math.inf))
     if recipe.checkpoint:  # nothing that was learned is dropped, and frozen weights gain no modes
         modes = max(model.modes, (affordable or 0) * (recipe.finetune.weights == "all"))
         window = min(max(model.window, window), max(dataset.description.given_frames, 1))
-    elif affordable:
-        modes = affordable
-    elif model.backbone.get("kernel") == "both":
-        model = replace(model, backbone=model.backbone | unless_given("model.backbone", kernel="smooth"))
+    else:
+        modes = affordable or modes
+        if model.backbone.get("kernel") == "both":
+            kernel = "smooth" if not affordable else "dense" if points <= _TINY_GRID else "both"
+            model = replace(model, backbone=model.backbone | unless_given("model.backbone", kernel=kernel))
     samples = train.batch.group_size
     if recipe.size in _POINTS_IN_A_BATCH:
         samples = min(max(_POINTS_IN_A_BATCH[recipe.size] // points, 2), _MOST_SAMPLES)

@@ -74,12 +74,14 @@ class Group:
         read = [dataset.read(w.trajectory, w.start, w.stop, remember=True) for w in windows]
         return Batch.of(read, dataset.description)
 
-    def noise(self, slots: Sequence[int]) -> np.ndarray:
-        """Unit normal noise for each window's history, the same whichever rank reads the window."""
+    def noise(self, slots: Sequence[int], std: float = 1.0) -> np.ndarray:
+        """Normal noise for each window's history, the same whichever rank reads the window."""
         description = self.source.dataset.description
         shape = (self.source.history, len(description.fields), *description.domain.shape)
+        if not std:
+            return np.zeros((len(slots), *shape), np.float32)
         generators = (random_for(self.seed, "noise", self.number, slot) for slot in slots)
-        return np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
+        return std * np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
 
 
 class Stream:

@@ -56,7 +56,7 @@ def main() -> None:
     if not data.exists():
         splits = {"train": flows(256, 0), "val": flows(16, 1), "id": flows(8, 2)}
         # With one frame given, the model cannot read the viscosity off the history, and has to use the parameter.
-        domain = Grid([Axis("x", POINTS)])
+        domain = Grid((Axis("x", POINTS),))
         write_dataset(
             data, splits, family="burgers_1d", domain=domain, fields=["u"], parameters=["nu"], dt=DT, given_frames=1
         )

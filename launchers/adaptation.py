@@ -85,11 +85,13 @@ def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Reci
 
     model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
     modes, window = suited_modes(dataset), suited_window(dataset)
+    objective = recipe.objective
     if recipe.size == "laptop" and not recipe.checkpoint and 1 < points <= _TINY_GRID:
-        # A step there costs what its calls cost, whatever the batch, and the error falls with the number of steps.
+        # A step there costs what its calls cost, and the error falls with the number of steps, to below the noise.
         shallow = unless_given("model.backbone", layers=2, norm=False) if "kernel" in model.backbone else {}
         model = replace(model, backbone=model.backbone | shallow)
-        train = replace(train, **unless_given("train", steps=3 * train.steps, rollout_start=0.95, validate_every=1500))
+        train = replace(train, **unless_given("train", steps=3000, rollout_start=0.95, noise=0.0))
+        objective = replace(objective, **unless_given("objective", frequency=0.5))
     if recipe.size == "smoke":
         modes = min(modes, model.modes)
     affordable = affordable_modes(dataset, model, modes, _MOST_DENSE_WEIGHTS.get(recipe.size, math.inf))
@@ -111,6 +113,7 @@ def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Reci
     recompute = train.recompute or points * batch.group_size * train.rollout > _MOST_POINTS_KEPT
     return replace(
         recipe,
+        objective=objective,
         model=replace(model, **unless_given("model", window=window, modes=modes)),
         train=replace(train, batch=batch, **unless_given("train", recompute=recompute)),
     )

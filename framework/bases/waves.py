@@ -18,7 +18,7 @@ from framework.bases.basis import as_table, contract, low_pass
 
 # An FFT with the copies around it costs about as much, for each point, as a GEMM of this many rows for each factor of
 # two in the axis's length. `opmix bench transforms` measures both.
-_ROWS_PER_OCTAVE = {"cpu": 24, "other": 256}
+_ROWS_PER_OCTAVE = {"cpu": 17, "other": 256}
 _LARGEST_TABLE = 2**24  # entries
 method: ContextVar[str | None] = ContextVar("method", default=None)
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
 from data_tools.storage import write_text
@@ -23,11 +24,14 @@ class TrainingLog:
     def record(self, record: Mapping[str, Any]) -> None:
         """Values are numbers, or mappings of numbers by family. One that is not finite is written as null."""
         self._lines.write(json.dumps(_finite(record)) + "\n")
+        summary = Summary()  # one event for all, which is several times quicker than add_scalar for each
         for name, value in record.items():
             scalars = {f"{name}/{key}": v for key, v in value.items()} if isinstance(value, Mapping) else {name: value}
             for tag, scalar in scalars.items():
                 if tag not in ("step", "steps", "seconds_left"):
-                    self._board.add_scalar(tag, scalar, record["step"])
+                    summary.value.add(tag=tag, simple_value=scalar)
+        assert self._board.file_writer is not None
+        self._board.file_writer.add_summary(summary, record["step"])
 
     def flush(self) -> None:
         """Before a checkpoint: steps up to it are never taken again."""

@@ -33,7 +33,7 @@ def read_step(stream: Stream, step: int, settings: TrainSettings, ranks: Ranks) 
     groups = stream.groups(step, settings.rollout_at(step))
     hold = _pinned if ranks.device.type == "cuda" else np.asarray
     return [
-        Portion(group, Batch(*map(hold, vars(group.read(slots)).values())), hold(settings.noise * group.noise(slots)))
+        Portion(group, Batch(*map(hold, vars(group.read(slots)).values())), hold(group.noise(slots, settings.noise)))
         for group in groups
     ]
 

@@ -39,7 +39,7 @@ def bench(parts: Sequence[str], device: str | None, threads: int | None, rounds:
     print(
         f"{torch.cuda.get_device_name(0) if is_gpu else _processor()}, {torch.get_num_threads()} thread(s), torch "
         f"{torch.__version__}, {'TF32' if tf32 else 'float32'}; {allocator}. GEMM peak: {peak / 1e9:,.0f} GFLOP/s.\n"
-        "A step is forward, backward and AdamW. Ratios are medians, with their quartiles. MB is the peak of all tensors."
+        "A step is forward, backward and AdamW. Ratios are medians, with quartiles. MB is the peak of all tensors."
     )
     for part in parts or PARTS:
         print(f"\n## {part}\n", flush=True)

@@ -21,6 +21,7 @@ def on_cpu(toys, tmp_path_factory):
     [
         (1, "zero=0"),
         (1, "zero=3 train.recompute=true"),
+        (1, "train.compile=true"),
         (2, "placement.data=2 zero=2"),
         (2, "placement.expert=2"),
         (2, "placement.space=2"),
@@ -34,8 +35,9 @@ def test_gpus_train_what_the_cpu_trains(toys, on_cpu, tmp_path, gpus, overrides)
     assert distance(*(framework.load(run).state_dict() for run in (tmp_path, on_cpu))) < 1e-3
 
 
-def test_bf16_on_a_gpu_follows_float32(toys, on_cpu, tmp_path):
-    command = toy_job(toys, tmp_path, "cluster=local", "train.precision=bf16")
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_tensor_cores_follow_float32(toys, on_cpu, tmp_path, precision):
+    command = toy_job(toys, tmp_path, "cluster=local", f"train.precision={precision}")
     finish(start(command, tmp_path, env={"CUDA_VISIBLE_DEVICES": "0"}))
     low, full = ([record["loss"] for record in read_history(run / "train.jsonl")] for run in (tmp_path, on_cpu))
     assert low == pytest.approx(full, rel=2e-2)

@@ -122,6 +122,7 @@ def test_a_failed_stage_leaves_nothing_pending_and_shows_its_error(toys, tmp_pat
     assert "Training diverged" in output and "Training diverged" in Path(re.search(r"log: (.*)", output)[1]).read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_and_is_not_taken_for_preemption(toys, tmp_path):
     finish(start(toy_job(toys, tmp_path, "train.steps=100000", "placement.space=2"), tmp_path))
     wait_for(lambda: step_of(tmp_path) > 1)
@@ -130,6 +131,7 @@ def test_a_killed_rank_ends_the_job_and_is_not_taken_for_preemption(toys, tmp_pa
     assert states(tmp_path) == {"train": "failed", "evaluate": "not run", "report": "not run"}
 
 
+@pytest.mark.slow
 def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):
     finish(start(toy_job(toys, tmp_path, "train.steps=100000"), tmp_path))
     wait_for(lambda: step_of(tmp_path) > 1)

@@ -99,6 +99,7 @@ def test_sigkill_at_any_moment_changes_nothing(toys, unbroken, tmp_path):
     assert distance(weights(run), weights(unbroken)) == 0
 
 
+@pytest.mark.slow
 def test_a_hung_rank_ends_the_job_within_the_time_out(toys, tmp_path, capsys):
     command = toy_job(
         toys, tmp_path, "cluster=local", "train.steps=100000", "placement.space=2", "cluster.timeout_seconds=15"

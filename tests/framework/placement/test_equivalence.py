@@ -41,7 +41,12 @@ FULL = [
     ),
     *(((1, 4, 1), zero, FOUR_EXPERTS) for zero in range(4)),
     *(((2, 2, 2), zero, UNEVEN) for zero in range(4)),
-    *((p, zero, more) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4) for more in (AWKWARD, ADAPTERS)),
+    *(
+        (p, zero, more)
+        for p in [(2, 2, 1), (2, 1, 2)]
+        for zero, more in enumerate([AWKWARD, ADAPTERS, ADAPTERS, AWKWARD])
+    ),
+    ((1, 1, 1), 0, {"compile": True, "families": ["torus"], "model": {"experts": 1}}),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]

@@ -66,7 +66,8 @@ class Mixture(nn.Module):
     def forward(self, problem: Problem, steps: int, recompute: bool = False) -> Forecast:
         """With `recompute`, only the frames are kept for the backward pass, and each step is run again in it."""
         masks, window = problem.adapter.masks(), max(problem.adapter.window, 1)
-        frames = [*problem.frames[: window - 1], problem.persistence()]
+        # By index: torch.export cannot load a graph that unpacks an empty slice.
+        frames = [*(problem.frames[index] for index in range(window - 1)), problem.persistence()]
         for step in range(steps):
             if recompute:
                 # Stopping early could leave out a collective that other ranks wait in.

@@ -36,5 +36,8 @@ def as_mpu(ranks: Ranks) -> SimpleNamespace:
 
 
 def _require_same_order(data: Team, order: list[int]) -> None:
+    # DeepSpeed numbers modules across all the engines of a process, so the ranks' first numbers may differ.
+    first = min(order, default=0)
+    order = [number - first for number in order]
     if any(theirs != order for theirs in data.exchange(order)):
         raise RuntimeError("The data ranks used their weights in different orders, which ZeRO-3 cannot follow.")

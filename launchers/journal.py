@@ -43,7 +43,7 @@ class Journal:
         write_json(self.folder / "launch.json", content)
 
     def mark(self, stage: str, task: int, rank: int, state: str, **details: Any) -> None:
-        """state: "running", "stopped" with its work saved, "done" or "failed"."""
+        """state: "running", "stopped" with its work saved, "done", "failed", or "ended" because another rank died."""
         mark = {"task": task, "rank": rank, "state": state, "time": time.time(), **details}
         write_json(self.logs(stage) / "marks" / f"{task}-{rank}.json", mark)
 

@@ -65,11 +65,18 @@ def _run_job(worker: Worker) -> None:
         raise
     finally:
         if not _is_done(journal, job):
+            survivors = _survivors(journal, job.stage) if _has_casualty(journal, job.stage) else []
             _kill(running)
+            for mark in survivors:  # or they would be blamed beside the rank that died
+                journal.mark(job.stage, mark["task"], mark["rank"], "ended", log=mark["log"], process=mark["process"])
 
 
 def _is_done(journal: Journal, job: Job) -> bool:
     return sum(mark["state"] == "done" for mark in journal.marks(job.stage)) == job.tasks * job.ranks
+
+
+def _survivors(journal: Journal, stage: str) -> list[dict[str, Any]]:
+    return [mark for mark in journal.marks(stage) if mark["state"] == "running" and find_process(mark["process"])]
 
 
 def _has_casualty(journal: Journal, stage: str) -> bool:

@@ -141,6 +141,7 @@ def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):
     assert RunFolder(tmp_path).checkpoints()[-1] == RunFolder(tmp_path).checkpoint(step_of(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_one_dataset(tmp_path):
     sweep = [
         "--multirun",

@@ -63,8 +63,9 @@ def test_a_run_survives_a_bad_day_bit_for_bit(toys, unbroken, tmp_path, capsys):
     finish(launcher, -signal.SIGKILL)
     wait_for(lambda: not any(map(find_process, ranks_of(run))), seconds=30)
 
-    # One rank is killed: the job ends with an error.
+    # One rank is killed, while the other cannot notice: the job ends with an error that names the first.
     launcher = launched_until(step_of(run) + 5)
+    os.kill(ranks_of(run)[0]["pid"], signal.SIGSTOP)
     os.kill(ranks_of(run)[1]["pid"], signal.SIGKILL)
     assert "The train job failed" in finish(launcher, 1)
     assert main(["status", str(run)]) == 1

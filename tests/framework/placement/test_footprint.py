@@ -35,6 +35,7 @@ def test_the_ranks_shares_are_the_whole_model_once_with_the_same_start(toys):
     assert all((count == 1).all() for count in owned.values())
 
 
+@pytest.mark.slow
 def test_the_dry_run_counts_what_real_ranks_send(toys, tmp_path):
     settings = {"batch": [1, 3, 1], "rollout_start": 0.0}
     cases = [(placement, recompute) for placement in [(1, 2, 1), (1, 1, 2)] for recompute in (False, True)]

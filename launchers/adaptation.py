@@ -11,7 +11,7 @@ import yaml
 from data_tools.dataset import Dataset, open_dataset
 from data_tools.errors import OpmixError
 from data_tools.stores.store import MANIFEST
-from framework.mixture.settings import FamilySpec
+from framework.mixture.settings import FamilySpec, ModelSettings
 from framework.run_folder import RunFolder
 from launchers.recipe import Recipe
 
@@ -34,9 +34,12 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
     if not recipe.checkpoint and (stray := [key for key in given if key == "family" or key.startswith("finetune.")]):
         raise OpmixError(f"{stray[0]}= is about the model in checkpoint=, which is not given.")
     if recipe.checkpoint:
-        recipe = _with_saved_model(recipe, given)
-    if not recipe.trains:
-        return recipe if recipe.dataset or recipe.data.extra else _with_data_of_run(recipe, given)
+        from framework.saving.models import open_model
+
+        saved = open_model(Path(recipe.checkpoint).expanduser(), recipe.trust, "trust=true")
+        recipe = _with_saved_model(recipe, saved.settings, given)
+        if not recipe.trains:
+            return recipe if recipe.dataset or recipe.data.extra else _with_data_of_run(recipe, saved.families, given)
     if recipe.recipe in _NEEDS:
         dataset = open_dataset(recipe.dataset, cache=recipe.data.cache)
         FamilySpec.of(dataset.manifest)
@@ -44,10 +47,7 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
     return recipe
 
 
-def _with_saved_model(recipe: Recipe, given: Collection[str]) -> Recipe:
-    from framework.saving.models import open_model
-
-    saved = open_model(Path(recipe.checkpoint).expanduser(), recipe.trust, "trust=true").settings
+def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[str]) -> Recipe:
     free = _FREE_IN_FINETUNING if recipe.trains else ()
     for key in given:
         if key.partition(".")[0] == "model" and key not in free:
@@ -57,10 +57,8 @@ def _with_saved_model(recipe: Recipe, given: Collection[str]) -> Recipe:
     return replace(recipe, model=replace(saved, **own))
 
 
-def _with_data_of_run(recipe: Recipe, given: Collection[str]) -> Recipe:
+def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: Collection[str]) -> Recipe:
     """The datasets that the checkpoint's run trained on."""
-    from framework.saving.models import open_model
-
     folder = Path(recipe.checkpoint).expanduser().resolve()
     configs = [RunFolder(root).config for root in (folder, *folder.parents[:2])]
     try:
@@ -70,7 +68,7 @@ def _with_data_of_run(recipe: Recipe, given: Collection[str]) -> Recipe:
         extra = [location for location in (config.get("dataset"), *config["data"]["extra"]) if location]
     except (StopIteration, yaml.YAMLError, KeyError, TypeError):
         raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.") from None
-    known = {spec.description.family for spec in open_model(folder, True, "").families}
+    known = {spec.description.family for spec in families}
     folders = [path for path in folders if path.name in known]
     if lost := [path for path in folders if not (path / MANIFEST).exists()]:
         raise OpmixError(f"The run's dataset {lost[0]} is no longer there. Give data_dir=DIR, or dataset=DIR.")

@@ -16,9 +16,10 @@ from data_tools.importers.recording import Field, Recording, split_named
 def joined(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
     """Recordings that all have the same fields. Whatever is not joined is a further trajectory."""
     alike: dict[frozenset[str], list[Recording]] = {}
+    has_named = any(options.names(field.name) for recording in recordings[:64] for field in recording.fields)
     for recording in recordings:
         wanted = [field.name for field in recording.fields if field.role != "spare" or options.names(field.name)]
-        if options.fields and any(map(options.names, (f.name for other in recordings[:64] for f in other.fields))):
+        if options.fields and has_named:
             wanted = [name for name in wanted if options.names(name)] or wanted
         alike.setdefault(frozenset(wanted), []).append(recording)
     if any(map(options.names, set().union(*alike))):

@@ -98,11 +98,12 @@ class Engine:
 
     def _clip(self) -> Tensor:
         # Without ZeRO, DeepSpeed clips tensor by tensor and does not tell the norm.
-        owned = [share.parameter.grad for share in self.shares if share.owns and share.parameter.grad is not None]
+        used = [share for share in self._learning if share.parameter.grad is not self._zeros.get(share)]
+        owned = [share.parameter.grad for share in used if share.owns and share.parameter.grad is not None]
         norm = self.ranks.model.sum(torch.nn.utils.get_total_norm(owned, foreach=True).square(), "norm").sqrt()
         if self._settings.clip_norm is not None:
-            parameters = [share.parameter for share in self.shares]
-            torch.nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm, foreach=True)
+            # The fused optimiser divides the gradients by this as it reads them, as it does for a GradScaler.
+            self.optimiser.grad_scale = ((norm + 1e-6) / self._settings.clip_norm).clamp_min(1).float()  # type: ignore[attr-defined]
         return norm
 
     def gradients(self) -> Iterator[tuple[str, range, Tensor]]:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from framework.operators.fused.compiled import without_kernels
+
 Step = Callable[[], object]
 _GEMMS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_")
 
@@ -91,7 +93,9 @@ def cost_of(model: nn.Module, step: Step) -> tuple[int, int]:
     """A step's peak bytes, with the weights and Adam's two moments, and its GEMMs' operations. Not its first step."""
     with Tally() as tally:
         step()
-    return tally.peak + 3 * sum(weight.nbytes for weight in model.parameters()), tally.operations
+    with Tally() as visible, without_kernels():
+        step()
+    return tally.peak + 3 * sum(weight.nbytes for weight in model.parameters()), visible.operations
 
 
 def ratios(slower: Sequence[float], quicker: Sequence[float]) -> list[float]:

@@ -10,7 +10,8 @@ from data_tools import Axis, Grid, Mesh, Sphere
 from framework import SpectralOperator
 from framework.bases.choice import basis_for
 from framework.bases.waves import Fft, Gemm, transforms_by
-from framework.operators import fused, layer
+from framework.operators import layer
+from framework.operators.fused import tiled
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -47,7 +48,7 @@ def test_the_fused_layer_in_tiles_of_any_size(monkeypatch, device, domain, order
         patch.setattr(layer, "can_fuse", lambda v: False)
         expected = values_and_gradients(*arguments)
     for size in (1, 2**20):
-        monkeypatch.setattr(fused, "_TILE_BYTES", size)
+        monkeypatch.setattr(tiled, "_TILE_BYTES", size)
         torch.testing.assert_close(values_and_gradients(*arguments), expected, rtol=1e-9, atol=1e-9)
         with torch.no_grad():
             torch.testing.assert_close(arguments[0](), expected[0])

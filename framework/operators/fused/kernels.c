@@ -1,0 +1,264 @@
+// The two ends of a spectral layer and their gradients. plain.py defines them.
+//
+// A field is (line, point, sample, WIDTH) and its lines are (line, coefficient, sample, WIDTH). A thread takes one
+// sample of one line at a time, and copies TILE points of it side by side, so that all its work is in the first cache.
+
+#include <math.h>
+#include <omp.h>
+
+#include "gemm.h"
+
+typedef struct {
+    int64_t lines, points, samples, coefficients, threads;
+    const float *table;  // (point, coefficient)
+    Row *scratch;        // (thread, scratch_rows)
+    int64_t scratch_rows;
+} Job;
+
+typedef struct {
+    int64_t field, lines;  // its first row in a field, and in the lines
+    int64_t packed;        // the same in a field that is stored tile after tile
+    int64_t ahead;         // from its rows in a field to those of the next tile
+    int64_t points;
+    int is_first, is_last;  // of its line
+    Matrix table;
+    Row *scratch;
+} Tile;
+
+typedef struct { Row weight[WIDTH], bias; } Linear;  // the weight is (in, out), or (out, in) as a gradient
+
+INLINE void for_each_tile(const Job *job, void (*work)(const Job *, Tile, const void *), const void *arguments) {
+    int64_t tiles = (job->points + TILE - 1) / TILE, size = (job->points + tiles - 1) / tiles;
+#pragma omp parallel for schedule(static) num_threads(job->threads)
+    for (int64_t unit = 0; unit < job->lines * job->samples; unit++) {
+        int64_t line = unit / job->samples, sample = unit % job->samples;
+        for (int64_t first = 0; first < job->points; first += size) {
+            int is_last = first + size >= job->points;
+            int64_t to_next_unit = sample + 1 < job->samples ? 1 : job->points * job->samples - sample;
+            Tile tile = {
+                .field = (line * job->points + first) * job->samples + sample,
+                .lines = line * job->coefficients * job->samples + sample,
+                .packed = unit * job->points + first,
+                .ahead = is_last ? to_next_unit - first * job->samples : size * job->samples,
+                .points = is_last ? job->points - first : size,
+                .is_first = first == 0,
+                .is_last = is_last,
+                .table = {job->table + first * job->coefficients, job->coefficients, 1},
+                .scratch = job->scratch + omp_get_thread_num() * job->scratch_rows,
+            };
+            work(job, tile, arguments);
+        }
+    }
+}
+
+INLINE void fetch(const Row *row) {
+    UNROLLED for (size_t byte = 0; byte < sizeof(Row); byte += 64) __builtin_prefetch((const char *)row + byte, 0, 2);
+}
+
+INLINE void copy(int64_t count, const Row *from, int64_t from_step, Row *to, int64_t to_step) {
+    for (int64_t i = 0; i < count; i++)
+        UNROLLED for (int j = 0; j < VECTORS; j++) to[i * to_step].at[j] = from[i * from_step].at[j];
+}
+
+// Copy a tile of a field side by side, and ask for the next one.
+INLINE void gather(const Job *job, Tile tile, const Row *field, Row *rows) {
+    for (int64_t i = 0; i < tile.points; i++) {
+        const Row *row = field + tile.field + i * job->samples;
+        copy(1, row, 0, rows + i, 0);
+        fetch(row + tile.ahead);
+    }
+}
+
+// Add a tile's share to the sums for its line, and write them after the last tile.
+INLINE void analyse(const Job *job, Tile tile, const Row *rows, Row *sums, Row *lines) {
+    multiply(job->coefficients, tile.points, transposed(tile.table), rows, tile.is_first ? &ZERO : sums,
+             !tile.is_first, sums);
+    if (tile.is_last) copy(job->coefficients, sums, 1, lines + tile.lines, job->samples);
+}
+
+INLINE void synthesise(const Job *job, Tile tile, const Row *lines, Row *held, const Row *start, int step, Row *rows) {
+    if (tile.is_first) copy(job->coefficients, lines + tile.lines, job->samples, held, 1);
+    multiply(tile.points, job->coefficients, tile.table, held, start, step, rows);
+}
+
+INLINE void add_to_gradient(int64_t points, const Row *to_out, const Row *in, Linear *gradient) {
+    multiply(WIDTH, points, transposed(as_matrix(to_out)), in, gradient->weight, 1, gradient->weight);
+    Row sum = ZERO;
+    for (int64_t i = 0; i < points; i++)
+        UNROLLED for (int j = 0; j < VECTORS; j++) sum.at[j] += to_out[i].at[j];
+    UNROLLED for (int j = 0; j < VECTORS; j++) gradient->bias.at[j] += sum.at[j];
+}
+
+// The entry: a product of linear maps, analysed along lines.
+
+typedef struct {
+    const Row *v;
+    int64_t count, norm;  // no maps at order 1
+    const Linear *maps;
+    Row *lines;  // the result, or in the backward pass its gradient
+    const Row (*weights)[WIDTH];  // the maps' again, as (out, in)
+    Row *to_v;
+    Linear *to_maps;  // (thread, map), or null
+} Entry;
+
+INLINE float dot(const Row *a, const Row *b) {
+    typedef float Quad __attribute__((vector_size(16)));
+    union { Vector whole; Quad quads[LANES / 4]; } sum = {a->at[0] * b->at[0]};
+    UNROLLED for (int j = 1; j < VECTORS; j++) sum.whole += a->at[j] * b->at[j];
+    Quad quad = sum.quads[0];
+    UNROLLED for (int j = 1; j < LANES / 4; j++) quad += sum.quads[j];
+    return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
+
+// factors: (map, TILE). Also each one's mean square, and what the norm scales the product by.
+INLINE void factorise(const Entry *entry, int64_t points, const Row *v, Row *factors, float (*squares)[TILE],
+                      float *scales) {
+    for (int64_t i = 0; i < points; i++) scales[i] = 1;
+    for (int64_t map = 0; map < entry->count; map++) {
+        Row *factor = factors + map * TILE;
+        multiply(points, WIDTH, as_matrix(v), entry->maps[map].weight, &entry->maps[map].bias, 0, factor);
+        if (entry->norm)
+            for (int64_t i = 0; i < points; i++)
+                scales[i] *= squares[map][i] = dot(factor + i, factor + i) * (1.0f / WIDTH) + (float)EPSILON;
+    }
+    for (int64_t i = 0; i < points; i++) scales[i] = 1 / sqrtf(scales[i]);
+}
+
+static void enter_tile(const Job *job, Tile tile, const void *arguments) {
+    const Entry *entry = arguments;
+    Row *sums = tile.scratch, *rows = sums + job->coefficients, *factors = rows + TILE;
+    gather(job, tile, entry->v, rows);
+    if (entry->count) {
+        float squares[entry->count][TILE], scales[TILE];
+        factorise(entry, tile.points, rows, factors, squares, scales);
+        for (int64_t i = 0; i < tile.points; i++) {
+            UNROLLED for (int j = 0; j < VECTORS; j++) rows[i].at[j] = factors[i].at[j] * scales[i];
+            for (int64_t map = 1; map < entry->count; map++)
+                UNROLLED for (int j = 0; j < VECTORS; j++) rows[i].at[j] *= factors[map * TILE + i].at[j];
+        }
+    }
+    analyse(job, tile, rows, sums, entry->lines);
+}
+
+INLINE void to_factor(const Entry *entry, int64_t map, int64_t points, const Row *factors, const float *squares,
+                      const float *scales, const Row *to_product, Row *out) {
+    for (int64_t i = 0; i < points; i++) {
+        const Row *own = factors + map * TILE + i;
+        Row row;
+        UNROLLED for (int j = 0; j < VECTORS; j++) row.at[j] = to_product[i].at[j] * scales[i];
+        for (int64_t other = 0; other < entry->count; other++)
+            if (other != map)
+                UNROLLED for (int j = 0; j < VECTORS; j++) row.at[j] *= factors[other * TILE + i].at[j];
+        float along = entry->norm ? dot(&row, own) / (squares[i] * WIDTH) : 0;
+        UNROLLED for (int j = 0; j < VECTORS; j++) out[i].at[j] = row.at[j] - along * own->at[j];
+    }
+}
+
+static void enter_tile_backward(const Job *job, Tile tile, const void *arguments) {
+    const Entry *entry = arguments;
+    Row *held = tile.scratch, *to_v = held + job->coefficients, *v = to_v + TILE, *to_product = v + TILE;
+    Row *to_own = to_product + TILE, *factors = to_own + TILE;
+    gather(job, tile, entry->to_v, to_v);
+    if (entry->count) {
+        float squares[entry->count][TILE], scales[TILE];
+        gather(job, tile, entry->v, v);
+        factorise(entry, tile.points, v, factors, squares, scales);
+        synthesise(job, tile, entry->lines, held, &ZERO, 0, to_product);
+        for (int64_t map = 0; map < entry->count; map++) {
+            to_factor(entry, map, tile.points, factors, squares[map], scales, to_product, to_own);
+            multiply(tile.points, WIDTH, as_matrix(to_own), entry->weights[map], to_v, 1, to_v);
+            if (entry->to_maps)
+                add_to_gradient(tile.points, to_own, v, entry->to_maps + omp_get_thread_num() * entry->count + map);
+        }
+    } else {
+        synthesise(job, tile, entry->lines, held, to_v, 1, to_v);
+    }
+    copy(tile.points, to_v, 1, entry->to_v + tile.field, job->samples);
+}
+
+void enter(const Job *job, const Row *v, int64_t count, int64_t norm, const Linear *maps, Row *lines) {
+    for_each_tile(job, enter_tile, &(Entry){v, count, norm, maps, lines, 0, 0, 0});
+}
+
+void enter_backward(const Job *job, const Row *v, int64_t count, int64_t norm, const Linear *maps, Row *to_lines,
+                    const Row (*weights)[WIDTH], Row *to_v, Linear *to_maps) {
+    for_each_tile(job, enter_tile_backward, &(Entry){v, count, norm, maps, to_lines, weights, to_v, to_maps});
+}
+
+// The exit: the skip and the synthesis along lines, summed, and GELU.
+
+INLINE Vector choose(Integers condition, Vector yes, Vector no) {
+    return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
+}
+
+// For −126 < power < 0, to 1e-7: a Taylor series about the nearest integer, which goes into the exponent's bits.
+INLINE Vector two_to_the(Vector power) {
+    const float rounder = 0x1.8p23f;
+    Vector rounded = power + rounder, x = power - (rounded - rounder);
+    Vector series = ((1.5403530e-4f * x + 1.3333558e-3f) * x + 9.6181291e-3f) * x + 5.5504109e-2f;
+    return (Vector)((Integers)(((series * x + 0.24022651f) * x + 0.69314718f) * x + 1) + ((Integers)rounded << 23));
+}
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8.
+INLINE Vector gelu(Vector x, Vector *slope) {
+    const Vector far = (Vector){0} + 8;  // beyond it nothing changes, and the density would turn denormal
+    Vector size = (Vector)((Integers)x & INT32_MAX);
+    size = choose(size < far, size, far);
+    Vector density = 0.39894228f * two_to_the(size * size * -0.72134752f), t = 1 / (1 + 0.2316419f * size);
+    Vector ratio = ((((1.330274429f * t - 1.821255978f) * t + 1.781477937f) * t - 0.356563782f) * t + 0.319381530f) * t;
+    Vector tail = density * ratio, lower_slope = tail - density * size;
+    *slope = choose(x < 0, lower_slope, 1 - lower_slope);
+    return choose(x < 0, -size * tail, x * (1 - tail));
+}
+
+typedef struct {
+    const Row *v;
+    int64_t residual;
+    const Linear *skip;  // in the backward pass, only its weight, as (out, in)
+    Row *slopes;         // GELU's, tile after tile; null if there is no backward pass
+    Row *lines, *out;    // in the backward pass, their gradients
+    Row *to_v;
+    Linear *to_skip;  // (thread), or null
+} Exit;
+
+static void leave_tile(const Job *job, Tile tile, const void *arguments) {
+    const Exit *end = arguments;
+    Row *held = tile.scratch, *v = held + job->coefficients, *sums = v + TILE;
+    Row *slopes = end->slopes ? end->slopes + tile.packed : sums;
+    copy(tile.points, end->v + tile.field, job->samples, v, 1);
+    multiply(tile.points, WIDTH, as_matrix(v), end->skip->weight, &end->skip->bias, 0, sums);
+    synthesise(job, tile, end->lines, held, sums, 1, sums);
+    for (int64_t i = 0; i < tile.points; i++) {
+        int64_t row = tile.field + i * job->samples;
+        const Row *kept = end->residual ? v + i : &ZERO;
+        fetch(end->v + row + tile.ahead);
+        fetch(end->out + row + tile.ahead);
+        UNROLLED for (int j = 0; j < VECTORS; j++)
+            end->out[row].at[j] = kept->at[j] + gelu(sums[i].at[j], &slopes[i].at[j]);
+    }
+}
+
+static void leave_tile_backward(const Job *job, Tile tile, const void *arguments) {
+    const Exit *end = arguments;
+    Row *sums = tile.scratch, *rows = sums + job->coefficients, *to_sum = rows + TILE;
+    gather(job, tile, end->out, rows);
+    for (int64_t i = 0; i < tile.points; i++)
+        UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = rows[i].at[j] * end->slopes[tile.packed + i].at[j];
+    multiply(tile.points, WIDTH, as_matrix(to_sum), end->skip->weight, end->residual ? rows : &ZERO, end->residual,
+             rows);
+    copy(tile.points, rows, 1, end->to_v + tile.field, job->samples);
+    analyse(job, tile, to_sum, sums, end->lines);
+    if (end->to_skip) {
+        gather(job, tile, end->v, rows);
+        add_to_gradient(tile.points, to_sum, rows, end->to_skip + omp_get_thread_num());
+    }
+}
+
+void leave(const Job *job, const Row *v, int64_t residual, const Linear *skip, Row *slopes, Row *lines, Row *out) {
+    for_each_tile(job, leave_tile, &(Exit){v, residual, skip, slopes, lines, out, 0, 0});
+}
+
+void leave_backward(const Job *job, const Row *v, int64_t residual, const Linear *skip, Row *slopes, Row *to_lines,
+                    Row *to_out, Row *to_v, Linear *to_skip) {
+    for_each_tile(job, leave_tile_backward, &(Exit){v, residual, skip, slopes, to_lines, to_out, to_v, to_skip});
+}

@@ -1,0 +1,143 @@
+"""The C kernels equal the plain formula in float64, and torch stands in where they cannot be built."""
+
+import copy
+import logging
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from data_tools import Axis, Grid, Mesh, Sphere
+from framework import SpectralOperator
+from framework.bases.choice import basis_for
+from framework.operators import layer
+from framework.operators.fused import building, tiled
+from framework.operators.fused.compiled import Kernels, kernels_for, without_kernels
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
+DOMAINS = [
+    Grid([Axis("x", 199)]),
+    Grid([Axis("x", 3), Axis("y", 65, boundary="open")]),
+    Grid([Axis("x", 4, boundary="open"), Axis("y", 5), Axis("z", 3)]),
+    Sphere(7, 12),
+    Mesh(np.random.default_rng(0).random((70, 2))),
+]
+
+
+@pytest.fixture(autouse=True)
+def threads():
+    """Three, which divide none of the work evenly."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache $x"))
+    building.build.cache_clear()
+    yield tmp_path / "cache $x"
+    building.build.cache_clear()
+
+
+def compare(monkeypatch, module, domain, v, residual, worker=Kernels):
+    def run(module, v):
+        v = v.detach().requires_grad_()
+        out = module(v, basis_for(domain, 5, v), None, residual)
+        weights = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
+        learning = [v, *(weight for weight in module.parameters() if weight.requires_grad)]
+        return out, *torch.autograd.grad((out * weights).sum(), learning)
+
+    found = run(module, v)
+    assert found[0].grad_fn.worker is worker or isinstance(found[0].grad_fn.worker, worker)
+    with torch.no_grad():
+        assert torch.equal(module(v, basis_for(domain, 5, v), None, residual), found[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(layer, "can_fuse", lambda v: False)
+        for own, truth in zip(found, run(copy.deepcopy(module).double(), v.double()), strict=True):
+            torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
+
+
+def layer_on(domain, width, **settings):
+    torch.manual_seed(0)
+    return layer.SpectralLayer(width, [basis_for(domain, 5, torch.empty(0)).kind], **settings)
+
+
+@pytest.mark.parametrize("width", [8, 20, 24, 64])  # each shape of register block, and both widths of vector
+@pytest.mark.parametrize(
+    ("order", "norm", "residual"), [(1, False, False), (2, False, True), (2, True, False), (3, True, True)]
+)
+def test_values_and_gradients(monkeypatch, width, order, norm, residual):
+    for domain in DOMAINS:
+        module = layer_on(domain, width, order=order, norm=norm)
+        compare(monkeypatch, module, domain, torch.randn(*domain.shape, width, 5).mT, residual)
+
+
+def test_frozen_weights(monkeypatch):
+    module = layer_on(DOMAINS[1], 8, order=2, norm=True).requires_grad_(False)
+    compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
+    module.factors.maps[1].bias.requires_grad_()
+    compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
+
+
+def test_gelu_over_its_whole_range():
+    x = torch.cat([torch.linspace(-12, 12, 8 * 2000 - 4), torch.tensor([-1e30, 1e30, 0.0, torch.nan])]).view(-1, 2, 8)
+    nothing = (torch.zeros(1, 2, 8), torch.zeros(len(x), 1), torch.eye(8), torch.zeros(8))
+    kernels, exact = kernels_for(x), x.double().requires_grad_()
+    out, kept = kernels.leave(x, *nothing, False, True)
+    slopes = kernels.leave_backward(x, kept, *nothing[1:3], False, torch.ones_like(x), False)[0]
+    truth = torch.nn.functional.gelu(exact)
+    assert out[-1, -1].isnan().all()  # the identity's zeros spread it along the row
+    torch.testing.assert_close(out[:-1].double(), truth[:-1].detach(), rtol=2e-7, atol=5e-7)
+    torch.testing.assert_close(slopes[:-1].double(), torch.autograd.grad(truth.sum(), exact)[0][:-1], rtol=0, atol=5e-7)
+    x = torch.tensor([-1e30, 1e30, -50, 50]).repeat(1, 2, 2)
+    out = kernels.leave(x, nothing[0], nothing[1][:1], *nothing[2:], False, False)[0]
+    torch.testing.assert_close(out, x.relu())
+
+
+def test_other_widths_types_and_shapes_are_left_to_torch():
+    assert kernels_for(torch.empty(9, 2, 8)) is not None
+    for v in (torch.empty(9, 2, 6), torch.empty(9, 2, 8).double(), torch.empty(9, 0, 8), torch.empty(9, 1, 8)):
+        assert kernels_for(v) is None
+    with without_kernels():
+        assert kernels_for(torch.empty(9, 2, 8)) is None
+
+
+def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
+    module, basis = layer_on(DOMAINS[0], 8, order=2), basis_for(DOMAINS[0], 5, torch.empty(0))
+    for shape in ((100, 2, 8), (199, 2, 24)):
+        with pytest.raises(RuntimeError, match="A field"):
+            module(torch.randn(shape), basis)
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "gcc --no-such-flag", "'", ""])
+def test_without_a_compiler_torch_does_the_work(monkeypatch, caplog, empty_cache, compiler):
+    monkeypatch.setenv("OPMIX_CC", compiler)
+    with caplog.at_level(logging.INFO):
+        compare(monkeypatch, layer_on(DOMAINS[0], 8, order=2), DOMAINS[0], torch.randn(199, 2, 8), True, tiled)
+    assert caplog.text.count("were not compiled") == bool(compiler)
+
+
+def test_the_cache_serves_a_node_with_no_compiler_and_a_damaged_one_is_passed_over(monkeypatch, empty_cache):
+    v = torch.empty(9, 2, 8)
+    assert kernels_for(v)
+    (library,) = (empty_cache / "opmix").iterdir()
+    building.build.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        assert kernels_for(v)
+    building.build.cache_clear()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache / "other"))
+    (empty_cache / "other/opmix").mkdir(parents=True)
+    (empty_cache / "other/opmix" / library.name).write_bytes(b"")
+    assert kernels_for(v)
+
+
+def test_a_trace_follows_its_input():
+    operator = SpectralOperator(1, 1, width=8, modes=(4,), layers=1).requires_grad_(False)
+    first, second = torch.randn(2, 2, 1, 16)
+    torch.testing.assert_close(make_fx(operator)(first)(second), operator(second))

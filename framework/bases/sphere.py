@@ -11,6 +11,7 @@ from torch import Tensor
 from data_tools.domain import Sphere
 from data_tools.errors import OpmixError
 from framework.bases.basis import Basis, Kind, Lines, Transform, along_lines, as_table, low_pass
+from framework.compiled.legendre import along_latitudes
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _OFF_THE_POLE = 1e-5  # radians; derivatives in the local frame have a limit at a pole, but no value
@@ -32,7 +33,7 @@ class SphereBasis(Basis):
         legendre = _legendre(len(degree), colatitudes, derivatives=0)[0]
         self._sphere, self._like = sphere, like
         self.lines = Lines(as_table(_cosines_and_sines(waves).T, like), as_table(_cosines_and_sines(waves), like))
-        self._along_analysis = as_table(legendre.transpose(0, 2, 1) * shares[:, 0], like)
+        self._along_analysis = as_table(legendre * shares[:, :1], like)
         self._along_synthesis = as_table(legendre, like)
         self._derivative_tables: list[tuple[Tensor, Tensor]] = []
         self.has_mode = np.arange(self.kind.modes) < len(degree)
@@ -61,8 +62,8 @@ class SphereBasis(Basis):
 
     def finish_analysis(self, values: Tensor) -> Tensor:
         degrees = len(self._along_analysis)
-        coefficients = torch.bmm(self._along_analysis, values.reshape(len(values), degrees, -1).transpose(0, 1))
-        return coefficients.transpose(0, 1).reshape(degrees, 2 * degrees, *values.shape[-2:])
+        coefficients = along_latitudes(self._along_analysis, values.reshape(len(values), degrees, -1), is_analysis=True)
+        return coefficients.reshape(degrees, 2 * degrees, *values.shape[-2:])
 
     def begin_synthesis(self, coefficients: Tensor) -> Tensor:
         return _by_order(coefficients, self._along_synthesis)
@@ -77,7 +78,7 @@ class SphereBasis(Basis):
 
     def slab(self, rows: slice) -> Transform:
         slab = copy.copy(self)
-        slab._along_analysis = self._along_analysis[..., rows].contiguous()
+        slab._along_analysis = self._along_analysis[:, rows].contiguous()
         slab._along_synthesis = self._along_synthesis[:, rows].contiguous()
         return slab
 
@@ -104,8 +105,8 @@ class SphereBasis(Basis):
 def _by_order(coefficients: Tensor, along: Tensor) -> Tensor:
     """(latitude, order × part, batch, channel)"""
     degrees, latitudes = along.shape[:2]
-    by_order = torch.bmm(along, coefficients.reshape(degrees, degrees, -1).transpose(0, 1))
-    return by_order.transpose(0, 1).reshape(latitudes, 2 * degrees, *coefficients.shape[-2:])
+    by_order = along_latitudes(along, coefficients.reshape(degrees, degrees, -1), is_analysis=False)
+    return by_order.reshape(latitudes, 2 * degrees, *coefficients.shape[-2:])
 
 
 def _legendre(degrees: int, colatitudes: np.ndarray, derivatives: int) -> np.ndarray:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
-from framework.operators.fused.ends import Entry, Exit, can_fuse
+from framework.compiled.calling import can_fuse
+from framework.operators.fused.ends import Entry, Exit
 from framework.operators.fused.plain import product_of
 from framework.operators.kernels import DenseKernel, SmoothKernel
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from framework.operators.fused.compiled import without_kernels
+from framework.compiled.calling import without_kernels
 
 Step = Callable[[], object]
 _GEMMS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_")

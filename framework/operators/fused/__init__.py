@@ -1,1 +1,1 @@
-"""The two ends of a spectral layer, which touch every point: as a formula, in tiles, and compiled."""
+"""The two ends of a spectral layer, which touch every point."""

@@ -5,19 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from framework.compiled.layer_ends import kernels_for
 from framework.operators.fused import tiled
-from framework.operators.fused.compiled import kernels_for
 from framework.operators.fused.plain import plain_entry, plain_exit
-
-
-def can_fuse(v: Tensor) -> bool:
-    """Whether nothing needs to see the single operations."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    if is_traced or get_proxy_mode() or torch.autograd.forward_ad._current_level >= 0:
-        return False
-    return v.is_meta or not torch.is_autocast_enabled(v.device.type)
 
 
 def _through_plain(plain: Callable[..., Any], arguments: Sequence[Any], gradients: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -41,7 +32,7 @@ class Entry(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, v: Tensor, table: Tensor, norm: bool, *maps: Tensor) -> tuple[Tensor, Tensor]:
         context.save_for_backward(v, table, *maps)
-        context.norm, context.worker = norm, kernels_for(v, table, *maps) or tiled
+        context.norm, context.worker = norm, kernels_for(v, table, 1, *maps) or tiled
         return v.view_as(v), context.worker.enter(v, table, norm, maps)
 
     @staticmethod
@@ -61,7 +52,7 @@ class Exit(torch.autograd.Function):
     def forward(
         context: Any, v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool
     ) -> Tensor:
-        context.residual, context.worker = residual, kernels_for(v, lines, table, weight, bias) or tiled
+        context.residual, context.worker = residual, kernels_for(v, table, 0, lines, weight, bias) or tiled
         is_training = any(context.needs_input_grad)
         out, kept = context.worker.leave(v, lines.contiguous(), table, weight, bias, residual, is_training)
         context.save_for_backward(v, lines, table, weight, bias, kept)

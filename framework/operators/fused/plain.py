@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from framework.bases.basis import along_lines
-
-EPSILON = 1e-6
+from framework.compiled.layer_ends import EPSILON
 
 
 def product_of(v: Tensor, norm: bool, maps: Sequence[Tensor]) -> Tensor:

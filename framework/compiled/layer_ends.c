@@ -1,85 +1,10 @@
-// The two ends of a spectral layer and their gradients. plain.py defines them.
-//
-// A field is (line, point, sample, WIDTH) and its lines are (line, coefficient, sample, WIDTH). A thread takes one
-// sample of one line at a time, and copies TILE points of it side by side, so that all its work is in the first cache.
+// The two ends of a spectral layer and their gradients. operators/fused/plain.py defines them.
 
 #include <math.h>
-#include <omp.h>
 
-#include "gemm.h"
-
-typedef struct {
-    int64_t lines, points, samples, coefficients, threads;
-    const float *table;  // (point, coefficient)
-    Row *scratch;        // (thread, scratch_rows)
-    int64_t scratch_rows;
-} Job;
-
-typedef struct {
-    int64_t field, lines;  // its first row in a field, and in the lines
-    int64_t packed;        // the same in a field that is stored tile after tile
-    int64_t ahead;         // from its rows in a field to those of the next tile
-    int64_t points;
-    int is_first, is_last;  // of its line
-    Matrix table;
-    Row *scratch;
-} Tile;
+#include "lines.h"
 
 typedef struct { Row weight[WIDTH], bias; } Linear;  // the weight is (in, out), or (out, in) as a gradient
-
-INLINE void for_each_tile(const Job *job, void (*work)(const Job *, Tile, const void *), const void *arguments) {
-    int64_t tiles = (job->points + TILE - 1) / TILE, size = (job->points + tiles - 1) / tiles;
-#pragma omp parallel for schedule(static) num_threads(job->threads)
-    for (int64_t unit = 0; unit < job->lines * job->samples; unit++) {
-        int64_t line = unit / job->samples, sample = unit % job->samples;
-        for (int64_t first = 0; first < job->points; first += size) {
-            int is_last = first + size >= job->points;
-            int64_t to_next_unit = sample + 1 < job->samples ? 1 : job->points * job->samples - sample;
-            Tile tile = {
-                .field = (line * job->points + first) * job->samples + sample,
-                .lines = line * job->coefficients * job->samples + sample,
-                .packed = unit * job->points + first,
-                .ahead = is_last ? to_next_unit - first * job->samples : size * job->samples,
-                .points = is_last ? job->points - first : size,
-                .is_first = first == 0,
-                .is_last = is_last,
-                .table = {job->table + first * job->coefficients, job->coefficients, 1},
-                .scratch = job->scratch + omp_get_thread_num() * job->scratch_rows,
-            };
-            work(job, tile, arguments);
-        }
-    }
-}
-
-INLINE void fetch(const Row *row) {
-    UNROLLED for (size_t byte = 0; byte < sizeof(Row); byte += 64) __builtin_prefetch((const char *)row + byte, 0, 2);
-}
-
-INLINE void copy(int64_t count, const Row *from, int64_t from_step, Row *to, int64_t to_step) {
-    for (int64_t i = 0; i < count; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) to[i * to_step].at[j] = from[i * from_step].at[j];
-}
-
-// Copy a tile of a field side by side, and ask for the next one.
-INLINE void gather(const Job *job, Tile tile, const Row *field, Row *rows) {
-    for (int64_t i = 0; i < tile.points; i++) {
-        const Row *row = field + tile.field + i * job->samples;
-        copy(1, row, 0, rows + i, 0);
-        fetch(row + tile.ahead);
-    }
-}
-
-// Add a tile's share to the sums for its line, and write them after the last tile.
-INLINE void analyse(const Job *job, Tile tile, const Row *rows, Row *sums, Row *lines) {
-    multiply(job->coefficients, tile.points, transposed(tile.table), rows, tile.is_first ? &ZERO : sums,
-             !tile.is_first, sums);
-    if (tile.is_last) copy(job->coefficients, sums, 1, lines + tile.lines, job->samples);
-}
-
-INLINE void synthesise(const Job *job, Tile tile, const Row *lines, Row *held, const Row *start, int step, Row *rows) {
-    if (tile.is_first) copy(job->coefficients, lines + tile.lines, job->samples, held, 1);
-    multiply(tile.points, job->coefficients, tile.table, held, start, step, rows);
-}
 
 INLINE void add_to_gradient(int64_t points, const Row *to_out, const Row *in, Linear *gradient) {
     multiply(WIDTH, points, transposed(as_matrix(to_out)), in, gradient->weight, 1, gradient->weight);
@@ -126,7 +51,7 @@ INLINE void factorise(const Entry *entry, int64_t points, const Row *v, Row *fac
 
 static void enter_tile(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Row *sums = tile.scratch, *rows = sums + job->coefficients, *factors = rows + TILE;
+    Row *rows = tile.rows, *factors = tile.spare;
     gather(job, tile, entry->v, rows);
     if (entry->count) {
         float squares[entry->count][TILE], scales[TILE];
@@ -137,7 +62,7 @@ static void enter_tile(const Job *job, Tile tile, const void *arguments) {
                 UNROLLED for (int j = 0; j < VECTORS; j++) rows[i].at[j] *= factors[map * TILE + i].at[j];
         }
     }
-    analyse(job, tile, rows, sums, entry->lines);
+    analyse(job, tile, entry->lines);
 }
 
 INLINE void to_factor(const Entry *entry, int64_t map, int64_t points, const Row *factors, const float *squares,
@@ -156,24 +81,25 @@ INLINE void to_factor(const Entry *entry, int64_t map, int64_t points, const Row
 
 static void enter_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Row *held = tile.scratch, *to_v = held + job->coefficients, *v = to_v + TILE, *to_product = v + TILE;
-    Row *to_own = to_product + TILE, *factors = to_own + TILE;
-    gather(job, tile, entry->to_v, to_v);
+    Row *to_v = entry->count ? tile.spare : tile.rows;
+    synthesise(job, tile, entry->lines, &ZERO);
     if (entry->count) {
+        Row *v = to_v + TILE, *to_own = v + TILE, *factors = to_own + TILE;
         float squares[entry->count][TILE], scales[TILE];
         gather(job, tile, entry->v, v);
         factorise(entry, tile.points, v, factors, squares, scales);
-        synthesise(job, tile, entry->lines, held, &ZERO, 0, to_product);
         for (int64_t map = 0; map < entry->count; map++) {
-            to_factor(entry, map, tile.points, factors, squares[map], scales, to_product, to_own);
-            multiply(tile.points, WIDTH, as_matrix(to_own), entry->weights[map], to_v, 1, to_v);
+            to_factor(entry, map, tile.points, factors, squares[map], scales, tile.rows, to_own);
+            multiply(tile.points, WIDTH, as_matrix(to_own), entry->weights[map], map ? to_v : &ZERO, map > 0, to_v);
             if (entry->to_maps)
                 add_to_gradient(tile.points, to_own, v, entry->to_maps + omp_get_thread_num() * entry->count + map);
         }
-    } else {
-        synthesise(job, tile, entry->lines, held, to_v, 1, to_v);
     }
-    copy(tile.points, to_v, 1, entry->to_v + tile.field, job->samples);
+    for (int64_t i = 0; i < tile.points; i++) {
+        Row *row = entry->to_v + tile.field + i * job->samples;
+        UNROLLED for (int j = 0; j < VECTORS; j++) row->at[j] += to_v[i].at[j];
+        fetch(row + tile.ahead);
+    }
 }
 
 void enter(const Job *job, const Row *v, int64_t count, int64_t norm, const Linear *maps, Row *lines) {
@@ -223,11 +149,11 @@ typedef struct {
 
 static void leave_tile(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Row *held = tile.scratch, *v = held + job->coefficients, *sums = v + TILE;
+    Row *v = tile.spare, *sums = tile.rows;
     Row *slopes = end->slopes ? end->slopes + tile.packed : sums;
     copy(tile.points, end->v + tile.field, job->samples, v, 1);
-    multiply(tile.points, WIDTH, as_matrix(v), end->skip->weight, &end->skip->bias, 0, sums);
-    synthesise(job, tile, end->lines, held, sums, 1, sums);
+    synthesise(job, tile, end->lines, &end->skip->bias);
+    multiply(tile.points, WIDTH, as_matrix(v), end->skip->weight, sums, 1, sums);
     for (int64_t i = 0; i < tile.points; i++) {
         int64_t row = tile.field + i * job->samples;
         const Row *kept = end->residual ? v + i : &ZERO;
@@ -240,14 +166,14 @@ static void leave_tile(const Job *job, Tile tile, const void *arguments) {
 
 static void leave_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Row *sums = tile.scratch, *rows = sums + job->coefficients, *to_sum = rows + TILE;
+    Row *rows = tile.spare, *to_sum = tile.rows;
     gather(job, tile, end->out, rows);
     for (int64_t i = 0; i < tile.points; i++)
         UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = rows[i].at[j] * end->slopes[tile.packed + i].at[j];
     multiply(tile.points, WIDTH, as_matrix(to_sum), end->skip->weight, end->residual ? rows : &ZERO, end->residual,
              rows);
     copy(tile.points, rows, 1, end->to_v + tile.field, job->samples);
-    analyse(job, tile, to_sum, sums, end->lines);
+    analyse(job, tile, end->lines);
     if (end->to_skip) {
         gather(job, tile, end->v, rows);
         add_to_gradient(tile.points, to_sum, rows, end->to_skip + omp_get_thread_num());

@@ -13,11 +13,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from data_tools import Axis, Grid, Mesh, Sphere
 from framework import SpectralOperator
 from framework.bases.choice import basis_for
+from framework.compiled import building
+from framework.compiled.calling import without_kernels
+from framework.compiled.folding import folded
+from framework.compiled.layer_ends import Kernels, kernels_for
 from framework.operators import layer
-from framework.operators.fused import building, tiled
-from framework.operators.fused.compiled import Kernels, kernels_for, without_kernels
+from framework.operators.fused import tiled
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
+TABLE = torch.ones(9, 1)
 DOMAINS = [
     Grid([Axis("x", 199)]),
     Grid([Axis("x", 3), Axis("y", 65, boundary="open")]),
@@ -44,10 +48,10 @@ def empty_cache(monkeypatch, tmp_path):
     building.build.cache_clear()
 
 
-def compare(monkeypatch, module, domain, v, residual, worker=Kernels):
+def compare(monkeypatch, module, domain, v, residual, worker=Kernels, modes=5):
     def run(module, v):
         v = v.detach().requires_grad_()
-        out = module(v, basis_for(domain, 5, v), None, residual)
+        out = module(v, basis_for(domain, modes, v), None, residual)
         weights = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
         learning = [v, *(weight for weight in module.parameters() if weight.requires_grad)]
         return out, *torch.autograd.grad((out * weights).sum(), learning)
@@ -55,16 +59,16 @@ def compare(monkeypatch, module, domain, v, residual, worker=Kernels):
     found = run(module, v)
     assert found[0].grad_fn.worker is worker or isinstance(found[0].grad_fn.worker, worker)
     with torch.no_grad():
-        assert torch.equal(module(v, basis_for(domain, 5, v), None, residual), found[0])
+        assert torch.equal(module(v, basis_for(domain, modes, v), None, residual), found[0])
     with monkeypatch.context() as patch:
         patch.setattr(layer, "can_fuse", lambda v: False)
         for own, truth in zip(found, run(copy.deepcopy(module).double(), v.double()), strict=True):
             torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 
 
-def layer_on(domain, width, **settings):
+def layer_on(domain, width, modes=5, **settings):
     torch.manual_seed(0)
-    return layer.SpectralLayer(width, [basis_for(domain, 5, torch.empty(0)).kind], **settings)
+    return layer.SpectralLayer(width, [basis_for(domain, modes, torch.empty(0)).kind], **settings)
 
 
 @pytest.mark.parametrize("width", [8, 20, 24, 64])  # each shape of register block, and both widths of vector
@@ -77,6 +81,40 @@ def test_values_and_gradients(monkeypatch, width, order, norm, residual):
         compare(monkeypatch, module, domain, torch.randn(*domain.shape, width, 5).mT, residual)
 
 
+@pytest.mark.parametrize(
+    ("domain", "folds"),
+    [
+        *((Grid([Axis("x", size)]), folds) for size, folds in ((24, 4), (26, 4), (27, 2), (132, 4))),
+        *((Grid([Axis("x", 2), Axis("y", size, boundary="open")]), 2) for size in (26, 67)),
+        (Sphere(13, 70), 4),
+        (Mesh(np.random.default_rng(0).random((70, 2))), 1),
+    ],
+    ids=str,
+)
+def test_many_modes_are_folded_by_their_symmetries(monkeypatch, domain, folds):
+    lines = basis_for(domain, 26, TABLE).lines
+    assert folded(lines.synthesis).folds == folded(lines.analysis.T).folds == folds
+    for order in (1, 2):
+        module = layer_on(domain, 8, 26, order=order, norm=True)
+        compare(monkeypatch, module, domain, torch.randn(*domain.shape, 3, 8), True, modes=26)
+
+
+@pytest.mark.parametrize("sphere", [Sphere(9, 20), Sphere(16, 30, "equiangular")], ids=str)
+def test_the_legendre_transform_of_a_sphere_and_of_its_slab(sphere):
+    def run(dtype):
+        field = torch.randn(*sphere.shape, 3, 16, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
+        basis = basis_for(sphere, 8, field)
+        slab = basis.slab(slice(2, 7))
+        outputs = [basis.analyse(field), slab.synthesise(slab.analyse(field[2:7]).cos()), basis.derivatives(field)]
+        first = torch.autograd.grad(sum(out.sin().sum() for out in outputs), field, create_graph=True)[0]
+        return *outputs, first, torch.autograd.grad(first.square().sum(), field)[0]
+
+    found = run(torch.float32)
+    assert type(found[0].grad_fn.next_functions[0][0]).__name__ == "_TransformBackward"
+    for own, truth in zip(found, run(torch.float64), strict=True):
+        torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
+
+
 def test_frozen_weights(monkeypatch):
     module = layer_on(DOMAINS[1], 8, order=2, norm=True).requires_grad_(False)
     compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
@@ -87,7 +125,7 @@ def test_frozen_weights(monkeypatch):
 def test_gelu_over_its_whole_range():
     x = torch.cat([torch.linspace(-12, 12, 8 * 2000 - 4), torch.tensor([-1e30, 1e30, 0.0, torch.nan])]).view(-1, 2, 8)
     nothing = (torch.zeros(1, 2, 8), torch.zeros(len(x), 1), torch.eye(8), torch.zeros(8))
-    kernels, exact = kernels_for(x), x.double().requires_grad_()
+    kernels, exact = kernels_for(x, nothing[1], 0), x.double().requires_grad_()
     out, kept = kernels.leave(x, *nothing, False, True)
     slopes = kernels.leave_backward(x, kept, *nothing[1:3], False, torch.ones_like(x), False)[0]
     truth = torch.nn.functional.gelu(exact)
@@ -95,16 +133,16 @@ def test_gelu_over_its_whole_range():
     torch.testing.assert_close(out[:-1].double(), truth[:-1].detach(), rtol=2e-7, atol=5e-7)
     torch.testing.assert_close(slopes[:-1].double(), torch.autograd.grad(truth.sum(), exact)[0][:-1], rtol=0, atol=5e-7)
     x = torch.tensor([-1e30, 1e30, -50, 50]).repeat(1, 2, 2)
-    out = kernels.leave(x, nothing[0], nothing[1][:1], *nothing[2:], False, False)[0]
+    out = kernels_for(x, TABLE[:1], 0).leave(x, nothing[0], TABLE[:1], *nothing[2:], False, False)[0]
     torch.testing.assert_close(out, x.relu())
 
 
 def test_other_widths_types_and_shapes_are_left_to_torch():
-    assert kernels_for(torch.empty(9, 2, 8)) is not None
+    assert kernels_for(torch.empty(9, 2, 8), TABLE, 0) is not None
     for v in (torch.empty(9, 2, 6), torch.empty(9, 2, 8).double(), torch.empty(9, 0, 8), torch.empty(9, 1, 8)):
-        assert kernels_for(v) is None
+        assert kernels_for(v, TABLE, 0) is None
     with without_kernels():
-        assert kernels_for(torch.empty(9, 2, 8)) is None
+        assert kernels_for(torch.empty(9, 2, 8), TABLE, 0) is None
 
 
 def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
@@ -119,22 +157,22 @@ def test_without_a_compiler_torch_does_the_work(monkeypatch, caplog, empty_cache
     monkeypatch.setenv("OPMIX_CC", compiler)
     with caplog.at_level(logging.INFO):
         compare(monkeypatch, layer_on(DOMAINS[0], 8, order=2), DOMAINS[0], torch.randn(199, 2, 8), True, tiled)
-    assert caplog.text.count("were not compiled") == bool(compiler)
+    assert caplog.text.count("was not compiled") == bool(compiler)
 
 
 def test_the_cache_serves_a_node_with_no_compiler_and_a_damaged_one_is_passed_over(monkeypatch, empty_cache):
     v = torch.empty(9, 2, 8)
-    assert kernels_for(v)
+    assert kernels_for(v, TABLE, 0)
     (library,) = (empty_cache / "opmix").iterdir()
     building.build.cache_clear()
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        assert kernels_for(v)
+        assert kernels_for(v, TABLE, 0)
     building.build.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache / "other"))
     (empty_cache / "other/opmix").mkdir(parents=True)
     (empty_cache / "other/opmix" / library.name).write_bytes(b"")
-    assert kernels_for(v)
+    assert kernels_for(v, TABLE, 0)
 
 
 def test_a_trace_follows_its_input():

@@ -28,6 +28,17 @@ typedef struct { const float *values; int64_t down, across; } Matrix;
 
 static const Row ZERO;
 
+static const Row ZERO;
+
+INLINE void fetch(const Row *row) {
+    UNROLLED for (size_t byte = 0; byte < sizeof(Row); byte += 64) __builtin_prefetch((const char *)row + byte, 0, 2);
+}
+
+INLINE void copy(int64_t count, const Row *from, int64_t from_step, Row *to, int64_t to_step) {
+    for (int64_t i = 0; i < count; i++)
+        UNROLLED for (int j = 0; j < VECTORS; j++) to[i * to_step].at[j] = from[i * from_step].at[j];
+}
+
 INLINE Matrix as_matrix(const Row *rows) { return (Matrix){(const float *)rows, WIDTH, 1}; }
 INLINE Matrix transposed(Matrix matrix) { return (Matrix){matrix.values, matrix.across, matrix.down}; }
 
@@ -46,6 +57,7 @@ INLINE void block(int rows, int column, int64_t depth, Matrix left, const Row *r
 // out[i] = start[i * step] + Σ left(i, k) right[k]. A step of 0 adds one row to all, and `start` may be `out`.
 static void multiply(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start, int64_t step,
                      Row *out) {
+    if (!height) return;
     // Blocks of even height: a short last one would wait for its own sums.
     int64_t blocks = (height + ROWS - 1) / ROWS, shorter = height / blocks, taller = height % blocks;
     for (int column = 0; column < VECTORS; column += COLUMNS)

@@ -1,4 +1,4 @@
-"""Compile the kernels for this processor at first use, and keep the result in the user's cache."""
+"""Compile a kernel for this processor at first use, and keep the result in the user's cache."""
 
 import ctypes
 import functools
@@ -14,14 +14,14 @@ from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
-_SOURCES = [Path(__file__).with_name(name) for name in ("kernels.c", "gemm.h")]
+_FOLDER = Path(__file__).parent
 # GCC's OpenMP runtime is the one that torch has loaded, so the kernels run on torch's own threads.
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-fPIC", "-shared")
 _TIMEOUT = 120  # seconds
 
 
 @functools.cache
-def build(**constants: float) -> ctypes.CDLL | None:
+def build(name: str, **constants: float) -> ctypes.CDLL | None:
     """None where it cannot be built or loaded."""
     compiler = os.environ.get("OPMIX_CC", "gcc")
     if not compiler or platform.system() != "Linux":
@@ -29,26 +29,28 @@ def build(**constants: float) -> ctypes.CDLL | None:
     try:
         command = [*shlex.split(compiler), *_FLAGS, *(f"-D{key}={value}" for key, value in constants.items())]
         try:
-            return _load(command, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opmix"))
+            return _load(command, name, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opmix"))
         except (OSError, RuntimeError):  # no home, or one that is full, read-only or may not hold programs
             with tempfile.TemporaryDirectory() as scratch:
-                return _load(command, Path(scratch))
+                return _load(command, name, Path(scratch))
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
-        logger.info("The CPU kernels were not compiled, so spectral layers run more slowly: %s", cause)
+        logger.info("The %s kernel was not compiled, so the model runs more slowly: %s", name, cause)
         return None
 
 
-def _load(command: list[str], folder: Path) -> ctypes.CDLL:
+def _load(command: list[str], name: str, folder: Path) -> ctypes.CDLL:
     # The nodes of a cluster share a home, and may differ in their processors.
     features = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:1]
-    identity = repr([command, platform.machine(), features, [source.read_bytes() for source in _SOURCES]])
-    library = folder / f"kernels-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.so"
+    identity = repr(
+        [command, platform.machine(), features, [path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]"))]]
+    )
+    library = folder / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.so"
     if not library.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, library.name)
-            arguments = [*command, str(_SOURCES[0]), "-o", str(draft)]
+            arguments = [*command, str(_FOLDER / f"{name}.c"), "-o", str(draft)]
             subprocess.run(arguments, check=True, capture_output=True, text=True, timeout=_TIMEOUT)
             draft.replace(library)
     return ctypes.CDLL(str(library))

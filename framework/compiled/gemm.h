@@ -54,18 +54,29 @@ INLINE void block(int rows, int column, int64_t depth, Matrix left, const Row *r
         UNROLLED for (int j = 0; j < COLUMNS; j++) out[i].at[column + j] = start[i * step].at[column + j] + sums[i][j];
 }
 
+// Rows to ask for during a product. Asked for all at once, they would fill the queue for memory and stall the core.
+typedef struct { const Row *first; int64_t step, count; } Wanted;
+
 // out[i] = start[i * step] + Σ left(i, k) right[k]. A step of 0 adds one row to all, and `start` may be `out`.
-static void multiply(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start, int64_t step,
-                     Row *out) {
+static void multiply_and_fetch(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start,
+                               int64_t step, Row *out, Wanted wanted) {
     if (!height) return;
     // Blocks of even height: a short last one would wait for its own sums.
     int64_t blocks = (height + ROWS - 1) / ROWS, shorter = height / blocks, taller = height % blocks;
+    int64_t all_blocks = blocks * VECTORS / COLUMNS, for_each = (wanted.count + all_blocks - 1) / all_blocks;
     for (int column = 0; column < VECTORS; column += COLUMNS)
         for (int64_t number = 0, top = 0; number < blocks; number++) {
             int rows = shorter + (number < taller);
             Matrix part = {left.values + top * left.down, left.down, left.across};
+            for (int64_t i = 0; i < for_each && wanted.count; i++, wanted.count--, wanted.first += wanted.step)
+                fetch(wanted.first);
 #define CASE(n) case n: if (n <= ROWS) block(n, column, depth, part, right, start + top * step, step, out + top); break;
             switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }
             top += rows;
         }
+}
+
+INLINE void multiply(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start, int64_t step,
+                     Row *out) {
+    multiply_and_fetch(height, depth, left, right, start, step, out, (Wanted){0});
 }

@@ -6,8 +6,8 @@
 
 typedef struct { Row weight[WIDTH], bias; } Linear;  // the weight is (in, out), or (out, in) as a gradient
 
-INLINE void add_to_gradient(int64_t points, const Row *to_out, const Row *in, Linear *gradient) {
-    multiply(WIDTH, points, transposed(as_matrix(to_out)), in, gradient->weight, 1, gradient->weight);
+INLINE void add_to_gradient(int64_t points, const Row *to_out, const Row *in, Linear *gradient, Wanted wanted) {
+    multiply_and_fetch(WIDTH, points, transposed(as_matrix(to_out)), in, gradient->weight, 1, gradient->weight, wanted);
     Row sum = ZERO;
     for (int64_t i = 0; i < points; i++)
         UNROLLED for (int j = 0; j < VECTORS; j++) sum.at[j] += to_out[i].at[j];
@@ -85,6 +85,7 @@ static void enter_tile_backward(const Job *job, Tile tile, const void *arguments
     synthesise(job, tile, entry->lines, &ZERO);
     if (entry->count) {
         Row *v = to_v + TILE, *to_own = v + TILE, *factors = to_own + TILE;
+        int64_t own_maps = omp_get_thread_num() * entry->count;
         float squares[entry->count][TILE], scales[TILE];
         gather(job, tile, entry->v, v);
         factorise(entry, tile.points, v, factors, squares, scales);
@@ -92,7 +93,7 @@ static void enter_tile_backward(const Job *job, Tile tile, const void *arguments
             to_factor(entry, map, tile.points, factors, squares[map], scales, tile.rows, to_own);
             multiply(tile.points, WIDTH, as_matrix(to_own), entry->weights[map], map ? to_v : &ZERO, map > 0, to_v);
             if (entry->to_maps)
-                add_to_gradient(tile.points, to_own, v, entry->to_maps + omp_get_thread_num() * entry->count + map);
+                add_to_gradient(tile.points, to_own, v, entry->to_maps + own_maps + map, (Wanted){0});
         }
     }
     for (int64_t i = 0; i < tile.points; i++) {
@@ -167,16 +168,16 @@ static void leave_tile(const Job *job, Tile tile, const void *arguments) {
 static void leave_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
     Row *rows = tile.spare, *to_sum = tile.rows;
-    gather(job, tile, end->out, rows);
+    const Row *to_out = end->out + tile.field, *slopes = end->slopes + tile.packed;
     for (int64_t i = 0; i < tile.points; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = rows[i].at[j] * end->slopes[tile.packed + i].at[j];
-    multiply(tile.points, WIDTH, as_matrix(to_sum), end->skip->weight, end->residual ? rows : &ZERO, end->residual,
-             rows);
+        UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = to_out[i * job->samples].at[j] * slopes[i].at[j];
+    multiply_and_fetch(tile.points, WIDTH, as_matrix(to_sum), end->skip->weight, end->residual ? to_out : &ZERO,
+                       end->residual * job->samples, rows, own_tile(job, tile, end->v));
     copy(tile.points, rows, 1, end->to_v + tile.field, job->samples);
     analyse(job, tile, end->lines);
     if (end->to_skip) {
-        gather(job, tile, end->v, rows);
-        add_to_gradient(tile.points, to_sum, rows, end->to_skip + omp_get_thread_num());
+        copy(tile.points, end->v + tile.field, job->samples, rows, 1);
+        add_to_gradient(tile.points, to_sum, rows, end->to_skip + omp_get_thread_num(), next_tile(job, tile, end->out));
     }
 }
 

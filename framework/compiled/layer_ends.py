@@ -14,7 +14,7 @@ from framework.compiled.folding import Folding, folded
 
 EPSILON = 1e-6  # added to a factor's mean square
 _NARROWEST_VECTOR = 4  # floats
-_TILE_FLOATS, _FEWEST_POINTS, _MOST_POINTS = 2048, 32, 64
+_TILE = 64  # points
 _WORKING_TILES = 4  # the most that a kernel holds beside the factors
 _foldings = WeakIdKeyDictionary()
 
@@ -26,19 +26,18 @@ def kernels_for(v: Tensor, table: Tensor, points_axis: int, *operands: Tensor) -
         return None
     if table.shape[points_axis] != v.shape[-3]:
         raise RuntimeError(f"A field with {v.shape[-3]} points in a line met a basis with {table.shape[points_axis]}.")
-    tile = min(max(_TILE_FLOATS // width, _FEWEST_POINTS), _MOST_POINTS)
-    if (library := build("layer_ends", WIDTH=width, TILE=tile, EPSILON=EPSILON)) is None:
+    if (library := build("layer_ends", WIDTH=width, TILE=_TILE, EPSILON=EPSILON)) is None:
         return None
     if table not in _foldings:
         _foldings[table] = folded(table.movedim(points_axis, 0))
-    return Kernels(library, width, tile, _foldings[table])
+    return Kernels(library, width, _foldings[table])
 
 
 class Kernels:
     """For one table, which it holds folded."""
 
-    def __init__(self, library: ctypes.CDLL, width: int, tile: int, folding: Folding) -> None:
-        self._library, self._width, self._tile, self._folding = library, width, tile, folding
+    def __init__(self, library: ctypes.CDLL, width: int, folding: Folding) -> None:
+        self._library, self._width, self._folding = library, width, folding
 
     def enter(self, v: Tensor, table: Tensor, norm: bool, maps: Sequence[Tensor]) -> Tensor:
         lines = v.new_empty(*v.shape[:-3], len(table), *v.shape[-2:])
@@ -86,7 +85,7 @@ class Kernels:
     def _run(self, name: str, v: Tensor, factors: int, *arguments: Tensor | int | None) -> None:
         points, samples, folding, threads = *v.shape[-3:-1], self._folding, torch.get_num_threads()
         whole_line = points + folding.folds * folding.orbits if folding.folds > 1 else 0
-        rows = len(folding.order) + whole_line + (_WORKING_TILES + factors) * self._tile
+        rows = len(folding.order) + whole_line + (_WORKING_TILES + factors) * _TILE
         scratch = v.new_empty(threads, rows, self._width)
         held = [each.contiguous() if isinstance(each, Tensor) else each for each in (v, *arguments)]
         job = words(math.prod(v.shape[:-3]), points, samples, len(folding.order), threads, scratch, rows, *folding)

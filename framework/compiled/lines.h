@@ -1,7 +1,7 @@
 // Walking a field, and its transform along lines.
 //
 // A field is (line, point, sample, WIDTH) and its lines are (line, coefficient, sample, WIDTH). A thread takes one
-// sample of one line at a time, and copies TILE points of it side by side, so that all its work is in the first cache.
+// sample of one line at a time, and copies TILE points of it side by side, so that all its work is in cache.
 
 #include <omp.h>
 
@@ -61,6 +61,12 @@ INLINE void gather(const Job *job, Tile tile, const Row *field, Row *rows) {
         fetch(row + tile.ahead);
     }
 }
+
+INLINE Wanted own_tile(const Job *job, Tile tile, const Row *field) {
+    return (Wanted){field + tile.field, job->samples, tile.points};
+}
+
+INLINE Wanted next_tile(const Job *job, Tile tile, const Row *field) { return own_tile(job, tile, field + tile.ahead); }
 
 // The sums and differences of an orbit's values. Done twice, it gives them back, times their number.
 INLINE void butterfly(int folds, Vector *values) {

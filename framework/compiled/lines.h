@@ -137,7 +137,8 @@ static void synthesise(const Job *job, Tile tile, const Row *lines, const Row *o
         fetch(row + 1);
     }
     if (job->folds == 1) {
-        multiply(tile.points, job->coefficients, table_from(job, tile.first, 0), tile.coefficients, offset, 0, tile.rows);
+        Matrix table = table_from(job, tile.first, 0);
+        multiply(tile.points, job->coefficients, table, tile.coefficients, offset, 0, tile.rows);
     } else if (!tile.first) {
         for (int64_t part = 0; part < job->folds; part++) {
             int64_t first = job->bounds[part], count = job->bounds[part + 1] - first;

@@ -34,6 +34,7 @@ _DIVERGED = 1e8
 class SplitSize:
     environments: int = 16
     trajectories: int = 8  # in each environment
+    ood: bool = False  # draw this split's parameters as the ood split's are
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,15 @@ class Generation:
     def __init__(self, family: "Family", settings: GenerationSettings, folder: Path) -> None:
         self.family, self.settings, self.folder = family, settings, folder
         self.description = family.description()
+        self.name = self.description.family
         solver = {"name": type(family).__name__, "revision": family.revision, **dataclasses.asdict(family)}
         self._source: dict[str, Any] = as_json({"solver": solver, "generation": dataclasses.asdict(settings)})
+        self.splits = tuple(split for split in SPLITS if split != "ood" or family.ranges)
         self._progress = folder / _PROGRESS
 
     def plan(self) -> list[PlannedShard]:
         shards, size = [], self.settings.trajectories_per_shard
-        for split in SPLITS:
+        for split in self.splits:
             numbers = range(getattr(self.settings, split).environments * getattr(self.settings, split).trajectories)
             for index, first in enumerate(numbers[::size]):
                 shards.append(PlannedShard(shard_name(split, index), split, numbers[first : first + size]))
@@ -146,12 +149,12 @@ class Generation:
 
         from data_tools.solvers.family import Environment
 
-        size, name = getattr(self.settings, split), self.description.family
-        params, draws = [], []
+        size, name = getattr(self.settings, split), self.name
+        params, draws, is_ood = [], [], size.ood or split == "ood"
         for number in numbers:
             index, member = divmod(number, size.trajectories)
             shared, own = (random_for(self.settings.seed, name, split, index, *more) for more in ((), (member,)))
-            params.append(self.family.parameters(Environment(index, size.environments, split == "ood"), shared, own))
+            params.append(self.family.parameters(Environment(index, size.environments, is_ood), shared, own))
             draws.append(self.family.draw(params[-1], own))
         columns = {key: torch.tensor([p[key] for p in params], dtype=torch.float64, device=device) for key in params[0]}
         with torch.no_grad():

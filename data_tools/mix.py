@@ -1,10 +1,11 @@
 """Which datasets a run trains on: families to generate, and datasets that exist already."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from data_tools.dataset import Dataset, open_dataset
+from data_tools.downloads import DownloadSettings
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.generation import Generation, GenerationSettings
 from data_tools.manifest import Manifest
@@ -34,10 +35,12 @@ class Member:
 @dataclass(frozen=True)
 class DataSettings:
     families: dict[str, FamilySettings] = field(default_factory=dict)
+    fusion: str | None = None  # for every dataset, in place of its own
     only: list[str] | None = None  # generate and use just these of the families
     resolution: int = 64  # points along each side, and latitudes, for the solvers' settings to refer to
     latitudes: int = 64
     generation: GenerationSettings = field(default_factory=GenerationSettings)
+    download: DownloadSettings = field(default_factory=DownloadSettings)
     extra: list[str] = field(default_factory=list)  # folders or URLs of further datasets
     extra_weight: float = 1.0  # of each
     cache: str | None = None  # a folder on each node, for the shards of datasets that are read from a URL
@@ -68,6 +71,8 @@ class DataSettings:
 
     def members(self, data_dir: Path) -> list[Member]:
         members = {name: Member(name, data_dir / name, f.weight, f.fusion) for name, f in self.chosen.items()}
+        if name := self.download.family:
+            members[name] = Member(name, data_dir / name)
         for folder in self.extra:
             family = Manifest.read(folder).description.family
             if family in members:
@@ -78,4 +83,4 @@ class DataSettings:
             members[family] = Member(family, folder, self.extra_weight, cache=self.cache)
         if not members:
             raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
-        return list(members.values())
+        return [replace(member, fusion=self.fusion or member.fusion) for member in members.values()]

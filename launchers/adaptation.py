@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from data_tools.dataset import Dataset, open_dataset
+from data_tools.downloads import DownloadSettings
 from data_tools.errors import OpmixError
 from data_tools.stores.store import MANIFEST
 from framework.mixture.settings import FamilySpec, ModelSettings
@@ -29,6 +30,10 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
     for key in _NEEDS.get(recipe.recipe, ()):
         if not getattr(recipe, key):
             raise OpmixError(f"recipe={recipe.recipe} needs {key}={_EXAMPLES[key]}.")
+    if recipe.files and not recipe.data.download.family:
+        raise OpmixError(f"recipe={recipe.recipe} imports no files=. Use `opmix import`, and then dataset=DIR.")
+    if recipe.dataset and not recipe.files:  # the user has imported them
+        recipe = replace(recipe, data=replace(recipe.data, download=DownloadSettings()))
     if recipe.recipe == "fit" and recipe.checkpoint:
         raise OpmixError("recipe=fit trains from scratch. To start from checkpoint=, use recipe=finetune.")
     if not recipe.checkpoint and (stray := [key for key in given if key == "family" or key.startswith("finetune.")]):
@@ -50,7 +55,7 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
 def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[str]) -> Recipe:
     free = _FREE_IN_FINETUNING if recipe.trains else ()
     for key in given:
-        if key.partition(".")[0] == "model" and key not in free:
+        if key.partition(".")[0] in ("model", "backbone") and key not in free:
             hint = f" Only {', '.join(free)} can change." if free else ""
             raise OpmixError(f"{key} is fixed by the checkpoint, so leave it out.{hint}")
     own = {name: getattr(recipe.model, name) for name in (key.partition(".")[2] for key in free if key in given)}
@@ -64,7 +69,7 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     try:
         config = yaml.safe_load(next(path for path in configs if path.is_file()).read_bytes())
         generated = Path(recipe.data_dir if "data_dir" in given else config["data_dir"])
-        folders = [generated / name for name in config["data"]["families"]]
+        folders = [generated / name for name in (*config["data"]["families"], config["data"]["download"]["family"])]
         extra = [location for location in (config.get("dataset"), *config["data"]["extra"]) if location]
     except (StopIteration, yaml.YAMLError, KeyError, TypeError):
         raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.") from None

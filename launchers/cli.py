@@ -43,6 +43,14 @@ def parser() -> argparse.ArgumentParser:
     command("status", _status, "show each stage of a run; exits with 1 if one failed").add_argument("run", type=Path)
     command("cancel", _cancel, "end the jobs of a run").add_argument("run", type=Path)
 
+    command("recipes", _recipes, "list the recipes, studies, models, backbones and families")
+
+    add = command("compare", _compare, "put runs in one table and one figure, with the spread over seeds").add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN", help="runs, or folders of them")
+    add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="by default ./comparison")
+    add("--metrics", default="vrmse,nmse", metavar="A,B", help="of metrics.json; the figure shows the first")
+    add("--figure", choices=("dots", "lines", "id_ood"), default="dots")
+
     add = command("generate", _generate, "solve one PDE family into a dataset").add_argument
     add("family")
     add("--out", type=Path, required=True, metavar="DIR")
@@ -99,7 +107,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_model_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--family", help="which of the model's families")
-    command.add_argument("--trust", action="store_true", help="let the model import a backbone that is not opmix's own")
+    command.add_argument("--trust", action="store_true", help="let the model import a class that is not opmix's own")
 
 
 def _launch(options: argparse.Namespace) -> None:
@@ -117,7 +125,7 @@ def _status(options: argparse.Namespace) -> int:
     for status in statuses:
         print(f"{status.stage:<10}{status.state:<11}{status.detail}".rstrip())
     if statuses[-1].state == "done":
-        print(f"Report: {run.report}")
+        print(f"Report: {run.report}" if run.report.exists() else f"Table and figure: {run.root}")
     return int(any(status.state == "failed" for status in statuses))
 
 
@@ -126,6 +134,19 @@ def _cancel(options: argparse.Namespace) -> None:
     from launchers.status import cancel_run
 
     print(cancel_run(RunFolder(options.run)))
+
+
+def _recipes(options: argparse.Namespace) -> None:
+    from launchers.catalogue import listing
+
+    print(listing())
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from framework.comparison.writing import write_comparison
+    from launchers.compare import entries_of
+
+    print(write_comparison(entries_of(options.runs), options.metrics.split(","), options.figure, options.out))
 
 
 def _generate(options: argparse.Namespace) -> None:

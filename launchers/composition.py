@@ -18,17 +18,21 @@ from omegaconf.errors import OmegaConfBaseException
 from data_tools.errors import OpmixError, require_choice, suggestion
 from data_tools.mix import FamilySettings
 from launchers.adaptation import adapted
+from launchers.catalogue import RECIPES, choices
 from launchers.recipe import Recipe
 from launchers.site import read_site
 
-# By location and not by import, which a `recipes` folder of the user's could shadow.
-RECIPES = Path(__file__).resolve().parents[1] / "recipes"
-_GROUPS = ("recipe", "size", "cluster", "model", "data")
-_PATHS = ("run_dir", "data_dir", "dataset", "checkpoint", "family")
+_GROUPS = ("recipe", "size", "cluster", "model", "backbone", "data")
+_PATHS = ("run_dir", "data_dir", "dataset", "files", "checkpoint", "family")
+_SIZES = ("smoke", "laptop", "paper", "large")
 
 
-def choices(group: str) -> list[str]:
-    return sorted(file.stem for file in (RECIPES / group).glob("*.yaml"))
+def _by_size(*values: Any, _root_: DictConfig) -> Any:
+    """${by_size:SMOKE,LAPTOP,PAPER,LARGE} in a recipe. The last value stands for the sizes after it too."""
+    return values[min(_SIZES.index(_root_.size), len(values) - 1)]
+
+
+OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
 
 
 def compose_recipes(overrides: Sequence[str], multirun: bool = False) -> list[Recipe]:
@@ -80,7 +84,7 @@ def _sweep(overrides: list[str], multirun: bool) -> list[list[str]]:
 def _compose(overrides: list[str], cluster: str | None) -> Recipe:
     given = dict(override.partition("=")[::2] for override in overrides)
     if "recipe" not in given:
-        raise OpmixError(f"Name a recipe, as in recipe=imooe_multi_pde. They are: {', '.join(choices('recipe'))}.")
+        raise OpmixError("Name a recipe, as in recipe=imooe_multi_pde. `opmix recipes` lists them.")
     for group in set(_GROUPS) & set(given):
         require_choice(group, _unquoted(given[group]), choices(group))
     store = ConfigStore.instance()

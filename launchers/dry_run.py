@@ -10,14 +10,18 @@ from launchers.recipe import Recipe
 from launchers.submission import sbatch_script
 
 
-def describe_run(recipe: Recipe, work: Work, jobs: Sequence[Job]) -> str:
+def describe_jobs(recipe: Recipe, jobs: Sequence[Job]) -> list[str]:
     lines = ["", f"Jobs of {recipe.run_dir}, in order:", *(f"  {job}" for job in jobs)]
-    if recipe.cluster.executor == "slurm":
-        journal = Journal.after_latest(recipe.run)
-        for earlier, job in zip([None, *(job.stage for job in jobs)], jobs, strict=False):
-            lines += ["", f"--- sbatch script of {job.stage} ---", sbatch_script(recipe, job, journal, earlier)]
-    else:
-        lines.append("On this machine there are no sbatch scripts; cluster=slurm shows them.")
+    if recipe.cluster.executor != "slurm":
+        return [*lines, "On this machine there are no sbatch scripts; cluster=slurm shows them."]
+    journal = Journal.after_latest(recipe.run)
+    for earlier, job in zip([None, *(job.stage for job in jobs)], jobs, strict=False):
+        lines += ["", f"--- sbatch script of {job.stage} ---", sbatch_script(recipe, job, journal, earlier)]
+    return lines
+
+
+def describe_run(recipe: Recipe, work: Work, jobs: Sequence[Job]) -> str:
+    lines = describe_jobs(recipe, jobs)
     if not recipe.trains:
         return "\n".join([*lines, "Nothing was submitted."])
     cost = estimate_footprint(recipe.model, work.families, recipe.train, recipe.placement, recipe.zero)

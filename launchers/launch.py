@@ -14,11 +14,18 @@ from launchers.recipe import Recipe
 
 def launch(overrides: Sequence[str], multirun: bool) -> None:
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    sys.path.append(".")  # last, for classes that the user names by _target_
+    if any(override.startswith("study=") for override in overrides):
+        if multirun or under_torchrun:
+            raise OpmixError("A study starts its own runs. Leave out --multirun and torchrun, and give seeds=0,1,2.")
+        from launchers.studies.launching import launch_study
+
+        launch_study(overrides)
+        return
     recipes = compose_recipes(["cluster=local", *overrides] if under_torchrun else overrides, multirun)
     speaks = os.environ.get("RANK", "0") == "0" or not under_torchrun
     if speaks:
         print(_announcement(recipes, under_torchrun), flush=True)
-    sys.path.append(".")  # last, for classes that the user names by _target_
     # These take seconds to import, which a misspelt key need not wait for.
     from launchers import chains, preflight, torchrun
 
@@ -43,7 +50,11 @@ def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:
     else:
         where = "on this machine" + ("" if shutil.which("sbatch") else " (there is no sbatch on the PATH)")
     lines = [f"{'Dry run of' if first.dry_run else 'Running'} {first.recipe} {where}, at size={first.size}."]
-    data = first.data_dir if first.data.chosen else ", ".join(str(store_at(m.location)) for m in first.members())
+    data = (
+        first.data_dir
+        if first.data.chosen or first.data.download.family
+        else ", ".join(str(store_at(m.location)) for m in first.members())
+    )
     return "\n".join([*lines, f"Data: {data}", *(f"Run:  {recipe.run_dir}" for recipe in recipes)])
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -12,12 +13,10 @@ import submitit
 from submitit.core.utils import environment_variables
 
 from data_tools.errors import OpmixError
-from framework.evaluation.results import Case
 from launchers.journal import Journal
 from launchers.pipeline import Hardware, Job
 from launchers.processes import find_process, this_process
 from launchers.progress import shown
-from launchers.recipe import Recipe
 from launchers.site import Site
 from launchers.snapshot import snapshot_environment
 from launchers.status import failure_of
@@ -36,14 +35,15 @@ def local_hardware(site: Site) -> Hardware:
     return Hardware(1, gpus, gpus or 1024, torch.get_num_threads())
 
 
-def run_chain(recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: Journal) -> None:
+def run_chain(workers: Sequence[Worker]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # submitit overwrites this, even where the user has chosen the GPUs.
     gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-    for job in jobs:
+    for worker in workers:
+        job, journal = worker.job, worker.journal
         print(job, flush=True)
-        with shown(journal.messages, recipe.run.log):
-            _run_job(Worker(recipe, job, cases, journal, this_process(), gpus))
+        with shown(journal.messages, worker.recipe.run.log):
+            _run_job(replace(worker, launcher=this_process(), environment=gpus))
         if not _is_done(journal, job):
             raise OpmixError(f"The {job.stage} job failed: {failure_of(journal, job.stage)}")
 

@@ -1,9 +1,13 @@
 """A run as a chain of jobs: generate, train, evaluate, report."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from data_tools.downloads import Download
 from data_tools.errors import OpmixError
+from data_tools.generation import Generation
 from framework.placement.settings import Placement, largest_divisor
 from launchers.recipe import Recipe
 
@@ -38,26 +42,35 @@ class Job:
 
 
 def plan_jobs(recipe: Recipe, work: "Work", hardware: Hardware) -> list[Job]:
-    site, is_local = recipe.cluster, recipe.cluster.executor == "local"
-
-    def job(stage: str, tasks: int, ranks: int, on_gpus: bool = hardware.gpus > 0) -> Job:
-        per_node = largest_divisor(ranks, hardware.ranks)  # all nodes take the same number
-        # Slurm would take such a job, and leave it pending for ever.
-        if hardware.nodes is not None and ranks // per_node > hardware.nodes:
-            raise OpmixError(_too_few_nodes(recipe.placement, hardware.nodes, hardware.ranks))
-        shared_out = max(hardware.cpus // (tasks * ranks), 1) if hardware.cpus else (4 if on_gpus else 1)
-        return Job(stage, tasks, ranks, ranks // per_node, on_gpus, site.cpus_per_rank or shared_out)
-
-    jobs = []
-    if work.generations:
-        # On one machine the tasks run side by side, and each costs the memory of importing torch.
-        most = (1 if hardware.gpus else min(hardware.cpus or 1, 4)) if is_local else site.array_size
-        jobs.append(job("generate", min(len(work.generations[0].plan()), most), 1))
+    job, is_local = functools.partial(job_on, hardware, recipe), recipe.cluster.executor == "local"
+    jobs = generating_jobs(hardware, recipe, work.generations)
     if work.training:
         jobs.append(job("train", 1, recipe.placement.ranks))
-    jobs.append(job("evaluate", 1 if is_local else min(len(work.cases), site.array_size), recipe.placement.model_ranks))
-    jobs.append(job("report", 1, 1, on_gpus=False))
-    return jobs
+    tasks = 1 if is_local else min(len(work.cases), recipe.cluster.array_size)
+    return [*jobs, job("evaluate", tasks, recipe.placement.model_ranks), job("report", 1, 1)]
+
+
+def generating_jobs(hardware: Hardware, recipe: Recipe, missing: Sequence[Generation | Download]) -> list[Job]:
+    shards = max((len(maker.plan()) for maker in missing), default=0)
+    return [job_on(hardware, recipe, "generate", min(shards, most_tasks(hardware, recipe, 1)), 1)] if shards else []
+
+
+def most_tasks(hardware: Hardware, recipe: Recipe, ranks: int) -> int:
+    """On one machine the tasks run side by side, and each costs the memory of importing torch."""
+    if recipe.cluster.executor != "local":
+        return recipe.cluster.array_size
+    room = (hardware.cpus or 1) // (ranks * (recipe.cluster.cpus_per_rank or 1))
+    return 1 if hardware.gpus else min(max(room, 1), 4, recipe.cluster.array_size)
+
+
+def job_on(hardware: Hardware, recipe: Recipe, stage: str, tasks: int, ranks: int) -> Job:
+    on_gpus = hardware.gpus > 0 and stage != "report"
+    per_node = largest_divisor(ranks, hardware.ranks)  # all nodes take the same number
+    # Slurm would take such a job, and leave it pending for ever.
+    if hardware.nodes is not None and ranks // per_node > hardware.nodes:
+        raise OpmixError(_too_few_nodes(recipe.placement, hardware.nodes, hardware.ranks))
+    shared_out = max(hardware.cpus // (tasks * ranks), 1) if hardware.cpus else (4 if on_gpus else 1)
+    return Job(stage, tasks, ranks, ranks // per_node, on_gpus, recipe.cluster.cpus_per_rank or shared_out)
 
 
 def _too_few_nodes(placement: Placement, nodes: int, most_per_node: int) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.dataset import Dataset
+from data_tools.downloads import Download
 from data_tools.errors import OpmixError
 from data_tools.generation import Generation
-from data_tools.manifest import SPLITS
 from data_tools.statistics import Moments
 from data_tools.storage import read_json
 from data_tools.trajectory import Description
@@ -28,7 +28,7 @@ from launchers.recipe import Recipe
 class Work:
     """What a recipe has left to do."""
 
-    generations: list[Generation]
+    generations: list[Generation | Download]
     training: bool
     cases: list[Case]
     families: list[FamilySpec]  # with stand-in statistics for data that do not exist yet
@@ -41,10 +41,11 @@ def preflight(recipe: Recipe) -> Work:
         if not (existing := next(parent for parent in (path, *path.parents) if parent.exists())).is_dir():
             raise OpmixError(f"{name}={path} cannot be a folder, because {existing} is a file.")
     recipe.require_same_as_started()
-    missing = {g.description.family: g for g in recipe.data.generations(Path(recipe.data_dir)) if not g.is_complete()}
+    missing = {maker.name: maker for maker in recipe.makers() if not maker.is_complete()}
     datasets = {member.family: member.open() for member in recipe.members() if member.family not in missing}
     splits = {
-        m.family: datasets[m.family].manifest.splits if m.family in datasets else SPLITS for m in recipe.members()
+        m.family: datasets[m.family].manifest.splits if m.family in datasets else missing[m.family].splits
+        for m in recipe.members()
     }
     if recipe.trains:
         families, notes = _to_train(recipe, datasets, missing)
@@ -71,7 +72,7 @@ def preflight(recipe: Recipe) -> Work:
 
 
 def _to_train(
-    recipe: Recipe, datasets: Mapping[str, Dataset], missing: Mapping[str, Generation]
+    recipe: Recipe, datasets: Mapping[str, Dataset], missing: Mapping[str, Generation | Download]
 ) -> tuple[list[FamilySpec], list[str]]:
     families = [
         FamilySpec.of(datasets[member.family].manifest, member.fusion)

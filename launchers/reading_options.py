@@ -20,4 +20,5 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--boundary", choices=("zero_flux", "zero_value", "open"), help="of the axes that are not periodic")
     add("--length", metavar="LX,LY", help="of the domain along each axis")
     add("--stride", type=int, metavar="N", help="take every Nth point along each axis of space")
+    add("--region", metavar="lat=10:25,lon=150:165", help="the part of a grid to take, by its coordinates")
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark of a CSV file")

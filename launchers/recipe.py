@@ -11,7 +11,9 @@ from typing import Any
 
 import yaml
 
+from data_tools.downloads import Download
 from data_tools.errors import OpmixError, differences, require_at_least, require_choice
+from data_tools.generation import Generation
 from data_tools.mix import DataSettings, Member
 from data_tools.storage import write_text
 from data_tools.stores.choice import is_url
@@ -47,6 +49,7 @@ class Recipe:
     run_dir: str = ""  # by default under runs/, named after the settings
     data_dir: str = ""  # by default data/SIZE
     dataset: str = ""  # a folder or a URL
+    files: str = ""  # that the user downloaded, for a recipe that imports them: a file, a folder or a pattern
     checkpoint: str = ""  # a run, or a saved model, to start from or to evaluate
     family: str = ""  # which of the checkpoint's families the dataset is, or is like
     trust: bool = False  # the checkpoint may import a backbone that is not opmix's own
@@ -89,16 +92,23 @@ class Recipe:
         extra = [*filter(None, [self.dataset]), *self.data.extra]
         return dataclasses.replace(self.data, extra=extra).members(Path(self.data_dir))
 
+    def makers(self) -> list[Generation | Download]:
+        """Of the datasets in `data_dir`."""
+        folder, download = Path(self.data_dir), self.data.download
+        imports = [Download(download, self.files, folder / download.family)] if download.family else []
+        return [*self.data.generations(folder), *imports]
+
     def located(self) -> "Recipe":
         """With absolute paths, and default ones where none were given."""
         data = dataclasses.replace(self.data, extra=[_absolute(folder) for folder in self.data.extra])
         inputs: dict[str, Any] = {
             key: getattr(self, key) and _absolute(getattr(self, key)) for key in ("dataset", "checkpoint")
         }
-        content = [_deciding(dataclasses.asdict(self)), self.train.steps, data.extra, inputs]
+        content = [deciding(dataclasses.asdict(self)), self.train.steps, data.extra, inputs]
         name = f"{self.recipe}-{self.size}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:6]}"
         run_dir, data_dir = _absolute(self.run_dir or f"runs/{name}"), _absolute(self.data_dir or f"data/{self.size}")
-        return dataclasses.replace(self, run_dir=run_dir, data_dir=data_dir, data=data, **inputs)
+        files = self.files and _absolute(self.files)
+        return dataclasses.replace(self, run_dir=run_dir, data_dir=data_dir, data=data, files=files, **inputs)
 
     def write(self) -> None:
         versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
@@ -113,24 +123,24 @@ class Recipe:
         if not self.trains:
             raise OpmixError(f"run_dir={self.run_dir} holds a trained model, and its scores. Choose another.")
         try:
-            started = _deciding(yaml.safe_load(self.run.config.read_bytes()))
+            started = deciding(yaml.safe_load(self.run.config.read_bytes()))
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise OpmixError(f"{self.run.config} is damaged ({error}). Mend it, or delete it.") from None
-        if changes := differences(started, _deciding(dataclasses.asdict(self))):
+        if changes := differences(started, deciding(dataclasses.asdict(self))):
             raise OpmixError(
                 f"{self.run_dir} holds a run with other settings ({'; '.join(changes)}). "
                 "Give the same ones to go on with it, or choose another run_dir."
             )
 
 
-def _deciding(content: dict[str, Any]) -> dict[str, Any]:
+def deciding(content: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide what is learned."""
-    deciding = {key: content[key] for key in ("seed", "data", "model", "objective", "train")}
+    settings = {key: content[key] for key in ("seed", "data", "model", "objective", "train")}
     if content.get("checkpoint"):
-        deciding |= {key: content[key] for key in ("family", "finetune")}
+        settings |= {key: content[key] for key in ("family", "finetune")}
     for section, free in _FREE_ON_RESUME.items():
-        deciding[section] = {key: value for key, value in content[section].items() if key not in free}
-    return deciding
+        settings[section] = {key: value for key, value in content[section].items() if key not in free}
+    return settings
 
 
 def _absolute(path: str) -> str:

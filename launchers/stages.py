@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from framework.evaluation.results import Case
@@ -25,7 +24,7 @@ class Part:
 
 
 def generate(recipe: Recipe, part: Part, device: str, must_stop: Callable[[], bool]) -> bool:
-    for generation in recipe.data.generations(Path(recipe.data_dir)):
+    for generation in recipe.makers():
         was_missing = not generation.is_complete()
         for _ in generation.run(device, part.index, part.count):
             if must_stop():
@@ -67,8 +66,8 @@ def evaluate(recipe: Recipe, cases: Sequence[Case], part: Part, ranks: "Ranks") 
                     result.write(recipe.run, case)
 
 
-def report(recipe: Recipe, cases: Sequence[Case]) -> None:
+def report(recipe: Recipe, cases: Sequence[Case], aloud: bool = True) -> None:
     from framework.evaluation.report import write_report
 
-    logger.info("%s", write_report(recipe.run, cases, title=f"{recipe.recipe}, size {recipe.size}"))
-    logger.info("Report: %s", recipe.run.report)
+    table = write_report(recipe.run, cases, title=f"{recipe.recipe}, size {recipe.size}")
+    logger.info("%sReport: %s", f"{table}\n" * aloud, recipe.run.report)

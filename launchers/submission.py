@@ -11,7 +11,6 @@ from submitit.core.utils import FailedJobError, environment_variables
 from submitit.slurm.slurm import _make_sbatch_string
 
 from data_tools.errors import OpmixError
-from framework.evaluation.results import Case
 from launchers import scheduler
 from launchers.journal import Journal
 from launchers.pipeline import Hardware, Job
@@ -32,20 +31,20 @@ def cluster_hardware(site: Site, dry_run: bool) -> Hardware:
     return Hardware(nodes, gpus, min(site.ranks_per_node or gpus, gpus) if gpus else site.ranks_per_node or 1)
 
 
-def submit_chain(
-    recipe: Recipe, jobs: Sequence[Job], cases: list[Case], journal: Journal, after: str | None = None
-) -> dict[str, str]:
+def submit_chain(workers: Sequence[Worker], after: str | None = None) -> dict[str, str]:
     """Each stage's job id. The chain starts once the job `after` has ended, however it did."""
+    recipe, journal = workers[0].recipe, workers[0].journal
     launch, ids = journal.read(), {}
     dependency = f"afterany:{after}" if after else None
     # A launch from within a job must not hand on that job's variables, except those that say where Slurm is.
     locators = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     try:
-        for job in jobs:
+        for worker in workers:
+            job = worker.job
             executor = submitit.SlurmExecutor(journal.logs(job.stage))
             executor.update_parameters(**_parameters(recipe, job, journal, dependency), comment=launch["name"])
             with submitit.helpers.clean_env(), environment_variables(**locators):
-                first = executor.map_array(Worker(recipe, job, cases, journal), range(job.tasks))[0]
+                first = executor.map_array(worker, range(job.tasks))[0]
             ids[job.stage] = first.job_id.partition("_")[0]
             launch["stages"][job.stage]["id"] = ids[job.stage]
             journal.write(launch)

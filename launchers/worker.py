@@ -83,30 +83,40 @@ class Worker:
         if self.job.stage in ("evaluate", "report"):
             end_on_sigterm()
         if self.job.stage == "report":
-            stages.report(self.recipe, self.cases)
+            self._report()
             return True
         from torch import distributed
 
         from framework.placement.ranks import Ranks
         from launchers.rendezvous import device_of
 
-        device, finished = device_of(place.local_rank, self.job.on_gpus), True
+        device = device_of(place.local_rank, self.job.on_gpus)
         if self.job.stage == "generate":
-            ranks, finished = Ranks(), stages.generate(self.recipe, part, str(device), must_stop)
-        elif self.job.stage == "train":
-            ranks = self._join(place, device)
-            finished = stages.train(self.recipe, ranks, must_stop)
+            ranks, finished = Ranks(), self._generate(part, str(device), must_stop)
         else:
             ranks = self._join(place, device)
-            stages.evaluate(self.recipe, self.cases, part, ranks)
+            finished = self._compute(part, ranks, must_stop)
         if not finished:
             mark_stopped()
             if ranks.leads and self.launcher is None:
-                scheduler.requeue_unless_ending(os.environ["SLURM_JOB_ID"])
+                # Not SLURM_JOB_ID, which for one task of an array is also the name of the whole array.
+                scheduler.requeue_unless_ending(place.job_id)
         ranks.world.wait()  # a rank that left first would end the job before it is requeued
         if distributed.is_initialized():
             distributed.destroy_process_group()
         return finished
+
+    def _generate(self, part: stages.Part, device: str, must_stop: StopRequest) -> bool:
+        return stages.generate(self.recipe, part, device, must_stop)
+
+    def _compute(self, part: stages.Part, ranks: "Ranks", must_stop: StopRequest) -> bool:
+        if self.job.stage == "train":
+            return stages.train(self.recipe, ranks, must_stop)
+        stages.evaluate(self.recipe, self.cases, part, ranks)
+        return True
+
+    def _report(self) -> None:
+        stages.report(self.recipe, self.cases)
 
     def _join(self, place: submitit.JobEnvironment, device: "torch.device") -> "Ranks":
         from framework.placement.ranks import Ranks

@@ -1,7 +1,7 @@
 defaults:
   - schema
-  - recipe: ???
   - size: ???
+  - recipe: ???
   - optional budget: ${recipe}_${size}
   - cluster: ???
   - _self_

@@ -7,7 +7,7 @@ import numpy as np
 from data_tools.domain import Axis, Domain, Grid, Sphere
 from data_tools.errors import OpmixError, require_choice
 from data_tools.importers.globe import once_round, sphere_grid_of
-from data_tools.importers.options import ImportOptions
+from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
 
 _JUDGED_VALUES = 2**22
@@ -34,8 +34,8 @@ def geometry_of(recording: Recording, options: ImportOptions, notes: list[str]) 
     space = recording.space
     if recording.mesh is not None:
         _refuse_grid_options(options, "a mesh", "periodic", "boundary", "length", "geometry")
-        if options.stride > 1:
-            raise OpmixError("--stride cannot thin a mesh. Leave it out.")
+        if options.stride > 1 or options.region:
+            raise OpmixError("--region cannot cut a mesh, and --stride cannot thin a mesh. Leave them out.")
         return Geometry(recording.mesh, (range(len(recording.mesh.positions)),))
     if len(space) > 3:
         raise OpmixError(
@@ -45,7 +45,9 @@ def geometry_of(recording: Recording, options: ImportOptions, notes: list[str]) 
     if "longitude" in coordinates:
         coordinates["longitude"] = np.unwrap(coordinates["longitude"], period=360)
     points = {name: _rising(recording, name, coordinates.get(name), size) for name, size in space.items()}
-    if options.geometry != "plane" and (globe := _globe(recording, coordinates, points, options, notes)):
+    region = _within_region(points, coordinates, options)
+    points |= region
+    if options.geometry != "plane" and not region and (globe := _globe(recording, coordinates, points, options, notes)):
         return globe
     for name in options.periodic or ():
         require_choice("--periodic", {"lon": "longitude"}.get(name, name), space)
@@ -61,7 +63,8 @@ def geometry_of(recording: Recording, options: ImportOptions, notes: list[str]) 
             for frames in values
             if frames.shape[1 + place] > 1
         ]
-        boundary = _stated_boundary(recording, name, along, options)
+        is_cut = len(span) < space[name]
+        boundary = (options.boundary or "open") if is_cut else _stated_boundary(recording, name, along, options)
         if boundary is None:
             boundary = _judged_boundary(edges)
             judged.append(f"{name} {boundary}")
@@ -81,6 +84,27 @@ def geometry_of(recording: Recording, options: ImportOptions, notes: list[str]) 
     if options.length is None and (unknown := [name for name in space if name not in coordinates]):
         notes.append(f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length).")
     return Geometry(Grid(tuple(axes)), tuple(points.values()))
+
+
+def _within_region(
+    points: dict[str, range], coordinates: dict[str, np.ndarray], options: ImportOptions
+) -> dict[str, range]:
+    """An axis with no coordinates is counted from 0."""
+    if options.region and options.geometry not in (None, "plane"):
+        raise OpmixError(f"A --region is a plane, and no whole sphere as --geometry {options.geometry} says.")
+    region = {}
+    for given, (low, high) in options.region.items():
+        name = given if given in points else MEANINGS.get(given, given)
+        require_choice("--region", name, points)
+        values = coordinates[name][list(points[name])] if name in coordinates else np.array(points[name])
+        inside = np.flatnonzero((low <= values) & (values <= high))
+        if len(inside) < 2:
+            raise OpmixError(
+                f"--region {given}={low:g}:{high:g} holds {len(inside)} point(s), and needs two or more: "
+                f"{name} runs from {values[0]:g} to {values[-1]:g}."
+            )
+        region[name] = points[name][inside[0] : inside[-1] + 1]
+    return region
 
 
 def _refuse_grid_options(options: ImportOptions, what: str, *names: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from tqdm import tqdm
@@ -121,15 +121,24 @@ def _groups(recording: Recording) -> dict[str, list[Field]]:
     }
 
 
-def import_files(paths: Sequence[Path], folder: Path, options: ImportOptions, family: str | None = None) -> None:
-    require_free(folder)
-    imported = Imported(paths, options, family)
-    about, notes = imported.description, imported.notes
+def planned(imported: Imported) -> tuple[Description, dict[str, list[Item]]]:
+    """What the dataset will be, and each of its splits' trajectories."""
+    about, options = imported.description, imported.options
     given = 0 if about.steady else options.given_frames or imported.recordings[0].given_frames
-    splits = dealt(imported.items, options, (given or 1) + 1, notes)
+    splits = dealt(imported.items, options, (given or 1) + 1, imported.notes)
     if given is None:
         third = min(len(item.frames) for items in splits.values() for item in items) // 3
         given = min(max(third, 1), _MOST_GIVEN_FRAMES if about.domain.shape else _MOST_GIVEN_OF_A_SERIES)
+    return replace(about, given_frames=given), splits
+
+
+def import_files(
+    paths: Sequence[Path], folder: Path, options: ImportOptions, family: str | None = None, **record: Any
+) -> None:
+    """`record` goes into the manifest's source."""
+    require_free(folder)
+    imported = Imported(paths, options, family)
+    (about, splits), notes = planned(imported), imported.notes
     if about.steady and not (about.static or about.parameters):
         notes.append(
             "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
@@ -143,7 +152,7 @@ def import_files(paths: Sequence[Path], folder: Path, options: ImportOptions, fa
         ", ".join(names[:_MOST_AXES_SHOWN] + ["…"] * (len(names) > _MOST_AXES_SHOWN)): meaning
         for meaning, names in axes.items()
     }
-    source = {"format": imported.format, "files": imported.files, "axes": shown, "notes": notes}
+    source = {"format": imported.format, "files": imported.files, "axes": shown, "notes": notes, **record}
 
     def trajectories(items: list[Item]) -> Iterator[Trajectory]:
         for item in items:
@@ -155,7 +164,7 @@ def import_files(paths: Sequence[Path], folder: Path, options: ImportOptions, fa
         write_dataset(
             folder,
             {split: trajectories(items) for split, items in splits.items()},
-            **{**vars(about), "given_frames": given},
+            **vars(about),
             allow_missing=True,
             source=source,
         )

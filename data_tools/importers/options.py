@@ -48,6 +48,7 @@ class ImportOptions:
     boundary: str | None = None
     length: tuple[float, ...] | None = None
     stride: int = 1
+    region: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     decimal: str | None = None
     split: Mapping[str, float] | None = None
     ood: tuple[Rule, ...] = ()
@@ -139,6 +140,14 @@ def _frames(text: str) -> slice:
     return span
 
 
+def _region(text: str) -> dict[str, tuple[float, float]]:
+    region = {}
+    for name, span in (item.split("=") for item in _items(text)):
+        low, high = span.split(":")
+        region[name.strip()] = float(low or "-inf"), float(high or "inf")
+    return region
+
+
 def _shares(text: str) -> dict[str, float]:
     pairs = (item.split("=") if "=" in item else (item, "1") for item in text.split(","))
     return {name.strip(): share for name, text in pairs if (share := float(text))}
@@ -152,6 +161,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "frames": (_frames, "START:STOP:STEP"),
     "periodic": (lambda text: tuple(_items(text)), "x,y or none"),
     "length": (lambda text: tuple(map(float, text.split(","))), "2 or 2,1"),
+    "region": (_region, "lat=10:25,lon=150:165"),
     "split": (_shares, "train=0.8,val=0.1,id=0.1"),
     "ood": (lambda texts: tuple(map(_rule, texts)), "nu>0.05 or nu=0.05:0.1"),
 }

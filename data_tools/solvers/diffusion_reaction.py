@@ -14,17 +14,23 @@ from data_tools.solvers.family import GIVEN_FRAMES, Family, Range, Solution
 from data_tools.solvers.stepping import record, runge_kutta
 from data_tools.trajectory import Description
 
-SIDE, DT, FRAMES = 2.0, 1.0, 21
+SIDE, DT = 2.0, 1.0
 BLOCKS, BLOCK_SIDE = 6, 6 / 64
 
 
 @dataclass(frozen=True)
 class DiffusionReaction(Family):
+    frames: int = 21
+
     ranges: ClassVar = {
         "Du": Range([(1e-3, 2e-3)], [(2e-3, 3e-3)]),
         "Dv": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
         "k": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_frames(self.frames)
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, SIDE, "zero_flux") for name in "xy"))
@@ -38,19 +44,25 @@ class DiffusionReaction(Family):
         return np.stack([u, 1 - u])
 
     def solve(self, drawn: Tensor, params: Mapping[str, Tensor]) -> Solution:
-        spacing = SIDE / self.resolution
-        diffusivity = torch.stack([params["Du"], params["Dv"]], dim=1)[..., None, None].float() / spacing**2
-        k = params["k"][:, None, None].float()
-        across_faces = torch.eye(self.resolution, device=drawn.device).diff(dim=0)
-        second_difference = -across_faces.T @ across_faces
+        return Solution(react(drawn, params, DT, self.frames, self.ranges["Dv"].outside[-1][1]))
 
-        def tendency(state: Tensor) -> Tensor:
-            u, v = state.unbind(1)
-            excess = u - v
-            reaction = torch.stack([excess - u**3 - k, excess], dim=1)
-            return reaction.addcmul_(diffusivity, second_difference @ state + state @ second_difference)
 
-        fastest_decay = 8 * self.ranges["Dv"].outside[-1][1] / spacing**2
-        steps = max(20, math.ceil(DT * fastest_decay / 2))
-        step = runge_kutta(tendency, DT / steps)
-        return Solution(record(drawn.float(), step, frames=FRAMES, steps_per_frame=steps, observe=torch.clone))
+def react(
+    start: Tensor, params: Mapping[str, Tensor], dt: float, frames: int, most_diffusivity: float, fewest_steps: int = 20
+) -> Tensor:
+    size = start.shape[-1]
+    spacing = SIDE / size
+    diffusivity = torch.stack([params["Du"], params["Dv"]], dim=1)[..., None, None].float() / spacing**2
+    k = params["k"][:, None, None].float()
+    across_faces = torch.eye(size, device=start.device).diff(dim=0)
+    second_difference = -across_faces.T @ across_faces
+
+    def tendency(state: Tensor) -> Tensor:
+        u, v = state.unbind(1)
+        excess = u - v
+        reaction = torch.stack([excess - u**3 - k, excess], dim=1)
+        return reaction.addcmul_(diffusivity, second_difference @ state + state @ second_difference)
+
+    steps = max(fewest_steps, math.ceil(dt * 8 * most_diffusivity / spacing**2 / 2))
+    step = runge_kutta(tendency, dt / steps)
+    return record(start.float(), step, frames=frames, steps_per_frame=steps, observe=torch.clone)

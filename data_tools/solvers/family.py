@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from data_tools.errors import require_at_least
+from data_tools.errors import OpmixError, require_at_least
 from data_tools.trajectory import Description
 
 GIVEN_FRAMES = 10
@@ -50,12 +50,16 @@ class Family(ABC):
 
     resolution: int = 64
 
-    ranges: ClassVar[Mapping[str, Range]]
+    ranges: ClassVar[Mapping[str, Range]] = {}  # with none, there is no `ood` split
     # Raise this when a change alters the solutions: datasets made before are then no longer reused.
     revision: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         require_at_least(8, f"{type(self).__name__}: ", self, "resolution")
+
+    def require_frames(self, frames: int, given: int = GIVEN_FRAMES) -> None:
+        if frames <= given:
+            raise OpmixError(f"{type(self).__name__}: frames={frames} leaves none to predict after the {given} given.")
 
     @abstractmethod
     def description(self) -> Description: ...

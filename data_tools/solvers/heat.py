@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_tools.domain import Axis, Grid
+from data_tools.solvers.conduction import Conduction
 from data_tools.solvers.family import GIVEN_FRAMES, Family, Range, Solution
 from data_tools.trajectory import Description
 
@@ -46,7 +47,7 @@ class Heat(Family):
         x = torch.from_numpy(self._centres()).to(drawn.device)
         m1, m2, frequency = (math.pi * params[name].view(-1, 1, 1) for name in ("m1", "m2", "m3"))
         pattern = AMPLITUDE * torch.sin(m1 * x[:, None]) * torch.sin(m2 * x)
-        rates, modes = _Conduction(drawn[:, 0]).modes_excited_by(pattern)
+        rates, modes = _modes_excited_by(Conduction(drawn[:, 0]), pattern)
         times = DT * torch.arange(FRAMES).to(drawn)[:, None]
         phase, rates = frequency * times, rates[:, None]
         # Each mode obeys c' = −rate · c + sin(frequency · t), which has this closed form.
@@ -60,50 +61,16 @@ class Heat(Family):
         return (np.arange(self.resolution) + 0.5) / self.resolution
 
 
-class _Conduction:
-    """The matrix of −∇·(a ∇) by finite volumes. It is block tridiagonal, with one block for each grid row."""
-
-    def __init__(self, conductivity: Tensor) -> None:
-        size = conductivity.shape[-1]
-        between_rows = _conductances(conductivity.mT).mT * size**2
-        within_rows = _conductances(conductivity) * size**2
-        diagonal = between_rows[:, 1:] + between_rows[:, :-1] + within_rows[..., 1:] + within_rows[..., :-1]
-        self._couplings = between_rows.unbind(1)
-        self._inverses: list[Tensor] = []
-        for row in range(size):
-            inner, coupling = within_rows[:, row, 1:-1], self._couplings[row]
-            block = diagonal[:, row].diag_embed() - inner.diag_embed(1) - inner.diag_embed(-1)
-            if row:
-                block -= coupling[:, :, None] * self._inverses[-1] * coupling[:, None]
-            self._inverses.append(torch.linalg.inv(block))
-
-    def solve(self, right_side: Tensor) -> Tensor:
-        def divide(row: int, values: Tensor) -> Tensor:
-            return (self._inverses[row] @ values[..., None])[..., 0]
-
-        rows = [divide(0, right_side[:, 0])]
-        for row in range(1, right_side.shape[1]):
-            rows.append(divide(row, right_side[:, row] + self._couplings[row] * rows[-1]))
-        for row in reversed(range(len(rows) - 1)):
-            rows[row] = rows[row] + divide(row, self._couplings[row + 1] * rows[row + 1])
-        return torch.stack(rows, dim=1)
-
-    def modes_excited_by(self, pattern: Tensor) -> tuple[Tensor, Tensor]:
-        """Decay rates (batch, mode) and orthonormal modes (batch, mode, point), by Lanczos on the inverse matrix."""
-        basis = pattern.new_zeros(len(pattern), EIGENMODES, pattern[0].numel())
-        images = torch.empty_like(basis)
-        vector = pattern.flatten(1)[:, None]
-        for index in range(EIGENMODES):
-            for _ in range(2):  # once does not keep the basis orthogonal in floating point
-                vector = functional.normalize(vector - vector @ basis.mT @ basis, dim=-1, eps=1e-300)
-            basis[:, index] = vector[:, 0]
-            vector = self.solve(vector.view_as(pattern)).flatten(1)[:, None]
-            images[:, index] = vector[:, 0]
-        lifetimes, mixtures = torch.linalg.eigh(basis @ images.mT)
-        return 1 / lifetimes, mixtures.mT @ basis
-
-
-def _conductances(conductivity: Tensor) -> Tensor:
-    """At each face along the last axis: half a cell's resistance on either side, and none beyond a wall."""
-    resistance = functional.pad(0.5 / conductivity, (1, 1))
-    return 1 / (resistance[..., 1:] + resistance[..., :-1])
+def _modes_excited_by(conduction: Conduction, pattern: Tensor) -> tuple[Tensor, Tensor]:
+    """Decay rates (batch, mode) and orthonormal modes (batch, mode, point), by Lanczos on the inverse matrix."""
+    basis = pattern.new_zeros(len(pattern), EIGENMODES, pattern[0].numel())
+    images = torch.empty_like(basis)
+    vector = pattern.flatten(1)[:, None]
+    for index in range(EIGENMODES):
+        for _ in range(2):  # once does not keep the basis orthogonal in floating point
+            vector = functional.normalize(vector - vector @ basis.mT @ basis, dim=-1, eps=1e-300)
+        basis[:, index] = vector[:, 0]
+        vector = conduction.solve(vector.view_as(pattern)).flatten(1)[:, None]
+        images[:, index] = vector[:, 0]
+    lifetimes, mixtures = torch.linalg.eigh(basis @ images.mT)
+    return 1 / lifetimes, mixtures.mT @ basis

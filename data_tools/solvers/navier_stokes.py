@@ -15,14 +15,20 @@ from data_tools.solvers.stepping import record, runge_kutta
 from data_tools.solvers.torus import Torus
 from data_tools.trajectory import Description
 
-DT, FRAMES = 50 / 30, 31
+DT = 50 / 30
 PAPER_RESOLUTION = 64
 STEP_PER_SPACING = 1.28  # 0.02 at 64×64; twice that diverges
 
 
 @dataclass(frozen=True)
 class NavierStokes(Family):
+    frames: int = 31
+
     ranges: ClassVar = {"nu": Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_frames(self.frames)
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution) for name in "xy"))
@@ -35,31 +41,45 @@ class NavierStokes(Family):
         return {"nu": float(np.linspace(low, high, count)[place])}
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
-        size = self.resolution
-        modes = np.fft.fftfreq(size, 1 / size)
-        amplitude = math.sqrt(2) * 7**1.5 * (4 * np.pi**2 * (modes[:, None] ** 2 + modes**2) + 49) ** -1.25
-        amplitude[0, 0] = 0
-        return np.fft.ifft2(size * amplitude * np.fft.fft2(random.standard_normal((size, size)))).real[None]
+        return random_vorticity(self.resolution, random)
 
     def solve(self, drawn: Tensor, params: Mapping[str, Tensor]) -> Solution:
-        torus = Torus(self.resolution, 1.0, drawn.device)
-        phase = 2 * math.pi * torch.arange(self.resolution, device=drawn.device) / self.resolution
-        forcing = 0.1 * (torch.sin(phase[:, None] + phase) + torch.cos(phase[:, None] + phase))
-        forcing_spectrum = torch.fft.rfft2(forcing) * torus.dealiased
-        d_dx, d_dy = torus.gradient
-        to_velocity = torch.stack([d_dy, -d_dx]) / torus.squared_wavenumber.clamp_min(1)
-        # In two dimensions u·∇ω = (∂xx − ∂yy)(uv) + ∂xy(v² − u²), which needs four transforms and not five.
-        advection = torch.stack([d_dx * d_dx - d_dy * d_dy, d_dx * d_dy]) * torus.dealiased
+        return Solution(flow(drawn, params["nu"], DT, self.frames))
 
-        def tendency(vorticity: Tensor) -> Tensor:
-            u, v = torus.to_grid(to_velocity * vorticity).unbind(1)
-            shear, stretch = (advection * torch.fft.rfft2(torch.stack([u * v, v * v - u * u], dim=1))).split(1, dim=1)
-            return forcing_spectrum - shear - stretch
 
-        steps = math.ceil(DT * self.resolution / STEP_PER_SPACING)
-        viscosity = params["nu"].float().view(-1, 1, 1, 1)
-        if self.resolution < PAPER_RESOLUTION:  # or the cascade piles up at the cut-off, and ends as noise
-            viscosity = viscosity + torus.subgrid_viscosity(speed=0.025)
-        step = runge_kutta(tendency, DT / steps, viscosity * torus.squared_wavenumber)
-        start = torch.fft.rfft2(drawn.float()) * torus.dealiased
-        return Solution(record(start, step, frames=FRAMES, steps_per_frame=steps, observe=torus.to_grid))
+def random_vorticity(size: int, random: np.random.Generator) -> np.ndarray:
+    modes = np.fft.fftfreq(size, 1 / size)
+    amplitude = math.sqrt(2) * 7**1.5 * (4 * np.pi**2 * (modes[:, None] ** 2 + modes**2) + 49) ** -1.25
+    amplitude[0, 0] = 0
+    return np.fft.ifft2(size * amplitude * np.fft.fft2(random.standard_normal((size, size)))).real[None]
+
+
+def flow(start: Tensor, nu: Tensor, dt: float, frames: int, stride: int = 1) -> Tensor:
+    size = start.shape[-1]
+    torus = Torus(size, 1.0, start.device)
+    phase = 2 * math.pi * torch.arange(size, device=start.device) / size
+    forcing = 0.1 * (torch.sin(phase[:, None] + phase) + torch.cos(phase[:, None] + phase))
+    forcing_spectrum = torch.fft.rfft2(forcing) * torus.dealiased
+    d_dx, d_dy = torus.gradient
+    to_velocity = torch.stack([d_dy, -d_dx]) / torus.squared_wavenumber.clamp_min(1)
+    # In two dimensions u·∇ω = (∂xx − ∂yy)(uv) + ∂xy(v² − u²), which needs four transforms and not five.
+    advection = torch.stack([d_dx * d_dx - d_dy * d_dy, d_dx * d_dy]) * torus.dealiased
+
+    def tendency(vorticity: Tensor) -> Tensor:
+        u, v = torus.to_grid(to_velocity * vorticity).unbind(1)
+        shear, stretch = (advection * torch.fft.rfft2(torch.stack([u * v, v * v - u * u], dim=1))).split(1, dim=1)
+        return forcing_spectrum - shear - stretch
+
+    steps = math.ceil(dt * size / STEP_PER_SPACING)
+    viscosity = nu.float().view(-1, 1, 1, 1)
+    if size < PAPER_RESOLUTION:  # or the cascade piles up at the cut-off, and ends as noise
+        viscosity = viscosity + torus.subgrid_viscosity(speed=0.025)
+    step = runge_kutta(tendency, dt / steps, viscosity * torus.squared_wavenumber)
+    spectrum = torch.fft.rfft2(start.float()) * torus.dealiased
+    return record(
+        spectrum,
+        step,
+        frames=frames,
+        steps_per_frame=steps,
+        observe=lambda now: torus.to_grid(now)[..., ::stride, ::stride].clone(),
+    )

@@ -13,7 +13,8 @@ from torch.nn import functional
 from data_tools.domain import Axis, Grid
 from data_tools.errors import require_at_least
 from data_tools.solvers.family import GIVEN_FRAMES, Environment, Family, Range, Solution
-from data_tools.solvers.stepping import record
+from data_tools.solvers.finite_volumes import GHOSTS, outflow
+from data_tools.solvers.stepping import heun, record
 from data_tools.trajectory import Description
 
 SIDE, DT, FRAMES = 5.0, 0.05, 21
@@ -58,33 +59,22 @@ class ShallowWater(Family):
         def euler(state: Tensor) -> Tensor:
             return state - ratio * (_outflow(state, axis=0) + _outflow(state, axis=1))
 
-        def heun(state: Tensor) -> Tensor:
-            return (state + euler(euler(state))) / 2
-
         def observe(state: Tensor) -> Tensor:
             return functional.avg_pool2d(state[:, :1], self.refinement)
 
         at_rest = torch.cat([drawn, torch.zeros_like(drawn), torch.zeros_like(drawn)], dim=1).float()
-        return Solution(record(at_rest, heun, frames=FRAMES, steps_per_frame=steps, observe=observe))
+        return Solution(record(at_rest, heun(euler), frames=FRAMES, steps_per_frame=steps, observe=observe))
 
 
 def _outflow(state: Tensor, axis: int) -> Tensor:
-    """Net Rusanov flux out of each cell along one axis. state: (batch, [h, hu, hv], x, y)."""
-    dim, size = 2 + axis, state.shape[2 + axis]
-    padded = functional.pad(state, (2, 2, 0, 0) if axis else (0, 0, 2, 2), mode="replicate")
-    jumps = padded.diff(dim=dim)
-    before, after = jumps.narrow(dim, 0, size + 2), jumps.narrow(dim, 1, size + 2)
-    half_slope = (before * after).clamp_min(0) / (before + after).abs().clamp_min(1e-20).copysign(after)  # van Leer
-    centre = padded.narrow(dim, 1, size + 2)
-    left, right = (centre + half_slope).narrow(dim, 0, size + 1), (centre - half_slope).narrow(dim, 1, size + 1)
-    (left_flux, left_speed), (right_flux, right_speed) = _flux(left, axis), _flux(right, axis)
-    return (left_flux + right_flux - torch.maximum(left_speed, right_speed) * (right - left)).diff(dim=dim) / 2
+    """state: (batch, [h, hu, hv], x, y)"""
 
+    def physics(side: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        depth = side[:, :1]
+        velocity = side[:, 1 + axis, None] / depth
+        flux = side * velocity
+        flux[:, 1 + axis, None] += GRAVITY / 2 * depth**2
+        return side, flux, velocity.abs() + (GRAVITY * depth).sqrt()
 
-def _flux(state: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """The flux along an axis, and the speed of the fastest wave."""
-    depth = state[:, :1]
-    velocity = state[:, 1 + axis, None] / depth
-    flux = state * velocity
-    flux[:, 1 + axis, None] += GRAVITY / 2 * depth**2
-    return flux, velocity.abs() + (GRAVITY * depth).sqrt()
+    padded = functional.pad(state, (GHOSTS, GHOSTS, 0, 0) if axis else (0, 0, GHOSTS, GHOSTS), mode="replicate")
+    return outflow(padded, 2 + axis, physics)

@@ -23,6 +23,11 @@ def runge_kutta(tendency: Step, dt: float, decay_rate: Tensor | None = None) -> 
     return step
 
 
+def heun(euler: Step) -> Step:
+    """A second-order step that keeps the bounds that the Euler step keeps."""
+    return lambda state: (state + euler(euler(state))) / 2
+
+
 def record(state: Tensor, step: Step, *, frames: int, steps_per_frame: int, observe: Step) -> Tensor:
     """(batch, frames, ...): what `observe` sees at the start, and after every `steps_per_frame` steps."""
     seen = [observe(state)]

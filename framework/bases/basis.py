@@ -5,15 +5,19 @@ Coefficients are (mode, part, batch, channel). The parts of a mode share one wei
 part, or on the sphere all the orders of one degree.
 """
 
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from data_tools.errors import OpmixError
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Kind:
     name: str
     modes: int
     complex: bool
+    coordinates: int  # channels of Transform.coordinates
+    wraps: tuple[bool, ...] | None  # whether each axis of a field is periodic; None if its points lie on no grid
 
 
 class Lines(NamedTuple):
@@ -43,6 +49,8 @@ class Transform(ABC):
     mode_numbers: Tensor  # (mode,), rising: which of its kind's modes this grid has
     eigenvalues: Tensor  # (mode,): squared wavenumbers, counted in half waves across the domain
     lines: Lines | None
+    coordinates: Tensor  # (*space, coordinate), between −1 and 1; a periodic axis has a cosine and a sine
+    area_shares: Tensor  # (*space): of the whole domain
 
     @abstractmethod
     def finish_analysis(self, values: Tensor) -> Tensor: ...
@@ -57,14 +65,48 @@ class Transform(ABC):
         values = self.begin_synthesis(coefficients)
         return values if self.lines is None else along_lines(self.lines.synthesis, values)
 
+    # A rank may hold only a slab of the points. With these, a backbone can mix points in ways of its own.
+
+    def total(self, partial: Tensor) -> Tensor:
+        """From a sum over this slab's points to the sum over all."""
+        return partial
+
+    def whole(self, field: Tensor) -> Tensor:
+        """From this slab of a field to all of it."""
+        return field
+
+    def own(self, whole: Tensor) -> Tensor:
+        """From all of a field to this slab of it."""
+        return whole
+
 
 class Basis(Transform):
-    """Built as `Basis(domain, modes, like, coarse)`. It leaves out the modes that the domain `coarse` lacks."""
+    """Built as `Basis(domain, modes, like, coarse)`, with a count of modes for each axis.
+
+    Its tables take the device and the type of `like`. It leaves out the modes that the domain `coarse` lacks.
+    """
 
     has_mode: np.ndarray  # (kind.modes,): the same as mode_numbers, on the host
-    coordinates: Tensor  # (*space, coordinate), between −1 and 1
-    area_shares: Tensor  # (*space)
     multiplicities: Tensor  # (mode,): weighted by these, squared coefficients sum to the field's mean square
+
+    @staticmethod
+    def serves(domain: Any) -> bool:
+        """Asked of a user's own basis. A domain that it does not serve takes opmix's."""
+        return True
+
+    @staticmethod
+    @abstractmethod
+    def kind_of(domain: Any, modes: Sequence[int]) -> Kind: ...
+
+    @classmethod
+    def mode_names(cls, domain: Any, modes: Sequence[int]) -> Sequence[Hashable]:
+        """For each mode of the kind, a name that does not depend on `modes`."""
+        return range(cls.kind_of(domain, modes).modes)
+
+    @staticmethod
+    def direction_names(domain: Any) -> Sequence[str]:
+        """Along which `derivatives` differentiates."""
+        return domain.axis_names
 
     @abstractmethod
     def derivatives(self, field: Tensor) -> Tensor:
@@ -74,9 +116,15 @@ class Basis(Transform):
         Lengths are measured so that a wave at a quarter of the kept modes has wavenumber one.
         """
 
-    @abstractmethod
     def slab(self, rows: slice) -> Transform:
         """The transform of some rows of the first axis. Analyses of all slabs sum to the whole field's."""
+        if self.area_shares.ndim != 1 or self.lines is None:
+            if rows == slice(0, len(self.area_shares)):
+                return self
+            raise OpmixError(f"{type(self).__name__} needs a slab() of its own to run with placement.space above 1.")
+        slab = copy.copy(self)
+        slab.lines = Lines(self.lines.analysis[:, rows].contiguous(), self.lines.synthesis[rows])
+        return slab
 
 
 def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:

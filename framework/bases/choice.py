@@ -10,39 +10,52 @@ from torch import Tensor
 
 from data_tools.domain import Domain, Grid, Sphere
 from data_tools.mesh import Mesh
+from data_tools.targets import import_class
 from framework.bases.basis import Basis, Kind
 from framework.bases.grid import GridBasis
 from framework.bases.mesh import MeshBasis
 from framework.bases.sphere import SphereBasis
 from framework.bases.waves import method
 
-_BASES: dict[type, Any] = {Grid: GridBasis, Sphere: SphereBasis, Mesh: MeshBasis}
+BUILT_IN = ("boundaries", "fourier")
+_BASES: dict[type, type[Basis]] = {Grid: GridBasis, Sphere: SphereBasis, Mesh: MeshBasis}
 
 
-def basis_for(domain: Domain, modes: int | Sequence[int] | None, like: Tensor, coarse: Domain | None = None) -> Basis:
+def own_basis(domain: Domain, name: str) -> type[Basis] | None:
+    """The user's class that `model.basis` names, if it serves this domain."""
+    own = None if name in BUILT_IN else import_class("model.basis", name, Basis)
+    return own if own and own.serves(domain) else None
+
+
+def basis_for(
+    domain: Domain,
+    modes: int | Sequence[int] | None,
+    like: Tensor,
+    coarse: Domain | None = None,
+    own: type[Basis] | None = None,
+) -> Basis:
     """The basis with `modes` on each axis, or with all that the grid has, on the device and in the type of `like`.
 
     `coarse` is the domain that a model was trained on. Modes that it lacks have untrained weights, and are left out.
     """
-    return _build(domain, _per_axis(domain, modes), like.device, like.dtype, coarse or domain, method.get())
+    chosen, counts = _class_for(domain, own), _per_axis(domain, modes)
+    return _build(chosen, domain, counts, like.device, like.dtype, coarse or domain, method.get())
 
 
-def kind_of(domain: Domain, modes: int | Sequence[int]) -> Kind:
-    return _BASES[type(domain)].kind_of(domain, _per_axis(domain, modes))
+def kind_of(domain: Domain, modes: int | Sequence[int], own: type[Basis] | None = None) -> Kind:
+    return _class_for(domain, own).kind_of(domain, _per_axis(domain, modes))
 
 
-def mode_names(domain: Domain, modes: int) -> Sequence[Hashable]:
-    """For each mode of the kind, a name that does not depend on `modes`."""
-    return _BASES[type(domain)].mode_names(domain, _per_axis(domain, modes))
+def mode_names(domain: Domain, modes: int, own: type[Basis] | None = None) -> Sequence[Hashable]:
+    return _class_for(domain, own).mode_names(domain, _per_axis(domain, modes))
 
 
-def direction_names(domain: Domain) -> Sequence[str]:
-    """Along which `Basis.derivatives` differentiates."""
-    return _BASES[type(domain)].direction_names(domain)
+def direction_names(domain: Domain, own: type[Basis] | None = None) -> Sequence[str]:
+    return _class_for(domain, own).direction_names(domain)
 
 
-def coordinate_count(domain: Domain) -> int:
-    return _BASES[type(domain)].coordinates_of(domain).shape[-1]
+def _class_for(domain: Domain, own: type[Basis] | None) -> type[Basis]:
+    return own or _BASES[type(domain)]
 
 
 def as_periodic(domain: Domain) -> Domain:
@@ -61,6 +74,7 @@ def _per_axis(domain: Domain, modes: int | Sequence[int] | None) -> tuple[int, .
 @functools.lru_cache(maxsize=64)
 @torch.inference_mode(False)  # or a basis first built for inference could never be trained with
 def _build(
+    chosen: Any,
     domain: Domain,
     modes: tuple[int, ...],
     device: torch.device,
@@ -68,4 +82,4 @@ def _build(
     coarse: Domain,
     chosen_method: str | None,
 ) -> Basis:
-    return _BASES[type(domain)](domain, modes, torch.empty(0, device=device, dtype=dtype), coarse)
+    return chosen(domain, modes, torch.empty(0, device=device, dtype=dtype), coarse)

@@ -49,15 +49,12 @@ class GridBasis(Basis):
     @staticmethod
     def kind_of(grid: Grid, modes: Sequence[int]) -> Kind:
         name = "_".join("fourier" if axis.periodic else "cosine" for axis in grid.axes) or "point"
-        return Kind(name, math.prod(len(axis.on_grid) for axis in _waves_of(grid, modes, grid)), "fourier" in name)
+        count, wraps = math.prod(len(w.on_grid) for w in _waves_of(grid, modes, grid)), [a.periodic for a in grid.axes]
+        return Kind(name, count, any(wraps), len(wraps) + sum(wraps), tuple(wraps))
 
-    @staticmethod
-    def mode_names(grid: Grid, modes: Sequence[int]) -> Sequence[Hashable]:
+    @classmethod
+    def mode_names(cls, grid: Grid, modes: Sequence[int]) -> Sequence[Hashable]:
         return list(itertools.product(*(axis.all_numbers.tolist() for axis in _waves_of(grid, modes, grid))))
-
-    @staticmethod
-    def direction_names(grid: Grid) -> Sequence[str]:
-        return grid.axis_names
 
     @staticmethod
     def coordinates_of(grid: Grid, coarse: Grid | None = None) -> np.ndarray:

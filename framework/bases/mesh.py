@@ -1,9 +1,8 @@
 """The Laplace-Beltrami eigenvectors of a mesh, from linear finite elements with lumped mass and zero-flux edges."""
 
-import copy
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,8 +10,9 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
+from data_tools.finite_elements import by_cell, slopes_in_cells
 from data_tools.mesh import Mesh
-from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
+from framework.bases.basis import Basis, Kind, Lines, as_table, derivative_axes, low_pass
 
 _PER_MODE = 4  # eigenvectors
 _MOST = 256
@@ -37,11 +37,8 @@ class MeshBasis(Basis):
 
     @staticmethod
     def kind_of(mesh: Mesh, modes: Sequence[int]) -> Kind:
-        return Kind(f"mesh_{mesh.positions.shape[1]}d", min(_PER_MODE * modes[0], _MOST), complex=False)
-
-    @staticmethod
-    def mode_names(mesh: Mesh, modes: Sequence[int]) -> Sequence[Hashable]:
-        return range(MeshBasis.kind_of(mesh, modes).modes)
+        count, dimensions = min(_PER_MODE * modes[0], _MOST), mesh.positions.shape[1]
+        return Kind(f"mesh_{dimensions}d", count, complex=False, coordinates=dimensions, wraps=None)
 
     @staticmethod
     def direction_names(mesh: Mesh) -> Sequence[str]:
@@ -62,20 +59,15 @@ class MeshBasis(Basis):
         coefficients = self.analyse(field).flatten(1)
         return torch.cat([(table @ coefficients).view(field.shape) for table in self._derivative_tables], dim=-1)
 
-    def slab(self, rows: slice) -> Transform:
-        slab = copy.copy(self)
-        slab.lines = Lines(self.lines.analysis[:, rows].contiguous(), self.lines.synthesis[rows])
-        return slab
-
     @functools.cached_property
     @torch.inference_mode(False)
     def _derivative_tables(self) -> list[Tensor]:
         mesh, unit = self._mesh, np.sqrt(self._values[-1]) / 4 or 1.0
-        weights = _by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
+        weights = by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
         to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
         tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
-        averaged = to_points @ _by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1]))
-        gradients = _gradients(mesh)
+        averaged = to_points @ by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1]))
+        gradients = slopes_in_cells(mesh)
         for axes in derivative_axes(len(gradients)):
             slopes = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
             # Irregular cells leave noise from point to point, which a second derivative would amplify.
@@ -83,25 +75,12 @@ class MeshBasis(Basis):
         return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
 
 
-def _by_cell(mesh: Mesh, values: np.ndarray) -> sparse.csr_array:
-    """(cell, corner) as a sparse (cell, point)."""
-    rows = np.arange(len(mesh.cells)).repeat(mesh.cells.shape[1])
-    return sparse.csr_array((values.ravel(), (rows, mesh.cells.ravel())), shape=(len(mesh.cells), *mesh.shape))
-
-
-def _gradients(mesh: Mesh) -> list[sparse.csr_array]:
-    """For each direction, (cell, point): from values at the points to their slope within each cell."""
-    along_edges = np.linalg.pinv(mesh.edges()) * (mesh.cell_sizes > 0)[:, None, None]
-    corners = np.concatenate([-along_edges.sum(2, keepdims=True), along_edges], axis=2)
-    return [_by_cell(mesh, corners[:, direction]) for direction in range(corners.shape[1])]
-
-
 def _eigenpairs(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rising eigenvalues, and (point, mode) with a mean square of one. A point in no cell takes no part."""
     shares, cell_shares = mesh.area_shares(), sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
     used = np.flatnonzero(shares)
     scale = sparse.diags_array(shares[used] ** -0.5)
-    slopes = [gradient[:, used] @ scale for gradient in _gradients(mesh)]
+    slopes = [gradient[:, used] @ scale for gradient in slopes_in_cells(mesh)]
     laplacian = sum((slope.T @ cell_shares @ slope for slope in slopes[1:]), slopes[0].T @ cell_shares @ slopes[0])
     first = 1 / np.ptp(mesh.positions, axis=0).max() ** 2  # of the order of the first eigenvalue above zero
     wanted = min(count + _SPARE, len(used))

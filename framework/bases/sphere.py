@@ -1,7 +1,7 @@
 """Real spherical harmonics: one GEMM along longitude, then one for each order along latitude."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -45,11 +45,7 @@ class SphereBasis(Basis):
 
     @staticmethod
     def kind_of(sphere: Sphere, modes: Sequence[int]) -> Kind:
-        return Kind("sphere", modes[0], complex=False)
-
-    @staticmethod
-    def mode_names(sphere: Sphere, modes: Sequence[int]) -> Sequence[Hashable]:
-        return range(modes[0])
+        return Kind("sphere", modes[0], complex=False, coordinates=3, wraps=(False, True))
 
     @staticmethod
     def direction_names(sphere: Sphere) -> Sequence[str]:

@@ -15,6 +15,7 @@ from framework.evaluation.settings import EvaluationSettings
 from framework.evaluation.summary import summarise
 from framework.evaluation.trials import Trials
 from framework.mixture.matching import family_for
+from framework.placement.placing import outline
 from framework.placement.ranks import Ranks
 from framework.saving.models import SavedModel
 
@@ -25,6 +26,7 @@ class Evaluator:
     def __init__(self, model_folder: Path, settings: EvaluationSettings, ranks: Ranks) -> None:
         saved = SavedModel(model_folder, ranks.world)
         self._model, self._step, self._settings, self._ranks = saved.share(ranks), saved.step, settings, ranks
+        self._weights = sum(weight.numel() for weight in outline(saved.settings, saved.families).parameters())
 
     @torch.no_grad()
     def evaluate(self, dataset: Dataset, family: str | None = None) -> Result:
@@ -46,6 +48,7 @@ class Evaluator:
         }
         details = {
             "step": self._step,
+            "weights": self._weights,
             "domain": str(domain),
             "is_flat": is_flat(domain),
             "wavenumber": "degree" if isinstance(domain, Sphere) else "waves across the domain",

@@ -28,7 +28,12 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str) -> str:
         entry = checkpoints.setdefault(case.checkpoint, {"step": result.about["step"], "families": {}})
         entry["families"].setdefault(case.family, {})[case.split] = result.scores
     main, *others = checkpoints
-    metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, **checkpoints[main]}
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "checkpoint": main,
+        "weights": result.about["weights"],
+        **checkpoints[main],
+    }
     write_json(run.metrics, metrics | {"other_checkpoints": {name: checkpoints[name] for name in others}})
     history = list(read_history(run.log))
     page = _template().render(

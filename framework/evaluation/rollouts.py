@@ -41,7 +41,7 @@ def roll_out(forecaster: Forecaster, trials: Trials, chosen: Sequence[Trial]) ->
     )
     if window:  # as stored, since standardising and restoring rounds
         last_given = last_given.where(frames[:, window - 1 : window].isnan(), frames[:, window - 1 : window])
-    return Rollout(problem, last_given, frames[:, window:], prediction)
+    return Rollout(problem, last_given, frames[:, window + trials.skipped :], prediction[:, trials.skipped :])
 
 
 def errors(rollout: Rollout, domain: Domain) -> dict[str, Tensor]:

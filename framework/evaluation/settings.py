@@ -12,10 +12,22 @@ class EvaluationSettings:
     checkpoints: list[str] = field(default_factory=lambda: ["last"])  # "last", "best" on val; the first is reported
     max_steps: int = 50  # frames to predict, or as many as the split's shortest trajectory has
     rollouts_per_trajectory: int = 1  # the most, where it is long enough for more that share no frame
+    every: int | None = None  # in place of that, start one at every so many frames
+    skip_share: float = 0.0  # of a rollout's time, from its first given frame on, that is not scored
     batch_size: int = 16  # the most; a large grid takes fewer
 
     def __post_init__(self) -> None:
-        require_at_least(1, "evaluate.", self, "max_steps", "rollouts_per_trajectory", "batch_size")
+        require_at_least(
+            1,
+            "evaluate.",
+            self,
+            "max_steps",
+            "rollouts_per_trajectory",
+            "batch_size",
+            *["every"] * (self.every is not None),
+        )
+        if not 0 <= self.skip_share < 1:
+            raise OpmixError(f"evaluate.skip_share={self.skip_share} is out of range. Use 0 or more, and less than 1.")
         for name, choices in (("splits", SPLITS), ("checkpoints", ("last", "best"))):
             chosen = getattr(self, name)
             if not chosen or len(set(chosen)) < len(chosen):

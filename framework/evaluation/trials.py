@@ -1,5 +1,6 @@
 """The rollouts by which a split of a dataset is scored, in the terms of one of a model's families."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,8 +33,14 @@ class Trials:
             raise OpmixError(
                 f"The model reads {adapter.window} frames, and {data.family} has trajectories of only {shortest}."
             )
-        self.all = []
+        first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
+        self.skipped, self.all = min(max(first_scored - self.given, 0), self.steps - 1), list[Trial]()
         for index, entry in enumerate(dataset.entries):
+            if settings.every is not None:
+                self.all += [
+                    Trial(index, at) for at in range(self.given, entry.frames - self.steps + 1, settings.every)
+                ]
+                continue
             # A long trajectory has room for several rollouts that share no frame.
             count = min(entry.frames // (self.given + self.steps), settings.rollouts_per_trajectory)
             self.all += [Trial(index, self.given + turn * (entry.frames // count)) for turn in range(count)]

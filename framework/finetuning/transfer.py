@@ -151,7 +151,7 @@ class Transfer:
     @staticmethod
     def _modes(model: Mixture, kind: str) -> Sequence[Hashable]:
         adapter = next(adapter for adapter in map(model.adapter, model.families) if adapter.kind.name == kind)
-        return mode_names(adapter.domain, model.settings.modes)
+        return mode_names(adapter.domain, model.settings.modes, adapter.own_basis)
 
 
 def _part(name: str) -> str:

@@ -7,7 +7,7 @@ from torch import nn
 from data_tools.domain import Domain, Grid, same_geometry
 from data_tools.errors import OpmixError
 from framework.bases.basis import derivative_axes
-from framework.bases.choice import as_periodic, coordinate_count, direction_names, kind_of
+from framework.bases.choice import as_periodic, direction_names, kind_of, own_basis
 from framework.mixture.fusion import NetworkFusion, SumFusion
 from framework.mixture.masks import Masks
 from framework.mixture.scales import Scales
@@ -35,8 +35,9 @@ class Adapter(nn.Module):
         about = spec.description
         self.key, self.window = module_key(about.family), min(settings.window, about.given_frames)
         self.domain = as_periodic(about.domain) if settings.basis == "fourier" else about.domain
-        self.kind = kind_of(self.domain, settings.modes)
-        directions = direction_names(self.domain)
+        self.own_basis = own_basis(self.domain, settings.basis)
+        self.kind = kind_of(self.domain, settings.modes, self.own_basis)
+        directions = direction_names(self.domain, self.own_basis) if settings.derivatives != "none" else ()
         # A steady family has no state to read or to differentiate, only its static fields.
         state, differentiated = ((), about.static) if about.steady else (about.fields, about.fields)
         derivatives = [(axes, name) for axes in derivative_axes(len(directions)) for name in differentiated]
@@ -47,7 +48,7 @@ class Adapter(nn.Module):
             *((f"forcing {end}", name) for end in ("before", "after") for name in about.forcing),
         ]
         self.features: list[Feature] = [  # all that an expert reads, in order
-            *((f"coordinate {index} of {self.kind.name}", "") for index in range(coordinate_count(self.domain))),
+            *((f"coordinate {index} of {self.kind.name}", "") for index in range(self.kind.coordinates)),
             *self.drivers,
             *((f"change {ago} frames ago", name) for ago in range(self.window - 1, 0, -1) for name in state),
             *(("state", name) for name in state),
@@ -57,7 +58,7 @@ class Adapter(nn.Module):
             len(about.fields), len(self.features), len(self.drivers), max(len(about.parameters), 1)
         )
         self.scales = Scales(spec.statistics)
-        self.masks = Masks(settings.experts, len(self.derivatives))
+        self.masks = Masks(settings.experts, len(self.derivatives), settings.derivatives == "masked")
         self.fusion: nn.Module = SumFusion()
         if spec.fusion == "network":
             self.fusion = NetworkFusion(settings.experts, len(about.fields), settings.fusion_width, self.kind)

@@ -68,10 +68,12 @@ class Head(nn.Module):
 
 
 class Expert(nn.Module):
-    def __init__(self, settings: ModelSettings, adapters: Sequence[Adapter]) -> None:
+    def __init__(self, settings: ModelSettings, adapters: Sequence[Adapter], number: int) -> None:
         super().__init__()
         width, kinds = settings.width, list(dict.fromkeys(adapter.kind for adapter in adapters))
-        self.backbone = build_target("model.backbone", settings.backbone, Backbone, width=width, kinds=kinds)
+        turn = number % len(settings.backbones)
+        setting = f"model.other_backbones.{turn - 1}" if turn else "model.backbone"
+        self.backbone = build_target(setting, settings.backbones[turn], Backbone, width=width, kinds=kinds)
         self.lifts, self.decays, self.heads = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
         for adapter in adapters:
             self.lifts[adapter.key] = MaskedLift(adapter.channels.features, width)

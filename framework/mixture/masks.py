@@ -17,14 +17,14 @@ class _StraightThrough(torch.autograd.Function):
 
 
 class Masks(nn.Module):
-    def __init__(self, experts: int, derivatives: int) -> None:
+    def __init__(self, experts: int, derivatives: int, learns: bool = True) -> None:
         super().__init__()
         self.logits: Tensor
-        if derivatives:
+        if derivatives and learns:  # ZeRO cannot divide an empty weight
             self.logits = nn.Parameter(torch.empty(experts, derivatives))
-        else:  # ZeRO cannot divide an empty weight
-            self.register_buffer("logits", torch.empty(experts, 0, device="cpu"), persistent=False)
-        self.reset_parameters()
+            self.reset_parameters()
+        else:
+            self.register_buffer("logits", torch.ones(experts, derivatives, device="cpu"), persistent=False)
 
     def reset_parameters(self) -> None:
         # Mostly open, but not all alike: between equal masks the diversity loss has no gradient.

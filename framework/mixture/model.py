@@ -10,7 +10,7 @@ from torch.utils import checkpoint
 from data_tools.domain import Domain
 from data_tools.errors import OpmixError, suggestion
 from framework.bases.basis import Basis
-from framework.bases.choice import basis_for
+from framework.bases.choice import BUILT_IN, basis_for
 from framework.mixture.adapter import Adapter, module_key
 from framework.mixture.arguments import Params, problem_of
 from framework.mixture.experts import Expert, ExpertInputs, Experts
@@ -29,8 +29,10 @@ class Mixture(nn.Module):
         super().__init__()
         self.settings, self.families = settings, {spec.description.family: spec for spec in families}
         adapters = [Adapter(spec, settings) for spec in families]
+        if settings.basis not in BUILT_IN and not any(adapter.own_basis for adapter in adapters):
+            raise OpmixError(f"model.basis={settings.basis} serves the domain of none of {', '.join(self.families)}.")
         self.adapters = nn.ModuleDict({adapter.key: adapter for adapter in adapters})
-        self.experts = Experts({str(number): Expert(settings, adapters) for number in range(settings.experts)})
+        self.experts = Experts({str(n): Expert(settings, adapters, n) for n in range(settings.experts)})
 
     def adapter(self, family: str | None) -> Adapter:
         if family is None and len(self.families) == 1:
@@ -84,7 +86,8 @@ class Mixture(nn.Module):
         return self._experts_at(problem, 0, problem.adapter.masks(), earlier, newest, newest)
 
     def _basis(self, problem: Problem) -> Basis:
-        return basis_for(problem.domain, self.settings.modes, problem.frames, problem.adapter.domain)
+        adapter = problem.adapter
+        return basis_for(problem.domain, self.settings.modes, problem.frames, adapter.domain, adapter.own_basis)
 
     def _advance(self, problem: Problem, step: int, masks: Tensor, *window: Tensor) -> Tensor:
         *earlier, newest = window
@@ -110,14 +113,13 @@ class Mixture(nn.Module):
             else problem.static
         )
         coordinates = basis.coordinates.unsqueeze(-2).expand(*state.shape[:-1], basis.coordinates.shape[-1])
-        # Frames that are nearly equal are ill-conditioned inputs; their scaled differences say the same.
-        changes = [
-            (after - before) / adapter.scales.increment
-            for before, after in zip(earlier, [*earlier[1:], newest], strict=False)
-        ]
-        if adapter.description.steady:
-            parts = [coordinates, drivers, *([basis.derivatives(drivers)] if adapter.derivatives else [])]
-        else:
-            parts = [coordinates, drivers, *changes, state, basis.derivatives(state)]
+        parts = [coordinates, drivers]
+        if earlier:  # frames that are nearly equal are ill-conditioned inputs; their scaled differences say the same
+            frames = torch.stack([*earlier, newest], dim=-2)
+            parts.append(((frames[..., 1:, :] - frames[..., :-1, :]) / adapter.scales.increment).flatten(-2))
+        if not adapter.description.steady:
+            parts.append(state)
+        if adapter.derivatives:
+            parts.append(basis.derivatives(drivers if adapter.description.steady else state))
         features = torch.cat([part for part in parts if part.shape[-1]], dim=-1)
         return self.experts(adapter.key, ExpertInputs(features, drivers, problem.params, masks), basis)

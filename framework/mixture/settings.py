@@ -17,7 +17,9 @@ class ModelSettings:
     width: int = 64
     modes: int = 16
     backbone: dict[str, Any] = field(default_factory=lambda: {"_target_": "framework.operators.spectral.Spectral"})
-    basis: str = "boundaries"  # or "fourier", which treats every axis of a grid as periodic
+    other_backbones: list[dict[str, Any]] = field(default_factory=list)  # the experts take all the backbones in turn
+    basis: str = "boundaries"  # "fourier" treats every axis of a grid as periodic; or the dotted name of a Basis
+    derivatives: str = "masked"  # each expert learns which to read; or "all", or "none"
     window: int = 10  # frames of history, or fewer where a family is given fewer
     conditioning: str = "concatenate"  # or "scale", which lets the parameters multiply as well as add
     fusion_width: int = 16
@@ -25,9 +27,22 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width")
-        require_choice("model.basis", self.basis, ("boundaries", "fourier"))
+        if "." not in self.basis:
+            require_choice("model.basis", self.basis, ("boundaries", "fourier"))
+        require_choice("model.derivatives", self.derivatives, ("masked", "all", "none"))
+        if len(self.backbones) > self.experts:
+            raise OpmixError(f"model.experts={self.experts} is too few for {len(self.backbones)} kinds of backbone.")
         require_choice("model.conditioning", self.conditioning, ("concatenate", "scale"))
         require_choice("model.integrator", self.integrator, ("euler", "midpoint", "rk4"))
+
+    @property
+    def backbones(self) -> list[dict[str, Any]]:
+        return [self.backbone, *self.other_backbones]
+
+    @property
+    def classes(self) -> list[str]:
+        """All that building the model imports."""
+        return [*(str(spec.get("_target_")) for spec in self.backbones), *[self.basis] * ("." in self.basis)]
 
 
 @dataclass(frozen=True)

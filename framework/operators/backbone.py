@@ -1,8 +1,12 @@
 """What the body of an expert must be."""
 
+import itertools
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 
-from framework.bases.basis import Transform
+from data_tools.errors import OpmixError
+from framework.bases.basis import Kind, Transform
 
 
 class Backbone(nn.Module):
@@ -16,3 +20,24 @@ class Backbone(nn.Module):
     def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
         """v: (*space, batch, width), in and out. With `uses_decay`, decay is (batch, width): see SmoothKernel."""
         raise NotImplementedError
+
+    def require_positive(self, **sizes: int) -> None:
+        for name, size in sizes.items():
+            if size < 1:
+                raise OpmixError(f"{type(self).__name__} cannot have {name}={size}. Use 1 or more.")
+
+    def require_space(self, kinds: Sequence[Kind], grid: bool = False) -> None:
+        for kind in kinds:
+            if not kind.coordinates:
+                raise OpmixError(f"{type(self).__name__} needs fields in space. For plain vectors, use backbone=mlp.")
+            if grid and kind.wraps is None:
+                raise OpmixError(
+                    f"{type(self).__name__} needs a grid, and a family has the basis {kind.name}. "
+                    "Leave that family out, or use another backbone."
+                )
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """Linear maps, with a GELU between each two."""
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.GELU())]
+    return nn.Sequential(*layers[:-1])

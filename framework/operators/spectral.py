@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from data_tools.errors import OpmixError, require_choice
+from data_tools.errors import require_choice
 from framework.bases.basis import Kind, Transform
 from framework.operators.backbone import Backbone
 from framework.operators.layer import KERNELS, SpectralLayer
@@ -22,9 +22,7 @@ class Spectral(Backbone):
         residual: bool = False,
     ) -> None:
         super().__init__()
-        for name, value in (("width", width), ("layers", layers), ("order", order)):
-            if value < 1:
-                raise OpmixError(f"A spectral operator cannot have {name}={value}. Use 1 or more.")
+        self.require_positive(width=width, layers=layers, order=order)
         require_choice("kernel", kernel, KERNELS)
         self.layers = nn.ModuleList(
             SpectralLayer(width, kinds, order=order, norm=norm, kernel=kernel) for _ in range(layers)

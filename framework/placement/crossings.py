@@ -55,6 +55,11 @@ def sum_into_shares(team: Team, partial: Tensor, sizes: Sequence[int], purpose: 
     )
 
 
+def sum_for_each(team: Team, partial: Tensor, purpose: str) -> Tensor:
+    """Sum the members' partial results; each then computes something of its own."""
+    return _cross(team, partial, lambda x: team.sum(x, purpose), lambda gradient: team.sum(gradient, purpose))
+
+
 def gather_samples(team: Team, own: Tensor, sizes: Sequence[int]) -> Tensor:
     """Join the data ranks' samples. DeepSpeed averages their gradients, where this loss needs the sum."""
     return _cross(team, own, lambda x: team.gather(x, sizes, "risks"), lambda grad: team.own(grad, sizes) * team.size)

@@ -63,7 +63,7 @@ def cut(model: Mixture, ranks: Ranks, bf16: bool = False) -> None:
     own = {str(number): model.experts[str(number)] for number in ranks.expert.share(model.settings.experts)}
     model.experts = PlacedExperts(own, model.settings.experts, ranks, bf16)
     for module in model.experts.modules():
-        if isinstance(module, DenseKernel):
+        if isinstance(module, DenseKernel) and module.is_shared_out:
             module.keep_modes(ranks.space.share(module.kind.modes))
 
 
@@ -81,7 +81,7 @@ def shares_of(model: Mixture, ranks: Ranks) -> list[Share]:
         for name, parameter in module.named_parameters(prefix, recurse=False):
             if module not in in_experts:
                 first, owns, is_partial = 0, ranks.model.index == 0, False
-            elif isinstance(module, DenseKernel):
+            elif isinstance(module, DenseKernel) and module.is_shared_out:
                 first, owns, is_partial = module.first_mode, True, False
             else:
                 first, owns, is_partial = 0, ranks.space.index == 0, ranks.space.size > 1

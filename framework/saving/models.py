@@ -54,9 +54,11 @@ class SavedModel:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
 
     def require_trust(self, trust: bool, how: str) -> None:
-        target = str(self.settings.backbone.get("_target_"))
-        if not trust and not target.startswith(_OWN_CLASSES):
-            raise OpmixError(f"Loading {self.folder} would import {target}. If you trust that code, pass {how}.")
+        foreign = [name for name in self.settings.classes if not name.startswith(_OWN_CLASSES)]
+        if foreign and not trust:
+            raise OpmixError(
+                f"Loading {self.folder} would import {', '.join(foreign)}. If you trust that code, pass {how}."
+            )
 
     def whole(self) -> Mixture:
         """All of a model that the caller trusts, on the CPU."""
@@ -90,6 +92,6 @@ def open_model(path: str | os.PathLike[str], trust: bool, how: str) -> SavedMode
 def load(path: str | os.PathLike[str], *, trust: bool = False) -> Mixture:
     """The model of a run, a checkpoint or an export, whole and on the CPU. See `Mixture.rollout`.
 
-    Nothing is unpickled. A model whose backbone is not opmix's own imports that class, and so needs `trust=True`.
+    Nothing is unpickled. A backbone or a basis that is not opmix's own must be imported, and so needs `trust=True`.
     """
     return open_model(path, trust, "trust=True").whole()

@@ -41,6 +41,10 @@ from framework.training.step import Portion, accumulate, read_step
 logger = logging.getLogger(__name__)
 
 
+class DivergenceError(OpmixError):
+    """Raised on all ranks in the same step."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that decides a training run's result, and the ZeRO stage, which does not."""
@@ -145,7 +149,7 @@ class Trainer:
         means, losses = values[: len(TERMS)], values[len(TERMS) :]
         # ZeRO reports a norm that is not finite as −1.
         if not (0 <= grad_norm < math.inf and all(map(math.isfinite, losses))):
-            raise OpmixError(
+            raise DivergenceError(
                 f"Training diverged at step {step + 1}: the losses of {', '.join(families)} are {losses}, and the "
                 f"gradient's norm is {grad_norm}. Nothing of it was saved. Try a lower train.learning_rate."
             )

@@ -1,3 +1,4 @@
+# The iMOOE paper's five planar families, and shallow water on the sphere.
 families:
   diffusion_reaction:
     solver:

@@ -1,12 +1,6 @@
-experts: 2
-width: 24
-modes: 16
-window: 3
-conditioning: scale
-backbone:
-  _target_: framework.operators.spectral.Spectral
-  layers: 3
-  order: 2
-  norm: true
-  kernel: both
-  residual: true
+# @package _global_
+# A mixture of experts with learned masks, trained with the frequency and invariance losses.
+model:
+  experts: ${by_size:2,2,2,4}
+  window: ${by_size:3,3,10,4}
+  conditioning: ${by_size:scale,scale,concatenate,scale}

@@ -2,11 +2,11 @@
 # Train from scratch on dataset=DIR. The window, the modes and the batch follow from the data.
 defaults:
   - /model: imooe
+  - /backbone: spectral
   - _self_
 
 recipe: fit
 train:
-  learning_rate: 4e-3
   validation_trajectories: 64
 evaluate:
   rollouts_per_trajectory: 16

@@ -10,12 +10,9 @@ data:
     id: {environments: 16, trajectories: 8}
     ood: {environments: 16, trajectories: 8}
 model:
-  experts: 4
   width: 128
   modes: 64
-  window: 4
   fusion_width: 32
-  backbone: {layers: 8}
 placement: {data: 2, expert: 4, space: 4}
 zero: 1
 train:

@@ -1,6 +1,6 @@
 # @package _global_
 # The iMOOE paper's data, experts and training, with the HO-FNO paper's layer. For one GPU.
-# model.backbone.order=1 gives iMOOE's own FNO experts.
+# backbone=fno gives iMOOE's own FNO experts.
 size: paper
 data:
   resolution: 64
@@ -11,15 +11,9 @@ data:
     id: {environments: 16, trajectories: 8}
     ood: {environments: 16, trajectories: 8}
 model:
-  experts: 2
   width: 64
   modes: 48
-  window: 10
   basis: fourier
-  conditioning: concatenate
-  backbone: {layers: 4, order: 2, norm: true, kernel: dense, residual: false}
-objective:
-  invariance: 1e-3
 train:
   steps: 96000  # 500 epochs × 1,024 trajectories × 6 families, in batches of 32
   batch: {groups: 1, environments: 8, samples: 4}

@@ -13,8 +13,8 @@ model:
   width: 8
   modes: 8
   fusion_width: 4
-  backbone: {layers: 2}
 train:
   steps: 24
+  learning_rate: 4e-3
   batch: {groups: 1, environments: 2, samples: 2}
   rollout: 2

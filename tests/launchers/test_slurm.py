@@ -142,6 +142,22 @@ def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_study_is_one_array_in_which_a_warned_task_alone_is_requeued(tmp_path):
+    (tmp_path / "two.yaml").write_text("vary: {steps: {few: train.steps=2, many: train.steps=300}}")
+    settings = ["recipe=pendulum", "size=smoke", "seeds=0", "run_dir=out"]
+    finish(start([*MAIN_JOB[:2], "study=two.yaml", *settings], tmp_path))
+    few, many = (tmp_path / f"out/runs/{label}/seed=0" for label in ("few", "many"))
+    journal, array = Journal.latest(RunFolder(tmp_path / "out")), job_ids(tmp_path / "out")["train"]
+    wait_for(lambda: step_of(many) > 2)
+    (mark,) = (mark for mark in journal.marks("train") if mark["task"] == 1)
+    os.kill(mark["process"]["pid"], signal.SIGUSR2)
+    hurry_after_requeue(f"{array}_1")
+    wait_until_idle(tmp_path / "out")
+    messages = journal.messages.read_text()
+    assert messages.count("Resumed after") == 1 and messages.count(str(few / "report.html")) == 1
+    assert step_of(many) == 300 and "many" in (tmp_path / "out/table.md").read_text()
+
+
 def test_a_sweep_shares_one_dataset(tmp_path):
     sweep = [
         "--multirun",

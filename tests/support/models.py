@@ -33,7 +33,7 @@ def model_settings(order=2, kernel="both", **changes):
         "residual": True,
     }
     defaults = {"experts": 2, "width": 6, "modes": 6, "window": 2, "conditioning": "scale", "fusion_width": 3}
-    return ModelSettings(backbone=backbone, **defaults | changes)
+    return ModelSettings(**defaults | {"backbone": backbone} | changes)
 
 
 def family_specs(toys, families=FUSIONS):

@@ -8,6 +8,7 @@ from scipy.io import savemat
 
 from data_tools import Sphere, open_dataset
 from tests.support.importing import WHOLE, boundaries, hdf5, matlab_73, noise, stacked
+from tests.support.layouts import well
 
 N, T, X, Y, Z = 4, 5, 6, 7, 8
 
@@ -98,21 +99,6 @@ def test_pdebench_incompressible_flow_ends_at_its_last_written_frame(tmp_path, i
 def test_a_layout_whose_coordinates_do_not_fit_is_refused(tmp_path, imported):
     path = hdf5(tmp_path / "a.h5", {"tensor": noise(N, T, X), **coordinates(X + 1)})
     assert "7 values of x, but its fields have 6" in imported.refusal(path)
-
-
-def well(path, dimensions, fields, times, root=None, more=None):
-    """fields: by name, (rank, values, sample_varying, time_varying, dim_varying)."""
-    path.parent.mkdir(exist_ok=True)
-    arrays = {f"dimensions/{name}": values for name, values in (dimensions | {"time": times}).items()}
-    attrs = {"/": root or {}, "dimensions": {"spatial_dims": list(dimensions)}}
-    for rank in range(3):
-        attrs[f"t{rank}_fields"] = {"field_names": [name for name, field in fields.items() if field[0] == rank]}
-    for name, (rank, values, *flags) in fields.items():
-        arrays[f"t{rank}_fields/{name}"] = values
-        attrs[f"t{rank}_fields/{name}"] = dict(
-            zip(("sample_varying", "time_varying", "dim_varying"), flags, strict=True)
-        )
-    return hdf5(path, arrays | (more or ({}, {}))[0], attrs | (more or ({}, {}))[1])
 
 
 @pytest.mark.parametrize("tensor_axes", [(2, 2), (4,)])

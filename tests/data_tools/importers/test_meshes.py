@@ -1,18 +1,13 @@
 """COMSOL tables, MeshGraphNets records, and what meshio reads."""
 
-import json
-
 import meshio
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tfrecord import TFRecordWriter
 
-from data_tools import Mesh, open_dataset
+from data_tools import open_dataset
 from tests.support.importing import WHOLE, noise, npz, stacked
-
-POINTS = np.random.default_rng(0).random((11, 2)).astype(np.float32)
-MESH = Mesh(POINTS)
+from tests.support.layouts import MESH, POINTS, records
 
 
 @pytest.mark.parametrize("separator", ["    ", ","])
@@ -39,33 +34,6 @@ def test_a_comsol_sweep_over_two_expressions(tmp_path, imported, separator):
     assert (dataset.description.dt, dataset[2].params) == (0.1, {"k": 3e-3})
     path.write_text("\n".join(header + rows[:-1]))
     assert "promises 11 points, and it has 10" in imported.refusal(path)
-
-
-def records(path, values, moved=None):
-    static = {
-        "cells": MESH.cells.astype(np.int32),
-        "mesh_pos": POINTS,
-        "node_type": np.arange(11, dtype=np.int32)[:, None],
-    }
-    writer = TFRecordWriter(str(path))
-    for number, frames in enumerate(values):
-        arrays = {name: array[None] for name, array in static.items()} | {
-            "velocity": frames[..., :2],
-            "pressure": frames[..., 2:],
-        }
-        arrays["mesh_pos"] = arrays["mesh_pos"] + np.float32(number == moved)
-        writer.write({name: (array.tobytes(), "byte") for name, array in arrays.items()})
-    writer.close()
-    features = {
-        name: {
-            "type": "static" if name in static else "dynamic",
-            "shape": [len(a), -1, a.shape[2]],
-            "dtype": str(a.dtype),
-        }
-        for name, a in arrays.items()
-    }
-    path.with_name("meta.json").write_text(json.dumps({"dt": 2e-4, "field_names": list(arrays), "features": features}))
-    return path
 
 
 def test_meshgraphnets(tmp_path, imported):

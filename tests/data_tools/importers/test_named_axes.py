@@ -167,3 +167,13 @@ def test_pdearenas_shallow_water_as_zarr(tmp_path, imported, version):
     dataset = imported(tmp_path / "test.zarr")
     assert dataset.description.domain == Sphere(6, 8)
     assert_array_equal(stacked(dataset), values)
+
+
+def test_a_region_of_the_globe_is_a_bounded_plane(tmp_path, imported):
+    path = climate(tmp_path / "a.nc", lat=np.linspace(75, -75, 6))
+    dataset = imported(path, "--region", "lat=-20:50,lon=40:200", *WHOLE)
+    assert (dataset.description.domain.shape, boundaries(dataset)) == ((3, 4), ["open", "open"])
+    assert_allclose(dataset[0].fields[0, 0], signature(31, *np.ix_([-15, 15, 45], AROUND[1:5])), rtol=1e-6)
+    assert boundaries(imported(path, "--region", "lat=0:", *WHOLE)) == ["open", "periodic"]
+    assert "longitude runs from 0 to 315" in imported.refusal(path, "--region", "lon=-60:-10")
+    assert "Did you mean latitude?" in imported.refusal(path, "--region", "latitdue=0:50")

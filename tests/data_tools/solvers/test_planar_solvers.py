@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from scipy import integrate, ndimage, optimize
+from scipy import ndimage, optimize
 
 from data_tools.solvers.burgers import Burgers
 from data_tools.solvers.diffusion_reaction import DiffusionReaction
@@ -12,21 +12,7 @@ from data_tools.solvers.heat import Heat
 from data_tools.solvers.navier_stokes import NavierStokes
 from data_tools.solvers.shallow_water import ShallowWater
 from tests.support.data import generated
-
-
-def integrated(tendency, start, times, **options):
-    def flat(time, state):
-        return np.ravel(tendency(time, state.reshape(start.shape)))
-
-    span = (times[0], times[-1])
-    solution = integrate.solve_ivp(
-        flat, span, start.ravel().astype(float), t_eval=times, rtol=1e-8, atol=1e-10, **options
-    )
-    return solution.y.T.reshape(-1, *start.shape)
-
-
-def relative_error(found, expected):
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+from tests.support.integrating import integrated, relative_error
 
 
 def test_diffusion_reaction_matches_an_adaptive_integrator(tmp_path):

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from tests.support.backbones import BACKBONES
 from tests.support.models import toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
@@ -15,6 +16,18 @@ FOUR_EXPERTS = {"model": {"experts": 4, "order": 1, "kernel": "dense", "integrat
 AWKWARD = {"families": ["steady", "masked", "mesh"]}
 # Frozen weights, among them spectral ones that gain modes, beside a kind of basis that is new.
 ADAPTERS = {"families": ["box", "mesh", "steady"], "start": "pretrained", "model": {"modes": 7}}
+# Each mixes points in a way of its own, which a slab must not change.
+ANY_GEOMETRY = {
+    "families": ["globe", "mesh"],
+    "model": {
+        "experts": 5,
+        "other_backbones": [BACKBONES[name] for name in ("deeponet", "oformer", "vcnef", "geofno")],
+    },
+}
+ON_GRIDS = {
+    "families": ["torus", "box"],
+    "model": {"backbone": BACKBONES["unet"], "other_backbones": [BACKBONES["uno"]]},
+}
 
 # (data, expert, space), ZeRO stage, other settings
 QUICK = [
@@ -31,6 +44,8 @@ QUICK = [
     ((2, 1, 1), 3, {"families": ["series", "steady"]}),
     ((1, 1, 2), 0, ADAPTERS),
     ((2, 1, 1), 3, ADAPTERS),
+    ((1, 1, 2), 0, ANY_GEOMETRY),
+    ((1, 1, 2), 0, ON_GRIDS),
 ]
 FULL = [
     *(
@@ -47,6 +62,7 @@ FULL = [
         for zero, more in enumerate([AWKWARD, ADAPTERS, ADAPTERS, AWKWARD])
     ),
     ((1, 1, 1), 0, {"compile": True, "families": ["torus"], "model": {"experts": 1}}),
+    *((p, zero, more) for p, zero in [((1, 2, 1), 1), ((2, 1, 1), 3)] for more in (ANY_GEOMETRY, ON_GRIDS)),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]

@@ -47,3 +47,12 @@ def test_a_strange_model_is_refused(saved, change, message):
     with pytest.raises(OpmixError, match=message):
         framework.load(saved)
     assert "this" not in sys.modules
+
+
+def test_a_foreign_class_among_the_other_backbones_needs_trust(toys, tmp_path):
+    save(stirred(toys), tmp_path / "model")
+    content = json.loads((tmp_path / "model/model.json").read_text())
+    content["settings"]["other_backbones"] = [{"_target_": "elsewhere.Backbone"}]
+    (tmp_path / "model/model.json").write_text(json.dumps(content))
+    with pytest.raises(OpmixError, match="would import elsewhere"):
+        framework.load(tmp_path / "model")

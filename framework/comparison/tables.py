@@ -1,0 +1,81 @@
+"""A summary as CSV, Markdown and LaTeX. Labels are users' text, and stay text in each."""
+
+import csv
+import io
+import math
+import re
+import statistics
+from collections.abc import Callable
+
+from framework.comparison.summary import Row, Spread, Summary
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "∞": r"$\infty$",
+}
+
+
+def as_csv(summary: Summary) -> str:
+    """A line for each score, at full precision."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    numbers = ("mean", "std", "seeds", "diverged_seeds", "weights", "training_seconds")
+    writer.writerow([*map(_inert, summary.names), "family", "test", "split", "metric", *numbers])
+    for row in summary.rows:
+        for column in [column for column in summary.columns if column in row.values] or [None]:  # type: ignore[list-item]
+            spread = row.spread(column) or (None, None, 0)
+            words = (*row.labels, row.family, *(column or ("",) * 3))
+            writer.writerow([*map(_inert, words), *spread, row.diverged, row.weights, _seconds(row)])
+    return text.getvalue()
+
+
+def as_markdown(summary: Summary) -> str:
+    heading, *body = _cells(summary, lambda text: re.sub(r"([\\`*|<>\[\]&$~]|(?<!\w)_|_(?!\w))", r"\\\1", text))
+    widths = [max(map(len, column)) for column in zip(heading, *body, strict=True)]
+    lines = [heading, ["-" * width for width in widths], *body]
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def as_latex(summary: Summary) -> str:
+    """It needs the booktabs package."""
+    heading, *body = _cells(summary, lambda text: "".join(_LATEX.get(character, character) for character in text))
+    words = len(summary.names) + 1
+    first, *rest = (" & ".join(line) + r" \\" for line in (heading, *body))
+    opening = rf"\begin{{tabular}}{{{'l' * words}{'r' * (len(heading) - words)}}}"
+    return "\n".join([opening, r"\toprule", first, r"\midrule", *rest, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _cells(summary: Summary, escaped: Callable[[str], str]) -> list[list[str]]:
+    lines = [["family", *summary.names, *map(str, summary.columns), "weights", "seconds", "seeds"]]
+    for row in summary.rows:
+        seeds = f"{row.seeds} ({row.diverged} diverged)" if row.diverged else str(row.seeds or "")
+        costs = (f"{cost:,.0f}" if cost is not None else "" for cost in (row.weights, _seconds(row)))
+        lines.append([row.family, *row.labels, *(_shown(row.spread(c)) for c in summary.columns), *costs, seeds])
+    return [[escaped(" ".join(cell.split())) for cell in line] for line in lines]
+
+
+def _shown(spread: Spread | None) -> str:
+    if spread is None:
+        return ""
+    if not math.isfinite(spread.mean):
+        return "∞"
+    return f"{spread.mean:.3g}" + ("" if spread.std is None else f" ± {spread.std:.2g}")
+
+
+def _seconds(row: Row) -> float | None:
+    return round(statistics.fmean(row.seconds), 1) if row.seconds else None
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would take it as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -1,0 +1,90 @@
+"""Read a study's file."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_tools.errors import OpmixError, require_choice, suggestion
+from framework.comparison.settings import FIGURES, require_scores
+from launchers.catalogue import RECIPES, choices
+
+Overrides = list[str]
+_KEYS = ("settings", "vary", "tests", "seeds", "metrics", "figure")
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    settings: Overrides  # of all its runs
+    vary: Mapping[str, Mapping[str, Overrides]]  # by axis and label; every combination is run
+    tests: Mapping[str, Overrides]  # other data or ways to score each run on
+    seeds: list[int]
+    metrics: list[str]
+    figure: str
+
+
+def read_study(name: str) -> Study:
+    """One of opmix's by its name, or the user's by its path."""
+    is_path = name.endswith((".yaml", ".yml"))
+    path = Path(name).expanduser() if is_path else RECIPES / "study" / f"{name}.yaml"
+    if not path.is_file():
+        hint = "There is no such file." if is_path else suggestion(name, choices("study"))
+        raise OpmixError(f"study={name} is not known. {hint}")
+    try:
+        # As text: YAML's own rules would make numbers of labels such as 1e-3 or 010, and False of the label off.
+        return _study(path.stem, yaml.load(path.read_bytes(), _Loader))
+    except (yaml.YAMLError, ValueError) as error:
+        raise OpmixError(f"{path}: {error}") from None
+
+
+def seeds_in(text: str | list[str]) -> list[int]:
+    words = text.strip("[]").split(",") if isinstance(text, str) else text
+    if not words or not all(isinstance(word, str) and word.strip().isdecimal() for word in words):
+        raise OpmixError(f"seeds={text} must be whole numbers, as in 0,1,2.")
+    return list(dict.fromkeys(map(int, words)))
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep the last of two equal keys, and lose a variant without a word."""
+        keys = [str(key.value) for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise OpmixError(f"{twice[0]} stands twice in one place.")
+        return super().construct_mapping(node, deep)
+
+
+def _study(name: str, content: Any) -> Study:
+    for key in _mapping("The file", content):
+        require_choice("key", key, _KEYS)
+    vary = {axis: _labelled(f"vary.{axis}", some) for axis, some in _mapping("vary", content.get("vary")).items()}
+    tests = _labelled("tests", content["tests"]) if "tests" in content else {"": []}
+    for label, overrides in tests.items():
+        if stray := [one for one in overrides if not one.lstrip("+").startswith(("data.", "evaluate."))]:
+            raise OpmixError(f"The test {label} has {stray[0]}, but a test can change only data.* and evaluate.*.")
+    metrics, figure = content.get("metrics") or ["vrmse"], content.get("figure", "dots")
+    metrics = [str(metric).strip() for metric in (metrics.split(",") if isinstance(metrics, str) else metrics)]
+    require_scores(metrics)
+    require_choice("figure", figure, FIGURES)
+    settings, seeds = _overrides("settings", content.get("settings", "")), seeds_in(content.get("seeds", "0,1,2"))
+    return Study(name, settings, vary, tests, seeds, metrics, figure)
+
+
+def _mapping(what: str, content: Any) -> dict[str, Any]:
+    if not content or not isinstance(content, dict):
+        raise OpmixError(f"{what} must hold `name: value` lines.")
+    return content
+
+
+def _labelled(what: str, content: Any) -> dict[str, Overrides]:
+    return {label: _overrides(f"{what}.{label}", text) for label, text in _mapping(what, content).items()}
+
+
+def _overrides(what: str, content: Any) -> Overrides:
+    overrides = shlex.split(content) if isinstance(content, str) else content
+    if not isinstance(overrides, list) or not all(isinstance(one, str) and "=" in one for one in overrides):
+        raise OpmixError(f"{what} must be overrides as on the command line, such as model.experts=2 train.steps=100.")
+    return overrides

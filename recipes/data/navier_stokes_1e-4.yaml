@@ -1,0 +1,13 @@
+# Navier-Stokes at ν = 1e-4, as in the FNO paper.
+resolution: ${by_size:16,32,64}
+generation:
+  train:
+    trajectories: ${by_size:2,8,512}
+families:
+  navier_stokes_1e-4:
+    solver:
+      _target_: data_tools.solvers.fixed_viscosity.FixedViscosity
+      resolution: ${data.resolution}
+      nu: 1e-4
+      frames: ${by_size:6,31,51}
+      refinement: ${by_size:1,1,4}

@@ -1,0 +1,2 @@
+# No generated family.
+families: {}

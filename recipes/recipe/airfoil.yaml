@@ -1,0 +1,24 @@
+# @package _global_
+# The mixture on MeshGraphNets' airfoil, from 4 frames to 22. Needs files=.
+defaults:
+  - imooe_multi_pde
+  - _self_
+  - override /data: none
+
+recipe: airfoil
+data:
+  download:
+    family: airfoil
+    origin: >-
+      It is the airfoil set of https://github.com/google-deepmind/deepmind-research/tree/master/meshgraphnets: give
+      the folder that holds meta.json and the three .tfrecord files.
+    options:
+      frames: "::24"  # 26 of the 601
+      given_frames: 4
+model:
+  window: 4
+  modes: ${by_size:8,32,64}
+train:
+  steps: ${by_size:24,1500,16000}
+evaluate:
+  splits: [id]

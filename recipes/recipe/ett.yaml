@@ -1,0 +1,37 @@
+# @package _global_
+# A mixture of MLPs on the ETT time series, from 512 hours to 96. Needs files=.
+defaults:
+  - imooe_multi_pde
+  - _self_
+  - override /data: none
+  - override /backbone: mlp
+
+recipe: ett
+data:
+  download:
+    family: ett
+    origin: >-
+      It is ETT-small/ETTh1.csv of https://github.com/zhouhaoyi/ETDataset, under CC BY-ND 4.0.
+    options:
+      frames: ":14400"  # the usual 12, 4 and 4 months
+      split: train=0.6,val=0.2,id=0.2
+      given_frames: 512
+model:
+  window: 512
+  width: ${by_size:8,32}
+objective:
+  frequency: 0
+  relative: false
+train:
+  steps: ${by_size:24,1000,4000}
+  batch: {environments: 1, samples: 32}
+  learning_rate: 1e-3
+  rollout: ${by_size:2,24,96}
+  rollout_start: 0.5
+  recompute: false
+  validation_trajectories: 256
+evaluate:
+  splits: [id]
+  max_steps: 96
+  every: ${by_size:256,1}
+  batch_size: 512

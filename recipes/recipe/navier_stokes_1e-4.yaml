@@ -1,0 +1,10 @@
+# @package _global_
+# HO-FNO on Navier-Stokes at ν = 1e-4.
+defaults:
+  - burgers_1d
+  - _self_
+  - override /data: navier_stokes_1e-4
+
+recipe: navier_stokes_1e-4
+model:
+  modes: ${by_size:8,22}

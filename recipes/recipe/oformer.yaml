@@ -1,0 +1,8 @@
+# @package _global_
+# The main job with OFormer experts. Add model=single for one alone.
+defaults:
+  - imooe_multi_pde
+  - _self_
+  - override /backbone: oformer
+
+recipe: oformer

@@ -1,0 +1,21 @@
+# @package _global_
+# HO-SFNO on The Well's shallow water on the sphere. Needs files=.
+defaults:
+  - burgers_1d
+  - _self_
+  - override /data: none
+
+recipe: planetswe
+data:
+  download:
+    family: planetswe
+    origin: >-
+      It is The Well's planetswe: see https://polymathic-ai.org/the_well/datasets/planetswe/. Give the folder that
+      holds train, valid and test.
+    options:
+      frames: ":100"
+      given_frames: 1
+model:
+  width: ${by_size:8,16,64}
+objective:
+  relative: true

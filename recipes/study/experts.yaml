@@ -1,0 +1,13 @@
+# One to four experts.
+settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+vary:
+  family:
+    diffusion_reaction: data.only=[diffusion_reaction]
+    burgers: data.only=[burgers]
+  experts:
+    1: model.experts=1
+    2: model.experts=2
+    3: model.experts=3
+    4: model.experts=4
+metrics: [nmse, frmse]
+figure: lines

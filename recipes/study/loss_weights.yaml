@@ -1,0 +1,16 @@
+# The weights of the invariance and the frequency loss.
+settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+vary:
+  family:
+    diffusion_reaction: data.only=[diffusion_reaction]
+  invariance:
+    0.0001: objective.invariance=0.0001
+    0.001: objective.invariance=0.001
+    0.01: objective.invariance=0.01
+    0.3: objective.invariance=0.3
+  frequency:
+    0.01: objective.frequency=0.01
+    0.1: objective.frequency=0.1
+    1: objective.frequency=1
+metrics: [nmse, frmse]
+figure: lines

@@ -1,0 +1,16 @@
+# Within the trained horizon, and from there to twice as far.
+settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+vary:
+  family:
+    diffusion_reaction: data.only=[diffusion_reaction]
+    navier_stokes: data.only=[navier_stokes]
+  model:
+    FNO: model=single backbone=fno
+    iMOOE: backbone=fno
+    opmix:
+tests:
+  within:
+  beyond: >-
+    +data.families.diffusion_reaction.solver.frames=41 +data.families.navier_stokes.solver.frames=61
+    evaluate.skip_share=0.5 evaluate.max_steps=60
+metrics: [nmse, frmse]

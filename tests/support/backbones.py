@@ -1,0 +1,19 @@
+"""A small one of each backbone, and the geometries that it takes."""
+
+
+def _spec(target, **settings):
+    return {"_target_": f"framework.operators.{target}", **settings}
+
+
+BACKBONES = {
+    "fno": _spec("spectral.Spectral", layers=2),
+    "ho_fno": _spec("spectral.Spectral", layers=2, order=2, norm=True),
+    "deeponet": _spec("deeponet.DeepONet", layers=2, hidden=32, sensors=24, rank=24),
+    "oformer": _spec("oformer.OFormer", layers=1, heads=1),
+    "vcnef": _spec("vcnef.VCNeF", layers=1, heads=1),
+    "geofno": _spec("geofno.GeoFno", layers=2, modes=4),
+    "mlp": _spec("mlp.Mlp", layers=2),
+    "unet": _spec("unet.UNet", levels=2),
+    "uno": _spec("uno.Uno", modes=4),
+}
+GRIDS_ONLY = ("unet", "uno")

@@ -1,6 +1,9 @@
 """From Hydra overrides to checked recipes."""
 
+import copy
 import dataclasses
+import functools
+import json
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -87,39 +90,39 @@ def _compose(overrides: list[str], cluster: str | None) -> Recipe:
         raise OpmixError("Name a recipe, as in recipe=imooe_multi_pde. `opmix recipes` lists them.")
     for group in set(_GROUPS) & set(given):
         require_choice(group, _unquoted(given[group]), choices(group))
-    store = ConfigStore.instance()
-    store.store("schema", _schema(given))
     cluster = cluster or ("slurm" if shutil.which("sbatch") else "local")
     is_local = cluster == "local"
-    if cluster not in choices("cluster"):
-        site = read_site(cluster, choices("cluster"))
-        store.store("site", site, group="cluster")
+    site = None if cluster in choices("cluster") else read_site(cluster, choices("cluster"))
+    if site is not None:
         cluster, is_local = "site", site.get("executor") == "local"
     groups = [f"cluster={cluster}", f"size={'laptop' if is_local else 'paper'}"][: 1 if "size" in given else 2]
     groups += [override for override in overrides if override.partition("=")[0] in _GROUPS]
     settings = [override for override in overrides if override not in groups]
-    with initialize_config_dir(str(RECIPES), version_base="1.3"):
-        try:
-            defaults = compose("config", groups)
-            _check_keys(settings, defaults)
-            config = compose("config", groups + settings)
-            _check_added_keys(config)
-            if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
-                _keep_only_given(config.model.backbone, "model.backbone.", given)
-            recipe = OmegaConf.to_object(config)
-        except (HydraException, OmegaConfBaseException) as error:
-            raise OpmixError(_explanation(error)) from None
+    added = [match[1] for key in given if (match := re.fullmatch(r"\++data\.families\.([^.]+)\.solver\._target_", key))]
+    composed = functools.partial(_composed, tuple(added), json.dumps(site))
+    try:
+        defaults = composed(*groups)
+        _check_keys(settings, defaults)
+        config = copy.deepcopy(composed(*groups, *settings))
+        _check_added_keys(config)
+        if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
+            _keep_only_given(config.model.backbone, "model.backbone.", given)
+        recipe = OmegaConf.to_object(config)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise OpmixError(_explanation(error)) from None
     assert isinstance(recipe, Recipe)
     return recipe
 
 
-def _schema(given: Iterable[str]) -> DictConfig:
-    """With a place for each family that the overrides add, which Hydra cannot make in a typed dict."""
-    schema = _writable(OmegaConf.structured(Recipe))
-    for key in given:
-        if added := re.fullmatch(r"\++data\.families\.([^.]+)\.solver\._target_", key):
-            schema.data.families[added[1]] = FamilySettings()
-    return schema
+@functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups
+def _composed(added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
+    store, schema = ConfigStore.instance(), _writable(OmegaConf.structured(Recipe))
+    for name in added_families:  # Hydra cannot make a place for them in a typed dict
+        schema.data.families[name] = FamilySettings()
+    store.store("schema", schema)
+    store.store("site", json.loads(site) or {}, group="cluster")
+    with initialize_config_dir(str(RECIPES), version_base="1.3"):
+        return compose("config", list(overrides))
 
 
 def _keep_only_given(node: DictConfig, prefix: str, given: Iterable[str]) -> None:

@@ -7,9 +7,9 @@ from data_tools.errors import OpmixError
 from framework.bases.basis import Transform
 
 
-def head_width(width: int, heads: int) -> int:
-    if width % (2 * heads):
-        raise OpmixError(f"model.width={width} must be a multiple of twice the backbone's {heads} heads.")
+def head_width(width: int, heads: int, in_pairs: bool = False) -> int:
+    if width % (multiple := heads * (1 + in_pairs)):
+        raise OpmixError(f"model.width={width} must be a multiple of {multiple}, for a backbone with heads={heads}.")
     return width // heads
 
 

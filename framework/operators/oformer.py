@@ -17,7 +17,7 @@ class OFormer(Backbone):
         super().__init__()
         self.require_positive(layers=layers, heads=heads)
         self.require_space(kinds)
-        self.rotation = Phases(kinds, head_width(width, heads) // 2, spread=3.0)
+        self.rotation = Phases(kinds, head_width(width, heads, in_pairs=True) // 2, spread=3.0)
         self.encoder = nn.ModuleList(_Block(width, heads) for _ in range(layers))
         self.phases, self.query = Phases(kinds, width, spread=3.0), perceptron(2 * width, width, width)
         self.decoder = _Block(width, heads)

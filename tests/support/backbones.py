@@ -10,7 +10,7 @@ BACKBONES = {
     "ho_fno": _spec("spectral.Spectral", layers=2, order=2, norm=True),
     "deeponet": _spec("deeponet.DeepONet", layers=2, hidden=32, sensors=24, rank=24),
     "oformer": _spec("oformer.OFormer", layers=1, heads=1),
-    "vcnef": _spec("vcnef.VCNeF", layers=1, heads=1),
+    "vcnef": _spec("vcnef.VCNeF", layers=2, heads=2),
     "geofno": _spec("geofno.GeoFno", layers=2, modes=4),
     "mlp": _spec("mlp.Mlp", layers=2),
     "unet": _spec("unet.UNet", levels=2),

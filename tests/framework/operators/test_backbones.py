@@ -207,7 +207,7 @@ def test_a_module_that_cannot_be_adopted_is_refused(build, message):
 def test_bad_settings_are_explained():
     with pytest.raises(OpmixError, match="backbone=mlp"):
         built("oformer", Grid(()))
-    with pytest.raises(OpmixError, match="multiple of twice"):
+    with pytest.raises(OpmixError, match="multiple of 2"):
         built("vcnef", DOMAINS["line"], width=5)
     with pytest.raises(OpmixError, match="too few for 2 kinds"):
         model_settings(experts=1, other_backbones=[BACKBONES["mlp"]])

@@ -30,7 +30,8 @@ def rollout_metrics(prediction: Tensor, truth: Tensor, domain: Domain, training_
     if truth[0, :, 0].numel() == 1:  # one number has no spread of its own
         variance = variance + training_std**2
     # The floor, for a truth that is constant, scales with the field: some are as small as 1e-6.
-    variance = variance.maximum((1e-6 * training_std) ** 2)
+    # A time series has no space to vary over, and a sensor that rests for a while would outweigh all the rest.
+    variance = variance.maximum(((1e-6 if domain.shape else 0.1) * training_std) ** 2)
     by_field, by_frame = (squared_error.sum(1) / known.sum(1) / variance).sqrt(), squared_error / known
 
     def normalised(frames: slice) -> Tensor:

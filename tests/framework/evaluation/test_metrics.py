@@ -78,3 +78,8 @@ def test_each_trajectory_counts_once_and_given_frames_do_not(toys, batch_size):
         prediction = model.rollout(given[None], 4, family="torus", params=trajectory.params)[0].detach().numpy()
         assert rows["mse"][row] == pytest.approx(((prediction - truth) ** 2).mean(), rel=1e-4)
         assert rows["persistence_mse"][row] == pytest.approx(((given[-1] - truth) ** 2).mean(), rel=1e-4)
+
+
+def test_a_series_that_rests_is_measured_against_a_tenth_of_its_training_spread():
+    truth = torch.full((1, 9, 1), 5.0)
+    assert rollout_metrics(truth + 0.5, truth, Grid(()), torch.tensor([2.0]))["vrmse"].item() == pytest.approx(2.5)

@@ -1,11 +1,15 @@
 """The docs' Python examples run, and the settings and links that they name exist."""
 
 import re
+import textwrap
 
 import pytest
 
 from launchers.composition import compose_recipes
+from launchers.studies.definition import read_study
+from launchers.studies.planning import programme_of
 from tests.support.data import ROOT
+from tests.support.models import rollout_arguments, stirred
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
@@ -16,6 +20,21 @@ def test_an_example_runs(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert capsys.readouterr().out
+
+
+def test_the_example_of_a_users_own_module_is_an_expert(toys, tmp_path, monkeypatch):
+    code = re.search(r"    from torch import nn\n.*?(?=\n\w)", (ROOT / "docs/backbones.md").read_text(), re.DOTALL)[0]
+    (tmp_path / "mine.py").write_text(textwrap.dedent(code))
+    monkeypatch.syspath_prepend(tmp_path)
+    model = stirred(toys, families=["torus"], backbone={"_target_": "mine.Convolution", "size": 3})
+    model.rollout(**rollout_arguments(toys, "torus")).sum().backward()
+    assert [weight.grad.any() for weight in model.experts["0"].backbone.parameters()] == [True, True]
+
+
+def test_the_example_of_a_study_has_its_runs(tmp_path):
+    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "widths.yaml").write_text(text)
+    assert len(programme_of(read_study(str(tmp_path / "widths.yaml")), ["cluster=local"]).runs) == 12
 
 
 def test_links_lead_to_files():

@@ -70,7 +70,8 @@ def test_the_run_folder_records_the_settings_and_every_step(smoke):
     assert [record["step"] for record in history] == list(range(1, 25))
     assert {family for record in history for family in record["family_loss"]} == {*GENERATED, "line"}
     board = EventAccumulator(str(smoke[0] / "tensorboard")).Reload()
-    assert [event.value for event in board.Scalars("grad_norm")] == pytest.approx([r["grad_norm"] for r in history])
+    plotted = {event.step: event.value for event in board.Scalars("grad_norm")}
+    assert plotted == pytest.approx({step: history[step - 1]["grad_norm"] for step in (10, 20, 24)})
 
 
 def test_status_shows_each_stage(smoke, capsys):

@@ -27,7 +27,7 @@ def traced(step: Step) -> torch.export.ExportedProgram:
     example = step.example(2)
     step(*example)  # builds the basis, whose tables must be real and not traced
     batch = torch.export.Dim("batch", min=1)
-    with _quiet():
+    with _quiet(), _explained("traced for any batch size"):
         program = torch.export.export(step, example, dynamic_shapes=(tuple({0: batch} for _ in example),))
     program.example_inputs = None  # they would be saved as a pickle
     for node in program.graph.nodes:
@@ -44,7 +44,7 @@ def write_torch(program: torch.export.ExportedProgram, step: Step, path: Path) -
 def write_onnx(program: torch.export.ExportedProgram, step: Step, path: Path) -> Graph:
     import onnxruntime
 
-    with _quiet():
+    with _quiet(), _explained("written as ONNX"):
         converted = torch.onnx.export(
             program, input_names=list(step.inputs), output_names=[OUTPUT], dynamo=True, verbose=False
         )
@@ -59,6 +59,19 @@ def write_onnx(program: torch.export.ExportedProgram, step: Step, path: Path) ->
         )
 
     return run
+
+
+@contextmanager
+def _explained(attempt: str) -> Iterator[None]:
+    """Other people's modules, such as UNO, may use what an exporter cannot take."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise OpmixError(
+            f"This model cannot be {attempt}, so nothing was written: {cause}\n"
+            "It can be exported without --onnx and --torch-export."
+        ) from None
 
 
 @contextmanager

@@ -23,10 +23,10 @@ objective:
   frequency: 0
   relative: false
 train:
-  steps: ${by_size:24,1000,4000}
+  steps: ${by_size:24,400,4000}
   batch: {environments: 1, samples: 32}
   learning_rate: 1e-3
-  rollout: ${by_size:2,24,96}
+  rollout: ${by_size:2,96}
   rollout_start: 0.5
   recompute: false
   validation_trajectories: 256

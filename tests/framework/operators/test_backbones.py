@@ -165,8 +165,13 @@ def test_it_reloads_from_an_export_to_the_same_output_beside_another_kind(name, 
 @pytest.mark.parametrize("name", [name for name in BACKBONES if "fno" not in name or name == "geofno"])
 def test_its_graphs_agree_with_it(name, toys, tmp_path):
     save(stirred(toys, families=["torus"], backbone=BACKBONES[name], experts=1), tmp_path / "model")
-    lines = export(tmp_path / "model", tmp_path / "out", ["onnx", "torch"], None, None, trust=False)
-    assert sum("within" in line for line in lines) == 2
+    arguments = tmp_path / "model", tmp_path / "out", ["onnx", "torch"], None, None
+    if name == "uno":
+        with pytest.raises(OpmixError, match="cannot be traced"):
+            export(*arguments, trust=False)
+        assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    else:
+        assert sum("within" in line for line in export(*arguments, trust=False)) == 2
 
 
 class Odd(nn.Module):

@@ -20,6 +20,7 @@ from data_tools.statistics import merge_statistics, statistics_from_json, statis
 from data_tools.storage import UNFINISHED, as_json, read_json, write_json
 from data_tools.stores.folder import Folder
 from data_tools.stores.store import MANIFEST
+from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Generation:
         self.family, self.settings, self.folder = family, settings, folder
         self.description = family.description()
         self.name = self.description.family
+        symmetries_of(self.description)
         solver = {"name": type(family).__name__, "revision": family.revision, **dataclasses.asdict(family)}
         self._source: dict[str, Any] = as_json({"solver": solver, "generation": dataclasses.asdict(settings)})
         self.splits = tuple(split for split in SPLITS if split != "ood" or family.ranges)

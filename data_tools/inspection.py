@@ -56,6 +56,7 @@ def as_text(facts: dict[str, Any]) -> str:
         for channel, name in enumerate(facts[group]):
             values = ", ".join(f"{key} {moments[key][channel]:.4g}" for key in ("mean", "std", "min", "max") if moments)
             lines.append(f"  {group.removesuffix('s')} {name}" + (f": in train, {values}" if values else ""))
+    lines += [f"  symmetry: {symmetry}" for symmetry in facts["symmetries"]]
     for split, size in facts["splits"].items():
         frames = "–".join(map(str, dict.fromkeys([size["fewest_frames"], size["most_frames"]])))
         lines.append(

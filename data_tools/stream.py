@@ -10,6 +10,8 @@ from data_tools.batches import Batch
 from data_tools.dataset import Dataset
 from data_tools.errors import require_at_least
 from data_tools.order import Rota, random_for, shuffled_item
+from data_tools.symmetries import symmetries_of
+from data_tools.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,15 @@ class Window(NamedTuple):
 class Source:
     """One family's training split, from which windows of `history` frames and their targets are drawn."""
 
-    def __init__(self, dataset: Dataset, weight: float, history: int) -> None:
+    def __init__(
+        self, dataset: Dataset, weight: float, history: int, augment: bool = False, scored_only: bool = False
+    ) -> None:
+        """With `scored_only`, no target is among the frames that evaluation gives."""
         self.dataset, self.weight, self.history = dataset, weight, history
         self.family = dataset.description.family
-        self.longest_rollout = min(entry.frames for entry in dataset.entries) - history
+        self.symmetries = symmetries_of(dataset.description) if augment else []
+        self._first = (dataset.description.given_frames - history) * scored_only
+        self.longest_rollout = min(entry.frames for entry in dataset.entries) - history - self._first
         members: dict[int, list[int]] = {}
         for index, entry in enumerate(dataset.entries):
             members.setdefault(entry.environment, []).append(index)
@@ -57,7 +64,7 @@ class Source:
             environment, members = self._environments[chosen]
             for position in range(earlier_visits * batch.samples, (earlier_visits + 1) * batch.samples):
                 trajectory = members[shuffled_item(position, len(members), seed, self.family, chosen)[0]]
-                start = int(starts.integers(self.dataset.entries[trajectory].frames - length + 1))
+                start = int(starts.integers(self._first, self.dataset.entries[trajectory].frames - length + 1))
                 windows.append(Window(trajectory, environment, start, start + length))
         return tuple(windows)
 
@@ -70,9 +77,16 @@ class Group:
     number: int
 
     def read(self, slots: Sequence[int]) -> Batch:
-        dataset, windows = self.source.dataset, [self.windows[slot] for slot in slots]
-        read = [dataset.read(w.trajectory, w.start, w.stop, remember=True) for w in windows]
-        return Batch.of(read, dataset.description)
+        return Batch.of([self._read(slot) for slot in slots], self.source.dataset.description)
+
+    def _read(self, slot: int) -> Trajectory:
+        window = self.windows[slot]
+        frames = self.source.dataset.read(window.trajectory, window.start, window.stop, remember=True)
+        if self.source.symmetries:
+            random = random_for(self.seed, "symmetries", self.number, slot)
+            for symmetry in self.source.symmetries:
+                frames = symmetry.apply(frames, symmetry.random_steps(random))
+        return frames
 
     def noise(self, slots: Sequence[int], std: float = 1.0) -> np.ndarray:
         """Normal noise for each window's history, the same whichever rank reads the window."""

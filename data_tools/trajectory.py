@@ -43,6 +43,7 @@ class Description:
     parameters: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     forcing: tuple[str, ...] = ()
+    symmetries: tuple[str, ...] = ()  # as data_tools.symmetries reads them
 
     def __post_init__(self) -> None:
         require_at_least(0, "", self, "given_frames")
@@ -50,7 +51,7 @@ class Description:
             raise OpmixError("A dataset needs a family name and at least one field.")
         if not 0 < self.dt < math.inf:
             raise OpmixError(f"dt={self.dt} is no time step: it must be positive.")
-        for group in ("fields", "parameters", "static", "forcing"):
+        for group in ("fields", "parameters", "static", "forcing", "symmetries"):
             names = getattr(self, group)
             if isinstance(names, str) or len(set(names)) != len(names):
                 raise OpmixError(f"{group}={names!r} must be a list of different names.")

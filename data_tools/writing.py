@@ -13,6 +13,7 @@ from data_tools.samples import Sample, samples_of
 from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import Statistics, merge_statistics
 from data_tools.storage import atomically, require_free
+from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description, Trajectory
 
 SHARD_BYTES = 256 * 2**20
@@ -30,6 +31,7 @@ def write_dataset(
     parameters: Sequence[str] = (),
     static: Sequence[str] = (),
     forcing: Sequence[str] = (),
+    symmetries: Sequence[str] = (),
     allow_missing: bool = False,
     source: Mapping[str, Any] | None = None,
 ) -> None:
@@ -37,13 +39,15 @@ def write_dataset(
 
     `splits` maps any of train, val, id and ood to its trajectories; generators are read one item at a time.
     `fields`, `parameters`, `static` and `forcing` name the channels. `source` is a free JSON record of the origin.
+    `symmetries`, such as "x=-x, u=-u", take solutions to other solutions, and `train.augment` trains on those too.
     With `allow_missing`, NaN marks a missing value, such as land in an ocean field; without it, NaN is refused.
     """
     folder = Path(path).resolve()
     require_free(folder)
     for split in splits:
         require_choice("split", split, SPLITS)
-    description = Description(family, domain, fields, float(dt), given_frames, parameters, static, forcing)  # type: ignore[arg-type]
+    description = Description(family, domain, fields, float(dt), given_frames, parameters, static, forcing, symmetries)  # type: ignore[arg-type]
+    symmetries_of(description)
     with atomically(folder) as draft:
         written = [
             shard

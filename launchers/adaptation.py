@@ -18,7 +18,7 @@ from launchers.recipe import Recipe
 
 _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate": ("checkpoint",)}
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
-_FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator")
+_FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
 _POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
 _MOST_SAMPLES, _TINY_GRID = 32, 64  # points
 _MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser

@@ -66,6 +66,7 @@ def parser() -> argparse.ArgumentParser:
     add("--split", metavar="train=0.8,val=0.1,id=0.1", help="shares of the trajectories, or of the time")
     add("--ood", action="append", metavar="'nu>0.05'", help="or nu=0.05:0.1; these trajectories become the ood split")
     add("--given-frames", type=int, metavar="N", help="frames that evaluation shows a model before it predicts")
+    add("--symmetry", action="append", metavar="x=-x,u=-u", help="takes solutions to others, to train on those too")
     add_reading_options(importer)
 
     add = command("inspect", _inspect, "describe a dataset, verify its checksums, and draw a preview").add_argument

@@ -129,7 +129,7 @@ def planned(imported: Imported) -> tuple[Description, dict[str, list[Item]]]:
     if given is None:
         third = min(len(item.frames) for items in splits.values() for item in items) // 3
         given = min(max(third, 1), _MOST_GIVEN_FRAMES if about.domain.shape else _MOST_GIVEN_OF_A_SERIES)
-    return replace(about, given_frames=given), splits
+    return replace(about, given_frames=given, symmetries=tuple(options.symmetry)), splits
 
 
 def import_files(

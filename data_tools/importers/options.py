@@ -5,7 +5,7 @@ import dataclasses
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +53,7 @@ class ImportOptions:
     split: Mapping[str, float] | None = None
     ood: tuple[Rule, ...] = ()
     given_frames: int | None = None
+    symmetry: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for split in self.split or ():

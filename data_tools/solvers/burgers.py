@@ -18,6 +18,7 @@ from data_tools.trajectory import Description
 
 SIDE, DT, FRAMES = 4.0, 0.05, 21
 INITIAL_MODES, DRIFT = 4, 0.5
+SYMMETRIES = ("x=x+s", "y=y+s", "x=-x, u=-u", "y=-y, v=-v", "x=y, y=x, u=v, v=u")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Burgers(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, SIDE) for name in "xy"))
-        return Description("burgers", domain, ("u", "v"), DT, GIVEN_FRAMES, ("nu",))
+        return Description("burgers", domain, ("u", "v"), DT, GIVEN_FRAMES, ("nu",), symmetries=SYMMETRIES)
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         modes = np.arange(-INITIAL_MODES, INITIAL_MODES + 1)

@@ -33,7 +33,7 @@ class Burgers1d(Family):
 
     def description(self) -> Description:
         domain = Grid((Axis("x", self.resolution, origin=0.5 / self.resolution),))
-        return Description("burgers_1d", domain, ("u",), DT, 1)
+        return Description("burgers_1d", domain, ("u",), DT, 1, symmetries=("x=x+s", "x=-x, u=-u"))
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         size = self.resolution * self.refinement

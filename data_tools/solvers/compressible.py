@@ -21,6 +21,11 @@ DT, GAMMA = 0.05, 5 / 3
 FIELDS = ("density", "vx", "vy", "vz", "pressure")
 HIGHEST_WAVE, MACH = 2, 1.0
 SUMMED_SPEEDS = 12.0  # a bound on the three axes' fastest waves together, with room to spare
+SYMMETRIES = (
+    *(f"{a}={a}+s" for a in "xyz"),
+    *(f"{a}=-{a}, v{a}=-v{a}" for a in "xyz"),
+    *(f"{a}={b}, {b}={a}, v{a}=v{b}, v{b}=v{a}" for a, b in ("xy", "yz", "xz")),
+)
 _VISCOSITIES = Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])
 
 
@@ -37,7 +42,9 @@ class Compressible(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, origin=0.5 / self.resolution) for name in "xyz"))
-        return Description("compressible_3d", domain, FIELDS, DT, GIVEN_FRAMES, tuple(self.ranges))
+        return Description(
+            "compressible_3d", domain, FIELDS, DT, GIVEN_FRAMES, tuple(self.ranges), symmetries=SYMMETRIES
+        )
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         """Uniform, with a speed of sound of one, and a velocity of long waves whose root mean square is MACH."""

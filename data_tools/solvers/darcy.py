@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_tools.domain import Axis, Grid
 from data_tools.solvers.conduction import Conduction
-from data_tools.solvers.family import Family, Solution
+from data_tools.solvers.family import SQUARE, Family, Solution
 from data_tools.trajectory import Description
 
 LOW, HIGH, MODES = 3.0, 12.0, 64
@@ -20,7 +20,7 @@ LOW, HIGH, MODES = 3.0, 12.0, 64
 class Darcy(Family):
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, 1.0, "zero_value") for name in "xy"))
-        return Description("darcy", domain, ("pressure",), 1.0, 0, static=("permeability",))
+        return Description("darcy", domain, ("pressure",), 1.0, 0, static=("permeability",), symmetries=SQUARE)
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         """High where a field from N(0, (−Δ + 9)^−2) is positive. Every resolution samples the same field."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from data_tools.domain import Axis, Grid
-from data_tools.solvers.family import GIVEN_FRAMES, Family, Range, Solution
+from data_tools.solvers.family import GIVEN_FRAMES, SQUARE, Family, Range, Solution
 from data_tools.solvers.stepping import record, runge_kutta
 from data_tools.trajectory import Description
 
@@ -34,7 +34,9 @@ class DiffusionReaction(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, SIDE, "zero_flux") for name in "xy"))
-        return Description("diffusion_reaction", domain, ("u", "v"), DT, GIVEN_FRAMES, tuple(self.ranges))
+        return Description(
+            "diffusion_reaction", domain, ("u", "v"), DT, GIVEN_FRAMES, tuple(self.ranges), symmetries=SQUARE
+        )
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         u = np.full((self.resolution, self.resolution), 0.95)

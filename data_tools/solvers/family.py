@@ -12,6 +12,7 @@ from data_tools.errors import OpmixError, require_at_least
 from data_tools.trajectory import Description
 
 GIVEN_FRAMES = 10
+SQUARE = ("x=-x", "y=-y", "x=y, y=x")  # its symmetries, for scalar fields
 
 Intervals = Sequence[tuple[float, float]]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from data_tools.domain import Axis, Grid
 from data_tools.errors import require_at_least
 from data_tools.solvers.family import Family, Solution
-from data_tools.solvers.navier_stokes import flow, random_vorticity
+from data_tools.solvers.navier_stokes import flow, forced_symmetries, random_vorticity
 from data_tools.trajectory import Description
 
 
@@ -29,7 +29,8 @@ class FixedViscosity(Family):
 
     def description(self) -> Description:
         name = "navier_stokes_" + np.format_float_scientific(self.nu, trim="-", exp_digits=1).replace(".", "p")
-        return Description(name, Grid(tuple(Axis(axis, self.resolution) for axis in "xy")), ("vorticity",), 1.0, 1)
+        domain = Grid(tuple(Axis(axis, self.resolution) for axis in "xy"))
+        return Description(name, domain, ("vorticity",), 1.0, 1, symmetries=forced_symmetries(self.resolution))
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         return random_vorticity(self.resolution * self.refinement, random)

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from data_tools.domain import Axis, Grid
 from data_tools.solvers.conduction import Conduction
-from data_tools.solvers.family import GIVEN_FRAMES, Family, Range, Solution
+from data_tools.solvers.family import GIVEN_FRAMES, SQUARE, Family, Range, Solution
 from data_tools.trajectory import Description
 
 DT, FRAMES, AMPLITUDE = 0.25, 21, 200.0
@@ -30,9 +30,9 @@ class Heat(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, 1.0, "zero_value") for name in "xy"))
-        return Description(
-            "heat", domain, ("temperature",), DT, GIVEN_FRAMES, tuple(self.ranges), ("conductivity",), ("source",)
-        )
+        # The parameters only name the source, which is an input itself and moves with the rest.
+        inputs, symmetries = (("conductivity",), ("source",)), (*SQUARE, "temperature=-temperature, source=-source")
+        return Description("heat", domain, ("temperature",), DT, GIVEN_FRAMES, tuple(self.ranges), *inputs, symmetries)
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         """The conductivity a(x)."""

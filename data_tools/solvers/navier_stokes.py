@@ -32,7 +32,8 @@ class NavierStokes(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution) for name in "xy"))
-        return Description("navier_stokes", domain, ("vorticity",), DT, GIVEN_FRAMES, ("nu",))
+        symmetries = forced_symmetries(self.resolution)
+        return Description("navier_stokes", domain, ("vorticity",), DT, GIVEN_FRAMES, ("nu",), symmetries=symmetries)
 
     def parameters(
         self, environment: Environment, shared: np.random.Generator, own: np.random.Generator
@@ -45,6 +46,12 @@ class NavierStokes(Family):
 
     def solve(self, drawn: Tensor, params: Mapping[str, Tensor]) -> Solution:
         return Solution(flow(drawn, params["nu"], DT, self.frames))
+
+
+def forced_symmetries(size: int) -> tuple[str, ...]:
+    """Those of the torus that keep the forcing, and whose shifts are whole cells."""
+    by_divisor = {1: "x=x+s, y=y-s", 2: "x=y+0.5, y=x, vorticity=-vorticity", 4: "x=-x+0.25, y=-y"}
+    return tuple(symmetry for divisor, symmetry in by_divisor.items() if size % divisor == 0)
 
 
 def random_vorticity(size: int, random: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from data_tools.domain import Axis, Grid
 from data_tools.solvers.diffusion_reaction import SIDE, react
-from data_tools.solvers.family import Family, Solution
+from data_tools.solvers.family import SQUARE, Family, Solution
 from data_tools.trajectory import Description
 
 DT, COEFFICIENTS = 0.05, {"Du": 1e-3, "Dv": 5e-3, "k": 5e-3}
@@ -24,7 +24,7 @@ class PdebenchDiffusionReaction(Family):
 
     def description(self) -> Description:
         domain = Grid(tuple(Axis(name, self.resolution, SIDE, "zero_flux", -SIDE / 2) for name in "xy"))
-        return Description("pdebench_diffusion_reaction", domain, ("u", "v"), DT, 1)
+        return Description("pdebench_diffusion_reaction", domain, ("u", "v"), DT, 1, symmetries=SQUARE)
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         return random.standard_normal((2, self.resolution, self.resolution))

@@ -44,7 +44,11 @@ class SphericalShallowWater(Family):
 
     def description(self) -> Description:
         fields = ("height", "vorticity", "divergence")
-        return Description("spherical_shallow_water", self.sphere, fields, DT, GIVEN_FRAMES, tuple(self.ranges))
+        name, symmetries = (
+            "spherical_shallow_water",
+            ("longitude=longitude+s", "latitude=-latitude, vorticity=-vorticity"),
+        )
+        return Description(name, self.sphere, fields, DT, GIVEN_FRAMES, tuple(self.ranges), symmetries=symmetries)
 
     def draw(self, params: Mapping[str, float], random: np.random.Generator) -> np.ndarray:
         """(3, degree, order, 2): harmonics of the unbalanced height, the velocity potential and the stream function."""

@@ -1,5 +1,6 @@
 """The part of a mixture that belongs to one family and to no one expert."""
 
+import itertools
 from typing import NamedTuple
 
 from torch import nn
@@ -43,6 +44,9 @@ class Adapter(nn.Module):
         derivatives = [(axes, name) for axes in derivative_axes(len(directions)) for name in differentiated]
         self.derivatives = [f"{name}_{''.join(directions[axis] for axis in axes)}" for axes, name in derivatives]
         self.derivative_features: list[Feature] = [(f"derivative {axes}", name) for axes, name in derivatives]
+        for (axis, direction), name in itertools.product(enumerate(directions), differentiated * settings.potentials):
+            self.derivatives.append(f"Δ⁻¹{name}_{direction}")
+            self.derivative_features.append((f"potential's derivative {axis}", name))
         self.drivers: list[Feature] = [
             *(("static", name) for name in about.static),
             *((f"forcing {end}", name) for end in ("before", "after") for name in about.forcing),

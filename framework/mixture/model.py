@@ -91,15 +91,20 @@ class Mixture(nn.Module):
 
     def _advance(self, problem: Problem, step: int, masks: Tensor, *window: Tensor) -> Tensor:
         *earlier, newest = window
+        substeps = 1 if problem.adapter.description.steady else self.settings.substeps
+        increment = problem.adapter.scales.increment / substeps
 
         def rate(state: Tensor) -> Tensor:
             outputs = self._experts_at(problem, step, masks, earlier, newest, state)
-            change = problem.adapter.scales.increment * problem.adapter.fusion(outputs, self._basis(problem))
+            change = increment * problem.adapter.fusion(outputs, self._basis(problem))
             return change if problem.known is None else change * problem.known
 
         if problem.adapter.description.steady:
             return rate(newest)
-        return INTEGRATORS[self.settings.integrator](rate, newest)
+        state = newest
+        for _ in range(substeps):
+            state = INTEGRATORS[self.settings.integrator](rate, state)
+        return state
 
     def _experts_at(
         self, problem: Problem, step: int, masks: Tensor, earlier: Sequence[Tensor], newest: Tensor, state: Tensor
@@ -120,6 +125,11 @@ class Mixture(nn.Module):
         if not adapter.description.steady:
             parts.append(state)
         if adapter.derivatives:
-            parts.append(basis.derivatives(drivers if adapter.description.steady else state))
+            field = drivers if adapter.description.steady else state
+            parts.append(basis.derivatives(field))
+            if self.settings.potentials:  # its first derivatives only, scaled so that the longest waves' are near one
+                gains = 0.75 * self.settings.modes / basis.eigenvalues.clamp_min(1).view(-1, 1, 1, 1)
+                slopes = basis.derivatives(basis.synthesise(basis.analyse(field) * gains))
+                parts.append(slopes[..., : len(adapter.derivatives) - slopes.shape[-1]])
         features = torch.cat([part for part in parts if part.shape[-1]], dim=-1)
         return self.experts(adapter.key, ExpertInputs(features, drivers, problem.params, masks), basis)

@@ -24,9 +24,11 @@ class ModelSettings:
     conditioning: str = "concatenate"  # or "scale", which lets the parameters multiply as well as add
     fusion_width: int = 16
     integrator: str = "euler"
+    substeps: int = 1  # of the integrator, in each frame
+    potentials: bool = False  # the gradient of each field's potential is a derivative too: a vorticity's velocity
 
     def __post_init__(self) -> None:
-        require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width")
+        require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width", "substeps")
         if "." not in self.basis:
             require_choice("model.basis", self.basis, ("boundaries", "fourier"))
         require_choice("model.derivatives", self.derivatives, ("masked", "all", "none"))

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from framework.mixture.model import Forecast, Mixture
 from framework.mixture.problem import Problem
@@ -15,9 +14,11 @@ from framework.placement.placing import Share, shares_of
 from framework.placement.ranks import Ranks
 from framework.saving.pieces import Pieces
 from framework.training.deepspeed_setup import as_mpu, deepspeed_for
+from framework.training.muon import MOMENTUM, Muon, matrices_among
 from framework.training.settings import TrainSettings
+from framework.training.state import State
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+MOMENTS, AVERAGE = ("exp_avg", "exp_avg_sq"), "average"
 _LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whatever the model
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
 
@@ -37,7 +38,6 @@ class Engine:
     def __init__(self, model: Mixture, ranks: Ranks, settings: TrainSettings, zero: int) -> None:
         deepspeed = deepspeed_for(ranks)
         self.model, self.ranks, self._settings, self._zero = model.to(ranks.device), ranks, settings, zero
-        self._fragments, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
         torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
         if settings.compile:
             _compile_backbones(model)
@@ -47,9 +47,11 @@ class Engine:
             # DeepSpeed's name for "this rank counts it in the global norm".
             share.parameter.tensor_model_parallel = share.owns  # type: ignore[attr-defined]
             share.sum_partial_gradients(ranks.space)
+        matrices = matrices_among(self._learning, model) if settings.optimiser == "muon" else []
+        self._muon, self._families = Muon(matrices, model.adapters.keys(), settings.weight_decay), set[str]()
         self.optimiser = torch.optim.AdamW(
             [share.parameter for share in self._learning],
-            betas=(0.9, settings.beta2),
+            betas=(MOMENTUM, settings.beta2),
             weight_decay=settings.weight_decay,
             fused=True,
         )
@@ -58,7 +60,10 @@ class Engine:
         )[0]
         # Even for one rank, DeepSpeed would copy every gradient into a bucket and back.
         self._engine.enable_backward_allreduce = bool(zero) or ranks.data.size > 1
+        self._state = State(deepspeed, self.optimiser, zero, ranks.data)
         self._zeros: dict[Share, Tensor] = {}
+        self._averages: dict[Tensor, Tensor] = {}  # by parameter
+        self._steps = 0
 
     def _config(self) -> dict[str, Any]:
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), _LARGEST_BUCKET)
@@ -70,6 +75,8 @@ class Engine:
         }
 
     def forecast(self, problem: Problem, steps: int) -> Forecast:
+        if torch.is_grad_enabled():
+            self._families.add(problem.adapter.key)
         return self._engine(problem, steps, self._settings.recompute and torch.is_grad_enabled())
 
     def backward(self, loss: Tensor) -> None:
@@ -90,11 +97,26 @@ class Engine:
 
     def update(self, learning_rate: float) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate
+        self.optimiser.param_groups[0]["lr"] = learning_rate
         norm = None if self._zero else self._clip()
-        self._engine.step()
+        with self._muon.in_place_of_adam(self._state, learning_rate, self._families):
+            self._engine.step()
+        self._families.clear()
+        self._steps += 1
+        if self._settings.average > 1:
+            self._average()
         return torch.as_tensor(self._engine.get_global_grad_norm()) if norm is None else norm
+
+    @torch.no_grad()
+    def _average(self) -> None:
+        """After the last step, the averages become the weights."""
+        for parameter in (share.parameter for share in self._learning):
+            weight = self._state.weight(parameter)
+            if parameter not in self._averages:
+                self._averages[parameter] = weight.clone()
+            self._averages[parameter].lerp_(weight, 1 / min(self._steps, self._settings.average))
+            if self._steps == self._settings.steps:
+                self._state.set_weight(parameter, self._averages[parameter])
 
     def _clip(self) -> Tensor:
         # Without ZeRO, DeepSpeed clips tensor by tensor and does not tell the norm.
@@ -108,28 +130,16 @@ class Engine:
 
     def gradients(self) -> Iterator[tuple[str, range, Tensor]]:
         """Between the last `backward` and `update`. Like `weights` and `moments`, all ranks must read it to its end."""
-        return self._pieces(self._learning, self._fragments.safe_get_full_grad)
+        return self._pieces(self._learning, self._state.gradient)
 
     def weights(self) -> Iterator[tuple[str, range, Tensor]]:
-        return self._pieces(self.shares, self._weight)
+        return self._pieces(self.shares, self._state.weight)
 
     def moments(self) -> Iterator[tuple[str, range, Tensor]]:
-        for moment in MOMENTS:
-            for name, rows, values in self._pieces(self._learning, partial(self._moment, moment=moment)):
+        readers: dict[str, Callable[[Tensor], Tensor]] = {m: partial(self._state.moment, moment=m) for m in MOMENTS}
+        for moment, reader in (readers | ({AVERAGE: self._averages.__getitem__} if self._averages else {})).items():
+            for name, rows, values in self._pieces(self._learning, reader):
                 yield f"{name}/{moment}", rows, values
-
-    def _weight(self, parameter: Tensor) -> Tensor:
-        if self._zero and parameter.requires_grad:
-            return self._fragments.safe_get_full_fp32_param(parameter)
-        if self._zero < 3:
-            return parameter
-        with self._gathered(parameter):  # a frozen weight has no master copy
-            return parameter.detach().clone()
-
-    def _moment(self, parameter: Tensor, moment: str) -> Tensor:
-        if self._zero:
-            return self._fragments.safe_get_full_optimizer_state(parameter, moment)
-        return self.optimiser.state[parameter][moment]
 
     def _pieces(self, shares: list[Share], whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, range, Tensor]]:
         """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
@@ -142,31 +152,12 @@ class Engine:
     def restore(self, weights: Pieces, moments: Pieces, step: int) -> None:
         """Call after one step, which makes the optimiser's state; all that it changed is overwritten."""
         for share in self._learning:
-            self._set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
+            self._state.set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
             for moment in MOMENTS:
                 values = moments.read(f"{share.name}/{moment}", share.rows).to(self.ranks.device)
-                self._set_moment(share.parameter, values, moment)
+                self._state.set_moment(share.parameter, values, moment)
+            if self._averages:
+                self._averages[share.parameter].copy_(moments.read(f"{share.name}/{AVERAGE}", share.rows))
+        self._steps = step
         for state in self.optimiser.state.values():
             state["step"].fill_(step)
-
-    def _set_weight(self, parameter: Tensor, values: Tensor) -> None:
-        # ZeRO has a master copy, and a working copy that the next forward pass reads.
-        if self._zero == 3:
-            self._fragments.safe_set_local_fp32_param(parameter, self._own_partition(values))
-        elif self._zero:
-            self._fragments.safe_set_full_fp32_param(parameter, values)
-        with self._gathered(parameter, modifier_rank=0, enabled=self._zero == 3):
-            parameter.copy_(values)
-
-    def _set_moment(self, parameter: Tensor, values: Tensor, moment: str) -> None:
-        if self._zero == 3:
-            self._fragments.safe_set_local_optimizer_state(parameter, self._own_partition(values), moment)
-        elif self._zero:
-            self._fragments.safe_set_full_optimizer_state(parameter, values, moment)
-        else:
-            self.optimiser.state[parameter][moment].copy_(values)
-
-    def _own_partition(self, values: Tensor) -> Tensor:
-        """As ZeRO-3 pads and cuts. Its own setters of whole tensors fail on sizes that the ranks do not divide."""
-        data = self.ranks.data
-        return functional.pad(values.flatten(), (0, -values.numel() % data.size)).view(data.size, -1)[data.index]

@@ -79,7 +79,7 @@ def estimate_footprint(
         "weights": _FLOAT * own // (data.size if zero == 3 else 1),
         "gradients": _FLOAT * own // (data.size if zero >= 2 else 1),
         # Two moments, and under ZeRO a master copy of the weights.
-        "optimiser": _FLOAT * own * 3 // data.size if zero else _FLOAT * own * 2,
+        "optimiser": _FLOAT * ((own * 3 // data.size if zero else own * 2) + own * (train.average > 1)),
         "activations": activations,
     }
     passes = {0: 2, 1: 2, 2: 1 + train.batch.groups, 3: 3 * train.batch.groups}[zero]

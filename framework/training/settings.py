@@ -10,11 +10,15 @@ from data_tools.stream import BatchSettings
 class TrainSettings:
     steps: int = 1000
     batch: BatchSettings = field(default_factory=BatchSettings)
+    optimiser: str = "adamw"  # or "muon" for the pointwise matrices, and AdamW for the rest
     learning_rate: float = 1e-3  # the peak: it rises over the `warmup` share of the steps, then falls linearly
     warmup: float = 0.03
     beta2: float = 0.99
     weight_decay: float = 0.0
     clip_norm: float | None = 1.0
+    average: int = 1  # the model is a moving average of the weights, over about so many steps
+    augment: bool = False  # by the symmetries that each family declares
+    scored_only: bool = False  # predict none of the frames that evaluation gives
     noise: float = 1e-3  # on the given frames, in standard deviations of the training data
     rollout: int = 4  # frames predicted in a row, or as many as a family has
     rollout_start: float = 0.7  # share of the steps that predict one frame only
@@ -29,6 +33,7 @@ class TrainSettings:
     def __post_init__(self) -> None:
         counts = (
             "steps",
+            "average",
             "rollout",
             "checkpoint_every",
             "keep_checkpoints",
@@ -37,6 +42,7 @@ class TrainSettings:
         )
         require_at_least(1, "train.", self, *counts)
         require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")
+        require_choice("train.optimiser", self.optimiser, ("adamw", "muon"))
         require_choice("train.precision", self.precision, ("float32", "tf32", "bf16"))
         for name in ("warmup", "beta2", "rollout_start"):
             if not 0 <= getattr(self, name) < 1:

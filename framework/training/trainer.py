@@ -78,7 +78,7 @@ class Trainer:
         self.engine = Engine(model, ranks, plan.train, plan.zero)
         adapters = [model.adapter(family) for family in model.families]
         self._sources = [
-            Source(dataset, member.weight, adapter.window)
+            Source(dataset, member.weight, adapter.window, plan.train.augment, plan.train.scored_only)
             for dataset, member, adapter in zip(datasets, plan.members, adapters, strict=True)
         ]
         self._stream = Stream(self._sources, plan.train.batch, plan.seed)

@@ -18,6 +18,7 @@ DOMAINS = {
     "globe": Sphere(7, 12),
     "line": Grid((Axis("x", 4),)),
 }
+SYMMETRIES = {"torus": ["x=x+s", "a=b, b=a"], "box": ["y=-y, f=-f"], "globe": ["latitude=-latitude"]}
 
 
 def public_file(name):
@@ -44,9 +45,8 @@ def write_toy(folder, family, seed=0, frames=7):
 
     splits = {"train": trajectories(9), "val": trajectories(3), "id": trajectories(5)}
     drivers = {"static": ["s"], "forcing": ["f"]} if driven else {}
-    write_dataset(
-        folder, splits, family=family, domain=domain, fields=["a", "b"], given_frames=3, parameters=["rate"], **drivers
-    )
+    names = {"fields": ["a", "b"], "parameters": ["rate"], "symmetries": SYMMETRIES.get(family, ()), **drivers}
+    write_dataset(folder, splits, family=family, domain=domain, given_frames=3, **names)
     return folder
 
 

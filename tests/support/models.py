@@ -21,6 +21,8 @@ from framework.training.settings import TrainSettings
 from framework.training.trainer import Plan
 
 FUSIONS = {"torus": "network", "box": "sum", "globe": "sum", "line": "sum"}
+# All that the default recipes add to the papers' training.
+REFINED = {"optimiser": "muon", "average": 3, "augment": True, "model": {"potentials": True, "substeps": 2}}
 
 
 def model_settings(order=2, kernel="both", **changes):

@@ -28,14 +28,21 @@ def train_plainly(plan):
             shares_of(model, Ranks())
         )
     learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    sources = [Source(m.open("train"), m.weight, model.adapter(m.family).window) for m in plan.members]
+    sources = [
+        Source(m.open("train"), m.weight, model.adapter(m.family).window, settings.augment, settings.scored_only)
+        for m in plan.members
+    ]
     stream, slots = Stream(sources, settings.batch, plan.seed), range(settings.batch.group_size)
     adam = torch.optim.AdamW(learning.values(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
-    gradients, norms = [], []
+    linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
+    matrices = [name for name in learning if settings.optimiser == "muon" and name in linear]
+    matrices = [name for name in matrices if min(learning[name].shape) >= 5]
+    gradients, norms, averages = [], [], dict.fromkeys(learning, 0)
     for step in range(settings.steps):
         for parameter in learning.values():
             parameter.grad = torch.zeros_like(parameter)
-        for group in stream.groups(step, settings.rollout_at(step)):
+        groups = stream.groups(step, settings.rollout_at(step))
+        for group in groups:
             adapter = model.adapter(group.source.family)
             problem = Problem.of_batch(adapter, group.read(slots))
             history, truth = problem.frames[: adapter.window], problem.frames[adapter.window :]
@@ -47,9 +54,28 @@ def train_plainly(plan):
             (losses[0] / settings.batch.groups).backward()
         gradients.append({name: parameter.grad.clone() for name, parameter in learning.items()})
         norms.append(float(torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)))
-        adam.param_groups[0]["lr"] = settings.learning_rate_at(step)
+        rate = adam.param_groups[0]["lr"] = settings.learning_rate_at(step)
+        before = {name: learning[name].detach().clone() for name in matrices}
         adam.step()
+        for name, weight in before.items():
+            if "family:" not in name or any(f"family:{group.source.family}." in name for group in groups):
+                direction = muon_direction(0.9 * adam.state[learning[name]]["exp_avg"] + 0.1 * learning[name].grad)
+                weight = (1 - rate * settings.weight_decay) * weight - rate * direction
+            learning[name].data = weight
+        share = 1 / min(step + 1, settings.average)
+        averages = {name: (1 - share) * averages[name] + share * weight.detach() for name, weight in learning.items()}
+    for name, weight in learning.items():
+        weight.data = averages[name]
     return gradients, norms, model
+
+
+def muon_direction(momentum):
+    """The iteration, on the singular values themselves."""
+    left, values, right = torch.linalg.svd(momentum.double(), full_matrices=False)
+    values = values / (values.norm() + 1e-12)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    return (0.5 * max(momentum.shape) ** 0.5 * left * values @ right).float()
 
 
 def distance(found, expected):

@@ -72,6 +72,30 @@ def test_an_integrator_gives_the_taylor_series_to_its_order(name, order):
     assert float(found) == pytest.approx(sum(0.5**n / math.factorial(n) for n in range(order + 1)))
 
 
+def test_substeps_are_shorter_steps_in_turn(toys):
+    halves, arguments = stirred(toys, window=1, substeps=2), rollout_arguments(toys, "torus")
+    plain = stirred(toys, window=1)
+    plain.adapter("torus").scales.increment /= 2
+    torch.testing.assert_close(halves.rollout(**arguments), plain.rollout(**arguments | {"steps": 8})[:, 1::2])
+
+
+def test_the_potentials_slopes_are_a_vorticitys_velocity_turned(tmp_path):
+    domain = Grid([Axis("x", 16), Axis("y", 16)])
+    x, y = (2 * np.pi * points for points in domain.points())
+    vorticity = np.sin(x) + np.cos(2 * y)
+    write_dataset(
+        tmp_path / "a", {"train": [Trajectory(np.stack([[vorticity]] * 2))]}, family="a", domain=domain, fields=["w"]
+    )
+    model = Mixture(model_settings(potentials=True, modes=16), [FamilySpec.of(open_dataset(tmp_path / "a").manifest)])
+    read = []
+    model.experts.register_forward_pre_hook(lambda _, arguments: read.append(arguments[1].features))
+    model.rollout(torch.tensor(vorticity)[None, None, None].float(), 1)
+    assert model.adapter("a").derivatives[-2:] == ["Δ⁻¹w_x", "Δ⁻¹w_y"]
+    # Three times the slopes of (−Δ)⁻¹ w, in half waves, after the low-pass filter of all derivatives.
+    expected = 3 * np.stack([np.cos(x) / 2 * np.exp(-1 / 16), -np.sin(2 * y) / 4 * np.exp(-1 / 4)], axis=-1)
+    np.testing.assert_allclose(read[0][:, :, 0, -2:], expected, atol=1e-5)
+
+
 def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
     model, arguments = stirred(toys), rollout_arguments(toys, "line")
     by_name = arguments | {"params": {"rate": arguments["params"][:, 0]}}

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from tests.support.backbones import BACKBONES
-from tests.support.models import toy_plan
+from tests.support.models import REFINED, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 
@@ -46,6 +46,7 @@ QUICK = [
     ((2, 1, 1), 3, ADAPTERS),
     ((1, 1, 2), 0, ANY_GEOMETRY),
     ((1, 1, 2), 0, ON_GRIDS),
+    *((p, zero, REFINED) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2), ((1, 1, 2), 0)]),
 ]
 FULL = [
     *(
@@ -63,6 +64,7 @@ FULL = [
     ),
     ((1, 1, 1), 0, {"compile": True, "families": ["torus"], "model": {"experts": 1}}),
     *((p, zero, more) for p, zero in [((1, 2, 1), 1), ((2, 1, 1), 3)] for more in (ANY_GEOMETRY, ON_GRIDS)),
+    *((p, zero, REFINED) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4)),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]

@@ -4,7 +4,7 @@ import pytest
 
 import framework
 from framework.training.history import read_history
-from tests.support.models import toy_plan
+from tests.support.models import REFINED, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 
@@ -40,6 +40,8 @@ def runs(toys, tmp_path_factory):
             *(evaluate(placement, f) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for f in ("globe", "box")),
             train("frozen", (2, 1, 1), 3, 2, **FROZEN),
             train("frozen", (1, 1, 2), 2, **FROZEN),
+            train("refined", (2, 1, 1), 1, 2, steps=4, **REFINED),
+            train("refined", (1, 1, 2), 3, steps=4, **REFINED),
             train("bf16", (1, 1, 2), 1, precision="bf16"),
         ],
     }
@@ -62,6 +64,11 @@ def test_a_run_that_trains_adapters_alone_resumes_too(runs, toys):
     found, before = weights(runs[0] / "frozen"), weights(toys / "pretrained")
     assert distance(found, train_plainly(toy_plan(toys, **FROZEN))[2].state_dict()) < 1e-5
     assert all(found[name].equal(before[name]) == ("family:" not in name) for name in found.keys() & before.keys())
+
+
+def test_muon_and_the_average_go_on_under_another_placement(runs, toys):
+    expected = train_plainly(toy_plan(toys, steps=4, **REFINED))[2].state_dict()
+    assert distance(weights(runs[0] / "refined"), expected) < 1e-5
 
 
 def test_five_placements_in_turn_end_like_one_process(runs, toys):

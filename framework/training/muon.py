@@ -1,0 +1,71 @@
+"""Muon: a matrix steps along its momentum with all singular values brought near one.
+
+The momentum is Adam's, so it is clipped, divided by ZeRO and saved like any other. PyTorch's and DeepSpeed's own Muon
+iterate in bf16, which is slow on most CPUs and would make placements disagree.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from framework.placement.placing import Share
+from framework.training.state import State
+
+MOMENTUM = 0.9
+_NARROWEST = 5  # a matrix with fewer rows or columns is left to Adam
+_SIZE = 0.5  # of a step, as a root mean square over the learning rate
+_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+
+
+def matrices_among(shares: Sequence[Share], model: nn.Module) -> list[Share]:
+    weights = {module.weight for module in model.modules() if isinstance(module, nn.Linear)}
+    return [share for share in shares if share.parameter in weights and min(share.parameter.shape) >= _NARROWEST]
+
+
+class Muon:
+    def __init__(self, matrices: Sequence[Share], families: Collection[str], weight_decay: float) -> None:
+        """`families` holds the adapters' keys. Make it before ZeRO-3 takes the weights' shapes away."""
+        self._weight_decay, self._has_momentum = weight_decay, False
+        self._by_shape: dict[torch.Size, list[tuple[nn.Parameter, set[str]]]] = {}
+        for share in matrices:
+            owners = set(share.name.split(".")).intersection(families)
+            self._by_shape.setdefault(share.parameter.shape, []).append((share.parameter, owners))
+
+    @contextmanager
+    def in_place_of_adam(self, state: State, learning_rate: float, families: Collection[str]) -> Iterator[None]:
+        """Adam steps within the block, and what it did to the matrices is then overwritten.
+
+        A group of their own would spare that, but ZeRO-1 and 2 give out the moments of the first group only.
+        Other families' matrices stay as they were: their fading momentum would make a step of full size.
+        """
+
+        def stacked(read: Callable[[Tensor], Tensor]) -> list[Tensor]:
+            with torch.no_grad():
+                return [torch.stack([read(parameter) for parameter, _ in alike]) for alike in self._by_shape.values()]
+
+        momentum = partial(state.moment, moment="exp_avg")
+        weights = stacked(state.weight)
+        earlier = stacked(momentum) if self._has_momentum else [0.0] * len(self._by_shape)
+        yield
+        self._has_momentum = True
+        for alike, values, before, now in zip(
+            self._by_shape.values(), weights, earlier, stacked(momentum), strict=True
+        ):
+            directions = _orthogonalised((1 + MOMENTUM) * now - MOMENTUM * before)  # Nesterov's
+            steps = learning_rate * (self._weight_decay * values + _SIZE * max(now.shape[1:]) ** 0.5 * directions)
+            for (parameter, owners), old, new in zip(alike, values, values - steps, strict=True):
+                state.set_weight(parameter, new if owners.issubset(families) else old)
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """By a Newton-Schulz iteration, on (matrix, row, column)."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT
+    x, (linear, cubic, quintic) = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12), _QUINTIC
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x

@@ -42,6 +42,7 @@ def main() -> None:
                 splits = {"train": few, "id": list(open_dataset(options.dataset, "id"))}
                 write_dataset(Path(scratch, "data"), splits, **vars(train.description))
                 common = [f"dataset={scratch}/data", f"seed={seed}", f"train.steps={options.steps}"]
+                common.append("train.augment=false")  # or a few trajectories would be many
                 for name, overrides in recipes.items():
                     errors[name].append(launch(Path(scratch, name), options.threads, *overrides, *common)["vrmse"])
         cells = [f"{name} {statistics.mean(some):.3g} ± {statistics.pstdev(some):.2g}" for name, some in errors.items()]

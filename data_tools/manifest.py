@@ -85,7 +85,8 @@ class Manifest:
         path = f"{store}/{MANIFEST}"
         content = require_version(parse_json(store.manifest(), path), path, FORMAT_VERSION)
         try:
-            description = Description.from_json({key: content[key] for key in Description.__dataclass_fields__})
+            about = {"symmetries": (), **content}
+            description = Description.from_json({key: about[key] for key in Description.__dataclass_fields__})
             shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])
             return cls(description, statistics_from_json(content["statistics"]), shards, content["source"])
         except (KeyError, TypeError, AttributeError) as error:

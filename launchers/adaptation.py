@@ -20,6 +20,7 @@ _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate"
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
 _POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
+_LAPTOP_LAYERS = 5  # of opmix's own backbone
 _MOST_SAMPLES, _TINY_GRID = 32, 64  # points
 _MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser
 _MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
@@ -89,6 +90,8 @@ def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Reci
     model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
     modes, window = suited_modes(dataset), suited_window(dataset)
     objective = recipe.objective
+    if recipe.size == "laptop" and not recipe.checkpoint and "backbone" not in given and "kernel" in model.backbone:
+        model = replace(model, backbone=model.backbone | unless_given("model.backbone", layers=_LAPTOP_LAYERS))
     if recipe.size == "laptop" and not recipe.checkpoint and 1 < points <= _TINY_GRID:
         # A step there costs what its calls cost, and the error falls with the number of steps, to below the noise.
         shallow = unless_given("model.backbone", layers=2, norm=False) if "kernel" in model.backbone else {}

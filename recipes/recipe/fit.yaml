@@ -7,6 +7,7 @@ defaults:
 
 recipe: fit
 train:
+  augment: true
   validation_trajectories: 64
 evaluate:
   rollouts_per_trajectory: 16

@@ -48,6 +48,12 @@ def test_windows_reach_every_start_and_never_pass_the_end(toys):
     assert {(w.start, w.stop) for w in source.groups(0, 99)[0].windows} == {(0, 7)}
 
 
+def test_windows_can_keep_their_targets_to_the_frames_that_evaluation_scores(toys):
+    source = Stream([Source(open_dataset(toys / "line", "train"), 1, 2, scored_only=True)], BatchSettings(), 0)
+    assert {w.start + 2 for step in range(20) for w in source.groups(step, 2)[0].windows} == {3, 4, 5}
+    assert {(w.start, w.stop) for w in source.groups(0, 99)[0].windows} == {(1, 7)}
+
+
 def test_a_rank_reads_its_slots_as_one_process_would(toys):
     (group,) = stream(toys, box=1).groups(5, 2)
     np.testing.assert_array_equal(group.read([2]).forcing[0], group.read(range(3)).forcing[2])

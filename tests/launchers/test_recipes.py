@@ -64,6 +64,15 @@ def test_a_study_passes_a_dry_run_at_the_papers_size(study, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("recipe", ["fit", "compact", "darcy"])
+@pytest.mark.parametrize("backbone", choices("backbone"))
+def test_a_backbone_takes_the_place_of_a_recipes_own(recipe, backbone, toys):
+    overrides = [f"recipe={recipe}", f"backbone={backbone}", f"dataset={toys / 'torus'}", "cluster=local"]
+    (composed,) = compose_recipes(overrides)
+    own = yaml.safe_load((RECIPES / f"backbone/{backbone}.yaml").read_text())
+    assert composed.model.backbone.keys() == own.keys() and composed.model.backbone["_target_"] == own["_target_"]
+
+
 def test_a_baseline_has_none_of_the_mixtures_parts():
     for name in ("fno", "sfno", "unet", "uno", "burgers_1d"):
         (recipe,) = compose_recipes([f"recipe={name}", "cluster=local"])

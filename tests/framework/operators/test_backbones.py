@@ -37,7 +37,7 @@ def built(name, *domains, width=6):
 
 
 def test_all_that_the_recipes_offer_are_here():
-    assert set(choices("backbone")) == {*BACKBONES, "spectral"}
+    assert set(choices("backbone")) == {*BACKBONES, "spectral", "smooth"}
 
 
 @each_backbone

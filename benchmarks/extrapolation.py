@@ -1,0 +1,30 @@
+"""The nMSE of going on in a straight line from the last two given frames, on fields of even grids.
+
+python -m benchmarks.extrapolation DATASET…
+"""
+
+import argparse
+
+import numpy as np
+
+from data_tools import open_dataset
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="+")
+    print("| family | id | ood |\n|---|---|---|")
+    for path in parser.parse_args().datasets:
+        about = open_dataset(path).description
+        errors = ([_nmse(one.fields, about.given_frames) for one in open_dataset(path, s)] for s in ("id", "ood"))
+        print(f"| {about.family} | {' | '.join(f'{np.mean(some):.3g}' for some in errors)} |")
+
+
+def _nmse(fields: np.ndarray, given: int) -> float:
+    (before, last), truth = fields[given - 2 : given].astype(float), fields[given:].astype(float)
+    line = last + np.multiply.outer(np.arange(1, len(truth) + 1), last - before)
+    return float(np.square(line - truth).sum() / np.square(truth).sum())
+
+
+if __name__ == "__main__":
+    main()

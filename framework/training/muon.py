@@ -1,7 +1,7 @@
 """Muon: a matrix steps along its momentum with all singular values brought near one.
 
 The momentum is Adam's, so it is clipped, divided by ZeRO and saved like any other. PyTorch's and DeepSpeed's own Muon
-iterate in bf16, which is slow on most CPUs and would make placements disagree.
+iterate in 16 bits, which is slow on most CPUs and would make placements disagree.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -48,12 +48,10 @@ class Muon:
 
         momentum = partial(state.moment, moment="exp_avg")
         weights = stacked(state.weight)
-        earlier = stacked(momentum) if self._has_momentum else [0.0] * len(self._by_shape)
+        earlier = stacked(momentum) if self._has_momentum else list(map(torch.zeros_like, weights))
         yield
-        self._has_momentum = True
-        for alike, values, before, now in zip(
-            self._by_shape.values(), weights, earlier, stacked(momentum), strict=True
-        ):
+        self._has_momentum, later = True, stacked(momentum)
+        for alike, values, before, now in zip(self._by_shape.values(), weights, earlier, later, strict=True):
             directions = _orthogonalised((1 + MOMENTUM) * now - MOMENTUM * before)  # Nesterov's
             steps = learning_rate * (self._weight_decay * values + _SIZE * max(now.shape[1:]) ** 0.5 * directions)
             for (parameter, owners), old, new in zip(alike, values, values - steps, strict=True):

@@ -67,6 +67,9 @@ def _dots(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], names: Seque
         axes.errorbar(mean, place, xerr=std, fmt="o", color=_GREY if row.is_persistence else "C0", capsize=2)
     axes.set_yticks(range(len(rows)), [", ".join(filter(None, row.labels)) for row in rows])
     axes.set(xlabel=str(panel[0]), ylim=(len(rows) - 0.5, -0.5))
+    for place, row in enumerate(rows):
+        if (spread := row.spread(panel[0])) and math.isinf(spread.mean):
+            axes.text(0.99, place, "∞", transform=axes.get_yaxis_transform(), ha="right", va="center")
     _logarithmic(axes, "x", [mean for mean, _ in points])
 
 

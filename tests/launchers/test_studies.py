@@ -39,7 +39,8 @@ def rows_of(folder):
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     (folder / "mine.yaml").write_text(STUDY)
-    finish(start([sys.executable, MAIN_JOB[1], "study=mine.yaml", "cluster=local", "run_dir=my study"], folder))
+    command = [sys.executable, MAIN_JOB[1], "study=mine.yaml", "cluster=local", "run_dir=my study"]
+    finish(start(command, folder, env={"OMP_NUM_THREADS": "2"}))  # so that two tasks share the runs
     return folder / "my study"
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from data_tools.domain import Domain
 from data_tools.errors import OpmixError
 from data_tools.pictures import as_pixels, draw, is_flat, limits
-from data_tools.storage import atomically
+from data_tools.storage import exclusively
 
 _MOST_FRAMES, _MOST_FIELDS, _COLUMNS = 200, 9, 3
 
@@ -47,7 +47,7 @@ class Film:
             if is_flat(self._domain):
                 figure.colorbar(drawn[-1])
         writer = animation.writers[self._kind](fps=10)
-        with atomically(self._path, keep_suffix=True) as draft, writer.saving(figure, str(draft), figure.dpi):
+        with exclusively(self._path, keep_suffix=True) as draft, writer.saving(figure, str(draft), figure.dpi):
             for caption, pixels in self._frames:
                 title.set_text(caption)
                 for artist, values in zip(drawn, pixels, strict=True):

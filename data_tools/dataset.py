@@ -12,7 +12,7 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.manifest import SPLITS, Manifest, SampleRecord, ShardRecord
 from data_tools.shards import read_sample
 from data_tools.stores.choice import Location, store_at
-from data_tools.stores.store import Store
+from data_tools.stores.store import REMEDY, Store
 from data_tools.trajectory import Trajectory
 
 _REMEMBERED_BYTES = 256 * 2**20  # of all datasets together
@@ -77,7 +77,7 @@ class Dataset:
             end = min(sample.first_frame + sample.frames, stop)
             if position < end:
                 span = slice(position - sample.first_frame, end - sample.first_frame)
-                pieces.append((read(self.store, shard, sample), span))
+                pieces.append((self._checked(read(self.store, shard, sample), shard, sample), span))
                 position = end
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(piece, name)[span] for piece, span in pieces])
@@ -85,6 +85,15 @@ class Dataset:
             if getattr(pieces[0][0], name) is not None
         }
         return replace(pieces[0][0], **joined)
+
+    def _checked(self, piece: Trajectory, shard: ShardRecord, sample: SampleRecord) -> Trajectory:
+        expected = (sample.frames, len(self.description.fields), *self.description.domain.shape)
+        if piece.fields.shape != expected:
+            raise OpmixError(
+                f"{self.store}/{shard.file} does not fit its manifest: trajectory {sample.trajectory} has shape "
+                f"{piece.fields.shape}, and not {expected}. {REMEDY}"
+            )
+        return piece
 
 
 def open_dataset(path: Location, split: str | None = None, *, cache: Location | None = None) -> Dataset:

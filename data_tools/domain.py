@@ -8,11 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
 from data_tools.mesh import Mesh
 
 BOUNDARIES = ("periodic", "zero_flux", "zero_value", "open")
 SPHERE_GRIDS = ("legendre-gauss", "equiangular", "cell-centred")
+_MOST_POINTS, _MOST_LATITUDES = 2**27, 2**13
+
+
+def require_possible(shape: Sequence[int]) -> None:
+    if math.prod(shape) > _MOST_POINTS:
+        raise OpmixError(
+            f"A grid of {'×'.join(map(str, shape))} is past the limit of {_MOST_POINTS:,} points, which is 512³. "
+            "Use a coarser one."
+        )
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ class Grid:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "axes", tuple(self.axes))
+        require_possible(self.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,6 +134,8 @@ class Sphere:
 
     def __post_init__(self) -> None:
         require_at_least(3, "sphere: ", self, "nlat", "nlon")
+        require_possible(self.shape)
+        require_at_most(_MOST_LATITUDES, "sphere: ", self, "nlat")
         require_choice("sphere: grid", self.grid, SPHERE_GRIDS)
 
     @property

@@ -29,6 +29,12 @@ def require_at_least(least: float, section: str, settings: object, *names: str) 
             raise OpmixError(f"{section}{name}={value} is out of range. Use {least} or more.")
 
 
+def require_at_most(most: int, section: str, settings: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) > most:
+            raise OpmixError(f"{section}{name}={value} is past the limit of {most:,}.")
+
+
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> list[str]:
     """Each changed leaf of two nested mappings, as 'a.b: 1 -> 2'."""
     changes = []

@@ -11,7 +11,7 @@ import numpy as np
 from data_tools.domain import Domain, Grid, Sphere
 from data_tools.errors import OpmixError
 from data_tools.importers.file import File, reading
-from data_tools.storage import atomically
+from data_tools.storage import exclusively
 
 _MAKER = "opmix predict"
 
@@ -67,7 +67,7 @@ def forecast_file(
         if variable.values is not None:
             sizes |= dict(zip(variable.dimensions, variable.values.shape, strict=True))
     with (
-        atomically(path) as draft,
+        exclusively(path) as draft,
         _WRITERS[path.suffix.lower()](draft, sizes, variables, {"source": _MAKER, **about}) as file,
     ):
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from filelock import FileLock
 
 from data_tools.errors import OpmixError, differences, require_at_least
 from data_tools.manifest import SPLITS, Manifest, ShardRecord
+from data_tools.memory import require_memory
 from data_tools.order import random_for
 from data_tools.samples import samples_of
 from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import merge_statistics, statistics_from_json, statistics_to_json
-from data_tools.storage import UNFINISHED, as_json, read_json, write_json
+from data_tools.storage import as_json, read_json, remove_drafts, write_json, writing_to
 from data_tools.stores.folder import Folder
 from data_tools.stores.store import MANIFEST
 from data_tools.symmetries import symmetries_of
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 _PROGRESS = ".progress"
 _POINTS_PER_CPU_BATCH = 2**15  # stays in cache
 _DIVERGED = 1e8
+_BYTES_FOR_A_VALUE = 24  # of a trajectory, with the copies for solving, storing and statistics
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,8 @@ class Generation:
 
     def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
         """Make task `task`'s share of the missing shards, yielding each. The last task to end writes the manifest."""
-        with self._folder_lock():
+        self.require_memory()
+        with writing_to(self.folder), self._folder_lock():
             if self.is_complete():
                 return
             write_json(self._progress / "source.json", self._source)
@@ -110,6 +114,11 @@ class Generation:
         with self._folder_lock():
             if not self.is_complete() and all(map(self._is_written, self.plan())):
                 self._finish()
+
+    def require_memory(self) -> None:
+        about = self.description
+        values = math.prod(about.domain.shape) * len(about.fields) * (about.given_frames + 1)
+        require_memory(_BYTES_FOR_A_VALUE * values, f"Solving {self.name} on a {about.domain}", "Lower the resolution.")
 
     def _folder_lock(self) -> FileLock:
         return FileLock(self.folder / ".lock")
@@ -132,8 +141,7 @@ class Generation:
         return True
 
     def _write(self, shard: PlannedShard, device: str) -> None:
-        for abandoned in self.folder.glob(f".{shard.file}.*{UNFINISHED}"):
-            abandoned.unlink()
+        remove_drafts(self.folder / shard.file)
         numbers = shard.trajectories
         points = int(np.prod(self.description.domain.shape))
         batch = max(_POINTS_PER_CPU_BATCH // points, 1) if device == "cpu" else len(numbers)

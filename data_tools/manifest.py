@@ -43,6 +43,8 @@ class ShardRecord:
             raise OpmixError(f"The shard name {self.file!r} is refused: it must be a .tar in the dataset's own folder.")
         if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):  # it names the shard in a cache
             raise OpmixError(f"The checksum {self.sha256!r} of {self.file} is refused: it is no SHA-256.")
+        if not all(0 <= sample.offset < sample.offset + sample.size <= self.size for sample in self.samples):
+            raise OpmixError(f"The manifest is damaged: it places a sample outside {self.file}.")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "count": len(self.samples)}

@@ -101,12 +101,19 @@ def decode_sample(stored: bytes) -> Trajectory:
             for member in members
         }
     header = json.loads(content["json"])
-    arrays = {
-        name: np.load(io.BytesIO(content[f"{name}.npy"]), allow_pickle=False)
-        for name in ("fields", "static", "forcing")
-        if f"{name}.npy" in content
-    }
+    names = [name for name in ("fields", "static", "forcing") if f"{name}.npy" in content]
+    arrays = {name: _array(content[f"{name}.npy"]) for name in names}
     times = np.array(header["times"])
     return Trajectory(
         params=header["params"], family=header["family"], environment=header["environment"], times=times, **arrays
     )
+
+
+def _array(stored: bytes) -> np.ndarray:
+    """NumPy would first allocate whatever the header claims."""
+    file = io.BytesIO(stored)
+    is_short = np.lib.format.read_magic(file) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0)(file)
+    if dtype != np.float32 or 4 * math.prod(shape) != len(stored) - file.tell():
+        raise ValueError(f"an array claims to be {shape} of {dtype}, in {len(stored)} bytes")
+    return np.load(io.BytesIO(stored), allow_pickle=False)

@@ -1,5 +1,6 @@
 """Write a WebDataset tar while indexing it, and read single samples back by that index."""
 
+import tarfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,4 +47,9 @@ def read_sample(store: Store, shard: ShardRecord, sample: SampleRecord) -> Traje
         raise OpmixError(
             f"{store}/{shard.file} is damaged: trajectory {sample.trajectory} fails its checksum. {REMEDY}"
         )
-    return decode_sample(stored)
+    try:
+        return decode_sample(stored)
+    except (tarfile.TarError, ValueError, KeyError, TypeError) as error:
+        raise OpmixError(
+            f"{store}/{shard.file} is damaged: trajectory {sample.trajectory} cannot be read ({error}). {REMEDY}"
+        ) from None

@@ -1,8 +1,10 @@
 """Files that appear whole or not at all, and JSON that carries a format version."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -10,9 +12,35 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from data_tools.errors import OpmixError
 
 UNFINISHED = ".unfinished"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NewerFormatError(OpmixError):
+    """The file is not damaged, and must be left as it is."""
+
+
+class NoRoomError(OSError):
+    def __str__(self) -> str:
+        return (
+            f"{self.filename} could not be written: {self.strerror}. "
+            "Make room, and give the same command again: what was saved before is whole."
+        )
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file, or only a draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise NoRoomError(error.errno, os.strerror(error.errno), str(path)) from None
 
 
 def flush_to_disk(path: Path) -> None:
@@ -36,17 +64,47 @@ def require_free(folder: Path) -> None:
 @contextmanager
 def atomically(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Yield a free name beside `path`; the file or folder made there becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}{path.suffix * keep_suffix}")
     try:
-        yield draft
-        flush_to_disk(draft)
-        draft.replace(path)
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            flush_to_disk(draft)
+            draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+@contextmanager
+def exclusively(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
+    """As `atomically`, for long work: it refuses a second writer, and removes what a killed one left."""
+    lock = FileLock(path.with_name(f".{path.name}.writing"))
+    try:
+        with writing_to(path):
+            lock.acquire(blocking=False)
+    except Timeout:
+        raise OpmixError(f"Another process is writing {path}. Wait for it, or choose another name.") from None
+    try:
+        remove_drafts(path)
+        with atomically(path, keep_suffix) as draft:
+            yield draft
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+
+
+def remove_drafts(path: Path) -> None:
+    """The caller holds a lock that all the writers of `path` take."""
+    for sibling in path.parent.iterdir():
+        if re.match(rf"\.{re.escape(path.name)}\.[0-9a-f]{{8}}{re.escape(UNFINISHED)}", sibling.name):
+            _remove(sibling)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -65,7 +123,7 @@ def read_json(path: Path) -> Any:
 def parse_json(text: bytes, path: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise OpmixError(f"{path} is damaged: it is not valid JSON ({error}).") from None
 
 
@@ -78,7 +136,9 @@ def require_version(content: Any, path: str, newest: int) -> dict[str, Any]:
     if not isinstance(version, int):
         raise OpmixError(f"{path} has no format_version, so opmix did not write it.")
     if version > newest:
-        raise OpmixError(f"{path} has format version {version}, and this opmix reads up to {newest}. Upgrade opmix.")
+        raise NewerFormatError(
+            f"{path} has format version {version}, and this opmix reads up to {newest}. Upgrade opmix."
+        )
     return content
 
 

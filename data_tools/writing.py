@@ -12,7 +12,7 @@ from data_tools.manifest import SPLITS, Manifest, ShardRecord
 from data_tools.samples import Sample, samples_of
 from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import Statistics, merge_statistics
-from data_tools.storage import atomically, require_free
+from data_tools.storage import exclusively, require_free
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description, Trajectory
 
@@ -48,7 +48,7 @@ def write_dataset(
         require_choice("split", split, SPLITS)
     description = Description(family, domain, fields, float(dt), given_frames, parameters, static, forcing, symmetries)  # type: ignore[arg-type]
     symmetries_of(description)
-    with atomically(folder) as draft:
+    with exclusively(folder) as draft:
         written = [
             shard
             for split in SPLITS

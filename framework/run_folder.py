@@ -1,5 +1,6 @@
 """Where everything lies in a run's folder."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,16 @@ from data_tools.errors import OpmixError
 from data_tools.storage import read_json
 
 MODEL_FILE, TRAINING_FILE = "model.json", "training.json"
+_PRETRAINED = Path(__file__).parent / "pretrained"
+
+
+def located_model(path: str | os.PathLike[str]) -> Path:
+    """A name that is no folder may be that of a model that comes with opmix."""
+    own, shipped = (
+        Path(path).expanduser(),
+        {file.parent.name: file.parent for file in _PRETRAINED.glob(f"*/{MODEL_FILE}")},
+    )
+    return own if own.exists() else shipped.get(os.fspath(path), own)
 
 
 @dataclass(frozen=True)

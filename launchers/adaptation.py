@@ -6,18 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from data_tools.dataset import Dataset, open_dataset
 from data_tools.downloads import DownloadSettings
 from data_tools.errors import OpmixError
 from data_tools.stores.store import MANIFEST
 from framework.mixture.settings import FamilySpec, ModelSettings
-from framework.run_folder import RunFolder
-from launchers.recipe import Recipe
+from framework.run_folder import RunFolder, located_model
+from launchers.recipe import Recipe, read_config
 
 _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate": ("checkpoint",)}
-_EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run or an export"}
+_EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run, an export or opmix-small"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
 _POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
 _LAPTOP_LAYERS = 5  # of opmix's own backbone
@@ -42,7 +40,8 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
     if recipe.checkpoint:
         from framework.saving.models import open_model
 
-        saved = open_model(Path(recipe.checkpoint).expanduser(), recipe.trust, "trust=true")
+        recipe = replace(recipe, checkpoint=str(located_model(recipe.checkpoint)))
+        saved = open_model(recipe.checkpoint, recipe.trust, "trust=true")
         recipe = _with_saved_model(recipe, saved.settings, given)
         if not recipe.trains:
             return recipe if recipe.dataset or recipe.data.extra else _with_data_of_run(recipe, saved.families, given)
@@ -65,15 +64,14 @@ def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[st
 
 def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: Collection[str]) -> Recipe:
     """The datasets that the checkpoint's run trained on."""
-    folder = Path(recipe.checkpoint).expanduser().resolve()
-    configs = [RunFolder(root).config for root in (folder, *folder.parents[:2])]
-    try:
-        config = yaml.safe_load(next(path for path in configs if path.is_file()).read_bytes())
-        generated = Path(recipe.data_dir if "data_dir" in given else config["data_dir"])
-        folders = [generated / name for name in (*config["data"]["families"], config["data"]["download"]["family"])]
-        extra = [location for location in (config.get("dataset"), *config["data"]["extra"]) if location]
-    except (StopIteration, yaml.YAMLError, KeyError, TypeError):
-        raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.") from None
+    folder = Path(recipe.checkpoint).resolve()
+    runs = [run for run in map(RunFolder, (folder, *folder.parents[:2])) if run.config.is_file()]
+    if not runs:
+        raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.")
+    config = read_config(runs[0])
+    generated = Path(recipe.data_dir if "data_dir" in given else config["data_dir"])
+    folders = [generated / name for name in (*config["data"]["families"], config["data"]["download"]["family"])]
+    extra = [location for location in (config["dataset"], *config["data"]["extra"]) if location]
     known = {spec.description.family for spec in families}
     folders = [path for path in folders if path.name in known]
     if lost := [path for path in folders if not (path / MANIFEST).exists()]:

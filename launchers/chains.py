@@ -12,6 +12,7 @@ from launchers.local import local_hardware, run_chain
 from launchers.pipeline import Hardware, Job, plan_jobs
 from launchers.preflight import Work
 from launchers.recipe import Recipe
+from launchers.room import require_room
 from launchers.runs import require_idle, start_launch
 from launchers.snapshot import take_snapshot
 from launchers.submission import cluster_hardware, submit_chain
@@ -20,6 +21,8 @@ from launchers.worker import Worker
 
 def start(recipes: Sequence[Recipe], works: Sequence[Work]) -> None:
     plans = [plan_jobs(recipe, work, hardware_for(recipe)) for recipe, work in zip(recipes, works, strict=True)]
+    for recipe, work in zip(recipes, works, strict=True):
+        require_room(recipe, work)
     generating: dict[str, str] = {}
     for recipe, work, jobs in zip(recipes, works, plans, strict=True):
         if recipe.dry_run:
@@ -53,8 +56,9 @@ def dispatch(
 def hardware_for(recipe: Recipe) -> Hardware:
     """It also refuses a run folder that jobs cannot use now."""
     site, is_local = recipe.cluster, recipe.cluster.executor == "local"
-    # submitit and Slurm fill in patterns such as %j in a log's path, and PYTHONPATH is cut at each separator.
-    if found := re.search(("%[jtAa]" if is_local else r"[%\\\n]") + f"|{os.pathsep}", recipe.run_dir):
+    # submitit fills in patterns such as %j in a log's path, Slurm drops a backslash, and
+    # PYTHONPATH is cut at each separator.
+    if found := re.search(f"%[jtAa]|{os.pathsep}" + r"|[\\\n]" * (not is_local), recipe.run_dir):
         raise OpmixError(
             f"run_dir={recipe.run_dir} holds {found[0]!r}, which a job cannot take in a path. Choose another."
         )

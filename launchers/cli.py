@@ -23,6 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (OpmixError, OSError) as error:
         print(f"opmix: {error}", file=sys.stderr)
         return 1
+    except MemoryError as error:
+        print(f"opmix: there is too little memory. {error}".strip(), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("opmix: interrupted. The same command goes on from what was saved.", file=sys.stderr)
         return 130
@@ -44,6 +47,8 @@ def parser() -> argparse.ArgumentParser:
     command("cancel", _cancel, "end the jobs of a run").add_argument("run", type=Path)
 
     command("recipes", _recipes, "list the recipes, studies, models, backbones and families")
+
+    command("doctor", _doctor, "check torch, devices, DeepSpeed, torch-harmonics and Slurm; exits with 1 on a problem")
 
     add = command("compare", _compare, "put runs in one table and one figure, with the spread over seeds").add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help="runs, or folders of them")
@@ -76,7 +81,7 @@ def parser() -> argparse.ArgumentParser:
 
     predictor = command("predict", _predict, "roll a model out from a file or a dataset")
     add = predictor.add_argument
-    add("model", type=Path, metavar="MODEL", help="a run, a checkpoint or an export")
+    add("model", type=Path, metavar="MODEL", help="a run, a checkpoint, an export or opmix-small")
     add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
     add("--out", type=Path, required=True, metavar="FILE", help=".h5 for HDF5, or .nc for NetCDF")
@@ -89,7 +94,7 @@ def parser() -> argparse.ArgumentParser:
 
     exporter = command("export", _export, "write a model as safetensors and JSON, and one step of it as a graph")
     add = exporter.add_argument
-    add("run", type=Path, metavar="RUN", help="a run, a checkpoint or an export")
+    add("run", type=Path, metavar="RUN", help="a run, a checkpoint, an export or opmix-small")
     add("--out", type=Path, required=True, metavar="DIR")
     add("--onnx", action="store_true", help="also write each family's step as ONNX")
     add("--torch-export", action="store_true", help="also write each family's step with torch.export")
@@ -141,6 +146,12 @@ def _recipes(options: argparse.Namespace) -> None:
     from launchers.catalogue import listing
 
     print(listing())
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from launchers.doctor import examine
+
+    return int(not examine())
 
 
 def _compare(options: argparse.Namespace) -> None:

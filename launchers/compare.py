@@ -6,12 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from data_tools.errors import OpmixError
 from framework.comparison.summary import Entry
 from framework.run_folder import RunFolder
-from launchers.recipe import deciding
+from launchers.recipe import deciding, read_config
 
 _MOST_LABELS = 4  # with more differences, a run goes by its folder's name
 
@@ -43,13 +41,9 @@ def _runs_in(path: Path) -> list[Path]:
 
 
 def _settings(run: Path) -> dict[str, str]:
-    path = RunFolder(run).config
-    try:
-        config = yaml.safe_load(path.read_bytes())
-        content = deciding(config) | {key: config[key] for key in ("recipe", "dataset", "checkpoint", "evaluate")}
-        content["train"]["steps"], content["data"]["extra"] = config["train"]["steps"], config["data"]["extra"]
-    except (yaml.YAMLError, KeyError, TypeError) as error:
-        raise OpmixError(f"{path} is damaged ({error}).") from None
+    config = read_config(RunFolder(run))
+    content = deciding(config) | {key: config[key] for key in ("recipe", "dataset", "checkpoint", "evaluate")}
+    content["train"]["steps"], content["data"]["extra"] = config["train"]["steps"], config["data"]["extra"]
     del content["seed"]
     return dict(_flat(content))
 

@@ -1,12 +1,17 @@
 """What one launch submitted and how each part of it ended, kept in files, since a cluster may keep no accounts."""
 
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_tools.storage import read_json, write_json
+from filelock import FileLock, Timeout
+
+from data_tools.storage import NoRoomError, read_json, write_json
 from framework.run_folder import RunFolder
+
+_HELD: list[FileLock] = []
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,31 @@ class Journal:
     def write(self, content: dict[str, Any]) -> None:
         write_json(self.folder / "launch.json", content)
 
+    def hold(self) -> None:
+        """Until this process ends. Other machines cannot see the process, but they can see its lock."""
+        _HELD.append(FileLock(self.folder / "launcher.lock"))
+        _HELD[-1].acquire()
+
+    def is_held(self) -> bool:
+        try:
+            with FileLock(self.folder / "launcher.lock", timeout=0.5):  # another `opmix status` may have it
+                return False
+        except Timeout:
+            return True
+        except PermissionError:  # someone else's run
+            return False
+
     def mark(self, stage: str, task: int, rank: int, state: str, **details: Any) -> None:
         """state: "running", "stopped" with its work saved, "done", "failed", or "ended" because another rank died."""
         mark = {"task": task, "rank": rank, "state": state, "time": time.time(), **details}
-        write_json(self.logs(stage) / "marks" / f"{task}-{rank}.json", mark)
+        path = self.logs(stage) / "marks" / f"{task}-{rank}.json"
+        try:
+            write_json(path, mark)
+        except NoRoomError:
+            if not path.exists():
+                raise
+            with path.open("r+b", buffering=0) as file:  # the block that the file has takes no more room
+                file.write(json.dumps(mark).encode().ljust(path.stat().st_size))
 
     def marks(self, stage: str) -> list[dict[str, Any]]:
         """Earliest first: of several failures, the first is the cause."""

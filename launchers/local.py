@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,12 +18,14 @@ from launchers.journal import Journal
 from launchers.pipeline import Hardware, Job
 from launchers.processes import find_process, this_process
 from launchers.progress import shown
+from launchers.signals import deaf_children
 from launchers.site import Site
 from launchers.snapshot import snapshot_environment
 from launchers.status import failure_of
 from launchers.worker import Worker
 
 _A_YEAR = 365 * 24 * 60  # minutes; submitit's default is two
+_SECONDS_TO_SAVE = 120
 
 
 def local_hardware(site: Site) -> Hardware:
@@ -53,7 +56,7 @@ def _run_job(worker: Worker) -> None:
     executor = submitit.LocalExecutor(journal.logs(job.stage))
     executor.update_parameters(timeout_min=_A_YEAR, tasks_per_node=job.ranks, stderr_to_stdout=True)
     try:
-        with environment_variables(**snapshot_environment(journal.code)):
+        with environment_variables(**snapshot_environment(journal.code)), deaf_children():
             for task in range(job.tasks):
                 running.append(executor.submit(worker, task))
         # By its marks, since a process with torch in it takes seconds to exit.
@@ -61,7 +64,8 @@ def _run_job(worker: Worker) -> None:
             time.sleep(0.25)
     except KeyboardInterrupt:
         journal.note_cancelled()
-        _ask_to_stop(running)
+        if job.stage == "train":
+            _ask_to_stop(running)
         raise
     finally:
         if not _is_done(journal, job):
@@ -97,11 +101,13 @@ def _processes(running: Sequence[submitit.Job[Any]]) -> list[psutil.Process]:
 
 
 def _ask_to_stop(running: Sequence[submitit.Job[Any]]) -> None:
-    processes = _processes(running)
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.terminate()
-    psutil.wait_procs(processes, timeout=60)
+    """Again and again, since a process that is still starting ignores it."""
+    print("\nSaving this step. Interrupt again to stop at once.", file=sys.stderr, flush=True)
+    deadline = time.monotonic() + _SECONDS_TO_SAVE
+    while (busy := [task for task in running if not task.done()]) and time.monotonic() < deadline:
+        for task in busy:
+            os.kill(int(task.job_id), signal.SIGTERM)  # submitit's controller, which hands it on to the ranks
+        time.sleep(0.5)
 
 
 def _kill(running: Sequence[submitit.Job[Any]]) -> None:

@@ -3,6 +3,7 @@
 import logging
 
 from data_tools.errors import OpmixError
+from data_tools.storage import NoRoomError
 
 
 def send_messages_to(handler: logging.Handler, level: int = logging.INFO) -> None:
@@ -14,4 +15,4 @@ def send_messages_to(handler: logging.Handler, level: int = logging.INFO) -> Non
 
 
 def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, OpmixError) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, OpmixError | NoRoomError) else f"{type(error).__name__}: {error}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from data_tools.dataset import Dataset
@@ -9,7 +10,7 @@ from data_tools.downloads import Download
 from data_tools.errors import OpmixError
 from data_tools.generation import Generation
 from data_tools.statistics import Moments
-from data_tools.storage import read_json
+from data_tools.storage import read_versioned
 from data_tools.trajectory import Description
 from framework.evaluation.results import Case
 from framework.evaluation.trials import Trials
@@ -18,9 +19,9 @@ from framework.mixture.matching import family_for
 from framework.mixture.settings import FamilySpec
 from framework.placement.placing import check_placement, outline
 from framework.placement.team import Team
-from framework.run_folder import MODEL_FILE, TRAINING_FILE
-from framework.saving.models import SavedModel
-from framework.training.checkpoints import fingerprints_of, require_same_inputs
+from framework.run_folder import MODEL_FILE
+from framework.saving.models import FORMAT_VERSION, SavedModel
+from framework.training.checkpoints import fingerprints_of, read_state, require_same_inputs
 from launchers.recipe import Recipe
 
 
@@ -52,6 +53,8 @@ def preflight(recipe: Recipe) -> Work:
     else:
         families, notes = _to_evaluate(recipe, datasets)
     check_placement(outline(recipe.model, families), recipe.placement)
+    if recipe.train.wandb and not find_spec("wandb"):
+        raise OpmixError("train.wandb needs Weights & Biases. Install it with: pip install wandb")
     cases = [
         Case(checkpoint, family, split)
         for checkpoint in recipe.evaluate.checkpoints
@@ -107,7 +110,7 @@ def _to_evaluate(recipe: Recipe, datasets: Mapping[str, Dataset]) -> tuple[list[
 def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
     """If a family's description or training statistics have changed, training runs, and says so."""
     path = recipe.run.model / MODEL_FILE
-    saved = read_json(path) if path.exists() else {}
+    saved = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
     return saved.get("step") == recipe.train.steps and list(map(FamilySpec.from_json, saved["families"])) == families
 
 
@@ -116,7 +119,7 @@ def _require_same_inputs(recipe: Recipe, datasets: Iterable[Dataset]) -> None:
     start = recipe.start
     now = fingerprints_of(datasets, SavedModel(start.folder, Team()) if start else None)
     for folder in recipe.run.checkpoints()[-1:]:
-        require_same_inputs(folder, read_json(folder / TRAINING_FILE)["datasets"], now)
+        require_same_inputs(folder, read_state(folder)["datasets"], now)
 
 
 def _stand_in(description: Description, fusion: str) -> FamilySpec:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from framework.training.history import last_record
+from framework.training.history import last_record, loss_of
 
 _BAR = "train {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}{postfix}]"
 
@@ -65,5 +65,5 @@ class _Progress:
                 total=record["steps"], initial=record["step"], bar_format=_BAR, mininterval=interval, miniters=0
             )
         left = tqdm.format_interval(record["seconds_left"])
-        self._bar.set_postfix_str(f"{left} left, loss {record['loss']:.3g}", refresh=False)
+        self._bar.set_postfix_str(f"{left} left, {loss_of(record)}", refresh=False)
         self._bar.update(record["step"] - self._bar.n)

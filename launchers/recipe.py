@@ -37,6 +37,7 @@ _FREE_ON_RESUME = {
         "keep_checkpoints",
         "validate_every",
         "validation_trajectories",
+        "wandb",
     ),
     "data": ("extra", "cache"),
 }
@@ -122,15 +123,24 @@ class Recipe:
             return
         if not self.trains:
             raise OpmixError(f"run_dir={self.run_dir} holds a trained model, and its scores. Choose another.")
-        try:
-            started = deciding(yaml.safe_load(self.run.config.read_bytes()))
-        except (yaml.YAMLError, KeyError, TypeError) as error:
-            raise OpmixError(f"{self.run.config} is damaged ({error}). Mend it, or delete it.") from None
-        if changes := differences(started, deciding(dataclasses.asdict(self))):
+        if changes := differences(deciding(read_config(self.run)), deciding(dataclasses.asdict(self))):
             raise OpmixError(
                 f"{self.run_dir} holds a run with other settings ({'; '.join(changes)}). "
                 "Give the same ones to go on with it, or choose another run_dir."
             )
+
+
+def read_config(run: RunFolder) -> dict[str, Any]:
+    """A setting that is newer than the run has its default, which must be what runs did before it."""
+    try:
+        return _over(dataclasses.asdict(Recipe()), yaml.safe_load(run.config.read_bytes()))
+    except (yaml.YAMLError, TypeError, AttributeError) as error:
+        raise OpmixError(f"{run.config} is damaged ({error}). Mend it, or delete it.") from None
+
+
+def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    sections = {key for key, value in defaults.items() if isinstance(value, dict)}
+    return defaults | {key: _over(defaults[key], value) if key in sections else value for key, value in given.items()}
 
 
 def deciding(content: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from filelock import FileLock
 
 from data_tools.errors import OpmixError
+from data_tools.storage import writing_to
 from launchers.journal import Journal
 from launchers.pipeline import Job
 from launchers.processes import this_process
@@ -21,10 +22,11 @@ def require_idle(recipe: Recipe) -> None:
 
 
 def start_launch(recipe: Recipe, jobs: Sequence[Job], is_local: bool) -> Journal:
-    with FileLock(recipe.run.root / "jobs" / "lock"):
+    with writing_to(recipe.run.root), FileLock(recipe.run.root / "jobs" / "lock"):
         require_idle(recipe)
         recipe.write()
         journal = Journal.after_latest(recipe.run)
+        journal.hold()
         journal.write(
             {
                 "executor": "local" if is_local else "slurm",

@@ -1,6 +1,8 @@
 """A signal only sets a flag: the work stops at a point where all ranks can save."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 
@@ -23,3 +25,13 @@ def end_on_sigterm() -> None:
     """For work with nothing to save. It undoes submitit's handlers, which ignore SIGTERM."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+
+
+@contextmanager
+def deaf_children() -> Iterator[None]:
+    """Processes that start within the block never hear Ctrl-C, which leaves it to their launcher to end them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -4,13 +4,21 @@ import os
 import shutil
 from pathlib import Path
 
+from data_tools.storage import atomically
+
 _ROOT = Path(__file__).resolve().parents[1]
 _PACKAGES = ("launchers", "recipes", "framework", "data_tools")
 
 
 def take_snapshot(folder: Path) -> None:
-    for package in _PACKAGES:
-        shutil.copytree(_ROOT / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    # Not copytree, which goes on after a full disk, and then reports every file.
+    files = [
+        path.relative_to(_ROOT) for package in _PACKAGES for path in (_ROOT / package).rglob("*") if path.is_file()
+    ]
+    with atomically(folder) as draft:
+        for file in (file for file in files if "__pycache__" not in file.parts):
+            (draft / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(_ROOT / file, draft / file)
 
 
 def snapshot_environment(folder: Path) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from data_tools.errors import OpmixError
 from framework.run_folder import RunFolder
-from framework.training.history import last_record
+from framework.training.history import last_record, loss_of
 from launchers import scheduler
 from launchers.journal import Journal
 from launchers.processes import find_process, is_here
@@ -32,7 +32,7 @@ def run_status(run: RunFolder) -> list[StageStatus]:
     launch, statuses = journal.read(), list[StageStatus]()
     # Ask who is alive first: a job that ends after that has marked its end by the time its marks are read.
     queue = scheduler.queued(launch["name"]) if launch["executor"] == "slurm" else {}
-    is_launching = find_process(launch["process"]) is not None
+    is_launching = find_process(launch["process"]) is not None if is_here(launch["process"]) else journal.is_held()
     for stage, about in launch["stages"].items():
         marks, tasks = journal.marks(stage), queue.get(about.get("id"), [])
         ranks_done = Counter(mark["task"] for mark in marks if mark["state"] == "done")
@@ -110,4 +110,4 @@ def _training_details(record: dict[str, Any] | None, is_running: bool) -> list[s
     if record is None:
         return []
     time_left = [f"{timedelta(seconds=record['seconds_left'])} left"] if is_running else []
-    return [f"step {record['step']}/{record['steps']}", f"loss {record['loss']:.3g}", *time_left]
+    return [f"step {record['step']}/{record['steps']}", loss_of(record), *time_left]

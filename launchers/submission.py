@@ -69,6 +69,8 @@ def _parameters(recipe: Recipe, job: Job, journal: Journal, dependency: str | No
     site = recipe.cluster
     exports = [f"export {name}={shlex.quote(value)}" for name, value in snapshot_environment(journal.code).items()]
     modules = [f"module load {shlex.join(site.modules)} || exit"] if site.modules else []
+    folder = str(journal.logs(job.stage)).replace("%", "%%")  # submitit leaves these for Slurm to fill in
+    first_log, each_log = (f"{folder}/{'%A_%a' if job.tasks > 1 else '%j'}_{rank}_log.out" for rank in ("0", "%t"))
     return {
         "job_name": f"opmix-{job.stage}",
         "partition": site.partition,
@@ -85,8 +87,8 @@ def _parameters(recipe: Recipe, job: Job, journal: Journal, dependency: str | No
         "signal_delay_s": site.warning_seconds,
         "stderr_to_stdout": True,
         # Or the jobs after a failed one would wait for ever.
-        "additional_parameters": {"kill-on-invalid-dep": "yes", "requeue": True},
+        "additional_parameters": {"kill-on-invalid-dep": "yes", "requeue": True, "output": first_log},
         "setup": [*modules, *site.setup, *exports],
         # Since Slurm 22.05, srun does not inherit the CPUs.
-        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={job.cpus_per_rank}"],
+        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={job.cpus_per_rank}", f"--output={each_log}"],
     }

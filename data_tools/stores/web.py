@@ -18,7 +18,7 @@ import requests
 from filelock import FileLock
 
 from data_tools.errors import OpmixError
-from data_tools.storage import UNFINISHED, atomically
+from data_tools.storage import atomically, remove_drafts
 from data_tools.stores.folder import read_span
 from data_tools.stores.store import MANIFEST, Store
 
@@ -72,8 +72,7 @@ class Web(Store):
 
         if not path.exists():
             with FileLock(cache / f".{path.name}.lock"):  # the ranks of a node download it once
-                for abandoned in cache.glob(f".{path.name}.*{UNFINISHED}"):
-                    abandoned.unlink()
+                remove_drafts(path)
                 if not path.exists():
                     self._get(shard.file, save)
         return path

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from data_tools.errors import OpmixError
-from data_tools.storage import atomically, require_free, write_json
+from data_tools.storage import exclusively, require_free, write_json
 from framework.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
 from framework.exporting.step import Step
 from framework.mixture.model import Mixture
@@ -37,7 +37,7 @@ def export(
     steps = {name: _step(model, name, shape) for name in ([family] if family else model.families) if graphs}
     count = sum(weight.numel() for weight in model.parameters())
     lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
-    with atomically(folder.resolve()) as draft:
+    with exclusively(folder.resolve()) as draft:
         draft.mkdir()
         write_model(
             draft, model, ((s.name, s.rows, s.parameter) for s in shares_of(model, Ranks())), saved.step, Team()

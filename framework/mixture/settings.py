@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
 from data_tools.manifest import Manifest
 from data_tools.statistics import Statistics, statistics_from_json, statistics_to_json
 from data_tools.trajectory import Description
@@ -29,6 +29,8 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width", "substeps")
+        require_at_most(256, "model.", self, "experts", "substeps")
+        require_at_most(65536, "model.", self, "width", "modes", "window", "fusion_width")
         if "." not in self.basis:
             require_choice("model.basis", self.basis, ("boundaries", "fourier"))
         require_choice("model.derivatives", self.derivatives, ("masked", "all", "none"))

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from framework.bases.basis import Kind, Transform
 
+_MOST_REPEATS = {"layers": 256, "levels": 16, "order": 16}
+
 
 class Backbone(nn.Module):
     """Built as `Backbone(width=…, kinds=…, **settings)`, with the kinds of basis that it will meet.
@@ -23,8 +25,8 @@ class Backbone(nn.Module):
 
     def require_positive(self, **sizes: int) -> None:
         for name, size in sizes.items():
-            if size < 1:
-                raise OpmixError(f"{type(self).__name__} cannot have {name}={size}. Use 1 or more.")
+            if not 1 <= size <= (most := _MOST_REPEATS.get(name, 65536)):
+                raise OpmixError(f"{type(self).__name__} cannot have {name}={size}. Use from 1 to {most:,}.")
 
     def require_space(self, kinds: Sequence[Kind], grid: bool = False) -> None:
         for kind in kinds:

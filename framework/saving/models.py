@@ -16,7 +16,7 @@ from framework.operators.initialisation import allocate
 from framework.placement.placing import build_share, outline, shares_of
 from framework.placement.ranks import Ranks
 from framework.placement.team import Team
-from framework.run_folder import MODEL_FILE, RunFolder
+from framework.run_folder import MODEL_FILE, RunFolder, located_model
 from framework.saving.pieces import Pieces, write_pieces
 
 FORMAT_VERSION = 1
@@ -62,13 +62,24 @@ class SavedModel:
 
     def whole(self) -> Mixture:
         """All of a model that the caller trusts, on the CPU."""
-        model = outline(self.settings, self.families)
+        model = self._outline()
         allocate(model)
         return self.fill(model, Ranks())
 
     def share(self, ranks: Ranks) -> Mixture:
         """This rank's share of a model that the caller trusts, on its device."""
+        self._outline()
         return self.fill(build_share(self.settings, self.families, ranks), ranks)
+
+    def _outline(self) -> Mixture:
+        """So that a false model.json cannot ask for more memory than its files fill."""
+        model = outline(self.settings, self.families)
+        if (count := sum(parameter.numel() for parameter in model.parameters())) > self.weights.size:
+            raise OpmixError(
+                f"{self.folder / MODEL_FILE} is damaged: its settings ask for {count:,} weights, "
+                f"and its files hold {self.weights.size:,} bytes."
+            )
+        return model
 
     @torch.no_grad()
     def fill(self, model: Mixture, ranks: Ranks) -> Mixture:
@@ -84,13 +95,13 @@ class SavedModel:
 
 def open_model(path: str | os.PathLike[str], trust: bool, how: str) -> SavedModel:
     """`how` is the caller's way of saying that it trusts the file."""
-    saved = SavedModel(RunFolder(Path(path)).newest_model(), Team())
+    saved = SavedModel(RunFolder(located_model(path)).newest_model(), Team())
     saved.require_trust(trust, how)
     return saved
 
 
 def load(path: str | os.PathLike[str], *, trust: bool = False) -> Mixture:
-    """The model of a run, a checkpoint or an export, whole and on the CPU. See `Mixture.rollout`.
+    """The model of a run, a checkpoint, an export or "opmix-small", whole and on the CPU. See `Mixture.rollout`.
 
     Nothing is unpickled. A backbone or a basis that is not opmix's own must be imported, and so needs `trust=True`.
     """

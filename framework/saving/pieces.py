@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from data_tools.errors import OpmixError
-from data_tools.storage import UNFINISHED, flush_to_disk, sha256_of
+from data_tools.storage import UNFINISHED, NoRoomError, flush_to_disk, sha256_of, writing_to
 from framework.placement.team import Team
 
 Index = dict[str, Any]  # "files": size and checksum by file; "tensors": [file, first row, last row + 1] for each piece
@@ -25,12 +25,18 @@ Index = dict[str, Any]  # "files": size and checksum by file; "tensors": [file, 
 def shared_draft(folder: Path, world: Team) -> Iterator[Path]:
     """A folder that all ranks write into, and that takes the place of `folder` once they have all finished."""
     draft, outdated = (folder.with_name(f".{folder.name}{tag}{UNFINISHED}") for tag in ("", ".old"))
-    if world.index == 0:
-        for leftover in (draft, outdated):
-            rmtree(leftover, ignore_errors=True)
-        draft.mkdir(parents=True)
-    world.wait()
-    yield draft
+    try:
+        with writing_to(folder):
+            if world.index == 0:
+                for leftover in (draft, outdated):
+                    rmtree(leftover, ignore_errors=True)
+                draft.mkdir(parents=True)
+            world.wait()
+            yield draft
+    except NoRoomError:
+        if world.size == 1:  # or the others would fail first, for want of their folder
+            rmtree(draft, ignore_errors=True)
+        raise
     world.wait()
     if world.index == 0:
         if folder.exists():
@@ -51,7 +57,8 @@ def write_pieces(folder: Path, stem: str, pieces: Iterable[tuple[str, range, Ten
         try:
             save_file(tensors, path)
         except SafetensorError as error:
-            raise OSError(f"{path} could not be written: {error}") from None
+            number = re.search(r"os error (\d+)|code: (\d+)", str(error))
+            raise OSError(number and int(number[1] or number[2]), str(error), str(path)) from None
         path.chmod(folder.stat().st_mode & 0o666)  # safetensors makes files that only their owner can read
         flush_to_disk(path)
         files[path.name] = _signature(path)
@@ -79,20 +86,27 @@ class Pieces:
         ]
         if damaged := [file for files in world.exchange(damaged) for file in files]:
             raise OpmixError(f"{folder / damaged[0]} is missing, or fails its checksum.")
+        self.size: int = sum(index["files"][file]["size"] for file in named)  # in bytes
 
     def read(self, name: str, rows: range) -> Tensor:
         parts, covered = [], 0
         for file, start, stop in sorted(self._tensors.get(name, ()), key=lambda span: span[1]):
             first, last = max(start, rows.start), min(stop, rows.stop)
             if first < last:
-                if file not in self._handles:
-                    self._handles[file] = safe_open(self._folder / file, "pt")
-                stored = self._handles[file].get_slice(name)
+                stored = self._stored(file, name)
                 parts.append(stored[first - start : last - start] if stored.get_shape() else stored[...])
                 covered += last - first
         if covered != len(rows):
             raise OpmixError(f"{self._folder} does not hold all of {name}, so it is not a save of this model.")
         return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _stored(self, file: str, name: str) -> Any:
+        try:
+            if file not in self._handles:
+                self._handles[file] = safe_open(self._folder / file, "pt")
+            return self._handles[file].get_slice(name)
+        except SafetensorError as error:
+            raise OpmixError(f"{self._folder / file} is damaged ({error}).") from None
 
 
 def _signature(path: Path) -> dict[str, Any]:

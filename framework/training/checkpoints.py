@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from data_tools.dataset import Dataset
 from data_tools.errors import OpmixError, differences
-from data_tools.storage import UNFINISHED, read_versioned, write_json
+from data_tools.storage import UNFINISHED, NewerFormatError, read_versioned, write_json
 from framework.placement.team import Team
 from framework.run_folder import TRAINING_FILE, RunFolder
 from framework.saving.models import SavedModel, write_model
@@ -31,6 +32,10 @@ def fingerprints_of(datasets: Iterable[Dataset], start: SavedModel | None) -> di
     """Of all that a run learns from."""
     fingerprints = {dataset.description.family: dataset.manifest.fingerprint() for dataset in datasets}
     return fingerprints | ({"the starting checkpoint": start.weights.fingerprint} if start else {})
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / TRAINING_FILE, FORMAT_VERSION)
 
 
 def require_same_inputs(folder: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
@@ -68,6 +73,8 @@ class Checkpoints:
         for folder in reversed(self._world.exchange(self._run.checkpoints())[0]):
             try:
                 checkpoint = self._read(folder)
+            except NewerFormatError:
+                raise
             except (OpmixError, FileNotFoundError, KeyError) as error:
                 damaged[folder] = error
                 continue
@@ -82,7 +89,7 @@ class Checkpoints:
         return None
 
     def _read(self, folder: Path) -> Checkpoint:
-        state = read_versioned(folder / TRAINING_FILE, FORMAT_VERSION)
+        state = read_state(folder)
         moments = Pieces(folder, state["moments"], self._world)
         return Checkpoint(SavedModel(folder, self._world), moments, state["datasets"])
 

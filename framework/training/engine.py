@@ -63,7 +63,7 @@ class Engine:
         self._state = State(deepspeed, self.optimiser, zero, ranks.data)
         self._zeros: dict[Share, Tensor] = {}
         self._averages: dict[Tensor, Tensor] = {}  # by parameter
-        self._steps = 0
+        self._steps, self._has_moments = 0, False
 
     def _config(self) -> dict[str, Any]:
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), _LARGEST_BUCKET)
@@ -96,16 +96,30 @@ class Engine:
                 share.parameter.grad = self._zeros[share]
 
     def update(self, learning_rate: float) -> Tensor:
-        """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping."""
+        """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping.
+
+        If that is not finite, no rank's weights or moments change.
+        """
         self.optimiser.param_groups[0]["lr"] = learning_rate
         norm = None if self._zero else self._clip()
-        with self._muon.in_place_of_adam(self._state, learning_rate, self._families):
-            self._engine.step()
-        self._families.clear()
+        self._muon.prepare(self._state, self._has_moments)
+        self._engine.step()
+        if norm is None:
+            is_skipped = self._engine.optimizer.overflow
+            norm = torch.as_tensor(torch.inf if is_skipped else self._engine.get_global_grad_norm())
+        self._has_moments = self._has_moments or not self._zero or not is_skipped
         self._steps += 1
-        if self._settings.average > 1:
-            self._average()
-        return torch.as_tensor(self._engine.get_global_grad_norm()) if norm is None else norm
+        if self._has_moments:
+            self._muon.step(self._state, learning_rate * norm.isfinite(), self._families)
+            if self._settings.average > 1:
+                self._average()
+        self._families.clear()
+        return norm
+
+    def count_every_step(self) -> None:
+        """Adam does not count a step that it skips, but a checkpoint knows only how many there were in all."""
+        for state in self.optimiser.state.values():
+            state["step"].fill_(self._steps)
 
     @torch.no_grad()
     def _average(self) -> None:
@@ -123,8 +137,9 @@ class Engine:
         used = [share for share in self._learning if share.parameter.grad is not self._zeros.get(share)]
         owned = [share.parameter.grad for share in used if share.owns and share.parameter.grad is not None]
         norm = self.ranks.model.sum(torch.nn.utils.get_total_norm(owned, foreach=True).square(), "norm").sqrt()
+        # The fused optimiser reads these two as it does for a GradScaler, so the host need not wait for the norm.
+        self.optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
         if self._settings.clip_norm is not None:
-            # The fused optimiser divides the gradients by this as it reads them, as it does for a GradScaler.
             self.optimiser.grad_scale = ((norm + 1e-6) / self._settings.clip_norm).clamp_min(1).float()  # type: ignore[attr-defined]
         return norm
 
@@ -136,7 +151,9 @@ class Engine:
         return self._pieces(self.shares, self._state.weight)
 
     def moments(self) -> Iterator[tuple[str, range, Tensor]]:
-        readers: dict[str, Callable[[Tensor], Tensor]] = {m: partial(self._state.moment, moment=m) for m in MOMENTS}
+        readers: dict[str, Callable[[Tensor], Tensor]] = {
+            moment: partial(self._state.moment, moment=moment) for moment in MOMENTS if self._has_moments
+        }
         for moment, reader in (readers | ({AVERAGE: self._averages.__getitem__} if self._averages else {})).items():
             for name, rows, values in self._pieces(self._learning, reader):
                 yield f"{name}/{moment}", rows, values
@@ -150,7 +167,7 @@ class Engine:
 
     @torch.no_grad()
     def restore(self, weights: Pieces, moments: Pieces, step: int) -> None:
-        """Call after one step, which makes the optimiser's state; all that it changed is overwritten."""
+        """Call after one finite step, which makes the optimiser's state; all that it changed is overwritten."""
         for share in self._learning:
             self._state.set_weight(share.parameter, weights.read(share.name, share.rows).to(self.ranks.device))
             for moment in MOMENTS:
@@ -159,5 +176,4 @@ class Engine:
             if self._averages:
                 self._averages[share.parameter].copy_(moments.read(f"{share.name}/{AVERAGE}", share.rows))
         self._steps = step
-        for state in self.optimiser.state.values():
-            state["step"].fill_(step)
+        self.count_every_step()

@@ -23,6 +23,10 @@ def last_record(path: Path) -> dict[str, Any] | None:
         return next(filter(None, map(_parse, reversed(file.readlines()))), None)
 
 
+def loss_of(record: dict[str, Any]) -> str:
+    return "loss not finite" if record["loss"] is None else f"loss {record['loss']:.3g}"
+
+
 def _parse(line: bytes) -> dict[str, Any] | None:
     """None for a line that was cut short."""
     try:

@@ -4,8 +4,7 @@ The momentum is Adam's, so it is clipped, divided by ZeRO and saved like any oth
 iterate in 16 bits, which is slow on most CPUs and would make placements disagree.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import torch
@@ -28,34 +27,36 @@ def matrices_among(shares: Sequence[Share], model: nn.Module) -> list[Share]:
 class Muon:
     def __init__(self, matrices: Sequence[Share], families: Collection[str], weight_decay: float) -> None:
         """`families` holds the adapters' keys. Make it before ZeRO-3 takes the weights' shapes away."""
-        self._weight_decay, self._has_momentum = weight_decay, False
+        self._weight_decay, self._weights, self._momenta = weight_decay, list[Tensor](), list[Tensor]()
         self._by_shape: dict[torch.Size, list[tuple[nn.Parameter, set[str]]]] = {}
         for share in matrices:
             owners = set(share.name.split(".")).intersection(families)
             self._by_shape.setdefault(share.parameter.shape, []).append((share.parameter, owners))
 
-    @contextmanager
-    def in_place_of_adam(self, state: State, learning_rate: float, families: Collection[str]) -> Iterator[None]:
-        """Adam steps within the block, and what it did to the matrices is then overwritten.
+    def prepare(self, state: State, has_momentum: bool) -> None:
+        """Before Adam's step."""
+        self._weights = self._stacked(state.weight)
+        self._momenta = self._momentum(state) if has_momentum else list(map(torch.zeros_like, self._weights))
+
+    def step(self, state: State, learning_rate: Tensor, families: Collection[str]) -> None:
+        """After Adam's step, and in place of what that did to the matrices.
 
         A group of their own would spare that, but ZeRO-1 and 2 give out the moments of the first group only.
         Other families' matrices stay as they were: their fading momentum would make a step of full size.
         """
-
-        def stacked(read: Callable[[Tensor], Tensor]) -> list[Tensor]:
-            with torch.no_grad():
-                return [torch.stack([read(parameter) for parameter, _ in alike]) for alike in self._by_shape.values()]
-
-        momentum = partial(state.moment, moment="exp_avg")
-        weights = stacked(state.weight)
-        earlier = stacked(momentum) if self._has_momentum else list(map(torch.zeros_like, weights))
-        yield
-        self._has_momentum, later = True, stacked(momentum)
-        for alike, values, before, now in zip(self._by_shape.values(), weights, earlier, later, strict=True):
+        stacks = zip(self._by_shape.values(), self._weights, self._momenta, self._momentum(state), strict=True)
+        for alike, values, before, now in stacks:
             directions = _orthogonalised((1 + MOMENTUM) * now - MOMENTUM * before)  # Nesterov's
             steps = learning_rate * (self._weight_decay * values + _SIZE * max(now.shape[1:]) ** 0.5 * directions)
             for (parameter, owners), old, new in zip(alike, values, values - steps, strict=True):
                 state.set_weight(parameter, new if owners.issubset(families) else old)
+
+    def _momentum(self, state: State) -> list[Tensor]:
+        return self._stacked(partial(state.moment, moment="exp_avg"))
+
+    @torch.no_grad()
+    def _stacked(self, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        return [torch.stack([read(parameter) for parameter, _ in alike]) for alike in self._by_shape.values()]
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ class TrainSettings:
     keep_checkpoints: int = 3  # the newest; the best on val is kept too
     validate_every: int = 500
     validation_trajectories: int = 16  # of each family
+    wandb: str | None = None  # a project of Weights & Biases, to log to as well
 
     def __post_init__(self) -> None:
         counts = (

@@ -57,6 +57,7 @@ def accumulate(engine: Engine, portions: Sequence[Portion], objective: Objective
         sizes = data.share_sizes(len(environments))
         whole = gather_samples(data, own[: sizes[data.index]], sizes)
         losses = group_losses(whole, environments, forecast.masks, objective, progress)
-        engine.backward(losses[0])
+        # An infinite loss can have a finite gradient, and it is by the gradient that a step is skipped.
+        engine.backward(losses[0] * torch.where(losses[0].isfinite(), 1, torch.nan))
         terms.append(losses.detach())
     return torch.stack(terms)

@@ -36,13 +36,10 @@ from framework.training.clock import Clock
 from framework.training.engine import Engine
 from framework.training.log import TrainingLog
 from framework.training.settings import TrainSettings
+from framework.training.skips import Skips
 from framework.training.step import Portion, accumulate, read_step
 
 logger = logging.getLogger(__name__)
-
-
-class DivergenceError(OpmixError):
-    """Raised on all ranks in the same step."""
 
 
 @dataclass(frozen=True)
@@ -92,18 +89,30 @@ class Trainer:
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
         """Go on from the newest checkpoint. False if any rank's `must_stop` ended it early, after saving."""
         settings, start = self._settings, self._resume()
-        clock = Clock(settings, self._sources)
+        clock, skips = Clock(settings, self._sources), Skips(settings.steps)
         with ExitStack() as stack:
-            log = stack.enter_context(closing(TrainingLog(self._run, start))) if self._ranks.leads else None
+            log = (
+                stack.enter_context(closing(TrainingLog(self._run, start, settings.wandb)))
+                if self._ranks.leads
+                else None
+            )
             for step, portions, waited in stack.enter_context(closing(self._read_ahead(start))):
-                record, done = self._take_step(step, portions), step + 1
+                (record, losses), done = self._take_step(step, portions), step + 1
+                groups = [portion.group for portion in portions]
+                if record["skipped"]:
+                    skips.note_skipped(done, groups, losses)
+                else:
+                    skips.note_finite(groups)
+                if skips.count:
+                    self.engine.count_every_step()
                 validating = done % settings.validate_every == 0 or done == settings.steps
                 if validating:
                     record |= self._validate(done)
                 if log:
                     log.record(record | clock.tick(done) | {"seconds_waiting": round(waited, 6)})
                 stopping = self._any_rank(must_stop()) and done < settings.steps
-                if validating or stopping or done % settings.checkpoint_every == 0:
+                is_due = validating or (done % settings.checkpoint_every == 0 and not record["skipped"])
+                if (is_due or stopping) and skips.count < done:  # with no finite step, there is nothing to save
                     if log:
                         log.flush()
                     self._checkpoints.save(self.engine, done, record.get("val_vrmse", math.nan))
@@ -124,7 +133,9 @@ class Trainer:
         step = checkpoint.model.step
         if step > self._settings.steps:
             raise OpmixError(f"train.steps={self._settings.steps}, but this run has already taken {step} steps.")
-        self._take_step(0, self.read(0))  # DeepSpeed makes the optimiser's state only in its first step
+        for earlier in range(step):  # DeepSpeed makes the optimiser's state only in its first finite step
+            if not self._take_step(earlier, self.read(earlier))[0]["skipped"]:
+                break
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
         logger.info("Resumed after step %d.", step)
         return step
@@ -139,7 +150,8 @@ class Trainer:
                 waited, upcoming = time.perf_counter() - asked, reader.submit(self.read, step + 1)
                 yield step, portions, waited
 
-    def _take_step(self, step: int, portions: Sequence[Portion]) -> dict[str, Any]:
+    def _take_step(self, step: int, portions: Sequence[Portion]) -> tuple[dict[str, Any], list[float]]:
+        """Its line of the log, and each group's loss."""
         settings, progress = self._settings, step / self._settings.steps
         terms = accumulate(self.engine, portions, self._plan.objective, progress)
         norm = self.engine.update(settings.learning_rate_at(step)).to(terms).reshape(1)
@@ -147,22 +159,17 @@ class Trainer:
         grad_norm, *values = torch.cat([norm, terms.mean(0), terms[:, 0]]).tolist()
         families = [portion.group.source.family for portion in portions]
         means, losses = values[: len(TERMS)], values[len(TERMS) :]
-        # ZeRO reports a norm that is not finite as −1.
-        if not (0 <= grad_norm < math.inf and all(map(math.isfinite, losses))):
-            raise DivergenceError(
-                f"Training diverged at step {step + 1}: the losses of {', '.join(families)} are {losses}, and the "
-                f"gradient's norm is {grad_norm}. Nothing of it was saved. Try a lower train.learning_rate."
-            )
         return {
             "step": step + 1,
             "steps": settings.steps,
             **dict(zip(TERMS, means, strict=True)),
             "grad_norm": grad_norm,
+            "skipped": not math.isfinite(grad_norm),
             "learning_rate": settings.learning_rate_at(step),
             "invariance_weight": self._plan.objective.invariance_at(progress),
             "rollout": settings.rollout_at(step),
             "family_loss": dict(zip(families, losses, strict=True)),
-        }
+        }, losses
 
     def _validate(self, step: int) -> dict[str, Any]:
         scores = {}

@@ -29,7 +29,7 @@ class StudyWorker(Worker):
 
     def _compute(self, part: stages.Part, ranks: "Ranks", must_stop: StopRequest) -> bool:
         """A run that diverges is a result of the study, and not its end."""
-        from framework.training.trainer import DivergenceError
+        from framework.training.skips import DivergenceError
 
         for chain in self.programme.chains[part.index :: part.count]:
             for place, run in enumerate(chain):

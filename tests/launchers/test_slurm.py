@@ -57,7 +57,7 @@ def empty_queue():
 
 
 def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_path, capsys):
-    checkout, run = tmp_path / "checkout", tmp_path / "my run"
+    checkout, run = tmp_path / "checkout", tmp_path / """my run, "é" 'a' $HOME 5%x"""
     for package in ("launchers", "recipes", "framework", "data_tools"):
         shutil.copytree(ROOT / package, checkout / package)
     (tmp_path / "site.yaml").write_text("partition: debug\ntime: 0:20:00\narray_size: 2\n")

@@ -9,6 +9,7 @@ from framework.training.history import last_record
 from tests.support.data import ROOT
 
 MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]
+OPMIX = [sys.executable, "-c", "import sys, launchers.cli; sys.exit(launchers.cli.main())"]
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -43,3 +44,10 @@ def wait_for(condition, seconds=300, pause=0.02):
 
 def step_of(run):
     return (last_record(run / "train.jsonl") or {"step": 0})["step"]
+
+
+def refusal(process, status=1):
+    """The last message of a command that must fail, and with no traceback."""
+    output = finish(process, status)
+    assert "Traceback" not in output and output.count("opmix: ") == 1, output
+    return output.partition("opmix: ")[2]

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from framework.evaluation.evaluator import Evaluator
 from framework.placement.ranks import Ranks
 from framework.placement.settings import Placement
 from framework.run_folder import RunFolder
+from framework.training.skips import DivergenceError
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer
 from launchers.rendezvous import join
@@ -66,12 +68,24 @@ def steps(ranks, toys, **plan):
     return {"gradients": gradients, "norms": norms, "weights": whole(engine.weights(), ranks)}
 
 
-def train(ranks, toys, run, stop_after=None, **plan):
-    """Only the last rank is told to stop."""
+def train(ranks, toys, run, stop_after=None, spoilt=(), **plan):
+    """Only the last rank is told to stop; and only the last data rank's input overflows, in the `spoilt` steps."""
     asked = iter(range(1, 10**6))
     trainer = Trainer(toy_plan(toys, **plan), RunFolder(Path(run)), ranks)
-    finished = trainer.train(lambda: next(asked) == stop_after and ranks.world.index == ranks.world.size - 1)
+    if ranks.data.index == ranks.data.size - 1:
+        trainer.read = partial(spoiled, trainer.read, spoilt)
+    try:
+        finished = trainer.train(lambda: next(asked) == stop_after and ranks.world.index == ranks.world.size - 1)
+    except DivergenceError as error:
+        return {"errors": ranks.world.exchange(str(error))}
     return {"finished": finished, "moments": whole(trainer.engine.moments(), ranks)}
+
+
+def spoiled(read, steps, step):
+    portions = read(step)
+    if step in steps:
+        portions[0].batch.fields[0, -1] *= 1e30
+    return portions
 
 
 def evaluate(ranks, toys, run, family):

@@ -18,7 +18,7 @@ from framework.placement.team import Team
 from framework.saving.models import SavedModel
 
 
-def train_plainly(plan):
+def train_plainly(plan, skipped=()):
     """Each step's gradients and their norm, and the final model."""
     settings = plan.train
     model = Mixture(plan.model, [FamilySpec.of(Manifest.read(m.location), m.fusion) for m in plan.members])
@@ -39,6 +39,10 @@ def train_plainly(plan):
     matrices = [name for name in matrices if min(learning[name].shape) >= 5]
     gradients, norms, averages = [], [], dict.fromkeys(learning, 0)
     for step in range(settings.steps):
+        if step in skipped:
+            for state in adam.state.values():
+                state["step"] += 1
+            continue
         for parameter in learning.values():
             parameter.grad = torch.zeros_like(parameter)
         groups = stream.groups(step, settings.rollout_at(step))

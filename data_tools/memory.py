@@ -1,0 +1,26 @@
+"""Refuse work that cannot fit, before the kernel ends it with no word of why."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from data_tools.errors import OpmixError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def machine_memory() -> int:
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def require_memory(needed: int, work: str, remedy: str, present: int | None = None) -> None:
+    """In bytes. `present` is by default all that this machine has."""
+    if needed > (present := present or machine_memory()):
+        raise OpmixError(
+            f"{work} needs at least {needed / 1e9:,.1f} GB of memory, and there are {present / 1e9:,.1f}. {remedy}"
+        )

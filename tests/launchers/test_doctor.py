@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+
+from tests.support.launching import OPMIX, finish, start
+
+
+def test_a_sound_install_has_no_problem_even_with_no_slurm_or_compiler(tmp_path):
+    output = finish(start([*OPMIX, "doctor"], tmp_path, env={"PATH": os.devnull, "XDG_CACHE_HOME": str(tmp_path)}))
+    assert [line.split()[1] for line in output.splitlines() if line.startswith("ok")] == [
+        *("torch", "devices", "DeepSpeed", "torch-harmonics", "compiler", "Slurm", "this")
+    ]
+    assert "no sbatch" in output and "none that works" in output
+
+
+def test_each_problem_comes_with_its_remedy(tmp_path):
+    for library in ("deepspeed", "torch_harmonics"):
+        (tmp_path / f"{library}.py").write_text("raise ImportError('undefined symbol')")
+    for name in ("sbatch", "srun", "squeue", "scancel", "scontrol", "sinfo"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'Unable to contact slurm controller' >&2; exit 1")
+        (tmp_path / name).chmod(0o755)
+    output = finish(start([*OPMIX, "doctor"], tmp_path, env={"PATH": str(tmp_path)}), 1)
+    assert output.count("PROBLEM") == 3 and output.count("undefined symbol") == 2 and "Traceback" not in output
+    assert "Unable to contact slurm" in output and "cluster=local" in output and "pip install" in output
+
+
+def test_help_imports_nothing_heavy():
+    probe = "import sys, launchers.cli as c; c.parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
+    assert "argparse" in loaded and not {"torch", "numpy", "hydra", "matplotlib"} & set(loaded)

@@ -1,5 +1,6 @@
 """What each rank holds and sends in real training steps of a 120M-parameter mixture, on gloo ranks of this machine."""
 
+import argparse
 import resource
 import tempfile
 from collections.abc import Iterable
@@ -67,6 +68,7 @@ def measure(rank: int, placement: Placement, folder: Path) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     for number, (sizes, side) in enumerate(CASES):
         with tempfile.TemporaryDirectory() as scratch:
             folder, placement = Path(scratch), Placement(*sizes)

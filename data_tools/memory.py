@@ -1,6 +1,7 @@
 """Refuse work that cannot fit, before the kernel ends it with no word of why."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from data_tools.errors import OpmixError
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+@functools.cache
 def machine_memory() -> int:
     limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
     for path in _CONTAINER_LIMITS:

@@ -1,10 +1,8 @@
 """Fill in the settings that follow from `checkpoint=` and `dataset=`, except those that the user gave."""
 
-import math
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from data_tools.dataset import Dataset, open_dataset
 from data_tools.downloads import DownloadSettings
@@ -13,15 +11,11 @@ from data_tools.stores.store import MANIFEST
 from framework.mixture.settings import FamilySpec, ModelSettings
 from framework.run_folder import RunFolder, located_model
 from launchers.recipe import Recipe, read_config
+from launchers.suiting import suited_to
 
 _NEEDS = {"fit": ("dataset",), "finetune": ("checkpoint", "dataset"), "evaluate": ("checkpoint",)}
 _EXAMPLES = {"dataset": "DIR, a folder that `opmix import` made", "checkpoint": "RUN, a run, an export or opmix-small"}
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
-_POINTS_IN_A_BATCH = {"smoke": 2**10, "laptop": 2**12}  # other sizes keep their own batch
-_LAPTOP_LAYERS = 5  # of opmix's own backbone
-_MOST_SAMPLES, _TINY_GRID = 32, 64  # points
-_MOST_DENSE_WEIGHTS = {"laptop": 4e6}  # beyond it, a CPU spends its time in the optimiser
-_MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
 
 
 def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
@@ -48,7 +42,7 @@ def adapted(recipe: Recipe, given: Collection[str]) -> Recipe:
     if recipe.recipe in _NEEDS:
         dataset = open_dataset(recipe.dataset, cache=recipe.data.cache)
         FamilySpec.of(dataset.manifest)
-        return _suited_to(recipe, Dataset(dataset.store, dataset.manifest, "train"), given)
+        return suited_to(recipe, Dataset(dataset.store, dataset.manifest, "train"), given)
     return recipe
 
 
@@ -77,47 +71,3 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     if lost := [path for path in folders if not (path / MANIFEST).exists()]:
         raise OpmixError(f"The run's dataset {lost[0]} is no longer there. Give data_dir=DIR, or dataset=DIR.")
     return replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra]))
-
-
-def _suited_to(recipe: Recipe, dataset: Dataset, given: Collection[str]) -> Recipe:
-    from framework.mixture.suiting import affordable_modes, suited_modes, suited_window
-
-    def unless_given(section: str, **values: Any) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if f"{section}.{name}" not in given}
-
-    model, train, points = recipe.model, recipe.train, math.prod(dataset.description.domain.shape)
-    modes, window = suited_modes(dataset), suited_window(dataset)
-    objective = recipe.objective
-    if recipe.size == "laptop" and not recipe.checkpoint and "backbone" not in given and "kernel" in model.backbone:
-        model = replace(model, backbone=model.backbone | unless_given("model.backbone", layers=_LAPTOP_LAYERS))
-    if recipe.size == "laptop" and not recipe.checkpoint and 1 < points <= _TINY_GRID:
-        # A step there costs what its calls cost, and the error falls with the number of steps, to below the noise.
-        shallow = unless_given("model.backbone", layers=2, norm=False) if "kernel" in model.backbone else {}
-        model = replace(model, backbone=model.backbone | shallow)
-        train = replace(train, **unless_given("train", steps=3000, rollout_start=0.95, noise=0.0))
-        objective = replace(objective, **unless_given("objective", frequency=0.5))
-    if recipe.size == "smoke":
-        modes = min(modes, model.modes)
-    affordable = affordable_modes(dataset, model, modes, _MOST_DENSE_WEIGHTS.get(recipe.size, math.inf))
-    if recipe.checkpoint:  # nothing that was learned is dropped, and frozen weights gain no modes
-        modes = max(model.modes, (affordable or 0) * (recipe.finetune.weights == "all"))
-        window = min(max(model.window, window), max(dataset.description.given_frames, 1))
-    else:
-        modes = affordable or modes
-        if model.backbone.get("kernel") == "both":
-            kernel = "smooth" if not affordable else "dense" if points <= _TINY_GRID else "both"
-            model = replace(model, backbone=model.backbone | unless_given("model.backbone", kernel=kernel))
-    samples = train.batch.group_size
-    if recipe.size in _POINTS_IN_A_BATCH:
-        samples = min(max(_POINTS_IN_A_BATCH[recipe.size] // points, 2), _MOST_SAMPLES)
-    environments = min(len({entry.environment for entry in dataset.entries}), max(samples // 2, 1), 8)
-    batch = replace(
-        train.batch, **unless_given("train.batch", environments=environments, samples=samples // environments)
-    )
-    recompute = train.recompute or points * batch.group_size * train.rollout > _MOST_POINTS_KEPT
-    return replace(
-        recipe,
-        objective=objective,
-        model=replace(model, **unless_given("model", window=window, modes=modes)),
-        train=replace(train, batch=batch, **unless_given("train", recompute=recompute)),
-    )

@@ -16,10 +16,12 @@ from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import BLOCK_BYTES, Stored
 from data_tools.importers.file import reading
 from data_tools.importers.options import FIELD, SAMPLE, TIME
+from data_tools.memory import require_memory
 from data_tools.mesh import Mesh
 
 UNUSED = "-"  # an axis of length one
 _SPLIT_WORDS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "id"}
+_MOST_SAMPLES, _MOST_FRAMES = 10**7, 10**8
 _SAMPLES_AT_ONCE = 8 * 2**20  # bytes
 _recent: cachetools.LRUCache[Any, np.ndarray] = cachetools.LRUCache(2 * BLOCK_BYTES, lambda block: block.nbytes + 1024)
 
@@ -35,6 +37,11 @@ class Labelled:
         own = [axis for axis in axes if axis not in (SAMPLE, TIME, FIELD, UNUSED)]
         self.space = tuple(own if space is None else space)
         self.samples, self.frames, self.components = map(self.size, (SAMPLE, TIME, FIELD))
+        claim = f"{path}: {name}, of shape {stored.shape},"
+        if self.samples > _MOST_SAMPLES or self.frames > _MOST_FRAMES:
+            raise OpmixError(f"{claim} is past the limit of {_MOST_SAMPLES:,} samples of {_MOST_FRAMES:,} frames.")
+        frame_bytes = stored.size // max(self.samples * self.frames, 1) * stored.dtype.itemsize
+        require_memory(frame_bytes, f"{claim} has frames of which each", "Check --axes, or save a coarser grid.")
 
     def size(self, axis: str) -> int:
         return math.prod(size for name, size in zip(self.axes, self.stored.shape, strict=True) if name == axis)

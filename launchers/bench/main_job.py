@@ -1,4 +1,4 @@
-"""What the main job spends beyond its bare steps: on waiting for data, and on DeepSpeed and its own bookkeeping."""
+"""What the main job, with AdamW, spends beyond its bare steps: on waiting for data, DeepSpeed and bookkeeping."""
 
 import tempfile
 import time
@@ -53,7 +53,7 @@ def main_job(bench: Bench, peak: float) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
         few = [f"data.generation.{split}.environments=1" for split in ("val", "id", "ood")]
         few += ["data.generation.train.environments=4", "data.generation.train.trajectories=4"]
-        overrides = ["recipe=imooe_multi_pde", "cluster=local", f"size={size}", f"data_dir={scratch}", *few]
+        overrides = ["recipe=imooe", "cluster=local", f"size={size}", f"data_dir={scratch}", *few]
         (recipe,) = compose_recipes([*overrides, *["data.only=[heat]"] * bench.is_quick])
         stages.generate(recipe, stages.Part(), str(bench.device), lambda: False)
         train = replace(recipe.train, steps=steps + 1, validate_every=10**9, checkpoint_every=10**9)

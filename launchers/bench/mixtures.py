@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset, writing
+from data_tools import Axis, Grid, Trajectory, open_dataset
+from data_tools.manifest import Manifest
+from data_tools.samples import samples_of
+from data_tools.shards import shard_name, write_shard
 from data_tools.statistics import Moments
 from data_tools.stream import BatchSettings, Source, Stream
 from data_tools.trajectory import Description
@@ -104,16 +106,23 @@ def _grown(name: str, times: list[list[float]], memories: list[int]) -> str:
     return row(name, spans[0], with_spread(ratios(times[1], times[0])), spans[1], f"{memories[1] / memories[0]:.2f}")
 
 
+def _write_one_to_a_shard(folder: Path, trajectories: list[Trajectory], domain: Grid) -> None:
+    about = Description("noise", domain, ("u",), 1.0, 1)
+    written = [
+        write_shard(folder / shard_name("train", number), "train", samples_of(one, about, "train", number), about)
+        for number, one in enumerate(trajectories)
+    ]
+    Manifest(about, written[0][1], tuple(shard for shard, _ in written), {}).write(folder)
+
+
 def _more_shards(bench: Bench, count: int) -> Iterator[str]:
     import tracemalloc
 
     frames, domain = np.random.default_rng(0).standard_normal((8, 1, 32, 32)), Grid((Axis("x", 32), Axis("y", 32)))
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(writing, "SHARD_BYTES", 1):
+    with tempfile.TemporaryDirectory() as scratch:
         folders, memories, streams = [Path(scratch, str(shards)) for shards in (count, 10 * count)], [], []
         for folder in folders:
-            write_dataset(
-                folder, {"train": [Trajectory(frames)] * int(folder.name)}, family="noise", domain=domain, fields=["u"]
-            )
+            _write_one_to_a_shard(folder, [Trajectory(frames)] * int(folder.name), domain)
             tracemalloc.start()
             streams.append(Stream([Source(open_dataset(folder), 1, 3)], BatchSettings(), seed=0))
             memories.append(tracemalloc.get_traced_memory()[0])

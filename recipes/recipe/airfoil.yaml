@@ -1,7 +1,7 @@
 # @package _global_
 # The mixture on MeshGraphNets' airfoil, from 4 frames to 22. Needs files=.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /data: none
 

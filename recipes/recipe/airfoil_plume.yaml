@@ -1,7 +1,7 @@
 # @package _global_
 # The mixture on a mesh, in the mesh's own eigenbasis.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /data: airfoil_plume
 

@@ -1,7 +1,7 @@
 # @package _global_
 # HO-FNO on 1D Burgers, set up as in its paper: one frame in, one out.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /model: single
   - override /backbone: ho_fno

@@ -1,7 +1,7 @@
 # @package _global_
 # opmix's most accurate model for the time on a CPU: one small expert, with smooth kernels, trained by Muon.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /model: single
   - override /backbone: smooth

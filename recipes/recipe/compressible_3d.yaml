@@ -1,7 +1,7 @@
 # @package _global_
 # The mixture on compressible Navier-Stokes in 3D.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /data: compressible_3d
 

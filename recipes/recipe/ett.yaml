@@ -1,7 +1,7 @@
 # @package _global_
 # A mixture of MLPs on the ETT time series, from 512 hours to 96. Needs files=.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /data: none
   - override /backbone: mlp

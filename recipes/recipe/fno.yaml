@@ -1,7 +1,7 @@
 # @package _global_
 # Baseline: an FNO on the five planar families.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /model: single
   - override /backbone: fno

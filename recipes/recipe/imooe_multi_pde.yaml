@@ -1,11 +1,15 @@
 # @package _global_
 # Pretrain one operator mixture on six PDE families, then test it in and out of distribution.
+# size=paper keeps the paper's model and training.
 defaults:
+  - imooe
   - _self_
-  - /model: imooe
-  - /backbone: spectral
-  - /data: six_families
 
 recipe: imooe_multi_pde
-objective:
-  invariance: ${by_size:0.3,0.3,1e-3,0.3}
+model:
+  potentials: ${by_size:true,true,false,true}
+train:
+  optimiser: ${by_size:muon,muon,adamw,muon}
+  augment: ${by_size:true,true,false,true}
+  learning_rate: ${by_size:6e-3,6e-3,1e-3}
+  noise: ${by_size:3e-3,3e-3,0.0,1e-3}

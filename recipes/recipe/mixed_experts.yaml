@@ -1,7 +1,7 @@
 # @package _global_
 # The main job with a spectral expert and an OFormer in one mixture.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
 
 recipe: mixed_experts

@@ -1,7 +1,7 @@
 # @package _global_
 # The main job with OFormer experts. Add model=single for one alone.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /backbone: oformer
 

@@ -1,7 +1,7 @@
 # @package _global_
 # A mixture of MLPs on the pendulum.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /backbone: mlp
   - override /data: pendulum

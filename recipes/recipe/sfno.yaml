@@ -1,7 +1,7 @@
 # @package _global_
 # Baseline: an SFNO on shallow water on the sphere. Add backbone=ho_fno for HO-SFNO.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /model: single
   - override /backbone: fno

@@ -1,7 +1,7 @@
 # @package _global_
 # The mixture on sea-surface temperature, from 4 days to 6. Needs files=.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /data: none
 

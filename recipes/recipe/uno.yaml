@@ -1,7 +1,7 @@
 # @package _global_
 # Baseline: neuraloperator's UNO on the five planar families.
 defaults:
-  - imooe_multi_pde
+  - imooe
   - _self_
   - override /model: single
   - override /backbone: uno

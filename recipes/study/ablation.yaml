@@ -1,5 +1,5 @@
 # Take out the masks, the frequency loss, the invariance loss or its schedule; change the fusion.
-settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe train.steps=${by_size:24,1000,16000}
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]

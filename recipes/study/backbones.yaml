@@ -1,5 +1,5 @@
 # Each backbone alone, in the mixture, and with the invariance losses.
-settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe train.steps=${by_size:24,1000,16000}
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]

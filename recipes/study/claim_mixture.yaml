@@ -1,5 +1,5 @@
 # Whether the mixture, and then its invariance losses, help an FNO out of distribution.
-settings: recipe=imooe_multi_pde backbone=fno train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe backbone=fno train.steps=${by_size:24,1000,16000}
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]

@@ -1,5 +1,5 @@
 # Whether a layer of order 2 beats one of order 1, on Navier-Stokes and on the sphere.
-settings: recipe=imooe_multi_pde model=single train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe model=single train.steps=${by_size:24,1000,16000}
 vary:
   family:
     navier_stokes: data.only=[navier_stokes]

@@ -1,5 +1,5 @@
 # Whose risks the invariance loss compares.
-settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe train.steps=${by_size:24,1000,16000}
 vary:
   family:
     navier_stokes: data.only=[navier_stokes]

@@ -1,5 +1,5 @@
 # Zero-shot, against training or fine-tuning on a few trajectories from the ood range.
-settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000} evaluate.splits=[ood]
+settings: recipe=imooe train.steps=${by_size:24,1000,16000} evaluate.splits=[ood]
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]

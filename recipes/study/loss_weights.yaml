@@ -1,5 +1,5 @@
 # The weights of the invariance and the frequency loss.
-settings: recipe=imooe_multi_pde train.steps=${by_size:24,1000,16000}
+settings: recipe=imooe train.steps=${by_size:24,1000,16000}
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]

@@ -149,10 +149,11 @@ def test_an_absurd_file_is_refused_before_it_is_read(tmp_path, capsys):
     with (tmp_path / "u.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, HUGE_HEADER)
     assert "u.npy" in refused(capsys, "import", tmp_path / "u.npy", "--out", tmp_path / "out")
-    with h5py.File(tmp_path / "u.h5", "w") as file:
-        file.create_dataset("u", (10, 20, 10**6, 10**6), "f4", chunks=(1, 1, 64, 64))
-    arguments = ["import", tmp_path / "u.h5", "--axes", "sample,time,x,y", "--out", tmp_path / "out"]
-    assert "past the limit" in refused(capsys, *arguments)
+    for shape, message in (((10, 20, 10**7, 10**7), "GB of memory"), ((10**12, 20, 64, 64), "past the limit")):
+        with h5py.File(tmp_path / "u.h5", "w") as file:
+            file.create_dataset("u", shape, "f4", chunks=(1, 1, 64, 64))
+        for axes in ([], ["--axes", "sample,time,x,y"]):
+            assert message in refused(capsys, "import", tmp_path / "u.h5", *axes, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

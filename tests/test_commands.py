@@ -1,0 +1,74 @@
+"""The manual's commands. The quick start runs as written. Other launches, which take up to hours, are dry runs."""
+
+import re
+import runpy
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from launchers.cli import main, parser
+from tests.support.data import ROOT, write_toy
+from tests.support.docs import PAGES, commands_of
+from tests.support.launching import OPMIX, finish, start
+from tests.support.layouts import write_download
+
+QUICK_START = ROOT / "docs/quickstart.md"
+OTHERS = {" ".join(words): words for page in PAGES if page != QUICK_START for words in commands_of(page.read_text())}
+# These need files or tools that are not here, or have tests of their own. Only their arguments are checked.
+NOT_RUN = r"^opmix bench|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """After the quick start, with all that other pages take as given."""
+    home = tmp_path_factory.mktemp("home")
+    for words in commands_of(QUICK_START.read_text()):
+        if words[0] == "opmix":
+            finish(start([*OPMIX, *words[1:]], home))
+    for name in ("runs/NAME", "runs/mine", "runs/five", "runs/a", "runs/b", "runs/seeds", "RUN"):
+        shutil.copytree(home / "runs/first", home / name, ignore=shutil.ignore_patterns("code"))
+    shutil.copytree(home / "data/smoke/heat", home / "data/laptop/heat")
+    for name in ("DIR", "data/mine"):
+        shutil.copytree(home / "data/patterns", home / name)
+    write_toy(home / "data/other", "line")
+    for name in ("start.nc", "state.nc"):
+        shutil.copy(home / "patterns.nc", home / name)
+    (home / "simulations").mkdir()
+    np.save(home / "simulations/u.npy", np.random.default_rng(0).standard_normal((10, 12, 16, 16)))
+    shutil.copy(write_download("ett", home / "downloads"), home / "ETTh1.csv")
+    (home / "widths.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.S)[1])
+    (home / "opmix/sites").mkdir(parents=True)
+    site = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.S)[1]
+    (home / "opmix/sites/my_site.yaml").write_text(site)
+    return home
+
+
+def test_the_quick_start_leaves_what_it_promises(home):
+    for path in ("runs/first/report.html", "patterns.gif", "runs/own/report.html", "own-model/weights.safetensors"):
+        assert (home / path).stat().st_size > 1000
+
+
+@pytest.mark.parametrize("command", [command for command in OTHERS if not command.startswith("pip")])
+def test_a_command_works(command, home, tmp_path, monkeypatch):
+    words = OTHERS[command]
+    if words[:2] == ["python", "-m"]:
+        monkeypatch.setattr(sys, "argv", [words[2], "--help"])
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_module(words[2], run_name="__main__")
+        return
+    arguments = words[1:] if words[0] == "opmix" else ["launch", *words[words.index("launchers/slurm.py") + 1 :]]
+    if re.search(NOT_RUN, command):
+        assert parser().parse_known_args(arguments)[0].command
+        return
+    monkeypatch.chdir(home)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    if arguments[0] == "launch":
+        arguments += ["dry_run=true", f"run_dir={tmp_path / 'run'}"]
+        arguments += [f"data_dir={tmp_path / 'data'}"] * ("recipe=evaluate" not in arguments)
+    elif "--out" in arguments:
+        place = arguments.index("--out") + 1
+        arguments[place] = str(tmp_path / arguments[place])
+    assert main([*arguments, *["--size=smoke"] * (arguments[0] == "generate")]) == 0

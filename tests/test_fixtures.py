@@ -1,0 +1,49 @@
+"""Files that a release wrote. They never change, and every later version must open them whole."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import framework
+from data_tools import open_dataset
+from framework.training.history import read_history
+from launchers.cli import main
+from tests.support.data import ROOT
+from tests.support.launching import MAIN_JOB, finish, start
+
+FIRST = ROOT / "tests/fixtures/format-1"
+SETTINGS = (FIRST / "settings.txt").read_text().split()
+
+
+def wave(speed):
+    """What the dataset was made of: (time, field, x)."""
+    phase = 2 * np.pi * (np.arange(8) / 8 - 0.05 * speed * np.arange(6)[:, None])
+    return np.stack([np.sin(phase), 3 + np.cos(phase)], axis=1)
+
+
+def test_the_dataset_holds_what_was_written(tmp_path):
+    trajectories = list(open_dataset(FIRST / "dataset"))
+    assert [trajectory.params["speed"] for trajectory in trajectories] == [1.0, 2.0, 1.5, 1.25]
+    for trajectory in trajectories:
+        assert trajectory.fields == pytest.approx(wave(trajectory.params["speed"]), abs=1e-6)
+        assert trajectory.static.tolist() == [list(range(8))] and trajectory.forcing.shape == (6, 1, 8)
+    assert main(["inspect", str(FIRST / "dataset"), "--preview", str(tmp_path / "preview.png")]) == 0
+
+
+@pytest.mark.parametrize("folder", ["checkpoint", "export"])
+def test_the_model_predicts_what_it_did(folder):
+    given = open_dataset(FIRST / "dataset", "id")[0]
+    drivers = {"params": given.params, "static": given.static[None], "forcing": given.forcing[None]}
+    with torch.no_grad():
+        found = framework.load(FIRST / folder).rollout(given.fields[None, :2], 4, **drivers)
+    assert found.numpy() == pytest.approx(np.load(FIRST / "prediction.npy"), abs=1e-5)
+
+
+def test_training_goes_on_from_the_checkpoint_as_it_did(tmp_path):
+    shutil.copytree(FIRST / "checkpoint", tmp_path / "checkpoints/step-00000004")
+    command = [*MAIN_JOB, *SETTINGS, f"data.extra=['{FIRST / 'dataset'}']", f"run_dir={tmp_path}"]
+    assert "Resumed after step 4." in finish(start(command, tmp_path))
+    losses = [record["loss"] for record in read_history(tmp_path / "train.jsonl")]
+    assert losses == pytest.approx(np.loadtxt(FIRST / "later_losses.txt").tolist(), rel=1e-4)

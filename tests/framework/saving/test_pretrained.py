@@ -1,0 +1,53 @@
+"""opmix-small, on trajectories from a solver that it has never met."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import solve_ivp
+from scipy.ndimage import laplace
+
+import framework
+from framework.run_folder import located_model
+from launchers.composition import compose_recipes
+
+PAPER = {"id": 5.15e-3, "ood": 4.23e-2}
+RANGES = {"id": ([1e-3, 5e-3, 5e-3], [2e-3, 1e-2, 1e-2]), "ood": ([2e-3, 1e-2, 1e-2], [3e-3, 1.5e-2, 1.5e-2])}
+
+
+def solved(du, dv, k, random):
+    u = np.full((64, 64), 0.95)
+    for x, y in random.integers(59, size=(6, 2)):
+        u[x : x + 6, y : y + 6] = 0
+
+    def rate(_, state):
+        u, v = state.reshape(2, 64, 64)
+        bend_u, bend_v = (laplace(field, mode="nearest") * 32**2 for field in (u, v))
+        return np.ravel([du * bend_u + u - u**3 - k - v, dv * bend_v + u - v])
+
+    return solve_ivp(rate, (0, 20), np.ravel([u, 1 - u]), t_eval=range(21), rtol=1e-5).y.T.reshape(21, 2, 64, 64)
+
+
+@pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+@pytest.mark.parametrize("split", PAPER)
+def test_it_beats_the_papers_error_on_diffusion_reaction(split):
+    random = np.random.default_rng(0)
+    drawn = random.uniform(*RANGES[split], size=(6, 3))
+    truth = torch.tensor(np.stack([solved(*row, random) for row in drawn]), dtype=torch.float32)
+    params = dict(zip(("Du", "Dv", "k"), torch.tensor(drawn.T), strict=True))
+    with torch.no_grad():
+        found = framework.load("opmix-small").rollout(truth[:, :10], 11, family="diffusion_reaction", params=params)
+    errors = (found - truth[:, 10:]).square().flatten(1).sum(1) / truth[:, 10:].square().flatten(1).sum(1)
+    assert errors.mean() < PAPER[split]
+
+
+def test_it_is_small_and_is_what_its_recipe_builds():
+    (recipe,) = compose_recipes(["recipe=small", "size=paper", "cluster=local"])
+    model = framework.load("opmix-small")
+    assert model.settings == recipe.model and list(model.families) == list(recipe.data.chosen)
+    assert sum(file.stat().st_size for file in located_model("opmix-small").iterdir()) < 10e6
+
+
+def test_a_folder_of_that_name_comes_first(toys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "opmix-small").symlink_to(toys / "pretrained")
+    assert list(framework.load("opmix-small").families) == ["box", "torus"]

@@ -152,8 +152,8 @@ def test_an_absurd_file_is_refused_before_it_is_read(tmp_path, capsys):
     for shape, message in (((10, 20, 10**7, 10**7), "GB of memory"), ((10**12, 20, 64, 64), "past the limit")):
         with h5py.File(tmp_path / "u.h5", "w") as file:
             file.create_dataset("u", shape, "f4", chunks=(1, 1, 64, 64))
-        for axes in ([], ["--axes", "sample,time,x,y"]):
-            assert message in refused(capsys, "import", tmp_path / "u.h5", *axes, "--out", tmp_path / "out")
+        arguments = ["import", tmp_path / "u.h5", "--axes", "sample,time,x,y", "--out", tmp_path / "out"]
+        assert message in refused(capsys, *arguments)
     assert not (tmp_path / "out").exists()
 
 

@@ -9,7 +9,7 @@ data:
   latitudes: ${by_size:8,24,32}
   fusion: null
   families:
-    diffusion_reaction: {weight: 2}
+    diffusion_reaction: {weight: 3}
     shallow_water: {weight: 0.5}
 model:
   width: ${by_size:8,32}
@@ -20,3 +20,4 @@ train:
   steps: ${by_size:24,4200,24000}
   learning_rate: 5e-3
   noise: 2e-3
+  scored_only: true

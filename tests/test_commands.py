@@ -5,7 +5,6 @@ import runpy
 import shutil
 import sys
 
-import numpy as np
 import pytest
 
 from launchers.cli import main, parser
@@ -27,17 +26,16 @@ def home(tmp_path_factory):
     for words in commands_of(QUICK_START.read_text()):
         if words[0] == "opmix":
             finish(start([*OPMIX, *words[1:]], home))
-    for name in ("runs/NAME", "runs/mine", "runs/five", "runs/a", "runs/b", "runs/seeds", "RUN"):
+    for name in ("runs/NAME", "runs/mine", "runs/five", "runs/small", "runs/a", "runs/b", "runs/seeds", "RUN"):
         shutil.copytree(home / "runs/first", home / name, ignore=shutil.ignore_patterns("code"))
     shutil.copytree(home / "data/smoke/heat", home / "data/laptop/heat")
-    for name in ("DIR", "data/mine"):
-        shutil.copytree(home / "data/patterns", home / name)
+    shutil.copytree(home / "data/patterns", home / "DIR")
+    shutil.copytree(home / "data/own", home / "data/mine")
     write_toy(home / "data/other", "line")
-    for name in ("start.nc", "state.nc"):
-        shutil.copy(home / "patterns.nc", home / name)
     (home / "simulations").mkdir()
-    np.save(home / "simulations/u.npy", np.random.default_rng(0).standard_normal((10, 12, 16, 16)))
-    shutil.copy(write_download("ett", home / "downloads"), home / "ETTh1.csv")
+    for name in ("start.nc", "state.nc", "simulations/run.nc"):
+        shutil.copy(home / "patterns.nc", home / name)
+    shutil.copy(next(write_download("ett", home / "downloads").iterdir()), home / "ETTh1.csv")
     (home / "widths.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.S)[1])
     (home / "opmix/sites").mkdir(parents=True)
     site = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.S)[1]

@@ -42,7 +42,8 @@ def test_the_contributors_family_backbone_and_format_work(tmp_path, monkeypatch)
     for name, code in re.findall(r'```py title="(.*?)"\n(.*?)```', text, re.DOTALL):
         (tmp_path / name).write_text(code)
     (command,) = (line for line in commands_of(text) if line[0] == "opmix")
-    assert "decay" in finish(start([*OPMIX, *command[1:], "size=smoke", "cluster=local"], tmp_path)).split("family")[-1]
+    output = finish(start([*OPMIX, *command[1:], "size=smoke", "cluster=local"], tmp_path))
+    assert re.search(r"^decay +ood +\d", output, re.M)
 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(importing, "_FORMATS", (importlib.import_module("frames_txt"), *importing._FORMATS))

@@ -16,7 +16,7 @@ vary:
       data.only=[shallow_water] train.steps=${by_size:24,2000,8000} train.noise=1.5e-3 train.rollout_start=0.8
       model.width=16 model.modes=${by_size:8,24,48} model.window=3
     heat: >-
-      data.only=[heat] train.steps=${by_size:24,2000,6000} train.noise=0.2
+      data.only=[heat] train.steps=${by_size:24,2000,9000} train.noise=0.05
       model.window=1 model.derivatives=none model.backbone.norm=true
 seeds: 0
 metrics: [nmse, vrmse]

@@ -13,6 +13,6 @@ vary:
     shallow_water: >-
       data.only=[shallow_water] train.steps=${by_size:24,2000,8000} train.noise=1.5e-3 train.rollout_start=0.8
       model.width=16 model.window=3
-    heat: data.only=[heat] train.steps=${by_size:24,2000,6000} train.noise=0.2 model.window=1
+    heat: data.only=[heat] train.steps=${by_size:24,2000,9000} train.noise=0.05 model.window=1
 seeds: 0
 metrics: [nmse, vrmse]

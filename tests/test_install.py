@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from tests.support.data import ROOT
 from tests.support.launching import finish, start
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.install
 # What leans most on the libraries' details.
 AT_THE_BOUNDS = ["tests/data_tools/importers", "tests/framework/training/test_skips.py", "tests/framework/saving"]
 
@@ -20,7 +20,7 @@ AT_THE_BOUNDS = ["tests/data_tools/importers", "tests/framework/training/test_sk
 @pytest.fixture
 def home(tmp_path):
     (tmp_path / "tools").mkdir()
-    for tool in ("git", "uname", "sh"):
+    for tool in ("git", "uname", "sh", "basename", "sed"):
         (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     yield tmp_path

@@ -20,7 +20,7 @@ AT_THE_BOUNDS = ["tests/data_tools/importers", "tests/framework/training/test_sk
 @pytest.fixture
 def home(tmp_path):
     (tmp_path / "tools").mkdir()
-    for tool in ("git", "uname", "sh", "basename", "sed"):
+    for tool in ("git", "uname", "sh", "bash", "basename", "sed"):
         (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     yield tmp_path

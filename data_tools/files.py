@@ -56,6 +56,11 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def cache_folder() -> Path:
+    """Where opmix keeps what it can compute again. It need not exist."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opmix")
+
+
 def sha256_of(path: Path) -> str:
     """The SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as file:
@@ -93,6 +98,15 @@ def atomically(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
 @contextmanager
 def exclusively(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """As `atomically`, for long work: it refuses a second writer, and removes what a killed one left."""
+    with sole_writer_of(path):
+        remove_drafts(path)
+        with atomically(path, keep_suffix) as draft:
+            yield draft
+
+
+@contextmanager
+def sole_writer_of(path: Path) -> Iterator[None]:
+    """A block that is refused while another process is in one for this path."""
     lock = FileLock(path.with_name(f".{path.name}.writing"))
     try:
         with writing_to(path):
@@ -100,9 +114,7 @@ def exclusively(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     except Timeout:
         raise OpmixError(f"Another process is writing {path}. Wait for it, or choose another name.") from None
     try:
-        remove_drafts(path)
-        with atomically(path, keep_suffix) as draft:
-            yield draft
+        yield
     finally:
         Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()

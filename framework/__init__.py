@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from framework.forecasting.familiarity import UnfamiliarInputWarning
+    from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
     from framework.operators.spectral_operator import SpectralOperator
     from framework.saving.models import load
 
 __all__ = ["SpectralOperator", "UnfamiliarInputWarning", "load"]
 
 _HOMES = {
-    "UnfamiliarInputWarning": "framework.forecasting.familiarity",
+    "UnfamiliarInputWarning": "framework.forecasting.inputs.familiarity",
     "SpectralOperator": "framework.operators.spectral_operator",
     "load": "framework.saving.models",
 }

@@ -10,10 +10,16 @@ from data_tools.stores.locations import store_at
 from launchers.config.composition import compose, compose_sweep
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
+from launchers.plan.moved_data import explaining_moved_data
 
 
 def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> None:
     """Launch one run, or with `multirun` each run of a sweep. All are checked before the first starts."""
+    with explaining_moved_data(overrides):
+        _launch(overrides, multirun, under_torchrun)
+
+
+def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> None:
     inputs = Inputs()
     overrides = ["cluster=local", *overrides] if under_torchrun else overrides
     recipes = compose_sweep(overrides, inputs) if multirun else [compose(overrides, inputs)]
@@ -32,7 +38,7 @@ def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: boo
         for plan in plans:
             executor_for(plan.recipe, under_torchrun).jobs(plan)
     generating: dict[str, str] = {}
-    for plan in plans:
+    for plan in (plan for plan in plans if plan.stages):
         executor_for(plan.recipe, under_torchrun, generating).run(plan)
 
 
@@ -44,7 +50,7 @@ def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:
         where = "on Slurm"
     else:
         where = "on this machine" + ("" if shutil.which("sbatch") else " (there is no sbatch on the PATH)")
-    is_made = first.data.chosen or first.data.download.family
+    is_made = (first.data.chosen or first.data.download.family) and not first.rules.only_imports
     data = first.data_dir if is_made else ", ".join(str(store_at(location)) for location in first.given_datasets)
     heading = f"{'Dry run of' if first.dry_run else 'Running'} {first.recipe} {where}, at size={first.size}."
     return "\n".join([heading, f"Data: {data}", *(f"Run:  {recipe.run_dir}" for recipe in recipes)])

@@ -1,31 +1,17 @@
 """Read a dataset: whole trajectories in stored order, or any frames of any trajectory by index."""
 
-import threading
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-import cachetools
 import numpy as np
 
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.manifest import SPLITS, Manifest
-from data_tools.format.shards import read_sample
+from data_tools.format.reading import StoredSample
 from data_tools.stores.locations import Location, store_at
-from data_tools.stores.store import REMEDY, SampleRecord, ShardRecord, Store
+from data_tools.stores.store import SampleRecord, ShardRecord, Store
 from data_tools.trajectory import Trajectory
-
-CACHE_BYTES = 256 * 2**20  # of all datasets together
-
-
-def _bytes_held(sample: Trajectory) -> int:
-    return 2048 + sum(array.nbytes for array in (sample.fields, sample.static, sample.forcing) if array is not None)
-
-
-_read_cached = cachetools.cached(
-    cachetools.LRUCache(CACHE_BYTES, _bytes_held),
-    key=lambda store, shard, sample: (store, shard.sha256, sample.offset),
-    lock=threading.Lock(),
-)(read_sample)
 
 
 @dataclass
@@ -46,7 +32,7 @@ class Dataset:
         description: The family's name, domain, channel names and time step.
         entries: For each trajectory, its `environment` and its number of `frames`, known without reading it.
         manifest: The index of the whole dataset, with the statistics of its train split.
-        store: The folder or the web server that holds the files.
+        store: The folder or the address that holds the files.
     """
 
     def __init__(self, store: Store, manifest: Manifest, split: str | None = None) -> None:
@@ -73,13 +59,13 @@ class Dataset:
         return (self[index] for index in range(len(self)))
 
     def read(self, index: int, start: int, stop: int, *, remember: bool = False) -> Trajectory:
-        """Read some frames of one trajectory, from only the samples that hold them.
+        """Read some frames of one trajectory. Of a large one, only those frames are read and checked.
 
         Args:
             index: The trajectory's place in this dataset.
             start: The first frame.
             stop: One past the last frame.
-            remember: Keep those samples in memory for a while. The result must then not be changed.
+            remember: Keep in memory for a while what is slow to read again. The result must then not be changed.
 
         Returns:
             The trajectory, with its fields, times and forcing cut to those frames.
@@ -88,33 +74,29 @@ class Dataset:
             OpmixError: A sample is damaged, or does not fit the manifest.
         """
         pieces = []
-        for shard, sample in self.entries[index].chunks:
-            end = min(sample.first_frame + sample.frames, stop)
-            if start < end:
-                span = slice(start - sample.first_frame, end - sample.first_frame)
-                pieces.append((self._read_checked(shard, sample, remember), span))
-                start = end
-        first = pieces[0][0]
+        chunks = self.entries[index].chunks
+        first_chunk = bisect_right(chunks, start, key=lambda chunk: chunk[1].first_frame) - 1
+        for shard, record in (chunks[place] for place in range(first_chunk, len(chunks))):
+            if start >= (end := min(record.first_frame + record.frames, stop)):
+                break
+            sample = StoredSample(self.store, shard, record, self.description, remember)
+            pieces.append(sample.read(slice(start - record.first_frame, end - record.first_frame)))
+            start = end
+        first = pieces[0]
+        if remember and len(pieces) == 1:
+            return first
         names = [name for name in ("fields", "times", "forcing") if getattr(first, name) is not None]
-        joined = {name: np.concatenate([getattr(piece, name)[span] for piece, span in pieces]) for name in names}
-        return replace(first, **joined)  # type: ignore[arg-type]
-
-    def _read_checked(self, shard: ShardRecord, sample: SampleRecord, remember: bool) -> Trajectory:
-        piece = (_read_cached if remember else read_sample)(self.store, shard, sample)
-        expected = (sample.frames, len(self.description.fields), *self.description.domain.shape)
-        if piece.fields.shape != expected:
-            found = f"trajectory {sample.trajectory} has shape {piece.fields.shape}, and not {expected}"
-            raise OpmixError(f"{self.store}/{shard.file} does not fit its manifest: {found}. {REMEDY}")
-        return piece
+        joined = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
+        return replace(first, static=None if first.static is None else first.static.copy(), **joined)  # type: ignore[arg-type]
 
 
 def open_dataset(path: Location, split: str | None = None, *, cache: Location | None = None) -> Dataset:
     """Open a dataset for reading. Only its manifest is loaded now.
 
     Args:
-        path: The dataset's folder, or its `http://`, `https://` or `file://` address.
+        path: The dataset's folder, or its address: `https://`, `s3://`, `gs://`, `hf://` or another of fsspec.
         split: One of "train", "val", "id" and "ood". By default, all that the dataset has.
-        cache: A folder in which to keep the shards of a dataset on the web. Without it, samples are read by byte range.
+        cache: A folder in which to keep the shards of a remote dataset. Without it, frames are read by byte range.
 
     Returns:
         The trajectories, in stored order.

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from data_tools.errors import OpmixError
-from data_tools.files import parse_json, require_version, write_json
-from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
+from data_tools.files import parse_json, require_version
+from data_tools.format.statistics import Statistics, merge_statistics, statistics_from_json, statistics_to_json
+from data_tools.format.storage import PLAIN, Storage
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.store import MANIFEST, ShardRecord, Store
 from data_tools.trajectory import UNIT_KEYS, Description
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPLITS: tuple[str, ...] = ("train", "val", "id", "ood")
 
 
@@ -25,6 +26,7 @@ class Manifest:
     statistics: Statistics  # of the train split alone
     shards: tuple[ShardRecord, ...]
     source: dict[str, Any]  # how the data were generated or imported
+    storage: Storage = PLAIN
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -37,16 +39,28 @@ class Manifest:
         content = [described, [shard.sha256 for shard in self.shards]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
-    def write(self, folder: Path) -> None:
-        """Write manifest.json into `folder`, atomically."""
+    def next_numbers(self, split: str) -> tuple[int, int]:
+        """The numbers that a further shard and a further trajectory of a split take."""
+        shards = [shard for shard in self.shards if shard.split == split]
+        return len(shards), (shards[-1].samples[-1].trajectory + 1 if shards else 0)
+
+    def extended(self, written: Sequence[tuple[ShardRecord, Statistics]]) -> "Manifest":
+        """The manifest with further shards, each after those of its split, and with their statistics."""
+        shards = sorted([*self.shards, *(shard for shard, _ in written)], key=lambda shard: SPLITS.index(shard.split))
+        statistics = merge_statistics([self.statistics, *(statistics for _, statistics in written)])
+        return replace(self, statistics=statistics, shards=tuple(shards))
+
+    def write(self, location: Location | Store) -> None:
+        """Write manifest.json, atomically."""
         content = {
             "format_version": FORMAT_VERSION,
             **self.description.to_json(),
             "statistics": statistics_to_json(self.statistics),
             "source": self.source,
+            "storage": vars(self.storage),
             "shards": [shard.to_json() for shard in self.shards],
         }
-        write_json(folder / MANIFEST, content, indent=None)
+        store_at(location).write_json(MANIFEST, content)
 
     @classmethod
     def read(cls, location: Location | Store) -> "Manifest":
@@ -58,6 +72,7 @@ class Manifest:
             with_defaults = {"symmetries": (), "units": {}, "time_units": "", "calendar": "", **content}
             description = Description.from_json({key: with_defaults[key] for key in Description.__dataclass_fields__})
             shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])
-            return cls(description, statistics_from_json(content["statistics"]), shards, content["source"])
+            storage = Storage(**content.get("storage", {}))
+            return cls(description, statistics_from_json(content["statistics"]), shards, content["source"], storage)
         except (KeyError, TypeError, AttributeError) as error:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None

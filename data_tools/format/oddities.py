@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,16 @@ class _Growth:
     """The frames at which one field of one trajectory was over twice as large as ever before, and its size there."""
 
     frames: int
-    place: Callable[[int], str]
     records: list[tuple[int, float]] = field(default_factory=list)
+    places: dict[int, str] = field(default_factory=dict)  # of those frames, in words for a message
+
+    @property
+    def next_record(self) -> float:
+        return 2 * self.peak if self.records else 0
+
+    def add(self, frame: int, size: float, place: str) -> None:
+        self.records.append((frame, size))
+        self.places[frame] = place
 
     @property
     def peak(self) -> float:
@@ -33,20 +42,20 @@ class Oddities:
     """Watches values as they pass, for trajectories that blow up and for signals that float32 rounds away."""
 
     def __init__(self) -> None:
-        self._growths: dict[str, dict[object, _Growth]] = {}
+        self._growths: dict[str, dict[str, _Growth]] = {}
         self._rounded: dict[str, tuple[float, float]] = {}
         self._resolved: set[str] = set()
 
     def watch_sizes(
-        self, name: str, trajectory: object, frames: int, first: int, sizes: np.ndarray, place: Callable[[int], str]
+        self, name: str, trajectory: str, frames: int, first: int, sizes: np.ndarray, place: Callable[[int], str]
     ) -> None:
         """Take a field's largest magnitude in some frames, from `first` on, of a trajectory of `frames`.
 
         `place` says where a frame lies, in words for a message.
         """
-        growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames, place))
-        while (larger := np.flatnonzero(sizes > (2 * growth.peak if growth.records else 0))).size:
-            growth.records.append((first + int(larger[0]), float(sizes[larger[0]])))
+        growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
+        while (larger := np.flatnonzero(sizes > growth.next_record)).size:
+            growth.add(frame := first + int(larger[0]), float(sizes[larger[0]]), place(frame))
 
     def watch_precision(self, name: str, values: np.ndarray) -> None:
         """Take some of a field's values, before they are rounded to float32."""
@@ -62,6 +71,25 @@ class Oddities:
             self._rounded.setdefault(name, ((low + high) / 2, high - low))
         else:
             self._resolved.add(name)
+
+    def to_json(self) -> dict[str, Any]:
+        """What has been seen, in the form that `extend` takes."""
+        growths = [
+            [name, trajectory, growth.frames, [[*record, growth.places[record[0]]] for record in growth.records]]
+            for name, some in self._growths.items()
+            for trajectory, growth in some.items()
+        ]
+        return {"growths": growths, "rounded": self._rounded, "resolved": sorted(self._resolved)}
+
+    def extend(self, later: dict[str, Any]) -> None:
+        """Take in what was seen of the values that follow."""
+        for name, trajectory, frames, records in later["growths"]:
+            growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
+            for frame, size, place in records:
+                if size > growth.next_record:
+                    growth.add(frame, size, place)
+        self._rounded = later["rounded"] | self._rounded
+        self._resolved.update(later["resolved"])
 
     def warnings(self) -> list[str]:
         """A message for each oddity."""
@@ -93,5 +121,5 @@ def _blow_ups(growths: list[_Growth]) -> list[str]:
                 continue
             usual = early
         frame = next(at for at, size in growth.records if size > _FIRST_SIGN * usual)
-        places.append(f"{growth.place(frame)} (to {growth.peak:.2g}, where {usual:.2g} is usual)")
+        places.append(f"{growth.places[frame]} (to {growth.peak:.2g}, where {usual:.2g} is usual)")
     return places

@@ -1,16 +1,29 @@
-"""Write a WebDataset tar while indexing it, and read single samples back by that index."""
+"""Write a WebDataset tar, and index it on the way."""
 
+import hashlib
+import itertools
+import json
+import os
 import tarfile
-import zlib
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
-from data_tools.errors import OpmixError
-from data_tools.files import atomically, sha256_of
-from data_tools.format.samples import Sample, decode_sample
+from isal import isal_zlib
+
+from data_tools.files import atomically
+from data_tools.format.samples import Sample
 from data_tools.format.statistics import Statistics, merge_statistics
-from data_tools.stores.store import REMEDY, SampleRecord, ShardRecord, Store
-from data_tools.trajectory import Description, Trajectory
+from data_tools.format.storage import PLAIN, encode
+from data_tools.stores.store import SampleRecord, ShardRecord
+from data_tools.trajectory import Description
+
+SHARD_BYTES = 256 * 2**20  # of frames in float32, at which a shard is full
+_BYTES_AT_ONCE = 2**22
+_MOST_WAITING = 3
+_Item = TypeVar("_Item")
 
 
 def shard_name(split: str, number: int) -> str:
@@ -18,36 +31,111 @@ def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05d}.tar"
 
 
+def shardfuls(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[Iterator[_Item]]:
+    """The items, in runs that each fill a shard. Each run must be used up before the next is asked for."""
+
+    def until_full(run: Iterator[_Item]) -> Iterator[_Item]:
+        size = 0
+        for item in run:
+            yield item
+            if (size := size + size_of(item)) >= SHARD_BYTES:
+                return
+
+    rest = iter(items)
+    return (until_full(itertools.chain([first], rest)) for first in rest)
+
+
+class _HashedFile:
+    """A file that a second thread writes and hashes, which takes as long as all the rest of an import."""
+
+    def __init__(self, file: BinaryIO, thread: ThreadPoolExecutor) -> None:
+        self.crc32: int | None = None  # of the bytes since it was set to 0
+        self._file = file
+        self._thread = thread
+        self._digest = hashlib.sha256()
+        self._pieces: list[bytes] = []
+        self._waiting: deque[Future[None]] = deque()
+        self._size = self._handed_over = 0
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, content: bytes) -> None:
+        if self.crc32 is not None:
+            self.crc32 = isal_zlib.crc32(content, self.crc32)
+        self._pieces.append(content)
+        self._size += len(content)
+        if self._size - self._handed_over >= _BYTES_AT_ONCE:
+            self._hand_over(_MOST_WAITING)
+
+    def finish(self) -> str:
+        """Wait until all is written, and return the SHA-256."""
+        self._hand_over(0)
+        return self._digest.hexdigest()
+
+    def _hand_over(self, most_waiting: int) -> None:
+        self._waiting.append(self._thread.submit(self._store, self._pieces))
+        self._pieces = []
+        self._handed_over = self._size
+        while len(self._waiting) > most_waiting:
+            self._waiting.popleft().result()
+
+    def _store(self, pieces: list[bytes]) -> None:
+        for piece in pieces:
+            self._digest.update(piece)
+            self._file.write(piece)
+        if hasattr(os, "posix_fadvise"):  # starts the disk on it now, and not all at the shard's end
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_shard(
     path: Path, split: str, samples: Iterable[Sample], description: Description
 ) -> tuple[ShardRecord, Statistics]:
     """Write a shard atomically, and return its index and its statistics, which only the train split has."""
-    from webdataset import TarWriter  # imports torch, which readers do not need
-
     area_shares = description.domain.area_shares()
-    spans = []
+    records = []
     statistics: Statistics = {}
-    with atomically(path) as draft:
-        with draft.open("wb") as file, TarWriter(file, "opmix", "opmix", encoder=False, mtime=0) as tar:
+    with atomically(path) as draft, draft.open("wb") as file, ThreadPoolExecutor(1) as thread:
+        hashed = _HashedFile(file, thread)
+        with _tar_writer(hashed) as tar:
             for sample in samples:
-                offset = tar.tarstream.offset
-                tar.write(sample.members())
-                place = [sample.header[key] for key in ("trajectory", "environment", "first_frame")]
-                spans.append((*place, len(sample.arrays["fields"]), offset, tar.tarstream.offset - offset))
+                records.append(_write_sample(tar, hashed, sample))
                 if split == "train":
                     statistics = merge_statistics([statistics, sample.statistics(area_shares)])
-        with draft.open("rb") as written:
-            records = tuple(SampleRecord._make((*span, zlib.crc32(written.read(span[-1])))) for span in spans)
-    return ShardRecord(path.name, split, path.stat().st_size, sha256_of(path), records), statistics
+        sha256 = hashed.finish()
+    return ShardRecord(path.name, split, hashed.tell(), sha256, tuple(records)), statistics
 
 
-def read_sample(store: Store, shard: ShardRecord, sample: SampleRecord) -> Trajectory:
-    """Read the frames in one sample, and refuse them if they are damaged."""
-    stored = store.read(shard, sample.offset, sample.size)
-    damage = f"{store}/{shard.file} is damaged: trajectory {sample.trajectory}"
-    if zlib.crc32(stored) != sample.crc32:
-        raise OpmixError(f"{damage} fails its checksum. {REMEDY}")
-    try:
-        return decode_sample(stored)
-    except (tarfile.TarError, ValueError, KeyError, TypeError) as error:
-        raise OpmixError(f"{damage} cannot be read ({error}). {REMEDY}") from None
+def _tar_writer(file: _HashedFile) -> Any:
+    from webdataset import TarWriter  # imports torch, which readers do not need
+
+    class Unbuffered(TarWriter):
+        @staticmethod
+        def tarmode(*_: Any) -> str:
+            return "w"  # its own mode copies each member in pieces of 10 kB
+
+    tar = Unbuffered(file, "opmix", "opmix", encoder=False, mtime=0)
+    tar.tarstream.copybufsize = 2**30
+    return tar
+
+
+def _write_sample(tar: Any, file: _HashedFile, sample: Sample) -> SampleRecord:
+    """A sample that is read by frames ends with its JSON file, which holds their index."""
+    start = file.tell()
+    header = sample.header
+    index = {}
+    file.crc32 = None
+    for name, values in sample.stored_arrays().items() if sample.chunk.is_indexed else ():
+        extension, content, entry = encode(values, PLAIN if name == "static" else sample.storage)
+        tar.write({"__key__": sample.key, f"{name}.{extension}": content})
+        padded = len(content) + -len(content) % tarfile.BLOCKSIZE
+        index[name] = entry | {"offset": entry["offset"] + file.tell() - padded - start}
+    checked_from = file.tell()
+    file.crc32 = 0
+    if index:
+        tar.write({"__key__": sample.key, "json": json.dumps(header | {"index": index}).encode()})
+    else:
+        tar.write(sample.members())
+    place = (header["trajectory"], header["environment"], header["first_frame"], len(header["times"]))
+    index_size = file.tell() - checked_from if index else 0
+    return SampleRecord(*place, start, file.tell() - start, file.crc32, index_size)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _VALUES_AT_ONCE = 2**17  # stays in cache
+_FEWEST_IN_FLOAT32 = 2**12  # points
+_RUN = 2**14
 
 
 class FrameMoments(NamedTuple):
@@ -19,11 +21,16 @@ class FrameMoments(NamedTuple):
     max: np.ndarray
 
     @classmethod
-    def of(cls, frames: np.ndarray, area_shares: np.ndarray) -> "FrameMoments":
-        """Measure frames (time, channel, *space), weighting the points by `area_shares` (*space)."""
+    def of(cls, frames: np.ndarray, area_shares: np.ndarray, less: np.ndarray | None = None) -> "FrameMoments":
+        """Measure frames (time, channel, *space), or their differences from `less`, weighted by area (*space)."""
         rows = frames.reshape(-1, area_shares.size)
+        subtracted = None if less is None else less.reshape(rows.shape)
         count = max(_VALUES_AT_ONCE // area_shares.size, 1)
-        blocks = [_of_rows(rows[first : first + count], area_shares.ravel()) for first in range(0, len(rows), count)]
+        weights = _Weights(area_shares.ravel())
+        blocks = [
+            _of_rows(rows[some] if subtracted is None else rows[some] - subtracted[some], weights)
+            for some in (slice(first, first + count) for first in range(0, len(rows), count))
+        ]
         return cls(*np.concatenate(blocks, axis=1).reshape(5, *frames.shape[:2]))
 
     def pooled(self) -> "Moments":
@@ -36,19 +43,44 @@ class FrameMoments(NamedTuple):
         return _moments(known, mean, variance, np.fmin.reduce(self.min), np.fmax.reduce(self.max))
 
 
-def _of_rows(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+class _Weights:
+    """Each point's share of the domain."""
+
+    def __init__(self, shares: np.ndarray) -> None:
+        self.total = shares.sum()
+        self._shares = shares
+        self._narrow = shares.astype(np.float32)
+
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        """The weighted sum of each row. Those of float32 are summed in runs, and the runs in float64."""
+        if rows.dtype != np.float32:
+            return rows @ self._shares
+        runs = (slice(first, first + _RUN) for first in range(0, len(self._shares), _RUN))
+        return sum((rows[:, run] @ self._narrow[run] for run in runs), np.zeros(len(rows)))
+
+
+def _of_rows(rows: np.ndarray, weights: _Weights) -> np.ndarray:
     """The five fields of FrameMoments for rows (row, point), as (5, row)."""
-    low, high = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
+    low, high = rows.min(1), rows.max(1)
+    has_gaps = np.isnan(low).any()
+    if has_gaps:
+        low, high = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
+    extent = np.subtract(high, low, dtype=np.float64)
+    # float32 takes a third of the time, and errs by 1e-7 of a frame's range, unless the squares leave its own range.
+    is_narrow = rows.shape[1] >= _FEWEST_IN_FLOAT32 and not ((extent > 1e15) | ((extent > 0) & (extent < 1e-10))).any()
     # Measured from one of its own values, a constant channel has a spread of exactly zero.
-    offsets = np.subtract(rows, low[:, None], dtype=np.float64)
-    missing = np.isnan(offsets)
-    known = ~missing @ shares if missing.any() else np.full(len(rows), shares.sum())
+    offsets = np.subtract(rows, low[:, None], dtype=rows.dtype if is_narrow else np.float64)
+    known = np.full(len(rows), weights.total)
+    if has_gaps:
+        missing = np.isnan(offsets)
+        known = weights.sums(~missing)
+        offsets[missing] = 0
     divisor = np.where(known > 0, known, np.nan)
-    np.copyto(offsets, 0, where=missing)
-    mean = offsets @ shares / divisor
-    offsets -= mean[:, None]
-    np.copyto(offsets, 0, where=missing)
-    return np.stack([known, low + mean, np.square(offsets, out=offsets) @ shares / divisor, low, high])
+    mean = weights.sums(offsets) / divisor
+    offsets -= mean[:, None].astype(offsets.dtype)
+    if has_gaps:
+        offsets[missing] = 0
+    return np.array([known, low + mean, weights.sums(np.square(offsets, out=offsets)) / divisor, low, high])
 
 
 @dataclass(frozen=True)

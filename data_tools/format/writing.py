@@ -1,27 +1,29 @@
 """Make a dataset from the user's own arrays."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from data_tools.errors import OpmixError, require_choice
-from data_tools.files import exclusively, require_free
+from data_tools.files import exclusively
+from data_tools.format.building import require_addable, require_no_dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.oddities import Oddities
-from data_tools.format.samples import Sample, samples_of
-from data_tools.format.shards import shard_name, write_shard
-from data_tools.format.statistics import merge_statistics
+from data_tools.format.samples import samples_of
+from data_tools.format.shards import shard_name, shardfuls, write_shard
+from data_tools.format.statistics import Statistics
+from data_tools.format.storage import Storage
 from data_tools.geometry.domain import Domain
+from data_tools.stores.folder import Folder
+from data_tools.stores.locations import store_at
+from data_tools.stores.store import ShardRecord, Store
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description, Trajectory
-
-SHARD_BYTES = 256 * 2**20
 
 
 def write_dataset(
@@ -42,13 +44,16 @@ def write_dataset(
     calendar: str = "",
     allow_missing: bool = False,
     source: Mapping[str, Any] | None = None,
+    precision: str = "float32",
+    compress: bool = False,
+    append: bool = False,
 ) -> None:
-    """Stream trajectories into a new dataset folder, which appears whole or not at all.
+    """Stream trajectories into a dataset. They appear all together, or not at all.
 
     It warns of a trajectory that blows up, and of a field whose variation float32 would round away.
 
     Args:
-        path: The folder to make. It must not exist, or be empty.
+        path: The folder to make, or an address such as `s3://bucket/name`. It must not exist, or be empty.
         splits: The trajectories of any of "train", "val", "id" and "ood". Generators are read one item at a time.
         family: A name for the equation or the source of the data.
         domain: The `Grid`, `Sphere` or `Mesh` on which the fields lie.
@@ -65,6 +70,10 @@ def write_dataset(
         calendar: The calendar of those times, such as "noleap". By default, the standard one.
         allow_missing: Let NaN mark a missing value, such as land in an ocean field. Without it, NaN is refused.
         source: A free record of where the data came from, kept in the manifest as JSON.
+        precision: "float16" halves the size, with an error of at most 1/8,192 of a field's range in each frame.
+        compress: Compress the frames without loss.
+        append: Add the trajectories to the dataset at `path`, which must have the same names, domain and time step.
+            It keeps its family, given frames, symmetries, source and storage.
 
     Raises:
         OpmixError: The folder is in use, there is no trajectory, or one does not fit the names and the domain or has a
@@ -74,39 +83,54 @@ def write_dataset(
     description = replace(
         Description(family, domain, *names), units=units or {}, time_units=time_units, calendar=calendar
     )
+    for split in splits:
+        require_choice("split", split, SPLITS)
+    symmetries_of(description)  # refuses any that is malformed
     oddities = Oddities()
     watched = {split: _watched(trajectories, split, fields, oddities) for split, trajectories in splits.items()}
-    write_splits(Path(path), watched, description, allow_missing, source or {})
+    with _destination(store_at(path), append) as store:
+        if append:
+            manifest = Manifest.read(store)
+            require_addable(description, manifest.description, str(store))
+        else:
+            manifest = Manifest(description, {}, (), dict(source or {}), Storage(precision, compress))
+        written = [shard for split in SPLITS for shard in _write_split(store, manifest, split, watched, allow_missing)]
+        if not written:
+            raise OpmixError("There is no trajectory to write.")
+        manifest.extended(written).write(store)
     for message in oddities.warnings():
         warnings.warn(message, stacklevel=2)
 
 
-def write_splits(
-    path: Path,
-    splits: Mapping[str, Iterable[Trajectory]],
-    description: Description,
-    allow_missing: bool,
-    source: Mapping[str, Any],
-) -> None:
-    """Write a dataset's shards, and then its manifest. `source` is read only when the shards are written."""
-    folder = path.resolve()
-    require_free(folder)
-    for split in splits:
-        require_choice("split", split, SPLITS)
-    symmetries_of(description)  # refuses any that is malformed
-    with exclusively(folder) as draft:
-        written = []
-        for split in SPLITS:
-            trajectories = enumerate(splits.get(split, ()))
-            chunked = (samples_of(one, description, split, number, allow_missing) for number, one in trajectories)
-            samples = itertools.chain.from_iterable(chunked)
-            for number, first in enumerate(samples):  # each shard draws the rest of its samples from the same iterator
-                content = _until_full(itertools.chain([first], samples))
-                written.append(write_shard(draft / shard_name(split, number), split, content, description))
-        if not written:
-            raise OpmixError("There is no trajectory to write.")
-        shards, statistics = zip(*written, strict=True)
-        Manifest(description, merge_statistics(statistics), shards, dict(source)).write(draft)
+@contextmanager
+def _destination(store: Store, append: bool) -> Iterator[Store]:
+    """Where the shards go. A new folder is hidden until it is whole. Elsewhere, only the manifest makes them count."""
+    if not append:
+        require_no_dataset(store)
+    if isinstance(store, Folder) and not append:
+        with exclusively(store.path.resolve()) as draft:
+            yield Folder(draft)
+    else:
+        with store.sole_writer():
+            yield store
+
+
+def _write_split(
+    store: Store, manifest: Manifest, split: str, splits: Mapping[str, Iterable[Trajectory]], allow_missing: bool
+) -> Iterator[tuple[ShardRecord, Statistics]]:
+    """Write a split's trajectories into shards that follow those of the manifest."""
+    description = manifest.description
+    first_shard, first_trajectory = manifest.next_numbers(split)
+    samples = (
+        sample
+        for number, trajectory in enumerate(splits.get(split, ()), first_trajectory)
+        for sample in samples_of(trajectory, description, split, number, allow_missing, manifest.storage)
+    )
+    for number, content in enumerate(shardfuls(samples, lambda one: one.chunk.size(description)), first_shard):
+        with store.scratch(name := shard_name(split, number)) as path:
+            written = write_shard(path, split, content, description)
+            store.put(path, name)
+        yield written
 
 
 def _watched(
@@ -139,13 +163,3 @@ class _WatchedFields:
             self._oddities.watch_sizes(name, self._label, len(self), span.start, sizes, place)
             self._oddities.watch_precision(name, rows)
         return values
-
-
-def _until_full(samples: Iterator[Sample]) -> Iterator[Sample]:
-    """Take samples until they fill a shard."""
-    size = 0
-    for sample in samples:
-        yield sample
-        size += sum(array.nbytes for array in sample.arrays.values())
-        if size >= SHARD_BYTES:
-            return

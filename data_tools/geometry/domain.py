@@ -202,7 +202,7 @@ class Sphere:
     def colatitudes(self) -> np.ndarray:
         """Each row's angle from the north pole in radians, of shape (nlat,)."""
         if self.grid == "legendre-gauss":
-            return np.arccos(np.polynomial.legendre.leggauss(self.nlat)[0][::-1])
+            return np.arccos(_gauss_nodes(self.nlat)[::-1])
         if self.grid == "equiangular":
             return np.linspace(0, np.pi, self.nlat)
         return (np.arange(self.nlat) + 0.5) * np.pi / self.nlat
@@ -213,10 +213,11 @@ class Sphere:
 
     def area_shares(self) -> np.ndarray:
         """Each point's share of the surface, of shape (nlat, nlon). They sum to one."""
-        # The one rule that is exact for all polynomials up to degree nlat − 1: Gauss, Clenshaw-Curtis or Fejér.
-        polynomials = np.polynomial.legendre.legvander(np.cos(self.colatitudes()), self.nlat - 1)
-        rows = np.linalg.solve(polynomials.T, np.eye(self.nlat)[0])
-        return np.repeat(rows[:, None] / self.nlon, self.nlon, axis=1)
+        return np.repeat(self.row_shares()[:, None] / self.nlon, self.nlon, axis=1)
+
+    def row_shares(self) -> np.ndarray:
+        """Each row's share of the surface, of shape (nlat,). They sum to one."""
+        return _quadrature(self).copy()
 
     def resized(self, shape: Sequence[int]) -> "Sphere":
         """The same kind of grid at another resolution.
@@ -235,6 +236,18 @@ class Sphere:
 
     def __str__(self) -> str:
         return f"{self.nlat}×{self.nlon} sphere ({self.grid})"
+
+
+@functools.lru_cache(maxsize=16)
+def _gauss_nodes(count: int) -> np.ndarray:
+    return np.polynomial.legendre.leggauss(count)[0]
+
+
+@functools.lru_cache(maxsize=16)
+def _quadrature(sphere: Sphere) -> np.ndarray:
+    """The one rule that is exact for all polynomials up to degree nlat − 1: Gauss, Clenshaw-Curtis or Fejér."""
+    polynomials = np.polynomial.legendre.legvander(np.cos(sphere.colatitudes()), sphere.nlat - 1)
+    return np.linalg.solve(polynomials.T, np.eye(1, sphere.nlat)[0])
 
 
 Domain = Grid | Sphere | Mesh

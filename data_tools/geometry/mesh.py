@@ -38,7 +38,12 @@ class Mesh:
         if not self.cell_sizes.any():
             raise OpmixError("The mesh has no extent: all its cells are flat.")
         self.shape: tuple[int, ...] = (len(self.positions),)
-        self._digest = hashlib.sha256(self.positions.tobytes() + self.cells.tobytes()).digest()
+        self.digest = hashlib.sha256(self.positions.tobytes() + self.cells.tobytes()).hexdigest()
+
+    def centred_positions(self) -> np.ndarray:
+        """The positions, centred and scaled alike along all axes to lie between −1 and 1."""
+        positions = self.positions
+        return (2 * positions - positions.min(0) - positions.max(0)) / np.ptp(positions, axis=0).max()
 
     def edges(self) -> np.ndarray:
         """The vectors from each cell's first corner to its others, of shape (cell, edge, dimension)."""
@@ -53,6 +58,10 @@ class Mesh:
 
     def area_shares(self) -> np.ndarray:
         """Each point's share of the domain, of shape (point,). They sum to one."""
+        return self._area_shares.copy()
+
+    @functools.cached_property
+    def _area_shares(self) -> np.ndarray:
         sizes = np.bincount(self.cells.ravel(), self.cell_sizes.repeat(self.cells.shape[1]), len(self.positions))
         return sizes / sizes.sum()
 
@@ -77,10 +86,10 @@ class Mesh:
         return {"kind": "mesh", "positions": self.positions.tolist(), "cells": self.cells.tolist()}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mesh) and self._digest == other._digest
+        return isinstance(other, Mesh) and self.digest == other.digest
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
     def __repr__(self) -> str:
         kind = {2: "lines", 3: "triangles", 4: "tetrahedra"}[self.cells.shape[1]]

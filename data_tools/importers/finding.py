@@ -1,6 +1,8 @@
 """List the files that some paths stand for: those in folders and bundles, less the pieces of others."""
 
+import hashlib
 import html
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from data_tools.importers.file import File, natural_order, reading
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
 _MOST_NESTED = 2
+_PROBES, _PROBE_BYTES = 16, 4096
 
 
 def files_in(paths: Sequence[Path]) -> list[File]:
@@ -25,6 +28,24 @@ def files_in(paths: Sequence[Path]) -> list[File]:
     files = [file for path in paths for file in _files_at(File(path))]
     pieces = {piece for file in files for piece in _pieces_of(file)}
     return [file for file in files if file.path.resolve() not in pieces]
+
+
+def files_below(paths: Sequence[Path]) -> list[Path]:
+    """All the files that are among `paths` or lie below them, with nothing opened."""
+    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def digest_of(files: Sequence[Path], facts: object = None) -> str:
+    """A short hash of some JSON, and of the files' sizes and some stretches from all over each."""
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for path in files:
+        size = path.stat().st_size
+        digest.update(str(size).encode())
+        with path.open("rb") as file:
+            for start in range(0, size, max((size - _PROBE_BYTES) // _PROBES, _PROBE_BYTES)):
+                file.seek(start)
+                digest.update(file.read(_PROBE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def is_openfoam_case(path: Path) -> bool:

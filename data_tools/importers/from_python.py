@@ -1,18 +1,13 @@
 """Import from a Python program: an xarray.Dataset, or files."""
 
-import argparse
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
-from data_tools.errors import OpmixError, require_choice
+from data_tools.errors import OpmixError
 from data_tools.format.manifest import Manifest
 from data_tools.importers.file import File
-from data_tools.importers.importing import import_files
-from data_tools.importers.options import ImportOptions
-
-_REPEATABLE = ("param", "ood", "symmetry")
+from data_tools.importers.importing import ImportRequest, import_files
 
 
 def import_dataset(
@@ -22,10 +17,10 @@ def import_dataset(
 
     Args:
         source: An `xarray.Dataset` or `DataArray`, which may be lazy; or a path, or a list of paths.
-        path: The folder to make. It must not exist, or be empty.
+        path: The folder to make, or an address such as `s3://bucket/name`. It must not exist, or be empty.
         family: A name for the data. By default it is that of the first file, or else of the folder.
         **options: Those of the command, with the same text: `axes="sample,time,x"`, `param="nu=0.1"`, `dt=0.05`,
-            `allow_missing=True`. One that the command takes several times may be a list.
+            `append=True`. One that the command takes several times may be a list.
 
     Returns:
         The notes on what was assumed, changed or left out. Read them: some are warnings.
@@ -33,16 +28,15 @@ def import_dataset(
     Raises:
         OpmixError: The folder is in use, an option is wrong, or the data can be read in two ways or in none.
     """
-    for name in options:
-        require_choice("option", name, [option.name for option in dataclasses.fields(ImportOptions)])
-    options |= {name: [options[name]] for name in _REPEATABLE if isinstance(options.get(name), str)}
-    parsed = ImportOptions.of(argparse.Namespace(**options))
+    sources: list[Path] | File
     if isinstance(source, str | os.PathLike | list | tuple) and source:
-        paths = source if isinstance(source, list | tuple) else [source]
-        import_files(list(map(Path, paths)), Path(path), parsed, family)
+        sources = list(map(Path, source if isinstance(source, list | tuple) else [source]))
     else:
-        import_files(_in_memory(source), Path(path), parsed, family or Path(path).resolve().name)
-    return list(Manifest.read(Path(path)).source["notes"])
+        sources = _in_memory(source)
+        family = family or Path(path).resolve().name
+    import_files(ImportRequest.of(sources, path, {"family": family, **options}))
+    record = Manifest.read(path).source
+    return list(record.get("added", [record])[-1]["notes"])
 
 
 def _in_memory(source: Any) -> File:

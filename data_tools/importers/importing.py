@@ -1,173 +1,278 @@
-"""Assemble what some files hold, and write it as a dataset."""
+"""Write what some files hold as a dataset, or add it to one. The work can be shared out, and goes on after a kill."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+import argparse
+import dataclasses
+import functools
+import itertools
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
-from data_tools.errors import OpmixError
-from data_tools.files import require_free
-from data_tools.format.writing import write_splits
-from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
-from data_tools.importers.assembly.domains import find_geometry
-from data_tools.importers.assembly.frame_times import with_frame_times
-from data_tools.importers.assembly.harmonising import harmonised
-from data_tools.importers.assembly.joining import join_recordings, require_same_space
-from data_tools.importers.assembly.splitting import Segment, split_segments
-from data_tools.importers.assembly.time_steps import find_timeline
-from data_tools.importers.assembly.values import Findings, LazyFrames
-from data_tools.importers.containers.archive import abridged
+from data_tools.errors import OpmixError, differences, require_choice
+from data_tools.files import as_json, remove
+from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, require_addable, require_no_dataset
+from data_tools.format.dataset import Dataset
+from data_tools.format.manifest import SPLITS, Manifest
+from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
+from data_tools.format.shards import shard_name, shardfuls
+from data_tools.format.storage import PLAIN, Storage
+from data_tools.importers.assembly.imported import Imported, describe_axes, planned
+from data_tools.importers.assembly.splitting import Segment, with_environments_of
+from data_tools.importers.assembly.values import Findings
 from data_tools.importers.file import File
-from data_tools.importers.finding import files_in
+from data_tools.importers.finding import digest_of, files_below
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.readers import read_files
-from data_tools.importers.recording import Field, Recording, group_by
-from data_tools.trajectory import Description, Trajectory
+from data_tools.processes import in_processes
+from data_tools.stores.folder import Folder
+from data_tools.stores.locations import Location, store_at
+from data_tools.stores.retrying import RequestError
+from data_tools.symmetries import symmetries_of
+from data_tools.trajectory import Description
 
-_MOST_GIVEN_FRAMES = 10
-_MOST_GIVEN_OF_A_SERIES = 96
-_MOST_AXES_SHOWN = 8
+OPTIONS = (*(option.name for option in dataclasses.fields(ImportOptions)), "family", "precision", "compress", "append")
+_REPEATABLE = ("param", "ood", "symmetry")
+_FEWEST_TO_SPLIT = 3  # trajectories
 
 
-class Imported:
-    """What some files hold. Values are read when a trajectory's fields are sliced."""
+@dataclass(frozen=True)
+class ImportRequest:
+    """What to import, how, and where to."""
 
-    def __init__(self, sources: Sequence[Path] | File, options: ImportOptions, family: str | None = None) -> None:
-        self.options = options
-        self.notes: list[str] = []
-        self.findings = Findings()
-        first_path = sources.path if isinstance(sources, File) else sources[0]
-        self._files = [sources] if isinstance(sources, File) else files_in(sources)  # and so, what was unpacked
-        self.format, found = read_files(self._files, first_path, options, self.notes)
-        self.files = list(dict.fromkeys(recording.path.name for recording in found))
-        found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
-        recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
-        for recording in recordings:
-            recording.check()
-            require_same_space(recordings[0], recording)
-        self.geometry = find_geometry(recordings[0], options, self.notes)
-        self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
-        steps = np.concatenate([timeline.steps for timeline in self._timelines])
-        if np.ptp(steps) > 0.02 * steps.mean():
-            extent = f"{steps.min():g} to {steps.max():g}"
-            self.notes.append(f"Each trajectory has a time step of its own, {extent}: the parameter dt.")
-            for recording, timeline in zip(recordings, self._timelines, strict=True):
-                recording.params = recording.params | {"dt": timeline.steps}
-        self.recordings = choose_parameters(recordings, options, self.notes)
-        self.items: list[Segment] = []  # each trajectory, whole
-        for number, (recording, timeline) in enumerate(zip(self.recordings, self._timelines, strict=True)):
-            for sample in range(recording.samples):
-                params = {name: float(values[sample]) for name, values in sorted(recording.params.items())}
-                self.items.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split))
-        if len({len(segment.frames) > 1 for segment in self.items}) > 1:
-            short = min(self.recordings, key=lambda recording: recording.frames).path
-            raise OpmixError(f"{short} has one frame, and other files have more. Leave it out, or give --join time.")
-        first = self.recordings[0]
-        names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
-        self.description = Description(
-            family or first_path.resolve().stem,
-            self.geometry.domain,
-            dt=float(steps[0] if np.ptp(steps) == 0 else steps.mean()),
-            given_frames=int(first.frames > 1),
-            parameters=tuple(first.params),
-            **names,
+    sources: Sequence[Path] | File
+    location: Location
+    options: ImportOptions = field(default_factory=ImportOptions)
+    family: str | None = None
+    storage: Storage = PLAIN
+    append: bool = False
+    record: Mapping[str, Any] = field(default_factory=dict)  # goes into the manifest's source
+
+    @classmethod
+    def of(
+        cls,
+        sources: Sequence[Path] | File,
+        location: Location,
+        options: Mapping[str, Any],
+        setting: str = "option",
+        record: Mapping[str, Any] | None = None,
+    ) -> "ImportRequest":
+        """A request with the options of `opmix import`, as its command line gives them. Errors call them `setting`."""
+        for name in options:
+            require_choice(setting, name, OPTIONS)
+        given = {name: value for name, value in options.items() if value is not None}
+        given |= {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
+        try:
+            reading = ImportOptions.of(argparse.Namespace(**given))
+        except (AttributeError, TypeError):
+            raise OpmixError(f"{setting}={dict(options)} must hold the values that `opmix import` takes.") from None
+        storage = Storage(**{name: given[name] for name in ("precision", "compress") if name in given})
+        return cls(sources, location, reading, given.get("family"), storage, bool(given.get("append")), record or {})
+
+
+class _Piece(NamedTuple):
+    """One sample to be written."""
+
+    trajectory: int
+    segment: Segment
+    chunk: Chunk
+
+
+class Import(Build):
+    """The work of one import. A new folder is written under a hidden name, and appears when it is whole."""
+
+    def __init__(self, request: ImportRequest) -> None:
+        store = store_at(request.location)
+        work = store
+        if isinstance(store, Folder) and not request.append:
+            folder = store.path.resolve()
+            work = Folder(folder.with_name(f".{folder.name}.importing"))
+        super().__init__(store, work)
+        self.request = request
+
+    @functools.cached_property
+    def _content(self) -> str:
+        """Stands for what the files hold, wherever they lie."""
+        sources = self.request.sources
+        return uuid.uuid4().hex if isinstance(sources, File) else digest_of(files_below(sources))
+
+    @functools.cached_property
+    def tag(self) -> str:  # type: ignore[override]
+        """Changes with the files, the options and the dataset that is added to."""
+        request = self.request
+        files = [] if isinstance(request.sources, File) else files_below(request.sources)
+        settings = (request.options, self._start.description.family, request.storage, self._start.fingerprint())
+        return digest_of((), [self._content, repr(settings), [file.stat().st_mtime_ns for file in files]])
+
+    @functools.cached_property
+    def _before(self) -> Manifest | None:
+        return Manifest.read(self.store) if self.request.append else None
+
+    @functools.cached_property
+    def _imported(self) -> Imported:
+        options = self.request.options
+        imported = Imported(
+            self.request.sources, options, self.request.family, self._before and self._before.description
         )
-        self.description = _with_units(self.description, first, options)
+        if self._before and not options.split and len(imported.items) < _FEWEST_TO_SPLIT:
+            imported.options = replace(imported.options, split={"train": 1.0})  # or they would be cut in time
+        return imported
 
-    def stored_times(self, segment: Segment) -> np.ndarray:
-        """The times of a segment's frames. A single frame has the time that its file gives, and not zero."""
-        recording = self.recordings[segment.recording]
-        times = self._timelines[segment.recording].times
-        if times.shape[-1] == 1 and recording.times is not None and self.options.dt is None:
-            times = recording.times[..., self.options.frames].astype(float)
-        rows = np.atleast_2d(times)
-        return rows[segment.sample % len(rows), segment.frames.start : segment.frames.stop]
+    @functools.cached_property
+    def _planned(self) -> tuple[Description, dict[str, list[Segment]]]:
+        description, splits = planned(self._imported)
+        symmetries_of(description)  # refuses any that is malformed
+        if not self._before:
+            return description, splits
+        require_addable(description, self._before.description, str(self.store))
+        splits = {name: with_environments_of(self._environments(name), some) for name, some in splits.items()}
+        return self._before.description, splits
 
-    def trajectory(self, segment: Segment) -> Trajectory:
-        """A segment as a trajectory whose fields and forcing are read when they are sliced."""
-        recording = self.recordings[segment.recording]
-        timeline = self._timelines[segment.recording]
-        span = slice(segment.frames.start, segment.frames.stop)
-        groups = _groups(recording)
-        lazy: Any = partial(LazyFrames, recording, segment.sample, self.geometry, self.options, self.findings)
-        times = np.atleast_2d(timeline.times)
-        return Trajectory(
-            lazy(groups["fields"], timeline.frames[span]),
-            segment.params,
-            environment=segment.environment,
-            times=times[segment.sample % len(times), span],
-            static=lazy(groups["static"], np.zeros(1, int))[:][0] if groups["static"] else None,
-            forcing=lazy(groups["forcing"], timeline.frames[span]) if groups["forcing"] else None,
-        )
+    def _environments(self, split: str) -> dict[int, Mapping[str, float]]:
+        """The parameters of the environments of the dataset that is added to, among which `split` numbers its own."""
+        assert self._before is not None
+        known = {}
+        for name in (name for name in self._before.splits if (name == "ood") == (split == "ood")):
+            dataset = Dataset(self.store, self._before, name)
+            members = {entry.environment: index for index, entry in enumerate(dataset.entries)}
+            known |= {environment: dataset.read(index, 0, 1).params for environment, index in members.items()}
+        return known
+
+    @property
+    def description(self) -> Description:  # type: ignore[override]
+        """The description that the dataset will have, from a look at the files."""
+        return self._planned[0]
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The splits that the files give."""
+        return tuple(self._planned[1])
+
+    @property
+    def _start(self) -> Manifest:
+        """The manifest before any shard of this import is added."""
+        return self._before or Manifest(self.description, {}, (), {}, self.request.storage)
+
+    @functools.cached_property
+    def _pieces(self) -> dict[PlannedShard, list[_Piece]]:
+        start = self._start
+        shards = {}
+        for split in SPLITS:
+            first_shard, first_trajectory = start.next_numbers(split)
+            pieces = (
+                _Piece(number, segment, chunk)
+                for number, segment in enumerate(self._planned[1].get(split, ()), first_trajectory)
+                for chunk in chunks_of(len(segment.frames), start.description, start.storage)
+            )
+            for number, run in enumerate(shardfuls(pieces, lambda one: one.chunk.size(start.description)), first_shard):
+                content = list(run)
+                trajectories = range(content[0].trajectory, content[-1].trajectory + 1)
+                shards[PlannedShard(shard_name(split, number), split, trajectories)] = content
+        return shards
+
+    def plan(self) -> list[PlannedShard]:
+        """The shards, which follow from the sizes of the trajectories alone."""
+        return list(self._pieces)
+
+    def is_complete(self) -> bool:
+        """Whether the dataset holds these files. One that was made of others is refused, unless it is added to."""
+        if not (self.request.append or self.store.has_manifest):
+            try:
+                require_no_dataset(self.store)
+                return False
+            except OpmixError:
+                if not self.store.has_manifest:  # or another task has just finished
+                    raise
+        source = Manifest.read(self.store).source
+        if self.request.append:
+            return self._content in (part.get("content") for part in (source, *source.get("added", ())))
+        asked = as_json(self.request.record.get("request", {"content": self._content}))
+        recorded = source.get("request", source)
+        if changes := differences({key: recorded.get(key, {}) for key in asked}, asked):
+            found = f"{self.store} was imported from other files or with other options ({'; '.join(changes[:5])})."
+            raise OpmixError(f"{found} Choose another folder, or delete that one.")
+        return True
+
+    def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
+        """Read and check the frames of one shard."""
+        self._imported.findings = Findings()
+        for (number, segment), pieces in itertools.groupby(self._pieces[shard], lambda piece: piece[:2]):
+            chunks = [piece.chunk for piece in pieces]
+            trajectory = self._imported.trajectory(segment, reported=chunks[0].read.start + chunks[0].repeated)
+            yield from samples_of(trajectory, self.description, shard.split, number, True, self._start.storage, chunks)
+
+    def remarks(self) -> Any:
+        """What was odd in the shard's values."""
+        return self._imported.findings.to_json()
+
+    def publish(self, receipts: Sequence[Receipt]) -> None:
+        """Write the manifest, with the notes of all the shards, and give a new folder its name."""
+        imported = self._imported
+        findings = Findings()
+        for receipt in receipts:
+            findings.extend(receipt.remarks)
+        notes = list(dict.fromkeys([*imported.notes, *self._notes(), *findings.notes()]))
+        source = {"format": imported.format, "files": imported.files, "axes": describe_axes(imported.recordings[0])}
+        source |= {"notes": notes, "content": self._content, **self.request.record}
+        if self._before:
+            source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}
+        manifest = replace(self._start, source=source).extended([receipt[:2] for receipt in receipts])
+        manifest.write(self.work)
+        if isinstance(self.work, Folder) and isinstance(self.store, Folder) and self.work is not self.store:
+            for name in set(self.work.names()) - {shard.file for shard in manifest.shards}:
+                if name.endswith(".tar"):  # of an earlier try with other options
+                    self.work.remove(name)
+            self.work.path.replace(self.store.path.resolve())
+
+    def _notes(self) -> list[str]:
+        if self.description.steady and not (self.description.static or self.description.parameters):
+            return [
+                "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
+                "files of other times (--join time), or name a steady problem's inputs (--inputs)."
+            ]
+        return []
+
+    def tidy(self) -> None:
+        """Remove also the hidden folder, which a late task may have made again."""
+        super().tidy()
+        if isinstance(self.work, Folder) and self.work is not self.store:
+            Folder(self.work.path.parent).remove(self.work.path.name)
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether any shard is finished."""
+        return any(self.work.size_of(shard.file) for shard in self.plan())
+
+    def discard(self) -> None:
+        """Remove what this import has written, if it is not complete."""
+        if self.is_complete():
+            return
+        if isinstance(self.work, Folder) and self.work is not self.store:
+            remove(self.work.path)
+            return
+        for name in (PROGRESS, *(shard.file for shard in self.plan())):
+            self.work.remove(name)
+        self.tidy()
 
 
-def _with_units(description: Description, recording: Recording, options: ImportOptions) -> Description:
-    """The description with the units that the files state, and that no option has replaced."""
-    units = {field.name: field.units for field in recording.fields if field.units}
-    if options.length is None:
-        units |= {axis: unit for axis, unit in recording.axis_units.items() if axis in description.domain.axis_names}
-    if options.dt is not None or (recording.times is None and recording.dt is None):
-        return replace(description, units=units)
-    calendar = recording.calendar if " since " in recording.time_units else ""
-    return replace(description, units=units, time_units=recording.time_units, calendar=calendar)
-
-
-def _groups(recording: Recording) -> dict[str, list[Field]]:
-    """The recording's fields, under the names of a Description's groups."""
-    inputs = [field for field in recording.fields if field.role == "input"]
-    return {
-        "fields": [field for field in recording.fields if field.role == "field"],
-        "static": [field for field in inputs if field.frames == 1],
-        "forcing": [field for field in inputs if field.frames > 1],
-    }
-
-
-def planned(imported: Imported) -> tuple[Description, dict[str, list[Segment]]]:
-    """The description that the dataset will have, and the segments that make up each of its splits."""
-    description = imported.description
-    given = 0 if description.steady else imported.options.given_frames or imported.recordings[0].given_frames
-    splits = split_segments(imported.items, imported.options, (given or 1) + 1, imported.notes)
-    if given is None:
-        third = min(len(segment.frames) for segments in splits.values() for segment in segments) // 3
-        given = min(max(third, 1), _MOST_GIVEN_FRAMES if description.domain.shape else _MOST_GIVEN_OF_A_SERIES)
-    if description.steady:  # whose one frame is stored at time zero
-        description = replace(description, time_units="", calendar="")
-    return replace(description, given_frames=given, symmetries=tuple(imported.options.symmetry)), splits
-
-
-def import_files(
-    sources: Sequence[Path] | File, folder: Path, options: ImportOptions, family: str | None = None, **record: Any
-) -> None:
-    """Write what the files hold as a dataset in `folder`. `record` goes into the manifest's source."""
-    require_free(folder)
-    imported = Imported(sources, options, family)
-    description, splits = planned(imported)
-    if description.steady and not (description.static or description.parameters):
-        imported.notes.append(
-            "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
-            "files of other times (--join time), or name a steady problem's inputs (--inputs)."
-        )
-    axes = _describe_axes(imported.recordings[0])
-    source = {"format": imported.format, "files": imported.files, "axes": axes, "notes": imported.notes, **record}
-
-    def trajectories(segments: list[Segment]) -> Iterator[Trajectory]:
-        for segment in segments:
-            yield imported.trajectory(segment)
-            progress.update()
-        # The manifest is written last, so it gets what was found on the way.
-        source["notes"] = list(dict.fromkeys(imported.notes + imported.findings.notes()))
-
-    with tqdm(total=sum(map(len, splits.values())), unit="trajectory", leave=False, delay=2, disable=None) as progress:
-        streams = {split: trajectories(segments) for split, segments in splits.items()}
-        write_splits(folder, streams, description, allow_missing=True, source=source)
-
-
-def _describe_axes(recording: Recording) -> dict[str, str]:
-    """How the arrays' axes were read, as in {"u, v": "time 20, x 64"}."""
-    arrays = {part.array.name: str(part.array) for field in recording.fields for part in field.parts[:2]}
-    alike = group_by(arrays, arrays.__getitem__)
-    return {abridged(names, _MOST_AXES_SHOWN): axes for axes, names in alike.items()}
+def import_files(request: ImportRequest, workers: int = 1) -> None:
+    """Do a whole import on this machine. Shards that an earlier try has finished are kept."""
+    work = Import(request)
+    with work.store.sole_writer():
+        if not request.append:
+            require_no_dataset(work.store)
+        elif work.is_complete():
+            work.tidy()
+            raise OpmixError(f"{work.store} holds these files already, so they are not added again.")
+        shards = work.plan()
+        try:
+            done = in_processes(work.make, shards, workers)
+            list(tqdm(done, total=len(shards), unit="shard", leave=False, delay=2, disable=None))
+            work.finish()
+        except BaseException as error:
+            is_fault_of_the_files = isinstance(error, OpmixError) and not isinstance(error, RequestError)
+            if is_fault_of_the_files or not work.has_progress:
+                work.discard()
+            raise

@@ -32,7 +32,7 @@ class OodRule:
 
     text: str
     parameter: str
-    holds: Callable[[float], bool]
+    holds: Callable[[float], bool] = field(repr=False)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from data_tools.loading.batches import Batch
 from data_tools.loading.order import WeightedRoundRobin
+from data_tools.loading.prefetch import side_by_side
 from data_tools.loading.source import BatchSettings, Source, Window
 from data_tools.seeding import random_for
 from data_tools.symmetries import Symmetry, symmetries_of
@@ -32,7 +33,8 @@ class BatchGroup:
 
     def read(self, slots: Sequence[int]) -> Batch:
         """The windows in `slots`, each moved at random by the symmetries."""
-        return Batch.of([self._read(slot) for slot in slots], self.source.description)
+        windows = side_by_side(self._read, slots) if self.source.is_remote else list(map(self._read, slots))
+        return Batch.of(windows, self.source.description)
 
     def _read(self, slot: int) -> Trajectory:
         frames = self.source.read(self.windows[slot])

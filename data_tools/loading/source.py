@@ -51,6 +51,7 @@ class Source(ABC):
     validation: Dataset | None = None
     weight: float = 1.0  # how often it is drawn, beside the other sources
     fusion: str = "sum"  # the setting of that name for this family
+    is_remote: bool = False  # reading waits for a network, so a step's windows are asked for all at once
 
     @abstractmethod
     def longest_rollout(self, history: int) -> int:
@@ -76,6 +77,7 @@ class ShardSource(Source):
         self.validation = Dataset(dataset.store, dataset.manifest, "val") if "val" in dataset.manifest.splits else None
         self.weight = weight
         self.fusion = fusion
+        self.is_remote = dataset.store.is_remote
         self._scored_only = scored_only
         self._fewest_frames = min(entry.frames for entry in dataset.entries)
         members: dict[int, list[int]] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
@@ -12,7 +11,7 @@ from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download, DownloadSettings
 from data_tools.sources.generation import Generation, GenerationSettings
 from data_tools.sources.solved import SolvedSource
-from data_tools.stores.locations import Location
+from data_tools.stores.locations import Location, within
 
 DatasetBuilder = Generation | Download
 
@@ -85,24 +84,26 @@ class DataSettings:
         wanted = self.families if self.only is None else self.only
         return {name: family for name, family in self.families.items() if name in wanted and family.weight > 0}
 
-    def generations(self, data_dir: Path) -> list[Generation]:
+    def generations(self, data_dir: Location) -> list[Generation]:
         """Build the solver of each chosen family, for a folder of its name in `data_dir`."""
         generations = []
         for name, settings in self.chosen.items():
             family = FAMILIES.build(f"data.families.{name}.solver", settings.solver)
             if (own_name := family.description().family) != name:
                 raise OpmixError(f"data.families.{name} holds the solver of {own_name}. Give the entry that name.")
-            generations.append(Generation(family, self.generation, data_dir / name))
+            generations.append(Generation(family, self.generation, within(data_dir, name)))
         return generations
 
-    def datasets(self, data_dir: Path, open_dataset: Callable[..., Dataset] = open_dataset) -> list[MixedDataset]:
+    def datasets(self, data_dir: Location, open_dataset: Callable[..., Dataset] = open_dataset) -> list[MixedDataset]:
         """All the datasets of the mix. Those in `extra` are opened, to learn their families."""
         datasets = {
-            name: MixedDataset(name, data_dir / name, f.weight * (name not in self.left_out), f.fusion, solver=f.solver)
+            name: MixedDataset(
+                name, within(data_dir, name), f.weight * (name not in self.left_out), f.fusion, solver=f.solver
+            )
             for name, f in self.chosen.items()
         }
         if name := self.download.family:
-            datasets[name] = MixedDataset(name, data_dir / name)
+            datasets[name] = MixedDataset(name, within(data_dir, name))
         for location in self.extra:
             family = open_dataset(location, cache=self.cache).description.family
             if family in datasets:

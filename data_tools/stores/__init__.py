@@ -1,1 +1,1 @@
-"""Where a dataset's files lie: in a folder, or on a web server."""
+"""Where a dataset's files lie: in a folder, or at any address that fsspec serves."""

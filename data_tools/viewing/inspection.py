@@ -6,6 +6,7 @@ from typing import Any
 
 from data_tools.format.dataset import Dataset, open_dataset
 from data_tools.format.statistics import statistics_to_json
+from data_tools.format.storage import PLAIN
 from data_tools.geometry.domain import domain_from_json
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location
@@ -35,6 +36,7 @@ def inspect_dataset(location: Location, verify: bool = True) -> dict[str, Any]:
             "bytes": sum(sizes),
         }
     facts = {"path": str(dataset.store), "verified": verify, **manifest.description.to_json()}
+    facts["storage"] = str(manifest.storage.on(manifest.description.domain.shape))
     return {**facts, "splits": splits, "statistics": statistics_to_json(manifest.statistics), "source": manifest.source}
 
 
@@ -74,5 +76,7 @@ def as_text(facts: dict[str, Any]) -> str:
         frames = "–".join(map(str, dict.fromkeys([size["fewest_frames"], size["most_frames"]])))
         contents = f"{size['trajectories']} × {frames} frames, {size['environments']} environment(s)"
         lines.append(f"  split {split}: {contents}, {size['shards']} shard(s), {size['bytes'] / 1e6:.1f} MB")
-    lines += [f"  note: {note}" for note in facts["source"].get("notes", ())]
+    lines += [f"  stored in {facts['storage']}"] if facts["storage"] != str(PLAIN) else []
+    parts = (facts["source"], *facts["source"].get("added", ()))
+    lines += [f"  note: {note}" for note in dict.fromkeys(note for part in parts for note in part.get("notes", ()))]
     return "\n".join(lines + ([f"  preview: {facts['preview']}"] if facts.get("preview") else []))

@@ -248,6 +248,17 @@ class Basis(Transform):
                 xy, yy.
         """
 
+    def power(self, field: Tensor) -> Tensor:
+        """The squares of a field's coefficients, summed over the parts of each mode.
+
+        Args:
+            field: Of shape (*space, batch, channel).
+
+        Returns:
+            The power, of shape (mode, batch, channel).
+        """
+        return self.analyse(field).square().sum(1)
+
     def gradient(self, coefficients: Tensor) -> Tensor:
         """Sum the first derivatives of the modes, with no filter. Only the shared model needs this.
 
@@ -309,5 +320,7 @@ def along_lines(table: Tensor, values: Tensor) -> Tensor:
 def as_table(values: np.ndarray, like: Tensor) -> Tensor:
     """An array as a contiguous tensor with the device and the type of `like`, and rounding noise set to zero."""
     # Rounding leaves 1e-17 where a sine is zero; products with such values turn denormal, which is very slow.
+    if like.is_meta:
+        return like.new_empty(np.shape(values))
     cleaned = np.where(np.abs(values) < 1e-14, 0.0, values)
     return torch.from_numpy(np.asarray(cleaned, order="C")).to(like)

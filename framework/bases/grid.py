@@ -43,11 +43,18 @@ class GridBasis(Basis):
         self.has_mode = _outer(np.logical_and, [axis.on_grid for axis in waves])
         self.mode_numbers = torch.from_numpy(np.flatnonzero(self.has_mode)).to(like.device)
         self.area_shares = as_table(grid.area_shares(), like)
+        self._grids = grid, coarse
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def coordinates(self) -> Tensor:  # type: ignore[override]
+        """Built on first use: the largest bases, those of losses and metrics, have none."""
+        grid, coarse = self._grids
         channels = []
         for axis, points in zip(coarse.axes, grid.points(), strict=True):
             share = (points - axis.origin) / axis.length
             channels += [np.cos(2 * np.pi * share), np.sin(2 * np.pi * share)] if axis.periodic else [2 * share - 1]
-        self.coordinates = as_table(np.stack(channels, axis=-1) if channels else np.empty(0), like)
+        return as_table(np.stack(channels, axis=-1) if channels else np.empty(0), self.eigenvalues)
 
     @staticmethod
     def waves_along(axis: Axis) -> type[Waves]:

@@ -1,23 +1,19 @@
-"""The Laplace-Beltrami eigenvectors of a mesh, from linear finite elements with lumped mass and zero-flux edges."""
+"""The Laplace-Beltrami eigenvectors of a mesh, as a basis."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy import linalg, sparse
-from scipy.sparse.linalg import eigsh
+from scipy import sparse
 from torch import Tensor
 
+from data_tools.geometry.eigenmodes import MOST_MODES, eigenmodes
 from data_tools.geometry.finite_elements import by_cell, slopes_in_cells
 from data_tools.geometry.mesh import Mesh
 from framework.bases.basis import Basis, Kind, Lines, as_table, derivative_axes, low_pass
 
 _VECTORS_PER_MODE = 4
-_MOST_VECTORS = 256
-_SPARE_VECTORS = 8  # beyond the last that is kept, so that a set of equal eigenvalues is found whole
-_SOLVED_DENSELY = 600  # points
 
 
 class MeshBasis(Basis):
@@ -28,19 +24,19 @@ class MeshBasis(Basis):
         self._mesh = mesh
         shares = mesh.area_shares()
         count = min(self.kind.modes, int(np.count_nonzero(shares)), int(np.count_nonzero(coarse.area_shares())))
-        self._values, self._vectors = _eigenpairs(mesh, count)
+        self._values, self._vectors = _stand_ins(mesh, count) if like.is_meta else eigenmodes(mesh, count)
         self.lines: Lines = Lines(as_table(self._vectors.T * shares, like), as_table(self._vectors, like))
         self.has_mode = np.arange(self.kind.modes) < count
         self.mode_numbers = torch.arange(count, device=like.device)
         self.eigenvalues = as_table(self._values * (np.ptp(mesh.positions, axis=0).max() / np.pi) ** 2, like)
         self.multiplicities = torch.ones_like(self.eigenvalues)
         self.area_shares = as_table(shares, like)
-        self.coordinates = as_table(_coordinates(mesh), like)
+        self.coordinates = as_table(mesh.centred_positions(), like)
 
     @staticmethod
     def kind_of(mesh: Mesh, modes: Sequence[int]) -> Kind:
         """The kind, which all meshes of one dimension share."""
-        count = min(_VECTORS_PER_MODE * modes[0], _MOST_VECTORS)
+        count = min(_VECTORS_PER_MODE * modes[0], MOST_MODES)
         dimensions = mesh.positions.shape[1]
         return Kind(f"mesh_{dimensions}d", count, complex=False, coordinates=dimensions, wraps=None)
 
@@ -88,33 +84,6 @@ class MeshBasis(Basis):
         return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
 
 
-def _coordinates(mesh: Mesh) -> np.ndarray:
-    """The positions, centred and scaled alike along all axes to lie between −1 and 1."""
-    return (2 * mesh.positions - mesh.positions.min(0) - mesh.positions.max(0)) / np.ptp(mesh.positions, axis=0).max()
-
-
-def _eigenpairs(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rising eigenvalues, and (point, mode) with a mean square of one. A point in no cell takes no part."""
-    shares = mesh.area_shares()
-    cell_shares = sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
-    used = np.flatnonzero(shares)
-    scale = sparse.diags_array(shares[used] ** -0.5)
-    slopes = [gradient[:, used] @ scale for gradient in slopes_in_cells(mesh)]
-    laplacian = sum((slope.T @ cell_shares @ slope for slope in slopes[1:]), slopes[0].T @ cell_shares @ slopes[0])
-    first = 1 / np.ptp(mesh.positions, axis=0).max() ** 2  # of the order of the first eigenvalue above zero
-    wanted = min(count + _SPARE_VECTORS, len(used))
-    if len(used) <= _SOLVED_DENSELY:
-        values, solved = linalg.eigh(laplacian.toarray(), subset_by_index=(0, wanted - 1))
-    else:
-        start = np.random.default_rng(0).random(len(used))
-        values, solved = eigsh(laplacian.tocsc(), wanted, sigma=-first, v0=start)
-        values, solved = np.sort(values), solved[:, np.argsort(values)]
-    # Each mode has a weight of its own, so the vectors of one eigenvalue must not be left to the solver's choice.
-    coordinates = _coordinates(mesh)[used]
-    lopsided = np.exp(coordinates @ np.array([1.0, 0.61, 0.37])[: coordinates.shape[1]])
-    ends = [0, *np.flatnonzero(np.diff(values) > 1e-6 * (values[1:] + first)) + 1, wanted]
-    for equal in itertools.starmap(slice, itertools.pairwise(ends)):
-        solved[:, equal] = solved[:, equal] @ np.linalg.eigh(solved[:, equal].T * lopsided @ solved[:, equal])[1]
-    vectors = np.zeros((len(shares), count))
-    vectors[used] = scale @ solved[:, :count]
-    return np.where(values > 1e-9 * first, values, 0)[:count], vectors
+def _stand_ins(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For a dry run, which needs only the shapes."""
+    return np.arange(count, dtype=float), np.zeros((*mesh.shape, count), np.float32)

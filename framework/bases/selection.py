@@ -13,10 +13,12 @@ from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
 from framework.bases import BASES
 from framework.bases.basis import Basis, Kind
+from framework.bases.sphere_power import SpherePower
 from framework.bases.tracing import built_outside_graph
 from framework.bases.waves import forced_method
 
 BUILT_IN = ("boundaries", "fourier")
+_MOST_DEGREES_OF_A_FULL_BASIS = 128
 _NAMES = {Grid: "grid", Sphere: "sphere", Mesh: "mesh"}
 _BY_DOMAIN: dict[type, type[Basis]] = {domain: BASES.load("basis", name) for domain, name in _NAMES.items()}
 Modes = int | Sequence[int] | None  # a count for every axis, one for each, or all that the grid has
@@ -42,6 +44,13 @@ def basis_for(
     return _build(cls, domain, _per_axis(domain, modes), coarse, like.device, like.dtype, forced_method.get())
 
 
+def full_spectrum(domain: Domain, like: Tensor) -> Basis | SpherePower:
+    """What gives a field's `power` in all the modes that a domain has, for losses and metrics."""
+    if isinstance(domain, Sphere) and domain.exact_degrees > _MOST_DEGREES_OF_A_FULL_BASIS:
+        return _build(SpherePower, domain, None, domain, like.device, like.dtype, None)
+    return basis_for(domain, None, like)
+
+
 def resized(domain: Domain, shape: Sequence[int]) -> Domain:
     """`domain.resized`, in a form that torch.compile takes."""
     if torch.compiler.is_dynamo_compiling():
@@ -59,7 +68,7 @@ def _whole_basis(
     field = torch.zeros(*domain.shape, 1, 1, device=device, dtype=dtype)
     basis = basis_for(domain, modes, field, coarse=coarse, own=own)
     basis.synthesise(basis.analyse(field))  # which builds the tables that are left until they are needed
-    basis.derivatives(field)
+    basis.derivatives(field + basis.coordinates.sum())
     return basis
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from data_tools.errors import OpmixError
 from data_tools.files import read_versioned
 from framework.comparison.settings import require_scores
-from framework.evaluation.report import FORMAT_VERSION
+from framework.evaluation.reporting.report import FORMAT_VERSION
 from framework.log_records import read_records
 from framework.run_folder import RunFolder
 

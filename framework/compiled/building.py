@@ -12,6 +12,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from data_tools.files import cache_folder
+
 logger = logging.getLogger(__name__)
 
 _FOLDER = Path(__file__).parent
@@ -29,7 +31,7 @@ def build(name: str, **constants: float) -> ctypes.CDLL | None:
     try:
         command = [*shlex.split(compiler), *_FLAGS, *(f"-D{key}={value}" for key, value in constants.items())]
         try:
-            return _load(command, name, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opmix"))
+            return _load(command, name, cache_folder())
         except (OSError, RuntimeError):  # no home, or one that is full, read-only or may not hold programs
             with tempfile.TemporaryDirectory() as scratch:
                 return _load(command, name, Path(scratch))

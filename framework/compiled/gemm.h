@@ -12,9 +12,14 @@
 #endif
 #define VECTORS (WIDTH / LANES)
 
-// A block of ROWS × COLUMNS vectors, with its operands, fits in 16 registers.
+// A block of ROWS × COLUMNS vectors, with its operands, fits in the registers: 32 with AVX-512, and else 16.
+#if LANES == 16
+#define COLUMNS (VECTORS % 4 == 0 ? 4 : 2)
+#define ROWS (COLUMNS == 4 ? 6 : 8)
+#else
 #define COLUMNS (VECTORS % 2 == 0 ? 2 : VECTORS % 3 == 0 ? 3 : 1)
 #define ROWS (COLUMNS == 2 ? 6 : COLUMNS == 3 ? 4 : 8)
+#endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -25,8 +30,6 @@ typedef struct { Vector at[VECTORS]; } Row;
 
 // Any matrix: entry (i, j) is values[i * down + j * across].
 typedef struct { const float *values; int64_t down, across; } Matrix;
-
-static const Row ZERO;
 
 static const Row ZERO;
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from data_tools.errors import OpmixError
@@ -13,6 +14,7 @@ from framework.forecasting.matching import ChannelMap
 from framework.forecasting.view import FamilyView
 
 _MOST_VALUES = 2**25  # in the frames of one batch
+_FRAMES_FOR_SCORING = 12  # as many as the copies that are made of a frame to score it
 
 
 class RolloutStart(NamedTuple):
@@ -24,7 +26,7 @@ class RolloutStart(NamedTuple):
 
 def batch_size_for(view: FamilyView, domain: Domain, steps: int, settings: EvaluationSettings) -> int:
     """How many rollouts of `steps` frames are made at once."""
-    values = math.prod(domain.shape) * len(view.description.fields) * (view.window + steps)
+    values = math.prod(domain.shape) * len(view.description.fields) * (view.window + min(steps, _FRAMES_FOR_SCORING))
     return max(min(settings.batch_size, _MOST_VALUES // (values * view.memory_factor)), 1)
 
 
@@ -51,10 +53,13 @@ class EvaluationSet:
         firsts = [self._first_frames(entry.frames, settings) for entry in dataset.entries]
         self.starts = [RolloutStart(index, first) for index, frames in enumerate(firsts) for first in frames]
 
-    def batch(self, starts: Sequence[RolloutStart]) -> Batch:
-        """Read the model's window before each start, and then the frames to predict."""
-        windows = [self.dataset.read(index, first - self.view.window, first + self.steps) for index, first in starts]
-        return self.channels.batch(windows)
+    def batch(self, starts: Sequence[RolloutStart], start: int, stop: int) -> Batch:
+        """Read some frames of each rollout. They are counted from the first of the model's window."""
+        shift = self.view.window
+        read = partial(self.dataset.read, remember=True)
+        return self.channels.batch(
+            [read(index, first - shift + start, first - shift + stop) for index, first in starts]
+        )
 
     def _first_frames(self, frames: int, settings: EvaluationSettings) -> Sequence[int]:
         if settings.every is not None:

@@ -1,7 +1,8 @@
 """Evaluate a run's saved model, under any placement."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,17 @@ import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
-from data_tools.geometry.domain import Domain, Sphere
-from data_tools.viewing.pictures import as_pixels, is_flat
-from framework.evaluation.evaluation_set import EvaluationSet
+from data_tools.geometry.domain import Sphere
+from data_tools.viewing.pictures import is_flat
+from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.progress import ScoredRows
+from framework.evaluation.reporting.film import Film, picture_of
 from framework.evaluation.results import Result
-from framework.evaluation.rollouts import Rollout, all_scores, roll_out, score_rollouts
+from framework.evaluation.rollouts import roll_out, score_rollouts, start_of
+from framework.evaluation.scores import AllScores, Stretch
 from framework.evaluation.settings import EvaluationSettings
 from framework.evaluation.summary import summarise
-from framework.forecasting.forecaster import meta_model
+from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.matching import view_for
 from framework.forecasting.self_check import self_check_warning
 from framework.placement.device_mesh import DeviceMesh
@@ -52,13 +55,14 @@ class Evaluator:
         world = self._ranks.world
         inputs = (self._fingerprint, dataset.manifest.fingerprint(), split.view.description.family, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
+        scores_for = partial(_ModelScores, self._model)
         at_once = split.batch_size * self._ranks.data.size
         for first in range(scored.count, len(split.starts), at_once):
             if any(world.all_gather_object(must_stop())):
                 scored.save()
                 return None
             starts = split.starts[first : first + at_once]
-            scored.add(score_rollouts(self._model, split, starts, self._ranks.data, self._scores))
+            scored.add(score_rollouts(self._model, split, starts, self._ranks.data, scores_for))
         scored.save()
         return self._result(split, scored.rows())
 
@@ -72,11 +76,12 @@ class Evaluator:
         scores = summarise(rows, environments, view.description.fields)
         # The pictures show a rollout that diverged if there is one, and else the median.
         shown = (scores["diverged_trajectories"] or [int(np.argsort(rows["vrmse"])[len(split.starts) // 2])])[0]
-        rollout = roll_out(model, split, [split.starts[shown]])
-        facts, insides = model.explain(rollout.problem)
-        pictures = {name: _picture(getattr(rollout, name)[0], domain) for name in ("truth", "prediction")}
+        film = Film(domain, range(split.skipped, split.steps))
+        roll_out(model, split, [split.starts[shown]], film.add)
+        facts, insides = model.explain(start_of(split, [split.starts[shown]]).problem)
+        pictures = film.pictures()
         for name, fields in insides.items():
-            pictures[name] = np.stack([_picture(field[None], domain) for field in fields[..., 0, :].movedim(-1, 1)])
+            pictures[name] = np.stack([picture_of(field[None], domain) for field in fields[..., 0, :].movedim(-1, 1)])
         details = {
             **self._model_facts,
             "domain": str(domain),
@@ -94,12 +99,14 @@ class Evaluator:
         }
         return Result(scores, details, pictures)
 
-    def _scores(self, rollout: Rollout, domain: Domain) -> dict[str, Tensor]:
-        checked = {"self_check": self._model.check_on(rollout.problem)} if self._model.takes_any_family else {}
-        return all_scores(rollout, domain) | checked
 
+class _ModelScores(AllScores):
+    """With the self-check, if the model has one."""
 
-def _picture(frames: Tensor, domain: Domain) -> np.ndarray:
-    """(time, field, *space) as (field, rows, columns): the last frame, or all the frames of a line or a point."""
-    values = frames.cpu().numpy()
-    return as_pixels(values[-1], domain) if is_flat(domain) else as_pixels(values, domain).swapaxes(0, 1)
+    def __init__(self, model: Forecaster, split: EvaluationSet, starts: Sequence[RolloutStart]) -> None:
+        super().__init__(split, starts)
+        self._model = model
+
+    def at_end(self, stretch: Stretch) -> dict[str, Tensor]:
+        checked = {"self_check": self._model.check_on(stretch.problem)} if self._model.takes_any_family else {}
+        return super().at_end(stretch) | checked

@@ -13,61 +13,109 @@ _FLAT = 1e-6  # of the training data's standard deviation, since some fields are
 _KEPT = 1e-4  # a VRMSE that only the rounding of standardised values causes
 
 
-def rollout_metrics(
-    prediction: Tensor, truth: Tensor, domain: Domain, training_std: Tensor, is_constant: Tensor | None = None
-) -> dict[str, Tensor]:
-    """Score predicted frames (batch, time, field, *space). Each metric has one row for each trajectory.
+class FrameIntegrals:
+    """Integrals over space of a rollout's frames, gathered a stretch at a time. Each is (batch, time, field)."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._shares = torch.from_numpy(domain.area_shares()).flatten()
+        self._stretches: dict[str, list[Tensor]] = {}
+
+    def add(self, name: str, values: Tensor) -> Tensor:
+        """Integrate the next frames (batch, time, field, *space) of a quantity, and return those integrals."""
+        self._shares = self._shares.to(values.device)
+        integrals = values.reshape(*values.shape[:3], -1).double() @ self._shares
+        self._stretches.setdefault(name, []).append(integrals)
+        return integrals
+
+    def __getitem__(self, name: str) -> Tensor:
+        return torch.cat(self._stretches[name], dim=1)
+
+
+class RolloutErrors:
+    """Scores predicted frames, which are added a stretch at a time. Each metric has one row for each trajectory.
 
     Where the truth is NaN nothing is scored. A score with nothing to it is NaN; one that diverged is infinite.
     A field that `is_constant` in training, and stays so, is left out of the VRMSE of the others.
     """
-    missing = truth.isnan()
-    training_std = training_std.double()
-    error = (prediction.double() - truth.double()).masked_fill(missing, 0)
-    truth = truth.double().masked_fill(missing, 0)
-    shares = torch.from_numpy(domain.area_shares()).to(truth).flatten()
 
-    def integral(values: Tensor) -> Tensor:
-        return values.reshape(*values.shape[:3], -1) @ shares
+    def __init__(
+        self, domain: Domain, training_std: Tensor, is_constant: Tensor | None = None, with_frmse: bool = True
+    ) -> None:
+        self._domain = domain
+        self._training_std = training_std.double()
+        self._is_constant = is_constant
+        self._with_frmse = with_frmse
+        self._integrals = FrameIntegrals(domain)
+        self._spectrum: Tensor | float = 0.0  # of the error's size, summed over the frames and fields that have a truth
 
-    known = integral((~missing).to(truth))
-    squared_truth = integral(truth.square())
-    squared_error = integral(error.square()).nan_to_num(torch.inf, torch.inf)
-    mean = (integral(truth).sum(1) / known.sum(1)).view(len(truth), 1, -1, *[1] * len(domain.shape))
-    variance = integral((truth - mean).masked_fill(missing, 0).square()).sum(1) / known.sum(1)
-    if truth[0, :, 0].numel() == 1:  # one number has no spread of its own
-        variance = variance + training_std**2
-    if domain.shape:  # a truth that is the same everywhere, such as a day with no rain, has no spread of its own either
-        variance = variance.where(variance > (_FLAT * training_std) ** 2, training_std**2)
-    else:  # a sensor that rests for a while would outweigh all the rest
-        variance = variance.maximum((0.1 * training_std) ** 2)
-    by_field = (squared_error.sum(1) / known.sum(1) / variance).sqrt()
-    is_left_out = (
-        torch.zeros_like(by_field, dtype=torch.bool) if is_constant is None else is_constant & (by_field < _KEPT)
-    )
-    is_left_out &= ~is_left_out.all(1, keepdim=True)
-    by_frame = squared_error / known
+    def add(self, prediction: Tensor, truth: Tensor) -> None:
+        """Take the next frames, (batch, time, field, *space)."""
+        add = self._integrals.add
+        missing = truth.isnan()
+        error = (prediction.double() - truth).masked_fill_(missing, 0)
+        truth = truth.double().masked_fill(missing, 0)
+        known = add("known", ~missing)
+        mean = (add("truth", truth) / known).view(*known.shape, *[1] * len(self._domain.shape))
+        add("deviation", (truth - mean).masked_fill_(missing, 0).square_())
+        add("error", error)
+        add("squared error", error.square())
+        if self._with_frmse:
+            power = pdebench_power(error, self._domain).nan_to_num(torch.inf, torch.inf)
+            self._spectrum = self._spectrum + (power / known[..., None]).sqrt().nansum((1, 2))
 
-    def normalised(frames: slice) -> Tensor:
-        ratio = squared_error[:, frames].sum((1, 2)) / squared_truth[:, frames].sum((1, 2)).clamp_min(1e-300)
-        return ratio.masked_fill(known[:, frames].sum((1, 2)) == 0, torch.nan)
+    def metrics(self) -> dict[str, Tensor]:
+        """The scores of all the frames so far."""
+        known, deviation = self._integrals["known"], self._integrals["deviation"]
+        squared_error = self._integrals["squared error"].nan_to_num(torch.inf, torch.inf)
+        means = (self._integrals["truth"] / known).nan_to_num()
+        squared_truth = deviation + known * means.square()
+        variance = self._variance(known, means, deviation)
+        by_field = (squared_error.sum(1) / known.sum(1) / variance).sqrt()
+        is_left_out = (by_field < _KEPT) & (False if self._is_constant is None else self._is_constant)
+        is_left_out &= ~is_left_out.all(1, keepdim=True)
+        by_frame = squared_error / known
 
-    metrics = {
-        "vrmse": by_field.masked_fill(is_left_out, torch.nan).nanmean(1),
-        "nmse": normalised(slice(None)),
-        "nrmse": normalised(slice(None)).sqrt(),
-        "mse": squared_error.sum((1, 2)) / known.sum((1, 2)),
-        "vrmse_by_field": by_field,
-        "vrmse_by_step": (by_frame / variance[:, None]).sqrt().masked_fill(is_left_out[:, None], torch.nan).nanmean(2),
-        "diverged": (by_frame > DIVERGED**2 * variance.maximum(training_std**2)[:, None]).flatten(1).any(1),
-    }
-    power = pdebench_power(error, domain).nan_to_num(torch.inf, torch.inf)
-    by_wavenumber = (power / known[..., None]).sqrt().nanmean((1, 2))
-    metrics["frmse"] = by_wavenumber.mean(1)
-    for name, band in BANDS.items():
-        if band.start < by_wavenumber.shape[1]:
-            metrics[f"frmse_{name}"] = by_wavenumber[:, band].mean(1)
-    for name, window in WINDOWS.items():
-        if window.start < truth.shape[1]:
-            metrics[f"nrmse_{name}"] = normalised(window).sqrt()
-    return metrics
+        def normalised(frames: slice) -> Tensor:
+            ratio = squared_error[:, frames].sum((1, 2)) / squared_truth[:, frames].sum((1, 2)).clamp_min(1e-300)
+            return ratio.masked_fill(known[:, frames].sum((1, 2)) == 0, torch.nan)
+
+        by_step = (by_frame / variance[:, None]).sqrt().masked_fill(is_left_out[:, None], torch.nan)
+        metrics = {
+            "vrmse": by_field.masked_fill(is_left_out, torch.nan).nanmean(1),
+            "nmse": normalised(slice(None)),
+            "nrmse": normalised(slice(None)).sqrt(),
+            "mse": squared_error.sum((1, 2)) / known.sum((1, 2)),
+            "vrmse_by_field": by_field,
+            "vrmse_by_step": by_step.nanmean(2),
+            "diverged": (by_frame > DIVERGED**2 * variance.maximum(self._training_std**2)[:, None]).flatten(1).any(1),
+        }
+        if isinstance(self._spectrum, Tensor):
+            by_wavenumber = self._spectrum / (known > 0).sum((1, 2))[:, None]
+            metrics["frmse"] = by_wavenumber.mean(1)
+            for name, band in BANDS.items():
+                if band.start < by_wavenumber.shape[1]:
+                    metrics[f"frmse_{name}"] = by_wavenumber[:, band].mean(1)
+        for name, window in WINDOWS.items():
+            if window.start < known.shape[1]:
+                metrics[f"nrmse_{name}"] = normalised(window).sqrt()
+        return metrics
+
+    def _variance(self, known: Tensor, means: Tensor, deviation: Tensor) -> Tensor:
+        """(batch, field): the truth's over all its frames, or the training data's where it has none to speak of."""
+        training = self._training_std**2
+        mean = (known * means).sum(1, keepdim=True) / known.sum(1, keepdim=True)
+        variance = (deviation + known * (means - mean).square()).sum(1) / known.sum(1)
+        if self._domain.shape:  # a day with no rain is the same everywhere
+            return variance.where(variance > _FLAT**2 * training, training)
+        if known.shape[1] == 1:  # one number has no spread of its own
+            variance = variance + training
+        return variance.maximum(0.1**2 * training)  # a sensor that rests for a while would outweigh all the rest
+
+
+def rollout_metrics(
+    prediction: Tensor, truth: Tensor, domain: Domain, training_std: Tensor, is_constant: Tensor | None = None
+) -> dict[str, Tensor]:
+    """The `RolloutErrors` of frames (batch, time, field, *space) that are all at hand."""
+    errors = RolloutErrors(domain, training_std, is_constant)
+    errors.add(prediction, truth)
+    return errors.metrics()

@@ -1,64 +1,70 @@
-"""Roll a model out from each trajectory's given frames, and score it beside persistence."""
+"""Roll a model out from each trajectory's given frames, a stretch at a time, so that memory does not grow."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.geometry.domain import Domain
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
-from framework.evaluation.metrics import rollout_metrics
-from framework.evaluation.spectra import eigenbasis_power
+from framework.evaluation.scores import AllScores, Scores, Stretch
 from framework.forecasting.forecaster import Forecast
+from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
 from framework.forecasting.problem import Problem
 from framework.placement.process_group import ProcessGroup
 
-Predict = Callable[[Problem, int], Forecast]  # a Forecaster, or the engine that runs one
+
+class Predict(Protocol):
+    """A Forecaster, or the engine that runs one."""
+
+    def __call__(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None]) -> Forecast:
+        """Hand `each` the frames as they are predicted."""
 
 
-class Rollout(NamedTuple):
-    """A batch of predictions beside the truth. Frames are physical, (batch, time, field, *space)."""
+class Start(NamedTuple):
+    """A batch of rollouts before their first step."""
 
     problem: Problem
-    last_given: Tensor
-    truth: Tensor
-    prediction: Tensor
+    last_given: Tensor  # physical, (batch, 1, field, *space)
+
+
+def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
+    """Read the frames that are given."""
+    window = split.view.window
+    batch = split.batch(starts, 0, window + 1)
+    problem = Problem.of_batch(split.view, batch, split.channels.domain)
+    problem = with_forcing_from(problem, window + split.steps, lambda *span: split.batch(starts, *span).forcing)
+    last_given = problem.physical(problem.persistence()[None])
+    if window:  # as stored, since standardising and restoring rounds
+        stored = torch.from_numpy(batch.fields[:, window - 1 : window]).to(last_given.device)
+        last_given = last_given.where(stored.isnan(), stored)
+    return Start(problem, last_given)
 
 
 @torch.no_grad()
-def roll_out(predict: Predict, split: EvaluationSet, starts: Sequence[RolloutStart]) -> Rollout:
-    """Predict from each of `starts`, as one batch."""
-    batch = split.batch(starts)
-    problem = Problem.of_batch(split.view, batch, split.channels.domain)
-    prediction = problem.physical(predict(problem, split.steps).frames)
-    frames = torch.from_numpy(batch.fields).to(prediction.device)
-    last_given = problem.physical(problem.persistence()[None])
-    if window := split.view.window:  # as stored, since standardising and restoring rounds
-        last_given = last_given.where(frames[:, window - 1 : window].isnan(), frames[:, window - 1 : window])
-    return Rollout(problem, last_given, frames[:, window + split.skipped :], prediction[:, split.skipped :])
+def roll_out(
+    predict: Predict, split: EvaluationSet, starts: Sequence[RolloutStart], each: Callable[[Stretch], None]
+) -> None:
+    """Predict from each of `starts`, as one batch, and hand `each` the stretches of frames that are scored."""
+    problem, last_given = start_of(split, starts)
+    waiting: list[Tensor] = []
+    done = 0
 
+    def take(frame: Tensor) -> None:
+        nonlocal done
+        done += 1
+        waiting.extend([frame] * (done > split.skipped))
+        if len(waiting) == frames_at_once(frame.numel()) or done == split.steps:
+            stop = split.view.window + done
+            truth = torch.from_numpy(split.batch(starts, stop - len(waiting), stop).fields).to(frame.device)
+            prediction = problem.physical(torch.stack(waiting))
+            leads = range(done - len(waiting), done)
+            waiting.clear()
+            each(Stretch(problem, last_given, leads, truth, prediction))
 
-def errors(rollout: Rollout, domain: Domain) -> dict[str, Tensor]:
-    """The metrics of each prediction."""
-    view = rollout.problem.view
-    return rollout_metrics(rollout.prediction, rollout.truth, domain, view.fields.std, view.is_constant)
-
-
-def all_scores(rollout: Rollout, domain: Domain) -> dict[str, Tensor]:
-    """The metrics of each prediction and of persistence, and the spectra of the last frame."""
-    rows = errors(rollout, domain)
-    persistence = errors(rollout._replace(prediction=rollout.last_given.expand_as(rollout.truth)), domain)
-    rows |= {f"persistence_{name}": values for name, values in persistence.items() if name != "diverged"}
-    missing = rollout.truth[:, -1:].isnan()
-    mean = rollout.problem.physical(torch.zeros_like(rollout.problem.persistence()[None]))
-    truth, prediction = (mean.where(missing, frames[:, -1:]).double() for frames in (rollout.truth, rollout.prediction))
-    for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
-        power = eigenbasis_power(frame, domain)[:, 0].nan_to_num(torch.inf, torch.inf)
-        rows[f"spectrum_{name}"] = (power / rollout.problem.view.fields.std[:, None].double() ** 2).mean(1)
-    return rows
+    predict(problem, split.steps, each=take)
 
 
 def score_rollouts(
@@ -66,7 +72,7 @@ def score_rollouts(
     split: EvaluationSet,
     starts: Sequence[RolloutStart],
     data: ProcessGroup,
-    score: Callable[[Rollout, Domain], dict[str, Tensor]] = all_scores,
+    scores_for: Callable[[EvaluationSet, Sequence[RolloutStart]], Scores] = AllScores,
 ) -> dict[str, np.ndarray]:
     """Each score, with one row for each of `starts`, on every rank. The data ranks share the work."""
     local = [starts[place] for place in data.shard_range(len(starts))]
@@ -74,9 +80,9 @@ def score_rollouts(
     for first in range(0, math.ceil(len(starts) / data.size), split.batch_size):
         batch = local[first : first + split.batch_size]
         # Under ZeRO-3 every rank must call the model equally often, so one with nothing left repeats a trajectory.
-        rollout = roll_out(predict, split, batch or starts[:1])
+        scores = scores_for(split, batch or starts[:1])
+        roll_out(predict, split, batch or starts[:1], scores.add)
         if batch:
-            scores = score(rollout, split.channels.domain)
-            scored.append({name: rows.cpu().numpy() for name, rows in scores.items()})
+            scored.append({name: rows.cpu().numpy() for name, rows in scores.rows().items()})
     batches = [batch for batches_of_rank in data.all_gather_object(scored) for batch in batches_of_rank]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

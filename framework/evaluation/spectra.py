@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain, Grid, Sphere
-from framework.bases.selection import basis_for
+from framework.bases.selection import full_spectrum
 
 
 def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
     """The mean square by whole waves across a grid, or by degree on the sphere: (batch, time, field, wavenumber)."""
-    basis = basis_for(domain, None, like=fields)
+    basis = full_spectrum(domain, like=fields)
     columns = fields.flatten(0, 2).movedim(0, -1).unsqueeze(-1)
-    power = basis.analyse(columns).square().sum(1).squeeze(-1).T * basis.multiplicities
+    power = basis.power(columns).squeeze(-1).T * basis.multiplicities
     wavenumbers = basis.eigenvalues.sqrt() / (1 if isinstance(domain, Sphere) else 2)
     return _binned(power, wavenumbers).unflatten(0, fields.shape[:3])
 

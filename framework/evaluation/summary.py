@@ -26,10 +26,12 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
             if name != "diverged":
                 mean = _plain(np.nanmean(values, 0))
                 summary[name] = dict(zip(fields, mean, strict=True)) if name.endswith("_by_field") else mean
-        members = {number: np.equal(environments, number) for number in sorted(set(environments))}
+        members: dict[int, list[int]] = {number: [] for number in sorted(set(environments))}
+        for row, number in enumerate(environments):
+            members[number].append(row)
         means = {name: [np.nanmean(rows[name][member]) for member in members.values()] for name in _WITH_SPREAD}
         summary |= {f"{name}_spread": _plain(np.std(values)) for name, values in means.items()}
-    by_environment = [{name: _plain(means[name][place]) for name in means} for place in range(len(members))]
+    by_environment = [dict(zip(means, row, strict=True)) for row in _plain(np.transpose(list(means.values())))]
     return summary | {"environments": dict(zip(map(str, members), by_environment, strict=True))}
 
 

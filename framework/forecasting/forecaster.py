@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
@@ -14,9 +14,9 @@ from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain
 from data_tools.memory import require_memory
 from framework.forecasting import FORECASTERS
-from framework.forecasting.any_family import description_of, unscaled_spec
-from framework.forecasting.arguments import Params, can_read_values, problem_of
-from framework.forecasting.familiarity import UnfamiliarInputWarning
+from framework.forecasting.inputs.any_family import description_of, unscaled_spec
+from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of
+from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
 from framework.forecasting.problem import Problem
 from framework.forecasting.self_check import self_check, self_check_warning
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -203,10 +203,21 @@ class Forecaster(nn.Module, ABC):
         usual = self.view(family).description.domain if family or len(self.families) == 1 else None
         return self.view_of(unscaled_spec(description_of(history, static, forcing, domain, usual)))
 
-    def forward(self, problem: Problem, steps: int, recompute: bool = False) -> Forecast:
-        """Predict `steps` standardised frames. With `recompute`, the backward pass runs each again, to save memory."""
+    def forward(
+        self, problem: Problem, steps: int, recompute: bool = False, each: Callable[[Tensor], None] | None = None
+    ) -> Forecast:
+        """Predict `steps` standardised frames. With `recompute`, the backward pass runs each again, to save memory.
+
+        With `each`, the frames are handed to that as they come, and only the last is returned.
+        """
         context = self.prepare(problem)
-        return Forecast(torch.stack(list(self.frames_after(problem, steps, context, recompute))), context)
+        kept = []
+        for frame in self.frames_after(problem, steps, context, recompute):
+            kept.append(frame)
+            if each:
+                each(frame)
+                del kept[:-1]
+        return Forecast(torch.stack(kept), context)
 
     def frames_after(self, problem: Problem, steps: int, context: Any, recompute: bool = False) -> Iterator[Tensor]:
         """Yield the frames of `forward` one by one, keeping only the window. `context` is what `prepare` returned."""

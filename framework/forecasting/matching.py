@@ -11,8 +11,8 @@ from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
 from data_tools.loading.batches import Batch
 from data_tools.trajectory import Description, Trajectory
 from data_tools.units import NO_CONVERSION, Conversion, conversion, months_in, step_unit
-from framework.forecasting.any_family import spec_of_dataset
 from framework.forecasting.forecaster import Forecaster
+from framework.forecasting.inputs.any_family import spec_of_dataset
 from framework.forecasting.settings import FamilySpec
 from framework.forecasting.view import FamilyView
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from framework.bases.basis import Basis
-from framework.bases.selection import basis_for
+from framework.bases.selection import full_spectrum
+from framework.bases.sphere_power import SpherePower
 from framework.objectives.settings import ObjectiveSettings
 
 TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
@@ -24,7 +25,7 @@ def sample_risks(prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor,
     Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
     Where the truth is NaN, there is no error.
     """
-    basis = basis_for(domain, None, like=prediction)
+    basis = full_spectrum(domain, like=prediction)
     missing = truth.isnan()
     difference = (prediction - truth).masked_fill(missing, 0)
     if not relative:
@@ -40,7 +41,7 @@ def risks_over_persistence(prediction: Tensor, truth: Tensor, last_given: Tensor
 
     Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
     """
-    basis = basis_for(domain, None, like=prediction)
+    basis = full_spectrum(domain, like=prediction)
     error, persistence = (
         _mean_squares_by_field((frames - truth).masked_fill(truth.isnan(), 0), basis).cumsum(-1)
         for frames in (prediction, last_given)
@@ -49,16 +50,16 @@ def risks_over_persistence(prediction: Tensor, truth: Tensor, last_given: Tensor
     return (ratio / _GOOD_ENOUGH**2).log1p().mean(2) / 2
 
 
-def _mean_squares(frames: Tensor, basis: Basis) -> Tensor:
+def _mean_squares(frames: Tensor, basis: Basis | SpherePower) -> Tensor:
     """(sample, step, 2): `_mean_squares_by_field`, averaged over the fields."""
     return _mean_squares_by_field(frames, basis).mean(2)
 
 
-def _mean_squares_by_field(frames: Tensor, basis: Basis) -> Tensor:
+def _mean_squares_by_field(frames: Tensor, basis: Basis | SpherePower) -> Tensor:
     """(sample, step, field, 2): over space, plain and weighted by ‖ξ‖², with ξ in whole waves across the domain."""
     field = frames.movedim(0, -2).flatten(-3, -2)
     plain = torch.tensordot(basis.area_shares, field.square(), dims=basis.area_shares.ndim)
-    power = basis.analyse(field).square().sum(1)
+    power = basis.power(field)
     weighted = torch.tensordot(basis.multiplicities * basis.eigenvalues / 4, power, dims=1)
     return torch.stack([plain, weighted], dim=-1).unflatten(0, (-1, len(frames)))
 

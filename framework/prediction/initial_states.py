@@ -11,13 +11,13 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.forecasts.layout import Contents, Layout, plain_layout
 from data_tools.forecasts.like_source import layout_like
 from data_tools.format.dataset import open_dataset
-from data_tools.importers.importing import Imported
+from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.options import ImportOptions
 from data_tools.stores.locations import is_url
 from data_tools.stores.store import MANIFEST
 from data_tools.trajectory import Description, Trajectory
-from framework.forecasting.any_family import unscaled_spec
 from framework.forecasting.forecaster import Forecaster
+from framework.forecasting.inputs.any_family import unscaled_spec
 from framework.forecasting.matching import family_for
 from framework.forecasting.settings import FamilySpec
 

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,16 @@ from data_tools.forecasts.layout import Contents
 from data_tools.forecasts.times import forecast_times
 from data_tools.forecasts.writing import forecast_file, require_writable
 from data_tools.loading.batches import Batch
-from data_tools.trajectory import Trajectory
 from data_tools.viewing.animation import Animation
-from framework.forecasting.arguments import problem_of
 from framework.forecasting.forecaster import Forecaster
+from framework.forecasting.inputs.arguments import problem_of
+from framework.forecasting.inputs.familiarity import unfamiliar
+from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
 from framework.forecasting.matching import ChannelMap
 from framework.forecasting.self_check import self_check_warning
 from framework.forecasting.settings import FamilySpec
 from framework.prediction.initial_states import InitialStates
 
-_MOST_VALUES = 2**24  # of the frames that are held at once
 _MOST_POINTS = 2**17  # of a batch
 _MOST_WARNINGS = 5
 
@@ -89,12 +90,13 @@ class Prediction:
         chosen = list(self._firsts)
         with forecast_file(path, contents, self._states.layout(chosen, contents), origin) as write:
             for first in range(0, len(chosen), size):
-                batch = self._channels.batch(list(map(self._given, chosen[first : first + size])))
+                some = chosen[first : first + size]
+                batch = self._frames(some, 0, self._window + (self._is_forced or self._family.steady))
                 if animation and not first:
                     animation.add(
                         self._channels.restored(batch.fields[:1, : self._window])[0], ["given"] * self._window
                     )
-                for frame, values in self._roll_out(batch):
+                for frame, values in self._roll_out(some, batch):
                     write(first, frame, values)
                     if animation and not first:
                         shown = contents.times[0, frame : frame + values.shape[1]]
@@ -122,25 +124,24 @@ class Prediction:
         is_step = len(times) > 1 and math.isclose(own, np.diff(times).mean(), rel_tol=0.02)
         return own if is_step else self._channels.step
 
-    def _given(self, index: int) -> Trajectory:
-        """Read the window; and where there is forcing, the frames to predict too."""
-        if self._family.steady:
-            return self._states.read(index, 0, 1)
-        first = self._firsts[index]
-        return self._states.read(index, first - self._window, first + self.steps if self._is_forced else first)
+    def _frames(self, chosen: Sequence[int], start: int, stop: int) -> Batch:
+        """Read some frames of each trajectory. They are counted from the first of the model's window."""
+        firsts = {index: 0 if self._family.steady else self._firsts[index] - self._window for index in chosen}
+        return self._channels.batch([self._states.read(index, at + start, at + stop) for index, at in firsts.items()])
 
     @torch.no_grad()
-    def _roll_out(self, batch: Batch) -> Iterator[tuple[int, np.ndarray]]:
+    def _roll_out(self, chosen: Sequence[int], batch: Batch) -> Iterator[tuple[int, np.ndarray]]:
         """Yield stretches of predicted frames, (sample, time, field, *space), each with the number of its first."""
         history, params, static = map(torch.from_numpy, (batch.fields[:, : self._window], batch.params, batch.static))
-        forcing = torch.from_numpy(batch.forcing) if batch.forcing.shape[1] == self._window + self.steps else None
+        forcing = torch.from_numpy(batch.forcing) if self._is_forced else None
         with warnings.catch_warnings(record=True, action="always") as caught:
-            problem = problem_of(self._view, history, self.steps, params, static, forcing, self._channels.domain)
+            problem = problem_of(self._view, history, 1, params, static, forcing, self._channels.domain)
         self._warn([str(warning.message) for warning in caught or ()])
+        problem = with_forcing_from(problem, self._window + self.steps, partial(self._forcing, chosen, batch))
         if self._model.takes_any_family:
             self._self_checks += self._model.check_on(problem).tolist()
         frames = self._model.frames_after(problem, self.steps, self._model.prepare(problem))
-        stretch = max(_MOST_VALUES // batch.fields[:, 0].size, 1)
+        stretch = frames_at_once(batch.fields[:, 0].size)
         has_diverged = False
         for done in range(0, self.steps, stretch):
             standardised = torch.stack(list(itertools.islice(frames, stretch)))
@@ -150,6 +151,15 @@ class Prediction:
                 first_lost = done + int(is_lost.nonzero()[:, 1].min()) + 1
                 self._warn([f"the rollout diverged, by frame {first_lost}."], one_more=True)
             yield done, self._channels.restored(problem.physical(problem.with_gaps(standardised)).cpu().numpy())
+
+    def _forcing(self, chosen: Sequence[int], given: Batch, start: int, stop: int) -> np.ndarray:
+        """The forcing of some frames; or NaN, which takes the training mean, if the data have none."""
+        if not self._is_forced:
+            return np.full((len(chosen), stop - start, *given.forcing.shape[2:]), np.nan, np.float32)
+        forcing = self._frames(chosen, start, stop).forcing
+        if stop > self._window + 1:  # which were checked with the history
+            self._warn(list(unfamiliar(self._view.spec, {"forcing": torch.from_numpy(forcing)}, self._view.domain)))
+        return forcing
 
     def _warn(self, messages: Sequence[str], one_more: bool = False) -> None:
         """Add the warnings that are new to the notes, up to a limit."""

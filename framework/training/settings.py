@@ -29,6 +29,7 @@ class TrainSettings:
     compile: bool = False  # the experts, with torch.compile
     cuda_graphs: bool = False  # compile them, and replay their kernels as CUDA graphs
     recompute: bool = False  # keep only the frames of a rollout, and run each of its steps again backwards
+    readers: int = 2  # threads of each rank, of which each reads one of the next steps
     checkpoint_every: int = 500
     keep_checkpoints: int = 3  # the newest; the best on val is kept too
     validate_every: int = 500
@@ -37,7 +38,7 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         require_at_least(1, "train.", self, "steps", "average", "rollout", "checkpoint_every", "keep_checkpoints")
-        require_at_least(1, "train.", self, "validate_every", "validation_trajectories")
+        require_at_least(1, "train.", self, "validate_every", "validation_trajectories", "readers")
         if self.micro_batch is not None:
             require_at_least(1, "train.", self, "micro_batch")
         require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")

@@ -5,7 +5,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,10 +13,12 @@ import numpy as np
 import torch
 
 from data_tools.errors import OpmixError
+from data_tools.loading.prefetch import read_ahead
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import Source
 from framework.evaluation.evaluation_set import EvaluationSet
-from framework.evaluation.rollouts import errors, score_rollouts
+from framework.evaluation.rollouts import score_rollouts
+from framework.evaluation.scores import Scores
 from framework.evaluation.settings import EvaluationSettings
 from framework.finetuning.settings import Pretrained
 from framework.finetuning.transfer import Transfer
@@ -153,14 +154,12 @@ class Trainer:
 
     def _read_ahead(self, start: int) -> Generator[tuple[int, list[LocalBatch], float], None, None]:
         """Each step, its data, and the seconds that it waited for them."""
-        with ThreadPoolExecutor(1) as reader:
-            upcoming = reader.submit(self.read, start)
-            for step in range(start, self._config.train.steps):
+        steps = range(start, self._config.train.steps)
+        with closing(read_ahead(self.read, steps, self._config.train.readers)) as results:
+            for step in steps:
                 asked = time.perf_counter()
-                batches = upcoming.result()
-                waited = time.perf_counter() - asked
-                upcoming = reader.submit(self.read, step + 1)
-                yield step, batches, waited
+                batches = next(results)
+                yield step, batches, time.perf_counter() - asked
 
     def _take_step(
         self, step: int, batches: Sequence[LocalBatch], must_stop: Callable[[], bool]
@@ -193,7 +192,7 @@ class Trainer:
         for split in self._validation:
             count = min(len(split.starts), self._config.train.validation_trajectories)
             starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
-            rows = score_rollouts(self.engine.forecast, split, starts, self._ranks.data, errors)
+            rows = score_rollouts(self.engine.forecast, split, starts, self._ranks.data, Scores)
             scores[split.dataset.description.family] = float(np.nanmean(rows["vrmse"]))
         if not scores:
             return {}

@@ -1,7 +1,6 @@
 """`opmix generate`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from launchers.commands.inspect import show_dataset
 
@@ -10,7 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Take the family, its folder, and its size."""
     add = parser.add_argument
     add("family")
-    add("--out", type=Path, required=True, metavar="DIR")
+    add("--out", required=True, metavar="DIR", help="a folder, or an address such as s3://BUCKET/NAME")
     add("--size", default="laptop", help="smoke, laptop (default), paper or large")
     add("--resolution", type=int, help="points along a side, or latitudes, in place of the size's")
     add("--seed", type=int, default=0)

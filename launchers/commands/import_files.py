@@ -5,26 +5,40 @@ from pathlib import Path
 
 from launchers.commands.inspect import show_dataset
 
+_USUAL_WORKERS = 8
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the files, the dataset's folder, and how to split them."""
     add = parser.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
-    add("--out", type=Path, required=True, metavar="DIR")
+    add("--out", required=True, metavar="DIR", help="a folder, or an address such as s3://BUCKET/NAME")
+    add("--append", action="store_true", help="add the files to the dataset that is there")
     add("--family", help="its name in a mix; by default the first file's")
     add("--split", metavar="train=0.8,val=0.1,id=0.1", help="shares of the trajectories, or of the time")
     add("--ood", action="append", metavar="'nu>0.05'", help="or nu=0.05:0.1; these trajectories become the ood split")
     add("--given-frames", type=int, metavar="N", help="frames that evaluation shows a model before it predicts")
     add("--symmetry", action="append", metavar="x=-x,u=-u", help="takes solutions to others, to train on those too")
+    add("--precision", choices=("float32", "float16"), help="float16 errs by at most 1/8,192 of a frame's range")
+    add("--compress", action="store_true", help="without loss")
+    add("--workers", type=int, metavar="N", help="processes; by default one for every two cores, and at most 8")
     add_reading_options(parser)
 
 
 def run(options: Namespace) -> None:
     """Write the files as a dataset, and describe it."""
-    from data_tools.importers.importing import import_files
-    from data_tools.importers.options import ImportOptions
+    import psutil
 
-    import_files(options.files, options.out, ImportOptions.of(options), options.family)
+    from data_tools.errors import require_at_least
+    from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
+    from launchers.job.allocator import keep_freed_memory
+
+    keep_freed_memory()
+    if options.workers is None:  # each has two threads
+        options.workers = min(max((psutil.cpu_count(logical=False) or 1) // 2, 1), _USUAL_WORKERS)
+    require_at_least(1, "--", options, "workers")
+    request = ImportRequest.of(options.files, options.out, {name: getattr(options, name) for name in OPTIONS})
+    import_files(request, options.workers)
     show_dataset(options.out, verify=False)
 
 

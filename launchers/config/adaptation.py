@@ -7,8 +7,8 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.sources.downloads import DownloadSettings
-from data_tools.stores.locations import is_url
-from data_tools.stores.store import MANIFEST
+from data_tools.stores.locations import is_url, store_at, within
+from data_tools.stores.store import NoDatasetError
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.run_folder import RunFolder
 from launchers.config.inputs import Inputs
@@ -17,6 +17,7 @@ from launchers.config.recipe import Recipe, read_config
 _EXAMPLES = {
     "dataset": "DIR, a folder that `opmix import` made",
     "checkpoint": "RUN, a run, an export, opmix-base or opmix-small",
+    "files": "PATH, a file, a folder or a pattern",
 }
 _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
 
@@ -24,6 +25,8 @@ _FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model
 def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
     """Complete a recipe from its checkpoint and its dataset. `given` holds the keys of the user's overrides."""
     _require_inputs(recipe, given)
+    if recipe.rules.only_imports:
+        return recipe
     if recipe.dry_run and recipe.dataset and not (is_url(recipe.dataset) or Path(recipe.dataset).exists()):
         recipe = _with_assumed_dataset(recipe)
     if recipe.dataset and not recipe.files:  # the user has imported them
@@ -56,7 +59,7 @@ def _require_inputs(recipe: Recipe, given: Collection[str]) -> None:
     for key in recipe.rules.needs:
         if not getattr(recipe, key):
             raise OpmixError(f"recipe={recipe.recipe} needs {key}={_EXAMPLES[key]}.")
-    if recipe.files and not recipe.data.download.family:
+    if recipe.files and not (recipe.data.download.family or recipe.rules.only_imports):
         raise OpmixError(f"recipe={recipe.recipe} imports no files=. Use `opmix import`, and then dataset=DIR.")
     if recipe.rules.from_scratch and recipe.checkpoint:
         raise OpmixError(f"recipe={recipe.recipe} trains from scratch. To start from checkpoint=, use recipe=finetune.")
@@ -82,13 +85,22 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     if not runs:
         raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.")
     config = read_config(runs[0])
-    generated = Path(recipe.data_dir if "data_dir" in given else config["data_dir"]).expanduser()
+    generated = recipe.with_folders().data_dir if "data_dir" in given else config["data_dir"]
     known = {spec.description.family for spec in families}
     names = (*config["data"]["families"], config["data"]["download"]["family"])
-    folders = [generated / name for name in names if name in known]
-    if lost := [path for path in folders if not (path / MANIFEST).exists()]:
-        raise OpmixError(f"The run's dataset {lost[0]} is no longer there. Give data_dir=DIR, or dataset=DIR.")
-    left_out = (generated / name for name in config["data"].get("left_out", ()))
-    folders += [path for path in left_out if (path / MANIFEST).exists()]
+    folders = [within(generated, name) for name in names if name in known]
+    if lost := [path for path in folders if not store_at(path).has_manifest]:
+        remedy = "If it has moved, give the folder that now holds it as data_dir=DIR. Or give dataset=DIR."
+        raise OpmixError(f"The run's dataset {lost[0]} is no longer there. {remedy}")
+    left_out = (within(generated, name) for name in config["data"].get("left_out", ()))
+    folders += [path for path in left_out if store_at(path).has_manifest]
     extra = [location for location in (config["dataset"], *config["data"]["extra"]) if location]
-    return replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra])).with_absolute_inputs()
+    recipe = replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra])).with_absolute_inputs()
+    for location in recipe.data.extra[len(folders) :]:
+        try:
+            store_at(location).manifest()
+        except NoDatasetError as error:
+            found = f"The run's dataset {error.location} is no longer there"
+            found += f", or needs a signature or a password, which a run does not keep ({error})" * is_url(location)
+            raise OpmixError(f"{found}. Give its place as dataset=DIR, or several as data.extra=[DIR,DIR].") from None
+    return recipe

@@ -31,7 +31,7 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     for override in overrides:
         if key_of(override) not in _TEXT and _parse(override).is_sweep_override():
             raise OpmixError(f"{override} has several values. Add --multirun to sweep them, or write a list in [ ].")
-    given = _values_of(overrides)
+    given = values_of(overrides)
     if "recipe" not in given:
         raise OpmixError("Name a recipe, as in recipe=imooe_multi_pde. `opmix recipes` lists them.")
     for group in set(_GROUPS) & set(given):
@@ -67,7 +67,7 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
     recipes = [compose([*point, *text], inputs) for point in points]
     for place, recipe in enumerate(recipes if len(points) > 1 else ()):
         swept = [override for override in points[place] if any(override not in other for other in points)]
-        parent = Path(_values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
+        parent = Path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
         run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(swept))
         recipes[place] = _as_started(replace(recipe, run_dir=str(run_dir)), list(map(key_of, points[place])))
     if len({recipe.run_dir for recipe in recipes}) < len(recipes):
@@ -77,7 +77,7 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
 
 def size_of(overrides: Sequence[str]) -> str:
     """The size that `overrides` choose: by default, laptop on this machine and paper on a cluster."""
-    given = _values_of(overrides)
+    given = values_of(overrides)
     cluster, site = _cluster(given)
     is_local = (site.get("executor") if site else cluster) == "local"
     return given.get("size", "laptop" if is_local else "paper")
@@ -88,7 +88,8 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _values_of(overrides: Sequence[str]) -> dict[str, str]:
+def values_of(overrides: Sequence[str]) -> dict[str, str]:
+    """The text that each override gives its key, without quotes."""
     pairs = (override.partition("=")[::2] for override in overrides)
     return {key: re.sub(r"""^(['"])(.*)\1\Z""", r"\2", value, flags=re.DOTALL) for key, value in pairs}
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import platform
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -15,8 +15,8 @@ from data_tools.errors import OpmixError, differences, require_at_least, require
 from data_tools.files import write_text
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import DatasetBuilder, DataSettings, MixedDataset
-from data_tools.stores.locations import is_url
-from data_tools.stores.store import MANIFEST
+from data_tools.stores.addresses import keep_secret, whole_address
+from data_tools.stores.locations import is_url, store_at, within
 from framework.evaluation.settings import EvaluationSettings
 from framework.finetuning.settings import FinetuneSettings, Pretrained
 from framework.forecasting.settings import ModelSettings
@@ -32,9 +32,9 @@ from launchers.config.site import Site
 _LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "hydra-core", "submitit", "numpy")
 # A run may go on with other values of these. Its data are checked by content, not by where they lie.
 _FREE_IN_DATA = ("extra", "cache")
-_FREE_IN_TRAIN = ("steps", "micro_batch", "compile", "cuda_graphs", "recompute", "wandb")
+_FREE_IN_TRAIN = ("steps", "micro_batch", "compile", "cuda_graphs", "recompute", "wandb", "readers")
 # A run's folder is named after its settings, so these, which format version 1 lacks, must not change that name.
-_STORED_ONLY_IF_SET = (("data", "left_out"), ("objective", "over_persistence"))
+_STORED_ONLY_IF_SET = {"data": ("left_out",), "objective": ("over_persistence",), "train": ("readers",)}
 _SAVING_AND_VALIDATING = ("checkpoint_every", "keep_checkpoints", "validate_every", "validation_trajectories")
 
 
@@ -90,7 +90,7 @@ class Recipe:
     def assumes_data(self) -> bool:
         """Whether this is a dry run of data that are not there, and that `assume` describes."""
         family = self.data.download.family
-        is_absent = family and not self.files and not Path(self.data_dir, family, MANIFEST).exists()
+        is_absent = family and not self.files and not store_at(within(self.data_dir, family)).has_manifest
         return bool(self.dry_run and is_absent and self.assume.shape is not None)
 
     def scored_model(self, which: str) -> Path:
@@ -100,16 +100,18 @@ class Recipe:
 
     def datasets(self, inputs: Inputs | None = None) -> list[MixedDataset]:
         """All the datasets of the run: generated, downloaded and given."""
-        return replace(self.data, extra=self.given_datasets).datasets(Path(self.data_dir), (inputs or Inputs()).dataset)
+        return replace(self.data, extra=self.given_datasets).datasets(self.data_dir, (inputs or Inputs()).dataset)
 
     def dataset_builders(self) -> list[DatasetBuilder]:
         """What makes each of the datasets in `data_dir`."""
         download = self.data.download
-        imports = [Download(download, self.files, Path(self.data_dir, download.family))] if download.family else []
-        return [*self.data.generations(Path(self.data_dir)), *imports]
+        if self.rules.only_imports:
+            return [Download(download, self.files, self.dataset)]
+        imports = [Download(download, self.files, within(self.data_dir, download.family))] if download.family else []
+        return [*self.data.generations(self.data_dir), *imports]
 
     def with_absolute_inputs(self) -> "Recipe":
-        """The recipe with absolute paths to all that it reads."""
+        """The recipe with absolute paths to all that it reads, and with no secret in an address."""
         paths = (self.dataset, self.files, self.checkpoint and str(located_model(self.checkpoint)))
         dataset, files, checkpoint = (path and _absolute(path) for path in paths)
         data = replace(self.data, extra=list(map(_absolute, self.data.extra)))
@@ -117,18 +119,24 @@ class Recipe:
 
     def with_folders(self) -> "Recipe":
         """The recipe with an absolute `run_dir` and `data_dir`. The default run is named after the settings."""
-        inputs = {"dataset": self.dataset, "checkpoint": self.checkpoint}
-        name = digest([learning_settings(self.to_json()), self.train.steps, self.data.extra, inputs])
-        run_dir = _absolute(self.run_dir or f"runs/{self.recipe}-{self.size}-{name}")
+        former = self._default_folder(whole_address)  # format version 1 named a run after its secrets too
+        run_dir = _absolute(self.run_dir or (former if Path(former).exists() else self._default_folder(str)))
         return replace(self, run_dir=run_dir, data_dir=_absolute(self.data_dir or f"data/{self.size}"))
+
+    def _default_folder(self, spelt: Callable[[str], str]) -> str:
+        inputs = {"dataset": spelt(self.dataset), "checkpoint": self.checkpoint}
+        name = digest([learning_settings(self.to_json()), self.train.steps, list(map(spelt, self.data.extra)), inputs])
+        return f"runs/{self.recipe}-{self.size}-{name}"
 
     def to_json(self) -> dict[str, Any]:
         """The settings, as config.yaml holds them."""
         content = {key: value for key, value in asdict(self).items() if key not in ("assume", "rules")}
         content["model"] = self.model.to_json()
-        for section, key in _STORED_ONLY_IF_SET:
-            if not content[section][key]:
-                del content[section][key]
+        for section, keys in _STORED_ONLY_IF_SET.items():
+            defaults = asdict(type(getattr(self, section))())
+            content[section] = {
+                k: value for k, value in content[section].items() if k not in keys or value != defaults[k]
+            }
         return content
 
     def write(self) -> None:
@@ -208,7 +216,7 @@ def digest(content: Any) -> str:
 
 
 def _absolute(path: str) -> str:
-    return path if is_url(path) else str(Path(path).expanduser().resolve())
+    return keep_secret(path) if is_url(path) else str(Path(path).expanduser().resolve())
 
 
 def _version(library: str) -> str | None:

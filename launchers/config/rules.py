@@ -10,7 +10,8 @@ class Rules:
     """The `rules` section of a recipe file."""
 
     trains: bool = True  # or it only scores its checkpoint
-    needs: list[str] = field(default_factory=list)  # of "dataset" and "checkpoint"
+    only_imports: bool = False  # it imports `files` into `dataset`, and does nothing else
+    needs: list[str] = field(default_factory=list)  # of "dataset", "checkpoint" and "files"
     from_scratch: bool = False  # it refuses a checkpoint
     needs_gpus: bool = False  # it is too slow on CPUs, so a launch there warns
     formerly: dict[str, Any] = field(default_factory=dict)  # settings by section, as a released opmix had them

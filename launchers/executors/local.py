@@ -15,7 +15,6 @@ import torch
 from submitit.core.utils import environment_variables
 
 from data_tools.errors import OpmixError
-from data_tools.stores.store import MANIFEST
 from launchers.executors.executor import Executor, prepare_workers, print_notes, require_usable_folder
 from launchers.executors.progress import showing_progress
 from launchers.executors.snapshot import snapshot_environment
@@ -60,7 +59,7 @@ class LocalExecutor(Executor):
         """Run the jobs one after another, and show their progress. Raises if one fails."""
         jobs = self.jobs(plan)
         print_notes(jobs)
-        if all((builder.folder / MANIFEST).exists() for builder in plan.missing):  # an earlier run of a sweep made them
+        if all(builder.is_complete() for builder in plan.missing):  # an earlier run of a sweep made them
             jobs = [job for job in jobs if job.stage != "generate"]
         workers = prepare_workers(plan, jobs, runner)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.results import Case
 from launchers.config.recipe import Recipe
@@ -38,13 +39,13 @@ class StageRunner:
         return cls(plan.recipe, plan.datasets, plan.cases)
 
     def generate(self, task: ArrayTask, device: str, must_stop: Callable[[], bool]) -> bool:
-        """Make this task's shards of the datasets that are missing."""
+        """Make this task's shards of the datasets that are missing, by solving or by importing."""
         for builder in self.recipe.dataset_builders():
             was_missing = not builder.is_complete()
             if any(must_stop() for _ in builder.run(device, *task)):
                 return False
             if was_missing and builder.is_complete():
-                logger.info("Generated %s.", builder.folder)
+                logger.info("%s %s.", "Imported" if isinstance(builder, Download) else "Generated", builder.store)
         return True
 
     def train(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
@@ -78,7 +79,7 @@ class StageRunner:
 
     def report(self, with_table: bool = True) -> None:
         """Write metrics.json and report.html, and tell the user where they are."""
-        from framework.evaluation.report import write_report
+        from framework.evaluation.reporting.report import write_report
 
         table = write_report(self.recipe.run, self.cases, title=f"{self.recipe.recipe}, size {self.recipe.size}")
         for case in self.cases:

@@ -19,6 +19,7 @@ from launchers.job.messages import describe, send_messages_to
 from launchers.job.processes import find_process, this_process
 from launchers.job.signals import StopRequest, end_on_sigterm
 from launchers.job.stages import ArrayTask, StageRunner
+from launchers.job.threads import wait_without_spinning
 from launchers.plan.jobs import Job
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Worker:
             else:
                 os.environ[name] = value
         os.environ["OMP_NUM_THREADS"] = str(self.job.cpus_per_rank)
+        wait_without_spinning()
         sys.path.append(".")  # last, for classes that the user names by _target_
         level = logging.INFO if place.global_rank == 0 else logging.ERROR
         send_messages_to(logging.StreamHandler(sys.stdout), level)

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from data_tools.format.dataset import Dataset
-from data_tools.format.samples import CHUNK_BYTES, CHUNK_FRAMES
+from data_tools.format.samples import CHUNK_BYTES, CHUNK_FRAMES, INDEXED_BYTES
 from data_tools.sources.downloads import Download
 from data_tools.sources.generation import Generation
 from data_tools.trajectory import Description
@@ -23,8 +22,10 @@ class DataSize(NamedTuple):
     all_bytes: int
 
     def bytes_read_for(self, window: int) -> int:
-        """What reading a window of so many frames costs, since whole samples are read."""
+        """What reading a window of so many frames costs. Small samples are read whole."""
         in_a_sample = min(self.frames, max(CHUNK_BYTES // self.frame_bytes, 2), CHUNK_FRAMES)
+        if in_a_sample * self.frame_bytes >= INDEXED_BYTES:
+            return self.frame_bytes * window
         return self.frame_bytes * min(in_a_sample * math.ceil(window / in_a_sample), self.frames)
 
 
@@ -33,7 +34,6 @@ class AssumedDataset:
     """Stands in a dry run for a dataset whose files are not there."""
 
     name: str
-    folder: Path
     assumed: Assumptions
     splits: tuple[str, ...] = ("train", "val", "id")
 
@@ -41,6 +41,10 @@ class AssumedDataset:
     def description(self) -> Description:
         """What is assumed of it."""
         return self.assumed.description(self.name)
+
+    def is_complete(self) -> bool:
+        """It never is."""
+        return False
 
     def plan(self) -> list[str]:
         """One piece of work: its import."""

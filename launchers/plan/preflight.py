@@ -9,11 +9,12 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_versioned
 from data_tools.format.dataset import Dataset
 from data_tools.sources.mix import DatasetBuilder
+from data_tools.stores.locations import is_url
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.results import Case
 from framework.finetuning.transfer import Transfer
-from framework.forecasting.any_family import unscaled_spec
 from framework.forecasting.forecaster import meta_model
+from framework.forecasting.inputs.any_family import unscaled_spec
 from framework.forecasting.matching import view_for
 from framework.forecasting.settings import FamilySpec
 from framework.placement.parallelise import check_placement, has_experts
@@ -31,6 +32,9 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     inputs = inputs or Inputs()
     _require_folders(recipe)
     missing = _missing_datasets(recipe)
+    if recipe.rules.only_imports:
+        done = [] if missing else [f"{recipe.dataset} holds these files already."]
+        return Plan(recipe, generating(list(missing.values())), list(missing.values()), notes=done)
     datasets = recipe.datasets(inputs)
     stored = {d.family: inputs.dataset(str(d.location), cache=d.cache) for d in datasets if d.family not in missing}
     saved = inputs.model(recipe.pretrained.folder) if recipe.pretrained else None
@@ -63,6 +67,9 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     stages += [Stage("evaluate", len(cases), recipe.placement.model_ranks), Stage("report")]
     sizes = {name: size_of_stored(dataset) for name, dataset in stored.items()}
     sizes |= {name: size_of_missing(builder, recipe.assume) for name, builder in missing.items()}
+    if missing and recipe.run.checkpoints():
+        found = f"The data of {', '.join(missing)} that this run trained on are no longer in {recipe.data_dir}"
+        notes.append(f"Warning: {found}, and will be made again. If they have moved, give data_dir=DIR instead.")
     if recipe.dry_run:
         notes += [_assumed(builder, sizes[name]) for name, builder in missing.items() if name not in recipe.data.chosen]
     return Plan(recipe, stages, list(missing.values()), datasets, families, cases, notes, sizes)
@@ -74,7 +81,7 @@ def _missing_datasets(recipe: Recipe) -> dict[str, DatasetBuilder | AssumedDatas
     }
     if recipe.assumes_data:
         name = recipe.data.download.family
-        missing[name] = AssumedDataset(name, missing[name].folder, recipe.assume)
+        missing[name] = AssumedDataset(name, recipe.assume)
     return missing
 
 
@@ -88,6 +95,8 @@ def _assumed(builder: DatasetBuilder | AssumedDataset, size: DataSize) -> str:
 
 
 def _require_folders(recipe: Recipe) -> None:
+    if is_url(recipe.run_dir):
+        raise OpmixError(f"run_dir={recipe.run_dir} must be a folder that all the jobs can reach, and not an address.")
     for name in ("run_dir", "data_dir"):
         path = Path(getattr(recipe, name))
         if not (existing := next(parent for parent in (path, *path.parents) if parent.exists())).is_dir():

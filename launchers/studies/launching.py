@@ -47,7 +47,7 @@ def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
             except OpmixError as error:
                 raise OpmixError(f"{', '.join(run.labels.values()) or 'The study'}: {error}") from None
             checkpoint_bytes = max(checkpoint_bytes, *(stage.checkpoint_bytes for stage in plan.stages))
-    builders = {builder.folder: builder for one in runs.with_distinct_data() for builder in one.dataset_builders()}
+    builders = {str(builder.store): builder for one in runs.with_distinct_data() for builder in one.dataset_builders()}
     missing = [builder for builder in builders.values() if not builder.is_complete()]
     training = Stage("train", len(runs.chains), recipe.placement.ranks, checkpoint_bytes)
     folders = list(dict.fromkeys(one.run_dir for one in runs.recipes))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.stores.locations import within
 from launchers.config.composition import compose, key_of, size_of
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe, digest
@@ -148,7 +149,7 @@ class _Variant:
         data = recipe.data
         made = [{name: f.solver for name, f in data.families.items()}, dataclasses.asdict(data.generation)]
         made.append(dataclasses.asdict(data.download))
-        return replace(recipe, data_dir=str(Path(recipe.data_dir, digest(made))))
+        return replace(recipe, data_dir=str(within(recipe.data_dir, digest(made))))
 
 
 def _require_alike(variants: Iterable[_Variant]) -> None:

@@ -68,3 +68,23 @@ def generated(family, folder, **sizes):
     """Through the shards, so that a test sees what a user would."""
     list(Generation(family, tiny_generation(**sizes), folder).run())
     return open_dataset(folder)
+
+
+def write_large(location, frames=70, trajectories=2, **options):
+    """Smooth fields of very different sizes, in samples that are read frame by frame. Returns the arrays."""
+    random = np.random.default_rng(0)
+    shapes = {"fields": (frames, 2), "forcing": (frames, 1), "static": (2,)}
+    arrays = {
+        name: random.standard_normal((trajectories, *shape, 40, 30)).cumsum(-1).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    arrays["fields"] = arrays["fields"] * np.float32([1e-9, 300]).reshape(2, 1, 1) + np.float32([0, 1e5]).reshape(
+        2, 1, 1
+    )
+    train = [Trajectory(**{name: values[number] for name, values in arrays.items()}) for number in range(trajectories)]
+    names = {"fields": ["a", "b"], "static": ["s", "t"], "forcing": ["f"]}
+    domain = Grid((Axis("x", 40), Axis("y", 30)))
+    write_dataset(
+        location, {"train": train, "id": train[:1]}, family="large", domain=domain, given_frames=2, **names, **options
+    )
+    return arrays

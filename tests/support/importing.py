@@ -6,8 +6,7 @@ import h5py
 import numpy as np
 
 from data_tools import open_dataset
-from data_tools.importers.importing import import_files
-from data_tools.importers.options import ImportOptions
+from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
 from launchers.cli import main, parser
 
 WHOLE = ("--split", "train=1")
@@ -21,7 +20,7 @@ class Importer:
         """Without the preview, which takes longer than all the rest."""
         shutil.rmtree(self.out, ignore_errors=True)
         given = parser().parse_args(["import", *map(str, arguments), "--out", str(self.out)])
-        import_files(given.files, self.out, ImportOptions.of(given), given.family)
+        import_files(ImportRequest.of(given.files, self.out, {name: getattr(given, name) for name in OPTIONS}))
         return open_dataset(self.out)
 
     def refusal(self, *arguments):

@@ -25,6 +25,7 @@ FOLDER = ROOT / "tests/fixtures/recorded"
 SIZES = ("smoke", "laptop", "paper", "large")
 MAIN = "recipe=imooe_multi_pde size=laptop"
 _INPUTS = {
+    "import": "files=pdebench dataset=imported",
     "fit": "dataset=torus",
     "finetune": "dataset=torus checkpoint=opmix-small",
     "evaluate": "dataset=torus checkpoint=opmix-small",

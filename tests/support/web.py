@@ -12,6 +12,11 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append(self.path)
         fault = server.faults.pop(0) if server.faults else None
         path = server.folder / self.path.partition("?")[0].lstrip("/")
+        if isinstance(fault, dict):  # the headers of a refusal
+            self.send_response(429)
+            for header in (fault | {"Content-Length": "0"}).items():
+                self.send_header(*header)
+            return self.end_headers()
         if fault == "busy" or not path.is_file():
             return self.send_error(503 if fault else 404)
         content, span = (
@@ -20,9 +25,12 @@ class _Handler(BaseHTTPRequestHandler):
         )
         content = content[int(span[1]) : int(span[2]) + 1] if span else content
         self.send_response(206 if span else 200)
-        self.send_header("Content-Length", str(len(content)))
+        if fault != "cut":  # then only the end of the connection ends the answer
+            self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        return self.wfile.write({"dropped": content[:100], "garbled": content[::-1], None: content}[fault])
+        return self.wfile.write(
+            {"dropped": content[:100], "cut": content[:100], "garbled": content[::-1], None: content}[fault]
+        )
 
     def log_message(self, *arguments):
         pass

@@ -94,7 +94,9 @@ def _is_complex(name: str, recordings: Sequence[Recording], notes: list[str]) ->
     return False
 
 
-def _with_scalars(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def _with_scalars(
+    recordings: Sequence[Recording], options: ImportOptions, notes: list[str], needed: Sequence[str] | None
+) -> list[Recording]:
     """Make parameters of the scalars and attributes that differ between trajectories, or that --param names."""
     asked = {name if given is None else given for name, given in options.param.items() if not isinstance(given, tuple)}
     held = [recording.attributes | recording.scalars for recording in recordings]
@@ -104,7 +106,7 @@ def _with_scalars(recordings: Sequence[Recording], options: ImportOptions, notes
         differs = np.isfinite(values).all() and np.ptp(values) > 0
         # An attribute that is a whole number is more often a seed, a year or a version.
         is_physical = name in recordings[0].scalars or (values % 1).any()
-        if name in asked or (differs and is_physical):
+        if name in asked or (differs and is_physical if needed is None else name in needed):
             taken.append(name)
         elif differs:
             notes.append(f"{name} may only number the trajectories, and is left out (--param {name}={name}).")
@@ -115,9 +117,14 @@ def _with_scalars(recordings: Sequence[Recording], options: ImportOptions, notes
     return [replace(one, params={name: numbers[name] for name in taken} | one.params) for one, numbers in pairs]
 
 
-def choose_parameters(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
-    """Apply --param. Each recording gets the same parameters, and a value of each for every sample."""
-    recordings = _with_scalars(recordings, options, notes)
+def choose_parameters(
+    recordings: Sequence[Recording], options: ImportOptions, notes: list[str], needed: Sequence[str] | None = None
+) -> list[Recording]:
+    """Apply --param. Each recording gets the same parameters, and a value of each for every sample.
+
+    If the parameters that are `needed` are known, the files' scalars of those names are taken, and no others.
+    """
+    recordings = _with_scalars(recordings, options, notes, needed)
     total = sum(one.samples for one in recordings)
     files = list(dict.fromkeys(one.path for one in recordings))
     chosen = []

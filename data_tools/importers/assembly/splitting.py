@@ -85,6 +85,16 @@ def _assign_environments(segments: Sequence[Segment]) -> list[Segment]:
     return [replace(one, environment=places[tuple(one.params.values())] * bands // len(places)) for one in segments]
 
 
+def with_environments_of(known: Mapping[int, Mapping[str, float]], segments: Sequence[Segment]) -> list[Segment]:
+    """The segments, for a dataset that has the `known` environments. One with other parameters gets a new number."""
+    numbers = {tuple(sorted(params.items())): number for number, params in known.items()}
+    first_new = max(known, default=-1) + 1
+    return [
+        replace(one, environment=numbers.get(tuple(sorted(one.params.items())), first_new + one.environment))
+        for one in segments
+    ]
+
+
 def _split_trajectories(pool: list[Segment], shares: Mapping[str, float], notes: list[str]) -> _Splits:
     """Give whole trajectories to the splits, in stored order, with a like share of each environment."""
     sizes = Counter(segment.environment for segment in pool)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,14 +26,29 @@ class Findings:
     def __init__(self) -> None:
         self._places: dict[str, list[str]] = {}
         self._counts: dict[str, int] = {}
+        self._once: set[str] = set()
         self.oddities = Oddities()
 
     def add(self, kind: str, place: str, once: bool = False) -> None:
         """Count an oddity at a place. With `once`, only the first of its kind counts."""
+        self._once |= {kind} if once else set()
         if not (once and kind in self._places):
             self._counts[kind] = self._counts.get(kind, 0) + 1
             if len(self._places.setdefault(kind, [])) < _MOST_NAMED:
                 self._places[kind].append(place)
+
+    def to_json(self) -> dict[str, Any]:
+        """The findings, in the form that `extend` takes."""
+        kinds = [[kind, places, self._counts[kind], kind in self._once] for kind, places in self._places.items()]
+        return {"kinds": kinds, "oddities": self.oddities.to_json()}
+
+    def extend(self, later: dict[str, Any]) -> None:
+        """Take in the findings of the values that follow."""
+        for kind, places, count, once in later["kinds"]:
+            for place in places:
+                self.add(kind, place, once)
+            self._counts[kind] += count - len(places)
+        self.oddities.extend(later["oddities"])
 
     def notes(self) -> list[str]:
         """A sentence for each kind of oddity."""
@@ -46,17 +62,18 @@ class LazyFrames:
     """Fields of one trajectory, (time, field, *space) in float32, that are read and checked when they are sliced."""
 
     recording: Recording
+    number: int  # of the recording
     sample: int
     geometry: Geometry
     options: ImportOptions
     findings: Findings
     fields: Sequence[Field]
     frames: np.ndarray  # the recording's, with −1 for a missing one
+    reported: int = 0  # the frames whose oddities are noted, since slices overlap
 
     def __post_init__(self) -> None:
         self.shape = (len(self.frames), len(self.fields), *self.geometry.domain.shape)
         self._first = int(self.frames[np.argmax(self.frames >= 0)])
-        self._reported = 0  # slices overlap
         self._gaps: dict[str, np.ndarray] = {}  # of each field, in the first frame that was read
 
     def __len__(self) -> int:
@@ -64,15 +81,16 @@ class LazyFrames:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         frames = self.frames[span]
-        values = np.full((len(frames), *self.shape[1:]), np.nan, np.float32)
+        values = np.empty((len(frames), *self.shape[1:]), np.float32)
+        values[frames < 0] = np.nan
         count = max(_VALUES_AT_ONCE // math.prod(self.recording.space.values()), 1)
         present = np.flatnonzero(frames >= 0)
         for some in (present[at : at + count] for at in range(0, len(present), count)):
             for channel, field in enumerate(self.fields):
                 values[some, channel] = self._read(field, frames[some])
         start = range(len(self))[span].start
-        self._report(values, frames, start, first_new=max(self._reported - start, 0))
-        self._reported = max(self._reported, start + len(frames))
+        self._report(values, frames, start, first_new=max(self.reported - start, 0))
+        self.reported = max(self.reported, start + len(frames))
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:
@@ -116,7 +134,7 @@ class LazyFrames:
         if np.isnan(sizes).any():
             sizes = np.fmax.reduce(np.abs(rows), axis=1)
         if field.role == "field":
-            trajectory = (id(self.recording), self.sample, self._first)
+            trajectory = f"{self.number} {self.sample} {self._first}"
             place = functools.partial(_place_among, self.recording, self.sample, field, self.frames)
             self.findings.oddities.watch_sizes(field.name, trajectory, len(self), start, sizes, place)
 

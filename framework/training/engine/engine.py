@@ -76,11 +76,11 @@ class Engine:
             "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each pass
         }
 
-    def forecast(self, problem: Problem, steps: int) -> Forecast:
+    def forecast(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None] | None = None) -> Forecast:
         """Call the model through DeepSpeed."""
         if torch.is_grad_enabled():
             self._families.add(problem.view.description.family)
-        return self._engine(problem, steps, self._settings.recompute and torch.is_grad_enabled())
+        return self._engine(problem, steps, self._settings.recompute and torch.is_grad_enabled(), each)
 
     def backward(self, loss: Tensor) -> None:
         """Add a gradient. Call it for each micro-batch of each group, and then `update`; they are all averaged."""

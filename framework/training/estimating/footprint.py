@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from data_tools.format.dataset import CACHE_BYTES
+from data_tools.format.reading import CACHE_BYTES
 from framework.bases.selection import forget_bases
 from framework.evaluation.evaluation_set import batch_size_for
 from framework.evaluation.settings import EvaluationSettings
@@ -148,7 +148,7 @@ def _memory(load: Workload, model: Forecaster, tables: int, passing: dict[str, i
     if not load.on_gpus:  # or these are the host's
         step["gaps between freed tensors"] = int(_HEAP_GAPS * passing[most])
         step["checkpoint being written"] = 3 * whole // data
-        step["data"] = min(load.stored_bytes, CACHE_BYTES) + 3 * samples * max(
+        step["data"] = min(load.stored_bytes, CACHE_BYTES) + (1 + load.train.readers) * samples * max(
             _window_bytes(load, v) for v in model.views
         )
     start = libraries | {"weights, before ZeRO-3 shards them": whole + whole // data}

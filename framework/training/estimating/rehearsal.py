@@ -1,5 +1,6 @@
 """Run one family's part of a training step, and of a validation, on tensors that have only shapes."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from framework.evaluation.metrics import rollout_metrics
+from framework.evaluation.metrics import RolloutErrors
 from framework.forecasting.forecaster import Forecaster
+from framework.forecasting.inputs.streaming import frames_at_once
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 from framework.objectives.losses import sample_risks
@@ -72,9 +74,12 @@ class Rehearsal:
 
     @staticmethod
     def _score(view: FamilyView, batch: int, steps: int) -> None:
-        problem = _blank_problem(view, batch, steps)
+        values = batch * math.prod(view.domain.shape) * len(view.description.fields)
+        problem = _blank_problem(view, batch, min(steps, frames_at_once(values)))
         frames, prediction = (problem.physical(some) for some in (problem.frames, problem.frames[view.window :]))
-        rollout_metrics(prediction, frames[:, view.window :], view.description.domain, view.fields.std)
+        RolloutErrors(view.description.domain, view.fields.std, with_frmse=False).add(
+            prediction, frames[:, view.window :]
+        )
 
     def _autocast(self) -> MetaAutocast | nullcontext[None]:
         return MetaAutocast() if self.is_bf16 else nullcontext()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from data_tools.files import write_text, writing_to
+from data_tools.files import atomically, writing_to
 from framework.log_records import read_records
 from framework.run_folder import RunFolder
 from framework.training.monitoring.boards import Board, TensorBoard, WeightsAndBiases
@@ -20,7 +20,8 @@ class TrainingLog:
 
     def __init__(self, run: RunFolder, steps_done: int, wandb_project: str | None = None) -> None:
         kept = (record for record in read_records(run.log) if record["step"] <= steps_done)
-        write_text(run.log, "".join(json.dumps(record) + "\n" for record in kept))
+        with atomically(run.log) as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(record) + "\n" for record in kept)
         self._run = run
         self._lines = run.log.open("a", buffering=1, encoding="utf-8")
         with writing_to(run.root):

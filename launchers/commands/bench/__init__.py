@@ -6,7 +6,12 @@ from argparse import ArgumentParser, Namespace
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the parts to run, and where and how long to run them."""
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help="fno, sfno, mixture, main-job, transforms, growth; by default all")
+    add(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help="fno, sfno, inference, mixture, shared, main-job, loader, transforms, growth; by default all",
+    )
     add("--device", choices=("cpu", "cuda"), help="by default a GPU, if there is one")
     add("--threads", type=int)
     add("--rounds", type=int, default=9, help="turns that each model takes; fewer in the slow parts")

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 
 import torch
@@ -12,11 +13,14 @@ from framework.operators.spectral_operator import SpectralOperator
 from launchers.commands.bench import measuring
 from launchers.commands.bench.measuring import Bench, Times, heading, ratios, row
 
+_NEEDS_PEERS = "This needs neuraloperator. In opmix's folder, run: pip install '.[peers]'"
 LAYERS = 4
 MODES = 16
 WIDTHS = (32, 64)
 BATCHES = {(1024,): 64, (64, 64): 16, (128, 128): 4, (256, 256): 2, (85, 85): 8, (32, 32, 32): 2}
 SPHERES = {(64, 128): 4, (128, 256): 2}
+OTHER_SHAPES = {(200,): (1, 48), (32, 32): (1, 32), (96, 160): (4, 24), (24, 40, 20): (1, 32)}  # batch and width
+_CHANNELS = 3
 _GRID = "legendre-gauss"
 
 
@@ -41,7 +45,7 @@ def _race(bench: Bench, models: Mapping[str, nn.Module], shape: Sequence[int], p
 def fno(bench: Bench, peak: float) -> Iterator[str]:
     """Yield the table of SpectralOperator at orders 1 and 2 beside neuraloperator's FNO, on grids of each size."""
     if find_spec("neuralop") is None:
-        yield "This needs neuraloperator. In opmix's folder, run: pip install '.[peers]'"
+        yield _NEEDS_PEERS
         return
     from neuralop.models import FNO
 
@@ -62,6 +66,28 @@ def fno(bench: Bench, peak: float) -> Iterator[str]:
             yield row(f"{'×'.join(map(str, space))}, {batch}", width, *cells)
     for label, summary in (("geometric mean", statistics.geometric_mean), ("slowest", min)):
         yield row(f"**{label}**", "", "", *(f"**{summary(some):.2f}**" for some in gains.values()), "", "")
+
+
+@torch.no_grad()
+def inference(bench: Bench, peak: float) -> Iterator[str]:
+    """Yield the table of forward passes with no gradient, on other shapes than those of training."""
+    if find_spec("neuralop") is None:
+        yield _NEEDS_PEERS
+        return
+    from neuralop.models import FNO
+
+    yield heading("grid, batch", "width", "ms: peer / order 1 / order 2", "order 1, ×", "order 2, ×")
+    for space, (batch, width) in {(16, 12): (1, 8)}.items() if bench.is_quick else OTHER_SHAPES.items():
+        modes = (12,) * len(space)
+        ours = partial(SpectralOperator, _CHANNELS, _CHANNELS, width=width, modes=modes, layers=LAYERS)
+        peer = FNO(modes, _CHANNELS, _CHANNELS, hidden_channels=width, n_layers=LAYERS, use_channel_mlp=False)
+        given = torch.randn(batch, _CHANNELS, *space, device=bench.device)
+        models = {"peer": peer, "order 1": ours(), "order 2": ours(order=2, norm=True)}
+        steps = {name: partial(model.to(bench.device).eval(), given) for name, model in models.items()}
+        times = bench.in_turns(steps, 3 * bench.rounds)
+        gains = (measuring.with_spread(ratios(times["peer"], times[name])) for name in ("order 1", "order 2"))
+        each = " / ".join(map(measuring.milliseconds, times.values()))
+        yield row(f"{'×'.join(map(str, space))}, {batch}", width, each, *gains)
 
 
 def sfno(bench: Bench, peak: float) -> Iterator[str]:

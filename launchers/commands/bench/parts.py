@@ -9,15 +9,18 @@ from pathlib import Path
 import torch
 
 from data_tools.errors import OpmixError, require_choice
-from launchers.commands.bench import main_job, mixtures, operators, transforms
+from launchers.commands.bench import loader, main_job, mixtures, operators, shared, transforms
 from launchers.commands.bench.measuring import Bench
 from launchers.job.allocator import keep_freed_memory
 
 PARTS = {
     "fno": operators.fno,
     "sfno": operators.sfno,
+    "inference": operators.inference,
     "mixture": mixtures.mixture,
+    "shared": shared.shared,
     "main-job": main_job.main_job,
+    "loader": loader.loader,
     "transforms": transforms.transforms,
     "growth": mixtures.growth,
 }

@@ -40,6 +40,8 @@ def _folders(recipe: Recipe) -> list[Path]:
     """The working directory and all that the run reads or writes, less those that lie within another."""
     files = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), Path(recipe.files).parts))
     paths = [recipe.run_dir, recipe.data_dir, recipe.checkpoint, recipe.files and str(files), *recipe.given_datasets]
+    if recipe.rules.only_imports and not is_url(recipe.dataset):  # it is written beside its final name
+        paths.append(str(Path(recipe.dataset).parent))
     folders = {Path.cwd(), *(Path(path) for path in paths if path and not is_url(path))}
     outermost = sorted(folder for folder in folders if not folders & set(folder.parents))
     for folder in outermost:

@@ -6,6 +6,7 @@ from typing import Any
 
 from submitit.slurm.slurm import _make_sbatch_string
 
+from data_tools.stores.locations import is_url
 from launchers.config.recipe import Recipe
 from launchers.config.site import Site, sbatch_options
 from launchers.executors.slurm.container import start_of
@@ -93,7 +94,7 @@ class Script:
         lines = [f"module load {shlex.join(site.modules)} || exit"] if site.modules else []
         lines += site.setup
         lines += [f"export {name}={shlex.quote(value)}" for name, value in self._variables.items()]
-        if site.container:  # what it mounts must exist
+        if site.container and not is_url(self.recipe.data_dir):  # what it mounts must exist
             lines.append(f"mkdir -p {shlex.quote(self.recipe.data_dir)}")
         request = shlex.quote(str(self.journal.requeue_request(self.job.stage, "")))
         return [*lines, f'requeue_request={request}"$SLURM_JOB_ID"', 'rm -f "$requeue_request"']

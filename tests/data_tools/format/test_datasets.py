@@ -6,7 +6,7 @@ import pytest
 import webdataset
 
 from data_tools import Axis, Grid, OpmixError, Sphere, Trajectory, open_dataset, write_dataset
-from data_tools.format import writing
+from data_tools.format import shards
 from data_tools.viewing.inspection import inspect_dataset
 from framework.forecasting.settings import FamilySpec
 from tests.support.data import write_toy
@@ -26,7 +26,7 @@ def noise(*shape):
 
 @pytest.mark.parametrize("frames", [2, 16, 17, 64, 65, 112, 113, 200])
 def test_trajectories_come_back_whole_and_in_any_window(tmp_path, monkeypatch, frames):
-    monkeypatch.setattr(writing, "SHARD_BYTES", 3000)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 3000)
     arrays = noise(3, frames, 2, 5)
     dataset = write(tmp_path / "d", arrays, dt=0.5)
     np.testing.assert_array_equal([trajectory.fields for trajectory in dataset], arrays)
@@ -113,7 +113,7 @@ def test_a_damaged_shard_is_named(tmp_path, damage, read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format_version=2), "Upgrade opmix"),
+        (lambda manifest: manifest.update(format_version=3), "Upgrade opmix"),
         (lambda manifest: manifest.pop("statistics"), "damaged.*statistics"),
         (lambda manifest: manifest["shards"][0].update(file="../other.tar"), "refused"),
         (lambda manifest: manifest["shards"][0].update(file="pipe:true x.tar"), "refused"),

@@ -94,7 +94,7 @@ def test_tasks_that_share_no_locks_make_the_same_dataset(tmp_path, monkeypatch, 
         return {path.name: path.read_bytes() for path in (tmp_path / name).glob("[!.]*")}
 
     generate("alone")
-    monkeypatch.setattr("data_tools.sources.generation.FileLock", lambda path: contextlib.nullcontext())
+    monkeypatch.setattr("data_tools.stores.folder.FileLock", lambda path: contextlib.nullcontext())
     for trial in map(str, range(5)):
         with ThreadPoolExecutor(4) as nodes:
             list(nodes.map(generate, [trial] * 4, [task % tasks for task in range(4)], [tasks] * 4))

@@ -7,7 +7,7 @@ import torch
 from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
 from data_tools.format.manifest import Manifest
 from framework.evaluation.evaluator import Evaluator
-from framework.evaluation.report import write_report
+from framework.evaluation.reporting.report import write_report
 from framework.evaluation.results import Case
 from framework.evaluation.settings import EvaluationSettings
 from framework.forecasting.settings import FamilySpec

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from data_tools import open_dataset
-from framework.prediction import predicting
+from framework.forecasting.inputs import streaming
 from launchers.cli import main
 from tests.support.awkward import KINDS
 from tests.support.importing import WHOLE, noise, npy, stacked
@@ -41,7 +41,7 @@ def test_the_file_holds_the_rollout_and_imports_to_the_same_domain(toys, model, 
 
 
 def test_forcing_is_read_from_the_frames_that_are_predicted_a_stretch_at_a_time(toys, model, monkeypatch, capsys):
-    monkeypatch.setattr(predicting, "_MOST_VALUES", 1)
+    monkeypatch.setattr(streaming, "_VALUES_AT_ONCE", 1)
     monkeypatch.setattr(predicting, "_MOST_POINTS", 70)
     options = [toys / "box", "--split", "id", "--steps", 4, "--out", "p.h5"]
     assert predict(*options) == 1 and "Give an earlier --start" in capsys.readouterr().err

@@ -8,12 +8,12 @@ import torch
 
 from data_tools import Axis, Grid, Mesh, Sphere
 from data_tools.errors import OpmixError
-from framework.forecasting.familiarity import UnfamiliarInputWarning
+from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
 from framework.shared import terms
 from tests.support.models import stirred
 from tests.support.shared import drifting, over_persistence, shared_model
 
-pytestmark = pytest.mark.filterwarnings("error::framework.forecasting.familiarity.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("error::framework.forecasting.inputs.familiarity.UnfamiliarInputWarning")
 GIVEN = 10
 
 

@@ -13,9 +13,9 @@ from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
 from launchers.cli import main
 from launchers.config.composition import compose
 from tests.support.awkward import KINDS
-from tests.support.data import ROOT
+from tests.support.data import ROOT, write_toy
 from tests.support.importing import npz
-from tests.support.launching import finish, start
+from tests.support.launching import OPMIX, finish, refusal, start
 from tests.support.web import serving
 
 LAUNCH = [
@@ -184,3 +184,16 @@ def test_a_checkpoint_imports_other_code_only_if_it_is_trusted(toys, tmp_path, c
     for how, command in commands.items():
         assert main(command) == 1 and f"pass {how}" in capsys.readouterr().err
     assert "this" not in sys.modules
+
+
+def test_a_run_whose_data_have_moved_says_how_to_go_on(tmp_path):
+    write_toy(tmp_path / "old", "line")
+    launch = [*OPMIX, "launch", "size=smoke", "cluster=local"]
+    finish(start([*launch, "recipe=fit", "dataset=old", "train.steps=2"], tmp_path))
+    (run,) = (tmp_path / "runs").iterdir()
+    (tmp_path / "old").rename(tmp_path / "new")
+    message = refusal(start([*launch, "recipe=fit", "dataset=old", "train.steps=2"], tmp_path))
+    assert "If it has moved, give its new place in dataset=" in message and f"run_dir=runs/{run.name}" in message
+    assert "no longer there" in refusal(start([*launch, "recipe=evaluate", f"checkpoint={run}"], tmp_path))
+    resumed = start([*launch, "recipe=fit", "dataset=new", "train.steps=4", f"run_dir={run}"], tmp_path)
+    assert "Resumed after step 2." in finish(resumed)

@@ -14,7 +14,6 @@ from data_tools.importers.file import File
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import Labelled, Recording, fields_of, split_named
 from data_tools.importers.scattered import mesh_of
-from data_tools.stores.folder import read_span
 
 NAME = "MeshGraphNets"
 _MESH = ("mesh_pos", "cells")
@@ -66,7 +65,7 @@ class _Records:
         size = path.stat().st_size
         position = 0
         while position < size:
-            (length,) = struct.unpack("<Q", read_span(path, position, 8).ljust(8, b"\xff"))
+            (length,) = struct.unpack("<Q", _read_span(path, position, 8).ljust(8, b"\xff"))
             if position + 16 + length > size:
                 raise OpmixError(f"{path} is cut short, within trajectory {len(self.spans)}.")
             self.spans.append((position + 12, length))
@@ -89,8 +88,8 @@ class _Records:
         from tfrecord.example_pb2 import Example
 
         offset, length = self.spans[index]
-        stored = read_span(self._path, offset, length)
-        if _checksum(stored) != read_span(self._path, offset + length, 4):
+        stored = _read_span(self._path, offset, length)
+        if _checksum(stored) != _read_span(self._path, offset + length, 4):
             raise OpmixError(f"{self._path} is damaged: trajectory {index} fails its checksum.")
         content = Example.FromString(stored).features.feature
         fixed = {name: feature for name, feature in self._features.items() if feature["type"] != "dynamic_varlen"}
@@ -102,3 +101,9 @@ def _checksum(content: bytes) -> bytes:
     from tfrecord.writer import TFRecordWriter
 
     return TFRecordWriter.masked_crc(content)
+
+
+def _read_span(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)

@@ -10,6 +10,8 @@ from matplotlib import colormaps, image
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from framework.evaluation.reporting.curves import Curves
+
 _SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
 _NOT_FINITE = "#ff00ff"
 _MISSING = (204, 204, 204, 255)
@@ -58,15 +60,13 @@ def family_curves(splits: Mapping[str, Mapping[str, Any]], wavenumber: str) -> s
     return _finish(figure)
 
 
-def training_curves(records: Sequence[Mapping[str, Any]]) -> str:
+def training_curves(curves: Curves) -> str:
     """Draw each family's training loss and validation error against the step."""
     figure, (training, validation) = _two_panels()
-    for number, family in enumerate(dict.fromkeys(name for record in records for name in record["family_loss"])):
+    for number, family in enumerate(curves["family_loss"]):
         for panel, key, style in ((training, "family_loss", "-"), (validation, "family_val_vrmse", ".-")):
-            points = [(record["step"], record[key][family]) for record in records if family in record.get(key, ())]
-            if points:
-                stretches = np.array_split(_numbers(points), min(len(points), 60))
-                steps, means = np.array([stretch.mean(0) for stretch in stretches]).T
+            if family in curves[key]:
+                steps, means = curves[key][family].points()
                 panel.plot(steps, np.log10(np.maximum(means, 1e-12)), style, color=f"C{number}", label=family)
     training.set(title="Training loss", xlabel="step", ylabel="log₁₀ loss")
     validation.set(title="Rollout error on val", xlabel="step", ylabel="log₁₀ VRMSE")

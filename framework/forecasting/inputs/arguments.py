@@ -8,7 +8,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain
-from framework.forecasting.familiarity import UnfamiliarInputWarning, unfamiliar
+from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning, unfamiliar
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from data_tools.files import write_json, write_text
 from data_tools.viewing.pictures import limits
-from framework.evaluation import figures
+from framework.evaluation.reporting import figures
+from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.results import Case, Result
 from framework.log_records import read_records
 from framework.run_folder import RunFolder
@@ -30,7 +31,7 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str) -> str:
     metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, "weights": result.details["weights"]}
     metrics |= {**checkpoints[main], "other_checkpoints": {name: checkpoints[name] for name in others}}
     write_json(run.metrics, metrics)
-    records = list(read_records(run.log))
+    curves = curves_of(read_records(run.log))
     details = {(f, split): one.details for f, splits in results[main].items() for split, one in splits.items()}
     warnings = [f"Warning: {f}, {split}: {d['warning']}" for (f, split), d in details.items() if d.get("warning")]
     page = _template().render(
@@ -39,7 +40,7 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str) -> str:
         left_out=[family for (family, _), facts in details.items() if facts.get("is_left_out")],
         has_self_check="self_check" in result.scores,
         checkpoints=checkpoints,
-        training=figures.training_curves(records) if records else None,
+        training=figures.training_curves(curves) if curves["family_loss"] else None,
         families={family: _section(splits) for family, splits in results[main].items()},
         gradients={palette: figures.gradient(palette) for palette in ("viridis", "RdBu_r")},
     )

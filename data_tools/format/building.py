@@ -1,0 +1,178 @@
+"""Write a dataset shard by shard. Work that is done is never repeated, and many jobs may share it."""
+
+import contextlib
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from data_tools.errors import OpmixError, differences
+from data_tools.files import UNFINISHED, require_free
+from data_tools.format.samples import Sample
+from data_tools.format.shards import write_shard
+from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
+from data_tools.stores.folder import Folder
+from data_tools.stores.store import MANIFEST, ShardRecord, Store
+from data_tools.trajectory import Description
+
+PROGRESS = ".progress"
+_SAME_STEP = 0.02
+
+
+class PlannedShard(NamedTuple):
+    """A shard to write, with the numbers of its trajectories within the split."""
+
+    file: str
+    split: str
+    trajectories: range
+
+
+class Receipt(NamedTuple):
+    """What is kept of a finished shard until the manifest is written."""
+
+    shard: ShardRecord
+    statistics: Statistics
+    remarks: Any  # JSON, from `Build.remarks`
+
+
+class Build(ABC):
+    """The work of making the dataset in `store`. Its bytes do not depend on who did which part of it, or when.
+
+    Shards go into `work` as they are finished, each with a receipt. A receipt counts only if it has this `tag`.
+    """
+
+    description: Description
+
+    def __init__(self, store: Store, work: Store | None = None) -> None:
+        self.store = store
+        self.work = work or store
+
+    @property
+    def tag(self) -> str | None:
+        """What tells this work from other work that was begun in the same place."""
+        return None
+
+    @abstractmethod
+    def plan(self) -> Sequence[PlannedShard]:
+        """All the shards, whether they are written yet or not."""
+
+    @abstractmethod
+    def is_complete(self) -> bool:
+        """Whether the work is done. A place that holds something else is refused."""
+
+    @abstractmethod
+    def samples(self, shard: PlannedShard, device: str) -> Iterable[Sample]:
+        """The contents of one shard."""
+
+    @abstractmethod
+    def publish(self, receipts: Sequence[Receipt]) -> None:
+        """Write the manifest, from the receipts of all the shards."""
+
+    def begin(self) -> None:  # noqa: B027
+        """What a task does before its first shard."""
+
+    def remarks(self) -> Any:
+        """What `publish` must know of the shard whose `samples` were drawn last."""
+        return None
+
+    def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
+        """Make task `task`'s share of the missing shards, yielding each. The last task to end writes the manifest.
+
+        The locks only save repeated work. The result is right without them, as on nodes that do not share their locks.
+        """
+        if not self.is_complete():
+            with self._unless_finished(), self.work.lock("manifest"):
+                if not self.is_complete():
+                    self.begin()
+            for shard in self.plan()[task::tasks]:
+                self.make(shard, device)
+                yield shard
+        self.finish()
+
+    def make(self, shard: PlannedShard, device: str = "cpu") -> None:
+        """Write one shard and its receipt, unless that is done."""
+        with self._unless_finished(), self.work.lock(shard.file):
+            if self._is_written(shard):
+                return
+            with self.work.scratch(shard.file) as path:
+                record, statistics = write_shard(path, shard.split, self.samples(shard, device), self.description)
+                if not self._is_written(shard):  # by another node, whose rounding may differ
+                    self.work.remove(_receipt_name(shard))
+                    self.work.put(path, shard.file)
+                    receipt = {"shard": record.to_json(), "statistics": statistics_to_json(statistics)}
+                    self.work.write_json(_receipt_name(shard), receipt | {"tag": self.tag, "remarks": self.remarks()})
+
+    def finish(self) -> None:
+        """If all the shards are written, publish the dataset, and remove all that only the work on it needed."""
+        if not self.is_complete():
+            with self._unless_finished(), self.work.lock("manifest"):
+                receipts = []
+                for shard in reversed(self.plan()):  # the last is the likeliest to be missing
+                    if (receipt := self._receipt(shard)) is None:
+                        break
+                    receipts.append(receipt)
+                else:
+                    self.publish(receipts[::-1])
+        if self.is_complete():
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Remove the receipts, the locks and the drafts of killed tasks."""
+        for name in self.store.names():
+            if name == PROGRESS or re.fullmatch(rf"\.(.*\.tar|manifest.*)\.(lock|.*{UNFINISHED})", name):
+                self.store.remove(name)
+
+    @contextlib.contextmanager
+    def _unless_finished(self) -> Iterator[None]:
+        """End the block if another task has finished the dataset meanwhile, and removed the files that it works on."""
+        try:
+            yield
+        except OSError:
+            if not self.is_complete():
+                raise
+
+    def _is_written(self, shard: PlannedShard) -> bool:
+        return self._receipt(shard) is not None or self.is_complete()  # the receipts go only once it is
+
+    def _receipt(self, shard: PlannedShard) -> Receipt | None:
+        if (stored := self.work.read_file(_receipt_name(shard))) is None:
+            return None
+        with contextlib.suppress(ValueError):  # a damaged receipt is as good as none
+            content = json.loads(stored)
+            record = ShardRecord.from_json(content["shard"])
+            if content.get("tag") == self.tag and self.work.size_of(shard.file) == record.size:
+                return Receipt(record, statistics_from_json(content["statistics"]), content.get("remarks"))
+        return None
+
+
+def _receipt_name(shard: PlannedShard) -> str:
+    return f"{PROGRESS}/{shard.file}.json"
+
+
+def require_no_dataset(store: Store) -> None:
+    """Refuse a place that is in use. At an address, the shards of a write that was cut short may lie there."""
+    if isinstance(store, Folder):
+        require_free(store.path.resolve())
+    elif any(not re.fullmatch(r"\..*|\w+-\d+\.tar", name) for name in store.names()):
+        held = "a dataset" if store.size_of(MANIFEST) else "other files"
+        raise OpmixError(f"{store} is not empty: it holds {held}. Choose another address, or delete those first.")
+
+
+def require_addable(new: Description, stored: Description, place: str) -> None:
+    """Refuse trajectories that do not fit the dataset at `place`, to which they are to be added."""
+
+    def facts(description: Description) -> dict[str, Any]:
+        names = ("fields", "parameters", "static", "forcing", "steady", "time_units", "calendar")
+        return {name: getattr(description, name) for name in names}
+
+    changes = differences(facts(stored), facts(new))
+    shared_units = stored.units.keys() & new.units.keys()
+    changes += differences(*({name: one.units[name] for name in sorted(shared_units)} for one in (stored, new)))
+    if new.domain != stored.domain:
+        changes.append(f"domain: {stored.domain} -> {new.domain}")
+    if "dt" not in stored.parameters and not math.isclose(new.dt, stored.dt, rel_tol=_SAME_STEP):
+        changes.append(f"dt: {stored.dt:g} -> {new.dt:g}")
+    if changes:
+        raise OpmixError(f"These data cannot be added to {place}, which differs from them ({'; '.join(changes)}).")

@@ -1,0 +1,161 @@
+"""Assemble what some files hold into trajectories, and divide those into splits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_tools.errors import OpmixError
+from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
+from data_tools.importers.assembly.domains import find_geometry
+from data_tools.importers.assembly.frame_times import with_frame_times
+from data_tools.importers.assembly.harmonising import harmonised
+from data_tools.importers.assembly.joining import join_recordings, require_same_space
+from data_tools.importers.assembly.splitting import Segment, split_segments
+from data_tools.importers.assembly.time_steps import find_timeline
+from data_tools.importers.assembly.values import Findings, LazyFrames
+from data_tools.importers.containers.archive import abridged
+from data_tools.importers.file import File
+from data_tools.importers.finding import files_in
+from data_tools.importers.options import ImportOptions
+from data_tools.importers.readers import read_files
+from data_tools.importers.recording import Field, Recording, group_by
+from data_tools.trajectory import Description, Trajectory
+
+_MOST_GIVEN_FRAMES = 10
+_MOST_GIVEN_OF_A_SERIES = 96
+_MOST_AXES_SHOWN = 8
+
+
+class Imported:
+    """What some files hold. Values are read when a trajectory's fields are sliced.
+
+    If they are to be added to a dataset, `like` is its description.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Path] | File,
+        options: ImportOptions,
+        family: str | None = None,
+        like: Description | None = None,
+    ) -> None:
+        if like and not like.steady:
+            options = replace(options, given_frames=like.given_frames)
+        self.options = options
+        self.notes: list[str] = []
+        self.findings = Findings()
+        first_path = sources.path if isinstance(sources, File) else sources[0]
+        self._files = [sources] if isinstance(sources, File) else files_in(sources)  # and so, what was unpacked
+        self.format, found = read_files(self._files, first_path, options, self.notes)
+        self.files = list(dict.fromkeys(recording.path.name for recording in found))
+        found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
+        recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
+        for recording in recordings:
+            recording.check()
+            require_same_space(recordings[0], recording)
+        self.geometry = find_geometry(recordings[0], options, self.notes)
+        self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
+        steps = np.concatenate([timeline.steps for timeline in self._timelines])
+        if np.ptp(steps) > 0.02 * steps.mean() or (like and "dt" in like.parameters and "dt" not in options.param):
+            extent = f"{steps.min():g} to {steps.max():g}"
+            self.notes.append(f"Each trajectory has a time step of its own, {extent}: the parameter dt.")
+            for recording, timeline in zip(recordings, self._timelines, strict=True):
+                recording.params = recording.params | {"dt": timeline.steps}
+        self.recordings = choose_parameters(recordings, options, self.notes, like.parameters if like else None)
+        self.items: list[Segment] = []  # each trajectory, whole
+        for number, (recording, timeline) in enumerate(zip(self.recordings, self._timelines, strict=True)):
+            for sample in range(recording.samples):
+                params = {name: float(values[sample]) for name, values in sorted(recording.params.items())}
+                self.items.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split))
+        if len({len(segment.frames) > 1 for segment in self.items}) > 1:
+            short = min(self.recordings, key=lambda recording: recording.frames).path
+            raise OpmixError(f"{short} has one frame, and other files have more. Leave it out, or give --join time.")
+        first = self.recordings[0]
+        names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
+        self.description = Description(
+            family or first_path.resolve().stem,
+            self.geometry.domain,
+            dt=float(steps[0] if np.ptp(steps) == 0 else steps.mean()),
+            given_frames=int(first.frames > 1),
+            parameters=tuple(first.params),
+            **names,
+        )
+        if like and set(like.parameters) == set(first.params):
+            self.description = replace(self.description, parameters=like.parameters)
+        self.description = _with_units(self.description, first, options)
+
+    def stored_times(self, segment: Segment) -> np.ndarray:
+        """The times of a segment's frames. A single frame has the time that its file gives, and not zero."""
+        recording = self.recordings[segment.recording]
+        times = self._timelines[segment.recording].times
+        if times.shape[-1] == 1 and recording.times is not None and self.options.dt is None:
+            times = recording.times[..., self.options.frames].astype(float)
+        rows = np.atleast_2d(times)
+        return rows[segment.sample % len(rows), segment.frames.start : segment.frames.stop]
+
+    def trajectory(self, segment: Segment, reported: int = 0) -> Trajectory:
+        """A segment as a trajectory whose fields and forcing are read when they are sliced.
+
+        What is odd in its first `reported` frames has been noted before.
+        """
+        recording = self.recordings[segment.recording]
+        timeline = self._timelines[segment.recording]
+        span = slice(segment.frames.start, segment.frames.stop)
+        groups = _groups(recording)
+        lazy: Any = partial(
+            LazyFrames, recording, segment.recording, segment.sample, self.geometry, self.options, self.findings
+        )
+        times = np.atleast_2d(timeline.times)
+        return Trajectory(
+            lazy(groups["fields"], timeline.frames[span], reported),
+            segment.params,
+            environment=segment.environment,
+            times=times[segment.sample % len(times), span],
+            static=lazy(groups["static"], np.zeros(1, int))[:][0] if groups["static"] else None,
+            forcing=lazy(groups["forcing"], timeline.frames[span], reported) if groups["forcing"] else None,
+        )
+
+
+def _with_units(description: Description, recording: Recording, options: ImportOptions) -> Description:
+    """The description with the units that the files state, and that no option has replaced."""
+    units = {field.name: field.units for field in recording.fields if field.units}
+    if options.length is None:
+        units |= {axis: unit for axis, unit in recording.axis_units.items() if axis in description.domain.axis_names}
+    if options.dt is not None or (recording.times is None and recording.dt is None):
+        return replace(description, units=units)
+    calendar = recording.calendar if " since " in recording.time_units else ""
+    return replace(description, units=units, time_units=recording.time_units, calendar=calendar)
+
+
+def _groups(recording: Recording) -> dict[str, list[Field]]:
+    """The recording's fields, under the names of a Description's groups."""
+    inputs = [field for field in recording.fields if field.role == "input"]
+    return {
+        "fields": [field for field in recording.fields if field.role == "field"],
+        "static": [field for field in inputs if field.frames == 1],
+        "forcing": [field for field in inputs if field.frames > 1],
+    }
+
+
+def planned(imported: Imported) -> tuple[Description, dict[str, list[Segment]]]:
+    """The description that the dataset will have, and the segments that make up each of its splits."""
+    description = imported.description
+    given = 0 if description.steady else imported.options.given_frames or imported.recordings[0].given_frames
+    splits = split_segments(imported.items, imported.options, (given or 1) + 1, imported.notes)
+    if given is None:
+        third = min(len(segment.frames) for segments in splits.values() for segment in segments) // 3
+        given = min(max(third, 1), _MOST_GIVEN_FRAMES if description.domain.shape else _MOST_GIVEN_OF_A_SERIES)
+    if description.steady:  # whose one frame is stored at time zero
+        description = replace(description, time_units="", calendar="")
+    return replace(description, given_frames=given, symmetries=tuple(imported.options.symmetry)), splits
+
+
+def describe_axes(recording: Recording) -> dict[str, str]:
+    """How the arrays' axes were read, as in {"u, v": "time 20, x 64"}."""
+    arrays = {part.array.name: str(part.array) for field in recording.fields for part in field.parts[:2]}
+    alike = group_by(arrays, arrays.__getitem__)
+    return {abridged(names, _MOST_AXES_SHOWN): axes for axes, names in alike.items()}

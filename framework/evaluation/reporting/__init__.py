@@ -1,0 +1,1 @@
+"""metrics.json, and the report with its pictures."""

@@ -1,0 +1,1 @@
+"""From what a user hands to a model, to a checked `Problem`."""

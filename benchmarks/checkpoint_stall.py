@@ -49,7 +49,7 @@ def main() -> None:
         sources = [MixedDataset("noise", run.root / "data").source()]
         config = TrainingConfig(sources, MODEL, ObjectiveSettings(), TRAIN, EvaluationSettings())
         trainer = Trainer(config, run, ranks)
-        accumulate(trainer.engine, trainer.read(0), config.objective, 0.0)
+        accumulate(trainer.engine, trainer.read(0), trainer.objective, 0.0)
         trainer.engine.update(1e-3)
         checkpoints = Checkpoints(run, {}, 1, ranks.world)
         rounds = [stall_and_total(checkpoints, trainer, step + 1) for step in range(_ROUNDS)]

@@ -69,7 +69,7 @@ def write_waves(folder: Path, domain: Domain, frames: int, trajectories: int = 2
 def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
     import torch
 
-    from framework.evaluation.metrics import rollout_metrics
+    from framework.evaluation.scoring.metrics import rollout_metrics
     from framework.objectives.losses import sample_risks
 
     def work(sphere: Sphere) -> None:
@@ -149,7 +149,7 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
         "the main job": ["recipe=imooe_multi_pde", "cluster=local", "data.only=[burgers]", f"data_dir={scratch}", *few],
     }
     for number, (name, job) in enumerate(jobs.items()):
-        steps = []
+        steps: list[float] = []
         for code in ("pass", "while True: pass"):
             with subprocess.Popen([sys.executable, "-c", code]) as other:
                 try:
@@ -164,7 +164,7 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
 def _report(folder: Path, environments: int) -> tuple[float, float, float]:
     from framework.evaluation.reporting.report import write_report
     from framework.evaluation.results import Case
-    from framework.evaluation.summary import summarise
+    from framework.evaluation.scoring.summary import summarise
     from framework.run_folder import RunFolder
 
     start = time.perf_counter()

@@ -22,7 +22,6 @@ from framework.objectives.settings import ObjectiveSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
 from framework.run_folder import RunFolder
-from framework.training.engine.adam import MOMENTS
 from framework.training.settings import TrainSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
@@ -78,11 +77,13 @@ def measure(rank: int, placement: Placement, folder: Path) -> None:
     for step in range(2):
         ranks.world.traffic.clear()
         with saved_activations(engine.model) as saved:
-            accumulate(engine, trainer.read(step), config.objective, 0.0)
+            accumulate(engine, trainer.read(step), trainer.objective, 0.0)
         engine.update(1e-3)
     weights = list(engine.model.parameters())
     figures = {
-        "weights + optimiser": held([*weights, *(engine.optimiser.moment(w, m) for w in weights for m in MOMENTS)]),
+        "weights + optimiser": held(
+            [*weights, *(moment for w in weights for _, moment in engine.optimiser.state_of(w))]
+        ),
         "activations": sum(saved.values()),
         "peak process": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         **{f"sent: {what}": ranks.world.traffic[what] for what in ("spectral", "state", "weights", "experts")},

@@ -41,13 +41,13 @@ def require_at_most(most: int, section: str, settings: object, *names: str) -> N
             raise OpmixError(f"{section}{name}={value} is past the limit of {most:,}.")
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> list[str]:
+def differences(before: Mapping[str, Any], now: Mapping[str, Any], *, prefix: str = "") -> list[str]:
     """Each changed leaf of two nested mappings, as 'a.b: 1 -> 2'."""
     changes = []
     for key in {**before, **now}:
         old, new = before.get(key), now.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
-            changes += differences(old, new, f"{prefix}{key}.")
+            changes += differences(old, new, prefix=f"{prefix}{key}.")
         elif old != new:
             changes.append(f"{prefix}{key}: {old} -> {new}")
     return changes

@@ -1,5 +1,6 @@
 """Find a class by its name in a recipe or a stored model: one of opmix's own, or a user's."""
 
+import functools
 import importlib
 import inspect
 from collections.abc import Mapping
@@ -75,6 +76,37 @@ class Registry:
     def _short_name(self, name: str) -> str | None:
         by_path = {f"{self.package}.{path}": short for short, paths in self.built_in.items() for path in paths if path}
         return name if name in self.built_in else by_path.get(name)
+
+
+def users_callable(setting: str, spec: Any, *leading: Any) -> Any:
+    """What `spec["_target_"]` names, with the rest of `spec`: an instance of a class, or a function with those bound.
+
+    A class takes the `leading` arguments first.
+    """
+    target = users_target(setting, spec)
+    options = {key: value for key, value in spec.items() if key != "_target_"}
+    try:
+        if inspect.isclass(target):
+            return target(*leading, **options)
+        inspect.signature(target).bind_partial(**options)
+    except (TypeError, ValueError) as error:
+        raise OpmixError(f"{setting} does not fit {spec['_target_']}: {error}.") from None
+    return functools.partial(target, **options)
+
+
+def users_target(setting: str, spec: Any) -> Any:
+    """The class or the function that `spec["_target_"]` names."""
+    if not (isinstance(spec, Mapping) and isinstance(name := spec.get("_target_"), str)):
+        raise OpmixError(f"{setting} needs a function or a class, as in +{setting}._target_=my_file.my_function.")
+    if name.startswith("__main__."):
+        raise OpmixError(f"{setting}._target_={name} cannot be found by a job. Put it in a file, and name that.")
+    try:
+        target = _imported(name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise OpmixError(f"{setting}._target_={name} cannot be imported: {error}.") from None
+    if not callable(target):
+        raise OpmixError(f"{setting}._target_={name} is neither a function nor a class.")
+    return target
 
 
 def _imported(path: str) -> Any:

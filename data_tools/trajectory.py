@@ -1,7 +1,7 @@
 """One solution of one PDE, and the description that all of a family's solutions share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,6 +89,17 @@ class Description:
     def steady(self) -> bool:
         """Whether the family has no time: its one frame follows from its static fields and parameters."""
         return self.given_frames == 0
+
+    def among(self, names: Collection[str]) -> tuple[bool, ...]:
+        """Which of the fields some names mean.
+
+        Args:
+            names: Each the name of a field, or FAMILY/FIELD.
+
+        Returns:
+            For each field, whether it is named.
+        """
+        return tuple(field in names or f"{self.family}/{field}" in names for field in self.fields)
 
     def to_json(self) -> dict[str, Any]:
         """The description as a manifest stores it. Units and a calendar are there only if they are known."""

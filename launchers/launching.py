@@ -13,13 +13,13 @@ from launchers.config.recipe import Recipe
 from launchers.plan.moved_data import explaining_moved_data
 
 
-def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> None:
+def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> list[Recipe]:
     """Launch one run, or with `multirun` each run of a sweep. All are checked before the first starts."""
     with explaining_moved_data(overrides):
-        _launch(overrides, multirun, under_torchrun)
+        return _launch(overrides, multirun, under_torchrun)
 
 
-def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> None:
+def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> list[Recipe]:
     inputs = Inputs()
     overrides = ["cluster=local", *overrides] if under_torchrun else overrides
     recipes = compose_sweep(overrides, inputs) if multirun else [compose(overrides, inputs)]
@@ -40,6 +40,7 @@ def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> N
     generating: dict[str, str] = {}
     for plan in (plan for plan in plans if plan.stages):
         executor_for(plan.recipe, under_torchrun, generating).run(plan)
+    return recipes
 
 
 def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:

@@ -46,6 +46,7 @@ class Layout:
     variables: dict[str, Variable] = field(default_factory=dict)
     places: list[Place] = field(default_factory=list)  # for each field
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    member: str = ""  # the dimension of an ensemble
 
     def put(self, name: str, variable: Variable) -> None:
         """Store a coordinate under exactly this name."""
@@ -61,7 +62,20 @@ class Layout:
         self.put(stored, variable)
         return stored
 
-    def pieces(self, sample: int, frame: int, values: np.ndarray) -> Iterator[tuple[str, tuple[Any, ...], np.ndarray]]:
+    def add_members(self, count: int) -> None:
+        """Give every field a first dimension for the members of an ensemble."""
+        self.member = "member"
+        while self.member in self.variables or self.member in self.sizes:  # the source may be an ensemble itself
+            self.member += "_"
+        self.put(self.member, Variable((self.member,), np.arange(count), {"standard_name": "realization"}))
+        for name in {place.variable for place in self.places}:
+            self.variables[name] = self.variables[name]._replace(
+                dimensions=(self.member, *self.variables[name].dimensions)
+            )
+
+    def pieces(
+        self, sample: int, frame: int, values: np.ndarray, member: int = 0
+    ) -> Iterator[tuple[str, tuple[Any, ...], np.ndarray]]:
         """Cut values (sample, time, field, *space), from this sample and frame on, into (variable, index, part)."""
         for axis, points in enumerate(self.space.values(), 3):
             values = values.take(points, axis)
@@ -72,7 +86,11 @@ class Layout:
             present = [dimension for dimension in spans if dimension in dimensions]
             part = part[tuple(slice(None) if dimension in present else 0 for dimension in spans)]
             order = [present.index(dimension) for dimension in dimensions if dimension in present]
-            yield name, tuple({**spans, **entries}[dimension] for dimension in dimensions), part.transpose(order)
+            yield (
+                name,
+                tuple({**spans, **entries, self.member: member}[dimension] for dimension in dimensions),
+                part.transpose(order),
+            )
 
 
 def legal(name: str) -> str:

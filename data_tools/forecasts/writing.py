@@ -42,22 +42,24 @@ def _is_prediction(path: Path) -> bool:
 @contextmanager
 def forecast_file(
     path: Path, contents: Contents, layout: Layout, origin: Mapping[str, str]
-) -> Iterator[Callable[[int, int, np.ndarray], None]]:
+) -> Iterator[Callable[[int, int, np.ndarray, int], None]]:
     """Create a file for a forecast, with the `origin` among its attributes. It appears at `path` when the block ends.
 
-    Yields `write(first sample, first frame, values)`, for values of shape (sample, time, field, *space).
+    Yields `write(first sample, first frame, values, member)`, for values of shape (sample, time, field, *space).
     """
     if path.suffix.lower() == _SERIES:
+        if layout.member:
+            raise OpmixError(f"{path} can show one forecast, and not an ensemble. Write .nc, .h5 or .zarr.")
         with vtk_series(path, contents, {"forecast_by": _MAKER}) as write_frames:
-            yield lambda _, frame, values: write_frames(frame, values[0])
+            yield lambda _, frame, values, __: write_frames(frame, values[0])
         return
     mark = "source" if str(layout.attrs.get("source", _MAKER)) == _MAKER else "forecast_by"  # the input's source stays
     layout = replace(layout, attrs={**layout.attrs, mark: _MAKER, **origin})
     with exclusively(path) as draft:
         with _CREATORS[path.suffix.lower()](draft, layout) as file:
 
-            def write(sample: int, frame: int, values: np.ndarray) -> None:
-                for name, index, part in layout.pieces(sample, frame, values):
+            def write(sample: int, frame: int, values: np.ndarray, member: int) -> None:
+                for name, index, part in layout.pieces(sample, frame, values, member):
                     file[name][index] = part
 
             yield write

@@ -58,6 +58,17 @@ class Dataset:
     def __iter__(self) -> Iterator[Trajectory]:
         return (self[index] for index in range(len(self)))
 
+    def sibling(self, split: str) -> "Dataset | None":
+        """Another split of the same dataset.
+
+        Args:
+            split: Its name.
+
+        Returns:
+            That split, or None if the dataset lacks it.
+        """
+        return Dataset(self.store, self.manifest, split) if split in self.manifest.splits else None
+
     def read(self, index: int, start: int, stop: int, *, remember: bool = False) -> Trajectory:
         """Read some frames of one trajectory. Of a large one, only those frames are read and checked.
 

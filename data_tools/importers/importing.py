@@ -26,7 +26,7 @@ from data_tools.importers.assembly.values import Findings
 from data_tools.importers.file import File
 from data_tools.importers.finding import digest_of, files_below
 from data_tools.importers.options import ImportOptions
-from data_tools.processes import in_processes
+from data_tools.importers.processes import in_processes
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.retrying import RequestError
@@ -99,7 +99,7 @@ class Import(Build):
         return uuid.uuid4().hex if isinstance(sources, File) else digest_of(files_below(sources))
 
     @functools.cached_property
-    def tag(self) -> str:  # type: ignore[override]
+    def tag(self) -> str:
         """Changes with the files, the options and the dataset that is added to."""
         request = self.request
         files = [] if isinstance(request.sources, File) else files_below(request.sources)
@@ -114,7 +114,7 @@ class Import(Build):
     def _imported(self) -> Imported:
         options = self.request.options
         imported = Imported(
-            self.request.sources, options, self.request.family, self._before and self._before.description
+            self.request.sources, options, self.request.family, self._before.description if self._before else None
         )
         if self._before and not options.split and len(imported.items) < _FEWEST_TO_SPLIT:
             imported.options = replace(imported.options, split={"train": 1.0})  # or they would be cut in time
@@ -133,7 +133,7 @@ class Import(Build):
     def _environments(self, split: str) -> dict[int, Mapping[str, float]]:
         """The parameters of the environments of the dataset that is added to, among which `split` numbers its own."""
         assert self._before is not None
-        known = {}
+        known: dict[int, Mapping[str, float]] = {}
         for name in (name for name in self._before.splits if (name == "ood") == (split == "ood")):
             dataset = Dataset(self.store, self._before, name)
             members = {entry.environment: index for index, entry in enumerate(dataset.entries)}

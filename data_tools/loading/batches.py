@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from data_tools.dates import is_dated, phases_of
 from data_tools.trajectory import Description, Trajectory
 
 
@@ -16,6 +17,7 @@ class Batch:
     params: np.ndarray  # (sample, parameter)
     static: np.ndarray  # (sample, field, *space)
     forcing: np.ndarray  # (sample, time, field, *space)
+    phases: np.ndarray  # (sample, time, 2): the shares of the year and of the day, if the frames have dates
 
     @classmethod
     def of(cls, windows: Sequence[Trajectory], description: Description) -> "Batch":
@@ -25,4 +27,9 @@ class Batch:
         static = [window.static for window in windows if window.static is not None]
         forcing = [window.forcing for window in windows if window.forcing is not None]
         empty = fields[:, :, :0]
-        return cls(fields, params, np.stack(static) if static else empty[:, 0], np.stack(forcing) if forcing else empty)
+        phases = np.empty((*fields.shape[:2], 0), np.float32)
+        if is_dated(description.time_units) and windows[0].times is not None:
+            times = [window.times for window in windows]
+            phases = phases_of(times, description.time_units, description.calendar).astype(np.float32)
+        drivers = (np.stack(static) if static else empty[:, 0], np.stack(forcing) if forcing else empty)
+        return cls(fields, params, *drivers, phases)

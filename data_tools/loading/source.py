@@ -48,6 +48,7 @@ class Source(ABC):
     description: Description
     statistics: Statistics  # of the training data
     fingerprint: str  # changes when the samples do, so that a run refuses to go on with other data
+    dataset: Dataset | None = None  # the train split, if it is stored
     validation: Dataset | None = None
     weight: float = 1.0  # how often it is drawn, beside the other sources
     fusion: str = "sum"  # the setting of that name for this family
@@ -69,12 +70,14 @@ class Source(ABC):
 class ShardSource(Source):
     """The train split of a stored dataset. With `scored_only`, no target is among the frames that evaluation gives."""
 
+    dataset: Dataset
+
     def __init__(self, dataset: Dataset, weight: float = 1.0, fusion: str = "sum", scored_only: bool = False) -> None:
         self.dataset = dataset
         self.description = dataset.description
         self.statistics = dataset.manifest.statistics
         self.fingerprint = dataset.manifest.fingerprint()
-        self.validation = Dataset(dataset.store, dataset.manifest, "val") if "val" in dataset.manifest.splits else None
+        self.validation = dataset.sibling("val")
         self.weight = weight
         self.fusion = fusion
         self.is_remote = dataset.store.is_remote

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from data_tools.errors import OpmixError, require_at_least, require_choice
+from data_tools.errors import OpmixError, require_at_least, require_choice, suggestion
 from data_tools.format.dataset import Dataset, open_dataset
 from data_tools.loading.source import ShardSource
 from data_tools.solvers import FAMILIES
@@ -18,7 +18,7 @@ DatasetBuilder = Generation | Download
 
 @dataclass  # not frozen: OmegaConf cannot fill in a frozen class as the value of a dict
 class FamilySettings:
-    """One entry of `data.families`: a family to generate."""
+    """One entry of `data.families`: a family to generate; or with no solver, the settings of a given dataset."""
 
     solver: dict[str, Any] = field(default_factory=dict)  # `_target_`, a Family, and its settings
     weight: float = 1.0  # how often it is drawn; 0 leaves it out
@@ -82,7 +82,11 @@ class DataSettings:
     def chosen(self) -> dict[str, FamilySettings]:
         """The families to generate and use."""
         wanted = self.families if self.only is None else self.only
-        return {name: family for name, family in self.families.items() if name in wanted and family.weight > 0}
+        return {
+            name: family
+            for name, family in self.families.items()
+            if name in wanted and family.weight > 0 and family.solver
+        }
 
     def generations(self, data_dir: Location) -> list[Generation]:
         """Build the solver of each chosen family, for a folder of its name in `data_dir`."""
@@ -112,6 +116,13 @@ class DataSettings:
                     "again with another --family, or leave the generated one out with data.only or a weight of 0."
                 )
             datasets[family] = MixedDataset(family, location, self.extra_weight, cache=self.cache)
+        for name, own in ((name, own) for name, own in self.families.items() if not own.solver):
+            if name not in datasets:
+                found = f"data.families.{name} has no solver, and no dataset of the run is of that family"
+                raise OpmixError(f"{found}. {suggestion(name, datasets) if datasets else 'Give it in data.extra.'}")
+            datasets[name] = replace(datasets[name], weight=own.weight * (name not in self.left_out), fusion=own.fusion)
+            if not own.weight:
+                del datasets[name]
         if all(dataset.is_left_out for dataset in datasets.values()):
             raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
         return [replace(dataset, fusion=self.fusion or dataset.fusion) for dataset in datasets.values()]

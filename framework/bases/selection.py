@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,6 +50,22 @@ def full_spectrum(domain: Domain, like: Tensor) -> Basis | SpherePower:
     if isinstance(domain, Sphere) and domain.exact_degrees > _MOST_DEGREES_OF_A_FULL_BASIS:
         return _build(SpherePower, domain, None, domain, like.device, like.dtype, None)
     return basis_for(domain, None, like)
+
+
+def area_shares_of(domain: Domain, like: Tensor) -> Tensor:
+    """Each point's share of the domain, on the device and in the type of `like`."""
+    if torch.compiler.is_dynamo_compiling():
+        return built_outside_graph(_area_shares, (domain,), like.device, like.dtype)
+    return _area_shares(domain, like.device, like.dtype)
+
+
+@functools.lru_cache(maxsize=16)
+def _area_shares_on_host(domain: Domain) -> np.ndarray:
+    return domain.area_shares()
+
+
+def _area_shares(domain: Domain, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(np.asarray(_area_shares_on_host(domain))).to(device, dtype)
 
 
 def resized(domain: Domain, shape: Sequence[int]) -> Domain:

@@ -10,6 +10,7 @@ from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
 from framework.evaluation.settings import EvaluationSettings
+from framework.forecasting.inputs.streaming import ReadForcing
 from framework.forecasting.matching import ChannelMap
 from framework.forecasting.view import FamilyView
 
@@ -26,8 +27,12 @@ class RolloutStart(NamedTuple):
 
 def batch_size_for(view: FamilyView, domain: Domain, steps: int, settings: EvaluationSettings) -> int:
     """How many rollouts of `steps` frames are made at once."""
+    return max(min(settings.batch_size, _most_at_once(view, domain, steps)), 1)
+
+
+def _most_at_once(view: FamilyView, domain: Domain, steps: int) -> int:
     values = math.prod(domain.shape) * len(view.description.fields) * (view.window + min(steps, _FRAMES_FOR_SCORING))
-    return max(min(settings.batch_size, _MOST_VALUES // (values * view.memory_factor)), 1)
+    return _MOST_VALUES // (values * view.memory_factor)
 
 
 class EvaluationSet:
@@ -49,7 +54,10 @@ class EvaluationSet:
             raise OpmixError(f"The model reads {view.window} frames, and {found}.")
         first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
         self.skipped = min(max(first_scored - self.given, 0), self.steps - 1)
-        self.batch_size = batch_size_for(view, data.domain, self.steps, settings)
+        self.members = settings.members
+        self.batch_size = min(
+            batch_size_for(view, data.domain, self.steps, settings), self.most_at_once(1 + self.members)
+        )
         firsts = [self._first_frames(entry.frames, settings) for entry in dataset.entries]
         self.starts = [RolloutStart(index, first) for index, frames in enumerate(firsts) for first in frames]
 
@@ -60,6 +68,14 @@ class EvaluationSet:
         return self.channels.batch(
             [read(index, first - shift + start, first - shift + stop) for index, first in starts]
         )
+
+    def forcing_of(self, starts: Sequence[RolloutStart]) -> ReadForcing:
+        """What reads the forcing of some rollouts."""
+        return lambda start, stop: self.batch(starts, start, stop).forcing
+
+    def most_at_once(self, copies: int) -> int:
+        """How many rollouts memory allows at once, if each is made in so many `copies`; and one at the least."""
+        return max(_most_at_once(self.view, self.dataset.description.domain, self.steps) // copies, 1)
 
     def _first_frames(self, frames: int, settings: EvaluationSettings) -> Sequence[int]:
         if settings.every is not None:

@@ -4,22 +4,26 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
-from data_tools.geometry.domain import Sphere
-from data_tools.viewing.pictures import is_flat
+from data_tools.loading.climatology import Climatology, cycles_of
+from data_tools.registry import users_callable
+from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.progress import ScoredRows
-from framework.evaluation.reporting.film import Film, picture_of
+from framework.evaluation.reporting.examples import examples_of, facts_of
 from framework.evaluation.results import Result
-from framework.evaluation.rollouts import roll_out, score_rollouts, start_of
-from framework.evaluation.scores import AllScores, Stretch
+from framework.evaluation.rollouts import score_rollouts
+from framework.evaluation.scoring.all_scores import AllScores
+from framework.evaluation.scoring.scores import Stretch
+from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
-from framework.evaluation.summary import summarise
+from framework.forecasting.ensembles import UNCALIBRATED, Calibration
 from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.matching import view_for
 from framework.forecasting.self_check import self_check_warning
@@ -36,6 +40,9 @@ class Evaluator:
         self._settings = settings
         self._ranks = ranks
         self._fingerprint = saved.weights.fingerprint
+        self._metrics = {
+            name: users_callable(f"evaluate.metrics.{name}", spec) for name, spec in settings.metrics.items()
+        }
         weights = sum(weight.numel() for weight in meta_model(saved.settings, saved.families).parameters())
         self._model_facts = {"step": saved.step, "weights": weights}
 
@@ -55,56 +62,46 @@ class Evaluator:
         world = self._ranks.world
         inputs = (self._fingerprint, dataset.manifest.fingerprint(), split.view.description.family, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
-        scores_for = partial(_ModelScores, self._model)
+        train = dataset.sibling("train")
+        cycles = cycles_of(train) if train else []
+        climatology = Climatology.of(train, cycles) if train else None
+        scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
+        calibration, warning = self._calibration(split) if split.members else (None, None)
         at_once = split.batch_size * self._ranks.data.size
         for first in range(scored.count, len(split.starts), at_once):
             if any(world.all_gather_object(must_stop())):
                 scored.save()
                 return None
             starts = split.starts[first : first + at_once]
-            scored.add(score_rollouts(self._model, split, starts, self._ranks.data, scores_for))
+            scored.add(score_rollouts(self._model, split, starts, self._ranks.data, scores_for, calibration))
         scored.save()
-        return self._result(split, scored.rows())
+        return self._result(split, scored.rows(), cycles, warning)
 
-    def _result(self, split: EvaluationSet, rows: dict[str, np.ndarray]) -> Result:
-        model = self._model
-        dataset = split.dataset
-        view = split.view
-        domain = split.channels.domain
-        warning = self_check_warning(rows["self_check"]) if "self_check" in rows else None
-        environments = [dataset.entries[start.trajectory].environment for start in split.starts]
-        scores = summarise(rows, environments, view.description.fields)
-        # The pictures show a rollout that diverged if there is one, and else the median.
-        shown = (scores["diverged_trajectories"] or [int(np.argsort(rows["vrmse"])[len(split.starts) // 2])])[0]
-        film = Film(domain, range(split.skipped, split.steps))
-        roll_out(model, split, [split.starts[shown]], film.add)
-        facts, insides = model.explain(start_of(split, [split.starts[shown]]).problem)
-        pictures = film.pictures()
-        for name, fields in insides.items():
-            pictures[name] = np.stack([picture_of(field[None], domain) for field in fields[..., 0, :].movedim(-1, 1)])
-        details = {
-            **self._model_facts,
-            "domain": str(domain),
-            "is_flat": is_flat(domain),
-            "wavenumber": "degree" if isinstance(domain, Sphere) else "waves across the domain",
-            "fields": view.description.fields,
-            "dt": dataset.description.dt,
-            "given_frames": split.given,
-            "notes": split.channels.notes,
-            "warning": warning,
-            "is_left_out": model.takes_any_family and view.description.family not in model.families,
-            **facts,
-            "shown": shown,
-            "params": dict(dataset.read(split.starts[shown].trajectory, 0, 1).params),
-        }
-        return Result(scores, details, pictures)
+    def _calibration(self, split: EvaluationSet) -> tuple[Calibration, str | None]:
+        """One on the dataset's `val`; or else the model's own; or else a guess, with a warning."""
+        if val := split.dataset.sibling("val"):
+            return calibrate(self._model, EvaluationSet(val, split.view, self._settings)), None
+        stored = self._model.calibration_of(split.view)
+        return stored or Calibration.guessed(len(split.view.description.fields)), None if stored else UNCALIBRATED
+
+    def _result(
+        self, split: EvaluationSet, rows: dict[str, np.ndarray], cycles: list[str], warning: str | None
+    ) -> Result:
+        warnings = [self_check_warning(rows["self_check"]) if "self_check" in rows else None, warning]
+        environments = [split.dataset.entries[start.trajectory].environment for start in split.starts]
+        scores = summarise(rows, environments, split.view.description.fields)
+        shown, pictures = examples_of(self._model, split, rows)
+        details = self._model_facts | facts_of(self._model, split) | shown
+        return Result(
+            scores, details | {"cycles": cycles, "warning": " ".join(filter(None, warnings)) or None}, pictures
+        )
 
 
 class _ModelScores(AllScores):
     """With the self-check, if the model has one."""
 
-    def __init__(self, model: Forecaster, split: EvaluationSet, starts: Sequence[RolloutStart]) -> None:
-        super().__init__(split, starts)
+    def __init__(self, model: Forecaster, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any) -> None:
+        super().__init__(split, starts, **options)
         self._model = model
 
     def at_end(self, stretch: Stretch) -> dict[str, Tensor]:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
-from framework.evaluation.scores import AllScores, Scores, Stretch
+from framework.evaluation.scoring.all_scores import AllScores
+from framework.evaluation.scoring.scores import Scores, Stretch
+from framework.forecasting.ensembles import Calibration, Disturbance, with_members
 from framework.forecasting.forecaster import Forecast
 from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
 from framework.forecasting.problem import Problem
@@ -35,7 +37,7 @@ def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
     window = split.view.window
     batch = split.batch(starts, 0, window + 1)
     problem = Problem.of_batch(split.view, batch, split.channels.domain)
-    problem = with_forcing_from(problem, window + split.steps, lambda *span: split.batch(starts, *span).forcing)
+    problem = with_forcing_from(problem, window + split.steps, split.forcing_of(starts))
     last_given = problem.physical(problem.persistence()[None])
     if window:  # as stored, since standardising and restoring rounds
         stored = torch.from_numpy(batch.fields[:, window - 1 : window]).to(last_given.device)
@@ -45,26 +47,41 @@ def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
 
 @torch.no_grad()
 def roll_out(
-    predict: Predict, split: EvaluationSet, starts: Sequence[RolloutStart], each: Callable[[Stretch], None]
+    predict: Predict,
+    split: EvaluationSet,
+    starts: Sequence[RolloutStart],
+    each: Callable[[Stretch], None],
+    calibration: Calibration | None = None,
 ) -> None:
-    """Predict from each of `starts`, as one batch, and hand `each` the stretches of frames that are scored."""
+    """Predict from each of `starts`, as one batch, and hand `each` the stretches of frames that are scored.
+
+    With a `calibration`, the split's members are predicted too.
+    """
     problem, last_given = start_of(split, starts)
+    before = last_given
     waiting: list[Tensor] = []
     done = 0
 
     def take(frame: Tensor) -> None:
-        nonlocal done
+        nonlocal done, before
         done += 1
         waiting.extend([frame] * (done > split.skipped))
+        if done == split.skipped:
+            before = problem.predicted(frame[None])[: len(starts)]
         if len(waiting) == frames_at_once(frame.numel()) or done == split.steps:
             stop = split.view.window + done
-            truth = torch.from_numpy(split.batch(starts, stop - len(waiting), stop).fields).to(frame.device)
-            prediction = problem.physical(torch.stack(waiting))
+            stored = split.batch(starts, stop - len(waiting), stop)
+            truth = torch.from_numpy(stored.fields).to(frame.device)
+            copies = problem.predicted(torch.stack(waiting)).unflatten(0, (-1, len(starts)))
             leads = range(done - len(waiting), done)
             waiting.clear()
-            each(Stretch(problem, last_given, leads, truth, prediction))
+            each(Stretch(problem, last_given, before, leads, stored.phases, truth, copies[0], copies[1:]))
+            before = copies[0, :, -1:]
 
-    predict(problem, split.steps, each=take)
+    posed = problem
+    if calibration:
+        posed = with_members(problem, Disturbance(problem, calibration, range(split.members), starts))
+    predict(posed, split.steps, each=take)
 
 
 def score_rollouts(
@@ -73,6 +90,7 @@ def score_rollouts(
     starts: Sequence[RolloutStart],
     data: ProcessGroup,
     scores_for: Callable[[EvaluationSet, Sequence[RolloutStart]], Scores] = AllScores,
+    calibration: Calibration | None = None,
 ) -> dict[str, np.ndarray]:
     """Each score, with one row for each of `starts`, on every rank. The data ranks share the work."""
     local = [starts[place] for place in data.shard_range(len(starts))]
@@ -81,7 +99,7 @@ def score_rollouts(
         batch = local[first : first + split.batch_size]
         # Under ZeRO-3 every rank must call the model equally often, so one with nothing left repeats a trajectory.
         scores = scores_for(split, batch or starts[:1])
-        roll_out(predict, split, batch or starts[:1], scores.add)
+        roll_out(predict, split, batch or starts[:1], scores.add, calibration)
         if batch:
             scored.append({name: rows.cpu().numpy() for name, rows in scores.rows().items()})
     batches = [batch for batches_of_rank in data.all_gather_object(scored) for batch in batches_of_rank]

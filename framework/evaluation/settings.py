@@ -1,6 +1,7 @@
 """What is scored, and how."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.format.manifest import SPLITS
@@ -17,9 +18,13 @@ class EvaluationSettings:
     every: int | None = None  # in place of that, start one at every so many frames
     skip_share: float = 0.0  # of a rollout's time, from its first given frame on, that is not scored
     batch_size: int = 16  # the most; a large grid takes fewer
+    members: int = 0  # of an ensemble that is scored too
+    metrics: dict[str, Any] = field(default_factory=dict)  # the user's, by name: `_target_` and arguments
 
     def __post_init__(self) -> None:
         require_at_least(1, "evaluate.", self, "max_steps", "rollouts_per_trajectory", "batch_size")
+        if self.members and not 2 <= self.members <= 1000:
+            raise OpmixError(f"evaluate.members={self.members} is out of range. Use 2 to 1,000, or 0 for no ensemble.")
         if self.every is not None:
             require_at_least(1, "evaluate.", self, "every")
         if not 0 <= self.skip_share < 1:

@@ -34,7 +34,7 @@ class OneStep(nn.Module):
         tensors = [next(given) if all(shape) else inputs[0].new_zeros(batch, *shape) for shape in self._shapes.values()]
         problem = Problem.of_tensors(self.model.view(self._family), tensors, self._domain, has_gaps=True)
         with transforms_by("gemm"):  # ONNX has no complex numbers
-            return problem.physical(problem.with_gaps(self.model(problem, 1).frames))[:, 0]
+            return problem.predicted(problem.with_gaps(self.model(problem, 1).frames))[:, 0]
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
         """Random inputs with the means and spreads of the training data."""

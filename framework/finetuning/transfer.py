@@ -37,7 +37,8 @@ class _Origin:
 class Transfer:
     """Plans which saved weights a model with `settings` and `families` starts from.
 
-    The new model must be built with `self.families`, which have the scales that carry over.
+    The new model must be built with `self.families`, which have the scales that carry over. `self.low_ranks` holds the
+    rank of the change of each weight for which that is limited: the shared matrices that are wider than it.
     """
 
     def __init__(
@@ -57,6 +58,16 @@ class Transfer:
         self._old = _weights_of(old)
         self._old_names = {(role.family, role.key): name for name, (role, _) in self._old.items()}
         self._origins = {name: self._origin(role, shape) for name, (role, shape) in self._new.items()}
+        rank = pretrained.settings.rank
+        self.low_ranks = {
+            name: rank
+            for name, (role, shape) in self._new.items()
+            if pretrained.settings.weights == "low_rank"
+            and role.family is None
+            and self._origins[name]
+            and len(shape) > 1
+            and min(shape[-2:]) > rank
+        }
 
     @torch.no_grad()
     def fill(self, shards: Iterable[WeightShard]) -> None:
@@ -67,7 +78,7 @@ class Transfer:
         for shard in shards:
             origin = self._origins[shard.name]
             role, _ = self._new[shard.name]
-            shard.parameter.requires_grad_(not self._is_frozen(shard.name))
+            shard.parameter.requires_grad_(shard.parameter.requires_grad and not self._is_frozen(shard.name))
             if role.axes.starts_at_zero and (origin or role.family is None):
                 shard.parameter.zero_()
             if origin is None:
@@ -101,6 +112,8 @@ class Transfer:
         for (part, frozen), size in sorted(sizes.items()):
             old = reused[part, frozen]
             lines.append(f"  {part:<{width}}{old:>12,}{size - old:>12,}  {'frozen' if frozen else 'trained'}")
+        if self.low_ranks:
+            lines.append(f"{len(self.low_ranks)} shared matrices change by a rank of {max(self.low_ranks.values())}.")
         return "\n".join(lines)
 
     def _is_frozen(self, name: str) -> bool:

@@ -3,7 +3,8 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
@@ -11,11 +12,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from data_tools.errors import OpmixError, suggestion
+from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
 from data_tools.memory import require_memory
 from framework.forecasting import FORECASTERS
+from framework.forecasting.constraints import Constraints
+from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
 from framework.forecasting.inputs.any_family import description_of, unscaled_spec
-from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of
+from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of, with_date
+from framework.forecasting.inputs.arrays import as_tensor, is_labelled, unlabelled
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
 from framework.forecasting.problem import Problem
 from framework.forecasting.self_check import self_check, self_check_warning
@@ -57,6 +62,8 @@ class Forecaster(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.families = {spec.description.family: spec for spec in families}
+        self.calibrations: dict[str, Calibration] = {}  # of ensembles, by family
+        self.trained_steps = 0
         self._views = nn.ModuleList(map(self._new_view, families))
 
     @abstractmethod
@@ -77,6 +84,12 @@ class Forecaster(nn.Module, ABC):
     def prepare(self, problem: Problem) -> Any:
         """Compute what all the steps of one rollout share. By default there is nothing."""
         return None
+
+    def start_from(self, datasets: Mapping[str, Dataset]) -> None:
+        """Set weights from the train splits, by family, before training starts or goes on. By default it sets none.
+
+        Every rank calls this, on the CPU. What it does must depend on the data alone.
+        """
 
     @staticmethod
     def penalty(context: Any) -> Tensor | float:
@@ -124,39 +137,79 @@ class Forecaster(nn.Module, ABC):
 
     def rollout(
         self,
-        history: Tensor | None,
+        history: Any,
         steps: int,
         *,
         family: str | None = None,
         params: Params = None,
-        static: Tensor | None = None,
-        forcing: Tensor | None = None,
+        static: Any = None,
+        forcing: Any = None,
         domain: Domain | None = None,
+        time: Any = None,
+        members: int | None = None,
+        seed: int = 0,
     ) -> Tensor:
         """Predict the frames after `history`, in physical units and at its resolution. The result is differentiable.
 
         A model that takes any family needs no `family` and reads no `params`. It warns if its `self_check` fails.
+        Arrays may be tensors, NumPy's, lists, or xarray's, whose axes and fields go by their names.
 
         Args:
-            history: (batch, time, field, *space). NaN is a missing value, and a point with no other stays NaN.
-                A steady family takes None.
+            history: (batch, time, field, *space). NaN or a mask marks a missing value, and a point with no other stays
+                NaN. A steady family takes None.
             steps: How many frames to predict; 1 for a steady family.
             family: Which of the model's families, if it has several.
-            params: By name, each a number or (batch,); or a tensor (batch, parameter). None takes typical values.
+            params: By name, each a number or (batch,); or an array (batch, parameter). None takes typical values.
             static: (batch, field, *space), if the family has static fields.
             forcing: (batch, time + steps, field, *space), if the family has forcing.
             domain: A mesh, or a kind of sphere grid, other than the one in training. A model that takes any family
                 takes any domain; with none, it uses that of its only family, or judges a grid from the history.
+            time: For a model with `model.cycles`, the date of the last frame of the history, or one for each sample:
+                a date, its text, or a number in the family's time units. By default it is an xarray's own; or else
+                the time of year and day at which the climatology is most like the history.
+            members: The size of an ensemble.
+            seed: Of the ensemble's noise.
 
         Returns:
-            (batch, steps, field, *space).
+            (batch, steps, field, *space); with `members`, (member, batch, steps, field, *space).
         """
+        history, static, forcing, last_time, is_flipped = self._tensors_of(family, history, static, forcing)
         view = self._view_of_input(family, history, static, forcing, domain)
         problem = problem_of(view, history, steps, None if self.takes_any_family else params, static, forcing, domain)
         checks_itself = self.takes_any_family and can_read_values()
         if checks_itself and (message := self_check_warning(self.check_on(problem).cpu().numpy())):
             warnings.warn(message, UnfamiliarInputWarning, stacklevel=2)
-        return problem.physical(problem.with_gaps(self(problem, steps).frames))
+        problem = with_date(problem, time, last_time)
+        if members is not None:
+            require_members(members, "members=")
+            if (calibration := self.calibration_of(view, family)) is None:
+                warnings.warn(UNCALIBRATED, stacklevel=2)
+            keys = [(seed, sample) for sample in range(len(problem.params))]
+            calibration = calibration or Calibration.guessed(len(view.description.fields))
+            problem = with_members(problem, Disturbance(problem, calibration, range(members), keys))
+        frames = problem.predicted(problem.with_gaps(self(problem, steps).frames))
+        frames = frames.flip(-2) if is_flipped else frames
+        return frames if members is None else frames.unflatten(0, (1 + members, -1))[1:]
+
+    def calibration_of(self, view: FamilyView, family: str | None = None) -> Calibration | None:
+        """How the ensembles of a view's family are disturbed, if that was calibrated when the model was trained."""
+        only = next(iter(self.families)) if len(self.families) == 1 else None
+        name = family or (view.description.family if view.description.family in self.families else only)
+        calibration = self.calibrations.get(name or "")
+        return calibration if calibration and len(calibration.locality) == len(view.description.fields) else None
+
+    def _tensors_of(self, family: str | None, *arrays: Any) -> tuple[Any, Any, Any, Any, bool]:
+        """The history, static fields and forcing as tensors; an xarray's last date, and whether it was flipped."""
+        tensors, last_time, is_flipped = [], None, False
+        for group, values in zip(("fields", "static", "forcing"), arrays, strict=True):
+            if is_labelled(values):
+                is_known = family or len(self.families) == 1 or not self.takes_any_family
+                found = unlabelled(values, group, self.view(family).description if is_known else None)
+                values = found.values
+                if group == "fields":
+                    _, last_time, is_flipped = found
+            tensors.append(None if values is None else as_tensor(values, "history" if group == "fields" else group))
+        return tensors[0], tensors[1], tensors[2], last_time, is_flipped
 
     def self_check(
         self,
@@ -181,6 +234,7 @@ class Forecaster(nn.Module, ABC):
         """
         if not self.takes_any_family:
             raise OpmixError("Only a model that takes any family, such as that of recipe=shared, can check itself.")
+        history, static, forcing, *_ = self._tensors_of(family, history, static, forcing)
         view = self._view_of_input(family, history, static, forcing, domain)
         if forcing is not None:  # one more frame is asked for, and not read
             forcing = forcing[:, [*range(min(history.shape[1], forcing.shape[1])), 0]]
@@ -200,8 +254,15 @@ class Forecaster(nn.Module, ABC):
     ) -> FamilyView:
         if not self.takes_any_family:
             return self.view(family)
-        usual = self.view(family).description.domain if family or len(self.families) == 1 else None
-        return self.view_of(unscaled_spec(description_of(history, static, forcing, domain, usual)))
+        usual = self.view(family).description if family or len(self.families) == 1 else None
+        description = description_of(history, static, forcing, domain, usual.domain if usual else None)
+        if (
+            usual
+            and len(usual.fields) == len(description.fields)
+            and (self.settings.conserve or self.settings.positive)
+        ):
+            description = replace(description, family=usual.family, fields=usual.fields)  # by which those name them
+        return self.view_of(unscaled_spec(description))
 
     def forward(
         self, problem: Problem, steps: int, recompute: bool = False, each: Callable[[Tensor], None] | None = None
@@ -224,6 +285,7 @@ class Forecaster(nn.Module, ABC):
         window = max(problem.view.window, 1)
         # By index: torch.export cannot load a graph that unpacks an empty slice.
         frames = [*(problem.frames[index] for index in range(window - 1)), problem.persistence()]
+        constraints = Constraints(problem) if any(problem.view.conserved + problem.view.positive) else None
         for step in range(steps):
             arguments = (problem, frames, step, context)
             if recompute:
@@ -231,6 +293,10 @@ class Forecaster(nn.Module, ABC):
                     frame = checkpoint(self.next_frame, *arguments, use_reentrant=False)
             else:
                 frame = self.next_frame(*arguments)
+            if problem.disturb:
+                frame = problem.disturb(step, frames[-1], frame)
+            if constraints:
+                frame = constraints(frame)
             if problem.view.has_constants:
                 frame = frames[-1].where(problem.view.is_constant, frame)
             frames = [*frames[1:], frame]

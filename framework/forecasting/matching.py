@@ -100,7 +100,11 @@ class ChannelMap:
         params = [[window.params.get(name, typical[name]) for name in names] for window in windows]
         static = self._chosen("static", given.static[:, None])[:, 0]
         forcing = self._chosen("forcing", given.forcing)
-        return Batch(self._chosen("fields", given.fields), np.array(params, np.float32), static, forcing)
+        return Batch(self.converted(given.fields), np.array(params, np.float32), static, forcing, given.phases)
+
+    def converted(self, fields: np.ndarray) -> np.ndarray:
+        """The data's fields, (sample, time, field, *space), in the model's order, units and order of axes."""
+        return self._chosen("fields", fields)
 
     def restored(self, fields: np.ndarray) -> np.ndarray:
         """The model's fields, (sample, time, field, *space), in the data's units and order of axes."""

@@ -1,8 +1,8 @@
 """A batch of one family as a model works on it: standardised, and laid out (…, *space, batch, channel)."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -25,18 +25,24 @@ class Problem:
     static: Tensor  # (*space, batch, field)
     forcing: Tensor  # (time, *space, batch, field), from the first frame to the last that is predicted
     known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
+    phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
+    disturb: Callable[[int, Tensor, Tensor], Tensor] | None = (
+        None  # an ensemble's: of a step, the frame before, its own
+    )
 
     @classmethod
     def of_batch(cls, view: FamilyView, batch: Batch, domain: Domain | None = None) -> "Problem":
         """Standardise a batch and move it to the model's device. By default it lies on the domain of training."""
-        tensors = [torch.from_numpy(array).to(view.increment, non_blocking=True) for array in vars(batch).values()]
-        return cls.of_tensors(view, tensors, domain, has_gaps=bool(np.isnan(batch.fields[:, : view.window]).any()))
+        arrays = vars(batch).values()
+        *tensors, phases = (torch.from_numpy(array).to(view.increment, non_blocking=True) for array in arrays)
+        problem = cls.of_tensors(view, tensors, domain, has_gaps=bool(np.isnan(batch.fields[:, : view.window]).any()))
+        return replace(problem, phases=phases[:, view.window - 1]) if phases.numel() else problem
 
     @classmethod
     def of_tensors(
         cls, view: FamilyView, tensors: Sequence[Tensor], domain: Domain | None, has_gaps: bool
     ) -> "Problem":
-        """Standardise the four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
+        """Standardise the first four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
         fields, params, static, forcing = tensors
         frames = view.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
         known = None
@@ -59,6 +65,14 @@ class Problem:
     def physical(self, frames: Tensor) -> Tensor:
         """Turn standardised (time, *space, batch, field) into physical (batch, time, field, *space)."""
         return self.view.fields.restore(frames).movedim((-2, -1), (0, 2)).contiguous()
+
+    def predicted(self, frames: Tensor) -> Tensor:
+        """`physical`, of frames that a model has predicted. Rounding takes no field of `model.positive` below zero."""
+        physical = self.physical(frames)
+        if not any(self.view.positive):
+            return physical
+        floors = physical.new_tensor([0.0 if is_positive else -torch.inf for is_positive in self.view.positive])
+        return physical.clamp_min(floors.view(-1, *[1] * len(self.domain.shape)))
 
     def with_gaps(self, frames: Tensor) -> Tensor:
         """Put NaN back into standardised frames, at the points where no given frame had a value."""

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from data_tools.dates import CYCLES
 from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
 from data_tools.format.manifest import Manifest
 from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
@@ -12,11 +13,12 @@ from framework.forecasting import FORECASTERS
 from framework.operators import BACKBONES
 
 FUSIONS = ("sum", "network")
+_NEWER = ("forecaster", "conserve", "positive", "cycles", "anomalies")
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """The `model` section of a recipe. All but `window`, `basis` and `forecaster` shape the mixture."""
+    """The `model` section of a recipe. All but `window`, `basis`, `forecaster` and constraints shape the mixture."""
 
     experts: int = 2
     width: int = 64
@@ -32,6 +34,10 @@ class ModelSettings:
     substeps: int = 1  # of the integrator, in each frame
     potentials: bool = False  # the gradient of each field's potential is a derivative too: a vorticity's velocity
     forecaster: dict[str, Any] = field(default_factory=dict)  # `_target_` and arguments; by default the mixture
+    conserve: list[str] = field(default_factory=list)  # fields whose mean stays as it was given
+    positive: list[str] = field(default_factory=list)  # fields that never go below zero
+    cycles: list[str] = field(default_factory=list)  # of "year" and "day": the mixture is told the place in each
+    anomalies: bool = False  # it predicts the difference from the climatology of those cycles
 
     def __post_init__(self) -> None:
         require_at_least(1, "model.", self, "experts", "width", "modes", "window", "fusion_width", "substeps")
@@ -44,6 +50,10 @@ class ModelSettings:
             raise OpmixError(f"model.experts={self.experts} is too few for {len(self.backbones)} kinds of backbone.")
         require_choice("model.conditioning", self.conditioning, ("concatenate", "scale"))
         require_choice("model.integrator", self.integrator, ("euler", "midpoint", "rk4"))
+        for cycle in self.cycles:
+            require_choice("model.cycles", cycle, CYCLES)
+        if self.anomalies and not self.cycles:
+            raise OpmixError("model.anomalies=true needs model.cycles=[year], [day] or [year,day].")
 
     @property
     def backbones(self) -> list[dict[str, Any]]:
@@ -59,8 +69,8 @@ class ModelSettings:
         return [name for registry, name in named if not registry.is_own(name)]
 
     def to_json(self) -> dict[str, Any]:
-        """The settings as they are stored. A mixture's have no `forecaster`."""
-        return {name: value for name, value in asdict(self).items() if value or name != "forecaster"}
+        """The settings as they are stored. Those that format version 1 lacks are there only if they are set."""
+        return {name: value for name, value in asdict(self).items() if value or name not in _NEWER}
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class FamilyView(nn.Module):
         super().__init__()
         self.spec = spec
         self.memory_factor = memory_factor  # the model's, by which batches of rollouts are made smaller
+        self.modes = settings.modes
         self.description = description = spec.description
         self.key = "family:" + description.family.replace("%", "%25").replace(".", "%2E")  # fit for an nn.ModuleDict
         self.window = min(settings.window, description.given_frames)  # 0 for a steady family
@@ -56,6 +57,8 @@ class FamilyView(nn.Module):
         _register(self, increment=_or_one(abs(increments.typical()) / std if increments else np.ones(len(std))))
         _register(self, typical_params=_or_one(parameters.typical() if parameters else ()))
         is_constant = np.equal(increments.typical() if increments else spec.statistics["fields"].std, 0)
+        self.conserved = description.among(settings.conserve) if not description.steady else (False,) * len(std)
+        self.positive = description.among(settings.positive)
         self.has_constants = bool(is_constant.any())
         self.register_buffer("is_constant", torch.tensor(is_constant, device="cpu"), persistent=False)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from data_tools.dates import is_dated
 from framework.bases.basis import Basis, derivative_axes
 from framework.bases.selection import basis_for, custom_basis, direction_names, kind_of
 from framework.forecasting.problem import Problem
@@ -13,6 +14,7 @@ from framework.forecasting.view import FamilyView
 from framework.forecasting.weight_roles import Channel
 from framework.mixture.fusion import NetworkFusion, SumFusion
 from framework.mixture.masks import Masks
+from framework.mixture.seasons import Season, Seasons
 
 
 class Adapter(nn.Module):
@@ -33,12 +35,15 @@ class Adapter(nn.Module):
         differentiated = "static" if description.steady else "fields"
         derivatives = {f"derivative {axes}": axes for axes in derivative_axes(len(directions))}
         potentials = {f"potential {axis}": (axis,) for axis in range(len(directions)) if settings.potentials}
+        is_seasonal = settings.cycles and is_dated(description.time_units) and not description.steady
+        self.seasons = Seasons(view, settings.cycles) if is_seasonal else None
+        seasonal = self.seasons.channels if self.seasons else []
         self.fields = channels("fields", "output")
         # A family with no parameters has one that is constant.
         self.params = channels("parameters", "parameter") or [Channel("constant parameter")]
         self._features = {  # all that an expert reads, in order; the masks act on the last two
             "coordinates": [Channel(f"coordinate {n} of {self.kind.name}") for n in range(self.kind.coordinates)],
-            "drivers": channels("static", "static") + channels("forcing", "before", "after"),
+            "drivers": channels("static", "static") + channels("forcing", "before", "after") + seasonal,
             "changes": channels("fields", *(f"change {ago} frames ago" for ago in range(view.window - 1, 0, -1))),
             "state": [] if description.steady else channels("fields", "state"),
             "derivatives": channels(differentiated, *derivatives),
@@ -58,10 +63,19 @@ class Adapter(nn.Module):
         """The basis of the problem's domain, without the modes that the training domain lacked."""
         return basis_for(problem.domain, self._modes, problem.frames, problem.view.domain, self.custom_basis)
 
-    def inputs(self, problem: Problem, frames: Sequence[Tensor], step: int, state: Tensor) -> tuple[Tensor, Tensor]:
+    def inputs(
+        self,
+        problem: Problem,
+        frames: Sequence[Tensor],
+        step: int,
+        state: Tensor,
+        season: Season | None,
+        increment: Tensor,
+    ) -> tuple[Tensor, Tensor]:
         """The features, and the drivers among them (static fields and forcing), each (*space, batch, channel).
 
-        `state` is the newest of `frames`, or an integrator's estimate of a time within the step.
+        `state` is the newest of `frames`, or an integrator's estimate of a time within the step. `increment` is their
+        typical change.
         """
         view = problem.view
         basis = self.basis(problem)
@@ -69,11 +83,13 @@ class Adapter(nn.Module):
         drivers = problem.static
         if view.description.forcing:
             drivers = torch.cat([problem.static, *problem.forcing[now : now + 2]], dim=-1)
+        if season:
+            drivers = torch.cat([drivers, season.drivers], dim=-1)
         differentiated = drivers if view.description.steady else state
         compute = {
             "coordinates": lambda: basis.coordinates.unsqueeze(-2).expand(*state.shape[:-1], self.kind.coordinates),
             "drivers": lambda: drivers,
-            "changes": lambda: _changes(frames, view.increment),
+            "changes": lambda: _changes(frames, increment),
             "state": lambda: state,
             "derivatives": lambda: basis.derivatives(differentiated),
             "potentials": lambda: self._potential_slopes(differentiated, basis),

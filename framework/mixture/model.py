@@ -1,11 +1,12 @@
 """The mixture of operator experts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
+from data_tools.format.dataset import Dataset
 from framework.bases.selection import BUILT_IN, mode_names
 from framework.forecasting.experts import Experts, Stacked
 from framework.forecasting.forecaster import Forecaster
@@ -17,6 +18,7 @@ from framework.mixture.adapter import Adapter
 from framework.mixture.expert import Expert
 from framework.mixture.integrators import INTEGRATORS
 from framework.mixture.masks import similarity
+from framework.mixture.seasons import Season
 from framework.operators.kernels import DenseKernel
 from framework.operators.spectral import Spectral
 
@@ -26,6 +28,15 @@ class Prepared(NamedTuple):
 
     masks: Tensor  # (expert, derivative)
     stacked: Stacked | None
+
+
+class _Step(NamedTuple):
+    """One step of a rollout, as the experts see it."""
+
+    number: int
+    frames: Sequence[Tensor]  # or their anomalies
+    increment: Tensor  # (field,): the typical size of what the experts add to those
+    season: Season | None
 
 
 class Mixture(Forecaster):
@@ -62,26 +73,36 @@ class Mixture(Forecaster):
         """Integrate the fused rate over one frame. For a steady family, the rate is the answer itself."""
         adapter = self.adapter(problem.view)
         is_steady = problem.view.description.steady
-        increment = problem.view.increment / (1 if is_steady else self.settings.substeps)
+        now = self._step_of(problem, frames, step)
+        increment = now.increment / (1 if is_steady else self.settings.substeps)
 
         def rate(state: Tensor) -> Tensor:
-            outputs = self._expert_outputs(problem, frames, step, prepared, state)
+            outputs = self._expert_outputs(problem, now, prepared, state)
             change = increment * adapter.fusion(outputs, adapter.basis(problem))
             return change if problem.known is None else change * problem.known
 
-        state = frames[-1]
+        state = now.frames[-1]
         if is_steady:
             return rate(state)
         for _ in range(self.settings.substeps):
             state = INTEGRATORS[self.settings.integrator](rate, state)
+        if now.season and self.settings.anomalies:  # untrained, it is damped persistence
+            return now.season.normals[-1] + now.season.spread * (state + (now.season.memory - 1) * now.frames[-1])
         return state
+
+    def start_from(self, datasets: Mapping[str, Dataset]) -> None:
+        """Measure the climatology of each family that has one."""
+        for view in self.views:
+            if seasons := self.adapter(view).seasons:
+                seasons.measure(view, datasets[view.description.family])
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The masks, and what each expert hands to the fusion in the first step."""
         prepared = self.prepare(problem)
         frames = [*problem.frames[: problem.view.window][:-1], problem.persistence()]
         facts = {"fusion": problem.view.spec.fusion, "derivatives": self.adapter(problem.view).derivatives}
-        outputs = self._expert_outputs(problem, frames, 0, prepared, frames[-1])
+        first = self._step_of(problem, frames, 0)
+        outputs = self._expert_outputs(problem, first, prepared, first.frames[-1])
         return facts | {"masks": prepared.masks.int().tolist()}, {"experts": outputs}
 
     def weight_roles(self) -> dict[Tensor, WeightRole]:
@@ -111,10 +132,16 @@ class Mixture(Forecaster):
                 for family, module in zip(self.families, modules.values(), strict=False):  # there may be no decays
                     yield f"adapter: {name}", f"{name} {number}", family, module
 
-    def _expert_outputs(
-        self, problem: Problem, frames: Sequence[Tensor], step: int, prepared: Prepared, state: Tensor
-    ) -> Tensor:
+    def _step_of(self, problem: Problem, frames: Sequence[Tensor], number: int) -> _Step:
+        seasons = self.adapter(problem.view).seasons
+        season = seasons(problem, number) if seasons else None
+        if not (season and self.settings.anomalies):
+            return _Step(number, frames, problem.view.increment, season)
+        anomalies = [(frame - season.normals[place]) / season.spread for place, frame in enumerate(frames)]
+        return _Step(number, anomalies, season.surprise, season)
+
+    def _expert_outputs(self, problem: Problem, step: _Step, prepared: Prepared, state: Tensor) -> Tensor:
         adapter = self.adapter(problem.view)
-        fields = adapter.inputs(problem, frames, step, state)
+        fields = adapter.inputs(problem, step.frames, step.number, state, step.season, step.increment)
         constants = (problem.params, prepared.masks)
         return self.experts(problem.view.key, adapter.basis(problem), fields, constants, prepared.stacked)

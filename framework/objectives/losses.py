@@ -1,4 +1,7 @@
-"""Loss = prediction + invariance + frequency + diversity. The last is the model's own penalty."""
+"""Loss = prediction + invariance + frequency + diversity. The last is the model's own penalty.
+
+The user's own terms come after them.
+"""
 
 from collections.abc import Sequence
 
@@ -18,16 +21,20 @@ _GOOD_ENOUGH = 3e-3  # of the error of persistence: below it, a smaller error ga
 _ROUNDING = 1e-10  # in variances of the training data
 
 
-def sample_risks(prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor, relative: bool) -> Tensor:
+def sample_risks(
+    prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor, relative: bool, weights: Tensor | None = None
+) -> Tensor:
     """The prediction and frequency risks, (sample, step, 2), of standardised (step, *space, sample, field).
 
     Relative: the L2 and H1 norms of the error over those of the truth.
     Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
-    Where the truth is NaN, there is no error.
+    Where the truth is NaN, there is no error. `weights` (field,) scale each field's squares.
     """
     basis = full_spectrum(domain, like=prediction)
     missing = truth.isnan()
     difference = (prediction - truth).masked_fill(missing, 0)
+    if weights is not None:
+        difference, truth = difference * weights.sqrt(), truth * weights.sqrt()
     if not relative:
         is_known = (~missing).to(truth).mean(-1).movedim((0, -1), (1, 0))
         known = torch.tensordot(is_known, basis.area_shares, len(domain.shape))
@@ -36,7 +43,9 @@ def sample_risks(prediction: Tensor, truth: Tensor, domain: Domain, std: Tensor,
     return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
 
 
-def risks_over_persistence(prediction: Tensor, truth: Tensor, last_given: Tensor, domain: Domain) -> Tensor:
+def risks_over_persistence(
+    prediction: Tensor, truth: Tensor, last_given: Tensor, domain: Domain, weights: Tensor | None = None
+) -> Tensor:
     """Risks like `sample_risks`: logarithms of each field's error over that of persistence in the whole rollout.
 
     Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
@@ -47,7 +56,8 @@ def risks_over_persistence(prediction: Tensor, truth: Tensor, last_given: Tensor
         for frames in (prediction, last_given)
     )
     ratio = (error + 1e-6 * _ROUNDING) / (persistence.mean(1, keepdim=True) + _ROUNDING)
-    return (ratio / _GOOD_ENOUGH**2).log1p().mean(2) / 2
+    risks = (ratio / _GOOD_ENOUGH**2).log1p()
+    return (risks if weights is None else risks * weights[:, None]).mean(2) / 2
 
 
 def _mean_squares(frames: Tensor, basis: Basis | SpherePower) -> Tensor:
@@ -67,15 +77,20 @@ def _mean_squares_by_field(frames: Tensor, basis: Basis | SpherePower) -> Tensor
 def group_losses(
     risks: Tensor, environments: Sequence[int], penalty: Tensor | float, settings: ObjectiveSettings, progress: float
 ) -> Tensor:
-    """The TERMS of one whole group, from its `sample_risks`, each sample's environment, and the model's own penalty."""
+    """The TERMS of one whole group, and then the user's.
+
+    They follow from its `Objective.risks`, each sample's environment, and the model's own penalty.
+    """
     shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
     averaging = torch.tensor(shares, dtype=risks.dtype).to(risks, non_blocking=True)
     by_environment = torch.tensordot(averaging, risks, dims=1)
-    prediction, frequency = by_environment.mean((0, 1))
+    prediction, frequency, *own = by_environment.mean((0, 1))
     cells = by_environment[..., 0]
     compared = {"parameters": cells.mean(1), "steps": cells.mean(0), "both": cells}[settings.environments]
     invariance = compared.var() if compared.numel() > 1 else cells.new_zeros(())
     diversity = torch.as_tensor(penalty).to(prediction)
     loss = prediction + settings.invariance_at(progress) * invariance
     loss = loss + settings.frequency * frequency + settings.diversity * diversity
-    return torch.stack([loss, prediction, invariance, frequency, diversity])
+    for term, value in zip(settings.terms.values(), own, strict=True):
+        loss = loss + term.get("weight", 1.0) * value
+    return torch.stack([loss, prediction, invariance, frequency, diversity, *own])

@@ -1,6 +1,7 @@
 """The weights of the loss terms, and the schedule of the invariance term."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
 
@@ -17,6 +18,8 @@ class ObjectiveSettings:
     invariance_ramp: float = 0.3  # share over which it then rises
     environments: str = "both"  # whose risks are compared: "parameters", "steps" or "both"
     over_persistence: bool = False  # the risks are logarithms of the error over that of persistence
+    field_weights: dict[str, float] = field(default_factory=dict)  # by FIELD or FAMILY/FIELD; 1 for the others
+    terms: dict[str, Any] = field(default_factory=dict)  # by name: `_target_`, `weight`, `families`, and arguments
 
     def __post_init__(self) -> None:
         weights = ("frequency", "diversity", "invariance", "invariance_start", "invariance_ramp")
@@ -26,6 +29,12 @@ class ObjectiveSettings:
             raise OpmixError(
                 "objective.over_persistence=true is a relative loss. Set it to false, or relative to true."
             )
+        numbers = {f"field_weights.{name}": weight for name, weight in self.field_weights.items()}
+        for name, term in self.terms.items():
+            numbers[f"terms.{name}.weight"] = term.get("weight", 1.0) if isinstance(term, dict) else 1.0
+        for name, weight in numbers.items():
+            if not (isinstance(weight, int | float) and 0 <= weight < float("inf")):
+                raise OpmixError(f"objective.{name}={weight} is out of range. Use 0 or more.")
         if self.invariance_start > 1:
             raise OpmixError(f"objective.invariance_start={self.invariance_start} is a share of training: at most 1.")
 

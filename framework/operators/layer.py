@@ -64,11 +64,12 @@ class SpectralLayer(nn.Module):
         with without_autocast(v):
             v, analysed = enter(v.contiguous(), analysis, self.norm, *maps)
             coefficients = basis.finish_analysis(analysed.to(basis.eigenvalues.dtype) if narrow else analysed)
-        mixed = self._kernel(coefficients, basis, decay).to(coefficients.dtype)
+        mixed = self.kernel(coefficients, basis, decay).to(coefficients.dtype)
         with without_autocast(v):
             return leave(v, basis.begin_synthesis(mixed), synthesis, skip, bias, residual)
 
-    def _kernel(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
+    def kernel(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
+        """K, on coefficients (mode, part, batch, width)."""
         terms = [] if self.dense is None else [self.dense[basis.kind.name](coefficients, basis)]
         if self.smooth is not None:
             terms.append(self.smooth(coefficients, basis, decay))

@@ -125,9 +125,9 @@ def _of_files(paths: list[Path], options: ImportOptions, model: Forecaster, fami
     is_assumed = model.takes_any_family  # it has no domain or time step of its own
 
     def read(index: int, start: int, stop: int) -> Trajectory:
-        whole = imported.trajectory(replace(imported.items[index], frames=range(start, stop)))
+        whole = imported.trajectory(segment := replace(imported.items[index], frames=range(start, stop)))
         forcing = None if whole.forcing is None else whole.forcing[:]
-        return replace(whole, fields=whole.fields[:], forcing=forcing, times=np.asarray(whole.times) * scale)
+        return replace(whole, fields=whole.fields[:], forcing=forcing, times=imported.stored_times(segment) * scale)
 
     def times_near(index: int, _: int) -> tuple[np.ndarray, int]:
         return imported.stored_times(imported.items[index]) * scale, 0

@@ -17,6 +17,7 @@ from data_tools.forecasts.times import forecast_times
 from data_tools.forecasts.writing import forecast_file, require_writable
 from data_tools.loading.batches import Batch
 from data_tools.viewing.animation import Animation
+from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
 from framework.forecasting.forecaster import Forecaster
 from framework.forecasting.inputs.arguments import problem_of
 from framework.forecasting.inputs.familiarity import unfamiliar
@@ -45,7 +46,14 @@ class Prediction:
     """A forecast from the `chosen` trajectories. `start` is the first frame to predict, or None for the next one."""
 
     def __init__(
-        self, model: Forecaster, states: InitialStates, chosen: Sequence[int], start: int | None, steps: int | None
+        self,
+        model: Forecaster,
+        states: InitialStates,
+        chosen: Sequence[int],
+        start: int | None,
+        steps: int | None,
+        members: int | None = None,
+        seed: int = 0,
     ) -> None:
         self._model = model
         self._states = states
@@ -62,6 +70,13 @@ class Prediction:
             raise OpmixError(f"--steps {steps} is out of range. Use 1{'' if family.steady else ' or more'}.")
         self._firsts = {index: self._first_predicted(index, start) for index in chosen}
         self.notes = list(self._channels.notes)
+        self._members = members or 0
+        self._seed = seed
+        stored = model.calibration_of(self._view)
+        self._calibration = stored or Calibration.guessed(len(family.fields))
+        if members is not None:
+            require_members(members, "--members ")
+            self.notes += [] if stored else [f"Warning: {UNCALIBRATED}"]
 
     def _first_predicted(self, index: int, start: int | None) -> int:
         length = self._states.lengths[index]
@@ -86,9 +101,14 @@ class Prediction:
         animation = Animation(animation_path, domain, fields, self._window + self.steps) if animation_path else None
         contents = self._contents()
         origin = {"model": model_name, "family": self._family.family}
-        size = min(max(_MOST_POINTS // (math.prod(domain.shape) * self._view.memory_factor), 1), 64)
+        at_once = min(max(_MOST_POINTS // (math.prod(domain.shape) * self._view.memory_factor), 1), 64)
+        size = max(at_once // (1 + self._members), 1)
+        groups = [range(self._members)[first:][:at_once] for first in range(0, self._members, at_once)] or [range(0)]
         chosen = list(self._firsts)
-        with forecast_file(path, contents, self._states.layout(chosen, contents), origin) as write:
+        layout = self._states.layout(chosen, contents)
+        if self._members:
+            layout.add_members(self._members)
+        with forecast_file(path, contents, layout, origin) as write:
             for first in range(0, len(chosen), size):
                 some = chosen[first : first + size]
                 batch = self._frames(some, 0, self._window + (self._is_forced or self._family.steady))
@@ -96,9 +116,9 @@ class Prediction:
                     animation.add(
                         self._channels.restored(batch.fields[:1, : self._window])[0], ["given"] * self._window
                     )
-                for frame, values in self._roll_out(some, batch):
-                    write(first, frame, values)
-                    if animation and not first:
+                for member, frame, values in (one for group in groups for one in self._roll_out(some, batch, group)):
+                    write(first, frame, values, member)
+                    if animation and not first and not member:
                         shown = contents.times[0, frame : frame + values.shape[1]]
                         animation.add(values[0], [f"predicted, t = {time:.6g}" for time in shown])
         if animation:
@@ -130,18 +150,23 @@ class Prediction:
         return self._channels.batch([self._states.read(index, at + start, at + stop) for index, at in firsts.items()])
 
     @torch.no_grad()
-    def _roll_out(self, chosen: Sequence[int], batch: Batch) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield stretches of predicted frames, (sample, time, field, *space), each with the number of its first."""
+    def _roll_out(self, chosen: Sequence[int], batch: Batch, members: range) -> Iterator[tuple[int, int, np.ndarray]]:
+        """Yield stretches (sample, time, field, *space), each after the numbers of its member and its first frame."""
         history, params, static = map(torch.from_numpy, (batch.fields[:, : self._window], batch.params, batch.static))
         forcing = torch.from_numpy(batch.forcing) if self._is_forced else None
         with warnings.catch_warnings(record=True, action="always") as caught:
             problem = problem_of(self._view, history, 1, params, static, forcing, self._channels.domain)
         self._warn([str(warning.message) for warning in caught or ()])
         problem = with_forcing_from(problem, self._window + self.steps, partial(self._forcing, chosen, batch))
-        if self._model.takes_any_family:
+        if batch.phases.size and self._window:
+            problem = replace(problem, phases=torch.from_numpy(batch.phases[:, self._window - 1]).to(problem.params))
+        if self._model.takes_any_family and not members.start:
             self._self_checks += self._model.check_on(problem).tolist()
+        if members:
+            keys = [(self._seed, index) for index in chosen]
+            problem = with_members(problem, Disturbance(problem, self._calibration, members, keys))
         frames = self._model.frames_after(problem, self.steps, self._model.prepare(problem))
-        stretch = frames_at_once(batch.fields[:, 0].size)
+        stretch = frames_at_once(batch.fields[:, 0].size * (1 + len(members)))
         has_diverged = False
         for done in range(0, self.steps, stretch):
             standardised = torch.stack(list(itertools.islice(frames, stretch)))
@@ -150,7 +175,10 @@ class Prediction:
                 has_diverged = True
                 first_lost = done + int(is_lost.nonzero()[:, 1].min()) + 1
                 self._warn([f"the rollout diverged, by frame {first_lost}."], one_more=True)
-            yield done, self._channels.restored(problem.physical(problem.with_gaps(standardised)).cpu().numpy())
+            values = self._channels.restored(problem.predicted(problem.with_gaps(standardised)).cpu().numpy())
+            control, *disturbed = np.split(values, 1 + len(members))
+            for member, own in zip(members or [0], disturbed or [control], strict=True):
+                yield member, done, own
 
     def _forcing(self, chosen: Sequence[int], given: Batch, start: int, stop: int) -> np.ndarray:
         """The forcing of some frames; or NaN, which takes the training mean, if the data have none."""

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from data_tools.errors import OpmixError
+from data_tools.errors import OpmixError, differences
 from data_tools.files import read_versioned, write_json
+from framework.forecasting.ensembles import Calibration
 from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.operators.initialisation import allocate
@@ -15,28 +16,49 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
 from framework.run_folder import MODEL_FILE, RunFolder, located_model
-from framework.saving.tensor_files import Index, NamedRows, TensorFiles, host_copies, joint_index, write_own_file
+from framework.saving.tensor_files import (
+    Index,
+    NamedRows,
+    TensorFiles,
+    host_copies,
+    joint_index,
+    shared_draft,
+    write_own_file,
+)
 
 FORMAT_VERSION = 1
 
 
-def write_model(folder: Path, model: Forecaster, weights: Iterable[NamedRows], step: int, world: ProcessGroup) -> None:
+def write_model(
+    folder: Path,
+    model: Forecaster,
+    weights: Iterable[NamedRows],
+    step: int,
+    world: ProcessGroup,
+    planned_steps: int | None = None,
+) -> None:
     """Write model.json and the weights. All ranks call this, each with the weights that it is to write."""
     index = joint_index(write_own_file(folder, "weights", host_copies(weights), world), world)
     if world.rank == 0:
-        write_model_file(folder, model, index, step)
+        write_model_file(folder, model, index, step, planned_steps)
 
 
-def write_model_file(folder: Path, model: Forecaster, weights: Index, step: int) -> None:
-    """Write model.json, with the index of the weights that are in the folder."""
+def write_model_file(
+    folder: Path, model: Forecaster, weights: Index, step: int, planned_steps: int | None = None
+) -> None:
+    """Write model.json, with the index of the weights that are in the folder. A run may end before `planned_steps`."""
     content = {"format_version": FORMAT_VERSION, "step": step, "settings": model.settings.to_json()}
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
+    if planned_steps not in (None, step):
+        content["planned_steps"] = planned_steps
+    if model.calibrations:
+        content["ensembles"] = {family: one.to_json() for family, one in model.calibrations.items()}
     write_json(folder / MODEL_FILE, content, indent=None)
 
 
 def write_whole_model(folder: Path, model: Forecaster, step: int) -> None:
     """Write a model that this one process holds whole."""
-    weights = ((shard.name, shard.rows, shard.parameter) for shard in weight_shards(model, DeviceMesh()))
+    weights = ((shard.name, shard.rows, shard.parameter.float()) for shard in weight_shards(model, DeviceMesh()))
     write_model(folder, model, weights, step, ProcessGroup())
 
 
@@ -53,6 +75,7 @@ class SavedModel:
             self.step: int = content["step"]
             self.settings = ModelSettings(**content["settings"])
             self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
+            self.calibrations = {family: Calibration(**one) for family, one in content.get("ensembles", {}).items()}
             self.weights = TensorFiles(folder, content["weights"], world or ProcessGroup())
         except (KeyError, TypeError, AttributeError) as error:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
@@ -80,6 +103,8 @@ class SavedModel:
                 shape = tuple(stored.shape)
                 raise OpmixError(f"The saved {shard.name} has shape {shape}, which its model cannot take.")
             shard.parameter.copy_(stored)
+        model.calibrations = dict(self.calibrations)
+        model.trained_steps = self.step
         return model.to(ranks.device).eval()
 
 
@@ -101,3 +126,31 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Forecaster:
         The model, an `nn.Module` whose `rollout` makes forecasts.
     """
     return open_model(path, trust, "trust=True").build()
+
+
+def save(model: Forecaster, path: str | os.PathLike[str]) -> None:
+    """Store a model that `load` returned, after training it further. `load` and `checkpoint=` read it back.
+
+    Args:
+        model: The model, on any device. It may be compiled, or wrapped in DistributedDataParallel.
+        path: A new or empty folder, or one that holds a model stored in this way, which is replaced.
+
+    Raises:
+        OpmixError: The folder holds something else, a weight is not finite, or layers were added or resized.
+    """
+    while not isinstance(model, Forecaster) and (inner := getattr(model, "_orig_mod", getattr(model, "module", None))):
+        model = inner
+    if not isinstance(model, Forecaster):
+        raise OpmixError(f"opmix.save takes what opmix.load returned, and not a {type(model).__name__}.")
+    folder = Path(path).expanduser().resolve()
+    own = (MODEL_FILE, "weights.safetensors")
+    if folder.exists() and (not folder.is_dir() or any(file.name not in own for file in folder.iterdir())):
+        raise OpmixError(f"{folder} exists, and holds more than a saved model. Choose another folder.")
+    built = meta_model(model.settings, list(model.families.values()))
+    shapes = ({name: tuple(weight.shape) for name, weight in one.named_parameters()} for one in (built, model))
+    if changes := differences(*shapes):
+        raise OpmixError(f"The model's weights have changed their shapes, so it could not be loaded: {changes[0]}.")
+    if lost := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
+        raise OpmixError(f"{lost[0]} is not finite, so training has diverged. Nothing was saved.")
+    with shared_draft(folder, ProcessGroup()) as draft:
+        write_whole_model(draft, model, model.trained_steps)

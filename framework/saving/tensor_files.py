@@ -97,6 +97,10 @@ class TensorFiles:
             raise OpmixError(f"{folder / damaged[0]} is missing, or fails its checksum.")
         self.size: int = sum(index["files"][file]["size"] for file in named)  # in bytes
 
+    def names_under(self, prefix: str) -> list[str]:
+        """The names of the tensors that start with `prefix`."""
+        return [name for name in self._tensors if name.startswith(prefix)]
+
     def read(self, name: str, rows: range) -> Tensor:
         """Some rows of a tensor, from whichever files hold them."""
         parts = []

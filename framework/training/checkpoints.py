@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from framework.placement.process_group import ProcessGroup
 from framework.run_folder import TRAINING_FILE, RunFolder
 from framework.saving.models import SavedModel, write_model_file
 from framework.saving.tensor_files import Index, TensorFiles, host_copies, joint_index, shared_draft, write_own_file
+from framework.training.course import Course
 from framework.training.engine.engine import Engine
 from framework.training.settings import TrainSettings
 
@@ -31,6 +32,7 @@ class Checkpoint:
     model: SavedModel
     moments: TensorFiles
     datasets: dict[str, str]
+    course: Course
 
 
 def input_fingerprints(sources: dict[str, str], pretrained: SavedModel | None) -> dict[str, str]:
@@ -62,7 +64,7 @@ class _Unfinished(NamedTuple):
 
     model: Forecaster
     step: int
-    val_vrmse: float
+    state: dict[str, Any]  # for training.json
     draft: Path
     publishing: ExitStack  # gives the draft its name when it closes
     indices: Future[list[Index]]  # of this rank's weights and moments
@@ -84,26 +86,27 @@ class Checkpoints:
         """Whether `finish` would have to wait for this rank's files."""
         return self._unfinished is not None and not self._unfinished.indices.done()
 
-    def begin(self, engine: Engine, step: int, val_vrmse: float = math.nan) -> None:
+    def begin(self, engine: Engine, step: int, val_vrmse: float = math.nan, course: Course | None = None) -> None:
         """Copy the weights and the moments after `step` steps, and start to write them in the background."""
         self.finish()
+        state = {"val_vrmse": val_vrmse if math.isfinite(val_vrmse) else None, "course": asdict(course or Course())}
         with ExitStack() as publishing:
             draft = publishing.enter_context(shared_draft(self.run.checkpoint(step), self.world))
             files = {"weights": host_copies(engine.weights()), "optimiser": host_copies(engine.moments())}
             indices = self._writer.submit(lambda: [write_own_file(draft, *file, self.world) for file in files.items()])
-            self._unfinished = _Unfinished(engine.model, step, val_vrmse, draft, publishing.pop_all(), indices)
+            self._unfinished = _Unfinished(engine.model, step, state, draft, publishing.pop_all(), indices)
 
     def finish(self) -> None:
         """Wait for the files of the checkpoint that has begun, if any. Then give it its name, and remove old ones."""
         if self._unfinished is None:
             return
-        model, step, val_vrmse, draft, publishing, indices = self._unfinished
+        model, step, state, draft, publishing, indices = self._unfinished
         self._unfinished = None
         with publishing:
             weights, moments = (joint_index(index, self.world) for index in indices.result())
             if self.world.rank == 0:
                 write_model_file(draft, model, weights, step)
-                state = {"format_version": FORMAT_VERSION, "val_vrmse": val_vrmse if math.isfinite(val_vrmse) else None}
+                state = {"format_version": FORMAT_VERSION, **state}
                 write_json(draft / TRAINING_FILE, {**state, "datasets": self.fingerprints, "moments": moments}, None)
         if self.world.rank == 0:
             self._prune()
@@ -137,7 +140,7 @@ class Checkpoints:
     def _read(self, folder: Path) -> Checkpoint:
         state = read_state(folder)
         moments = TensorFiles(folder, state["moments"], self.world)
-        return Checkpoint(SavedModel(folder, self.world), moments, state["datasets"])
+        return Checkpoint(SavedModel(folder, self.world), moments, state["datasets"], Course(**state.get("course", {})))
 
     def _set_aside(self, damaged: Mapping[Path, Exception], fallback: Path) -> None:
         self.world.barrier()

@@ -1,9 +1,14 @@
 """How long and how to train. Schedules are functions of the step alone, so a resumed run needs no state for them."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.loading.source import BatchSettings
+
+SCHEDULES = ("linear", "cosine", "wsd", "constant")
+STEPS_UNDER_A_BUDGET = 10_000_000  # unless they are given too, so that the minutes alone end the run
 
 
 @dataclass(frozen=True)
@@ -11,11 +16,15 @@ class TrainSettings:
     """The `train` section of a recipe. Steps count from 0 in all its schedules."""
 
     steps: int = 1000
+    minutes: float | None = None  # a budget: the schedules follow the clock wherever that is ahead of the steps
+    patience: int | None = None  # stop after so many validations with no gain, and keep the best weights
     batch: BatchSettings = field(default_factory=BatchSettings)
     micro_batch: int | None = None  # the most samples that a rank runs at once; by default all that it has of a group
-    optimiser: str = "adamw"  # or "muon" for the pointwise matrices, and AdamW for the rest
-    learning_rate: float = 1e-3  # the peak: it rises over the `warmup` share of the steps, then falls linearly
+    optimiser: Any = "adamw"  # or "muon" for the pointwise matrices; or a torch optimiser's `_target_` and arguments
+    learning_rate: float = 1e-3  # the peak: it rises over the `warmup` share of the steps, then follows `schedule`
+    schedule: Any = "linear"  # one of SCHEDULES; or the `_target_` and arguments of a function or a torch scheduler
     warmup: float = 0.03
+    decay: float = 0.2  # the share of the steps over which "wsd" falls
     beta2: float = 0.99
     weight_decay: float = 0.0
     clip_norm: float | None = 1.0
@@ -35,14 +44,20 @@ class TrainSettings:
     validate_every: int = 500
     validation_trajectories: int = 16  # of each family
     wandb: str | None = None  # a project of Weights & Biases, to log to as well
+    callbacks: dict[str, Any] = field(default_factory=dict)  # by name: the `_target_` and arguments of each
 
     def __post_init__(self) -> None:
         require_at_least(1, "train.", self, "steps", "average", "rollout", "checkpoint_every", "keep_checkpoints")
         require_at_least(1, "train.", self, "validate_every", "validation_trajectories", "readers")
-        if self.micro_batch is not None:
-            require_at_least(1, "train.", self, "micro_batch")
+        require_at_least(1, "train.", self, *(n for n in ("micro_batch", "patience") if getattr(self, n) is not None))
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise OpmixError(f"train.minutes={self.minutes} must be positive. Use null for no budget.")
+        if not 0 < self.decay <= 1:
+            raise OpmixError(f"train.decay={self.decay} is a share of the steps: more than 0, and at most 1.")
         require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")
-        require_choice("train.optimiser", self.optimiser, ("adamw", "muon"))
+        for name, choices in (("optimiser", ("adamw", "muon")), ("schedule", SCHEDULES)):
+            if not isinstance(getattr(self, name), dict):
+                require_choice(f"train.{name}", getattr(self, name), choices)
         require_choice("train.precision", self.precision, ("float32", "tf32", "bf16"))
         for name in ("warmup", "beta2", "rollout_start"):
             if not 0 <= getattr(self, name) < 1:
@@ -51,8 +66,10 @@ class TrainSettings:
             raise OpmixError(f"train.clip_norm={self.clip_norm} must be positive. Use null for no clipping.")
 
     def learning_rate_at(self, step: int) -> float:
-        """The learning rate of a step: a linear rise, and then a linear fall to zero."""
-        return self.learning_rate * min((step + 1) / (self.warmup * self.steps + 1), 1 - step / self.steps)
+        """The learning rate of a step under one of the SCHEDULES, all of which begin with a linear rise."""
+        left = 1 - step / self.steps
+        falls = {"linear": left, "cosine": math.sin(math.pi * left / 2) ** 2, "wsd": left / self.decay, "constant": 1}
+        return self.learning_rate * min((step + 1) / (self.warmup * self.steps + 1), falls[self.schedule], 1)
 
     def rollout_at(self, step: int) -> int:
         """How many frames in a row a step predicts."""

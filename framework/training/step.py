@@ -10,8 +10,8 @@ from torch import Tensor
 from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import BatchGroup
 from framework.forecasting.problem import Problem
-from framework.objectives.losses import group_losses, risks_over_persistence, sample_risks
-from framework.objectives.settings import ObjectiveSettings
+from framework.objectives.losses import group_losses
+from framework.objectives.objective import Objective
 from framework.placement.collectives import all_gather_samples
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.engine import Engine
@@ -38,12 +38,12 @@ def _pinned(values: np.ndarray) -> np.ndarray:
     return torch.from_numpy(values).pin_memory().numpy() if values.size else values
 
 
-def accumulate(engine: Engine, batches: Sequence[LocalBatch], objective: ObjectiveSettings, progress: float) -> Tensor:
+def accumulate(engine: Engine, batches: Sequence[LocalBatch], objective: Objective, progress: float) -> Tensor:
     """Add up the gradient of the step. Returns its losses, (group, term), the same on every rank."""
     return torch.stack([_accumulate_group(engine, local, objective, progress) for local in batches])
 
 
-def _accumulate_group(engine: Engine, local: LocalBatch, objective: ObjectiveSettings, progress: float) -> Tensor:
+def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, progress: float) -> Tensor:
     """Differentiate the whole group's loss through one micro-batch at a time, with the others' risks held fixed."""
     data = engine.ranks.data
     environments = [window.environment for window in local.group.windows]
@@ -52,7 +52,7 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: ObjectiveSet
     own = range(sizes[data.rank])
     parts = [own[number * engine.micro_batch :][: engine.micro_batch] for number in range(count)]
     # Only the invariance loss makes one sample's gradient depend on the others' risks.
-    is_coupled = count > 1 and objective.invariance_at(progress) > 0
+    is_coupled = count > 1 and objective.settings.invariance_at(progress) > 0
     with torch.no_grad():
         known = [_risks(engine, local, part, objective)[0] for part in parts[1:]] if is_coupled else None
     done: list[Tensor] = []
@@ -66,15 +66,15 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: ObjectiveSet
             risks = torch.cat([*done[:-1], risks, *later])
             penalty = torch.as_tensor(penalty)
             penalty = penalty.detach().lerp(penalty, 1 / count)  # each micro-batch has its share of that gradient
-        losses = group_losses(all_gather_samples(data, risks, sizes), environments, penalty, objective, progress)
+        losses = group_losses(
+            all_gather_samples(data, risks, sizes), environments, penalty, objective.settings, progress
+        )
         # An infinite loss can have a finite gradient, and it is by the gradient that a step is skipped.
         engine.backward(losses[0] * torch.where(losses[0].isfinite(), count, torch.nan))
     return losses.detach()
 
 
-def _risks(
-    engine: Engine, local: LocalBatch, part: range, objective: ObjectiveSettings
-) -> tuple[Tensor, Tensor | float]:
+def _risks(engine: Engine, local: LocalBatch, part: range, objective: Objective) -> tuple[Tensor, Tensor | float]:
     """The risks of some of this rank's samples, and the model's penalty."""
     # A rank with none of its own still has to use the same weights as the others: it runs one, and drops it.
     samples = slice(part.start, part.stop) if part else slice(1)
@@ -83,8 +83,4 @@ def _risks(
     history, truth = problem.frames[: view.window], problem.frames[view.window :]
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
     forecast = engine.forecast(replace(problem, frames=history + noise), len(truth))
-    if objective.over_persistence:
-        risks = risks_over_persistence(forecast.frames, truth, problem.persistence(), problem.domain)
-    else:
-        risks = sample_risks(forecast.frames, truth, problem.domain, view.fields.std, objective.relative)
-    return risks[: len(part)], engine.model.penalty(forecast.context)
+    return objective.risks(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)

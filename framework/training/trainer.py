@@ -16,15 +16,17 @@ from data_tools.errors import OpmixError
 from data_tools.loading.prefetch import read_ahead
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import Source
+from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
-from framework.evaluation.scores import Scores
+from framework.evaluation.scoring.scores import Scores
 from framework.evaluation.settings import EvaluationSettings
 from framework.finetuning.settings import Pretrained
 from framework.finetuning.transfer import Transfer
 from framework.forecasting.forecaster import meta_model
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.objectives.losses import TERMS
+from framework.objectives.objective import Objective
 from framework.objectives.settings import ObjectiveSettings
 from framework.operators.initialisation import allocate, initialise
 from framework.placement.device_mesh import DeviceMesh
@@ -33,10 +35,13 @@ from framework.run_folder import RunFolder
 from framework.saving.models import SavedModel, write_model
 from framework.saving.tensor_files import shared_draft
 from framework.training.checkpoints import Checkpoints, input_fingerprints
+from framework.training.course import Course
 from framework.training.engine.engine import Engine
+from framework.training.monitoring.callbacks import Callbacks
 from framework.training.monitoring.clock import Clock
 from framework.training.monitoring.log import TrainingLog
 from framework.training.monitoring.skips import DivergenceError, SkippedSteps
+from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
 from framework.training.step import LocalBatch, accumulate
 
@@ -71,6 +76,10 @@ class Trainer:
         self._config = config
         self._run = run
         self._ranks = ranks
+        self.objective = Objective(config.objective)
+        self._schedule = Schedule(config.train)
+        self._course = Course()
+        self._started = time.perf_counter()  # as if the run had never been stopped
         saved = SavedModel(config.pretrained.folder, ranks.world) if config.pretrained else None
         self.engine = self._build_engine(saved)
         model = self.engine.model
@@ -90,54 +99,89 @@ class Trainer:
         initialise(model, config.seed)
         if transfer:
             transfer.fill(weight_shards(model, self._ranks))
-        return Engine(model, self._ranks, config.train, config.zero)
+        model.start_from({source.description.family: source.dataset for source in config.sources if source.dataset})
+        return Engine(model, self._ranks, config.train, config.zero, transfer.low_ranks if transfer else None)
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
         """Train from the newest checkpoint on. Returns False if any rank's `must_stop` ended it early, after saving."""
         try:
-            is_finished = self._take_steps(self._resume(), must_stop)
+            done = self._resume()
+            done_at_end = done if self._course.is_over else self._take_steps(done, must_stop)
         except DivergenceError:
             self._checkpoints.close()
             raise
         self._checkpoints.close()
-        if is_finished:
-            with shared_draft(self._run.model, self._ranks.world) as draft:
-                steps = self._config.train.steps
-                write_model(draft, self.engine.model, self.engine.weights(), steps, self._ranks.world)
-        return is_finished
+        if done_at_end is not None:
+            self._save_model(done_at_end)
+        return done_at_end is not None
 
-    def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> bool:
+    def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> int | None:
+        """Returns the steps that are done when training is over, or None if it was told to stop before."""
         settings = self._config.train
+        course = self._course
         clock = Clock(settings, self._sampler.mean_rollout(settings.rollout))
         skips = SkippedSteps(settings.steps)
+        callbacks = Callbacks(settings.callbacks if self._ranks.is_main else {}, course.callbacks)
+        self._started = time.perf_counter() - course.seconds
         opened = closing(TrainingLog(self._run, start, settings.wandb)) if self._ranks.is_main else nullcontext()
         with opened as log, closing(self._read_ahead(start)) as steps:
             for step, batches, waited in steps:
+                is_last = course.place_of(step, settings) == settings.steps - 1
                 record, losses, flags = self._take_step(step, batches, must_stop)
                 done = step + 1
                 if not flags.is_writing:
                     self._checkpoints.finish()
                 skips.note(done, [local.group for local in batches], losses, record["skipped"])
-                validating = done % settings.validate_every == 0 or done == settings.steps
+                validating = done % settings.validate_every == 0 or is_last
                 if validating:
                     record |= self._validate(done)
+                record |= clock.tick(done, course.seconds) | {"seconds_waiting": round(waited, 6)}
+                is_last |= self._ends_early(record, callbacks)
+                course.is_over = is_last and done < settings.steps
                 if log:
-                    log.record(record | clock.tick(done) | {"seconds_waiting": round(waited, 6)})
-                stopping = flags.must_stop and done < settings.steps
-                is_due = validating or (done % settings.checkpoint_every == 0 and not record["skipped"])
+                    log.record(record)
+                stopping = flags.must_stop and not is_last
+                is_due = validating or is_last or (done % settings.checkpoint_every == 0 and not record["skipped"])
                 if (is_due or stopping) and skips.count < done:  # with no finite step, there is nothing to save
                     if log:
                         log.flush()
-                    self._checkpoints.begin(self.engine, done, record.get("val_vrmse", math.nan))
+                    course.callbacks = callbacks.states()
+                    self._checkpoints.begin(self.engine, done, record.get("val_vrmse", math.nan), course)
                 if stopping:
                     self._checkpoints.finish()
                     logger.info("Stopped after step %d, which is saved.", done)
-                    return False
-        return True
+                    return None
+                if is_last:
+                    return done
+        return start
 
-    def read(self, step: int) -> list[LocalBatch]:
-        """This rank's part of each group of a step."""
-        groups = self._sampler.groups(step, self._config.train.rollout_at(step))
+    def _ends_early(self, record: dict[str, Any], callbacks: Callbacks) -> bool:
+        """Whether a callback, or the want of any gain on `val`, ends training after the step of this record."""
+        settings = self._config.train
+        if settings.callbacks and any(self._ranks.world.all_gather_object(callbacks(record, self.engine.model))):
+            logger.info("A callback ended training after step %d.", record["step"])
+            return True
+        if "val_vrmse" in record and self._course.has_lost_patience(settings):
+            logger.info("Training ended after step %d: no gain in %d validations.", record["step"], settings.patience)
+            return True
+        return False
+
+    def _save_model(self, done: int) -> None:
+        """Write the run's model: the last weights, or with `train.patience` the best, and how to make ensembles."""
+        world = self._ranks.world
+        model = self.engine.model
+        if self._config.train.patience and (best := world.all_gather_object(self._run.best_checkpoint())[0]):
+            saved = SavedModel(best, world)
+            self.engine.set_weights(saved.weights)
+            done = saved.step
+            logger.info("The model has the weights of step %d, the best on val.", done)
+        model.calibrations = {s.view.description.family: calibrate(self.engine.forecast, s) for s in self._validation}
+        with shared_draft(self._run.model, world) as draft:
+            write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
+
+    def read(self, step: int, rollout: int | None = None) -> list[LocalBatch]:
+        """This rank's part of each group of a step, with the given rollout or else the scheduled one."""
+        groups = self._sampler.groups(step, rollout or self._config.train.rollout_at(step))
         return [LocalBatch.read(group, self._config.train.noise, self._ranks) for group in groups]
 
     def _resume(self) -> int:
@@ -149,16 +193,25 @@ class Trainer:
         if step > self._config.train.steps:
             raise OpmixError(f"train.steps={self._config.train.steps}, but this run has already taken {step} steps.")
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
+        self._course = checkpoint.course
         logger.info("Resumed after step %d.", step)
         return step
 
     def _read_ahead(self, start: int) -> Generator[tuple[int, list[LocalBatch], float], None, None]:
         """Each step, its data, and the seconds that it waited for them."""
-        steps = range(start, self._config.train.steps)
-        with closing(read_ahead(self.read, steps, self._config.train.readers)) as results:
+        settings = self._config.train
+
+        def with_rollout(step: int) -> tuple[int, list[LocalBatch]]:
+            rollout = settings.rollout_at(self._course.place_of(step, settings))
+            return rollout, self.read(step, rollout)
+
+        steps = range(start, settings.steps)
+        with closing(read_ahead(with_rollout, steps, settings.readers)) as results:
             for step in steps:
                 asked = time.perf_counter()
-                batches = next(results)
+                rollout, batches = next(results)
+                if rollout != settings.rollout_at(self._course.place_of(step, settings)):  # the clock has moved on
+                    _, batches = with_rollout(step)
                 yield step, batches, time.perf_counter() - asked
 
     def _take_step(
@@ -166,22 +219,28 @@ class Trainer:
     ) -> tuple[dict[str, Any], list[float], RankFlags]:
         """Take one optimiser step. Returns its line of the log, each group's loss, and what the ranks have to tell."""
         settings = self._config.train
-        terms = accumulate(self.engine, batches, self._config.objective, step / settings.steps)
-        norm = self.engine.update(settings.learning_rate_at(step)).to(terms).reshape(1)
-        own = torch.tensor(RankFlags(must_stop(), self._checkpoints.is_writing), dtype=terms.dtype)
+        place = self._course.place_of(step, settings)
+        rate = self._schedule.rate_at(place, self._course)
+        terms = accumulate(self.engine, batches, self.objective, place / settings.steps)
+        norm = self.engine.update(rate, place == settings.steps - 1).to(terms).reshape(1)
+        spent = time.perf_counter() - self._started if settings.minutes and self._ranks.is_main else 0.0
+        own = torch.tensor([*RankFlags(must_stop(), self._checkpoints.is_writing), spent], dtype=terms.dtype)
         told = self._ranks.world.all_reduce(own.to(terms, non_blocking=True), "signals")
         # The one point in a step at which the host waits for a GPU.
-        stopping, writing, grad_norm, *values = torch.cat([told, norm, terms.mean(0), terms[:, 0]]).tolist()
-        losses = values[len(TERMS) :]
+        stopping, writing, spent, grad_norm, *values = torch.cat([told, norm, terms.mean(0), terms[:, 0]]).tolist()
+        self._course.seconds = spent
+        means, losses = values[: terms.shape[1]], values[terms.shape[1] :]
+        users = dict(zip(self._config.objective.terms, means[len(TERMS) :], strict=True))
         record = {
             "step": step + 1,
-            "steps": settings.steps,
-            **dict(zip(TERMS, values[: len(TERMS)], strict=True)),
+            "steps": round(settings.steps * (step + 1) / (place + 1)),  # an estimate, under a budget
+            **dict(zip(TERMS, means, strict=False)),
+            **({"terms": users} if users else {}),
             "grad_norm": grad_norm,
             "skipped": not math.isfinite(grad_norm),
-            "learning_rate": settings.learning_rate_at(step),
-            "invariance_weight": self._config.objective.invariance_at(step / settings.steps),
-            "rollout": settings.rollout_at(step),
+            "learning_rate": rate,
+            "invariance_weight": self._config.objective.invariance_at(place / settings.steps),
+            "rollout": settings.rollout_at(place),
             "family_loss": {local.group.family: loss for local, loss in zip(batches, losses, strict=True)},
         }
         return record, losses, RankFlags(stopping > 0, writing > 0)
@@ -197,4 +256,5 @@ class Trainer:
         if not scores:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
+        self._course.note_validation(step, statistics.fmean(scores.values()))
         return {"val_vrmse": statistics.fmean(scores.values()), "family_val_vrmse": scores}

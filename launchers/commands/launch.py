@@ -21,7 +21,8 @@ def run(options: Namespace) -> None:
     if not any(override.startswith("study=") for override in options.overrides):
         from launchers.launching import launch
 
-        return launch(options.overrides, options.multirun, under_torchrun)
+        launch(options.overrides, options.multirun, under_torchrun)
+        return None
     if options.multirun or under_torchrun:
         raise OpmixError("A study starts its own runs. Leave out --multirun and torchrun, and give seeds=0,1,2.")
     from launchers.studies.launching import launch_study

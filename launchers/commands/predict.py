@@ -15,6 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
     add("--out", type=Path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
+    add("--members", type=int, metavar="M", help="predict an ensemble, along a further axis named member")
+    add("--seed", type=int, default=0, help="of the ensemble's noise")
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
     add("--trajectories", metavar="START:STOP", help="or one number; by default all")
     add("--split", dest="of_split", metavar="NAME", help="of a dataset; by default all")
@@ -38,11 +40,12 @@ def run(options: Namespace) -> None:
     reading = ImportOptions.of(options)
     states = open_initial_states(options.sources, options.of_split, reading, model, options.family)
     chosen = states.choose(options.trajectories)
-    prediction = Prediction(model, states, chosen, options.start, options.steps)
+    prediction = Prediction(model, states, chosen, options.start, options.steps, options.members, options.seed)
     prediction.write(options.out, options.animation, options.model.resolve().name)
     for note in dict.fromkeys(states.notes() + prediction.notes):
         print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
     what = f"{len(chosen)} × {prediction.steps} frame(s) of {', '.join(states.spec.description.fields)}"
+    what += f" in {options.members} member(s)" if options.members else ""
     print(f"{options.out}: {what}, on a {states.description.domain}")
     if options.animation:
         print(f"{options.animation}: trajectory {chosen[0]}")

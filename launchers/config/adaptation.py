@@ -11,15 +11,23 @@ from data_tools.stores.locations import is_url, store_at, within
 from data_tools.stores.store import NoDatasetError
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.run_folder import RunFolder
+from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, read_config
+from launchers.config.recipe import Recipe, read_config, with_defaults
 
 _EXAMPLES = {
     "dataset": "DIR, a folder that `opmix import` made",
     "checkpoint": "RUN, a run, an export, opmix-base or opmix-small",
     "files": "PATH, a file, a folder or a pattern",
 }
-_FREE_IN_FINETUNING = ("model.window", "model.modes", "model.integrator", "model.substeps")
+_FREE_IN_FINETUNING = (
+    "model.window",
+    "model.modes",
+    "model.integrator",
+    "model.substeps",
+    "model.conserve",
+    "model.positive",
+)
 
 
 def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
@@ -27,6 +35,8 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
     _require_inputs(recipe, given)
     if recipe.rules.only_imports:
         return recipe
+    if "train.minutes" in given and recipe.train.minutes:
+        recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)
     if recipe.dry_run and recipe.dataset and not (is_url(recipe.dataset) or Path(recipe.dataset).exists()):
         recipe = _with_assumed_dataset(recipe)
     if recipe.dataset and not recipe.files:  # the user has imported them
@@ -87,7 +97,10 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     config = read_config(runs[0])
     generated = recipe.with_folders().data_dir if "data_dir" in given else config["data_dir"]
     known = {spec.description.family for spec in families}
-    names = (*config["data"]["families"], config["data"]["download"]["family"])
+    names = (
+        *(name for name, entry in config["data"]["families"].items() if entry["solver"]),
+        config["data"]["download"]["family"],
+    )
     folders = [within(generated, name) for name in names if name in known]
     if lost := [path for path in folders if not store_at(path).has_manifest]:
         remedy = "If it has moved, give the folder that now holds it as data_dir=DIR. Or give dataset=DIR."

@@ -4,7 +4,9 @@ import math
 from collections.abc import Collection
 
 from data_tools.format.dataset import Dataset
+from data_tools.loading.climatology import cycles_of
 from framework.forecasting.forecaster import forecaster_class
+from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.data_analysis import affordable_modes, needed_modes, needed_window
 from launchers.config.recipe import Recipe, with_defaults
 
@@ -22,6 +24,11 @@ def autoconfigure(recipe: Recipe, train: Dataset, given: Collection[str]) -> Rec
     else:
         recipe = _with_depth(recipe, points, given)
         recipe = _with_modes_and_window(recipe, train, points, given)
+        recipe = _with_seasons(recipe, train, given)
+    if "val" not in train.manifest.splits:
+        recipe = with_defaults(recipe, given, "train", patience=None)
+    if recipe.train.minutes:
+        recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)
     return _with_batch(recipe, train, points, given)
 
 
@@ -49,6 +56,17 @@ def _with_modes_and_window(recipe: Recipe, train: Dataset, points: int, given: C
             kernel = "smooth" if not affordable else "dense" if points <= _TINY_GRID else "both"
             recipe = with_defaults(recipe, given, "model.backbone", kernel=kernel)
     return with_defaults(recipe, given, "model", window=window, modes=modes)
+
+
+def _with_seasons(recipe: Recipe, train: Dataset, given: Collection[str]) -> Recipe:
+    """A climatology is tied to its places, which a symmetry would move."""
+    cycles = recipe.model.cycles if "model.cycles" in given else cycles_of(train)
+    if not (cycles and recipe.rules.seasonal) or train.description.symmetries or recipe.model.forecaster:
+        return recipe
+    recipe = with_defaults(recipe, given, "model", cycles=cycles)
+    for section, values in recipe.rules.seasonal.items():
+        recipe = with_defaults(recipe, given, section, **values)
+    return recipe
 
 
 def _with_batch(recipe: Recipe, train: Dataset, points: int, given: Collection[str]) -> Recipe:

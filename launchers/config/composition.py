@@ -1,6 +1,7 @@
 """From the overrides of a command line to a frozen recipe. Nothing changes a setting after that."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.stores.addresses import public_address
 from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices
 from launchers.config.hydra_config import merge
@@ -41,9 +43,15 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     settings = [override for override in overrides if override.partition("=")[0] not in (*_GROUPS, *_TEXT)]
     recipe = merge(size_of(overrides), [f"cluster={cluster}", *groups], settings, site)
     paths: dict[str, Any] = {key: given[key] for key in _PATHS if key in given}
-    recipe = replace(recipe, **paths).with_absolute_inputs()
+    recipe = replace(recipe, **paths, command=_command(overrides)).with_absolute_inputs()
     keys = list(map(key_of, overrides))
     return _as_started(adapt(recipe, keys, inputs or Inputs()), keys)
+
+
+def _command(overrides: Sequence[str]) -> str:
+    """The command line, with no secret in an address, and without the site's settings, which may hold tokens."""
+    public = (re.sub(r"""\w+://[^\s,'"\]]+""", lambda url: public_address(url[0]), one) for one in overrides)
+    return shlex.join(["opmix", "launch", *(one for one in public if not key_of(one).startswith("cluster."))])
 
 
 def _as_started(recipe: Recipe, given: Sequence[str]) -> Recipe:

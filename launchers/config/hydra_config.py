@@ -32,11 +32,13 @@ OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
 def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mapping[str, Any] | None) -> Recipe:
     """Merge the files that `groups` choose, such as recipe=fit, and then the overrides in `settings`."""
     keys = [override.partition("=")[0] for override in settings]
-    added = [match[1] for key in keys if (match := re.fullmatch(r"\++data\.families\.([^.]+)\.solver\._target_", key))]
+    added = [match[1] for key in keys if (match := re.fullmatch(r"\++data\.families\.([^.]+)\..+", key))]
     composed = functools.partial(_composed, size, tuple(added), json.dumps(site))
     try:
         defaults = composed(*groups)
         _check_keys(keys, defaults)
+        # Hydra's + refuses a key that is there, as those of a family are once it has a place.
+        settings = [re.sub(r"^\+(data\.families\.[^.]+\.(weight|fusion)=)", r"\1", one) for one in settings]
         config = copy.deepcopy(composed(*groups, *settings))
         _check_added_keys(config)
         if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
@@ -96,7 +98,11 @@ def _writable(node: Any) -> Any:
 
 
 def _check_keys(keys: Collection[str], config: DictConfig) -> None:
-    known = [key for key, _ in dotted_items(cast(dict, OmegaConf.to_container(config))) if not key.startswith("rules")]
+    known = [
+        key
+        for key, _ in dotted_items(cast(dict, OmegaConf.to_container(config)))
+        if not key.startswith(("rules", "command"))
+    ]
     for key in keys:
         if not key.startswith("+") and key.lstrip("~") not in known:
             # A right name at the wrong depth, as in steps=9, is likelier than the nearest spelling.

@@ -32,9 +32,15 @@ from launchers.config.site import Site
 _LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "hydra-core", "submitit", "numpy")
 # A run may go on with other values of these. Its data are checked by content, not by where they lie.
 _FREE_IN_DATA = ("extra", "cache")
-_FREE_IN_TRAIN = ("steps", "micro_batch", "compile", "cuda_graphs", "recompute", "wandb", "readers")
+_FREE_IN_TRAIN = ("steps", "micro_batch", "compile", "cuda_graphs", "recompute", "wandb", "readers", "callbacks")
 # A run's folder is named after its settings, so these, which format version 1 lacks, must not change that name.
-_STORED_ONLY_IF_SET = {"data": ("left_out",), "objective": ("over_persistence",), "train": ("readers",)}
+_STORED_ONLY_IF_SET = {
+    "data": ("left_out",),
+    "objective": ("over_persistence", "terms", "field_weights"),
+    "train": ("readers", "schedule", "decay", "callbacks", "patience", "minutes"),
+    "finetune": ("rank",),
+    "evaluate": ("metrics", "members"),
+}
 _SAVING_AND_VALIDATING = ("checkpoint_every", "keep_checkpoints", "validate_every", "validation_trajectories")
 
 
@@ -64,6 +70,7 @@ class Recipe:
     evaluate: EvaluationSettings = field(default_factory=EvaluationSettings)
     assume: Assumptions = field(default_factory=Assumptions)
     rules: Rules = field(default_factory=Rules)
+    command: str = field(default="", compare=False)  # that gave these settings, for the report
 
     def __post_init__(self) -> None:
         require_at_least(0, "", self, "seed")
@@ -130,7 +137,7 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """The settings, as config.yaml holds them."""
-        content = {key: value for key, value in asdict(self).items() if key not in ("assume", "rules")}
+        content = {key: value for key, value in asdict(self).items() if key not in ("assume", "rules", "command")}
         content["model"] = self.model.to_json()
         for section, keys in _STORED_ONLY_IF_SET.items():
             defaults = asdict(type(getattr(self, section))())

@@ -21,4 +21,5 @@ class Rules:
     points_per_batch: int | None = None  # by default the batch keeps its size
     spectral_layers: int | None = None  # of the default backbone, unless the user chose a backbone
     tiny_grid: dict[str, Any] = field(default_factory=dict)  # settings by section, for a grid of up to 64 points
+    seasonal: dict[str, Any] = field(default_factory=dict)  # the same, for dated data that span many years or days
     any_family: dict[str, Any] = field(default_factory=dict)  # the same, for a model that takes any family

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +63,8 @@ class LocalExecutor(Executor):
         if all(builder.is_complete() for builder in plan.missing):  # an earlier run of a sweep made them
             jobs = [job for job in jobs if job.stage != "generate"]
         workers = prepare_workers(plan, jobs, runner)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
         # submitit overwrites this, even where the user has chosen the GPUs.
         gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
         journal = workers[0].journal

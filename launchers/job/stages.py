@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import yaml
+
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.results import Case
-from launchers.config.recipe import Recipe
+from launchers.config.recipe import Recipe, learning_settings
 from launchers.job.allocator import keep_freed_memory
 from launchers.plan.plan import Plan
 
@@ -81,7 +83,15 @@ class StageRunner:
         """Write metrics.json and report.html, and tell the user where they are."""
         from framework.evaluation.reporting.report import write_report
 
-        table = write_report(self.recipe.run, self.cases, title=f"{self.recipe.recipe}, size {self.recipe.size}")
+        recipe = self.recipe
+        families = list(dict.fromkeys(case.family for case in self.cases))
+        subject = " and ".join(families) if len(families) < 3 else f"{len(families)} families"
+        title = f"Forecasts of {subject}: {recipe.recipe}, size {recipe.size}"
+        content = recipe.to_json()  # without the cluster's, which may name accounts or hold tokens
+        shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate")}
+        table = write_report(
+            recipe.run, self.cases, title, recipe.command, yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
+        )
         for case in self.cases:
             case.progress(self.recipe.run).unlink(missing_ok=True)
         logger.info("%sReport: %s", f"{table}\n" if with_table else "", self.recipe.run.report)

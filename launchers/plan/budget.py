@@ -37,6 +37,8 @@ def budget_of(plan: Plan, load: Workload, footprint: Footprint, cpus: int) -> Bu
         windows = groups[family] * train.batch.group_size
         read += windows * size.bytes_read_for(window + rollout) * load.placement.model_ranks
         epochs[family] = windows / size.trajectories["train"]
+    share = min(60 * train.minutes / seconds, 1) if train.minutes else 1  # of the steps, that the minutes allow
+    epochs = {family: share * count for family, count in epochs.items()}
     checkpoint = max(stage.checkpoint_bytes for stage in plan.stages) or 12 * footprint.total_parameters
     saves = math.ceil(train.steps / min(train.checkpoint_every, train.validate_every))
     disk = {
@@ -44,7 +46,7 @@ def budget_of(plan: Plan, load: Workload, footprint: Footprint, cpus: int) -> Bu
         "checkpoints": checkpoint * min(train.keep_checkpoints + 2, saves),  # with the best, and one being written
         "model": 4 * footprint.total_parameters,
     }
-    return Budget(seconds, read / seconds, epochs, disk)
+    return Budget(share * seconds, read / seconds, epochs, disk)
 
 
 def speeds_of(plan: Plan, load: Workload, cpus: int) -> dict[str, float]:

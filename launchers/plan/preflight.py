@@ -21,9 +21,11 @@ from framework.placement.parallelise import check_placement, has_experts
 from framework.run_folder import MODEL_FILE
 from framework.saving.models import FORMAT_VERSION, SavedModel
 from framework.training.checkpoints import checkpoint_bytes, input_fingerprints, read_state, require_same_inputs
+from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
 from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
+from launchers.plan.own_code import check_own_code
 from launchers.plan.plan import Plan, Stage, generating
 
 
@@ -55,8 +57,10 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         raise OpmixError(f"This model cannot forecast {left_out[0]} without training on it. Give data.left_out=[].")
     if recipe.train.wandb and not find_spec("wandb"):
         raise OpmixError("train.wandb needs Weights & Biases. Install it with: pip install wandb")
-    splits = {name: dataset.manifest.splits for name, dataset in stored.items()}
-    cases = _cases(recipe, {d.family: splits.get(d.family) or missing[d.family].splits for d in datasets})
+    splits: dict[str, Sequence[str]] = {name: list(dataset.manifest.splits) for name, dataset in stored.items()}
+    splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
+    check_own_code(recipe, families, splits)
+    cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
     stages = generating(list(missing.values()))
     if recipe.rules.trains and not _is_trained(recipe, families):
         stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
@@ -108,9 +112,16 @@ def _to_train(recipe: Recipe, specs: list[FamilySpec], saved: SavedModel | None)
     """The families of the model to train, and notes on what was chosen for it and what it starts from."""
     model = recipe.model
     batch = recipe.train.batch
+    lengths = [f"train.steps={recipe.train.steps}"] * (recipe.train.steps != STEPS_UNDER_A_BUDGET)
+    lengths += [f"train.minutes={recipe.train.minutes:g}"] if recipe.train.minutes else []
     chosen = (
-        f"Training for train.steps={recipe.train.steps}, with model.window={model.window} model.modes={model.modes} "
+        f"Training for {' or '.join(lengths)}, with model.window={model.window} model.modes={model.modes} "
         + (f"model.backbone.kernel={model.backbone['kernel']} " if "kernel" in model.backbone else "")
+        + (
+            f"model.cycles=[{','.join(model.cycles)}] model.anomalies={str(model.anomalies).lower()} "
+            if model.cycles
+            else ""
+        )
         + f"train.batch.environments={batch.environments} train.batch.samples={batch.samples}."
     )
     notes = [chosen] if recipe.dataset else []
@@ -149,4 +160,7 @@ def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
     """Whether the run has its last weights. If a family's description or statistics have changed, it has not."""
     path = recipe.run.model / MODEL_FILE
     saved = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
-    return saved.get("step") == recipe.train.steps and list(map(FamilySpec.from_json, saved["families"])) == families
+    return (
+        saved.get("planned_steps", saved.get("step")) == recipe.train.steps
+        and list(map(FamilySpec.from_json, saved["families"])) == families
+    )

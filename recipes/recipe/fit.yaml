@@ -10,6 +10,10 @@ rules:
   needs: [dataset]
   from_scratch: true
   autoconfigure: true
+  # A record of the weather is short for the weights of a model, which would soon learn it by heart.
+  seasonal:
+    model: {anomalies: true}
+    train: {patience: 6, validate_every: 25}
   any_family:
     objective: {over_persistence: true}
     train: {noise: 0.0, rollout_start: 0.0}

@@ -75,17 +75,19 @@ def source_of(toys, family):
     return MixedDataset(family, toys / family, 1.0, FUSIONS.get(family, "sum")).source()
 
 
-def toy_plan(toys, zero=0, model=None, batch=(2, 3, 1), families=FUSIONS, start=None, **train):
+def toy_plan(
+    toys, zero=0, model=None, batch=(2, 3, 1), families=FUSIONS, start=None, terms=None, tuned="adapters", **train
+):
     """Rollouts, noise, the invariance loss and clipping all act from the first steps."""
     defaults = {"steps": 6, "learning_rate": 3e-3, "rollout": 3, "rollout_start": 0.1, "clip_norm": 0.02}
     return TrainingConfig(
         [source_of(toys, family) for family in families],
         model_settings(**model or {}),
-        ObjectiveSettings(invariance=0.3, invariance_start=0.0, invariance_ramp=0.3),
+        ObjectiveSettings(invariance=0.3, invariance_start=0.0, invariance_ramp=0.3, terms=terms or {}),
         TrainSettings(batch=BatchSettings(*batch), weight_decay=0.01, **defaults | train),
         EvaluationSettings(batch_size=2),
         zero=zero,
-        pretrained=start and Pretrained(toys / start, settings=FinetuneSettings("adapters")),
+        pretrained=start and Pretrained(toys / start, settings=FinetuneSettings(tuned, rank=2)),
     )
 
 

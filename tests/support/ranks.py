@@ -64,7 +64,7 @@ def steps(ranks, toys, **plan):
     trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
     engine, gradients, norms = trainer.engine, [], []
     for step in range(plan.train.steps):
-        accumulate(engine, trainer.read(step), plan.objective, step / plan.train.steps)
+        accumulate(engine, trainer.read(step), trainer.objective, step / plan.train.steps)
         gradients.append(whole(engine.gradients(), ranks))
         norms.append(float(engine.update(plan.train.learning_rate_at(step))))
     return {"gradients": gradients, "norms": norms, "weights": whole(engine.weights(), ranks)}
@@ -83,8 +83,8 @@ def train(ranks, toys, run, stop_after=None, spoilt=(), **plan):
     return {"finished": finished, "moments": whole(trainer.engine.moments(), ranks)}
 
 
-def spoiled(read, steps, step):
-    batches = read(step)
+def spoiled(read, steps, step, *more):
+    batches = read(step, *more)
     if step in steps:
         batches[0].batch.fields[0, -1] *= 1e30
     return batches
@@ -104,7 +104,7 @@ def traffic(ranks, toys, **plan):
     most = {}
     for step in range(len(plan.sources)):
         ranks.world.traffic.clear()
-        accumulate(trainer.engine, trainer.read(step), plan.objective, 0.0)
+        accumulate(trainer.engine, trainer.read(step), trainer.objective, 0.0)
         most = {what: max(ranks.world.traffic[what], most.get(what, 0)) for what in {*most, *ranks.world.traffic}}
         trainer.engine.update(0.0)
     return {"traffic": most, "parameters": sum(shard.parameter.numel() for shard in trainer.engine.shards)}

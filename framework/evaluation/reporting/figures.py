@@ -1,102 +1,166 @@
-"""The report's pictures, as data URLs."""
+"""The report's charts. Each is a picture of its own, so that they wrap on a narrow screen."""
 
-import base64
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps, image
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from framework.evaluation.reporting.curves import Curves
+from framework.evaluation.reporting.heat_maps import data_url
+from framework.evaluation.results import Result
 
+MOST_FIELDS = 8  # that get charts of their own; metrics.json has all
 _SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
-_NOT_FINITE = "#ff00ff"
-_MISSING = (204, 204, 204, 255)
+_STYLES = {"": ".-", "persistence": ":", "climatology": "--"}
+Results = Mapping[str, Result]  # by split
 
 
-def heat_map(
-    values: np.ndarray, low: float, high: float, palette: str, missing: np.ndarray | None = None
-) -> dict[str, Any]:
-    """Draw (row, column) with one pixel for each value, for the page to enlarge, and say how to label it."""
-    colours = colormaps[palette].with_extremes(bad=_NOT_FINITE)
-    buffer = io.BytesIO()
-    shares = (np.ma.masked_invalid(values.astype(np.float64)) - low) / ((high - low) or 1)
-    pixels = np.array(colours(shares, bytes=True))
-    if missing is not None:
-        pixels[missing] = _MISSING
-    image.imsave(buffer, pixels, format="png")
-    is_wide = values.shape[1] >= 2 * len(values)
-    return {"url": _url(buffer), "low": low, "high": high, "palette": palette, "wide": is_wide}
+class Chart(NamedTuple):
+    """A picture, and what it shows."""
+
+    title: str
+    url: str
 
 
-def centred_heat_map(values: np.ndarray, missing: np.ndarray | None = None) -> dict[str, Any]:
-    """A heat map from blue to red, with zero in the middle."""
-    limit = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-    return heat_map(values, -limit, limit, "RdBu_r", missing)
-
-
-def gradient(palette: str) -> str:
-    """The palette as CSS colour stops."""
-    stops = colormaps[palette](np.linspace(0, 1, 9), bytes=True).tolist()
-    return ", ".join(f"rgb({r} {g} {b})" for r, g, b, _ in stops)
-
-
-def family_curves(splits: Mapping[str, Mapping[str, Any]], wavenumber: str) -> str:
-    """Draw each split's error against time, and the spectra of its last frame."""
-    figure, (growth, spectrum) = _two_panels()
-    for split, scores in splits.items():
-        colour = _SPLIT_COLOURS[split]
-        for prefix, style, label in (("", ".-", split), ("persistence_", ":", f"{split}, persistence")):
-            errors = _numbers(scores[f"{prefix}vrmse_by_step"])
-            growth.plot(np.arange(1, len(errors) + 1), errors, style, color=colour, label=label)
-        for name, style in (("truth", "-"), ("prediction", "--"), ("error", ":")):
-            power = _numbers(scores[f"spectrum_{name}"])
-            spectrum.plot(np.log10(np.maximum(power, 1e-12)), style, color=colour, label=f"{split}, {name}")
-    growth.set(title="Error against time", xlabel="predicted frame", ylabel="VRMSE", ylim=(0, None))
-    spectrum.set(title="Spectrum of the last frame", xlabel=wavenumber, ylabel="log₁₀ power")
-    return _finish(figure)
-
-
-def training_curves(curves: Curves) -> str:
-    """Draw each family's training loss and validation error against the step."""
-    figure, (training, validation) = _two_panels()
-    for number, family in enumerate(curves["family_loss"]):
-        for panel, key, style in ((training, "family_loss", "-"), (validation, "family_val_vrmse", ".-")):
+def training_charts(curves: Curves) -> Iterator[Chart]:
+    """Each family's training loss and validation error against the step."""
+    for key, title, label, style in (
+        ("family_loss", "Training loss", "loss", "-"),
+        ("family_val_vrmse", "Rollout error on val", "VRMSE", ".-"),
+    ):
+        panel = _panel()
+        for number, family in enumerate(curves["family_loss"]):
             if family in curves[key]:
                 steps, means = curves[key][family].points()
                 panel.plot(steps, np.log10(np.maximum(means, 1e-12)), style, color=f"C{number}", label=family)
-    training.set(title="Training loss", xlabel="step", ylabel="log₁₀ loss")
-    validation.set(title="Rollout error on val", xlabel="step", ylabel="log₁₀ VRMSE")
-    return _finish(figure)
+        if panel.get_lines():
+            yield _chart(panel, title, "step", f"log₁₀ {label}")
 
 
-def _two_panels() -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, 3.3), dpi=110)
-    figure.subplots_adjust(left=0.07, right=0.99, bottom=0.15, top=0.9, wspace=0.2)
-    return figure, list(figure.subplots(1, 2))
+def family_charts(results: Results) -> Iterator[Chart]:
+    """The error against the lead and against each parameter, the spectra, and any ensemble's and user's scores."""
+    first = next(iter(results.values()))
+    details, scores = first.details, first.scores
+    of_baselines = {name: f"{name}_{{}}".lstrip("_") for name in _STYLES}
+    if scores["steps"] > 1:
+        yield _by_lead(
+            results,
+            "Error against lead",
+            "VRMSE",
+            {name: [key.format("vrmse_by_step")] for name, key in of_baselines.items()},
+        )
+        for field in details["fields"][:MOST_FIELDS]:
+            unit = f" ({details['units'][field]})" if details["units"][field] else ""
+            yield _by_lead(
+                results,
+                f"RMSE of {field}",
+                f"RMSE{unit}",
+                {name: [key.format("rmse_by_lead"), field] for name, key in of_baselines.items()},
+            )
+            yield _by_lead(results, f"Bias of {field}", f"mean error{unit}", {"": ["bias_by_lead", field]})
+            if details["cycles"] and "acc_by_lead" in scores:
+                yield _by_lead(results, f"Anomaly correlation of {field}", "ACC", {"": ["acc_by_lead", field]})
+            if "members" in scores:
+                paths = {
+                    "CRPS": "crps_by_lead",
+                    "single MAE": "mae_by_lead",
+                    "spread": "ensemble_spread_by_lead",
+                    "mean's RMSE": "ensemble_rmse_by_lead",
+                }
+                yield _by_lead(
+                    results,
+                    f"Ensemble of {field}",
+                    unit.strip(" ()"),
+                    {name: [key, field] for name, key in paths.items()},
+                )
+        for name in scores.get("metrics", ()):
+            yield _by_lead(results, name, "", {"": ["metrics_by_lead", name]})
+    if "members" in scores:
+        yield _rank_histogram(results)
+    for place, name in enumerate(details["parameters"][:MOST_FIELDS]):
+        yield _against_parameter(results, place, name)
+    if len(scores["spectrum_truth"]) > 1:
+        yield _spectra(results)
 
 
-def _finish(figure: Figure) -> str:
-    for panel in figure.axes:
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.locator_params(axis="x", integer=True)
-        if lines := panel.get_lines():
-            # Labels are given in full, since matplotlib drops those that start with "_" and typesets those with "$".
-            legend = panel.legend(lines, [""] * len(lines), fontsize=8, ncols=2, framealpha=0.7, edgecolor="none")
-            for text, line in zip(legend.get_texts(), lines, strict=True):
-                text.set(text=line.get_label(), parse_math=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return _url(buffer)
+def _by_lead(results: Results, title: str, label: str, paths: Mapping[str, Sequence[str]]) -> Chart:
+    """`paths` holds, by the name of each curve, its keys within a split's scores."""
+    panel = _panel()
+    for split, result in results.items():
+        for (name, (key, *inner)), style in zip(paths.items(), (*_STYLES.values(), "-."), strict=False):
+            if key in result.scores:
+                values = _numbers(result.scores[key][inner[0]] if inner else result.scores[key])
+                leads = result.details["first_lead"] + np.arange(len(values))
+                panel.plot(leads, values, style, color=_SPLIT_COLOURS[split], ms=4, label=f"{split}, {name or 'model'}")
+    step = f"{result.details['dt']:.3g} {result.details['time_unit']}".strip()
+    panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    panel.update_datalim([(result.details["first_lead"], 0)])
+    return _chart(panel, title, f"lead, in frames of {step}", label)
+
+
+def _rank_histogram(results: Results) -> Chart:
+    panel = _panel()
+    for split, result in results.items():
+        shares = _numbers(result.scores["rank_histogram"])
+        panel.plot(shares, drawstyle="steps-mid", color=_SPLIT_COLOURS[split], label=split)
+    panel.axhline(1 / len(shares), color="grey", linestyle=":", label="reliable")
+    panel.set_ylim(0)
+    panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return _chart(panel, "Rank histogram", "members below the truth", "share")
+
+
+def _against_parameter(results: Results, place: int, name: str) -> Chart:
+    panel = _panel()
+    for split, result in results.items():
+        errors = np.log10(np.maximum(result.pictures["errors"], 1e-12))
+        panel.plot(result.pictures["params"][:, place], errors, ".", color=_SPLIT_COLOURS[split], label=split)
+    if trained := result.details["trained_ranges"].get(name):
+        panel.axvspan(*trained, facecolor="#e3e6ec", edgecolor="#c5cad4", zorder=0)
+    low, high = panel.dataLim.intervalx
+    if 0 < 30 * low < high:
+        panel.set_xscale("log")
+    return _chart(
+        panel, f"Error against {name}", name + "; the training range is shaded" * bool(trained), "log₁₀ VRMSE"
+    )
+
+
+def _spectra(results: Results) -> Chart:
+    panel = _panel()
+    for split, result in results.items():
+        for name, style in (("truth", "-"), ("prediction", "--"), ("error", ":")):
+            power = np.log10(np.maximum(_numbers(result.scores[f"spectrum_{name}"]), 1e-12))
+            panel.plot(power, style, color=_SPLIT_COLOURS[split], label=f"{split}, {name}")
+    return _chart(panel, "Spectrum of the last frame", result.details["wavenumber"], "log₁₀ power")
+
+
+def _panel() -> Axes:
+    figure = Figure(figsize=(3.6, 2.7), dpi=130)
+    panel = figure.add_axes((0.19, 0.17, 0.78, 0.78))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.tick_params(labelsize=8)
+    panel.locator_params(nbins=5)
+    return panel
+
+
+def _chart(panel: Axes, title: str, across: str, up: str) -> Chart:
+    # Texts are set in full and as they are, since matplotlib drops a label that starts with "_" and typesets "$".
+    panel.set_xlabel(across, fontsize=8, parse_math=False)
+    panel.set_ylabel(up, fontsize=8, parse_math=False)
+    lines = panel.get_lines()
+    legend = panel.legend(
+        lines, [""] * len(lines), fontsize=6.5, ncols=1 + (len(lines) > 3), framealpha=0.7, edgecolor="none"
+    )
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.get_label(), parse_math=False)
+    assert isinstance(panel.figure, Figure)
+    panel.figure.savefig(buffer := io.BytesIO(), format="png")
+    return Chart(title, data_url(buffer))
 
 
 def _numbers(values: Sequence[Any]) -> np.ndarray:
     """None, for a value that was not finite, becomes NaN and leaves a gap."""
     return np.array(values, dtype=np.float64)
-
-
-def _url(png: io.BytesIO) -> str:
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,18 +1,24 @@
 """Check what a user hands to `Forecaster.rollout`, and fill in what was left out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from data_tools.dates import is_dated, phases_of_dates
 from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain
+from framework.forecasting.inputs.arrays import as_tensor
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning, unfamiliar
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 
-Params = Mapping[str, float | Tensor] | Tensor | None
+Params = Mapping[str, Any] | Sequence[Any] | Tensor | None
+_Tensors = Mapping[str, Tensor] | Tensor | None
 _CALLER = 3  # of warnings, from problem_of through rollout
 
 
@@ -31,6 +37,7 @@ def problem_of(
         raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
     if description.steady and steps > 1:
         raise OpmixError(f"steps={steps} does not fit the steady {description.family}. Use 1.")
+    params = _as_tensors(params)
     history = _no_frames(view, params, static, domain) if history is None else history
     history = torch.as_tensor(history).to(view.increment)
     axes = len(description.domain.shape)
@@ -45,6 +52,10 @@ def problem_of(
     start = given - view.window
     history = history[:, start:]
     values = _parameters(view, params, batch)
+    if can_read_values() and not values.isfinite().all():
+        sample, place = (~values.isfinite()).nonzero()[0].tolist()
+        found = f"The parameter {description.parameters[place]} is {float(values[sample, place])} in sample {sample}"
+        raise OpmixError(f"{found}. Give a finite value, or params=None for typical ones.")
     static = _driver(view, "static", static, (batch, len(description.static), *space))
     forcing = _driver(view, "forcing", forcing, (batch, given + steps, len(description.forcing), *space))[:, start:]
     inputs = {"parameters": values, "fields": history, "static": static[:, None], "forcing": forcing}
@@ -58,12 +69,35 @@ def problem_of(
     return problem
 
 
+def with_date(problem: Problem, time: Any, of_history: Any) -> Problem:
+    """The problem with the `time` of its last given frame, or else with that which the history had."""
+    description = problem.view.description
+    if not is_dated(description.time_units):
+        if time is not None:
+            raise OpmixError(f"time= is for data with dates, and those of {description.family} had none.")
+        return problem
+    if (time := of_history if time is None else time) is None:
+        return problem
+    phases = phases_of_dates(
+        time.cpu() if isinstance(time, Tensor) else time, description.time_units, description.calendar
+    )
+    if len(phases) not in (1, batch := len(problem.params)) or phases.ndim != 2 or np.isnan(phases).any():
+        raise OpmixError(f"time= must be one date, or one for each of the {batch} samples.")
+    return replace(problem, phases=torch.from_numpy(phases).to(problem.params).expand(batch, 2))
+
+
 def can_read_values() -> bool:
     """Whether tensors have values for Python to look at, which they lack under torch.compile and torch.func."""
     return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
 
 
-def _no_frames(view: FamilyView, params: Params, static: Tensor | None, domain: Domain | None) -> Tensor:
+def _as_tensors(params: Params) -> _Tensors:
+    if isinstance(params, Mapping):
+        return {name: as_tensor(values, f"The parameter {name}") for name, values in params.items()}
+    return None if params is None else torch.atleast_2d(as_tensor(params, "params"))
+
+
+def _no_frames(view: FamilyView, params: _Tensors, static: Tensor | None, domain: Domain | None) -> Tensor:
     """The history of a steady family, in the size of its other inputs."""
     if static is not None:
         batch, _, *space = static.shape
@@ -95,7 +129,7 @@ def _checked(name: str, values: Tensor, names: tuple[str, ...], shape: tuple[int
     return torch.as_tensor(values).to(like)
 
 
-def _parameters(view: FamilyView, params: Params, batch: int) -> Tensor:
+def _parameters(view: FamilyView, params: _Tensors, batch: int) -> Tensor:
     names = view.description.parameters
     typical = view.typical_params
     if isinstance(params, Mapping):
@@ -111,4 +145,8 @@ def _parameters(view: FamilyView, params: Params, batch: int) -> Tensor:
         params = torch.stack([column.expand(batch) for column in columns], dim=1) if columns else None
     if params is None:
         return typical.expand(batch, len(names))
+    if params.shape == (1, len(names)):  # the same for all
+        params = params.expand(batch, -1)
+    elif params.shape == (1, batch) and len(names) == 1:  # a flat list of the only one
+        params = params.T
     return _checked("params", params, names, (batch, len(names)), typical)

@@ -1,5 +1,6 @@
 """Keep the memory of a rollout from growing with its length."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
@@ -39,6 +40,13 @@ class _StreamedForcing:
         self._held = problem.forcing[:0]
         self._first = 0
 
+    def repeated(self, copies: int) -> "_StreamedForcing":
+        """The same forcing for an ensemble, whose batch is so many `copies` of this one."""
+        repeated = copy.copy(self)
+        repeated.shape = torch.Size([*self.shape[:-2], copies * self.shape[-2], self.shape[-1]])
+        repeated._held = torch.cat([self._held] * copies, dim=-2)
+        return repeated
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -49,6 +57,7 @@ class _StreamedForcing:
         if start < self._first or stop > self._first + len(self._held):
             end = min(stop + frames_at_once(self.shape[1:].numel()), len(self))
             physical = torch.from_numpy(self._read(start, end)).to(self._held).movedim((0, 2), (-2, -1))
+            physical = torch.cat([physical] * (self.shape[-2] // physical.shape[-2]), dim=-2)  # for an ensemble
             self._held = self._view.forcing(physical).nan_to_num(0.0)  # a missing value takes the mean
             self._first = start
         return self._held[start - self._first : stop - self._first : step]

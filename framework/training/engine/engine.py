@@ -1,8 +1,8 @@
 """DeepSpeed, set up so that every placement and ZeRO stage takes the same step as one process."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,22 +13,34 @@ from framework.forecasting.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import WeightShard, weight_shards
 from framework.saving.tensor_files import NamedRows, TensorFiles
-from framework.training.engine.adam import MOMENTS, Update
+from framework.training.engine.adam import Update
 from framework.training.engine.compiling import prepare_experts
 from framework.training.engine.deepspeed_setup import as_mpu, deepspeed_for, fetch_weights_on_demand
 from framework.training.engine.optimiser import Optimiser
+from framework.training.engine.whole_weights import LowRank
 from framework.training.engine.zero_state import ZeroState
 from framework.training.settings import TrainSettings
 
 AVERAGE = "average"
+_WITHOUT_ROWS = ("whole/", "number/")  # how those keys of an optimiser's state start that all shards of a weight share
 LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whatever the model
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
 
 
 class Engine:
-    """A model and its optimiser. A weight that a step does not use gets a zero gradient, and moves by momentum."""
+    """A model and its optimiser. A weight that a step does not use gets a zero gradient, and moves by momentum.
 
-    def __init__(self, model: Forecaster, ranks: DeviceMesh, settings: TrainSettings, zero: int) -> None:
+    `low_ranks` holds, by name, the rank of each weight's change, for those where that is limited.
+    """
+
+    def __init__(
+        self,
+        model: Forecaster,
+        ranks: DeviceMesh,
+        settings: TrainSettings,
+        zero: int,
+        low_ranks: Mapping[str, int] | None = None,
+    ) -> None:
         deepspeed = deepspeed_for(ranks)
         self.model = model.to(ranks.device)
         self.ranks = ranks
@@ -46,7 +58,10 @@ class Engine:
             shard.parameter.tensor_model_parallel = shard.is_owner  # type: ignore[attr-defined]
             shard.all_reduce_gradient(ranks.space)
         self._families: set[str] = set()  # that this step has trained on
-        self.optimiser = Optimiser(model, [shard.parameter for shard in self._learning], settings)
+        limited: dict[Tensor, LowRank] = {
+            s.parameter: LowRank(s.name, low_ranks[s.name]) for s in self._learning if low_ranks and s.name in low_ranks
+        }
+        self.optimiser = Optimiser(model, [shard.parameter for shard in self._learning], settings, limited)
         options = {"mpu": as_mpu(ranks), "config": self._config(), "dist_init_required": False}
         self._engine = deepspeed.initialize(model=model, optimizer=self.optimiser, **options)[0]
         self.optimiser.attach(zero, ranks)
@@ -98,10 +113,10 @@ class Engine:
                     self._zeros[shard] = torch.zeros_like(shard.parameter)
                 shard.parameter.grad = self._zeros[shard]
 
-    def update(self, learning_rate: float) -> Tensor:
+    def update(self, learning_rate: float, is_last: bool = False) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping.
 
-        If that is not finite, no rank's weights or moments change.
+        If that is not finite, no rank's weights or moments change. `is_last` ends training before `train.steps`.
         """
         update = Update(self._steps, learning_rate, frozenset(self._families))
         if self._zero:
@@ -117,19 +132,19 @@ class Engine:
             self._engine.step()
         self._steps += 1
         if self._settings.average > 1:
-            self._average()
+            self._average(is_last or self._steps == self._settings.steps)
         self._families.clear()
         return norm
 
     @torch.no_grad()
-    def _average(self) -> None:
+    def _average(self, is_last: bool) -> None:
         """Update the moving averages. After the last step, they become the weights."""
         for parameter in (shard.parameter for shard in self._learning):
             weight = self._state.weight(parameter)
             if parameter not in self._averages:
                 self._averages[parameter] = weight.clone()
             self._averages[parameter].lerp_(weight, 1 / min(self._steps, self._settings.average))
-            if self._steps == self._settings.steps:
+            if is_last:
                 self._state.set_weight(parameter, self._averages[parameter])
 
     def _norm(self) -> Tensor:
@@ -148,10 +163,15 @@ class Engine:
 
     def moments(self) -> Iterator[NamedRows]:
         """The optimiser's state that this rank is to save. All ranks must read this to its end."""
-        readers = {moment: partial(self.optimiser.moment, moment=moment) for moment in MOMENTS}
-        for moment, reader in (readers | ({AVERAGE: self._averages.__getitem__} if self._averages else {})).items():
-            for name, rows, values in self._pieces(self._learning, reader):
-                yield f"{name}/{moment}", rows, values
+        for turn, shard in enumerate(shard for shard in self._learning if shard.is_owner):
+            average = [(AVERAGE, self._averages[shard.parameter])] if self._averages else []
+            for key, values in itertools.chain(self.optimiser.state_of(shard.parameter), average):
+                if turn % self.ranks.data.size != self.ranks.data.rank:
+                    continue
+                if not key.startswith(_WITHOUT_ROWS):
+                    yield f"{shard.name}/{key}", shard.rows, values
+                elif not shard.rows.start:
+                    yield f"{shard.name}/{key}", range(1), values[None]
 
     def _pieces(self, shards: list[WeightShard], whole: Callable[[Tensor], Tensor]) -> Iterator[NamedRows]:
         """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
@@ -163,11 +183,21 @@ class Engine:
     @torch.no_grad()
     def restore(self, weights: TensorFiles, moments: TensorFiles, step: int) -> None:
         """Load the checkpoint after `step` steps."""
+        self.set_weights(weights)
+        for shard in self._learning:
+            state = {}
+            for name in moments.names_under(f"{shard.name}/"):
+                key = name.removeprefix(f"{shard.name}/")
+                state[key] = (
+                    moments.read(name, range(1))[0] if key.startswith(_WITHOUT_ROWS) else moments.read(name, shard.rows)
+                )
+            if self._settings.average > 1:
+                self._averages[shard.parameter] = state.pop(AVERAGE).to(self.ranks.device, copy=True)
+            self.optimiser.set_state(shard.parameter, state)
+        self._steps = step
+
+    @torch.no_grad()
+    def set_weights(self, weights: TensorFiles) -> None:
+        """Overwrite the weights that learn."""
         for shard in self._learning:
             self._state.set_weight(shard.parameter, weights.read(shard.name, shard.rows).to(self.ranks.device))
-            for moment in MOMENTS:
-                self.optimiser.set_moment(shard.parameter, moment, moments.read(f"{shard.name}/{moment}", shard.rows))
-            if self._settings.average > 1:
-                average = moments.read(f"{shard.name}/{AVERAGE}", shard.rows)
-                self._averages[shard.parameter] = average.to(self.ranks.device, copy=True)
-        self._steps = step

@@ -1,15 +1,16 @@
-"""The optimiser that DeepSpeed is given: Muon for one group of weights, if it is chosen, and AdamW for the rest."""
+"""The optimiser that DeepSpeed is given: AdamW, Muon or a torch optimiser, each for its group of weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from framework.forecasting.forecaster import Forecaster
 from framework.placement.device_mesh import DeviceMesh
-from framework.training.engine.adam import Adam, Update
+from framework.training.engine.adam import MOMENTS, Adam, Update
 from framework.training.engine.muon import Muon, matrices_of
 from framework.training.engine.partitions import ZeroPartition
+from framework.training.engine.whole_weights import LowRank, WholeWeights
 from framework.training.settings import TrainSettings
 
 
@@ -18,14 +19,20 @@ class Optimiser(torch.optim.Optimizer):
 
     update: Update
 
-    def __init__(self, model: Forecaster, weights: Sequence[Tensor], settings: TrainSettings) -> None:
+    def __init__(
+        self, model: Forecaster, weights: Sequence[Tensor], settings: TrainSettings, low_ranks: Mapping[Tensor, LowRank]
+    ) -> None:
         self._settings = settings
-        self._families = matrices_of(model) if settings.optimiser == "muon" else {}
-        members = {"adam": [w for w in weights if w not in self._families], "muon": list(self._families)}
+        self._low_ranks = low_ranks
+        whole = dict.fromkeys(w for w in weights if w in low_ranks or isinstance(settings.optimiser, dict))
+        matrices = matrices_of(model) if settings.optimiser == "muon" else {}
+        self._families = {matrix: family for matrix, family in matrices.items() if matrix not in whole}
+        rest = [w for w in weights if w not in self._families and w not in whole]
+        members = {"adam": rest, "muon": list(self._families), "whole": list(whole)}
         self._members = {name: some for name, some in members.items() if some}
         self._shapes = {name: [weight.shape for weight in some] for name, some in self._members.items()}
         self._places = {w: (name, number) for name, some in self._members.items() for number, w in enumerate(some)}
-        self._rules: dict[str, Adam | Muon] = {}
+        self._rules: dict[str, Adam | Muon | WholeWeights] = {}
         groups = [{"rule": name, "params": list(some)} for name, some in self._members.items()]
         super().__init__(groups, {"lr": settings.learning_rate})
 
@@ -42,6 +49,9 @@ class Optimiser(torch.optim.Optimizer):
             if name == "muon":
                 families = list(self._families.values())
                 self._rules[name] = Muon(partition, families, self._settings.weight_decay, ranks.device)
+            elif name == "whole":
+                low_ranks = [self._low_ranks.get(weight) for weight in self._members[name]]
+                self._rules[name] = WholeWeights(partition, low_ranks, self._settings, ranks.device)
             else:
                 self._rules[name] = Adam(partition, self._settings, ranks.device)
 
@@ -52,12 +62,20 @@ class Optimiser(torch.optim.Optimizer):
             if weights := group["params"]:
                 self._rules[group["rule"]].step(weights, [weight.grad for weight in weights], self.update)
 
-    def moment(self, weight: Tensor, moment: str) -> Tensor:
-        """The whole of a weight's "exp_avg" or "exp_avg_sq". All the data ranks make this call together."""
+    def state_of(self, weight: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """All that is kept for a weight, whole and by key. All the data ranks read this together, to its end."""
         name, number = self._places[weight]
-        return self._rules[name].moment(number, moment)
+        rule = self._rules[name]
+        if isinstance(rule, WholeWeights):
+            return rule.state(number)
+        return ((moment, rule.moment(number, moment)) for moment in MOMENTS)
 
-    def set_moment(self, weight: Tensor, moment: str, whole: Tensor) -> None:
-        """Overwrite one of a weight's moments."""
+    def set_state(self, weight: Tensor, state: Mapping[str, Tensor]) -> None:
+        """Take back what `state_of` gave."""
         name, number = self._places[weight]
-        self._rules[name].set_moment(number, moment, whole)
+        rule = self._rules[name]
+        if isinstance(rule, WholeWeights):
+            return rule.set_state(number, state)
+        for moment in MOMENTS:
+            rule.set_moment(number, moment, state[moment])
+        return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from framework.evaluation.metrics import RolloutErrors
+from framework.evaluation.scoring.metrics import RolloutErrors
 from framework.forecasting.forecaster import Forecaster
 from framework.forecasting.inputs.streaming import frames_at_once
 from framework.forecasting.problem import Problem

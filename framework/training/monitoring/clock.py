@@ -17,7 +17,7 @@ class Clock:
         self._recent_seconds = self._recent_frames = 0.0
         self._last = time.perf_counter()
 
-    def tick(self, steps_done: int) -> dict[str, float]:
+    def tick(self, steps_done: int, seconds_spent: float = 0.0) -> dict[str, float]:
         """The seconds since the last tick, and those that the run has left, as entries of the log."""
         seconds = time.perf_counter() - self._last
         self._last += seconds
@@ -25,6 +25,8 @@ class Clock:
         self._recent_seconds = _MEMORY * self._recent_seconds + seconds
         self._recent_frames = _MEMORY * self._recent_frames + self._frames_after(steps_done - 1) - frames_left
         seconds_left = round(frames_left * self._recent_seconds / self._recent_frames)
+        if self._settings.minutes:
+            seconds_left = min(seconds_left, max(round(60 * self._settings.minutes - seconds_spent), 0))
         return {"seconds": round(seconds, 5), "seconds_left": seconds_left}
 
     def _frames_after(self, steps_done: int) -> float:

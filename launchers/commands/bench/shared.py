@@ -1,7 +1,7 @@
 """The shared model's training step and forecast, and the solving of the random equations that it trains on."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -35,8 +35,12 @@ def shared(bench: Bench, peak: float) -> Iterator[str]:
         description = family.description()
         solving = partial(_solved_batch, family, itertools.count())
         problem = Problem.of_batch(model.view_of(unscaled_spec(description)), solving())
-        steps = {"solving": solving, "training": training_step(model, partial(_loss, model, problem))}
-        times = bench.in_turns(steps | {"forecast": torch.no_grad()(partial(model, problem, FRAMES))})
+        steps: dict[str, Callable[[], object]] = {
+            "solving": solving,
+            "training": training_step(model, partial(_loss, model, problem)),
+        }
+        steps["forecast"] = torch.no_grad()(partial(model, problem, FRAMES))
+        times = bench.in_turns(steps)
         yield row(description.family, "×".join(map(str, description.domain.shape)), *map(milliseconds, times.values()))
 
 

@@ -6,10 +6,10 @@ import torch
 
 from data_tools import Axis, Grid, Sphere, open_dataset
 from framework.evaluation.evaluation_set import EvaluationSet
-from framework.evaluation.metrics import rollout_metrics
 from framework.evaluation.rollouts import score_rollouts
+from framework.evaluation.scoring.metrics import rollout_metrics
+from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
-from framework.evaluation.summary import summarise
 from framework.placement.process_group import ProcessGroup
 from tests.support.models import stirred
 

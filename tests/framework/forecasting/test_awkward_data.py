@@ -10,7 +10,7 @@ import framework
 from data_tools import Axis, Grid, OpmixError, open_dataset
 from data_tools.loading.batches import Batch
 from framework.bases.selection import basis_for
-from framework.evaluation.metrics import rollout_metrics
+from framework.evaluation.scoring.metrics import rollout_metrics
 from framework.forecasting.inputs.arguments import problem_of
 from framework.forecasting.problem import Problem
 from framework.objectives.losses import sample_risks

@@ -7,6 +7,7 @@ from PIL import Image
 
 from data_tools import open_dataset
 from framework.forecasting.inputs import streaming
+from framework.prediction import predicting
 from launchers.cli import main
 from tests.support.awkward import KINDS
 from tests.support.importing import WHOLE, noise, npy, stacked

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
-from framework.evaluation.spectra import pdebench_power
+from framework.evaluation.scoring.spectra import pdebench_power
 
 BANDS = {"low": slice(0, 5), "mid": slice(5, 13), "high": slice(13, None)}
 WINDOWS = {"0_10": slice(0, 11), "11_25": slice(11, 26), "26_50": slice(26, 51)}
@@ -99,6 +99,12 @@ class RolloutErrors:
             if window.start < known.shape[1]:
                 metrics[f"nrmse_{name}"] = normalised(window).sqrt()
         return metrics
+
+    def by_lead(self) -> dict[str, Tensor]:
+        """Each frame's mean squared error and mean error, (batch, time, field)."""
+        known = self._integrals["known"]
+        squared_error = self._integrals["squared error"].nan_to_num(torch.inf, torch.inf)
+        return {"mse_by_lead": squared_error / known, "bias_by_lead": self._integrals["error"] / known}
 
     def _variance(self, known: Tensor, means: Tensor, deviation: Tensor) -> Tensor:
         """(batch, field): the truth's over all its frames, or the training data's where it has none to speak of."""

@@ -1,0 +1,84 @@
+"""What the report shows of a split beside its scores: facts about the data, a typical rollout, and the worst."""
+
+from typing import Any
+
+import numpy as np
+
+from data_tools.geometry.domain import Sphere
+from data_tools.units import step_unit
+from data_tools.viewing.pictures import is_flat
+from framework.evaluation.evaluation_set import EvaluationSet
+from framework.evaluation.reporting.film import Film, picture_of
+from framework.evaluation.rollouts import roll_out, start_of
+from framework.forecasting.forecaster import Forecaster
+
+_WORST = 5
+_MOST_DOTS = 1000  # in the picture of the error against a parameter
+_FRAMES = 8  # of a film
+
+
+def facts_of(model: Forecaster, split: EvaluationSet) -> dict[str, Any]:
+    """Describe the data of a split, as the model takes them."""
+    data, seen = split.dataset.description, split.view.description
+    domain = split.channels.domain
+    trained = model.families.get(seen.family)
+    moments = trained and trained.statistics.get("parameters")
+    return {
+        "domain": str(domain),
+        "is_flat": is_flat(domain),
+        "wavenumber": "degree" if isinstance(domain, Sphere) else "waves across the domain",
+        "fields": seen.fields,
+        "units": {name: seen.units.get(name) or data.units.get(own, "") for name, own in split.channels.fields.items()},
+        "dt": data.dt,
+        "time_unit": step_unit(data.time_units),
+        "given_frames": split.given,
+        "first_lead": split.skipped + 1,
+        "is_later": _is_later(split),
+        "parameters": seen.parameters,
+        "trained_ranges": dict(
+            zip(trained.description.parameters, zip(moments.min, moments.max, strict=True), strict=True)
+        )
+        if trained and moments
+        else {},
+        "notes": split.channels.notes,
+        "is_left_out": model.takes_any_family and not trained,
+    }
+
+
+def _is_later(split: EvaluationSet) -> bool:
+    """Whether the split goes on in time from where the train split ends, and so holds no new trajectories."""
+    if not (train := split.dataset.sibling("train")) or split.view.description.steady:
+        return False
+    frames = train.entries[0].frames
+    end, start = train.read(0, frames - 1, frames).times, split.dataset.read(0, 0, 1).times
+    return bool(end is not None and start is not None and start[0] > end[0])
+
+
+def examples_of(
+    model: Forecaster, split: EvaluationSet, rows: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Facts and pictures: a film of a rollout that diverged or else of the median one, and the end of the worst."""
+    domain = split.channels.domain
+    ranked = [int(place) for place in np.argsort(rows["vrmse"]) if not np.isnan(rows["vrmse"][place])] or [0]
+    shown = int(rows["diverged"].argmax()) if rows["diverged"].any() else ranked[len(ranked) // 2]
+    leads = range(split.skipped, split.steps)
+    films = {"": (shown, Film(domain, leads, _FRAMES))}
+    if ranked[-1] != shown:
+        films["worst_"] = ranked[-1], Film(domain, leads, 1)
+    pictures: dict[str, np.ndarray] = {}
+    for prefix, (place, film) in films.items():
+        roll_out(model, split, [split.starts[place]], film.add)
+        pictures |= {prefix + name: picture for name, picture in film.pictures().items()}
+    facts, insides = model.explain(start_of(split, [split.starts[shown]]).problem)
+    for name, fields in insides.items():
+        pictures[name] = np.stack([picture_of(field[None], domain) for field in fields[..., 0, :].movedim(-1, 1)])
+    every = -(-len(split.starts) // _MOST_DOTS)
+    pictures |= {"errors": rows["vrmse"][::every], "params": rows["params"][::every]}
+
+    def described(place: int) -> dict[str, Any]:
+        start = split.starts[place]
+        errors = {name: np.ma.masked_invalid(rows[name][place]).tolist() for name in ("vrmse", "persistence_vrmse")}
+        return start._asdict() | errors | {"params": dict(split.dataset.read(start.trajectory, 0, 1).params)}
+
+    facts |= {"shown": shown, "example": described(shown), "leads": films[""][1].leads}
+    return facts | {"worst": [described(place) for place in ranked[::-1][:_WORST]]}, pictures

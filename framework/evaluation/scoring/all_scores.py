@@ -1,0 +1,102 @@
+"""All that evaluation measures of a batch of rollouts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.loading.climatology import Climatology
+from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
+from framework.evaluation.scoring.ensemble_scores import EnsembleScores
+from framework.evaluation.scoring.metrics import FrameIntegrals
+from framework.evaluation.scoring.scores import Scores, Stretch
+from framework.evaluation.scoring.spectra import eigenbasis_power
+from framework.forecasting.frames import Frames, by_sample, frames_of
+
+USERS = "metrics/"  # before the name of a user's metric, among the rows
+
+
+class AllScores(Scores):
+    """The errors of the model, of persistence and of the climatology; spectra; and any ensemble's and user's scores."""
+
+    with_frmse = True
+
+    def __init__(
+        self,
+        split: EvaluationSet,
+        starts: Sequence[RolloutStart],
+        climatology: Climatology | None = None,
+        metrics: Mapping[str, Callable[[Frames], Any]] | None = None,
+    ) -> None:
+        super().__init__(split, starts)
+        self._climatology = climatology
+        self._baselines = {"persistence": self._new_errors(with_frmse=True)}
+        if climatology:
+            self._baselines["climatology"] = self._new_errors(with_frmse=False)
+        self._anomalies = FrameIntegrals(split.channels.domain)
+        self._ensemble = EnsembleScores(split.channels.domain)
+        self._metrics = metrics or {}
+        self._users: dict[str, list[Tensor]] = {name: [] for name in self._metrics}
+        self._at_end: dict[str, Tensor] = {}
+
+    def add(self, stretch: Stretch) -> None:
+        """Take the next frames."""
+        super().add(stretch)
+        self._baselines["persistence"].add(stretch.last_given.expand_as(stretch.truth), stretch.truth)
+        if self._climatology:
+            self._add_climatology(stretch, self._climatology)
+        if len(stretch.members):
+            self._ensemble.add(stretch)
+        for name, metric in self._metrics.items():
+            self._users[name] += [
+                by_sample(metric, one, f"evaluate.metrics.{name}") for one in _frame_by_frame(stretch)
+            ]
+        if stretch.leads.stop == self.split.steps:
+            self._at_end = self.at_end(stretch)
+
+    def rows(self) -> dict[str, Tensor]:
+        """Each score, with a row for each rollout."""
+        rows = super().rows() | self._errors.by_lead()
+        for baseline, errors in self._baselines.items():
+            scores = errors.metrics() | errors.by_lead()
+            rows |= {f"{baseline}_{name}": values for name, values in scores.items() if name != "diverged"}
+        if self._climatology and self.split.channels.domain.shape:
+            both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
+            rows["acc_by_lead"] = both / (predicted * true).sqrt()
+        rows |= {USERS + name: torch.stack(values, dim=1).double() for name, values in self._users.items()}
+        return rows | self._ensemble.rows() | self._at_end
+
+    def at_end(self, stretch: Stretch) -> dict[str, Tensor]:
+        """The scores that need only the last stretch, and each rollout's parameters."""
+        problem = stretch.problem
+        missing = stretch.truth[:, -1:].isnan()
+        mean = problem.physical(torch.zeros_like(problem.persistence()[None]))
+        truth, prediction = (mean.where(missing, some[:, -1:]).double() for some in (stretch.truth, stretch.prediction))
+        rows = {"params": problem.params * problem.view.typical_params}
+        for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
+            power = eigenbasis_power(frame, self.split.channels.domain)[:, 0].nan_to_num(torch.inf, torch.inf)
+            rows[f"spectrum_{name}"] = (power / problem.view.fields.std[:, None].double() ** 2).mean(1)
+        return rows
+
+    def _add_climatology(self, stretch: Stretch, climatology: Climatology) -> None:
+        phases = stretch.phases if stretch.phases.size else np.zeros((1, 1, 2))
+        normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(stretch.truth)
+        overall = self.split.view.fields.mean.view(-1, *[1] * (normals.ndim - 3))
+        normals = overall.where(normals.isnan(), normals).expand_as(stretch.truth)
+        self._baselines["climatology"].add(normals, stretch.truth)
+        predicted, true = (
+            (some - normals).masked_fill_(stretch.truth.isnan(), 0).double()
+            for some in (stretch.prediction, stretch.truth)
+        )
+        for name, factors in (("both", (predicted, true)), ("predicted", (predicted,) * 2), ("true", (true,) * 2)):
+            self._anomalies.add(name, torch.mul(*factors))
+
+
+def _frame_by_frame(stretch: Stretch) -> list[Frames]:
+    befores = torch.cat([stretch.before, stretch.prediction[:, :-1]], dim=1)
+    each = zip(
+        stretch.leads, *(some.split(1, dim=1) for some in (befores, stretch.prediction, stretch.truth)), strict=True
+    )
+    return [frames_of(stretch.problem, *one) for one in each]

@@ -1,0 +1,116 @@
+"""Ensembles of any model: members are disturbed after every step, as much as the model was found to err."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.errors import OpmixError
+from data_tools.geometry.mesh import Mesh
+from data_tools.seeding import random_for
+from framework.bases.selection import area_shares_of, basis_for
+from framework.forecasting.problem import Problem
+
+MOST_MEMBERS = 1000
+NOISE_MODES = 32
+UNCALIBRATED = "The ensemble is not calibrated, since no val split was at hand. Its spread is a guess."
+Key = tuple[int | str, ...]  # from which one rollout's noise is drawn
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How one family's members are disturbed. Lists are by lead and then by field; the last lead serves later ones.
+
+    A member's difference from the undisturbed *control* is multiplied by `gains`. Smooth noise is then added, of
+    `noises` times the control's typical change in a frame: `locality` of that at each point, and the rest overall.
+    """
+
+    gains: list[list[float]]
+    noises: list[list[float]]
+    eigenvalues: list[float]  # by field: at which the noise's spectrum falls off
+    locality: list[float]  # by field
+
+    @classmethod
+    def guessed(cls, fields: int) -> "Calibration":
+        """One for data on which the model has not been tested."""
+        return cls([[1.0] * fields], [[0.05] * fields], [64.0] * fields, [0.5] * fields)
+
+    def to_json(self) -> dict[str, Any]:
+        """As model.json stores it."""
+        return asdict(self)
+
+
+class Disturbance:
+    """Disturbs the frames of a problem `with_members`. It must see each step once, in order."""
+
+    def __init__(self, problem: Problem, calibration: Calibration, members: range, keys: Sequence[Key]) -> None:
+        self.members = members
+        self.calibration = calibration
+        self.shares = area_shares_of(problem.domain, problem.frames)
+        modes = problem.view.modes if isinstance(problem.domain, Mesh) else NOISE_MODES  # which a mesh has solved for
+        self.basis = basis_for(problem.domain, modes, problem.frames)
+        self._samples = len(keys)
+        self._generators = [random_for("ensemble", member, *key) for member in members for key in keys]
+        self._squared_changes: Tensor | float = 0.0
+        self._known = 1.0 if problem.known is None else problem.known.unsqueeze(-3)
+
+    def __call__(self, step: int, before: Tensor, frame: Tensor) -> Tensor:
+        """The frame (*space, batch, field) with its members disturbed."""
+        before, frame = (some.unflatten(-2, (-1, self._samples)) for some in (before, frame))
+        control = frame[..., :1, :, :]
+        self._squared_changes = self._squared_changes + (control - before[..., :1, :, :]).detach().square()
+        change = (self._squared_changes / (step + 1)).sqrt()
+        members = control + self.differences(step, control, frame[..., 1:, :, :] - control, change)
+        return torch.cat([control, members], dim=-3).flatten(-3, -2)
+
+    def differences(self, step: int, control: Tensor, grown: Tensor, change: Tensor) -> Tensor:
+        """The members' differences from the control, (*space, member, sample, field), from those that have `grown`."""
+        gain, noise = (
+            control.new_tensor(by_lead[min(step, len(by_lead) - 1)])
+            for by_lead in (self.calibration.gains, self.calibration.noises)
+        )
+        return gain * grown + noise * self.noise(change)
+
+    def noise(self, change: Tensor) -> Tensor:
+        """Smooth noise for each member, of the size of the control's typical `change`."""
+        draws = [
+            generator.standard_normal((*self.shares.shape, change.shape[-1]), np.float32)
+            for generator in self._generators
+        ]
+        noise = torch.from_numpy(np.stack(draws, axis=-2)).to(change)
+        if self.shares.ndim:
+            damping = self.basis.eigenvalues.view(-1, 1, 1, 1) / change.new_tensor(self.calibration.eigenvalues)
+            noise = self.basis.synthesise(self.basis.analyse(noise) * (-damping.clamp_max(20) / 2).exp())
+            noise = noise / self.mean(noise.square()).sqrt()
+        size = self.size(change, change.new_tensor(self.calibration.locality))
+        return noise.unflatten(-2, (-1, self._samples)) * size * self._known
+
+    def size(self, change: Tensor, locality: Tensor | float) -> Tensor:
+        """Between the root mean square of `change` over space, and its value at each point."""
+        return locality * change + (1 - locality) * self.mean(change.square()).sqrt()
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over space, which comes first."""
+        return torch.tensordot(self.shares, values, self.shares.ndim)
+
+
+def with_members(problem: Problem, disturbance: Disturbance) -> Problem:
+    """The problem with its batch repeated: once for the control, and then for each member."""
+    copies = 1 + len(disturbance.members)
+
+    def repeated(values: Any) -> Any:
+        return (
+            torch.cat([values] * copies, dim=-2) if isinstance(values, Tensor) else values and values.repeated(copies)
+        )
+
+    names = ("frames", "params", "static", "forcing", "known", "phases")
+    return replace(problem, disturb=disturbance, **{name: repeated(getattr(problem, name)) for name in names})
+
+
+def require_members(members: int, setting: str) -> None:
+    """Refuse a size of ensemble that is out of range."""
+    if not 1 <= members <= MOST_MEMBERS:
+        raise OpmixError(f"{setting}{members} is out of range. Use 1 to {MOST_MEMBERS:,}.")

@@ -1,0 +1,54 @@
+"""Each sample's risks: opmix's own, and those of the user's terms."""
+
+import torch
+from torch import Tensor
+
+from data_tools.registry import users_callable
+from framework.forecasting.frames import by_sample, frames_of
+from framework.forecasting.problem import Problem
+from framework.objectives.losses import risks_over_persistence, sample_risks
+from framework.objectives.settings import ObjectiveSettings
+
+_NOT_ARGUMENTS = ("weight", "families")
+
+
+class Objective:
+    """The settings of the loss, with the user's terms imported."""
+
+    def __init__(self, settings: ObjectiveSettings) -> None:
+        self.settings = settings
+        self._terms = {}
+        for name, spec in settings.terms.items():
+            own = (
+                {key: value for key, value in spec.items() if key not in _NOT_ARGUMENTS}
+                if isinstance(spec, dict)
+                else spec
+            )
+            self._terms[name] = users_callable(f"objective.terms.{name}", own)
+
+    def risks(self, problem: Problem, prediction: Tensor) -> Tensor:
+        """(sample, step, risk) of standardised frames: the prediction's, the frequency's, and each of the user's."""
+        view = problem.view
+        truth = problem.frames[view.window :]
+        weights = self._field_weights(problem)
+        if self.settings.over_persistence:
+            risks = risks_over_persistence(prediction, truth, problem.persistence(), problem.domain, weights)
+        else:
+            risks = sample_risks(prediction, truth, problem.domain, view.fields.std, self.settings.relative, weights)
+        if not self._terms:
+            return risks
+        frames = frames_of(problem, 0, *map(problem.physical, (problem.persistence()[None], prediction, truth)))
+        own = [
+            by_sample(term, frames, f"objective.terms.{name}")
+            if view.description.family in self.settings.terms[name].get("families", [view.description.family])
+            else risks.new_zeros(len(risks))
+            for name, term in self._terms.items()
+        ]
+        return torch.cat([risks, torch.stack(own, dim=-1)[:, None].expand(-1, risks.shape[1], -1)], dim=-1)
+
+    def _field_weights(self, problem: Problem) -> Tensor | None:
+        if not (given := self.settings.field_weights):
+            return None
+        description = problem.view.description
+        weights = [given.get(f"{description.family}/{name}", given.get(name, 1.0)) for name in description.fields]
+        return problem.params.new_tensor(weights) * len(weights) / (sum(weights) or 1)

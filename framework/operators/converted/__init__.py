@@ -1,0 +1,1 @@
+"""neuraloperator's trained FNOs, on opmix's layers."""

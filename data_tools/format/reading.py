@@ -46,7 +46,7 @@ class StoredSample:
             )
         except OpmixError:
             raise
-        except (tarfile.TarError, isal_zlib.error, ValueError, LookupError, TypeError) as error:
+        except (tarfile.TarError, isal_zlib.IsalError, ValueError, LookupError, TypeError) as error:
             raise self._damaged(f"cannot be read ({error})") from None
 
     def _cut_from_whole(self, frames: slice) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -9,7 +9,8 @@ from framework.finetuning.transfer import Transfer
 from framework.forecasting.forecaster import meta_model
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec
-from framework.objectives.losses import group_losses, sample_risks
+from framework.objectives.losses import group_losses
+from framework.objectives.objective import Objective
 from framework.operators.initialisation import allocate, initialise
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
@@ -31,6 +32,9 @@ def train_plainly(plan, skipped=()):
     sampler = Sampler(plan.sources, histories, settings.batch, plan.seed, settings.augment)
     slots = range(settings.batch.group_size)
     adam = torch.optim.AdamW(learning.values(), betas=(0.9, settings.beta2), weight_decay=settings.weight_decay)
+    if isinstance(settings.optimiser, dict):
+        options = dict(settings.optimiser)
+        adam = getattr(torch.optim, options.pop("_target_").rpartition(".")[2])(learning.values(), **options)
     linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
     matrices = [name for name in learning if settings.optimiser == "muon" and name in linear]
     matrices = [name for name in matrices if min(learning[name].shape) >= 5]
@@ -49,7 +53,7 @@ def train_plainly(plan, skipped=()):
             history, truth = problem.frames[: view.window], problem.frames[view.window :]
             noise = settings.noise * torch.from_numpy(group.noise(slots)).movedim((0, 2), (-2, -1))
             forecast = model(replace(problem, frames=history + noise), len(truth))
-            errors = sample_risks(forecast.frames, truth, problem.domain, view.fields.std, True)
+            errors = Objective(plan.objective).risks(problem, forecast.frames)
             environments = [window.environment for window in group.windows]
             losses = group_losses(
                 errors, environments, model.penalty(forecast.context), plan.objective, step / settings.steps

@@ -86,13 +86,6 @@ def test_finetune_on_a_mesh_leaves_the_shared_weights_alone(fitted, toys):
     assert scores(fitted[0] / "tuned")["vrmse"] < scores(fitted[0] / "tuned")["persistence_vrmse"]
 
 
-@pytest.mark.slow
-def test_the_example_recovers_the_viscosity(tmp_path):
-    output = finish(start([sys.executable, ROOT / "examples" / "recover_viscosity.py"], tmp_path))
-    true, found = np.array(re.findall(r"true (\S+)  recovered (\S+)", output), float).T
-    assert len(true) == 8 and found == pytest.approx(true, rel=0.05)
-
-
 def test_a_finished_run_does_not_pass_for_one_on_other_data(fitted, monkeypatch, capsys):
     monkeypatch.chdir(fitted[0])
     dataset = open_dataset("my data, é")

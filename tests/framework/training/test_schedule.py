@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+from data_tools import OpmixError
+from framework.training.course import Course
+from framework.training.schedule import Schedule
+from framework.training.settings import TrainSettings
+from tests.support.own_code import halving, named
+
+
+def rates(schedule, steps=range(10), course=None):
+    own = Schedule(TrainSettings(steps=10, learning_rate=1.0, warmup=0, schedule=schedule))
+    return [own.rate_at(step, course or Course()) for step in steps]
+
+
+def test_cosine_is_torchs_and_a_scheduler_can_start_at_any_step():
+    optimiser = torch.optim.SGD([torch.zeros(1)], 1.0)
+    scheduler, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 10), []
+    for _ in range(10):
+        expected += scheduler.get_last_lr()
+        optimiser.step()
+        scheduler.step()
+    assert rates("cosine") == pytest.approx(expected)
+    assert rates({"_target_": "torch.optim.lr_scheduler.CosineAnnealingLR", "T_max": 10}, range(6, 10)) == expected[6:]
+
+
+def test_wsd_holds_and_then_falls():
+    assert rates("wsd") == pytest.approx([1] * 9 + [0.5])
+
+
+def test_a_function_gives_a_factor():
+    assert rates(named(halving, every=4)) == [1] * 4 + [0.5] * 4 + [0.25] * 2
+    with pytest.raises(OpmixError, match=r"does not fit .*halving"):
+        rates(named(halving, evry=4))
+
+
+def test_a_plateau_is_that_of_the_validations():
+    plateau = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "factor": 0.5}
+    assert rates(plateau, [5], Course(validations=[(1, 0.5), (2, 0.4), (3, 0.45), (4, None)])) == [0.25]
+
+
+def test_a_budget_moves_the_schedule_on_only_where_it_is_ahead_of_the_steps():
+    settings = TrainSettings(steps=100, minutes=1)
+    assert [Course(seconds).place_of(10, settings) for seconds in (3, 30, 61)] == [10, 50, 99]

@@ -35,7 +35,7 @@ plugins:
         python:
           paths: [.]
           options:
-            preload_modules: [data_tools, framework]  # where the names of opmix are defined
+            preload_modules: [data_tools, framework, launchers]  # where the names of opmix are defined
             heading_level: 3
             show_root_heading: true
             show_source: false
@@ -59,6 +59,8 @@ nav:
       - how-to/any-equation.md
       - how-to/predict.md
       - how-to/python.md
+      - how-to/own-training.md
+      - how-to/weather.md
       - how-to/clusters.md
       - how-to/placement.md
       - how-to/studies.md

@@ -140,8 +140,10 @@ def _coordinates(domain: Domain, units: Mapping[str, str]) -> dict[str, Variable
         axes = zip(map(legal, domain.axis_names), domain.axes, attrs, strict=True)
         return {name: Variable((name,), axis.points(), own) for name, axis, own in axes}
     if isinstance(domain, Sphere):
-        latitude = Variable(("latitude",), 90 - np.degrees(domain.colatitudes()), {"units": "degrees_north"})
-        longitude = Variable(("longitude",), np.degrees(domain.longitudes()), {"units": "degrees_east"})
+        # Rounded, or 30° would come back from radians as 29.999999999999996, and line up with no other file.
+        latitudes = (90 - np.degrees(domain.colatitudes())).round(10)
+        latitude = Variable(("latitude",), latitudes, {"units": "degrees_north"})
+        longitude = Variable(("longitude",), np.degrees(domain.longitudes()).round(10), {"units": "degrees_east"})
         return {"latitude": latitude, "longitude": longitude}
     positions = {axis: Variable(("point",), values) for axis, values in zip("xyz", domain.positions.T, strict=False)}
     positions["point"] = Variable(("point",), np.arange(*domain.shape))

@@ -72,6 +72,9 @@ class Generation(Build):
         self.name = self.description.family
         symmetries_of(self.description)  # refuses any that is malformed
         solver = {"name": type(family).__name__, "revision": family.revision, **dataclasses.asdict(family)}
+        for setting in dataclasses.fields(family):  # so that datasets from before a setting existed are still reused
+            if setting.metadata.get("is_stored_only_if_set") and solver[setting.name] == setting.default:
+                del solver[setting.name]
         self._source: dict[str, Any] = as_json({"solver": solver, "generation": dataclasses.asdict(settings)})
         self.splits = tuple(split for split in SPLITS if split != "ood" or family.ranges)
 

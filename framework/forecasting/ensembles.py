@@ -94,7 +94,7 @@ class Disturbance:
 
     def mean(self, values: Tensor) -> Tensor:
         """Over space, which comes first."""
-        return torch.tensordot(self.shares, values, self.shares.ndim)
+        return torch.tensordot(self.shares.to(values), values, self.shares.ndim)
 
 
 def with_members(problem: Problem, disturbance: Disturbance) -> Problem:

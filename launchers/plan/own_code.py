@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from data_tools.dates import is_dated
 from data_tools.errors import OpmixError, require_choice
 from data_tools.registry import users_callable, users_target
 from framework.forecasting.settings import FamilySpec
@@ -32,6 +33,8 @@ def check_own_code(recipe: Recipe, families: Sequence[FamilySpec], splits: Mappi
     named = {"objective.field_weights": list(recipe.objective.field_weights)}
     if not recipe.checkpoint:  # whose constraints may be on the fields of other families
         named |= {"model.conserve": recipe.model.conserve, "model.positive": recipe.model.positive}
+        if recipe.model.cycles and not any(is_dated(one.time_units) for one in descriptions):
+            raise OpmixError("model.cycles needs frames with dates, and no dataset has time units with a date.")
     for setting, names in named.items():
         for name in names:
             require_choice(setting, name, dict.fromkeys(fields))

@@ -1,7 +1,7 @@
 """Forced incompressible flow on the unit torus, in vorticity form: ω_t = −u·∇ω + ν Δω + f."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -25,6 +25,8 @@ class NavierStokes(Family):
     """Forced two-dimensional flow, with a viscosity for each environment."""
 
     frames: int = 31
+    # A factor on the start. The iMOOE paper's generator has 1/√2, since it keeps the real part of complex noise.
+    amplitude: float = field(default=1.0, metadata={"is_stored_only_if_set": True})
 
     ranges: ClassVar = {"nu": Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])}
 
@@ -45,7 +47,7 @@ class NavierStokes(Family):
 
     def draw(self, params: Params, random: Generator) -> np.ndarray:
         """(1, x, y): a random vorticity."""
-        return random_vorticity(self.resolution, random)
+        return self.amplitude * random_vorticity(self.resolution, random)
 
     def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
         """Integrate pseudo-spectrally on the stored grid."""

@@ -87,7 +87,12 @@ class Block(nn.Module):
         return self.activation(v) if self.activation else v
 
     def _normed(self, v: Tensor, which: int) -> Tensor:
-        return self.norms[which](v.movedim((-2, -1), (0, 1))).movedim((0, 1), (-2, -1)) if self.norms else v
+        if not self.norms:
+            return v
+        # torch's instance norm has a wrong gradient if that comes with permuted strides. Reshaping copies it.
+        by_channel = v.flatten(0, -3).permute(1, 2, 0).contiguous()
+        normed = self.norms[which](by_channel.unflatten(2, v.shape[:-2]))
+        return normed.flatten().view_as(by_channel).permute(2, 0, 1).reshape(v.shape)
 
 
 class ConvertedFno(nn.Module):

@@ -14,6 +14,7 @@ OPTIONS = [
     {"norm": "group_norm", "domain_padding": 0.25},
     {"norm": "instance_norm", "channel_mlp_dropout": 0.3},
     {"factorization": "tucker", "rank": 0.5},
+    {"norm": "batch_norm"},
     {"separable": True},
     {"max_n_modes": (8, 8)},
 ]
@@ -27,7 +28,11 @@ def trained(modes, **options):
     return fno
 
 
-@pytest.mark.parametrize(("modes", "options"), [*((m, {}) for m in SHAPES), *(((6, 5), o) for o in OPTIONS)], ids=str)
+@pytest.mark.parametrize(
+    ("modes", "options"),
+    [*((m, {}) for m in SHAPES), *(((6, 5), o) for o in OPTIONS)],
+    ids=lambda value: "-".join(map(str, value)),
+)
 def test_outputs_and_gradients_agree_at_any_resolution(modes, options):
     fno = trained(modes, **options)
     converted = opmix.from_neuraloperator(fno)

@@ -29,7 +29,7 @@ def test_targets_take_the_place_of_names(planned):
 def test_a_users_dataset_takes_a_weight(planned, toys):
     data = ["recipe=imooe", "data.only=[]", f"data.extra=['{toys / 'torus'}','{toys / 'box'}']"]
     recipe = planned("+data.families.torus.weight=3", data=data)
-    assert {one.name: one.weight for one in recipe.datasets()} == {"torus": 3, "box": 1}
+    assert {one.family: one.weight for one in recipe.datasets()} == {"torus": 3, "box": 1}
     with pytest.raises(OpmixError, match="torsu"):
         planned("+data.families.torsu.weight=3", data=data)
 

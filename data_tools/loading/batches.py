@@ -8,6 +8,8 @@ import numpy as np
 from data_tools.dates import is_dated, phases_of
 from data_tools.trajectory import Description, Trajectory
 
+_EVEN = 0.01  # times are often stored rounded
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -18,6 +20,7 @@ class Batch:
     static: np.ndarray  # (sample, field, *space)
     forcing: np.ndarray  # (sample, time, field, *space)
     phases: np.ndarray  # (sample, time, 2): the shares of the year and of the day, if the frames have dates
+    intervals: np.ndarray  # (sample, time − 1): from each frame to the next, over `dt`
 
     @classmethod
     def of(cls, windows: Sequence[Trajectory], description: Description) -> "Batch":
@@ -32,4 +35,12 @@ class Batch:
             times = [window.times for window in windows]
             phases = phases_of(times, description.time_units, description.calendar).astype(np.float32)
         drivers = (np.stack(static) if static else empty[:, 0], np.stack(forcing) if forcing else empty)
-        return cls(fields, params, *drivers, phases)
+        return cls(fields, params, *drivers, phases, intervals_of(windows, description.dt))
+
+
+def intervals_of(windows: Sequence[Trajectory], dt: float) -> np.ndarray:
+    """The times from each frame to the next over `dt`, (sample, time − 1). Those that are nearly 1 are 1."""
+    if windows[0].times is None:
+        return np.ones((len(windows), max(len(windows[0].fields) - 1, 0)), np.float32)
+    intervals = np.diff(np.array([window.times for window in windows])) / dt
+    return np.where((np.abs(intervals - 1) < _EVEN) | ~(intervals > 0), 1, intervals).astype(np.float32)

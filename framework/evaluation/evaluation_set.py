@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
@@ -45,7 +47,7 @@ class EvaluationSet:
         if data.steady != view.description.steady:
             steady, timed = (d.family for d in sorted((data, view.description), key=lambda d: d.given_frames))
             raise OpmixError(f"The data and the model do not fit: {steady} is steady, and {timed} is not.")
-        self.channels = ChannelMap(view.spec, data)
+        self.channels = ChannelMap(view.spec, data, view.takes_any_step)
         self.given = max(data.given_frames, view.window)
         fewest = min(entry.frames for entry in dataset.entries)
         self.steps = min(fewest - self.given, settings.max_steps)
@@ -68,6 +70,15 @@ class EvaluationSet:
         return self.channels.batch(
             [read(index, first - shift + start, first - shift + stop) for index, first in starts]
         )
+
+    def intervals(self, starts: Sequence[RolloutStart]) -> np.ndarray:
+        """For a model in continuous time, those between all the frames of each rollout. For others there are none."""
+        gaps = range(self.view.window + self.steps - 1) if self.view.takes_any_step else range(0)
+        parts = [
+            self.batch(starts, first, min(first + _FRAMES_FOR_SCORING, len(gaps)) + 1).intervals
+            for first in gaps[::_FRAMES_FOR_SCORING]
+        ]
+        return np.concatenate([np.ones((len(starts), 0)), *parts], axis=1)
 
     def forcing_of(self, starts: Sequence[RolloutStart]) -> ReadForcing:
         """What reads the forcing of some rollouts."""

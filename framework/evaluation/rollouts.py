@@ -38,6 +38,7 @@ def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
     batch = split.batch(starts, 0, window + 1)
     problem = Problem.of_batch(split.view, batch, split.channels.domain)
     problem = with_forcing_from(problem, window + split.steps, split.forcing_of(starts))
+    problem = problem.with_intervals(split.intervals(starts))
     last_given = problem.physical(problem.persistence()[None])
     if window:  # as stored, since standardising and restoring rounds
         stored = torch.from_numpy(batch.fields[:, window - 1 : window]).to(last_given.device)

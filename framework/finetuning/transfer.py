@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Size
 
 from data_tools.errors import OpmixError
-from framework.finetuning.lineage import Lineage, lineage_of
+from framework.finetuning.lineage import GROUPS, Lineage, lineage_of
 from framework.finetuning.settings import Pretrained
 from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -93,6 +94,16 @@ class Transfer:
                 values = values[:, [there or 0 for there in origin.columns]]
                 values[:, [here for here, there in enumerate(origin.columns) if there is None]] = role.axes.new_column
             torch.atleast_1d(shard.parameter)[list(rows)] = values
+
+    def findings(self) -> dict[str, Any]:
+        """The saved model's findings, for each new family that has its parent's channels and domain."""
+        findings = {}
+        for family, lineage in self._lineages.items():
+            if lineage.parent and (old := lineage.parent.description).family in self._saved.findings:
+                new = lineage.spec.description
+                if all(getattr(old, name) == getattr(new, name) for name in (*GROUPS, "domain")):
+                    findings[family] = self._saved.findings[old.family]
+        return findings
 
     def describe(self) -> str:
         """Tell the user where each family starts from, and how many weights of each part are reused, new or frozen."""

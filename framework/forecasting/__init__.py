@@ -2,5 +2,9 @@
 
 from data_tools.registry import BuiltIn, Registry
 
-_BUILT_IN = {"mixture": BuiltIn("mixture.model.Mixture"), "shared": BuiltIn("shared.model.SharedMixture")}
+_BUILT_IN = {
+    "mixture": BuiltIn("mixture.model.Mixture"),
+    "continuous": BuiltIn("continuous.model.ContinuousMixture"),
+    "shared": BuiltIn("shared.model.SharedMixture"),
+}
 FORECASTERS = Registry("framework", "framework.forecasting.forecaster.Forecaster", _BUILT_IN)

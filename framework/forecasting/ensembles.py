@@ -107,7 +107,10 @@ def with_members(problem: Problem, disturbance: Disturbance) -> Problem:
         )
 
     names = ("frames", "params", "static", "forcing", "known", "phases")
-    return replace(problem, disturb=disturbance, **{name: repeated(getattr(problem, name)) for name in names})
+    intervals = None if problem.intervals is None else problem.intervals.repeat(1, copies)
+    return replace(
+        problem, disturb=disturbance, intervals=intervals, **{name: repeated(getattr(problem, name)) for name in names}
+    )
 
 
 def require_members(members: int, setting: str) -> None:

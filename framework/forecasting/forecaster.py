@@ -19,7 +19,7 @@ from framework.forecasting import FORECASTERS
 from framework.forecasting.constraints import Constraints
 from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
 from framework.forecasting.inputs.any_family import description_of, unscaled_spec
-from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of, with_date
+from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of, with_date, with_time_step
 from framework.forecasting.inputs.arrays import as_tensor, is_labelled, unlabelled
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
 from framework.forecasting.problem import Problem
@@ -52,10 +52,14 @@ class Forecaster(nn.Module, ABC):
     Attributes:
         takes_any_family: Whether no weight belongs to a family, so that the model takes any fields on any domain.
             Its forecasts then come with a `self_check`.
+        takes_any_step: Whether it is continuous in time. It then follows `Problem.intervals`, and can start from fewer
+            frames than its window.
+        findings: What `discover` found, by family. It is saved with the weights.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
     """
 
     takes_any_family: ClassVar[bool] = False
+    takes_any_step: ClassVar[bool] = False
     memory_factor: ClassVar[int] = 1
 
     def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec]) -> None:
@@ -63,6 +67,7 @@ class Forecaster(nn.Module, ABC):
         self.settings = settings
         self.families = {spec.description.family: spec for spec in families}
         self.calibrations: dict[str, Calibration] = {}  # of ensembles, by family
+        self.findings: dict[str, Any] = {}
         self.trained_steps = 0
         self._views = nn.ModuleList(map(self._new_view, families))
 
@@ -90,6 +95,27 @@ class Forecaster(nn.Module, ABC):
 
         Every rank calls this, on the CPU. What it does must depend on the data alone.
         """
+
+    def discover(self, datasets: Mapping[str, Dataset], earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Find what is no weight, such as an equation, once and before the first step. By default there is none.
+
+        Args:
+            datasets: The train splits, by family.
+            earlier: By family, the findings of a model that is being fine-tuned on the same channels and grid.
+
+        Returns:
+            JSON by family, for `adopt`.
+        """
+        return {}
+
+    def adopt(self, findings: Mapping[str, Any]) -> None:
+        """Take what `discover` returned, in training or when the model is loaded."""
+        self.findings = dict(findings)
+
+    @property
+    def needs_training(self) -> bool:
+        """False if its findings leave nothing to learn. Training then ends after one step."""
+        return True
 
     @staticmethod
     def penalty(context: Any) -> Tensor | float:
@@ -133,7 +159,7 @@ class Forecaster(nn.Module, ABC):
         if self.takes_any_family and spec.description.steady:
             found = f"{spec.description.family} is steady, and this model reads an equation from a history"
             raise OpmixError(f"{found}. Use recipe=fit.")
-        return FamilyView(spec, self.settings, self.memory_factor)
+        return FamilyView(spec, self.settings, self.memory_factor, self.takes_any_step)
 
     def rollout(
         self,
@@ -148,6 +174,7 @@ class Forecaster(nn.Module, ABC):
         time: Any = None,
         members: int | None = None,
         seed: int = 0,
+        dt: float | Sequence[float] | None = None,
     ) -> Tensor:
         """Predict the frames after `history`, in physical units and at its resolution. The result is differentiable.
 
@@ -169,13 +196,19 @@ class Forecaster(nn.Module, ABC):
                 the time of year and day at which the climatology is most like the history.
             members: The size of an ensemble.
             seed: Of the ensemble's noise.
+            dt: For a model in continuous time, the time from each frame to the next, in the history too. Give one
+                number, or one for each such gap. By default it is that of training.
 
         Returns:
             (batch, steps, field, *space); with `members`, (member, batch, steps, field, *space).
         """
         history, static, forcing, last_time, is_flipped = self._tensors_of(family, history, static, forcing)
         view = self._view_of_input(family, history, static, forcing, domain)
+        if self.takes_any_step and history is not None and history.ndim > 1 and 0 < history.shape[1] < view.window:
+            view = view.with_window(history.shape[1])
         problem = problem_of(view, history, steps, None if self.takes_any_family else params, static, forcing, domain)
+        if dt is not None:
+            problem = with_time_step(problem, dt, history.shape[1] + steps - 1, steps, self.takes_any_step)
         checks_itself = self.takes_any_family and can_read_values()
         if checks_itself and (message := self_check_warning(self.check_on(problem).cpu().numpy())):
             warnings.warn(message, UnfamiliarInputWarning, stacklevel=2)
@@ -299,7 +332,7 @@ class Forecaster(nn.Module, ABC):
                 frame = constraints(frame)
             if problem.view.has_constants:
                 frame = frames[-1].where(problem.view.is_constant, frame)
-            frames = [*frames[1:], frame]
+            frames = [*frames, frame][-max(window, problem.view.full_window * self.takes_any_step) :]
             yield frame
 
 

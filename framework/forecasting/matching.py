@@ -8,7 +8,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
-from data_tools.loading.batches import Batch
+from data_tools.loading.batches import Batch, intervals_of
 from data_tools.trajectory import Description, Trajectory
 from data_tools.units import NO_CONVERSION, Conversion, conversion, months_in, step_unit
 from framework.forecasting.forecaster import Forecaster
@@ -64,8 +64,9 @@ class ChannelMap:
         fields: The data's name for each of the model's fields.
     """
 
-    def __init__(self, spec: FamilySpec, data: Description) -> None:
+    def __init__(self, spec: FamilySpec, data: Description, takes_any_step: bool = False) -> None:
         self.spec = spec
+        self._takes_any_step = takes_any_step
         self._data = data
         model = spec.description
         self.notes = [] if data.family == model.family else [f"{data.family} is taken as the model's {model.family}."]
@@ -100,7 +101,8 @@ class ChannelMap:
         params = [[window.params.get(name, typical[name]) for name in names] for window in windows]
         static = self._chosen("static", given.static[:, None])[:, 0]
         forcing = self._chosen("forcing", given.forcing)
-        return Batch(self.converted(given.fields), np.array(params, np.float32), static, forcing, given.phases)
+        times = given.phases, intervals_of(windows, self.step or 1.0)
+        return Batch(self.converted(given.fields), np.array(params, np.float32), static, forcing, *times)
 
     def converted(self, fields: np.ndarray) -> np.ndarray:
         """The data's fields, (sample, time, field, *space), in the model's order, units and order of axes."""
@@ -179,6 +181,8 @@ class ChannelMap:
             return step
         if np.isclose(step, data.dt, rtol=_SAME_STEP, atol=0) or (months and months == months_in(data.dt, units[1])):
             return data.dt
+        if self._takes_any_step:
+            return step
         trained, given = (f"{one.dt:g} {unit}".strip() for one, unit in zip((model, data), units, strict=True))
         found = f"the data's time step is {given}, but the model steps by {trained}"
         self.notes.append(f"Warning: {found}: the data have {data.dt / step:.3g} times the step.")

@@ -26,17 +26,23 @@ class Problem:
     forcing: Tensor  # (time, *space, batch, field), from the first frame to the last that is predicted
     known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
     phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
-    disturb: Callable[[int, Tensor, Tensor], Tensor] | None = (
-        None  # an ensemble's: of a step, the frame before, its own
-    )
+    intervals: Tensor | None = None  # (time − 1, batch): from each frame to the next, over `dt`, unless all are 1
+    # An ensemble's: it takes the number of a step, the frame before, and the step's own.
+    disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
 
     @classmethod
     def of_batch(cls, view: FamilyView, batch: Batch, domain: Domain | None = None) -> "Problem":
         """Standardise a batch and move it to the model's device. By default it lies on the domain of training."""
-        arrays = vars(batch).values()
+        *arrays, intervals = vars(batch).values()
         *tensors, phases = (torch.from_numpy(array).to(view.increment, non_blocking=True) for array in arrays)
         problem = cls.of_tensors(view, tensors, domain, has_gaps=bool(np.isnan(batch.fields[:, : view.window]).any()))
+        problem = problem.with_intervals(intervals)
         return replace(problem, phases=phases[:, view.window - 1]) if phases.numel() else problem
+
+    def with_intervals(self, intervals: np.ndarray) -> "Problem":
+        """The problem with these times between its frames, (batch, time − 1), over the family's `dt`."""
+        is_even = (intervals == 1).all()
+        return replace(self, intervals=None if is_even else torch.from_numpy(intervals.T.copy()).to(self.params))
 
     @classmethod
     def of_tensors(

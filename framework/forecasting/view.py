@@ -39,14 +39,18 @@ class FamilyView(nn.Module):
     is_constant: Tensor  # (field,): whether it never changed in training
     typical_params: Tensor  # (parameter,): each one's root mean square, with the sign of its mean
 
-    def __init__(self, spec: FamilySpec, settings: ModelSettings, memory_factor: int = 1) -> None:
+    def __init__(
+        self, spec: FamilySpec, settings: ModelSettings, memory_factor: int = 1, takes_any_step: bool = False
+    ) -> None:
         super().__init__()
         self.spec = spec
         self.memory_factor = memory_factor  # the model's, by which batches of rollouts are made smaller
+        self.takes_any_step = takes_any_step  # the model's too
         self.modes = settings.modes
         self.description = description = spec.description
         self.key = "family:" + description.family.replace("%", "%25").replace(".", "%2E")  # fit for an nn.ModuleDict
         self.window = min(settings.window, description.given_frames)  # 0 for a steady family
+        self.full_window = self.window  # which `with_window` leaves as it is
         self.domain = as_periodic(description.domain) if settings.basis == "fourier" else description.domain
         self.fields = Standardiser(spec.statistics["fields"])
         self.static = Standardiser(spec.statistics.get("static"))

@@ -30,7 +30,7 @@ class Prepared(NamedTuple):
     stacked: Stacked | None
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """One step of a rollout, as the experts see it."""
 
     number: int
@@ -44,7 +44,7 @@ class Mixture(Forecaster):
 
     def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec]) -> None:
         super().__init__(settings, families)
-        adapters = {view.key: Adapter(view, settings) for view in self.views}
+        adapters = {view.key: self.new_adapter(view) for view in self.views}
         if settings.basis not in BUILT_IN and not any(adapter.custom_basis for adapter in adapters.values()):
             raise OpmixError(f"model.basis={settings.basis} serves the domain of none of {', '.join(self.families)}.")
         kinds = list(dict.fromkeys(adapter.kind for adapter in adapters.values()))
@@ -52,6 +52,10 @@ class Mixture(Forecaster):
         experts = {str(number): Expert(settings, adapters, kinds, number) for number in range(settings.experts)}
         is_built_in = type(experts["0"].backbone) is Spectral and settings.basis in BUILT_IN
         self.experts = Experts(experts, kinds, are_alike=is_built_in and len(settings.backbones) == 1)
+
+    def new_adapter(self, view: FamilyView) -> Adapter:
+        """Build the adapter of one family."""
+        return Adapter(view, self.settings)
 
     def adapter(self, view: FamilyView) -> Adapter:
         """The adapter of one family."""
@@ -77,7 +81,7 @@ class Mixture(Forecaster):
         increment = now.increment / (1 if is_steady else self.settings.substeps)
 
         def rate(state: Tensor) -> Tensor:
-            outputs = self._expert_outputs(problem, now, prepared, state)
+            outputs = self.expert_outputs(problem, now, prepared, state)
             change = increment * adapter.fusion(outputs, adapter.basis(problem))
             return change if problem.known is None else change * problem.known
 
@@ -102,7 +106,7 @@ class Mixture(Forecaster):
         frames = [*problem.frames[: problem.view.window][:-1], problem.persistence()]
         facts = {"fusion": problem.view.spec.fusion, "derivatives": self.adapter(problem.view).derivatives}
         first = self._step_of(problem, frames, 0)
-        outputs = self._expert_outputs(problem, first, prepared, first.frames[-1])
+        outputs = self.expert_outputs(problem, first, prepared, first.frames[-1])
         return facts | {"masks": prepared.masks.int().tolist()}, {"experts": outputs}
 
     def weight_roles(self) -> dict[Tensor, WeightRole]:
@@ -132,15 +136,16 @@ class Mixture(Forecaster):
                 for family, module in zip(self.families, modules.values(), strict=False):  # there may be no decays
                     yield f"adapter: {name}", f"{name} {number}", family, module
 
-    def _step_of(self, problem: Problem, frames: Sequence[Tensor], number: int) -> _Step:
+    def _step_of(self, problem: Problem, frames: Sequence[Tensor], number: int) -> Step:
         seasons = self.adapter(problem.view).seasons
         season = seasons(problem, number) if seasons else None
         if not (season and self.settings.anomalies):
-            return _Step(number, frames, problem.view.increment, season)
+            return Step(number, frames, problem.view.increment, season)
         anomalies = [(frame - season.normals[place]) / season.spread for place, frame in enumerate(frames)]
-        return _Step(number, anomalies, season.surprise, season)
+        return Step(number, anomalies, season.surprise, season)
 
-    def _expert_outputs(self, problem: Problem, step: _Step, prepared: Prepared, state: Tensor) -> Tensor:
+    def expert_outputs(self, problem: Problem, step: Step, prepared: Prepared, state: Tensor) -> Tensor:
+        """What each expert makes of a state within a step, (expert, *space, batch, field)."""
         adapter = self.adapter(problem.view)
         fields = adapter.inputs(problem, step.frames, step.number, state, step.season, step.increment)
         constants = (problem.params, prepared.masks)

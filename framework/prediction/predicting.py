@@ -59,9 +59,12 @@ class Prediction:
         self._states = states
         self._family = family = states.spec.description
         self._view = model.view_of(_with_all_frames(states, chosen, start) if model.takes_any_family else states.spec)
+        if model.takes_any_step:
+            given = min(_first_frame(states.lengths[index], start) for index in chosen)
+            self._view = self._view.with_window(min(self._view.window, max(given, 1)))
         self._window = self._view.window
         self._self_checks: list[float] = []
-        self._channels = ChannelMap(states.spec, states.description)
+        self._channels = ChannelMap(states.spec, states.description, model.takes_any_step)
         self._is_forced = bool(family.forcing and states.description.forcing)
         if steps is None and not family.steady:
             raise OpmixError("Give --steps, the number of frames to predict.")
@@ -139,10 +142,17 @@ class Prediction:
         return Contents(data, self._channels.fields, np.array(times), by_name)
 
     def _step(self, times: np.ndarray, params: Mapping[str, float]) -> float:
-        """The model's time step; or the trajectory's own, if the model has that as its parameter dt."""
+        """The model's time step; or the trajectory's own, if the model takes any, or has that as its parameter dt."""
+        if self._model.takes_any_step:
+            return self._input_step()
         own = params.get("dt", math.nan) if "dt" in self._family.parameters else math.nan
         is_step = len(times) > 1 and math.isclose(own, np.diff(times).mean(), rel_tol=0.02)
         return own if is_step else self._channels.step
+
+    def _input_step(self) -> float:
+        """The input's time step; or the model's, if the input is a single frame that states none."""
+        is_stated = max(self._states.lengths) > 1 or self._states.description.dt != 1
+        return self._states.description.dt if is_stated else self._channels.step
 
     def _frames(self, chosen: Sequence[int], start: int, stop: int) -> Batch:
         """Read some frames of each trajectory. They are counted from the first of the model's window."""
@@ -158,6 +168,9 @@ class Prediction:
             problem = problem_of(self._view, history, 1, params, static, forcing, self._channels.domain)
         self._warn([str(warning.message) for warning in caught or ()])
         problem = with_forcing_from(problem, self._window + self.steps, partial(self._forcing, chosen, batch))
+        if self._model.takes_any_step:
+            ahead = np.full((len(chosen), 1), self._input_step() / self._channels.step)
+            problem = problem.with_intervals(np.hstack([batch.intervals[:, : self._window - 1], ahead]))
         if batch.phases.size and self._window:
             problem = replace(problem, phases=torch.from_numpy(batch.phases[:, self._window - 1]).to(problem.params))
         if self._model.takes_any_family and not members.start:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -51,6 +52,8 @@ def write_model_file(
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
     if planned_steps not in (None, step):
         content["planned_steps"] = planned_steps
+    if model.findings:
+        content["findings"] = model.findings
     if model.calibrations:
         content["ensembles"] = {family: one.to_json() for family, one in model.calibrations.items()}
     write_json(folder / MODEL_FILE, content, indent=None)
@@ -76,6 +79,7 @@ class SavedModel:
             self.settings = ModelSettings(**content["settings"])
             self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
             self.calibrations = {family: Calibration(**one) for family, one in content.get("ensembles", {}).items()}
+            self.findings: dict[str, Any] = dict(content.get("findings", {}))
             self.weights = TensorFiles(folder, content["weights"], world or ProcessGroup())
         except (KeyError, TypeError, AttributeError) as error:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
@@ -103,6 +107,10 @@ class SavedModel:
                 shape = tuple(stored.shape)
                 raise OpmixError(f"The saved {shard.name} has shape {shape}, which its model cannot take.")
             shard.parameter.copy_(stored)
+        try:
+            model.adopt(self.findings)
+        except (KeyError, TypeError, ValueError) as error:
+            raise OpmixError(f"{self.folder / MODEL_FILE} is damaged: its findings are malformed ({error}).") from None
         model.calibrations = dict(self.calibrations)
         model.trained_steps = self.step
         return model.to(ranks.device).eval()

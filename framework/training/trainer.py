@@ -81,14 +81,14 @@ class Trainer:
         self._course = Course()
         self._started = time.perf_counter()  # as if the run had never been stopped
         saved = SavedModel(config.pretrained.folder, ranks.world) if config.pretrained else None
+        fingerprints = input_fingerprints({s.description.family: s.fingerprint for s in config.sources}, saved)
+        self._checkpoints = Checkpoints(run, fingerprints, config.train.keep_checkpoints, ranks.world)
         self.engine = self._build_engine(saved)
         model = self.engine.model
         histories = {family: model.view(family).window for family in model.families}
         self._sampler = Sampler(config.sources, histories, config.train.batch, config.seed, config.train.augment)
         pairs = zip(config.sources, model.views, strict=True)
         self._validation = [EvaluationSet(s.validation, view, config.evaluate) for s, view in pairs if s.validation]
-        fingerprints = input_fingerprints({s.description.family: s.fingerprint for s in config.sources}, saved)
-        self._checkpoints = Checkpoints(run, fingerprints, config.train.keep_checkpoints, ranks.world)
 
     def _build_engine(self, saved: SavedModel | None) -> Engine:
         config = self._config
@@ -99,7 +99,12 @@ class Trainer:
         initialise(model, config.seed)
         if transfer:
             transfer.fill(weight_shards(model, self._ranks))
-        model.start_from({source.description.family: source.dataset for source in config.sources if source.dataset})
+        datasets = {source.description.family: source.dataset for source in config.sources if source.dataset}
+        model.start_from(datasets)
+        world = self._ranks.world
+        if not world.all_gather_object(self._run.checkpoints())[0]:  # which would hold the findings
+            # Every rank searches, so that none waits past its timeout. They then agree on the first one's result.
+            model.adopt(world.all_gather_object(model.discover(datasets, transfer.findings() if transfer else {}))[0])
         return Engine(model, self._ranks, config.train, config.zero, transfer.low_ranks if transfer else None)
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
@@ -126,7 +131,7 @@ class Trainer:
         opened = closing(TrainingLog(self._run, start, settings.wandb)) if self._ranks.is_main else nullcontext()
         with opened as log, closing(self._read_ahead(start)) as steps:
             for step, batches, waited in steps:
-                is_last = course.place_of(step, settings) == settings.steps - 1
+                is_last = course.place_of(step, settings) == settings.steps - 1 or not self.engine.model.needs_training
                 record, losses, flags = self._take_step(step, batches, must_stop)
                 done = step + 1
                 if not flags.is_writing:
@@ -193,6 +198,7 @@ class Trainer:
         if step > self._config.train.steps:
             raise OpmixError(f"train.steps={self._config.train.steps}, but this run has already taken {step} steps.")
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
+        self.engine.model.adopt(checkpoint.model.findings)
         self._course = checkpoint.course
         logger.info("Resumed after step %d.", step)
         return step

@@ -38,6 +38,9 @@ class Pretend(torch.Tensor):
     def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
         return _run(operation, args, kwargs or {})
 
+    def new_tensor(self, data):
+        return torch.tensor(data, dtype=self.dtype).to(DEVICE)
+
     def tolist(self):
         return self.cpu().tolist()
 

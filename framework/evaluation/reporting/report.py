@@ -56,7 +56,21 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
         gradients={palette: heat_maps.gradient(palette) for palette in ("viridis", "RdBu_r")},
     )
     write_text(run.report, page)
-    return "\n".join([_table(metrics["families"], "self_check" in result.scores), *wins, *warnings])
+    return "\n".join(
+        [_table(metrics["families"], "self_check" in result.scores), *_equations(results[main]), *wins, *warnings]
+    )
+
+
+def _equations(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
+    """The lines of each family's equation, if the model has found one."""
+    lines = []
+    for family, splits in results.items():
+        if "equation" in (details := next(iter(splits.values())).details):
+            lines.append(
+                f"The equation of {family}, beside neural experts that carry {details['neural_share']:.0%} of the rate:"
+            )
+            lines += [f"  {line}" for line in details["equation"]]
+    return lines
 
 
 def _meanings(results: verdict.Results) -> dict[str, str]:

@@ -19,6 +19,7 @@ from framework.forecasting.view import FamilyView
 
 Params = Mapping[str, Any] | Sequence[Any] | Tensor | None
 _Tensors = Mapping[str, Tensor] | Tensor | None
+LONGEST_INTERVAL = 1000
 _CALLER = 3  # of warnings, from problem_of through rollout
 
 
@@ -84,6 +85,18 @@ def with_date(problem: Problem, time: Any, of_history: Any) -> Problem:
     if len(phases) not in (1, batch := len(problem.params)) or phases.ndim != 2 or np.isnan(phases).any():
         raise OpmixError(f"time= must be one date, or one for each of the {batch} samples.")
     return replace(problem, phases=torch.from_numpy(phases).to(problem.params).expand(batch, 2))
+
+
+def with_time_step(problem: Problem, dt: float | Sequence[float], gaps: int, steps: int, is_allowed: bool) -> Problem:
+    """The problem with the time `dt` in each of the `gaps` between all its frames, of which `steps` are predicted."""
+    if not is_allowed:
+        raise OpmixError("dt= is for a model in continuous time, such as that of recipe=continuous.")
+    intervals = np.asarray(dt, float).reshape(-1) / problem.view.description.dt
+    if len(intervals) not in (1, gaps) or not ((intervals > 0) & (intervals <= LONGEST_INTERVAL)).all():
+        allowed = f"above 0, and at most {LONGEST_INTERVAL} times the step of training"
+        raise OpmixError(f"dt= must be one time, or one for each of the {gaps} gaps between frames; each {allowed}.")
+    read = np.broadcast_to(intervals, (len(problem.params), gaps))[:, 1 - problem.view.window - steps :]
+    return problem.with_intervals(read)
 
 
 def can_read_values() -> bool:

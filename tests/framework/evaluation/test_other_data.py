@@ -33,6 +33,9 @@ def test_fields_go_by_name_or_else_in_order(toys, tmp_path, evaluate, fields, ch
     expected = Evaluator(tmp_path / "model", EvaluationSettings(), DeviceMesh()).evaluate(own).scores
     changed = [replace(t, fields=t.fields[:, channels]) for t in own]
     result = evaluate(changed, "globe" if fields == "pq" else None, fields=fields, parameters=["rate"])
+    expected = {
+        name: score for name, score in expected.items() if not name.startswith(("climatology", "acc"))
+    }  # of train
     assert result.scores == expected and "mine is taken as the model's globe." in result.details["notes"]
 
 

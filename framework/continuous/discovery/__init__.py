@@ -1,0 +1,1 @@
+"""Find an equation for some frames: by sparse regression, and then through the integrator."""

@@ -1,0 +1,91 @@
+"""Where a search starts, and what keeps its result from running wild."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from data_tools.format.dataset import Dataset
+from framework.continuous.calculus import all_modes
+from framework.continuous.discovery.transitions import Transitions, Work
+from framework.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Form, Term
+from framework.forecasting.view import FamilyView
+
+_EMPTY = 1e-12  # of the power: modes with less hold only rounding
+_UNTRUSTED = 1e-5  # of the power above the noise: modes with less may not grow
+_ROLLOUTS, _FRAMES = 4, 40  # of the test for bounds
+_TOO_LARGE = 3.0  # times the largest value in the data
+
+
+def empty_equation(data: Transitions) -> Equation:
+    """No terms, on the modes that the data have. A bounded axis takes sines if those need fewer short waves."""
+    frames = data.frames.nan_to_num(0)
+    equation = Equation(discretisation=all_modes(data.view.domain))
+    for axis in range(len(equation.discretisation.modes)):
+        chosen = equation.discretisation
+        sines = tuple(has or place == axis for place, has in enumerate(chosen.sines))
+        pair = (equation, replace(equation, discretisation=replace(chosen, sines=sines)))
+        equation = min(pair, key=lambda one: float(_power_beyond(data, one, axis)[chosen.modes[axis] // 2]))
+        chosen = equation.discretisation
+        beyond = _power_beyond(data, equation, axis)
+        highest = max(int((beyond > _EMPTY * beyond[0]).sum()) - 1, 1)
+        # Smooth data keep room for the short waves that other data may have.
+        if highest >= chosen.modes[axis] * 0.6:
+            modes = tuple(highest if place == axis else count for place, count in enumerate(chosen.modes))
+            equation = replace(equation, discretisation=replace(chosen, modes=modes, product_modes=modes))
+    calculus = data.calculus(equation)
+    coefficients = calculus.analyse(frames)
+    before, after = (frames - calculus.synthesise(coefficients)).reshape(*frames.shape[:2], -1)[:2]
+    squares = before.square().sum(1)
+    is_real = squares > 1e-11 * frames[0].reshape(len(before), -1).square().sum(1)
+    memory = ((before * after).sum(1) / squares.clamp_min(1e-30)).clamp(0, 1) * is_real
+    limit = _growth_limit(calculus.eigenvalues.expand(calculus.shape), coefficients)
+    return replace(equation, memory=tuple(memory.tolist()), growth_limit=limit)
+
+
+def _power_beyond(data: Transitions, equation: Equation, axis: int) -> Tensor:
+    """For each wavenumber along an axis, the power of the frames in it and in all higher ones."""
+    calculus = data.calculus(equation)
+    power = calculus.analyse(data.frames.nan_to_num(0)).double().square().movedim(3 + axis, 0).flatten(1).sum(1)
+    wavenumbers = calculus.wavenumbers[axis].flatten()
+    numbers = (wavenumbers / wavenumbers[wavenumbers > 0].min()).round().long()
+    by_number = power.new_zeros(equation.discretisation.modes[axis] + 1).index_add(0, numbers, power)
+    return by_number.flip(0).cumsum(0).flip(0)
+
+
+def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
+    ordered, places = eigenvalues.flatten().sort()
+    power = coefficients.double().square().mean((0, 1, 2)).flatten()[places]
+    noise = power[-max(len(power) // 8, 1) :].mean() * (len(power) > 8)
+    beyond = (power - 2 * noise).clamp_min(0)[1:].flip(0).cumsum(0).flip(0)
+    return float(ordered[int((beyond > _UNTRUSTED * beyond[:1].sum()).sum())]) * 1.001 + 1e-3
+
+
+def with_errors(data: Transitions, equation: Equation) -> Equation:
+    """The equation with its errors after one frame, and with each term's `effect` in the units of those."""
+    truth = data.frames[1]
+    errors, changes = (
+        (truth - frame).reshape(len(truth), -1).double().square().nanmean(1).nan_to_num(0).sqrt()
+        for frame in (data.forecasts(equation)[0, 0], data.frames[0])
+    )
+    misfit = errors / changes.clamp_min(1e-6)
+    return replace(equation, errors=tuple(errors.tolist()), misfit=tuple(misfit.tolist()))
+
+
+def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation]) -> Equation:
+    """The last of some equations that stays bounded on long rollouts, with more substeps or damping if need be."""
+    steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
+    data = Transitions.read(view, dataset, _ROLLOUTS, steps, Work())
+    largest = _TOO_LARGE * data.frames.nan_to_num(0).abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
+
+    def stays_bounded(equation: Equation) -> bool:
+        return bool((data.forecasts(equation)[0].abs().transpose(0, 1).flatten(1).amax(1) <= largest).all())
+
+    last = found[-1]
+    fields = range(len(largest)) if view.domain.shape else ()
+    trials = [last, replace(last, order=4, substeps=min(2 * last.substeps, MOST_SUBSTEPS))]
+    for rate in (3.0, 30.0):
+        damping = tuple(Term(field, Form("damping", power=2), value=rate) for field in fields)
+        trials.append(replace(trials[1], terms=(*last.terms, *damping)[:MOST_TERMS]))
+    linear = replace(last, terms=tuple(term for term in last.terms if term.form.kind in SYMBOLS))
+    return next(filter(stays_bounded, [*trials, *found[-2:0:-1], linear]), found[0])

@@ -1,0 +1,174 @@
+"""Alternate between proposing terms and fitting them, until the equation no longer improves."""
+
+import logging
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from data_tools.format.dataset import Dataset
+from framework.continuous.discovery.misfit import Misfit
+from framework.continuous.discovery.refinement import (
+    Linearisation,
+    coarser_schemes,
+    other_discretisations,
+    with_substeps,
+)
+from framework.continuous.discovery.regression import propose
+from framework.continuous.discovery.safeguards import bounded, empty_equation, with_errors
+from framework.continuous.discovery.transitions import Transitions, Work
+from framework.continuous.equation import MOST_SUBSTEPS, Equation
+from framework.forecasting.view import FamilyView
+
+logger = logging.getLogger(__name__)
+
+_VALUES = 2**16  # in one frame of all the transitions
+_FEWEST_TRANSITIONS, _MOST_TRANSITIONS = 6, 512
+_LONGEST_STRETCH = 4
+_MOST_ROUNDS = 12
+_WORK = 4e10  # for an effort of 1: a few minutes of one core
+_WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
+_WORTH_A_CHANGE = 0.1
+_PRICE_OF_FITTING = 0.04
+_LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
+
+
+@torch.no_grad()
+def discover(
+    view: FamilyView, dataset: Dataset, order: int, tolerance: float, effort: float, earlier: Equation | None = None
+) -> Equation:
+    """Find the equation of a train split. The result depends on the arguments alone.
+
+    Args:
+        view: The family, as the model sees it.
+        dataset: Its train split.
+        order: The most factors in a product.
+        tolerance: The integrator's error that is always enough, over the change in a frame.
+        effort: A factor on the work after which no further round begins.
+        earlier: An equation to start from, if it fits at all.
+    """
+    values = math.prod(view.domain.shape) * len(view.description.fields)
+    count = min(max(_VALUES // values, _FEWEST_TRANSITIONS), _MOST_TRANSITIONS)
+    steps = min(_LONGEST_STRETCH, min(entry.frames for entry in dataset.entries) - 1)
+    stretches = Transitions.read(view, dataset, count, 1, Work())
+    search = _Search(stretches, order, tolerance, effort * _WORK)
+    found = [empty_equation(stretches)]
+    if earlier and with_errors(stretches, earlier).errors < with_errors(stretches, found[0]).errors:
+        found.append(earlier)
+    for number in range(_MOST_ROUNDS):
+        equation, gain = search.improved(found[-1])
+        if gain < _WORTH_A_ROUND:
+            equation, gain = search.with_other_numerics(equation)
+        found.append(equation)
+        misfit = max(with_errors(stretches, equation).misfit)
+        logger.debug(
+            "Round %d: %d terms, %d×%d stages, misfit %.2g, gain %.2g, work %.2g",
+            number + 1,
+            len(equation.terms),
+            equation.substeps,
+            equation.order,
+            misfit,
+            gain,
+            stretches.work.done,
+        )
+        if gain < _WORTH_A_ROUND or stretches.work.done > effort * _WORK:
+            break
+    if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
+        longer = Transitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
+        if longer.cost(equation) * len(equation.terms) < effort * _WORK:
+            found.append(Linearisation(Misfit(longer, equation), equation).fitted(equation))
+    return with_errors(stretches, bounded(view, dataset, found))
+
+
+class _Search:
+    """One round at a time, on single transitions."""
+
+    def __init__(self, data: Transitions, order: int, tolerance: float, work: float) -> None:
+        self._data = data
+        self._order = order
+        self._tolerance = tolerance
+        self._work = work
+
+    def improved(self, equation: Equation) -> tuple[Equation, float]:
+        """A better equation, or the same, and by how much its cost is lower."""
+        misfit = Misfit(self._data, equation)
+        before = misfit.cost(equation)
+        proposals = propose(misfit, equation, self._order)
+        for share in (1.0, 0.5, 0.2):  # the regression is linear, and may overshoot
+            trials = [_between(equation, proposal, share) for proposal in proposals]
+            trials = [self._stable(misfit, trial) for trial in trials if trial.terms]
+            if any(misfit.cost(trial) < before + 1 for trial in trials):
+                break
+        starts = [self._most_promising(misfit, trials)] if trials else []
+        best = equation
+        for start in (*starts, equation):
+            if start.terms and misfit.cost(start) < before + 1 and misfit.cost(best) > before - _WORTH_A_ROUND:
+                best = min(best, self._fitted(misfit, start), key=misfit.cost)
+        return best, before - misfit.cost(best)
+
+    def with_other_numerics(self, equation: Equation) -> tuple[Equation, float]:
+        """Like `improved`, but from other discretisations and schemes, for which some terms may have stood in."""
+        misfit = Misfit(self._data, equation)
+        if not equation.terms or misfit.residual(equation).square().sum() < 100 * misfit.floor:
+            return equation, 0.0
+        plain = replace(equation, terms=tuple(term for term in equation.terms if term.form.kind != "damping"))
+        starts = [plain, *other_discretisations(misfit, plain)]
+        starts += [other for start in starts for other in self._other_schemes(misfit, start)[:1]]
+        best = equation
+        for start in sorted(starts, key=misfit.cost):
+            if self._data.work.done < self._work / 4 and start != equation:
+                if proposals := [one for one in propose(misfit, start, self._order) if one.terms]:
+                    best = min(best, self._fitted(misfit, self._most_promising(misfit, proposals)), key=misfit.cost)
+            if misfit.cost(best) < misfit.cost(equation) - 1:
+                break
+        gain = misfit.cost(equation) - misfit.cost(best)
+        return (best, gain) if gain > _WORTH_A_CHANGE else (equation, 0.0)
+
+    @staticmethod
+    def _most_promising(misfit: Misfit, trials: list[Equation]) -> Equation:
+        """Fitting is cheaper with few terms, and gains more."""
+        return min(trials, key=lambda trial: misfit.cost(trial) + _PRICE_OF_FITTING * len(trial.terms))
+
+    def _stable(self, misfit: Misfit, equation: Equation) -> Equation:
+        """With more substeps, for as long as the forecast is far worse than persistence."""
+        while misfit.residual(equation).square().sum() > 2 * misfit.change and equation.substeps < self._most_substeps(
+            equation
+        ):
+            equation = replace(equation, order=4, substeps=min(3 * equation.substeps, self._most_substeps(equation)))
+        return equation
+
+    def _most_substeps(self, equation: Equation) -> int:
+        for_a_substep = self._data.cost(replace(equation, order=4, substeps=1)) * (len(equation.terms) + 20)
+        return int(np.clip(self._work / 2 / for_a_substep, 4, MOST_SUBSTEPS))
+
+    def _with_substeps(self, misfit: Misfit, equation: Equation) -> Equation:
+        if equation.order == 2:  # which was chosen for how well it fits
+            return equation
+        return with_substeps(misfit, equation, self._tolerance, self._most_substeps(equation))
+
+    def _fitted(self, misfit: Misfit, equation: Equation) -> Equation:
+        """The equation with the values, the discretisation and the scheme that fit best, less needless terms."""
+        linearisation = Linearisation(misfit, equation := self._with_substeps(misfit, equation))
+        equation = linearisation.fitted(equation)
+        for others in (partial(other_discretisations, misfit), partial(self._other_schemes, misfit)):
+            cost = misfit.cost(equation)
+            fitted = [
+                linearisation.fitted(other)
+                for other in sorted(others(equation), key=misfit.cost)[:2]
+                if misfit.cost(other) < cost + 4
+            ]
+            if fitted and misfit.cost(best := min(fitted, key=misfit.cost)) < cost - _WORTH_A_CHANGE:
+                equation = best
+        return linearisation.pruned(linearisation.fitted(self._with_substeps(misfit, equation)))
+
+    def _other_schemes(self, misfit: Misfit, equation: Equation) -> list[Equation]:
+        fourth = [] if equation.order == 4 else [self._with_substeps(misfit, replace(equation, order=4))]
+        return [*coarser_schemes(equation), *fourth]
+
+
+def _between(old: Equation, new: Equation, share: float) -> Equation:
+    """The new equation's terms, with values that are `share` of the way from the old one's."""
+    values = {term[:3]: term.value for term in old.terms}
+    return new.with_values([share * term.value + (1 - share) * values.get(term[:3], 0.0) for term in new.terms])

@@ -1,0 +1,123 @@
+"""An equation as a model stores it: its terms, and how it is integrated.
+
+Its units are those of the model: each channel over its root mean square, time in frames, and lengths over the unit of
+its `Calculus`.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+MOST_TERMS = 96
+MOST_SUBSTEPS = 512
+# Terms that act on each mode of their own field alone. They make up the linear symbol, which is integrated exactly.
+SYMBOLS = ("laplacian", "derivative", "differences", "damping")
+
+
+class Factor(NamedTuple):
+    """A linear operator on one channel, and then perhaps a pointwise function. Channels count fields, then inputs."""
+
+    channel: int
+    along: int | None = None  # the direction of a first derivative
+    laplacians: int = 0  # −1 inverts the Laplacian
+    function: str = ""  # "sin", "cos" or "abs"
+
+
+class Product(NamedTuple):
+    """Factors that are multiplied at each point, and a sign."""
+
+    factors: tuple[Factor, ...]
+    sign: int = 1
+
+
+class Form(NamedTuple):
+    """The shape of a term, without its coefficient.
+
+    | kind | is |
+    |---|---|
+    | "products" | the sum of `products`; its derivative `along` a direction, or that `power` of its Laplacian |
+    | "mean" | the mean of that sum over space |
+    | "source" | the basis function numbered `power` |
+    | "laplacian" | that `power` of the Laplacian, on the field itself |
+    | "derivative" | its derivative of order `power`, `along` one axis or summed over all |
+    | "differences" | its Laplacian by second differences on the training grid |
+    | "damping" | a decay of its modes past `power` sixths of the highest |
+    """
+
+    kind: str
+    products: tuple[Product, ...] = ()
+    along: int | None = None
+    power: int = 0
+
+    @property
+    def factors(self) -> list[Factor]:
+        """Those of all its products."""
+        return [factor for product in self.products for factor in product.factors]
+
+
+class Monomial(NamedTuple):
+    """A power of one parameter. The default is the number one."""
+
+    parameter: int = 0
+    power: int = 0
+
+
+class Term(NamedTuple):
+    """One term of the rate of a field: `value` × `monomial` × `form`."""
+
+    field: int
+    form: Form
+    monomial: Monomial = Monomial()
+    value: float = 0.0
+    effect: float = 1.0  # the root mean square of what a unit of `value` changes in one frame
+
+
+@dataclass(frozen=True)
+class Discretisation:
+    """The modes on which an equation is solved, and the points at which its products are taken."""
+
+    modes: tuple[int, ...] = ()  # along each axis: the highest wavenumber that is kept
+    product_modes: tuple[int, ...] = ()  # the highest that takes part in products
+    sines: tuple[bool, ...] = ()  # whether a bounded axis has sines in place of cosines
+    is_padded: bool = False  # products are taken on half as many points again, so that they do not alias
+    cuts_results: bool = True  # to `product_modes` too, and not only the factors
+
+
+@dataclass(frozen=True)
+class Equation:
+    """All that was found for one family."""
+
+    terms: tuple[Term, ...] = ()
+    discretisation: Discretisation = Discretisation()
+    order: int = 4  # of the Runge-Kutta scheme: 2 or 4
+    substeps: int = 1  # in a frame
+    growth_limit: float = 0.0  # modes of higher eigenvalues may not grow: the data say nothing of them
+    memory: tuple[float, ...] = ()  # by field: how much of what the modes do not hold is left after a frame
+    misfit: tuple[float, ...] = ()  # by field: the error after one frame, over the change in that frame
+    errors: tuple[float, ...] = ()  # by field: that error itself
+
+    def __post_init__(self) -> None:
+        if len(self.terms) > MOST_TERMS or not 1 <= self.substeps <= MOST_SUBSTEPS:
+            raise TypeError(f"an equation has up to {MOST_TERMS} terms and {MOST_SUBSTEPS} substeps")
+
+    def with_values(self, values: Any) -> "Equation":
+        """The same terms with other values."""
+        pairs = zip(self.terms, values, strict=True)
+        return replace(self, terms=tuple(term._replace(value=float(value)) for term, value in pairs))
+
+    def to_json(self) -> dict[str, Any]:
+        """As model.json stores it."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Equation":
+        """Read what `to_json` wrote."""
+        terms = []
+        for field, (kind, products, *rest), monomial, *numbers in content["terms"]:
+            read = tuple(Product(tuple(Factor(*one) for one in factors), sign) for factors, sign in products)
+            terms.append(Term(field, Form(kind, read, *rest), Monomial(*monomial), *numbers))
+        discretisation = Discretisation(**_with_tuples(content["discretisation"]))
+        return cls(**_with_tuples(content) | {"terms": tuple(terms), "discretisation": discretisation})
+
+
+def _with_tuples(content: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in content.items()}

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-import apebench
+import apebench  # type: ignore[import-not-found]
 import numpy as np
 
 SCENARIOS = {  # by our name: its name, and the number of dimensions

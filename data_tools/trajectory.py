@@ -15,7 +15,7 @@ UNIT_KEYS = ("units", "time_units", "calendar")  # of a Description
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """One solution of an equation, as evenly spaced frames. NaN marks a missing value.
+    """One solution of an equation, as a series of frames. NaN marks a missing value.
 
     For writing, `fields` and `forcing` may be anything with a shape that slices to arrays, such as a memory map.
 
@@ -25,6 +25,7 @@ class Trajectory:
         family: The family's name. Reading fills it in, and writing ignores it.
         environment: Trajectories with the same number share their physical conditions.
         times: The time of each frame, of shape (time,). Without them, frames are stored `dt` apart from 0.
+            Only a model in continuous time makes use of uneven ones.
         static: Inputs that are fixed in time, such as a terrain, of shape (field, *space).
         forcing: Inputs that change in time and are given, not predicted, of shape (time, field, *space).
     """

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import cachetools
 import numpy as np
-from isal.igzip_lib import IsalError
+from isal import isal_zlib
 
 from data_tools.errors import OpmixError
 from data_tools.format.storage import decode, frame_sizes
@@ -46,7 +46,7 @@ class StoredSample:
             )
         except OpmixError:
             raise
-        except (tarfile.TarError, IsalError, ValueError, LookupError, TypeError) as error:
+        except (tarfile.TarError, isal_zlib.error, ValueError, LookupError, TypeError) as error:  # type: ignore[misc]
             raise self._damaged(f"cannot be read ({error})") from None
 
     def _cut_from_whole(self, frames: slice) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -47,6 +47,7 @@ class ImportOptions:
     dt: float | None = None
     frames: slice = field(default_factory=lambda: slice(None))
     drop_repeats: bool = False
+    uneven: bool = False
     allow_missing: bool = False
     fill_value: float | None = None
     geometry: str | None = None

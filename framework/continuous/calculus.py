@@ -8,6 +8,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -236,7 +237,9 @@ def calculus_for(given: Domain, trained: Domain, chosen: Discretisation, like: T
 
 @functools.lru_cache(maxsize=32)
 @torch.inference_mode(False)
-def _build(given: Domain, trained: Domain, choices: tuple, device: torch.device, dtype: torch.dtype) -> Calculus:  # type: ignore[type-arg]
+def _build(
+    given: Domain, trained: Domain, choices: Sequence[Any], device: torch.device, dtype: torch.dtype
+) -> Calculus:
     like = torch.empty(0, device=device, dtype=dtype)
     if isinstance(given, Grid) and isinstance(trained, Grid):
         return GridCalculus(given, trained, Discretisation(*choices), like)

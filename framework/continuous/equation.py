@@ -116,7 +116,7 @@ class Equation:
             read = tuple(Product(tuple(Factor(*one) for one in factors), sign) for factors, sign in products)
             terms.append(Term(field, Form(kind, read, *rest), Monomial(*monomial), *numbers))
         discretisation = Discretisation(**_with_tuples(content["discretisation"]))
-        return cls(**_with_tuples(content) | {"terms": tuple(terms), "discretisation": discretisation})
+        return replace(cls(**_with_tuples({**content, "terms": terms})), discretisation=discretisation)
 
 
 def _with_tuples(content: dict[str, Any]) -> dict[str, Any]:

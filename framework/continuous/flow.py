@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -122,7 +122,7 @@ class Flow:
         patterns = functional.one_hot(modes, math.prod(self.calculus.shape)).to(zero)
         return (torch.stack([own[form] for form in forms], dim=1) @ patterns).view_as(zero)
 
-    def rate(self, state: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    def rate(self, state: Tensor, inputs: Iterable[Tensor]) -> Tensor:
         """All of the rate but the symbol's part."""
         factors = Factors(self.calculus, [*state.unbind(), *inputs], self._scales)
         rates = []

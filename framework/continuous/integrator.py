@@ -44,7 +44,7 @@ class Symbol(NamedTuple):
 
 def phi_functions(z: Symbol, count: int) -> list[Symbol]:
     """exp(z), and then φ₁ to φ_count, where φₖ₊₁(z) = (φₖ(z) − 1/k!) / z. Near zero a series serves."""
-    size = z.real.clamp(_FASTEST_DECAY, 20).exp()
+    size = z.real.clamp(_FASTEST_DECAY, 20.0).exp()
     turn = z.imaginary
     phis = [Symbol(size) if turn is None else Symbol(size * turn.cos(), size * turn.sin())]
     square = z.real.square() if turn is None else z.real.square() + turn.square()

@@ -83,7 +83,8 @@ class _Words:
         )
 
     def _of_product(self, factors: Sequence[Factor]) -> tuple[str, float]:
-        words, total = [], 1.0
+        words = []
+        total = 1.0
         for factor in dict.fromkeys(factors):
             text, count = self._names[factor.channel], factors.count(factor)
             if factor.function:
@@ -101,7 +102,8 @@ class _Words:
         domain = self._view.domain
         if not isinstance(domain, Grid):
             return f"mode({mode})" if mode else "", 1.0
-        words, factor = [], 1.0
+        words: list[str] = []
+        factor = 1.0
         for axis, highest, has_sines in reversed(
             list(zip(domain.axes, self._chosen.modes, self._chosen.sines, strict=True))
         ):

@@ -53,6 +53,7 @@ def add_reading_options(parser: ArgumentParser) -> None:
     add("--dt", type=float, help="the time step; the file's times are then not read")
     add("--frames", metavar="START:STOP:STEP", help="the frames to take, as a Python slice")
     add("--drop-repeats", action="store_true", help="keep the first of several frames that have one time")
+    add("--uneven", action="store_true", help="keep uneven time steps, for recipe=continuous")
     add("--allow-missing", action="store_true", help="mask any NaN, and frames that are missing")
     add("--fill-value", type=float, metavar="NUMBER", help="marks missing values, as in --fill-value=-9999")
     add("--geometry", choices=("plane", "legendre-gauss", "equiangular", "cell-centred"), help="or a sphere's grid")

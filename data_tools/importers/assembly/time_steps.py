@@ -15,7 +15,7 @@ _MOST_ADDED = 2  # frames for each that is stored
 
 @dataclass(frozen=True)
 class Timeline:
-    """The evenly spaced frames that are taken from a recording, with their times."""
+    """The frames that are taken from a recording, with their times."""
 
     frames: np.ndarray  # the recording's, in order; −1 for one that is missing
     times: np.ndarray  # (frame,) or (sample, frame)
@@ -28,7 +28,7 @@ class Timeline:
 
 
 def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]) -> Timeline:
-    """Apply --frames, --drop-repeats, --allow-missing and --dt to a recording. Uneven steps are refused."""
+    """Apply --frames, --drop-repeats, --allow-missing and --dt to a recording. Uneven steps need --uneven."""
     frames = np.arange(recording.frames)[options.frames]
     if len(frames) < min(2, recording.frames):
         raise OpmixError(f"--frames leaves {len(frames)} of the {recording.frames} frames of {recording.path}.")
@@ -48,6 +48,11 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
         frames = frames[np.sort(kept)]
     if options.dt is not None and not options.allow_missing:
         return Timeline.even(frames, options.dt)
+    if options.uneven and options.dt is None and ((gaps := np.diff(stored[:, frames].astype(np.float64))) > 0).all():
+        notes.append(
+            "The times are kept as they are. Only recipe=continuous reads them; other models take them as even."
+        )
+        return Timeline(frames, stored[:, frames].astype(np.float64), np.array([float(f"{np.median(gaps):.3g}")]))
     counts, *others = (_steps_between(recording, frames, row[frames], options, notes) for row in stored)
     if not all(np.array_equal(counts, other) for other in others):
         raise OpmixError(f"{recording.path}: the trajectories lack different frames. Take a whole part with --frames.")
@@ -117,7 +122,10 @@ def _steps_between(
     elif can_fill:
         problem, remedy = "missing frames", "--allow-missing to mask them"
     else:
-        problem, remedy = "uneven time steps", "--frames START:STOP to take an even part"
+        problem, remedy = (
+            "uneven time steps",
+            "--uneven to keep them for recipe=continuous, --frames START:STOP to take an even part",
+        )
     usual = f"{typical:g} ({unit})" if unit else f"{typical:g}"
     found = f"{recording.path} has {problem}: the step is {gaps[at]:g} {where}, where most are {usual}."
     raise OpmixError(f"{found} Give {remedy}, or --dt to take the frames as evenly spaced all the same.")

@@ -8,12 +8,13 @@ from torch import Tensor
 from data_tools.format.dataset import Dataset
 from framework.continuous.calculus import all_modes
 from framework.continuous.discovery.transitions import Transitions, Work
-from framework.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Form, Term
+from framework.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Factor, Form, Product, Term
 from framework.forecasting.view import FamilyView
 
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _UNTRUSTED = 1e-5  # of the power above the noise: modes with less may not grow
 _ROLLOUTS, _FRAMES = 4, 40  # of the test for bounds
+_STIFF = 30.0  # the decay in a frame of the data's typical wave
 _TOO_LARGE = 3.0  # times the largest value in the data
 
 
@@ -41,6 +42,17 @@ def empty_equation(data: Transitions) -> Equation:
     memory = ((before * after).sum(1) / squares.clamp_min(1e-30)).clamp(0, 1) * is_real
     limit = _growth_limit(calculus.eigenvalues.expand(calculus.shape), coefficients)
     return replace(equation, memory=tuple(memory.tolist()), growth_limit=limit)
+
+
+def stiff_equation(data: Transitions, empty: Equation) -> Equation:
+    """Fast diffusion, driven by each input. The regression alone cannot find a field that follows its inputs."""
+    calculus = data.calculus(empty)
+    power = calculus.analyse(data.frames[0]).square().transpose(0, 1).sum(0)
+    rates = [_STIFF * float(own.sum() / (own * calculus.eigenvalues).sum().clamp_min(1e-30)) for own in power]
+    sources = [Form("products", (Product((Factor(channel),)),)) for channel in range(len(rates), len(data.scales))]
+    terms = [Term(field, Form("laplacian", power=1), value=rate) for field, rate in enumerate(rates)]
+    terms += [Term(field, source, value=1.0) for field in range(len(rates)) for source in sources]
+    return replace(empty, terms=tuple(terms[:MOST_TERMS]))
 
 
 def _power_beyond(data: Transitions, equation: Equation, axis: int) -> Tensor:

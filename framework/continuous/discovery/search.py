@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from framework.continuous.discovery.misfit import Misfit
@@ -17,9 +18,10 @@ from framework.continuous.discovery.refinement import (
     with_substeps,
 )
 from framework.continuous.discovery.regression import propose
-from framework.continuous.discovery.safeguards import bounded, empty_equation, with_errors
+from framework.continuous.discovery.safeguards import bounded, empty_equation, stiff_equation, with_errors
 from framework.continuous.discovery.transitions import Transitions, Work
 from framework.continuous.equation import MOST_SUBSTEPS, Equation
+from framework.continuous.flow import monomials_of
 from framework.forecasting.view import FamilyView
 
 logger = logging.getLogger(__name__)
@@ -59,6 +61,11 @@ def discover(
         found.append(earlier)
     for number in range(_MOST_ROUNDS):
         equation, gain = search.improved(found[-1])
+        if not number and stretches.inputs is not None and view.domain.shape:
+            misfit_at_start = Misfit(stretches, found[0])
+            driven = search.fitted(misfit_at_start, stiff_equation(stretches, found[0]))
+            equation = min(equation, driven, key=misfit_at_start.cost)
+            gain = misfit_at_start.cost(found[0]) - misfit_at_start.cost(equation)
         if gain < _WORTH_A_ROUND:
             equation, gain = search.with_other_numerics(equation)
         found.append(equation)
@@ -79,7 +86,19 @@ def discover(
         longer = Transitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
             found.append(Linearisation(Misfit(longer, equation), equation).fitted(equation))
-    return with_errors(stretches, bounded(view, dataset, found))
+    equation = bounded(view, dataset, found)
+    return with_errors(stretches, _with_monomials_of(earlier, equation, stretches.params) if earlier else equation)
+
+
+def _with_monomials_of(earlier: Equation, equation: Equation, params: Tensor) -> Equation:
+    """Data at one value of a parameter cannot tell how a term depends on it, and an earlier equation can."""
+    terms = []
+    for term in equation.terms:
+        known = [one.monomial for one in earlier.terms if one[:2] == term[:2]]
+        factors = monomials_of(params, known)
+        is_told = len(known) == 1 and not term.monomial.power and (factors == factors[0]).all() and factors.all()
+        terms.append(term._replace(monomial=known[0], value=term.value / float(factors[0])) if is_told else term)
+    return replace(equation, terms=tuple(terms))
 
 
 class _Search:
@@ -105,7 +124,7 @@ class _Search:
         best = equation
         for start in (*starts, equation):
             if start.terms and misfit.cost(start) < before + 1 and misfit.cost(best) > before - _WORTH_A_ROUND:
-                best = min(best, self._fitted(misfit, start), key=misfit.cost)
+                best = min(best, self.fitted(misfit, start), key=misfit.cost)
         return best, before - misfit.cost(best)
 
     def with_other_numerics(self, equation: Equation) -> tuple[Equation, float]:
@@ -118,9 +137,9 @@ class _Search:
         starts += [other for start in starts for other in self._other_schemes(misfit, start)[:1]]
         best = equation
         for start in sorted(starts, key=misfit.cost):
-            if self._data.work.done < self._work / 4 and start != equation:
-                if proposals := [one for one in propose(misfit, start, self._order) if one.terms]:
-                    best = min(best, self._fitted(misfit, self._most_promising(misfit, proposals)), key=misfit.cost)
+            is_open = self._data.work.done < self._work / 4 and start != equation
+            if is_open and (proposals := [one for one in propose(misfit, start, self._order) if one.terms]):
+                best = min(best, self.fitted(misfit, self._most_promising(misfit, proposals)), key=misfit.cost)
             if misfit.cost(best) < misfit.cost(equation) - 1:
                 break
         gain = misfit.cost(equation) - misfit.cost(best)
@@ -148,7 +167,7 @@ class _Search:
             return equation
         return with_substeps(misfit, equation, self._tolerance, self._most_substeps(equation))
 
-    def _fitted(self, misfit: Misfit, equation: Equation) -> Equation:
+    def fitted(self, misfit: Misfit, equation: Equation) -> Equation:
         """The equation with the values, the discretisation and the scheme that fit best, less needless terms."""
         linearisation = Linearisation(misfit, equation := self._with_substeps(misfit, equation))
         equation = linearisation.fitted(equation)

@@ -112,3 +112,9 @@ def test_a_missing_frame_may_fall_anywhere_among_the_splits(imported, tmp_path, 
     for trajectory in imported(tmp_path / "a.csv", "--allow-missing"):
         times = np.asarray(trajectory.times)
         assert_array_equal(trajectory.fields[:, 0], np.where(times == lacking, np.nan, times % 7))
+
+
+def test_uneven_times_are_kept_if_asked_for(imported, tmp_path):
+    times = np.arange(12) ** 2 / 100
+    dataset = imported(pvd(tmp_path / "uneven", times), "--uneven", "--split=train=1")
+    assert dataset[0].times == pytest.approx(times)

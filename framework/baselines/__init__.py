@@ -1,0 +1,1 @@
+"""Whole models from other papers, against which opmix's own are compared."""

@@ -1,0 +1,70 @@
+"""A linear map from each series' past to its future, and a small network for what that misses."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from data_tools.errors import OpmixError
+from data_tools.format.dataset import Dataset
+from framework.baselines.direct import DirectForecaster
+from framework.forecasting.settings import FamilySpec, ModelSettings
+from framework.mixture.fusion import ZeroLinear
+
+_WINDOWS_AT_ONCE = 1024
+_MOST_WINDOWS = 2**15
+
+
+class Linear(DirectForecaster):
+    """One ridge regression for all fields, on the past less its last value. Training changes only the network.
+
+    Args:
+        settings: `model.width` is that of the network.
+        families: One time series.
+        horizon: The frames of one pass.
+        ridge: The penalty of the regression, in variances of the training data.
+    """
+
+    def __init__(
+        self, settings: ModelSettings, families: Sequence[FamilySpec], horizon: int = 96, ridge: float = 0.1
+    ) -> None:
+        super().__init__(settings, families, horizon)
+        if not ridge > 0:
+            raise OpmixError(f"model.forecaster.ridge={ridge} must be positive.")
+        self._ridge = ridge
+        window = self.views[0].window
+        self.regression = ZeroLinear(window, horizon, bias=True).requires_grad_(False)
+        self.network = nn.Sequential(nn.Linear(window, settings.width), nn.GELU(), ZeroLinear(settings.width, horizon))
+
+    @torch.no_grad()
+    def start_from(self, datasets: Mapping[str, Dataset]) -> None:
+        """Solve the regression on the windows of the train split that have no gaps."""
+        view = self.views[0]
+        dataset = datasets[view.description.family]
+        length = view.window + self.horizon
+        rooms = [max(entry.frames - length + 1, 0) for entry in dataset.entries]
+        if not any(rooms):
+            raise OpmixError(f"No training trajectory has the {length} frames of model.window and the horizon.")
+        stride = -(-sum(rooms) // _MOST_WINDOWS)
+        gram = torch.zeros(length, length, dtype=torch.float64)
+        count = 0
+        for index, room in enumerate(rooms):
+            for first in range(0, room, _WINDOWS_AT_ONCE * stride):
+                stop = min(first + _WINDOWS_AT_ONCE * stride, room) + length - 1
+                series = view.fields(torch.from_numpy(np.array(dataset.read(index, first, stop).fields)))
+                rows = series.double().unfold(0, length, stride).flatten(0, 1)
+                rows = rows[rows.isfinite().all(1)]
+                rows = rows - rows[:, view.window - 1, None]
+                gram += rows.T @ rows
+                count += len(rows)
+        past, future = (gram[: view.window] / max(count, 1)).split([view.window, self.horizon], dim=1)
+        self.regression.weight.copy_(torch.linalg.solve(past + self._ridge * torch.eye(view.window), future).T)
+
+    def ahead(self, history: Tensor) -> Tensor:
+        """The network reads each series in units of its own spread."""
+        series = history.mT
+        last = series[..., -1:]
+        spread = series.var(-1, correction=0, keepdim=True).add(1e-5).sqrt()
+        shape = (series - series.mean(-1, keepdim=True)) / spread
+        return (last + self.regression(series - last) + spread * self.network(shape)).mT

@@ -15,6 +15,15 @@ from framework.forecasting.view import FamilyView
 
 
 @dataclass(frozen=True, eq=False)
+class Lesson:
+    """What a model is told only in training, for a curriculum or a loss of its own."""
+
+    truth: Tensor  # (time, *space, batch, field): the frames to predict
+    environments: Sequence[int]  # of each sample
+    progress: float  # the share of training that is done
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """A batch of initial-value problems of one family, standardised by its `view`."""
 
@@ -27,6 +36,7 @@ class Problem:
     known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
     phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
     intervals: Tensor | None = None  # (time − 1, batch): from each frame to the next, over `dt`, unless all are 1
+    lesson: Lesson | None = None
     # An ensemble's: it takes the number of a step, the frame before, and the step's own.
     disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
 

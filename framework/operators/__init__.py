@@ -4,6 +4,8 @@ from data_tools.registry import BuiltIn, Registry
 
 _BUILT_IN = {
     "spectral": BuiltIn("spectral.Spectral", "spectral.Spectral"),
+    "cno": BuiltIn("backbones.cno.Cno"),
+    "dsfno": BuiltIn("backbones.dsfno.Dsfno"),
     "deeponet": BuiltIn("backbones.deeponet.DeepONet", "deeponet.DeepONet"),
     "geofno": BuiltIn("backbones.geofno.GeoFno", "geofno.GeoFno"),
     "mlp": BuiltIn("backbones.mlp.Mlp", "mlp.Mlp"),

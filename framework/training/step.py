@@ -9,7 +9,7 @@ from torch import Tensor
 
 from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import BatchGroup
-from framework.forecasting.problem import Problem
+from framework.forecasting.problem import Lesson, Problem
 from framework.objectives.losses import group_losses
 from framework.objectives.objective import Objective
 from framework.placement.collectives import all_gather_samples
@@ -24,13 +24,15 @@ class LocalBatch:
     group: BatchGroup
     batch: Batch
     noise: np.ndarray
+    environments: list[int]
 
     @classmethod
     def read(cls, group: BatchGroup, noise: float, ranks: DeviceMesh) -> "LocalBatch":
         """Read this rank's slots of `group`. `noise` is a standard deviation."""
         slots = ranks.data.shard_range(len(group.windows)) or [0]  # see `_risks`
         hold = _pinned if ranks.device.type == "cuda" else np.asarray
-        return cls(group, Batch(*map(hold, vars(group.read(slots)).values())), hold(group.noise(slots, noise)))
+        batch = Batch(*map(hold, vars(group.read(slots)).values()))
+        return cls(group, batch, hold(group.noise(slots, noise)), [group.windows[slot].environment for slot in slots])
 
 
 def _pinned(values: np.ndarray) -> np.ndarray:
@@ -54,10 +56,10 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
     # Only the invariance loss makes one sample's gradient depend on the others' risks.
     is_coupled = count > 1 and objective.settings.invariance_at(progress) > 0
     with torch.no_grad():
-        known = [_risks(engine, local, part, objective)[0] for part in parts[1:]] if is_coupled else None
+        known = [_risks(engine, local, part, objective, progress)[0] for part in parts[1:]] if is_coupled else None
     done: list[Tensor] = []
     for number, part in enumerate(parts):
-        risks, penalty = _risks(engine, local, part, objective)
+        risks, penalty = _risks(engine, local, part, objective, progress)
         if count > 1:
             later = (
                 known[number:] if known else [risks.new_zeros(len(p), *risks.shape[1:]) for p in parts[number + 1 :]]
@@ -74,7 +76,9 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
     return losses.detach()
 
 
-def _risks(engine: Engine, local: LocalBatch, part: range, objective: Objective) -> tuple[Tensor, Tensor | float]:
+def _risks(
+    engine: Engine, local: LocalBatch, part: range, objective: Objective, progress: float
+) -> tuple[Tensor, Tensor | float]:
     """The risks of some of this rank's samples, and the model's penalty."""
     # A rank with none of its own still has to use the same weights as the others: it runs one, and drops it.
     samples = slice(part.start, part.stop) if part else slice(1)
@@ -82,5 +86,6 @@ def _risks(engine: Engine, local: LocalBatch, part: range, objective: Objective)
     problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())))
     history, truth = problem.frames[: view.window], problem.frames[view.window :]
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
-    forecast = engine.forecast(replace(problem, frames=history + noise), len(truth))
+    lesson = Lesson(truth, local.environments[samples], progress)
+    forecast = engine.forecast(replace(problem, frames=history + noise, lesson=lesson), len(truth))
     return objective.risks(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)

@@ -13,7 +13,9 @@ BACKBONES = {
     "vcnef": _spec("vcnef.VCNeF", layers=2, heads=2),
     "geofno": _spec("geofno.GeoFno", layers=2, modes=4),
     "mlp": _spec("mlp.Mlp", layers=2),
+    "cno": {"_target_": "cno", "levels": 1, "layers": 1},
+    "dsfno": {"_target_": "dsfno", "layers": 2},
     "unet": _spec("unet.UNet", levels=2),
     "uno": _spec("uno.Uno", modes=4),
 }
-GRIDS_ONLY = ("unet", "uno")
+GRIDS_ONLY = ("unet", "uno", "cno")

@@ -27,6 +27,7 @@ MAIN = "recipe=imooe_multi_pde size=laptop"
 _INPUTS = {
     "import": "files=pdebench dataset=imported",
     "fit": "dataset=torus",
+    "continuous": "dataset=torus",
     "finetune": "dataset=torus checkpoint=opmix-small",
     "evaluate": "dataset=torus checkpoint=opmix-small",
 }

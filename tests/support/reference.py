@@ -7,7 +7,7 @@ import torch
 from data_tools.loading.sampler import Sampler
 from framework.finetuning.transfer import Transfer
 from framework.forecasting.forecaster import meta_model
-from framework.forecasting.problem import Problem
+from framework.forecasting.problem import Lesson, Problem
 from framework.forecasting.settings import FamilySpec
 from framework.objectives.losses import group_losses
 from framework.objectives.objective import Objective
@@ -27,6 +27,9 @@ def train_plainly(plan, skipped=()):
     if plan.pretrained:
         transfer = Transfer(SavedModel(plan.pretrained.folder), plan.model, specs, plan.pretrained)
         transfer.fill(weight_shards(model, DeviceMesh()))
+    datasets = {source.description.family: source.dataset for source in plan.sources if source.dataset}
+    model.start_from(datasets)
+    model.adopt(model.discover(datasets, {}))
     learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     histories = {family: model.view(family).window for family in model.families}
     sampler = Sampler(plan.sources, histories, settings.batch, plan.seed, settings.augment)
@@ -52,9 +55,10 @@ def train_plainly(plan, skipped=()):
             problem = Problem.of_batch(view, group.read(slots))
             history, truth = problem.frames[: view.window], problem.frames[view.window :]
             noise = settings.noise * torch.from_numpy(group.noise(slots)).movedim((0, 2), (-2, -1))
-            forecast = model(replace(problem, frames=history + noise), len(truth))
-            errors = Objective(plan.objective).risks(problem, forecast.frames)
             environments = [window.environment for window in group.windows]
+            lesson = Lesson(truth, environments, step / settings.steps)
+            forecast = model(replace(problem, frames=history + noise, lesson=lesson), len(truth))
+            errors = Objective(plan.objective).risks(problem, forecast.frames)
             losses = group_losses(
                 errors, environments, model.penalty(forecast.context), plan.objective, step / settings.steps
             )

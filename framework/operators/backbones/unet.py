@@ -8,8 +8,7 @@ from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
 from framework.operators.backbone import Backbone
-
-_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+from framework.operators.convolution import Convolution
 
 
 class UNet(Backbone):
@@ -38,10 +37,10 @@ class _Level(nn.Module):
     def __init__(self, dimensions: int, width: int, below: int) -> None:
         super().__init__()
         self.before = _ResidualBlock(dimensions, width)
-        self.down = _Convolution(dimensions, width, 2 * width, stride=2) if below else None
+        self.down = Convolution(dimensions, width, 2 * width, stride=2) if below else None
         if below:
             self.inner = _Level(dimensions, 2 * width, below - 1)
-            self.join = _Convolution(dimensions, 3 * width, width)
+            self.join = Convolution(dimensions, 3 * width, width)
             self.after = _ResidualBlock(dimensions, width)
 
     def forward(self, image: Tensor, wraps: Sequence[bool]) -> Tensor:
@@ -56,23 +55,8 @@ class _ResidualBlock(nn.Module):
     def __init__(self, dimensions: int, width: int) -> None:
         super().__init__()
         self.norm = nn.GroupNorm(1, width)
-        self.first = _Convolution(dimensions, width, width)
-        self.second = _Convolution(dimensions, width, width)
+        self.first = Convolution(dimensions, width, width)
+        self.second = Convolution(dimensions, width, width)
 
     def forward(self, image: Tensor, wraps: Sequence[bool]) -> Tensor:
         return image + self.second(functional.gelu(self.first(functional.gelu(self.norm(image)), wraps)), wraps)
-
-
-class _Convolution(nn.Module):
-    """A convolution of size 3 that pads by wrapping a periodic axis, and by repeating the edge of another."""
-
-    def __init__(self, dimensions: int, inputs: int, outputs: int, stride: int = 1) -> None:
-        super().__init__()
-        self.kernel = _CONVOLUTIONS[dimensions](inputs, outputs, 3, stride)
-
-    def forward(self, image: Tensor, wraps: Sequence[bool]) -> Tensor:
-        for axis, periodic in enumerate(wraps, 2):
-            first = image.narrow(axis, 0, 1)
-            last = image.narrow(axis, -1, 1)
-            image = torch.cat([last, image, first] if periodic else [first, image, last], dim=axis)
-        return self.kernel(image)

@@ -29,7 +29,7 @@ def arguments_of(recipe, toys, folder):
     if recipe in ("finetune", "evaluate"):
         save(stirred(toys, families=["torus"]), folder / "saved")
         return [f"checkpoint={folder / 'saved'}", f"dataset={toys / 'torus'}"]
-    return [f"dataset={toys / 'torus'}"] * (recipe == "fit")
+    return [f"dataset={toys / 'torus'}"] * (recipe in ("fit", "continuous"))
 
 
 def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
-from framework.baselines.direct import DirectForecaster
+from framework.baselines.series.direct import DirectForecaster
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.mixture.fusion import ZeroLinear
 

@@ -1,0 +1,1 @@
+"""Models of time series, which have no space."""

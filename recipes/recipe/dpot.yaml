@@ -1,0 +1,20 @@
+# @package _global_
+# The rival of recipe=shared: DPOT, pretrained on the same equations and tested on the same eight.
+defaults:
+  - shared
+  - _self_
+  - override /model: dpot
+
+recipe: dpot
+model:
+  width: 512
+  forecaster: {channels: 8}
+objective:
+  over_persistence: true
+
+sizes:
+  smoke:
+    model: {width: 8}
+  laptop:
+    model: {width: 96}
+    train: {learning_rate: 2e-3}

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError, require_at_least
-from data_tools.geometry.domain import Domain, domain_from_json
+from data_tools.geometry.domain import Domain, domain_from_json, same_geometry
+from data_tools.geometry.mesh import Mesh, Meshes
 
 UNIT_KEYS = ("units", "time_units", "calendar")  # of a Description
 
@@ -28,6 +29,7 @@ class Trajectory:
             Only a model in continuous time makes use of uneven ones.
         static: Inputs that are fixed in time, such as a terrain, of shape (field, *space).
         forcing: Inputs that change in time and are given, not predicted, of shape (time, field, *space).
+        mesh: The trajectory's own mesh, in a dataset that has one for each.
     """
 
     fields: np.ndarray  # (time, field, *space)
@@ -37,6 +39,7 @@ class Trajectory:
     times: np.ndarray | None = None  # (time,)
     static: np.ndarray | None = None  # (field, *space)
     forcing: np.ndarray | None = None  # (time, field, *space)
+    mesh: Mesh | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,11 @@ class Description:
         """Whether the family has no time: its one frame follows from its static fields and parameters."""
         return self.given_frames == 0
 
+    @property
+    def has_own_meshes(self) -> bool:
+        """Whether each trajectory has a `mesh` of its own. The `domain` is then only a typical one."""
+        return isinstance(self.domain, Meshes)
+
     def among(self, names: Collection[str]) -> tuple[bool, ...]:
         """Which of the fields some names mean.
 
@@ -132,16 +140,21 @@ class Description:
             OpmixError: It does not fit.
         """
         frames = len(trajectory.fields)
+        domain = trajectory.mesh or self.domain
+        if self.has_own_meshes and not (trajectory.mesh and same_geometry(domain, self.domain)):
+            raise OpmixError(f"{label} needs a mesh of its own, in as many dimensions as the others.")
+        if domain != self.domain and not self.has_own_meshes:
+            raise OpmixError(f"{label} has a mesh of its own. For a dataset with one for each, give domain=None.")
         expected = {
-            "fields": (frames, len(self.fields), *self.domain.shape),
-            "static": (len(self.static), *self.domain.shape) if self.static else None,
-            "forcing": (frames, len(self.forcing), *self.domain.shape) if self.forcing else None,
+            "fields": (frames, len(self.fields), *domain.shape),
+            "static": (len(self.static), *domain.shape) if self.static else None,
+            "forcing": (frames, len(self.forcing), *domain.shape) if self.forcing else None,
         }
         for name, shape in expected.items():
             array = getattr(trajectory, name)
             found = None if array is None else tuple(array.shape)
             if found != shape:
-                names = f"the names {list(getattr(self, name))} on a {self.domain}"
+                names = f"the names {list(getattr(self, name))} on a {domain}"
                 raise OpmixError(f"{label}: {name} has shape {found}, but {names} need {shape}.")
         if frames <= self.given_frames:
             raise OpmixError(f"{label} has {frames} frames: with {self.given_frames} given, none is left to predict.")

@@ -13,6 +13,7 @@ from data_tools.files import UNFINISHED, require_free
 from data_tools.format.samples import Sample
 from data_tools.format.shards import write_shard
 from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
+from data_tools.geometry.domain import same_geometry
 from data_tools.stores.folder import Folder
 from data_tools.stores.store import MANIFEST, ShardRecord, Store
 from data_tools.trajectory import Description
@@ -170,7 +171,8 @@ def require_addable(new: Description, stored: Description, place: str) -> None:
     changes = differences(facts(stored), facts(new))
     shared_units = stored.units.keys() & new.units.keys()
     changes += differences(*({name: one.units[name] for name in sorted(shared_units)} for one in (stored, new)))
-    if new.domain != stored.domain:
+    are_own = stored.has_own_meshes and new.has_own_meshes and same_geometry(new.domain, stored.domain)
+    if new.domain != stored.domain and not are_own:
         changes.append(f"domain: {stored.domain} -> {new.domain}")
     if "dt" not in stored.parameters and not math.isclose(new.dt, stored.dt, rel_tol=_SAME_STEP):
         changes.append(f"dt: {stored.dt:g} -> {new.dt:g}")

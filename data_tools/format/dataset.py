@@ -9,6 +9,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.reading import StoredSample
+from data_tools.geometry.mesh import Mesh
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.store import SampleRecord, ShardRecord, Store
 from data_tools.trajectory import Trajectory
@@ -69,6 +70,19 @@ class Dataset:
         """
         return Dataset(self.store, self.manifest, split) if split in self.manifest.splits else None
 
+    def mesh(self, index: int) -> Mesh | None:
+        """The mesh of one trajectory, in a dataset that has one for each.
+
+        Args:
+            index: The trajectory's place in this dataset.
+
+        Returns:
+            The mesh; or None, if all the trajectories lie on the dataset's domain.
+        """
+        if not self.description.has_own_meshes:
+            return None
+        return StoredSample(self.store, *self.entries[index].chunks[0], self.description, remember=True).read_mesh()
+
     def read(self, index: int, start: int, stop: int, *, remember: bool = False) -> Trajectory:
         """Read some frames of one trajectory. Of a large one, only those frames are read and checked.
 
@@ -85,12 +99,13 @@ class Dataset:
             OpmixError: A sample is damaged, or does not fit the manifest.
         """
         pieces = []
+        mesh = self.mesh(index)
         chunks = self.entries[index].chunks
         first_chunk = bisect_right(chunks, start, key=lambda chunk: chunk[1].first_frame) - 1
         for shard, record in (chunks[place] for place in range(first_chunk, len(chunks))):
             if start >= (end := min(record.first_frame + record.frames, stop)):
                 break
-            sample = StoredSample(self.store, shard, record, self.description, remember)
+            sample = StoredSample(self.store, shard, record, self.description, remember, mesh)
             pieces.append(sample.read(slice(start - record.first_frame, end - record.first_frame)))
             start = end
         first = pieces[0]

@@ -5,7 +5,8 @@ import json
 import math
 import tarfile
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,13 +15,16 @@ import numpy as np
 from isal import isal_zlib
 
 from data_tools.errors import OpmixError
+from data_tools.format.own_mesh import decode_mesh
 from data_tools.format.storage import decode, frame_sizes
+from data_tools.geometry.mesh import Mesh
 from data_tools.stores.store import REMEDY, Checked, SampleRecord, ShardRecord, Store
 from data_tools.trajectory import Description, Trajectory
 
 CACHE_BYTES = 256 * 2**20  # of all datasets together
 _BYTES_OF_AN_ENTRY = 2048
 _PARSED_BYTES = 4  # for each byte of JSON
+_WITH_ITS_BASES = 6  # times a mesh's stored bytes: a model's tables live as long as the mesh does
 _cache: cachetools.LRUCache[Hashable, tuple[Any, int]] = cachetools.LRUCache(CACHE_BYTES, lambda entry: entry[1])
 _cache_lock = threading.Lock()
 _Value = TypeVar("_Value")
@@ -35,15 +39,40 @@ class StoredSample:
     record: SampleRecord
     description: Description
     remember: bool = False
+    mesh: Mesh | None = None  # its trajectory's own
 
     def read(self, frames: slice) -> Trajectory:
         """Some of its frames, counted from its first. Their arrays must not be changed."""
-        try:
+        with self._explaining_damage():
             header, arrays = self._by_index(frames) if self.record.index_size else self._cut_from_whole(frames)
             times = np.array(header["times"][frames])
             return Trajectory(
-                arrays.pop("fields"), header["params"], header["family"], header["environment"], times, **arrays
+                arrays.pop("fields"),
+                header["params"],
+                header["family"],
+                header["environment"],
+                times,
+                **arrays,
+                mesh=self.mesh,
             )
+
+    def read_mesh(self) -> Mesh:
+        """The trajectory's own mesh, which its first sample holds."""
+        with self._explaining_damage():
+            entry = self._remembered("header", _PARSED_BYTES * self.record.index_size, self._read_header)["index"][
+                "mesh"
+            ]
+            if min(entry["offset"], entry["size"]) <= 0 or entry["offset"] + entry["size"] > self.record.size:
+                raise self._damaged("has an index that points outside it")
+            place = self.shard, self.record.offset + entry["offset"], [Checked(entry["size"], entry["crc32"])]
+            return self._remembered(
+                "mesh", _WITH_ITS_BASES * entry["size"], lambda: decode_mesh(self.store.read(*place))
+            )
+
+    @contextmanager
+    def _explaining_damage(self) -> Iterator[None]:
+        try:
+            yield
         except OpmixError:
             raise
         except (tarfile.TarError, isal_zlib.error, ValueError, LookupError, TypeError) as error:  # type: ignore[misc]
@@ -69,7 +98,7 @@ class StoredSample:
 
     def _by_index(self, frames: slice) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header = self._remembered("header", _PARSED_BYTES * self.record.index_size, self._read_header)
-        space = self.description.domain.shape
+        space = (self.mesh or self.description.domain).shape
         arrays = {}
         for name in ("fields", "forcing"):
             if channels := len(getattr(self.description, name)):

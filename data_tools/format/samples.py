@@ -12,6 +12,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.format.statistics import FrameMoments, Moments, Statistics
 from data_tools.format.storage import PLAIN, Storage
+from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description, Trajectory
 
 CHUNK_FRAMES = 64
@@ -42,7 +43,8 @@ def chunks_of(frames: int, description: Description, storage: Storage = PLAIN) -
     """Cut a trajectory of so many frames into chunks of bounded size."""
     frame_bytes = 4 * len(description.fields) * math.prod(description.domain.shape)
     length = min(max(CHUNK_BYTES // frame_bytes, 2), CHUNK_FRAMES)
-    if min(frames, length) * frame_bytes >= INDEXED_BYTES or storage.on(description.domain.shape) != PLAIN:
+    is_large = min(frames, length) * frame_bytes >= INDEXED_BYTES
+    if is_large or description.has_own_meshes or storage.on(description.domain.shape) != PLAIN:
         # The statistics of the increments need the frame before.
         spans = [slice(max(first - 1, 0), min(first + length, frames)) for first in range(0, frames, length)]
         return [Chunk(number, span, min(number, 1), True) for number, span in enumerate(spans)]
@@ -62,6 +64,7 @@ class Sample:
     arrays: dict[str, np.ndarray]  # "fields", and where the family has them "static" and "forcing"
     chunk: Chunk  # whose `read` frames those are
     storage: Storage = PLAIN
+    mesh: Mesh | None = None  # its trajectory's own, which the first sample stores
 
     def stored_arrays(self) -> dict[str, np.ndarray]:
         """The arrays, with only the frames that the sample holds."""
@@ -79,6 +82,7 @@ class Sample:
 
     def statistics(self, area_shares: np.ndarray) -> Statistics:
         """The statistics of the frames that this sample adds to its trajectory, so that overlaps count once."""
+        area_shares = self.mesh.area_shares() if self.mesh else area_shares
         skip = self.chunk.repeated
         groups = {name: array[skip:] for name, array in self.arrays.items() if name != "static"}
         by_frame = {name: FrameMoments.of(values, area_shares) for name, values in groups.items()}
@@ -125,7 +129,8 @@ def samples_of(
         }
         # No dots: WebDataset ends a key at the first one.
         key = f"{split}_{number:07d}_{chunk.number:04d}"
-        yield Sample(key, header, arrays, chunk, storage.on(description.domain.shape))
+        mesh = trajectory.mesh if description.has_own_meshes else None
+        yield Sample(key, header, arrays, chunk, storage.on(description.domain.shape), mesh)
 
 
 def _as_stored(values: Any, label: str, first_index: int, allow_missing: bool) -> np.ndarray:

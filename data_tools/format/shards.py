@@ -14,9 +14,10 @@ from typing import Any, BinaryIO, TypeVar
 from isal import isal_zlib
 
 from data_tools.files import atomically
+from data_tools.format.own_mesh import encode_mesh
 from data_tools.format.samples import Sample
 from data_tools.format.statistics import Statistics, merge_statistics
-from data_tools.format.storage import PLAIN, encode
+from data_tools.format.storage import PLAIN, Encoded, encode
 from data_tools.stores.store import SampleRecord, ShardRecord
 from data_tools.trajectory import Description
 
@@ -125,11 +126,20 @@ def _write_sample(tar: Any, file: _HashedFile, sample: Sample) -> SampleRecord:
     header = sample.header
     index = {}
     file.crc32 = None
+
+    def add(name: str, member: Encoded) -> None:
+        tar.write({"__key__": sample.key, f"{name}.{member.extension}": member.content})
+        padded = len(member.content) + -len(member.content) % tarfile.BLOCKSIZE
+        index[name] = member.entry | {"offset": member.entry["offset"] + file.tell() - padded - start}
+
     for name, values in sample.stored_arrays().items() if sample.chunk.is_indexed else ():
-        extension, content, entry = encode(values, PLAIN if name == "static" else sample.storage)
-        tar.write({"__key__": sample.key, f"{name}.{extension}": content})
-        padded = len(content) + -len(content) % tarfile.BLOCKSIZE
-        index[name] = entry | {"offset": entry["offset"] + file.tell() - padded - start}
+        add(name, encode(values, PLAIN if name == "static" else sample.storage))
+    if sample.mesh and not sample.chunk.number:
+        content = encode_mesh(sample.mesh)
+        add(
+            "mesh",
+            Encoded("safetensors", content, {"offset": 0, "size": len(content), "crc32": isal_zlib.crc32(content)}),
+        )
     checked_from = file.tell()
     file.crc32 = 0
     if index:

@@ -1,5 +1,6 @@
 """Make a dataset from the user's own arrays."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from data_tools.format.shards import shard_name, shardfuls, write_shard
 from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
 from data_tools.geometry.domain import Domain
+from data_tools.geometry.mesh import Meshes
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import store_at
 from data_tools.stores.store import ShardRecord, Store
@@ -31,7 +33,7 @@ def write_dataset(
     splits: Mapping[str, Iterable[Trajectory]],
     *,
     family: str,
-    domain: Domain,
+    domain: Domain | None,
     fields: Sequence[str],
     dt: float = 1.0,
     given_frames: int = 1,
@@ -56,7 +58,7 @@ def write_dataset(
         path: The folder to make, or an address such as `s3://bucket/name`. It must not exist, or be empty.
         splits: The trajectories of any of "train", "val", "id" and "ood". Generators are read one item at a time.
         family: A name for the equation or the source of the data.
-        domain: The `Grid`, `Sphere` or `Mesh` on which the fields lie.
+        domain: The `Grid`, `Sphere` or `Mesh` on which the fields lie; or None, if each trajectory has its `mesh`.
         fields: The names of the channels of `Trajectory.fields`.
         dt: The time from one frame to the next.
         given_frames: How many frames evaluation shows a model before it scores the rest; 0 for steady data.
@@ -79,6 +81,8 @@ def write_dataset(
         OpmixError: The folder is in use, there is no trajectory, or one does not fit the names and the domain or has a
             value that is not finite.
     """
+    if domain is None:
+        domain, splits = _with_first_mesh(splits)
     names: Any = (fields, float(dt), given_frames, parameters, static, forcing, symmetries)
     description = replace(
         Description(family, domain, *names), units=units or {}, time_units=time_units, calendar=calendar
@@ -100,6 +104,17 @@ def write_dataset(
         manifest.extended(written).write(store)
     for message in oddities.warnings():
         warnings.warn(message, stacklevel=2)
+
+
+def _with_first_mesh(splits: Mapping[str, Iterable[Trajectory]]) -> tuple[Meshes, Mapping[str, Iterable[Trajectory]]]:
+    """The domain of trajectories that have their own meshes, from the first; and the splits, with that put back."""
+    for split in sorted(splits, key=lambda split: split != "train"):
+        rest = iter(splits[split])
+        if first := next(rest, None):
+            if first.mesh is None:
+                raise OpmixError("domain=None is for trajectories that each have a mesh, and the first has none.")
+            return Meshes.like(first.mesh), {**splits, split: itertools.chain([first], rest)}
+    raise OpmixError("There is no trajectory to write.")
 
 
 @contextmanager

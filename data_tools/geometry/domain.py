@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
-from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.mesh import Mesh, Meshes
 
 BOUNDARIES = ("periodic", "zero_flux", "zero_value", "open")
 SPHERE_GRIDS = ("legendre-gauss", "equiangular", "cell-centred")
@@ -256,10 +256,10 @@ Domain = Grid | Sphere | Mesh
 def domain_from_json(content: dict[str, Any]) -> Domain:
     """Read what a domain's `to_json` gave."""
     rest = {key: value for key, value in content.items() if key != "kind"}
-    require_choice("domain kind", content["kind"], ("grid", "sphere", "mesh"))
+    require_choice("domain kind", content["kind"], ("grid", "sphere", "mesh", "meshes"))
     if content["kind"] == "grid":
         return Grid(tuple(Axis(**axis) for axis in rest["axes"]))
-    return Sphere(**rest) if content["kind"] == "sphere" else Mesh(**rest)
+    return {"sphere": Sphere, "mesh": Mesh, "meshes": Meshes}[content["kind"]](**rest)
 
 
 def same_geometry(one: Domain, other: Domain) -> bool:

@@ -33,9 +33,10 @@ class Eigenmodes(NamedTuple):
 
 def eigenmodes(mesh: Mesh, count: int) -> Eigenmodes:
     """The first `count` modes. Those of a large mesh are solved once, and kept in the user's cache."""
-    if np.count_nonzero(mesh.area_shares()) < _LARGE:
+    if mesh.stored_modes is None and np.count_nonzero(mesh.area_shares()) < _LARGE:
         return _solved(mesh, count)
-    values, vectors = _of_large_mesh(mesh)  # all that the loss takes, of which a model takes the first
+    # All that the loss takes, of which a model takes the first.
+    values, vectors = mesh.stored_modes or _of_large_mesh(mesh)
     return Eigenmodes(values[:count], vectors[:, :count])
 
 

@@ -25,6 +25,7 @@ class Mesh:
     """
 
     axis_names: tuple[str, ...] = ("point",)
+    stored_modes: Any = None  # its `Eigenmodes`, if it is a trajectory's own mesh and was read from a dataset
 
     def __init__(self, positions: ArrayLike, cells: ArrayLike | None = None) -> None:
         self.positions = np.array(positions, dtype=np.float64)
@@ -40,10 +41,17 @@ class Mesh:
         self.shape: tuple[int, ...] = (len(self.positions),)
         self.digest = hashlib.sha256(self.positions.tobytes() + self.cells.tobytes()).hexdigest()
 
-    def centred_positions(self) -> np.ndarray:
-        """The positions, centred and scaled alike along all axes to lie between −1 and 1."""
-        positions = self.positions
-        return (2 * positions - positions.min(0) - positions.max(0)) / np.ptp(positions, axis=0).max()
+    def centred_positions(self, like: "Mesh | None" = None) -> np.ndarray:
+        """The positions, centred and scaled alike along all axes to lie between −1 and 1.
+
+        Args:
+            like: Another mesh, to be moved and scaled as that one would be.
+
+        Returns:
+            Of shape (point, dimension).
+        """
+        frame = (like or self).positions
+        return (2 * self.positions - frame.min(0) - frame.max(0)) / np.ptp(frame, axis=0).max()
 
     def edges(self) -> np.ndarray:
         """The vectors from each cell's first corner to its others, of shape (cell, edge, dimension)."""
@@ -94,6 +102,33 @@ class Mesh:
     def __repr__(self) -> str:
         kind = {2: "lines", 3: "triangles", 4: "tetrahedra"}[self.cells.shape[1]]
         return f"mesh of {len(self.positions)} points in {self.positions.shape[1]}D, with {len(self.cells)} {kind}"
+
+
+class Meshes(Mesh):
+    """The domain of a family whose trajectories each have a mesh of their own.
+
+    It is one of those, and sets the place and the scale by which a model measures all the others.
+    """
+
+    def __init__(self, positions: ArrayLike, cells: ArrayLike | None = None) -> None:
+        super().__init__(positions, cells)
+        self.digest += " and others"
+
+    @classmethod
+    def like(cls, mesh: Mesh) -> "Meshes":
+        """Those of which `mesh` is typical."""
+        return cls(mesh.positions, mesh.cells)
+
+    def resized(self, shape: Sequence[int]) -> Mesh:
+        """Refuse: the number of points does not tell which mesh is meant."""
+        raise OpmixError("Each trajectory of this family has a mesh of its own. Give it as domain=.")
+
+    def to_json(self) -> dict[str, Any]:
+        """As a manifest stores it."""
+        return super().to_json() | {"kind": "meshes"}
+
+    def __repr__(self) -> str:
+        return f"mesh for each trajectory, such as a {super().__repr__()}"
 
 
 def _delaunay(positions: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
 from data_tools.loading.order import WeightedRoundRobin
 from data_tools.loading.prefetch import side_by_side
@@ -44,9 +45,14 @@ class BatchGroup:
                 frames = symmetry.apply(frames, symmetry.random_steps(random))
         return frames
 
+    def mesh(self, slot: int) -> Mesh | None:
+        """The mesh of one window, if the family has one for each trajectory."""
+        return self.source.read(self.windows[slot]).mesh if self.source.description.has_own_meshes else None
+
     def noise(self, slots: Sequence[int], std: float = 1.0) -> np.ndarray:
         """Normal noise for each window's history, (slot, time, field, *space): the same whichever rank reads it."""
-        shape = (self.history, len(self.source.description.fields), *self.source.description.domain.shape)
+        description = self.source.description
+        shape = (self.history, len(description.fields), *(self.mesh(slots[0]) or description.domain).shape)
         if not std:
             return np.zeros((len(slots), *shape), np.float32)
         generators = (random_for(self.seed, "noise", self.number, slot) for slot in slots)

@@ -13,6 +13,7 @@ _BUILT_IN = {
     ),
     "fixed_viscosity": BuiltIn("fluids.fixed_viscosity.FixedViscosity", "fixed_viscosity.FixedViscosity"),
     "heat": BuiltIn("diffusion.heat.Heat", "heat.Heat"),
+    "lobed_plates": BuiltIn("diffusion.lobed_plates.LobedPlates"),
     "navier_stokes": BuiltIn("fluids.navier_stokes.NavierStokes", "navier_stokes.NavierStokes"),
     "pdebench_diffusion_reaction": BuiltIn(
         "diffusion.pdebench_diffusion_reaction.PdebenchDiffusionReaction",

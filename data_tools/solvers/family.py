@@ -10,6 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from data_tools.errors import OpmixError, require_at_least
+from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 
 GIVEN_FRAMES = 10
@@ -51,6 +52,7 @@ class Solution(NamedTuple):
     fields: Tensor  # (batch, time, field, *space)
     static: Tensor | None = None  # (batch, field, *space)
     forcing: Tensor | None = None  # (batch, time, field, *space)
+    mesh: Mesh | None = None  # in a family with one for each trajectory, which is then solved alone
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Family(ABC):
     resolution: int = 64
 
     ranges: ClassVar[Mapping[str, Range]] = {}  # with none, there is no `ood` split
+    untold: ClassVar[tuple[str, ...]] = ()  # parameters that shape a trajectory, and are not stored for a model to read
     # Raise this when a change alters the solutions: datasets made before are then no longer reused.
     revision: ClassVar[int] = 1
     is_endless: ClassVar[bool] = False  # training solves new trajectories as it goes, and reads none from the shards

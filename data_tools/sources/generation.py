@@ -124,7 +124,7 @@ class Generation(Build):
         """Solve the trajectories of one shard."""
         points = math.prod(self.description.domain.shape)
         size = max(_POINTS_PER_CPU_BATCH // points, 1) if device == "cpu" else len(shard.trajectories)
-        for numbers in _batches(shard.trajectories, size):
+        for numbers in _batches(shard.trajectories, 1 if self.description.has_own_meshes else size):
             yield from self._solve(shard.split, numbers, device)
 
     def _solve(self, split: str, numbers: range, device: str) -> Iterator[Sample]:
@@ -145,7 +145,8 @@ class Generation(Build):
             if not np.abs(arrays["fields"]).max() < _DIVERGED:
                 found = f"The {self.name} solver diverged on {split} trajectory {number}, with {params[row]}."
                 raise OpmixError(f"{found} Its shard was not written. Raise the resolution.")
-            trajectory = Trajectory(params=params[row], environment=number // size.trajectories, **arrays)
+            told = {name: value for name, value in params[row].items() if name not in self.family.untold}
+            trajectory = Trajectory(params=told, environment=number // size.trajectories, **arrays)
             yield from samples_of(trajectory, self.description, split, number)
 
     def publish(self, receipts: Sequence[Receipt]) -> None:

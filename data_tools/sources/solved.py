@@ -25,8 +25,9 @@ def solve(
     columns = {key: torch.tensor([p[key] for p in params], dtype=torch.float64, device=device) for key in params[0]}
     with torch.no_grad():
         solution = family.solve(torch.from_numpy(np.stack(draws)).to(device, torch.float64), columns)
-    parts = {name: part for name, part in solution._asdict().items() if part is not None}
-    return [{name: part[row].cpu().numpy() for name, part in parts.items()} for row in range(len(draws))]
+    parts = {name: part for name, part in solution._asdict().items() if isinstance(part, torch.Tensor)}
+    mesh = {"mesh": solution.mesh} if solution.mesh else {}
+    return [{name: part[row].cpu().numpy() for name, part in parts.items()} | mesh for row in range(len(draws))]
 
 
 class SolvedSource(ShardSource):

@@ -74,7 +74,7 @@ def write_preview(dataset: Dataset, path: Path) -> None:
     from matplotlib.figure import Figure
 
     description = dataset.description
-    domain = description.domain
+    domain = dataset.mesh(0) or description.domain
     frames = dataset.entries[0].frames
     rows: dict[str, dict[str, np.ndarray]] = {}
     if domain.shape:

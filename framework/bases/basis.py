@@ -33,6 +33,7 @@ class Kind:
         complex: Whether a mode's two parts are a real and an imaginary one, which take a complex weight.
         coordinates: The number of channels of `Transform.coordinates`.
         wraps: Whether each axis of a field is periodic; None if its points lie on no grid.
+        has_fixed_modes: Whether a mode means the same for every sample, so that it can have a weight of its own.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Kind:
     complex: bool
     coordinates: int
     wraps: tuple[bool, ...] | None
+    has_fixed_modes: bool = True
 
 
 class Lines(NamedTuple):

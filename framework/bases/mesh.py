@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_tools.geometry.eigenmodes import MOST_MODES, eigenmodes
 from data_tools.geometry.finite_elements import by_cell, slopes_in_cells
-from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases.basis import Basis, Kind, Lines, as_table, derivative_axes, low_pass
 
 _VECTORS_PER_MODE = 4
@@ -23,22 +23,35 @@ class MeshBasis(Basis):
         self.kind = self.kind_of(mesh, modes)
         self._mesh = mesh
         shares = mesh.area_shares()
-        count = min(self.kind.modes, int(np.count_nonzero(shares)), int(np.count_nonzero(coarse.area_shares())))
+        trained = mesh if isinstance(coarse, Meshes) else coarse
+        count = min(self.kind.modes, int(np.count_nonzero(shares)), int(np.count_nonzero(trained.area_shares())))
         self._values, self._vectors = _stand_ins(mesh, count) if like.is_meta else eigenmodes(mesh, count)
         self.lines: Lines = Lines(as_table(self._vectors.T * shares, like), as_table(self._vectors, like))
         self.has_mode = np.arange(self.kind.modes) < count
         self.mode_numbers = torch.arange(count, device=like.device)
-        self.eigenvalues = as_table(self._values * (np.ptp(mesh.positions, axis=0).max() / np.pi) ** 2, like)
+        # Meshes of different shapes are all measured by one, so that a length is the same on each.
+        frame = coarse if isinstance(coarse, Meshes) else mesh
+        self._extent = np.ptp(frame.positions, axis=0).max() / np.pi
+        highest = self._values[-1] if frame is mesh or like.is_meta else _highest_eigenvalue(frame, self.kind.modes)
+        self._unit = np.sqrt(highest) / 4 or 1.0  # the wavenumber by which derivatives are filtered and scaled
+        self.eigenvalues = as_table(self._values * self._extent**2, like)
         self.multiplicities = torch.ones_like(self.eigenvalues)
         self.area_shares = as_table(shares, like)
-        self.coordinates = as_table(mesh.centred_positions(), like)
+        self.coordinates = as_table(mesh.centred_positions(frame), like)
 
     @staticmethod
     def kind_of(mesh: Mesh, modes: Sequence[int]) -> Kind:
         """The kind, which all meshes of one dimension share."""
         count = min(_VECTORS_PER_MODE * modes[0], MOST_MODES)
         dimensions = mesh.positions.shape[1]
-        return Kind(f"mesh_{dimensions}d", count, complex=False, coordinates=dimensions, wraps=None)
+        return Kind(
+            f"mesh_{dimensions}d",
+            count,
+            complex=False,
+            coordinates=dimensions,
+            wraps=None,
+            has_fixed_modes=not isinstance(mesh, Meshes),
+        )
 
     @staticmethod
     def direction_names(mesh: Mesh) -> Sequence[str]:
@@ -60,8 +73,7 @@ class MeshBasis(Basis):
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """The first derivatives along x, y and z, from the slopes within the cells."""
-        relative = 4 * np.sqrt(self._values / (self._values[-1] or 1.0))
-        gains = self.eigenvalues[-1].sqrt() / 4 / as_table(low_pass(relative), coefficients)
+        gains = as_table(self._unit * self._extent / low_pass(np.sqrt(self._values) / self._unit), coefficients)
         unfiltered = gains[:, None] * coefficients.flatten(1)
         tables = self._derivative_tables[: self.kind.coordinates]
         return torch.stack([(table @ unfiltered).view(-1, *coefficients.shape[-2:]) for table in tables], dim=-2)
@@ -71,7 +83,7 @@ class MeshBasis(Basis):
     def _derivative_tables(self) -> list[Tensor]:
         """For each derivative, its value for every eigenvector, as (point, mode)."""
         mesh = self._mesh
-        unit = np.sqrt(self._values[-1]) / 4 or 1.0
+        unit = self._unit
         weights = by_cell(mesh, np.broadcast_to(mesh.cell_sizes[:, None], mesh.cells.shape)).T
         to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
         tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
@@ -82,6 +94,11 @@ class MeshBasis(Basis):
             # Irregular cells leave noise from point to point, which a second derivative would amplify.
             tables[axes] = averaged @ (averaged @ slopes)
         return [as_table(table, self.eigenvalues) for axes, table in tables.items() if axes]
+
+
+@functools.lru_cache(maxsize=16)
+def _highest_eigenvalue(mesh: Mesh, modes: int) -> float:
+    return float(eigenmodes(mesh, min(modes, int(np.count_nonzero(mesh.area_shares())))).values[-1])
 
 
 def _stand_ins(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:

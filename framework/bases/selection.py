@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain, Grid, Sphere
-from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases import BASES
 from framework.bases.basis import Basis, Kind
 from framework.bases.sphere_power import SpherePower
@@ -20,7 +20,7 @@ from framework.bases.waves import forced_method
 
 BUILT_IN = ("boundaries", "fourier")
 _MOST_DEGREES_OF_A_FULL_BASIS = 128
-_NAMES = {Grid: "grid", Sphere: "sphere", Mesh: "mesh"}
+_NAMES = {Grid: "grid", Sphere: "sphere", Mesh: "mesh", Meshes: "mesh"}
 _BY_DOMAIN: dict[type, type[Basis]] = {domain: BASES.load("basis", name) for domain, name in _NAMES.items()}
 Modes = int | Sequence[int] | None  # a count for every axis, one for each, or all that the grid has
 
@@ -42,7 +42,12 @@ def basis_for(
     if torch.compiler.is_dynamo_compiling():
         return built_outside_graph(_whole_basis, (domain, coarse), modes, like.device, like.dtype, own)
     cls = _class_for(domain, own)
-    return _build(cls, domain, _per_axis(domain, modes), coarse, like.device, like.dtype, forced_method.get())
+    arguments = cls, domain, _per_axis(domain, modes), coarse, like.device, like.dtype, forced_method.get()
+    if isinstance(domain, Mesh) and domain.stored_modes is not None:
+        # A dataset may have thousands of meshes. Each keeps its own bases, for as long as the reader keeps it.
+        kept = vars(domain).setdefault("bases", {})
+        return kept.get(arguments) or kept.setdefault(arguments, _build.__wrapped__(*arguments))
+    return _build(*arguments)
 
 
 def full_spectrum(domain: Domain, like: Tensor) -> Basis | SpherePower:

@@ -84,6 +84,10 @@ class ContinuousMixture(Mixture):
     ) -> None:
         if steady := [spec.description.family for spec in families if spec.description.steady]:
             raise OpmixError(f"{steady[0]} is steady, and this model integrates in time. Use recipe=fit.")
+        if varying := [spec.description.family for spec in families if spec.description.has_own_meshes]:
+            raise OpmixError(
+                f"{varying[0]} has a mesh for each trajectory, and this model needs one for all. Use recipe=fit."
+            )
         if settings.cycles:
             raise OpmixError("model.cycles does not apply to the model in continuous time. Use recipe=fit.")
         if order not in (1, 2, 3) or not (tolerance > 0 and effort > 0 and enough >= 0):

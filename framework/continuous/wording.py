@@ -114,7 +114,7 @@ class _Words:
                 mode, place = divmod(mode, highest if has_sines else min(highest + 1, axis.size))
                 is_sine, half_waves = has_sines, place + has_sines
             if half_waves:
-                position = f"({axis.name} − {axis.origin:g})" if axis.origin else axis.name
+                position = f"({axis.name} {-axis.origin:+g})" if axis.origin else axis.name
                 words.insert(0, f"{'sin' if is_sine else 'cos'}({half_waves / axis.length:.4g}π {position})")
                 factor *= 2**0.5
         return " ".join(words), factor

@@ -56,6 +56,7 @@ class _Calibrating(Disturbance):
 def calibrate(predict: Predict, split: EvaluationSet) -> Calibration:
     """Calibrate on rollouts from all over a split. Every rank does the same, with the same result."""
     count = min(len(split.starts), split.most_at_once(copies=2), _MOST_ROLLOUTS)
+    count = 1 if split.dataset.description.has_own_meshes else count  # one batch has one mesh
     starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
     members = max(min(_FEWEST_ROLLOUTS, split.most_at_once(copies=2)) // count, 1)
     problem, _ = start_of(split, starts)

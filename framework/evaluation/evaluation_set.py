@@ -60,8 +60,13 @@ class EvaluationSet:
         self.batch_size = min(
             batch_size_for(view, data.domain, self.steps, settings), self.most_at_once(1 + self.members)
         )
+        self.batch_size = 1 if data.has_own_meshes else self.batch_size
         firsts = [self._first_frames(entry.frames, settings) for entry in dataset.entries]
         self.starts = [RolloutStart(index, first) for index, frames in enumerate(firsts) for first in frames]
+
+    def domain_of(self, starts: Sequence[RolloutStart]) -> Domain:
+        """That of a batch of rollouts, as the model takes it. One with a mesh of its own is alone in its batch."""
+        return self.dataset.mesh(starts[0].trajectory) or self.channels.domain
 
     def batch(self, starts: Sequence[RolloutStart], start: int, stop: int) -> Batch:
         """Read some frames of each rollout. They are counted from the first of the model's window."""

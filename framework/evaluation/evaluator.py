@@ -62,7 +62,9 @@ class Evaluator:
         world = self._ranks.world
         inputs = (self._fingerprint, dataset.manifest.fingerprint(), split.view.description.family, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
-        train = dataset.sibling("train")
+        train = (
+            None if dataset.description.has_own_meshes else dataset.sibling("train")
+        )  # a climatology has fixed places
         cycles = cycles_of(train) if train else []
         climatology = Climatology.of(train, cycles) if train else None
         scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)

@@ -36,7 +36,7 @@ def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
     """Read the frames that are given."""
     window = split.view.window
     batch = split.batch(starts, 0, window + 1)
-    problem = Problem.of_batch(split.view, batch, split.channels.domain)
+    problem = Problem.of_batch(split.view, batch, split.domain_of(starts))
     problem = with_forcing_from(problem, window + split.steps, split.forcing_of(starts))
     problem = problem.with_intervals(split.intervals(starts))
     last_given = problem.physical(problem.persistence()[None])

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from data_tools.errors import OpmixError
 from framework.bases.basis import Kind, Transform
 
 _WIDEST_CUTOFF, _NARROWEST_CUTOFF = 48.0, 3.0  # of a smooth kernel at the start, in half waves across the domain
@@ -16,6 +17,11 @@ class DenseKernel(nn.Module):
     def __init__(self, kind: Kind, width: int, is_sharded: bool = True) -> None:
         """With `is_sharded`, its modes are split over the ranks of the space axis, as a backbone's basis is."""
         super().__init__()
+        if not kind.has_fixed_modes:
+            raise OpmixError(
+                "A dense kernel has a weight for each mode, and the modes of different meshes have nothing in common. "
+                "Use backbone=smooth or backbone=geofno, with data.fusion=sum."
+            )
         self.kind = kind
         self.is_sharded = is_sharded
         self.weight = nn.Parameter(torch.empty(kind.modes, 2 * width if kind.complex else width, width))

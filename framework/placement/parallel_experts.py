@@ -14,6 +14,8 @@ from framework.placement.collectives import all_gather_replicated, copy_to_paral
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.slabs import SlabTransform
 
+_MOST_SLABS = 64
+
 
 class ParallelExperts(Experts):
     """This rank's experts, with its shard of their dense kernels' modes, run on its slab of the grid."""
@@ -41,6 +43,8 @@ class ParallelExperts(Experts):
         """Scatter the fields into slabs, run this rank's experts, and gather every expert's whole output."""
         ranks = self._ranks
         if basis not in self._slabs:
+            if len(self._slabs) >= _MOST_SLABS:  # every sample may have a mesh of its own
+                self._slabs.clear()
             self._slabs[basis] = SlabTransform(basis, ranks.space)
         rows = ranks.space.shard_sizes(len(fields[0]))
         slabs = [scatter(ranks.space, field, rows, "state") for field in fields]

@@ -49,6 +49,15 @@ class InitialStates:
             raise OpmixError(f"--trajectories {text} takes none of the {len(everything)} that there are.")
         return chosen
 
+    def on_mesh_of(self, chosen: range) -> "InitialStates":
+        """The same, on the domain of the chosen trajectory, if each has a mesh of its own."""
+        if not self.description.has_own_meshes:
+            return self
+        if len(chosen) > 1:
+            raise OpmixError("Each trajectory has a mesh of its own, and a file has one. Choose with --trajectories N.")
+        description = replace(self.description, domain=self.read(chosen[0], 0, 1).mesh or self.description.domain)
+        return replace(self, description=description, layout=lambda _, contents: plain_layout(contents))
+
 
 def open_initial_states(
     inputs: list[str], split: str | None, options: ImportOptions, model: Forecaster, family: str | None

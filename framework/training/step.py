@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import BatchGroup
 from framework.forecasting.problem import Lesson, Problem
@@ -25,14 +26,24 @@ class LocalBatch:
     batch: Batch
     noise: np.ndarray
     environments: list[int]
+    mesh: Mesh | None = None
+    singles: tuple["LocalBatch", ...] = ()  # each sample alone, if each has a mesh of its own
 
     @classmethod
     def read(cls, group: BatchGroup, noise: float, ranks: DeviceMesh) -> "LocalBatch":
         """Read this rank's slots of `group`. `noise` is a standard deviation."""
         slots = ranks.data.shard_range(len(group.windows)) or [0]  # see `_risks`
+        if not group.source.description.has_own_meshes:
+            return cls._of_slots(group, slots, noise, ranks)
+        singles = tuple(cls._of_slots(group, [slot], noise, ranks) for slot in slots)
+        return replace(singles[0], singles=singles)
+
+    @classmethod
+    def _of_slots(cls, group: BatchGroup, slots: Sequence[int], noise: float, ranks: DeviceMesh) -> "LocalBatch":
         hold = _pinned if ranks.device.type == "cuda" else np.asarray
         batch = Batch(*map(hold, vars(group.read(slots)).values()))
-        return cls(group, batch, hold(group.noise(slots, noise)), [group.windows[slot].environment for slot in slots])
+        environments = [group.windows[slot].environment for slot in slots]
+        return cls(group, batch, hold(group.noise(slots, noise)), environments, group.mesh(slots[0]))
 
 
 def _pinned(values: np.ndarray) -> np.ndarray:
@@ -82,8 +93,10 @@ def _risks(
     """The risks of some of this rank's samples, and the model's penalty."""
     # A rank with none of its own still has to use the same weights as the others: it runs one, and drops it.
     samples = slice(part.start, part.stop) if part else slice(1)
+    if local.singles:  # a micro-batch is then one sample
+        local, samples = local.singles[samples][0], slice(1)
     view = engine.model.view(local.group.family)
-    problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())))
+    problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())), local.mesh)
     history, truth = problem.frames[: view.window], problem.frames[view.window :]
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
     lesson = Lesson(truth, local.environments[samples], progress)

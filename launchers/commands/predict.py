@@ -40,6 +40,7 @@ def run(options: Namespace) -> None:
     reading = ImportOptions.of(options)
     states = open_initial_states(options.sources, options.of_split, reading, model, options.family)
     chosen = states.choose(options.trajectories)
+    states = states.on_mesh_of(chosen)
     prediction = Prediction(model, states, chosen, options.start, options.steps, options.members, options.seed)
     prediction.write(options.out, options.animation, options.model.resolve().name)
     for note in dict.fromkeys(states.notes() + prediction.notes):

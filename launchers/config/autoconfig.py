@@ -53,7 +53,13 @@ def _with_modes_and_window(recipe: Recipe, train: Dataset, points: int, given: C
     else:
         modes = affordable or modes
         if model.backbone.get("kernel") == "both":
-            kernel = "smooth" if not affordable else "dense" if points <= _TINY_GRID else "both"
+            kernel = (
+                "smooth"
+                if train.description.has_own_meshes or not affordable
+                else "dense"
+                if points <= _TINY_GRID
+                else "both"
+            )
             recipe = with_defaults(recipe, given, "model.backbone", kernel=kernel)
     return with_defaults(recipe, given, "model", window=window, modes=modes)
 
@@ -61,7 +67,12 @@ def _with_modes_and_window(recipe: Recipe, train: Dataset, points: int, given: C
 def _with_seasons(recipe: Recipe, train: Dataset, given: Collection[str]) -> Recipe:
     """A climatology is tied to its places, which a symmetry would move."""
     cycles = recipe.model.cycles if "model.cycles" in given else cycles_of(train)
-    if not (cycles and recipe.rules.seasonal) or train.description.symmetries or recipe.model.forecaster:
+    if (
+        not (cycles and recipe.rules.seasonal)
+        or train.description.symmetries
+        or train.description.has_own_meshes
+        or recipe.model.forecaster
+    ):
         return recipe
     recipe = with_defaults(recipe, given, "model", cycles=cycles)
     for section, values in recipe.rules.seasonal.items():

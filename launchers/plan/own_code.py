@@ -35,6 +35,8 @@ def check_own_code(recipe: Recipe, families: Sequence[FamilySpec], splits: Mappi
         named |= {"model.conserve": recipe.model.conserve, "model.positive": recipe.model.positive}
         if recipe.model.cycles and not any(is_dated(one.time_units) for one in descriptions):
             raise OpmixError("model.cycles needs frames with dates, and no dataset has time units with a date.")
+        if recipe.model.cycles and any(one.has_own_meshes for one in descriptions):
+            raise OpmixError("model.cycles needs a climatology, which trajectories with their own meshes cannot have.")
     for setting, names in named.items():
         for name in names:
             require_choice(setting, name, dict.fromkeys(fields))

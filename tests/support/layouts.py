@@ -10,7 +10,7 @@ from data_tools import Mesh
 from launchers.config.catalogue import RECIPES, choices
 from tests.support.importing import hdf5, noise
 
-DOWNLOADS = [name for name in choices("recipe") if "download:" in (RECIPES / f"recipe/{name}.yaml").read_text()]
+DOWNLOADS = [name for name in choices("recipe") if "Needs files=" in (RECIPES / f"recipe/{name}.yaml").read_text()]
 POINTS = np.random.default_rng(0).random((11, 2)).astype(np.float32)
 MESH = Mesh(POINTS)
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.geometry.domain import same_geometry
+from data_tools.geometry.mesh import Meshes
 from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
 from data_tools.importers.assembly.domains import find_geometry
 from data_tools.importers.assembly.frame_times import with_frame_times
@@ -54,10 +56,14 @@ class Imported:
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
         recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
+        has_own_meshes = _have_own_meshes(recordings, like)
         for recording in recordings:
             recording.check()
-            require_same_space(recordings[0], recording)
+            if not has_own_meshes:
+                require_same_space(recordings[0], recording)
         self.geometry = find_geometry(recordings[0], options, self.notes)
+        if has_own_meshes:
+            self.notes.append("The meshes differ, so each trajectory keeps its own.")
         self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
         steps = np.concatenate([timeline.steps for timeline in self._timelines])
         if np.ptp(steps) > 0.02 * steps.mean() or (like and "dt" in like.parameters and "dt" not in options.param):
@@ -78,7 +84,7 @@ class Imported:
         names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
         self.description = Description(
             family or first_path.resolve().stem,
-            self.geometry.domain,
+            Meshes.like(first.mesh) if has_own_meshes and first.mesh else self.geometry.domain,
             dt=float(steps[0] if np.ptp(steps) == 0 else steps.mean()),
             given_frames=int(first.frames > 1),
             parameters=tuple(first.params),
@@ -106,8 +112,10 @@ class Imported:
         timeline = self._timelines[segment.recording]
         span = slice(segment.frames.start, segment.frames.stop)
         groups = _groups(recording)
+        mesh = recording.mesh if self.description.has_own_meshes else None
+        geometry = find_geometry(recording, self.options, []) if mesh else self.geometry
         lazy: Any = partial(
-            LazyFrames, recording, segment.recording, segment.sample, self.geometry, self.options, self.findings
+            LazyFrames, recording, segment.recording, segment.sample, geometry, self.options, self.findings
         )
         times = np.atleast_2d(timeline.times)
         return Trajectory(
@@ -117,7 +125,16 @@ class Imported:
             times=times[segment.sample % len(times), span],
             static=lazy(groups["static"], np.zeros(1, int))[:][0] if groups["static"] else None,
             forcing=lazy(groups["forcing"], timeline.frames[span], reported) if groups["forcing"] else None,
+            mesh=mesh,
         )
+
+
+def _have_own_meshes(recordings: Sequence[Recording], like: Description | None) -> bool:
+    """Whether the recordings lie on meshes of one dimension that differ, or are added to a dataset of such."""
+    meshes = [recording.mesh for recording in recordings if recording.mesh]
+    if len(meshes) < len(recordings) or not all(same_geometry(meshes[0], mesh) for mesh in meshes):
+        return False
+    return like.has_own_meshes if like else len(set(meshes)) > 1
 
 
 def _with_units(description: Description, recording: Recording, options: ImportOptions) -> Description:

@@ -74,7 +74,7 @@ def require_same_space(first: Recording, other: Recording) -> None:
     if list(first.space.values()) != list(other.space.values()):
         raise OpmixError(f"{other.path} has the axes {other.space}, but {first.path} has {first.space}. {APART}")
     if first.mesh != other.mesh:
-        raise OpmixError(f"{other.path} has another mesh than {first.path}, and a dataset has one. {APART}")
+        raise OpmixError(f"{other.path} has another mesh than {first.path}, and the two must share one. {APART}")
     for axis, values in first.coordinates.items():
         theirs = other.coordinates.get(axis, values)
         if np.abs(values - theirs).max() > 0.02 * np.ptp(values) / len(values):

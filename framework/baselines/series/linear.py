@@ -1,4 +1,4 @@
-"""A linear map from each series' past to its future, and a small network for what that misses."""
+"""A linear map from each series' past to its future."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,17 +10,16 @@ from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.baselines.series.direct import DirectForecaster
 from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.mixture.fusion import ZeroLinear
 
 _WINDOWS_AT_ONCE = 1024
 _MOST_WINDOWS = 2**15
 
 
 class Linear(DirectForecaster):
-    """One ridge regression for all fields, on the past less its last value. Training changes only the network.
+    """One ridge regression for all fields, on the past less its last value. It needs no training.
 
     Args:
-        settings: `model.width` is that of the network.
+        settings: Only `model.window` matters.
         families: One time series.
         horizon: The frames of one pass.
         ridge: The penalty of the regression, in variances of the training data.
@@ -33,9 +32,12 @@ class Linear(DirectForecaster):
         if not ridge > 0:
             raise OpmixError(f"model.forecaster.ridge={ridge} must be positive.")
         self._ridge = ridge
-        window = self.views[0].window
-        self.regression = ZeroLinear(window, horizon, bias=True).requires_grad_(False)
-        self.network = nn.Sequential(nn.Linear(window, settings.width), nn.GELU(), ZeroLinear(settings.width, horizon))
+        self.regression = nn.Linear(self.views[0].window, horizon, bias=False)
+
+    @property
+    def needs_training(self) -> bool:
+        """Never: the regression is exact."""
+        return False
 
     @torch.no_grad()
     def start_from(self, datasets: Mapping[str, Dataset]) -> None:
@@ -62,9 +64,6 @@ class Linear(DirectForecaster):
         self.regression.weight.copy_(torch.linalg.solve(past + self._ridge * torch.eye(view.window), future).T)
 
     def ahead(self, history: Tensor) -> Tensor:
-        """The network reads each series in units of its own spread."""
-        series = history.mT
-        last = series[..., -1:]
-        spread = series.var(-1, correction=0, keepdim=True).add(1e-5).sqrt()
-        shape = (series - series.mean(-1, keepdim=True)) / spread
-        return (last + self.regression(series - last) + spread * self.network(shape)).mT
+        """Each series alone."""
+        last = history[:, -1:]
+        return last + self.regression((history - last).mT).mT

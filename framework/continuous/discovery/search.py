@@ -34,6 +34,7 @@ _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
 _WORTH_A_CHANGE = 0.1
 _PRICE_OF_FITTING = 0.04
+_POOR = 0.3
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
 
@@ -82,6 +83,8 @@ def discover(
         )
         if gain < _WORTH_A_ROUND or stretches.work.done > effort * _WORK:
             break
+    if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
+        found.append(equation := replace(equation, terms=tuple(t for t in equation.terms if t.form.kind != "source")))
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
         longer = Transitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:

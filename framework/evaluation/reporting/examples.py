@@ -58,13 +58,13 @@ def examples_of(
     model: Forecaster, split: EvaluationSet, rows: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Facts and pictures: a film of a rollout that diverged or else of the median one, and the end of the worst."""
-    domain = split.channels.domain
     ranked = [int(place) for place in np.argsort(rows["vrmse"]) if not np.isnan(rows["vrmse"][place])] or [0]
     shown = int(rows["diverged"].argmax()) if rows["diverged"].any() else ranked[len(ranked) // 2]
+    domain = split.domain_of([split.starts[shown]])
     leads = range(split.skipped, split.steps)
     films = {"": (shown, Film(domain, leads, _FRAMES))}
     if ranked[-1] != shown:
-        films["worst_"] = ranked[-1], Film(domain, leads, 1)
+        films["worst_"] = ranked[-1], Film(split.domain_of([split.starts[ranked[-1]]]), leads, 1)
     pictures: dict[str, np.ndarray] = {}
     for prefix, (place, film) in films.items():
         roll_out(model, split, [split.starts[place]], film.add)

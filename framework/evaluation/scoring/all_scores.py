@@ -35,8 +35,8 @@ class AllScores(Scores):
         self._baselines = {"persistence": self._new_errors(with_frmse=True)}
         if climatology:
             self._baselines["climatology"] = self._new_errors(with_frmse=False)
-        self._anomalies = FrameIntegrals(split.channels.domain)
-        self._ensemble = EnsembleScores(split.channels.domain)
+        self._anomalies = FrameIntegrals(self.domain)
+        self._ensemble = EnsembleScores(self.domain)
         self._metrics = metrics or {}
         self._users: dict[str, list[Tensor]] = {name: [] for name in self._metrics}
         self._at_end: dict[str, Tensor] = {}
@@ -62,7 +62,7 @@ class AllScores(Scores):
         for baseline, errors in self._baselines.items():
             scores = errors.metrics() | errors.by_lead()
             rows |= {f"{baseline}_{name}": values for name, values in scores.items() if name != "diverged"}
-        if self._climatology and self.split.channels.domain.shape:
+        if self._climatology and self.domain.shape:
             both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
             rows["acc_by_lead"] = both / (predicted * true).sqrt()
         rows |= {USERS + name: torch.stack(values, dim=1).double() for name, values in self._users.items()}
@@ -76,7 +76,7 @@ class AllScores(Scores):
         truth, prediction = (mean.where(missing, some[:, -1:]).double() for some in (stretch.truth, stretch.prediction))
         rows = {"params": problem.params * problem.view.typical_params}
         for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
-            power = eigenbasis_power(frame, self.split.channels.domain)[:, 0].nan_to_num(torch.inf, torch.inf)
+            power = eigenbasis_power(frame, self.domain)[:, 0].nan_to_num(torch.inf, torch.inf)
             rows[f"spectrum_{name}"] = (power / problem.view.fields.std[:, None].double() ** 2).mean(1)
         return rows
 

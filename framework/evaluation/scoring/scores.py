@@ -31,6 +31,7 @@ class Scores:
 
     def __init__(self, split: EvaluationSet, starts: Sequence[RolloutStart]) -> None:
         self.split = split
+        self.domain = split.domain_of(starts)
         self._errors = self._new_errors(self.with_frmse)
 
     def add(self, stretch: Stretch) -> None:
@@ -43,4 +44,4 @@ class Scores:
 
     def _new_errors(self, with_frmse: bool) -> RolloutErrors:
         view = self.split.view
-        return RolloutErrors(self.split.channels.domain, view.fields.std, view.is_constant, with_frmse)
+        return RolloutErrors(self.domain, view.fields.std, view.is_constant, with_frmse)

@@ -4,9 +4,13 @@ import functools
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from data_tools.geometry.domain import Domain, Grid, Sphere
+from data_tools.geometry.mesh import Mesh
 from framework.bases.selection import full_spectrum
+
+_BINS_OF_OWN_MESHES = 8
 
 
 def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
@@ -15,7 +19,10 @@ def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
     columns = fields.flatten(0, 2).movedim(0, -1).unsqueeze(-1)
     power = basis.power(columns).squeeze(-1).T * basis.multiplicities
     wavenumbers = basis.eigenvalues.sqrt() / (1 if isinstance(domain, Sphere) else 2)
-    return _binned(power, wavenumbers).unflatten(0, fields.shape[:3])
+    binned = _binned(power, wavenumbers)
+    if isinstance(domain, Mesh) and domain.stored_modes is not None:  # to be averaged with those of other meshes
+        binned = functional.pad(binned, (0, _BINS_OF_OWN_MESHES - binned.shape[-1]))
+    return binned.unflatten(0, fields.shape[:3])
 
 
 def pdebench_power(fields: Tensor, domain: Domain) -> Tensor:

@@ -49,7 +49,8 @@ class Engine:
         torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
         prepare_experts(model, settings, ranks, zero)
         most_samples = ranks.data.shard_sizes(settings.batch.group_size)[0]
-        self.micro_batch = min(settings.micro_batch or most_samples, most_samples)
+        has_own_meshes = any(spec.description.has_own_meshes for spec in model.families.values())
+        self.micro_batch = 1 if has_own_meshes else min(settings.micro_batch or most_samples, most_samples)
         self.micro_batches = math.ceil(most_samples / self.micro_batch)  # of a group, on every rank
         self.shards = weight_shards(model, ranks)
         self._learning = [shard for shard in self.shards if shard.parameter.requires_grad]

@@ -48,7 +48,7 @@ def test_meshgraphnets(tmp_path, imported):
 
 def test_meshgraphnets_records_that_cannot_be_taken(tmp_path, imported):
     path = records(tmp_path / "a.tfrecord", noise(4, 5, 11, 3), moved=2)
-    assert "trajectory 2 has a mesh of its own" in imported.refusal(path)
+    assert len({trajectory.mesh for trajectory in imported(path)}) == 2
     content = records(path, noise(4, 5, 11, 3)).read_bytes()
     path.write_bytes(content[:-9] + b"?" + content[-8:])
     assert "trajectory 3 fails its checksum" in imported.refusal(path)

@@ -31,10 +31,9 @@ SMALL = {
     "dyad": {"layers": 1},
     "dpot": {"layers": 1, "heads": 2, "patch": 2},
     "informer": {"horizon": 2, "heads": 2},
-    "linear": {"horizon": 2},
     "moirai_moe": {"layers": 1, "heads": 2, "patch": 2, "hidden": 4, "routes": 3},
 }
-SERIES = ("informer", "linear", "moirai_moe")
+SERIES = ("informer", "moirai_moe")
 
 
 def settings_of(name):
@@ -227,3 +226,21 @@ def test_it_has_the_weights_of_its_paper(tmp_path, name, settings, millions):
 def test_what_it_cannot_take_is_refused(toys, name, families, message):
     with pytest.raises(OpmixError, match=message):
         meta_model(model_settings(**settings_of(name)), family_specs(toys, families))
+
+
+def test_the_linear_model_forecasts_sines_of_any_level_exactly(tmp_path):
+    time = np.arange(300.0)[:, None]
+    series = np.array([3, -1]) + np.sin(time / 3 + np.array([0, 1])) + np.cos(time / 7)
+    write_dataset(
+        tmp_path / "d", {"train": [Trajectory(series)]}, family="f", domain=Grid(()), fields=["a", "b"], given_frames=24
+    )
+    dataset = open_dataset(tmp_path / "d")
+    model = meta_model(
+        ModelSettings(window=24, forecaster={"_target_": "linear", "horizon": 5, "ridge": 1e-7}),
+        [FamilySpec.of(dataset.manifest)],
+    )
+    allocate(model)
+    model.start_from({"f": dataset})
+    assert model.rollout(series[None, 100:124] + 0.1, 12)[0].detach().numpy() == pytest.approx(
+        series[124:136] + 0.1, abs=1e-3
+    )

@@ -17,6 +17,7 @@ from data_tools.importers.scattered import mesh_of
 
 NAME = "MeshGraphNets"
 _MESH = ("mesh_pos", "cells")
+_MESHES_COMPARED = 8
 
 
 def recognises(file: File) -> bool:
@@ -25,7 +26,7 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording with a trajectory for each record. All must share one mesh."""
+    """One recording with a trajectory for each record; or, if their meshes differ, a recording for each."""
     path = file.path
     meta_path = path.with_name("meta.json")
     if not meta_path.is_file():
@@ -36,23 +37,32 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         if features.get(name, {}).get("type") != "static":
             raise OpmixError(f"{meta_path}: {name} is not static, and a dataset has one mesh for all times.")
     records = _Records(path, features)
-    recording = Recording(path, [], mesh=records.mesh, dt=meta.get("dt") or None, split=split_named(path.stem))
-    for name in meta.get("field_names", features):
+    everything = range(len(records.spans))
+    groups = [everything] if records.share_a_mesh() else [everything[index : index + 1] for index in everything]
+    return [_recording(path, meta, records, some, options) for some in groups]
+
+
+def _recording(path: Path, meta: dict[str, Any], records: "_Records", some: range, options: ImportOptions) -> Recording:
+    """Some records that share a mesh."""
+    mesh_arrays = records.mesh_arrays(some[0])
+    mesh = mesh_of(*mesh_arrays)
+    recording = Recording(path, [], mesh=mesh, dt=meta.get("dt") or None, split=split_named(path.stem))
+    for name in meta.get("field_names", meta["features"]):
         if name in _MESH:
             continue
-        first = records.arrays(0).get(name)
-        if first is None or first.shape[1] != len(records.mesh.positions):
+        first = records.arrays(some[0]).get(name)
+        if first is None or first.shape[1] != len(mesh.positions):
             recording.notes.append(f"{name} is not on the points, and is left out.")
             continue
-        shape = (len(records.spans), *first.shape)
-        stored = Stored(shape, first.dtype, functools.partial(records.read, name), outermost=None)
+        shape = (len(some), *first.shape)
+        stored = Stored(shape, first.dtype, functools.partial(records.read, some, mesh_arrays, name), outermost=None)
         array = Labelled(path, name, stored, (SAMPLE, TIME, POINT, FIELD))
         role = "field" if len(first) > 1 else "input"
         recording.fields += fields_of(array, role, "xyz"[: array.components] if array.components <= 3 else ())
     if recording.dt and options.dt is None:
         doubt = "may be the solver's and not the frames'"
         recording.notes.append(f"The time step is that of meta.json, which {doubt} (--dt).")
-    return [recording]
+    return recording
 
 
 class _Records:
@@ -70,15 +80,23 @@ class _Records:
                 raise OpmixError(f"{path} is cut short, within trajectory {len(self.spans)}.")
             self.spans.append((position + 12, length))
             position += 16 + length
-        self._mesh_arrays = [self.arrays(0)[name][0] for name in _MESH]
-        self.mesh = mesh_of(*self._mesh_arrays)
 
-    def read(self, name: str, key: Key) -> np.ndarray:
+    def mesh_arrays(self, index: int) -> list[np.ndarray]:
+        return [self.arrays(index)[name][0].copy() for name in _MESH]
+
+    def share_a_mesh(self) -> bool:
+        """Judged by the records' lengths, and by a few of the meshes. `read` checks the others."""
+        first = self.mesh_arrays(0)
+        tried = range(len(self.spans))[:: max(len(self.spans) // _MESHES_COMPARED, 1)]
+        are_as_long = len({length for _, length in self.spans}) == 1
+        return are_as_long and all(all(map(np.array_equal, self.mesh_arrays(index), first)) for index in tried)
+
+    def read(self, some: range, mesh_arrays: list[np.ndarray], name: str, key: Key) -> np.ndarray:
         parts = []
-        for index in range(len(self.spans))[key[0]]:
+        for index in some[key[0]]:
             arrays = self.arrays(index)
-            if not all(map(np.array_equal, (arrays[part][0] for part in _MESH), self._mesh_arrays)):
-                problem = f"trajectory {index} has a mesh of its own, and a dataset has one for all."
+            if not all(map(np.array_equal, (arrays[part][0] for part in _MESH), mesh_arrays)):
+                problem = f"trajectory {index} has a mesh of its own, though most others share one."
                 raise OpmixError(f"{self._path}: {problem}")
             parts.append(arrays[name][key[1:]])
         return np.stack(parts)

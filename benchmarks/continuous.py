@@ -1,0 +1,135 @@
+"""Measure recipe=continuous beside recipe=fit, where its library holds the equation and where it cannot.
+
+    python -m benchmarks.continuous CASE…
+
+A case is a left-out equation, which is learned from eight trajectories; `closure`, which is Kolmogorov flow with only
+its long waves; or `hidden_field`, which is diffusion-reaction without its inhibitor. Finished runs are not repeated.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import opmix
+from benchmarks.commands import launch
+from data_tools.files import read_json
+from data_tools.seeding import random_for
+from data_tools.solvers.family import Family
+from data_tools.sources.generation import Generation
+from data_tools.sources.solved import solve
+from launchers.config.catalogue import generated_families
+from launchers.config.composition import compose
+
+COARSE = 16  # points along a side of the filtered flow, which is solved on 64
+TIMED = 8  # trajectories
+
+
+def main() -> None:
+    """Print a row of a Markdown table for each case."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+")
+    parser.add_argument("--split", default="id")
+    parser.add_argument("--out", type=Path, default=Path("runs/continuous"))
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    print("| case | continuous | fit | ratio | ms: continuous | fit | the solver |\n" + "|---" * 7 + "|")
+    for case in options.cases:
+        folder = options.out / case
+        family, dataset = prepared(case, folder)
+        errors, costs = [], []
+        for recipe in ("continuous", "fit"):
+            if not (scores := folder / recipe / "metrics.json").exists():
+                launch(
+                    folder / recipe,
+                    options.threads,
+                    f"recipe={recipe}",
+                    f"dataset={dataset}",
+                    "evaluate.splits=[val,id]",
+                )
+            errors.append(next(iter(read_json(scores)["families"].values()))[options.split]["vrmse"])
+            costs.append(rollout_seconds(opmix.load(folder / recipe), dataset))
+        costs.append(solver_seconds(family, dataset))
+        cells = [
+            f"{errors[0]:.2g}",
+            f"{errors[1]:.2g}",
+            f"{errors[0] / errors[1]:.2g}",
+            *(f"{1e3 * cost:.2g}" for cost in costs),
+        ]
+        print(f"| `{case}` |", " | ".join(cells), "|", flush=True)
+
+
+def prepared(case: str, folder: Path) -> tuple[Family, Path]:
+    """The family behind a case, and its dataset, which is made if it is missing."""
+    name = {"closure": "kolmogorov", "hidden_field": "diffusion_reaction"}.get(case, case)
+    sizes = ["data.generation.train.environments=8", f"data.generation.train.trajectories={1 if name == case else 4}"]
+    data = compose(
+        [
+            "recipe=imooe",
+            "size=laptop",
+            "cluster=local",
+            f"data={generated_families()[name]}",
+            f"data.only=[{name}]",
+            *sizes,
+        ]
+    ).data
+    family = data.generations(folder)[0].family
+    if not (generation := Generation(family, data.generation, folder / "solved")).is_complete():
+        list(generation.run())
+    if name == case:
+        return family, folder / "solved"
+    description = family.description()
+    if not (folder / case).exists():
+        change: Callable[[np.ndarray], np.ndarray] = long_waves if case == "closure" else lambda fields: fields[:, :1]
+        splits = {
+            split: [replace(one, fields=change(one.fields)) for one in opmix.open_dataset(folder / "solved", split)]
+            for split in ("train", "val", "id")
+        }
+        domain = description.domain.resized(splits["id"][0].fields.shape[2:])
+        opmix.write_dataset(
+            folder / case, splits, **vars(replace(description, domain=domain, fields=description.fields[:1]))
+        )
+    return family, folder / case
+
+
+def long_waves(fields: np.ndarray) -> np.ndarray:
+    """Fields (time, field, x, y) on a coarse grid, with only the waves that it resolves."""
+    size = fields.shape[-1]
+    is_kept = np.abs(np.fft.fftfreq(size, 1 / size)) < COARSE / 2
+    filtered = np.fft.ifft2(np.fft.fft2(fields) * np.outer(is_kept, is_kept)).real
+    return filtered[..., :: size // COARSE, :: size // COARSE]
+
+
+@torch.no_grad()
+def rollout_seconds(model: opmix.Forecaster, dataset: Path) -> float:
+    """The seconds for each predicted frame of one trajectory, in a batch."""
+    steps = opmix.open_dataset(dataset, "id").entries[0].frames - model.view().description.given_frames
+    windows = opmix.Windows(dataset, "id", steps=steps)
+    batch = torch.utils.data.default_collate([windows[index] for index in range(min(TIMED, len(windows)))])
+    inputs = {name: batch[name] for name in ("params", "static", "forcing") if name in batch}
+    times = []
+    for _ in range(2):  # the first builds the tables
+        start = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):
+            model.rollout(batch["history"], steps, **inputs)
+        times.append(time.perf_counter() - start)
+    return times[-1] / steps / len(batch["history"])
+
+
+def solver_seconds(family: Family, dataset: Path) -> float:
+    """The same for the solver that made the data, counting the frames that it solves and does not store."""
+    params = [one.params for one in list(opmix.open_dataset(dataset, "id"))[:TIMED]]
+    draws = [family.draw(one, random_for(number)) for number, one in enumerate(params)]
+    start = time.perf_counter()
+    frames = len(solve(family, params, draws)[0]["fields"]) + getattr(family, "unseen_frames", 0) - 1
+    return (time.perf_counter() - start) / frames / len(params)
+
+
+if __name__ == "__main__":
+    main()

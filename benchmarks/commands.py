@@ -2,12 +2,19 @@
 
 import subprocess
 import sys
+import time
+import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from data_tools import open_dataset, write_dataset
 from data_tools.files import read_json
+from framework.forecasting.forecaster import Forecaster
+from framework.windows import Windows
 
+TIMED = 8  # trajectories
 PROGRAM = [sys.executable, "-c", "import sys; from launchers.cli import main; sys.exit(main())"]
 
 
@@ -28,3 +35,19 @@ def write_few_trajectories(dataset: Path, folder: Path, count: int, seed: int = 
     train = open_dataset(dataset, "train")
     few = [train[(index * len(train) // count + seed) % len(train)] for index in range(count)]
     write_dataset(folder, {"train": few, "id": list(open_dataset(dataset, "id"))}, **vars(train.description))
+
+
+@torch.no_grad()
+def rollout_seconds(model: Forecaster, dataset: Path) -> float:
+    """The seconds for each predicted frame of one trajectory, in a batch."""
+    steps = open_dataset(dataset, "id").entries[0].frames - model.view().description.given_frames
+    windows = Windows(dataset, "id", steps=steps)
+    batch = torch.utils.data.default_collate([windows[index] for index in range(min(TIMED, len(windows)))])
+    inputs = {name: batch[name] for name in ("params", "static", "forcing") if name in batch}
+    times = []
+    for _ in range(2):  # the first builds the tables
+        start = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):
+            model.rollout(batch["history"], steps, **inputs)
+        times.append(time.perf_counter() - start)
+    return times[-1] / steps / len(batch["history"])

@@ -8,7 +8,6 @@ its long waves; or `hidden_field`, which is diffusion-reaction without its inhib
 
 import argparse
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 import torch
 
 import opmix
-from benchmarks.commands import launch
+from benchmarks.commands import TIMED, launch, rollout_seconds
 from data_tools.files import read_json
 from data_tools.seeding import random_for
 from data_tools.solvers.family import Family
@@ -27,7 +26,6 @@ from launchers.config.catalogue import generated_families
 from launchers.config.composition import compose
 
 COARSE = 16  # points along a side of the filtered flow, which is solved on 64
-TIMED = 8  # trajectories
 
 
 def main() -> None:
@@ -106,24 +104,8 @@ def long_waves(fields: np.ndarray) -> np.ndarray:
     return filtered[..., :: size // COARSE, :: size // COARSE]
 
 
-@torch.no_grad()
-def rollout_seconds(model: opmix.Forecaster, dataset: Path) -> float:
-    """The seconds for each predicted frame of one trajectory, in a batch."""
-    steps = opmix.open_dataset(dataset, "id").entries[0].frames - model.view().description.given_frames
-    windows = opmix.Windows(dataset, "id", steps=steps)
-    batch = torch.utils.data.default_collate([windows[index] for index in range(min(TIMED, len(windows)))])
-    inputs = {name: batch[name] for name in ("params", "static", "forcing") if name in batch}
-    times = []
-    for _ in range(2):  # the first builds the tables
-        start = time.perf_counter()
-        with warnings.catch_warnings(action="ignore"):
-            model.rollout(batch["history"], steps, **inputs)
-        times.append(time.perf_counter() - start)
-    return times[-1] / steps / len(batch["history"])
-
-
 def solver_seconds(family: Family, dataset: Path) -> float:
-    """The same for the solver that made the data, counting the frames that it solves and does not store."""
+    """The seconds for each frame of the solver that made the data, counting the frames that it solves and does not store."""
     params = [one.params for one in list(opmix.open_dataset(dataset, "id"))[:TIMED]]
     draws = [family.draw(one, random_for(number)) for number, one in enumerate(params)]
     start = time.perf_counter()

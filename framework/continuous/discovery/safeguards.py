@@ -1,5 +1,7 @@
 """Where a search starts, and what keeps its result from running wild."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -84,20 +86,28 @@ def with_errors(data: Transitions, equation: Equation) -> Equation:
     return replace(equation, errors=tuple(errors.tolist()), misfit=tuple(misfit.tolist()))
 
 
-def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation]) -> Equation:
-    """The last of some equations that stays bounded on long rollouts, with more substeps or damping if need be."""
+def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_doubtful: bool) -> Equation:
+    """The last of some equations that stays bounded on long rollouts, with padding, substeps or damping if need be.
+
+    One that `is_doubtful` is tried on more trajectories, and if it can be made to, bears halved and doubled parameters.
+    """
     steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
-    data = Transitions.read(view, dataset, _ROLLOUTS, steps, Work())
+    data = Transitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
     largest = _TOO_LARGE * data.frames.nan_to_num(0).abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
 
-    def stays_bounded(equation: Equation) -> bool:
-        return bool((data.forecasts(equation)[0].abs().transpose(0, 1).flatten(1).amax(1) <= largest).all())
+    @functools.cache
+    def stays_bounded(equation: Equation, factor: float = 1.0) -> bool:
+        forecasts = replace(data, params=factor * data.params).forecasts(equation)[0]
+        return bool((forecasts.abs().transpose(0, 1).flatten(1).amax(1) <= largest).all())
 
     last = found[-1]
-    fields = range(len(largest)) if view.domain.shape else ()
-    trials = [last, replace(last, order=4, substeps=min(2 * last.substeps, MOST_SUBSTEPS))]
-    for rate in (3.0, 30.0):
-        damping = tuple(Term(field, Form("damping", power=2), value=rate) for field in fields)
-        trials.append(replace(trials[1], terms=(*last.terms, *damping)[:MOST_TERMS]))
+    padded = replace(last, discretisation=replace(last.discretisation, is_padded=bool(last.discretisation.modes)))
+    finer = replace(padded, order=4, substeps=min(2 * last.substeps, MOST_SUBSTEPS))
+    trials = [last, padded, finer]
+    for rate in (3.0, 30.0) if view.domain.shape else ():
+        damping = tuple(Term(field, Form("damping", power=2), value=rate) for field in range(len(largest)))
+        trials.append(replace(finer, terms=(*last.terms, *damping)[:MOST_TERMS]))
+    factors = (1.0, 0.5, 2.0) if is_doubtful and any(term.monomial.power for term in last.terms) else (1.0,)
+    sturdy = (one for one in trials[:4] if all(stays_bounded(one, factor) for factor in factors))
     linear = replace(last, terms=tuple(term for term in last.terms if term.form.kind in SYMBOLS))
-    return next(filter(stays_bounded, [*trials, *found[-2:0:-1], linear]), found[0])
+    return next(itertools.chain(sturdy, filter(stays_bounded, [*trials, *found[-2:0:-1], linear])), found[0])

@@ -85,11 +85,12 @@ def discover(
             break
     if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
         found.append(equation := replace(equation, terms=tuple(t for t in equation.terms if t.form.kind != "source")))
+    found.append(equation := bounded(view, dataset, found, is_doubtful=misfit > _LOOSE))
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
         longer = Transitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
-            found.append(Linearisation(Misfit(longer, equation), equation).fitted(equation))
-    equation = bounded(view, dataset, found)
+            refitted = Linearisation(Misfit(longer, equation), equation).fitted(equation)
+            equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
     return with_errors(stretches, _with_monomials_of(earlier, equation, stretches.params) if earlier else equation)
 
 

@@ -56,6 +56,8 @@ nav:
       - how-to/datasets.md
       - how-to/launch.md
       - how-to/finetuning.md
+      - how-to/continuous.md
+      - how-to/shapes.md
       - how-to/any-equation.md
       - how-to/predict.md
       - how-to/python.md
@@ -72,6 +74,7 @@ nav:
   - Explanation:
       - explanation/model.md
       - explanation/shared-model.md
+      - explanation/continuous.md
       - explanation/training.md
       - explanation/placement.md
       - explanation/performance.md
@@ -89,5 +92,6 @@ nav:
       - reference/formats.md
       - reference/faults.md
       - reference/results.md
+      - reference/leaderboard.md
       - reference/speed.md
       - reference/scaling.md

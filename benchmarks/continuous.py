@@ -105,7 +105,7 @@ def long_waves(fields: np.ndarray) -> np.ndarray:
 
 
 def solver_seconds(family: Family, dataset: Path) -> float:
-    """The seconds for each frame of the solver that made the data, counting the frames that it solves and does not store."""
+    """The seconds for each frame of the solver that made the data, counting those that it does not store."""
     params = [one.params for one in list(opmix.open_dataset(dataset, "id"))[:TIMED]]
     draws = [family.draw(one, random_for(number)) for number, one in enumerate(params)]
     start = time.perf_counter()

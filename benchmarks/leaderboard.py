@@ -26,11 +26,11 @@ from framework.log_records import read_records
 from framework.placement.device_mesh import DeviceMesh
 from framework.run_folder import RunFolder
 from framework.saving.models import load
-from framework.training.engine.deepspeed_setup import join_alone
 from framework.training.monitoring.skips import DivergenceError
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.composition import compose
 from launchers.config.recipe import Recipe
+from launchers.job.rendezvous import join_alone
 from launchers.job.stages import ArrayTask, StageRunner
 
 FAMILIES = ("diffusion_reaction", "navier_stokes", "burgers", "shallow_water", "heat")

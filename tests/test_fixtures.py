@@ -63,3 +63,13 @@ def test_an_unfinished_run_is_found_by_its_command_and_ends_as_it_did(tmp_path):
     for split in ("id", "ood"):
         assert found["burgers"][split].keys() == expected["burgers"][split].keys()
         assert found["burgers"][split]["vrmse"] == pytest.approx(expected["burgers"][split]["vrmse"], rel=1e-5)
+
+
+@pytest.mark.parametrize(("name", "error"), [("half", 2**-12), ("compressed", 1e-7), ("meshes", 1e-7)])
+def test_the_indexed_datasets_of_version_2_hold_what_was_written(name, error):
+    """Each is of sin(x + t), with 256 points on a line; or on a mesh of 6 and one of 7."""
+    trajectories = list(open_dataset(ROOT / "tests/fixtures/format-2" / name))
+    assert [one.fields.shape[2] for one in trajectories] == ([6, 7] if name == "meshes" else [256])
+    for one in trajectories:
+        x = one.mesh.positions[:, 0] if one.mesh else np.arange(256) / 256
+        assert one.fields[:, 0] == pytest.approx(np.sin(np.add.outer(np.arange(3), x)), abs=error)

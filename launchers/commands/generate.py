@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--size", default="laptop", help="smoke, laptop (default), paper or large")
     add("--resolution", type=int, help="points along a side, or latitudes, in place of the size's")
     add("--seed", type=int, default=0)
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting of the solver")
 
 
 def run(options: Namespace) -> None:
@@ -30,6 +31,7 @@ def run(options: Namespace) -> None:
     overrides += [f"data.only=[{options.family}]", f"data.generation.seed={options.seed}"]
     if options.resolution is not None:
         overrides += [f"data.resolution={options.resolution}", f"data.latitudes={options.resolution}"]
+    overrides += [f"++data.families.{options.family}.solver.{setting}" for setting in options.set]
     data = compose(overrides).data
     solver = data.families[options.family].solver
     if options.resolution is not None and "resolution" in solver:  # some families have a number of their own

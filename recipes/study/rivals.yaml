@@ -6,7 +6,7 @@ settings:
 vary:
   family:
     diffusion_reaction: data.only=[diffusion_reaction]
-    navier_stokes: data.only=[navier_stokes]
+    navier_stokes: data.only=[navier_stokes] +data.families.navier_stokes.solver.amplitude=0.7071
     burgers: data.only=[burgers]
     shallow_water: data.only=[shallow_water]
     heat: data.only=[heat]

@@ -62,8 +62,12 @@ PROMISES = {
     "ett": Promise({"ett": "0D"}, ["Mlp"] * 2, window=512, horizon=96),
     "shared": Promise({"random_line": "1D", "random_interval": "1D"}, ["order 2"] * 2, window=10),
     "fit": Promise({"torus": "2D"}, ["order 2"] * 2),
+    "continuous": Promise({"torus": "2D"}, ["order 2"] * 2),
+    "lobed_plates": Promise({"lobed_plates": "Meshes"}, ["order 2"] * 2),
+    "dpot": Promise({"random_line": "1D", "random_interval": "1D"}, [], window=10),
+    "ett_linear": Promise({"ett": "0D"}, [], window=512, horizon=96),
 }
-FROM_SCRATCH = sorted(set(choices("recipe")) - {"finetune", "evaluate"})
+FROM_SCRATCH = sorted(set(choices("recipe")) - {"finetune", "evaluate", "import"})
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +77,10 @@ def runs(toys, tmp_path_factory):
     variants = {name: [f"recipe={name}"] for name in FROM_SCRATCH}
     for name in DOWNLOADS:
         variants[name].append(f"files={write_download(name, home / name, learnable=True)}")
-    variants["fit"].append(f"dataset={toys / 'torus'}")
+    for name in ("fit", "continuous"):
+        variants[name].append(f"dataset={toys / 'torus'}")
     variants["shared"] += ["data.only=[random_line,random_interval]", "train.steps=40"]
+    variants["dpot"] += ["data.only=[random_line,random_interval]"]
     generated(DiffusionReaction(resolution=64), home / "patterns")
     briefly = ["dataset=patterns", "train.steps=20"]
     variants["scratch"] = ["recipe=fit", *briefly]
@@ -106,7 +112,7 @@ def test_a_recipe_has_the_model_and_the_data_that_it_promises(recipe, runs):
     promise = PROMISES[recipe]
     model = opmix.load(runs[recipe])
     assert {view.description.family: geometry(view.domain) for view in model.views} == promise.families
-    assert list(map(backbone, model.experts.values())) == promise.experts
+    assert list(map(backbone, getattr(model, "experts", {}).values())) == promise.experts
     assert {view.window for view in model.views} == {promise.window}
     assert scores(runs[recipe]).keys() == promise.families.keys()
     if promise.horizon:

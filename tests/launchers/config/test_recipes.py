@@ -5,11 +5,13 @@ import json
 import re
 import sys
 
+import numpy as np
 import pytest
 import yaml
 
 from data_tools import open_dataset
 from data_tools.errors import differences
+from data_tools.solvers.fluids.navier_stokes import NavierStokes
 from framework.operators import BACKBONES
 from launchers.cli import main
 from launchers.config.catalogue import RECIPES, choices, generated_families
@@ -24,6 +26,8 @@ LAUNCH = [sys.executable, MAIN_JOB[1]]
 
 
 def arguments_of(recipe, toys, folder):
+    if recipe == "import":
+        return [f"files={write_download('sst', folder / 'files')}", f"dataset={folder / 'imported'}"]
     if recipe in DOWNLOADS:
         return [f"files={write_download(recipe, folder / 'down, loads')}"]
     if recipe in ("finetune", "evaluate"):
@@ -147,3 +151,18 @@ def test_a_study_scores_each_variant_and_each_variant_makes_a_difference(study, 
         assert not differences(other[1], learning_settings(config)), (other[0], run.parent.name)
     assert len(by_scores) > 1
     assert (tmp_path / "out/figure.png").stat().st_size > 5000
+
+
+def test_the_weaker_navier_stokes_start_has_the_variance_of_the_papers_generator():
+    """That keeps the real part of complex noise of unit variance, times √2 · 7^1.5 (4π²|k|² + 49)^−1.25."""
+    modes = np.fft.fftfreq(16, 1 / 16)
+    variances = 7**3 * (4 * np.pi**2 * (modes[:, None] ** 2 + modes**2) + 49) ** -2.5
+    family, random = NavierStokes(16, amplitude=0.7071), np.random.default_rng(0)
+    found = np.mean([family.draw({}, random) ** 2 for _ in range(2000)])
+    assert found == pytest.approx(variances.sum() - variances[0, 0], rel=0.04)
+
+
+def test_a_dataset_without_that_setting_is_still_reused(tmp_path):
+    command = ["generate", "navier_stokes", "--size", "smoke", "--resolution", "8", "--out", str(tmp_path / "d")]
+    assert main(command) == 0 and "amplitude" not in open_dataset(tmp_path / "d").manifest.source["solver"]
+    assert main([*command, "--set", "amplitude=1.0"]) == 0 and main([*command, "--set", "amplitude=0.5"]) == 1

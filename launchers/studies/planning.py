@@ -116,7 +116,11 @@ class _Variant:
                 self.parent = tuple((labels | {axis: earlier}).values())
         if fixed := chosen.keys() & {"seed", "run_dir"}:
             raise OpmixError(f"{self}: the study sets each run's {fixed.pop()}. Leave it out of the file.")
+        # A recipe takes this only beside a checkpoint, and the one that it starts after does not exist yet.
+        tuned = chosen.pop("finetune.weights", "").partition("=")[2] if self.parent else ""
         self.recipe = self._composed(chosen)
+        if tuned:
+            self.recipe = replace(self.recipe, finetune=replace(self.recipe.finetune, weights=tuned))
         tests = {label: _at_size(overrides, size) for label, overrides in study.tests.items()}
         self.tests = {label: self._test(chosen | more) if more else None for label, more in tests.items()}
 

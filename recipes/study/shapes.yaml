@@ -8,4 +8,4 @@ vary:
     eigenbasis: backbone=smooth
     Geo-FNO: backbone=geofno
 seeds: 0
-metrics: [vrmse, persistence_vrmse]
+metrics: [vrmse]

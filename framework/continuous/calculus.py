@@ -95,7 +95,7 @@ class GridCalculus(Calculus):
         self._unit = length_unit(trained)
         self._spacings = [axis.spacing / self._unit for axis in trained.axes]
         choices = zip(given.axes, trained.axes, chosen.modes, chosen.product_modes, chosen.sines, strict=True)
-        self._axes = [_AxisTables(*one, chosen, self._unit, like) for one in choices]
+        self._axes = [_AxisMatrices(*one, chosen, self._unit, like) for one in choices]
         self.shape = tuple(len(axis.wavenumbers) for axis in self._axes)
         later = reversed(range(len(self.shape)))
         self.wavenumbers = [axis.wavenumbers.view(-1, *[1] * n) for axis, n in zip(self._axes, later, strict=True)]
@@ -140,7 +140,7 @@ class GridCalculus(Calculus):
         return functools.reduce(torch.maximum, shares, torch.zeros_like(self.eigenvalues))
 
 
-class _AxisTables:
+class _AxisMatrices:
     """The matrices of one axis. Those for products are pairs: for the values, and for the derivative."""
 
     def __init__(

@@ -27,7 +27,7 @@ def is_odd(form: Form) -> bool:
     return form.kind == "derivative" and form.power % 2 == 1
 
 
-class Factors:
+class FactorValues:
     """The factors of one state and its inputs at the points, each computed when it is first asked for."""
 
     def __init__(self, calculus: Calculus, channels: Sequence[Tensor], scales: Sequence[float]) -> None:
@@ -124,7 +124,7 @@ class Flow:
 
     def rate(self, state: Tensor, inputs: Iterable[Tensor]) -> Tensor:
         """All of the rate but the symbol's part."""
-        factors = Factors(self.calculus, [*state.unbind(), *inputs], self._scales)
+        factors = FactorValues(self.calculus, [*state.unbind(), *inputs], self._scales)
         rates = []
         for rate, groups in zip(self._sources, self._groups, strict=True):
             for ending, members in groups.items():

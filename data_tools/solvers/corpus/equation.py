@@ -33,7 +33,7 @@ class State:
         return self.box.gradient(self.coefficients)
 
 
-class Term(NamedTuple):
+class ExplicitTerm(NamedTuple):
     """One term of an equation that is stepped explicitly."""
 
     evaluate: Callable[[State], np.ndarray]  # a source (field, *space), or a flux (axis, field, *space)
@@ -42,12 +42,12 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Equation:
+class DrawnEquation:
     """`linear` is L, as one matrix for each mode: (field, field, *modes). It is integrated exactly."""
 
     box: Box
     linear: np.ndarray
-    terms: Sequence[Term]
+    terms: Sequence[ExplicitTerm]
 
     def frames(self, start: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the fields (field, *space) at the times 1, 2, 3 and so on, from those at time 0."""

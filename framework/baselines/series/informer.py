@@ -55,9 +55,9 @@ class Informer(DirectForecaster):
         width, fields = settings.width, len(families[0].description.fields)
         head_width(width, heads, in_pairs=True)
         self.embeddings = nn.ModuleList(nn.Conv1d(fields, width, 3, padding=1) for _ in range(2))
-        self.encoder = nn.ModuleList(_Layer(width, heads, is_decoder=False) for _ in range(layers))
+        self.encoder = nn.ModuleList(_InformerLayer(width, heads, is_decoder=False) for _ in range(layers))
         self.distilling = nn.ModuleList(nn.Conv1d(width, width, 3, padding=1) for _ in range(layers - 1))
-        self.decoder = _Layer(width, heads, is_decoder=True)
+        self.decoder = _InformerLayer(width, heads, is_decoder=True)
         self.head = nn.Linear(width, fields)
 
     def ahead(self, history: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def _with_positions(tokens: Tensor) -> Tensor:
     return tokens + torch.stack([phases.sin(), phases.cos()], dim=-1).flatten(1)
 
 
-class _Attention(nn.Module):
+class _InformerAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
@@ -96,11 +96,11 @@ class _Attention(nn.Module):
         return self.norm(tokens + self.maps[3](mixed.transpose(1, 2).flatten(2)))
 
 
-class _Layer(nn.Module):
+class _InformerLayer(nn.Module):
     def __init__(self, width: int, heads: int, is_decoder: bool) -> None:
         super().__init__()
-        self.own = _Attention(width, heads)
-        self.cross = _Attention(width, heads) if is_decoder else None
+        self.own = _InformerAttention(width, heads)
+        self.cross = _InformerAttention(width, heads) if is_decoder else None
         self.network = perceptron(width, 4 * width, width)
         self.norm = nn.LayerNorm(width)
 

@@ -85,7 +85,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.embedding = nn.Sequential(nn.Linear(patch, width), nn.SiLU(), nn.Linear(width, width))
         self.shortcut = nn.Linear(patch, width)
-        self.layers = nn.ModuleList(_Layer(width, heads, hidden, routes) for _ in range(layers))
+        self.layers = nn.ModuleList(_DecoderLayer(width, heads, hidden, routes) for _ in range(layers))
         self.norm = nn.RMSNorm(width, 1e-5)
         self.outputs = nn.ModuleDict({name: nn.Linear(width, patch * count) for name, (_, count) in HEADS.items()})
 
@@ -105,7 +105,7 @@ class Transformer(nn.Module):
         return (out["shares"].unflatten(-1, (4, -1)).softmax(-2) * means).sum(-2)
 
 
-class _Layer(nn.Module):
+class _DecoderLayer(nn.Module):
     def __init__(self, width: int, heads: int, hidden: int, routes: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.RMSNorm(width, 1e-5) for _ in range(2))

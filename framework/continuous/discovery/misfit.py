@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from framework.continuous.discovery.transitions import Transitions
+from framework.continuous.discovery.transitions import SampledTransitions
 from framework.continuous.equation import Equation, Form, Monomial
 
 _BANDS = 16
@@ -21,7 +21,7 @@ class Misfit:
     on, and noise is not fitted. Samples and fields count inversely to their errors, so that no few of them decide.
     """
 
-    def __init__(self, data: Transitions, equation: Equation) -> None:
+    def __init__(self, data: SampledTransitions, equation: Equation) -> None:
         self.data = data
         self._known: dict[Equation, Tensor] = {}
         calculus = data.calculus(equation)

@@ -18,7 +18,7 @@ from framework.continuous.discovery.library import is_common, monomials, product
 from framework.continuous.discovery.misfit import Misfit
 from framework.continuous.discovery.selection import Selection
 from framework.continuous.equation import MOST_TERMS, Equation, Form, Term
-from framework.continuous.flow import Factors, Flow, is_odd, monomials_of
+from framework.continuous.flow import FactorValues, Flow, is_odd, monomials_of
 from framework.continuous.integrator import Symbol, phi_functions
 
 _MOST_INTERVALS = 8  # of the quadrature along a path
@@ -150,7 +150,7 @@ def _rates(
 ) -> Tensor:
     """(form, field, sample, *modes)."""
     calculus = flow.calculus
-    factors = Factors(calculus, [*state.unbind(), *inputs], scales)
+    factors = FactorValues(calculus, [*state.unbind(), *inputs], scales)
     rates = state.new_zeros(len(forms), *state.shape)
     for rate, form in zip(rates, forms, strict=True):
         if form.products:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from framework.continuous.calculus import all_modes
-from framework.continuous.discovery.transitions import Transitions, Work
+from framework.continuous.discovery.transitions import SampledTransitions, Work
 from framework.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Factor, Form, Product, Term
 from framework.forecasting.view import FamilyView
 
@@ -20,7 +20,7 @@ _STIFF = 30.0  # the decay in a frame of the data's typical wave
 _TOO_LARGE = 3.0  # times the largest value in the data
 
 
-def empty_equation(data: Transitions) -> Equation:
+def empty_equation(data: SampledTransitions) -> Equation:
     """No terms, on the modes that the data have. A bounded axis takes sines if those need fewer short waves."""
     frames = data.frames.nan_to_num(0)
     equation = Equation(discretisation=all_modes(data.view.domain))
@@ -46,7 +46,7 @@ def empty_equation(data: Transitions) -> Equation:
     return replace(equation, memory=tuple(memory.tolist()), growth_limit=limit)
 
 
-def stiff_equation(data: Transitions, empty: Equation) -> Equation:
+def stiff_equation(data: SampledTransitions, empty: Equation) -> Equation:
     """Fast diffusion, driven by each input. The regression alone cannot find a field that follows its inputs."""
     calculus = data.calculus(empty)
     power = calculus.analyse(data.frames[0]).square().transpose(0, 1).sum(0)
@@ -57,7 +57,7 @@ def stiff_equation(data: Transitions, empty: Equation) -> Equation:
     return replace(empty, terms=tuple(terms[:MOST_TERMS]))
 
 
-def _power_beyond(data: Transitions, equation: Equation, axis: int) -> Tensor:
+def _power_beyond(data: SampledTransitions, equation: Equation, axis: int) -> Tensor:
     """For each wavenumber along an axis, the power of the frames in it and in all higher ones."""
     calculus = data.calculus(equation)
     power = calculus.analyse(data.frames.nan_to_num(0)).double().square().movedim(3 + axis, 0).flatten(1).sum(1)
@@ -75,7 +75,7 @@ def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
     return float(ordered[int((beyond > _UNTRUSTED * beyond[:1].sum()).sum())]) * 1.001 + 1e-3
 
 
-def with_errors(data: Transitions, equation: Equation) -> Equation:
+def with_errors(data: SampledTransitions, equation: Equation) -> Equation:
     """The equation with its errors after one frame, and with each term's `effect` in the units of those."""
     truth = data.frames[1]
     errors, changes = (
@@ -92,7 +92,7 @@ def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_do
     One that `is_doubtful` is tried on more trajectories, and if it can be made to, bears halved and doubled parameters.
     """
     steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
-    data = Transitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
+    data = SampledTransitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
     largest = _TOO_LARGE * data.frames.nan_to_num(0).abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
 
     @functools.cache

@@ -19,7 +19,7 @@ from framework.continuous.discovery.refinement import (
 )
 from framework.continuous.discovery.regression import propose
 from framework.continuous.discovery.safeguards import bounded, empty_equation, stiff_equation, with_errors
-from framework.continuous.discovery.transitions import Transitions, Work
+from framework.continuous.discovery.transitions import SampledTransitions, Work
 from framework.continuous.equation import MOST_SUBSTEPS, Equation
 from framework.continuous.flow import monomials_of
 from framework.forecasting.view import FamilyView
@@ -55,7 +55,7 @@ def discover(
     values = math.prod(view.domain.shape) * len(view.description.fields)
     count = min(max(_VALUES // values, _FEWEST_TRANSITIONS), _MOST_TRANSITIONS)
     steps = min(_LONGEST_STRETCH, min(entry.frames for entry in dataset.entries) - 1)
-    stretches = Transitions.read(view, dataset, count, 1, Work())
+    stretches = SampledTransitions.read(view, dataset, count, 1, Work())
     search = _Search(stretches, order, tolerance, effort * _WORK)
     found = [empty_equation(stretches)]
     if earlier and with_errors(stretches, earlier).errors < with_errors(stretches, found[0]).errors:
@@ -87,7 +87,7 @@ def discover(
         found.append(equation := replace(equation, terms=tuple(t for t in equation.terms if t.form.kind != "source")))
     found.append(equation := bounded(view, dataset, found, is_doubtful=misfit > _LOOSE))
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
-        longer = Transitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
+        longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
             refitted = Linearisation(Misfit(longer, equation), equation).fitted(equation)
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
@@ -108,7 +108,7 @@ def _with_monomials_of(earlier: Equation, equation: Equation, params: Tensor) ->
 class _Search:
     """One round at a time, on single transitions."""
 
-    def __init__(self, data: Transitions, order: int, tolerance: float, work: float) -> None:
+    def __init__(self, data: SampledTransitions, order: int, tolerance: float, work: float) -> None:
         self._data = data
         self._order = order
         self._tolerance = tolerance

@@ -28,7 +28,7 @@ class Work:
 
 
 @dataclass(frozen=True, eq=False)
-class Transitions:
+class SampledTransitions:
     """Stretches of equal length. A missing value is NaN, except in the first frame."""
 
     view: FamilyView
@@ -40,7 +40,7 @@ class Transitions:
     work: Work
 
     @classmethod
-    def read(cls, view: FamilyView, dataset: Dataset, count: int, steps: int, work: Work) -> "Transitions":
+    def read(cls, view: FamilyView, dataset: Dataset, count: int, steps: int, work: Work) -> "SampledTransitions":
         """Read up to `count` stretches of `steps` transitions, from all over the trajectories and their times."""
         random = random_for("transitions", count, steps)
         rooms = np.array([entry.frames - steps for entry in dataset.entries])
@@ -58,7 +58,7 @@ class Transitions:
         stacked = torch.stack(inputs) if inputs else None
         return cls(view, frames, problem.params, stacked, problem.intervals, units.scales, work)
 
-    def first(self, steps: int) -> "Transitions":
+    def first(self, steps: int) -> "SampledTransitions":
         """The first transitions of each stretch."""
         inputs, intervals = (None if some is None else some[:steps] for some in (self.inputs, self.intervals))
         return replace(self, frames=self.frames[: steps + 1], inputs=inputs, intervals=intervals)

@@ -23,7 +23,7 @@ class Cno(Backbone):
         self.require_positive(levels=levels, layers=layers)
         self.require_space(kinds, grid=True)
         dimensions = sorted({len(kind.wraps or ()) for kind in kinds})
-        self.networks = nn.ModuleDict({f"{count}d": _Level(count, width, levels, layers) for count in dimensions})
+        self.networks = nn.ModuleDict({f"{count}d": _Resolution(count, width, levels, layers) for count in dimensions})
 
     def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
         """Gather v (*space, batch, width) on the whole grid, apply the network, and keep this rank's slab."""
@@ -57,15 +57,15 @@ def activated(image: Tensor, shape: Sequence[int], wraps: Sequence[bool]) -> Ten
     return resampled(functional.leaky_relu(fine), shape, wraps)
 
 
-class _Level(nn.Module):
+class _Resolution(nn.Module):
     """One resolution of the U, which holds the `below` coarser ones."""
 
     def __init__(self, dimensions: int, width: int, below: int, layers: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(_ResidualBlock(dimensions, width) for _ in range(1 if below else layers))
+        self.blocks = nn.ModuleList(_AliasFreeBlock(dimensions, width) for _ in range(1 if below else layers))
         self.down = Convolution(dimensions, width, 2 * width) if below else None
         if below:
-            self.inner = _Level(dimensions, 2 * width, below - 1, layers)
+            self.inner = _Resolution(dimensions, 2 * width, below - 1, layers)
             self.up = Convolution(dimensions, 2 * width, width)
             self.join = Convolution(dimensions, 2 * width, width)
 
@@ -80,7 +80,7 @@ class _Level(nn.Module):
         return activated(self.join(joined, wraps), shape, wraps)
 
 
-class _ResidualBlock(nn.Module):
+class _AliasFreeBlock(nn.Module):
     def __init__(self, dimensions: int, width: int) -> None:
         super().__init__()
         self.norm = nn.GroupNorm(1, width)

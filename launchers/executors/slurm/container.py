@@ -1,4 +1,4 @@
-"""Start a job's Python in a container, with Apptainer or with Pyxis."""
+"""SrunCommand a job's Python in a container, with Apptainer or with Pyxis."""
 
 import glob
 import itertools
@@ -13,23 +13,23 @@ from launchers.config.recipe import Recipe
 from launchers.config.site import Site
 
 
-class Start(NamedTuple):
+class SrunCommand(NamedTuple):
     """How srun starts Python."""
 
     srun_options: list[str]
     command: list[str]
 
 
-def start_of(recipe: Recipe, site: Site, on_gpus: bool, variables: Mapping[str, str]) -> Start:
+def start_of(recipe: Recipe, site: Site, on_gpus: bool, variables: Mapping[str, str]) -> SrunCommand:
     """How to start Python at this site. An image may set `variables` too, so they are set again within it."""
     if not site.container:
-        return Start([], [site.python or sys.executable])
+        return SrunCommand([], [site.python or sys.executable])
     python = ["env", *(f"{name}={value}" for name, value in variables.items()), site.python or "python"]
     mounts = ",".join([*(f"{folder}:{folder}" for folder in _folders(recipe)), *map(_as_pair, site.mounts)])
     if (site.container_runtime or ("apptainer" if site.container.endswith(".sif") else "pyxis")) == "apptainer":
-        return Start([], ["apptainer", "exec", *["--nv"] * on_gpus, "--bind", mounts, site.container, *python])
+        return SrunCommand([], ["apptainer", "exec", *["--nv"] * on_gpus, "--bind", mounts, site.container, *python])
     options = {"image": site.container, "mounts": mounts, "workdir": Path.cwd()}
-    return Start([f"--container-{name}={value}" for name, value in options.items()], python)
+    return SrunCommand([f"--container-{name}={value}" for name, value in options.items()], python)
 
 
 def _as_pair(mount: str) -> str:

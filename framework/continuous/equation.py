@@ -23,7 +23,7 @@ class Factor(NamedTuple):
 
 
 class Product(NamedTuple):
-    """FactorValues that are multiplied at each point, and a sign."""
+    """Factors that are multiplied at each point, and a sign."""
 
     factors: tuple[Factor, ...]
     sign: int = 1

@@ -1,4 +1,4 @@
-"""SrunCommand a job's Python in a container, with Apptainer or with Pyxis."""
+"""Start a job's Python in a container, with Apptainer or with Pyxis."""
 
 import glob
 import itertools

@@ -7,14 +7,14 @@ import numpy as np
 
 from data_tools.solvers.corpus import explicit_terms as terms
 from data_tools.solvers.corpus.draws import Draws
-from data_tools.solvers.corpus.equation import DrawnEquation
+from data_tools.solvers.corpus.equation import CorpusEquation
 from data_tools.solvers.corpus.linear_terms import random_linear_part
 
 
 class DrawnEquation(NamedTuple):
     """An equation, and the patterns that its varying coefficients and its moving source follow if it has them."""
 
-    equation: DrawnEquation
+    equation: CorpusEquation
     fixed_pattern: np.ndarray  # (*space)
     moving_pattern: Callable[[float], np.ndarray]  # from a time to (*space)
 
@@ -51,4 +51,4 @@ def draw_equation(draws: Draws, needs_fixed_pattern: bool, needs_moving_pattern:
         chosen.append(terms.source(draws, moving))
     # Enough to spread a shock over a few cells. Without it, only dispersion can keep a front from breaking.
     shock_viscosity = 0.04 * sum(term.fastest_rate for term in steepening) * draws.happens(0.75)
-    return DrawnEquation(DrawnEquation(draws.box, random_linear_part(draws, shock_viscosity), chosen), fixed, moving)
+    return DrawnEquation(CorpusEquation(draws.box, random_linear_part(draws, shock_viscosity), chosen), fixed, moving)

@@ -42,7 +42,7 @@ class ExplicitTerm(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DrawnEquation:
+class CorpusEquation:
     """`linear` is L, as one matrix for each mode: (field, field, *modes). It is integrated exactly."""
 
     box: Box

@@ -10,7 +10,7 @@ from scipy import special
 from data_tools.errors import OpmixError
 from data_tools.loading.source import BatchSettings
 from data_tools.solvers.corpus.box import Box
-from data_tools.solvers.corpus.equation import DrawnEquation, ExplicitTerm
+from data_tools.solvers.corpus.equation import CorpusEquation, ExplicitTerm
 from data_tools.solvers.corpus.random_equations import RandomEquations
 from data_tools.sources.solved import SolvedSource
 from tests.support.data import generated
@@ -44,7 +44,7 @@ def test_a_box_differentiates_a_wave(boundaries):
 def test_coupled_linear_fields_oscillate_at_their_frequency():
     box = Box(SIZE, ["zero_value"])
     zero = np.zeros_like(box.wavenumber)
-    equation = DrawnEquation(box, np.array([[zero, zero + 1], [-(box.wavenumber**2), zero]], complex), [])
+    equation = CorpusEquation(box, np.array([[zero, zero + 1], [-(box.wavenumber**2), zero]], complex), [])
     wave = WAVES["zero_value"][0]
     phases = K * np.arange(1, 9)[:, None]
     expected = np.stack([np.cos(phases) * wave, -K * np.sin(phases) * wave], axis=1)
@@ -55,7 +55,7 @@ def test_a_flux_gives_cole_and_hopfs_solution():
     box = Box(64, ["periodic"])
     k = 2 * np.pi / 64
     burgers = ExplicitTerm(lambda state: state.values[None] ** 2 / 2, 6, is_flux=True)
-    equation = DrawnEquation(box, -(box.wavenumber**2)[None, None].astype(complex), [burgers])
+    equation = CorpusEquation(box, -(box.wavenumber**2)[None, None].astype(complex), [burgers])
     x = np.arange(64)[:, None]
     y = x + np.linspace(-60, 60, 4001)
     exponent = (x - y) ** 2 / (2 * 15) + (1 - np.cos(k * y)) / k
@@ -67,7 +67,7 @@ def test_a_moving_source_is_read_at_the_right_times():
     box = Box(SIZE, ["periodic"])
     wave = WAVES["periodic"][0][None]
     source = ExplicitTerm(lambda state: np.cos(state.time) * wave, 1)
-    equation = DrawnEquation(box, np.zeros((1, 1, *box.wavenumber.shape), complex), [source])
+    equation = CorpusEquation(box, np.zeros((1, 1, *box.wavenumber.shape), complex), [source])
     assert_allclose(frames_of(equation, 0 * wave, 5), np.sin(np.arange(1, 6))[:, None, None] * wave, atol=1e-4)
 
 

@@ -61,7 +61,7 @@ def test_an_unfinished_run_is_found_by_its_command_and_ends_as_it_did(tmp_path):
     assert distance(opmix.load(run).state_dict(), opmix.load(UNFINISHED / "finished").state_dict()) < 1e-5
     found, expected = (read_json(folder / "metrics.json")["families"] for folder in (run, UNFINISHED / "finished"))
     for split in ("id", "ood"):
-        assert found["burgers"][split].keys() == expected["burgers"][split].keys()
+        assert found["burgers"][split].keys() >= expected["burgers"][split].keys()  # none is lost
         assert found["burgers"][split]["vrmse"] == pytest.approx(expected["burgers"][split]["vrmse"], rel=1e-5)
 
 

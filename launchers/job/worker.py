@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import submitit
@@ -30,6 +31,12 @@ if TYPE_CHECKING:
 STOPPED = 75  # the exit status for "try again later"
 
 
+def _own_import_folders() -> list[str]:
+    """Where this process looks for modules, apart from Python's own folders: beside its script, for one."""
+    installed = [Path(sys.prefix), Path(sys.base_prefix)]
+    return [entry for entry in sys.path if not any(map(Path(entry).is_relative_to, installed))]
+
+
 @dataclass(frozen=True)
 class Worker:
     """Runs one rank of one task of a job, and leaves marks of how it stands."""
@@ -39,6 +46,7 @@ class Worker:
     journal: Journal
     launcher: dict[str, Any] | None = None  # the process that waits for a local job
     environment: dict[str, str | None] = field(default_factory=dict)  # to set, or with None to remove
+    import_folders: list[str] = field(default_factory=_own_import_folders)  # the launcher's
 
     def __call__(self, task: int) -> None:
         must_stop = StopRequest()
@@ -64,7 +72,7 @@ class Worker:
                 os.environ[name] = value
         os.environ["OMP_NUM_THREADS"] = str(self.job.cpus_per_rank)
         wait_without_spinning()
-        sys.path.append(".")  # last, for classes that the user names by _target_
+        sys.path += [".", *self.import_folders]  # last, for classes that the user names by _target_
         level = logging.INFO if place.global_rank == 0 else logging.ERROR
         send_messages_to(logging.StreamHandler(sys.stdout), level)
         send_messages_to(logging.FileHandler(self.journal.messages, encoding="utf-8"), level)

@@ -3,26 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
-
 Built = TypeVar("Built")
-
-
-class _Constants:
-    """Holds all that was built, for as long as compiled code may use it."""
-
-
-_constants = _Constants()
 
 
 def built_outside_graph(build: Callable[..., Built], owners: tuple[Any, ...], *arguments: Any) -> Built:
     """`build(*owners, *arguments)`, run once while tracing. The code is compiled again for other `owners`."""
-    return getattr(_constants, _name_of_built(build, [id(owner) for owner in owners], *owners, *arguments))
+    from framework.bases.constants import CONSTANTS, name_of_built  # loads the compiler, which takes over a second
 
-
-@torch.compiler.assume_constant_result
-def _name_of_built(build: Callable[..., Any], _: list[int], *arguments: Any) -> str:
-    built = build(*arguments)
-    name = f"built_{id(built)}"
-    setattr(_constants, name, built)
-    return name
+    return getattr(CONSTANTS, name_of_built(build, [id(owner) for owner in owners], *owners, *arguments))

@@ -1,5 +1,7 @@
 """The process that submitit starts for each rank of each task."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -72,6 +74,7 @@ class Worker:
                 os.environ[name] = value
         os.environ["OMP_NUM_THREADS"] = str(self.job.cpus_per_rank)
         wait_without_spinning()
+        atexit.register(gc.freeze)  # a last collection of all that torch has made would take half a second
         sys.path += [".", *self.import_folders]  # last, for classes that the user names by _target_
         level = logging.INFO if place.global_rank == 0 else logging.ERROR
         send_messages_to(logging.StreamHandler(sys.stdout), level)

@@ -26,7 +26,7 @@ def test_a_loaded_model_predicts_the_same(toys, saved, family):
 def test_loading_imports_no_training_library(saved):
     program = "import sys, framework; framework.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program, saved], cwd=ROOT, text=True).split()
-    assert not {"deepspeed", "hydra", "submitit", "torch_harmonics"} & set(modules)
+    assert not {"deepspeed", "hydra", "submitit", "torch_harmonics", "torch._dynamo"} & set(modules)
 
 
 @pytest.mark.parametrize(

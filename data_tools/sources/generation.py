@@ -106,8 +106,13 @@ class Generation(Build):
 
     def begin(self) -> None:
         """Record the settings, so that work with others is refused."""
-        self.require_memory()
         self.store.write_json(_SOURCE, self._source)
+
+    def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
+        """Solve task `task`'s share of the missing shards. What cannot fit is refused before any folder is made."""
+        if not self.is_complete():
+            self.require_memory()
+        yield from super().run(device, task, tasks)
 
     def require_memory(self) -> None:
         """Refuse a resolution at which even one trajectory cannot fit in this machine's memory."""

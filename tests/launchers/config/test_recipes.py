@@ -65,7 +65,7 @@ def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, toys, tmp_path, mo
 def test_a_study_passes_a_dry_run_at_the_papers_size(study, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")
-    assert main(["launch", f"study={study}", "size=paper", "cluster=slurm", "dry_run=true"]) == 0
+    assert main(["launch", f"study={study}", "size=paper", "cluster=slurm", "dry_run=true", "seeds=0"]) == 0
     assert "--array=0-" in capsys.readouterr().out.partition("script of train")[2]
     assert not list(tmp_path.iterdir())
 

@@ -102,7 +102,7 @@ def write_download(recipe, folder, learnable=False):
         _netcdf(
             folder / "surfaces.nc", "Z", {"count": np.arange(240), "X": np.arange(9), "Y": np.arange(8)}, values
         ).close()
-    elif recipe == "ett":
+    elif recipe.startswith("ett"):
         hours = np.datetime64("2016-07-01T00:00:00") + np.arange(3100) * np.timedelta64(1, "h")
         pairs = zip(hours, frames(3100, 7, time=0), strict=True)
         rows = (f"{str(hour).replace('T', ' ')},{','.join(map(str, values))}" for hour, values in pairs)

@@ -67,7 +67,8 @@ def test_evaluate_scores_another_resolution_from_a_url(fitted):
         ]
         assert "fine is taken as the model's heat" in finish(start([*LAUNCH, *overrides], home))
     assert scores(home / "at 40")["vrmse"] == pytest.approx(scores(home / "fit")["vrmse"], rel=0.02)
-    assert len(list(home.glob("cache/*.tar"))) == 1 and (home / "at 40" / "report.html").exists()
+    assert len(list(home.glob("cache/*.tar"))) == 2  # id, and train for the climatology; not val
+    assert (home / "at 40" / "report.html").exists()
 
 
 def test_finetune_on_a_mesh_leaves_the_shared_weights_alone(fitted, toys):

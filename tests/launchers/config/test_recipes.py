@@ -50,7 +50,9 @@ def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys
     assert named == {choice for choice in listed if choice.startswith(("recipe=", "study=", "backbone="))}
 
 
-@pytest.mark.parametrize("recipe", choices("recipe"))
+@pytest.mark.parametrize(
+    "recipe", [pytest.param(name, marks=[pytest.mark.slow] * (name == "shared")) for name in choices("recipe")]
+)
 def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, toys, tmp_path, monkeypatch, capsys):
     arguments = arguments_of(recipe, toys, tmp_path)
     (tmp_path / "work").mkdir()

@@ -1,4 +1,4 @@
-"""ETTh1 from 512 hours to 96: runs of recipe=ett beside a linear baseline, on the same windows.
+"""ETTh1 from 512 hours to 96: runs, such as those of recipe=ett, beside a linear baseline, on the same windows.
 
 python -m benchmarks.ett DATASET RUN… [--split val]
 """
@@ -48,7 +48,7 @@ def main() -> None:
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=opmix.UnfamiliarInputWarning):
         rollouts = [opmix.load(run).rollout(history, HORIZON).numpy() for run in options.runs]
     if rollouts:
-        show("`recipe=ett`", *(((rollout - mean) / std).transpose(0, 2, 1) for rollout in rollouts))
+        show("the runs", *(((rollout - mean) / std).transpose(0, 2, 1) for rollout in rollouts))
 
 
 def _linear(train: np.ndarray, val: np.ndarray, past: np.ndarray, is_relative: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from data_tools.trajectory import Description, Trajectory
 from data_tools.units import months_in
 
 _SMOOTHING_DAYS = 61  # as in WeatherBench 2, with weights that fall linearly from the middle
+_MOST_UNSMOOTHED_BINS = 12
 _MOST_VALUES = 2**26  # of a climatology; beyond that, the year has fewer bins
 _MOST_READ, _MOST_READ_UNDATED = 2**32, 2**24  # values; of more, stretches from all over are taken
 _VALUES_AT_ONCE = 2**22
@@ -76,7 +77,7 @@ class Climatology:
                 sums[place] += np.nan_to_num(frame - centre)
                 counts[place] += ~np.isnan(frame)
         distances = np.abs((np.arange(bins[0])[:, None] - np.arange(bins[0]) + bins[0] // 2) % bins[0] - bins[0] // 2)
-        is_smoothed = bins[0] > 12
+        is_smoothed = bins[0] > _MOST_UNSMOOTHED_BINS
         window = (
             np.maximum(1 - distances * 365 / bins[0] / (_SMOOTHING_DAYS // 2), 0) if is_smoothed else distances == 0
         )
@@ -88,6 +89,23 @@ class Climatology:
     def at(self, phases: np.ndarray) -> np.ndarray:
         """The usual fields (…, field, *space) at phases (…, 2)."""
         return self.means[_places(phases, self.means.shape[:2], self.offsets)]
+
+    def denoised(self, train: Dataset) -> "Climatology":
+        """With each harmonic of the year shrunk by the share of its power that a short record's weather explains.
+
+        One of more than twelve bins in the year is smooth already, and is left as it is.
+        """
+        in_year, in_day = self.means.shape[:2]
+        repeats = sum(entry.frames for entry in train.entries) / (in_year * in_day)
+        if not 1 < in_year <= _MOST_UNSMOOTHED_BINS or repeats < 2:
+            return self
+        shares = train.description.domain.area_shares()
+        harmonics = np.fft.rfft(self.means.astype(float), axis=0)
+        power = np.tensordot(np.nan_to_num(np.abs(harmonics) ** 2), shares, shares.ndim).mean(1)  # (harmonic, field)
+        noise = in_year * self.persistence(train).spread ** 2 / (repeats - 1)
+        gains = np.clip(1 - noise / np.maximum(power, 1e-300), 0, 1)
+        harmonics[1:] *= gains[1:].reshape(len(gains) - 1, 1, -1, *[1] * shares.ndim)
+        return replace(self, means=np.fft.irfft(harmonics, in_year, axis=0).astype(np.float32))
 
     def persistence(self, train: Dataset) -> Persistence:
         """Read the data again, and regress each point's anomaly on its last one."""

@@ -55,7 +55,7 @@ class Seasons(nn.Module):
     @torch.no_grad()
     def measure(self, view: FamilyView, train: Dataset) -> None:
         """Take the values from the training data."""
-        climatology = Climatology.of(train, self._cycles)
+        climatology = Climatology.of(train, self._cycles).denoised(train)
         spread, memory, surprise = climatology.persistence(train)
         means = torch.from_numpy(climatology.means).flatten(0, 1).movedim(1, -1)
         self.means.copy_(view.fields(means.to(view.increment)).nan_to_num())

@@ -10,7 +10,7 @@ from torch import Tensor
 from data_tools.loading.climatology import Climatology
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.ensemble_scores import EnsembleScores
-from framework.evaluation.scoring.metrics import FrameIntegrals
+from framework.evaluation.scoring.metrics import FrameIntegrals, Series
 from framework.evaluation.scoring.scores import Scores, Stretch
 from framework.evaluation.scoring.spectra import eigenbasis_power
 from framework.forecasting.frames import Frames, by_sample, frames_of
@@ -38,7 +38,7 @@ class AllScores(Scores):
         self._anomalies = FrameIntegrals(self.domain)
         self._ensemble = EnsembleScores(self.domain)
         self._metrics = metrics or {}
-        self._users: dict[str, list[Tensor]] = {name: [] for name in self._metrics}
+        self._users = {name: Series() for name in self._metrics}
         self._at_end: dict[str, Tensor] = {}
 
     def add(self, stretch: Stretch) -> None:
@@ -50,9 +50,8 @@ class AllScores(Scores):
         if len(stretch.members):
             self._ensemble.add(stretch)
         for name, metric in self._metrics.items():
-            self._users[name] += [
-                by_sample(metric, one, f"evaluate.metrics.{name}") for one in _frame_by_frame(stretch)
-            ]
+            for frames in _frame_by_frame(stretch):
+                self._users[name].extend(by_sample(metric, frames, f"evaluate.metrics.{name}")[:, None])
         if stretch.leads.stop == self.split.steps:
             self._at_end = self.at_end(stretch)
 
@@ -65,7 +64,7 @@ class AllScores(Scores):
         if self._climatology and self.domain.shape:
             both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
             rows["acc_by_lead"] = both / (predicted * true).sqrt()
-        rows |= {USERS + name: torch.stack(values, dim=1).double() for name, values in self._users.items()}
+        rows |= {USERS + name: series.values.double() for name, series in self._users.items()}
         return rows | self._ensemble.rows() | self._at_end
 
     def at_end(self, stretch: Stretch) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """Each trajectory's errors, in physical units and float64. Every mean over space is weighted by area."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -13,22 +15,49 @@ _FLAT = 1e-6  # of the training data's standard deviation, since some fields are
 _KEPT = 1e-4  # a VRMSE that only the rounding of standardised values causes
 
 
+class Series:
+    """Values (batch, time, …) that come a stretch at a time.
+
+    They share one buffer: many small tensors would pin the gaps between freed frames, and memory would grow.
+    """
+
+    def __init__(self) -> None:
+        self._buffer: Tensor | None = None
+        self._length = 0
+
+    def extend(self, values: Tensor) -> None:
+        """Add the values of the next frames."""
+        start, self._length = self._length, self._length + values.shape[1]
+        if self._buffer is None or self._length > self._buffer.shape[1]:
+            larger = values.new_empty(len(values), 2 * self._length, *values.shape[2:])
+            if self._buffer is not None:
+                larger[:, :start] = self._buffer[:, :start]
+            self._buffer = larger
+        self._buffer[:, start : self._length] = values
+
+    @property
+    def values(self) -> Tensor:
+        """All that was added."""
+        assert self._buffer is not None
+        return self._buffer[:, : self._length].clone()
+
+
 class FrameIntegrals:
     """Integrals over space of a rollout's frames, gathered a stretch at a time. Each is (batch, time, field)."""
 
     def __init__(self, domain: Domain) -> None:
         self._shares = torch.from_numpy(domain.area_shares()).flatten()
-        self._stretches: dict[str, list[Tensor]] = {}
+        self._series: dict[str, Series] = defaultdict(Series)
 
     def add(self, name: str, values: Tensor) -> Tensor:
         """Integrate the next frames (batch, time, field, *space) of a quantity, and return those integrals."""
         self._shares = self._shares.to(values.device)
         integrals = values.reshape(*values.shape[:3], -1).double() @ self._shares
-        self._stretches.setdefault(name, []).append(integrals)
+        self._series[name].extend(integrals)
         return integrals
 
     def __getitem__(self, name: str) -> Tensor:
-        return torch.cat(self._stretches[name], dim=1)
+        return self._series[name].values
 
 
 class RolloutErrors:

@@ -12,6 +12,7 @@ from launchers.config.recipe import Recipe, with_defaults
 
 _MOST_SAMPLES = 32
 _TINY_GRID = 64  # points
+_SHORT_RECORD = 120  # frames
 _MOST_POINTS_KEPT = 2**19  # for the backward pass of a rollout, before it is recomputed instead
 
 
@@ -75,7 +76,8 @@ def _with_seasons(recipe: Recipe, train: Dataset, given: Collection[str]) -> Rec
     ):
         return recipe
     recipe = with_defaults(recipe, given, "model", cycles=cycles)
-    for section, values in recipe.rules.seasonal.items():
+    is_short = sum(entry.frames for entry in train.entries) <= _SHORT_RECORD
+    for section, values in (*recipe.rules.seasonal.items(), *(recipe.rules.short_record.items() if is_short else ())):
         recipe = with_defaults(recipe, given, section, **values)
     return recipe
 

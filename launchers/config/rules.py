@@ -22,4 +22,5 @@ class Rules:
     spectral_layers: int | None = None  # of the default backbone, unless the user chose a backbone
     tiny_grid: dict[str, Any] = field(default_factory=dict)  # settings by section, for a grid of up to 64 points
     seasonal: dict[str, Any] = field(default_factory=dict)  # the same, for dated data that span many years or days
+    short_record: dict[str, Any] = field(default_factory=dict)  # the same, for such data of very few frames
     any_family: dict[str, Any] = field(default_factory=dict)  # the same, for a model that takes any family

@@ -14,6 +14,8 @@ rules:
   seasonal:
     model: {anomalies: true}
     train: {patience: 6, validate_every: 25}
+  short_record:
+    train: {learning_rate: 1e-3}
   any_family:
     objective: {over_persistence: true}
     train: {noise: 0.0, rollout_start: 0.0}

@@ -7,7 +7,6 @@ its long waves; or `hidden_field`, which is diffusion-reaction without its inhib
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +15,11 @@ import numpy as np
 import torch
 
 import opmix
-from benchmarks.commands import TIMED, launch, rollout_seconds
+from benchmarks.commands import launch, rollout_seconds
+from benchmarks.rollout_cost import solver_seconds
 from data_tools.files import read_json
-from data_tools.seeding import random_for
 from data_tools.solvers.family import Family
 from data_tools.sources.generation import Generation
-from data_tools.sources.solved import solve
 from launchers.config.catalogue import generated_families
 from launchers.config.composition import compose
 
@@ -102,15 +100,6 @@ def long_waves(fields: np.ndarray) -> np.ndarray:
     is_kept = np.abs(np.fft.fftfreq(size, 1 / size)) < COARSE / 2
     filtered = np.fft.ifft2(np.fft.fft2(fields) * np.outer(is_kept, is_kept)).real
     return filtered[..., :: size // COARSE, :: size // COARSE]
-
-
-def solver_seconds(family: Family, dataset: Path) -> float:
-    """The seconds for each frame of the solver that made the data, counting those that it does not store."""
-    params = [one.params for one in list(opmix.open_dataset(dataset, "id"))[:TIMED]]
-    draws = [family.draw(one, random_for(number)) for number, one in enumerate(params)]
-    start = time.perf_counter()
-    frames = len(solve(family, params, draws)[0]["fields"]) + getattr(family, "unseen_frames", 0) - 1
-    return (time.perf_counter() - start) / frames / len(params)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import opmix
-from benchmarks.commands import launch
+from benchmarks.commands import launch, weights_of
 
 BEST_PUBLISHED = {
     "burgers_1d": 0.0128,
@@ -73,12 +73,6 @@ def score(model: opmix.Forecaster, test: np.ndarray) -> float:
             error = model.rollout(truth[:, :1], truth.shape[1] - 1) - truth[:, 1:]
         errors.append((error.flatten(3).norm(dim=3) / truth[:, 1:].flatten(3).norm(dim=3)).sum(2))
     return float(torch.cat(errors).mean(0).log().mean().exp())
-
-
-def weights_of(model: opmix.Forecaster) -> int:
-    """The numbers that act on a forecast: an equation's coefficients, and the weights if those are used."""
-    terms = sum(len(equation["terms"]) for equation in model.findings.values())
-    return terms + model.needs_training * sum(weight.numel() for weight in model.parameters())
 
 
 if __name__ == "__main__":

@@ -51,3 +51,9 @@ def rollout_seconds(model: Forecaster, dataset: Path) -> float:
             model.rollout(batch["history"], steps, **inputs)
         times.append(time.perf_counter() - start)
     return times[-1] / steps / len(batch["history"])
+
+
+def weights_of(model: Forecaster) -> int:
+    """The numbers that act on a forecast: an equation's coefficients, and the weights if those are used."""
+    terms = sum(len(equation["terms"]) for equation in model.findings.values())
+    return terms + model.needs_training * sum(weight.numel() for weight in model.parameters())

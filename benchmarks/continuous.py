@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import opmix
-from benchmarks.commands import launch, rollout_seconds
+from benchmarks.commands import launch, rollout_seconds, weights_of
 from benchmarks.rollout_cost import solver_seconds
 from data_tools.files import read_json
 from data_tools.solvers.family import Family
@@ -30,35 +30,25 @@ def main() -> None:
     """Print a row of a Markdown table for each case."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+")
+    parser.add_argument("--recipes", nargs="+", default=["continuous", "fit"])
     parser.add_argument("--split", default="id")
     parser.add_argument("--out", type=Path, default=Path("runs/continuous"))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    print("| case | continuous | fit | ratio | ms: continuous | fit | the solver |\n" + "|---" * 7 + "|")
+    print("| case | recipe | VRMSE | weights | ms a frame | the solver's |\n" + "|---" * 6 + "|")
     for case in options.cases:
-        folder = options.out / case
-        family, dataset = prepared(case, folder)
-        errors, costs = [], []
-        for recipe in ("continuous", "fit"):
-            if not (scores := folder / recipe / "metrics.json").exists():
-                launch(
-                    folder / recipe,
-                    options.threads,
-                    f"recipe={recipe}",
-                    f"dataset={dataset}",
-                    "evaluate.splits=[val,id]",
-                )
-            errors.append(next(iter(read_json(scores)["families"].values()))[options.split]["vrmse"])
-            costs.append(rollout_seconds(opmix.load(folder / recipe), dataset))
-        costs.append(solver_seconds(family, dataset))
-        cells = [
-            f"{errors[0]:.2g}",
-            f"{errors[1]:.2g}",
-            f"{errors[0] / errors[1]:.2g}",
-            *(f"{1e3 * cost:.2g}" for cost in costs),
-        ]
-        print(f"| `{case}` |", " | ".join(cells), "|", flush=True)
+        family, dataset = prepared(case, options.out / case)
+        solver = solver_seconds(family, dataset)
+        for recipe in options.recipes:
+            run = options.out / case / recipe
+            if not (run / "metrics.json").exists():
+                launch(run, options.threads, f"recipe={recipe}", f"dataset={dataset}", "evaluate.splits=[val,id]")
+            (scores,) = read_json(run / "metrics.json")["families"].values()
+            model = opmix.load(run)
+            costs = f"{1e3 * rollout_seconds(model, dataset):.2g} | {1e3 * solver:.2g}"
+            error = scores[options.split]["vrmse"]
+            print(f"| `{case}` | {recipe} | {error:.2g} | {weights_of(model):,} | {costs} |", flush=True)
 
 
 def prepared(case: str, folder: Path) -> tuple[Family, Path]:

@@ -94,6 +94,7 @@ class Equation:
     memory: tuple[float, ...] = ()  # by field: how much of what the modes do not hold is left after a frame
     misfit: tuple[float, ...] = ()  # by field: the error after one frame, over the change in that frame
     errors: tuple[float, ...] = ()  # by field: that error itself
+    stands_alone: bool = False  # the trained experts gained nothing on val, and are left out
 
     def __post_init__(self) -> None:
         if len(self.terms) > MOST_TERMS or not 1 <= self.substeps <= MOST_SUBSTEPS:

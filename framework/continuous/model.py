@@ -1,7 +1,8 @@
 """The mixture in continuous time."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 _BOUND = 4.0  # times the largest standardised value in training, or at the start
 _MORE_SUBSTEPS = 4  # for a step that has passed the bound
 _MOST_LEEWAY = 0.2
+_LEAST_GAIN = 0.02  # of the error on val, for which the experts are kept
 
 
 class Shifts(nn.Module):
@@ -111,7 +113,7 @@ class ContinuousMixture(Mixture):
         for family, view in zip(self.families, self.views, strict=True):
             if family not in datasets:
                 raise OpmixError(f"{family} is solved on the fly, and an equation is found only in a stored dataset.")
-            start = Equation.from_json(earlier[family]) if family in earlier else None
+            start = replace(Equation.from_json(earlier[family]), stands_alone=False) if family in earlier else None
             equation = discover(view, datasets[family], *self._search, start)
             misfit = f"Its error is {max(equation.misfit):.2g} of the change in a frame"
             logger.info("Found for %s:\n  %s\n%s.", family, "\n  ".join(lines_of(equation, view)), misfit)
@@ -124,6 +126,19 @@ class ContinuousMixture(Mixture):
         super().adopt(findings)
         self._equations = {family: Equation.from_json(content) for family, content in findings.items()}
 
+    def review(self, family: str, validation_error: Callable[[], float]) -> None:
+        """Leave out experts that gain nothing. On unfamiliar input they could only do harm."""
+        equation = self._equations.get(family)
+        if not (self._enough and equation and equation.terms) or self._is_complete(family):
+            return
+        found = self.findings
+        with_experts = validation_error()
+        self.adopt(found | {family: replace(equation, stands_alone=True).to_json()})
+        if with_experts < (1 - _LEAST_GAIN) * validation_error():
+            self.adopt(found)
+        else:
+            logger.info("The neural experts gain nothing on val for %s, and are left out.", family)
+
     @property
     def needs_training(self) -> bool:
         """False if every family's equation leaves nothing to the experts."""
@@ -131,7 +146,7 @@ class ContinuousMixture(Mixture):
 
     def _is_complete(self, family: str) -> bool:
         equation = self._equations.get(family)
-        return bool(equation and equation.terms and max(equation.misfit) < self._enough)
+        return bool(equation and equation.terms and (equation.stands_alone or max(equation.misfit) < self._enough))
 
     def _shifts(self, view: FamilyView) -> Shifts:
         return cast(Shifts, self.adapter(view).shifts)

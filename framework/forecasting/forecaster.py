@@ -112,6 +112,12 @@ class Forecaster(nn.Module, ABC):
         """Take what `discover` returned, in training or when the model is loaded."""
         self.findings = dict(findings)
 
+    def review(self, family: str, validation_error: Callable[[], float]) -> None:
+        """After training, revise a family's findings by the model's error on `val`. By default it revises none.
+
+        Every rank calls this, and gets the same errors.
+        """
+
     @property
     def needs_training(self) -> bool:
         """False if its findings leave nothing to learn. Training then ends after one step."""

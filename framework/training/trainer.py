@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,6 +181,8 @@ class Trainer:
             self.engine.set_weights(saved.weights)
             done = saved.step
             logger.info("The model has the weights of step %d, the best on val.", done)
+        for split in self._validation:
+            model.review(split.view.description.family, partial(self._validation_error, split))
         model.calibrations = {s.view.description.family: calibrate(self.engine.forecast, s) for s in self._validation}
         with shared_draft(self._run.model, world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
@@ -252,15 +255,16 @@ class Trainer:
         return record, losses, RankFlags(stopping > 0, writing > 0)
 
     def _validate(self, step: int) -> dict[str, Any]:
-        """Score rollouts from all over each family's val split, and return the entries for the log."""
-        scores = {}
-        for split in self._validation:
-            count = min(len(split.starts), self._config.train.validation_trajectories)
-            starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
-            rows = score_rollouts(self.engine.forecast, split, starts, self._ranks.data, Scores)
-            scores[split.dataset.description.family] = float(np.nanmean(rows["vrmse"]))
+        """Score each family's val split, and return the entries for the log."""
+        scores = {split.dataset.description.family: self._validation_error(split) for split in self._validation}
         if not scores:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
         self._course.note_validation(step, statistics.fmean(scores.values()))
         return {"val_vrmse": statistics.fmean(scores.values()), "family_val_vrmse": scores}
+
+    def _validation_error(self, split: EvaluationSet) -> float:
+        """The mean VRMSE of rollouts from all over a split."""
+        count = min(len(split.starts), self._config.train.validation_trajectories)
+        starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
+        return float(np.nanmean(score_rollouts(self.engine.forecast, split, starts, self._ranks.data, Scores)["vrmse"]))

@@ -1,5 +1,8 @@
 """Known equations are found again, and their model forecasts as they do."""
 
+import copy
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -94,3 +97,13 @@ def test_a_rollout_stays_bounded_where_the_equation_does_not(model):
 def test_a_bad_time_step_is_refused(model, dt):
     with pytest.raises(opmix.OpmixError, match="dt= must be"):
         model.rollout(truth([0]), 2, dt=dt)
+
+
+@pytest.mark.parametrize(("errors", "are_kept"), [([0.5, 1.0], True), ([0.99, 1.0], False), ([np.nan, 1.0], False)])
+def test_experts_are_kept_only_if_they_gain_on_val(model, errors, are_kept):
+    model = copy.deepcopy(model)
+    ((family, found),) = model.findings.items()
+    model.adopt({family: found | {"misfit": [0.5]}})
+    model.review(family, iter(errors).__next__)
+    model.adopt(json.loads(json.dumps(model.findings)))  # as when it is saved and loaded
+    assert model.needs_training == are_kept

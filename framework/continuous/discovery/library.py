@@ -95,6 +95,15 @@ def _kinds(view: FamilyView) -> Iterator[tuple[int, Iterable[Form]]]:
     yield 2, among(slopes if len(directions) > 1 else [], 2)
 
 
+def repeats_of_symbol(view: FamilyView, field: int) -> set[Form]:
+    """Products that the symbol of a field's own rate holds already. They would be stepped explicitly, and be stiff."""
+    factors = [Factor(field), Factor(field, laplacians=1)]
+    if isinstance(domain := view.domain, Grid) and domain.axes and domain.axes[-1].periodic:
+        last = len(domain.axes) - 1
+        factors += [Factor(field, last)] + [Factor(field, last, 1)] * (last == 0)
+    return {_product((factor,)) for factor in factors}
+
+
 def is_common(form: Form) -> bool:
     """Whether a form is linear, a polynomial of up to third degree, or a transport. Most equations have no others."""
     factors = form.products[0].factors if form.products else ()

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.continuous.discovery.library import is_common, monomials, product_forms, symbol_forms
+from framework.continuous.discovery.library import is_common, monomials, product_forms, repeats_of_symbol, symbol_forms
 from framework.continuous.discovery.misfit import Misfit
 from framework.continuous.discovery.selection import Selection
 from framework.continuous.equation import MOST_TERMS, Equation, Form, Term
@@ -26,6 +26,7 @@ _MOST_TERMS_OF_A_FIELD = 12
 # On the prices. While the path is poor, further terms explain only the error of the quadrature.
 # Each says too whether the rarer forms may be chosen.
 _MARKUPS = ((40, False), (8, False), (2, False), (8, True), (1, True))
+_BARRED = 1e6  # a factor on a price
 _SOURCES = 12  # candidates for each field
 _VALUES_AT_ONCE = 2**22
 
@@ -52,13 +53,14 @@ def propose(misfit: Misfit, equation: Equation, order: int) -> list[Equation]:
     proposals = []
     is_rare = np.array([not is_common(form) for form, _ in columns])
     starts = [[present[field].nonzero().flatten().tolist(), []] for field in range(fields)]
+    repeats = [repeats_of_symbol(data.view, field) for field in range(fields)]
+    is_repeat = [np.array([form in own for form, _ in columns]) for own in repeats]
     for markup, takes_rare in _MARKUPS:
         terms = []
         for field in range(fields):
             regression = grams[field].numpy(), moments[field].numpy(), float(totals[field])
-            selection = Selection(
-                *regression, markup * prices * np.where(is_rare, 3 if takes_rare else 1e6, 1), misfit.floor / fields
-            )
+            surcharges = np.where(is_repeat[field], _BARRED, np.where(is_rare, 3 if takes_rare else _BARRED, 1))
+            selection = Selection(*regression, markup * prices * surcharges, misfit.floor / fields)
             starts[field][1] = chosen = sorted(selection.best(starts[field], most))
             for place, value in zip(chosen, selection.values(chosen), strict=True):
                 terms.append(Term(field, *columns[place], float(value), float(selection.norms[place])))

@@ -29,6 +29,12 @@ def drift(random, nu, times):
     return total[:, None]
 
 
+def pair(random, nu, times):
+    """u_t = ν Δu and v_t = ν Δv / 2, on a periodic line of length 8π."""
+    spectra = np.fft.rfft(random.standard_normal((2, 32))) / (1 + np.arange(17))
+    return np.fft.irfft(spectra * np.exp(-nu * np.multiply.outer(times, np.outer([1, 0.5], np.arange(17) ** 2)) / 16))
+
+
 def globe(random, nu, times):
     """u_t = ν Δu on the unit sphere."""
     theta, phi = np.meshgrid(DOMAINS["globe"].colatitudes(), DOMAINS["globe"].longitudes(), indexing="ij")
@@ -51,6 +57,7 @@ def pendulum(random, nu, times):
 DOMAINS = {
     "burgers": Grid((Axis("x", 64, 2 * np.pi),)),
     "drift": Grid((Axis("x", 6, np.pi, "zero_value"), Axis("y", 7, 2 * np.pi), Axis("z", 8, 2 * np.pi))),
+    "pair": Grid((Axis("x", 32, 8 * np.pi),)),
     "globe": Sphere(8, 16),
     "pendulum": Grid(()),
 }
@@ -69,7 +76,7 @@ def write_equation(folder, name, noise=0.0, is_uneven=False, count=12):
 
     about = {
         "domain": DOMAINS[name],
-        "fields": ["theta", "omega"] if name == "pendulum" else ["u"],
+        "fields": {"pendulum": ["theta", "omega"], "pair": ["u", "v"]}.get(name, ["u"]),
         "parameters": ["nu"],
     }
     splits = {"train": trajectories(count), "val": trajectories(2), "id": trajectories(4)}

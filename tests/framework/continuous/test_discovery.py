@@ -11,7 +11,7 @@ import opmix
 from framework.continuous.model import ContinuousMixture
 from framework.forecasting.settings import FamilySpec
 from framework.operators.initialisation import initialise
-from tests.support.equations import TIMES, burgers, write_equation
+from tests.support.equations import TIMES, burgers, pair, write_equation
 from tests.support.models import model_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
@@ -58,6 +58,12 @@ def test_the_true_terms_are_found_and_no_others(tmp_path, name, data, terms):
     model = found(tmp_path, name, **data)
     assert in_one_form(model.terms()) == {field: pytest.approx(own, rel=2e-3) for field, own in terms.items()}
     assert not model.needs_training
+
+
+def test_each_fields_diffusion_is_taken_exactly_however_stiff(tmp_path):
+    stiff = torch.tensor(pair(np.random.default_rng(5), 30, TIMES)[None], dtype=torch.float32)
+    forecast = found(tmp_path, "pair").rollout(stiff[:, :1], 8, params={"nu": 30})
+    torch.testing.assert_close(forecast, stiff[:, 1:], rtol=0, atol=1e-3 * stiff.abs().max().item())
 
 
 def test_one_per_cent_of_noise_is_borne(tmp_path):

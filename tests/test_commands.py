@@ -54,7 +54,14 @@ def test_the_quick_start_leaves_what_it_promises(home):
         assert (home / path).stat().st_size > 1000
 
 
-@pytest.mark.parametrize("command", [command for command in OTHERS if not command.startswith("pip")])
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(command, marks=[pytest.mark.slow] * ("recipe=shared" in command))  # its dry run takes a minute
+        for command in OTHERS
+        if not command.startswith("pip")
+    ],
+)
 def test_a_command_works(command, home, tmp_path, monkeypatch):
     words = OTHERS[command]
     if words[:2] == ["python", "-m"]:

@@ -155,6 +155,18 @@ def test_a_study_scores_each_variant_and_each_variant_makes_a_difference(study, 
     assert (tmp_path / "out/figure.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command", re.findall(r"`(study=\w+ recipe=[^`]+)`", (ROOT / "docs/how-to/papers.md").read_text())
+)
+def test_a_papers_table_runs_on_its_own_data(command, toys, tmp_path):
+    words = [word for word in command.split() if word != "files=…"]
+    files = arguments_of(words[1].removeprefix("recipe="), toys, tmp_path)
+    finish(start([*LAUNCH, *words, *files, "size=smoke", "cluster=local", "run_dir=out", "seeds=0"], tmp_path))
+    rows = list(csv.DictReader((tmp_path / "out/table.csv").read_text().splitlines()))
+    assert len(rows) > 1 and all(float(row["mean"]) >= 0 for row in rows)
+
+
 def test_the_weaker_navier_stokes_start_has_the_variance_of_the_papers_generator():
     """That keeps the real part of complex noise of unit variance, times √2 · 7^1.5 (4π²|k|² + 49)^−1.25."""
     modes = np.fft.fftfreq(16, 1 / 16)

@@ -17,6 +17,7 @@ _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _UNTRUSTED = 1e-5  # of the power above the noise: modes with less may not grow
 _ROLLOUTS, _FRAMES = 4, 40  # of the test for bounds
 _STIFF = 30.0  # the decay in a frame of the data's typical wave
+_AS_GOOD = 1.2  # a factor on the error
 _TOO_LARGE = 3.0  # times the largest value in the data
 
 
@@ -103,6 +104,9 @@ def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_do
     last = found[-1]
     padded = replace(last, discretisation=replace(last.discretisation, is_padded=bool(last.discretisation.modes)))
     finer = replace(padded, order=4, substeps=min(2 * last.substeps, MOST_SUBSTEPS))
+    # Aliasing blows up on trajectories too rare for this test, so an inexact equation keeps it only for a clear gain.
+    if is_doubtful and max(with_errors(data, padded).misfit) < _AS_GOOD * max(with_errors(data, last).misfit):
+        last = padded
     trials = [last, padded, finer]
     for rate in (3.0, 30.0) if view.domain.shape else ():
         damping = tuple(Term(field, Form("damping", power=2), value=rate) for field in range(len(largest)))

@@ -109,10 +109,8 @@ def measured(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any
             scored = Evaluator(RunFolder(run).model, recipe.evaluate, ranks).evaluate(dataset.open(split))
             assert scored is not None
             result[split] = {name: scored.scores[name] for name in ("nmse", "persistence_nmse")}
-        return result | {
-            "weights": scored.details["weights"],
-            "frame": rollout_seconds(load(run), Path(dataset.location)),
-        }
+            result["weights"] = scored.details["weights"]
+        return result | {"frame": rollout_seconds(load(run), Path(dataset.location))}
 
 
 def trained(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceMesh) -> float:

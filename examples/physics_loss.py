@@ -16,13 +16,16 @@ def residual(frames: opmix.Frames) -> Tensor:
 
 
 if __name__ == "__main__":
-    for weight in (0, 1):
+    for weight in (0, 5):
         run = opmix.launch(
             "recipe=imooe",
             "size=smoke",
             "cluster=local",
             "data.only=[burgers]",
             "train.steps=150",
+            "train.noise=0",
+            "evaluate.max_steps=2",  # as far ahead as it trains
+            "evaluate.splits=[id]",
             "+objective.terms.physics._target_=physics_loss.residual",
             f"+objective.terms.physics.weight={weight}",
             "+evaluate.metrics.residual._target_=physics_loss.residual",

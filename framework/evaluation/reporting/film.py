@@ -26,7 +26,7 @@ class Film:
         """Take the next frames."""
         if kept := [place for place, lead in enumerate(stretch.leads) if lead in self.leads]:
             for name, frames in self._frames.items():
-                frames.extend(_pixels(getattr(stretch, name)[0, kept], self._domain))
+                frames.extend(_pixels(getattr(stretch, name)[0].cpu()[kept], self._domain))
 
     def pictures(self) -> dict[str, np.ndarray]:
         """The truth and the prediction, each as (field, frame, rows, columns). A line's times are one frame's rows."""

@@ -1,4 +1,7 @@
-"""A physics loss: add the residual of Burgers' equation to the loss, and report it as a metric."""
+"""A physics loss: add the residual of Burgers' equation to the loss, and report it as a metric.
+
+It shows how such a term is written. At this size, the term does not lower the residual on new trajectories.
+"""
 
 from torch import Tensor
 

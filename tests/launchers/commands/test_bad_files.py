@@ -135,7 +135,7 @@ def test_a_link_in_a_dataset_is_not_written_through(dataset, tmp_path):
         (lambda m: m["settings"]["backbone"].update(_target_="trap.Backbone"), "would import trap.Backbone"),
         (lambda m: m["settings"].update(basis="trap.Basis"), "would import trap.Basis"),
         (lambda m: m["settings"].update(backbone={"_target_": "framework.operators.layer.Tensor"}), "not a subclass"),
-        (lambda m: m.update(format_version=99), "Upgrade opmix"),
+        (lambda m: m.update(format_version=2), "Upgrade opmix"),
     ],
 )
 def test_a_false_model_runs_no_code_and_takes_no_memory(model, change, message, tmp_path, monkeypatch, capsys):

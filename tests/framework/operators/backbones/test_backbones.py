@@ -156,7 +156,7 @@ def test_it_reloads_from_an_export_to_the_same_output_beside_another_kind(name, 
     export(tmp_path / "model", tmp_path / "export", [], None, None, trust=False)
     loaded = framework.load(tmp_path / "export")
     kind = BACKBONES[name]["_target_"].rpartition(".")[2]  # a class's name, or its short name
-    assert type(loaded.experts["1"].backbone).__name__.lower() == kind.lower()
+    assert type(loaded.experts["1"].backbone).__name__ == {"cno": "Cno", "dsfno": "Dsfno"}.get(kind, kind)
     for arguments in (rollout_arguments(toys, "box"), rollout_arguments(toys, "globe")):
         assert torch.equal(loaded.rollout(**arguments), model.rollout(**arguments))
 

@@ -1,37 +1,38 @@
 """A physics loss: add the residual of Burgers' equation to the loss, and report it as a metric.
 
-It shows how such a term is written. At this size, the term does not lower the residual on new trajectories.
+Such a term helps only where the stored frames obey the equation, so the viscosity is one that the grid resolves.
 """
+
+import math
 
 from torch import Tensor
 
 import opmix
 
+NU = 0.1
+
 
 def residual(frames: opmix.Frames) -> Tensor:
-    """The mean square of u_t + u·∇u − ν Δu for each sample, midway between each two frames."""
+    """The mean square of u_t + u u_x − ν/π u_xx for each sample, midway between each two frames."""
     rate = (frames.prediction - frames.previous) / frames.description.dt
-    state = (frames.prediction + frames.previous) / 2
-    u, v = state[:, :, :1], state[:, :, 1:]
-    advection = u * frames.derivative(state, "x") + v * frames.derivative(state, "y")
-    laplacian = frames.derivative(state, "x", "x") + frames.derivative(state, "y", "y")
-    return frames.mean((rate + advection - frames.params["nu"] * laplacian).square())
+    u = (frames.prediction + frames.previous) / 2
+    advection = u * frames.derivative(u, "x")
+    diffusion = NU / math.pi * frames.derivative(u, "x", "x")
+    return frames.mean((rate + advection - diffusion).square())
 
 
 if __name__ == "__main__":
-    for weight in (0, 5):
+    for weight in (0, 1):
         run = opmix.launch(
-            "recipe=imooe",
+            "recipe=burgers_1d",
             "size=smoke",
             "cluster=local",
-            "data.only=[burgers]",
+            "data.resolution=64",
+            f"data.families.burgers_1d.solver.nu={NU}",
             "train.steps=150",
-            "train.noise=0",
-            "evaluate.max_steps=2",  # as far ahead as it trains
-            "evaluate.splits=[id]",
             "+objective.terms.physics._target_=physics_loss.residual",
             f"+objective.terms.physics.weight={weight}",
             "+evaluate.metrics.residual._target_=physics_loss.residual",
         )
-        scores = run.metrics["families"]["burgers"]["id"]
+        scores = run.metrics["families"]["burgers_1d"]["id"]
         print(f"weight {weight}: VRMSE {scores['vrmse']:.4f}, residual {scores['metrics']['residual']:.4f}")

@@ -24,10 +24,9 @@ def test_an_own_loop_improves_a_model(tmp_path):
     assert after < 0.9 * before
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="the term raises the residual on id, and the cause is not known")
-def test_a_physics_loss_lowers_the_residual(tmp_path):
-    without, with_loss = printed("physics_loss.py", tmp_path, r"weight \d: .* residual (\S+)")
-    assert with_loss < 0.9 * without
+def test_a_physics_loss_lowers_the_residual_and_the_error(tmp_path):
+    without, with_loss = printed("physics_loss.py", tmp_path, r"weight \d: VRMSE (\S+), residual (\S+)")
+    assert (with_loss < 0.9 * without).all()
 
 
 def test_a_model_of_neuraloperator_keeps_its_outputs(tmp_path):

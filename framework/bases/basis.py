@@ -19,6 +19,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from framework.bases.precision import without_autocast
+from framework.compiled.tables import contract
 
 
 @dataclass(frozen=True)
@@ -304,13 +305,6 @@ def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:
 def derivative_axes(dimensions: int) -> list[tuple[int, ...]]:
     """The axes of each derivative, in the order that every basis gives them."""
     return [axes for order in (1, 2) for axes in itertools.combinations_with_replacement(range(dimensions), order)]
-
-
-def contract(table: Tensor, values: Tensor) -> Tensor:
-    """Multiply a table (i, j) with values (batch, j, k) into (batch, i, k). torch.matmul would copy the values."""
-    if len(values) == 1:
-        return torch.mm(table, values.squeeze(0)).unsqueeze(0)
-    return torch.bmm(table.expand(len(values), -1, -1), values)
 
 
 def along_lines(table: Tensor, values: Tensor) -> Tensor:

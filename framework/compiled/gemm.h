@@ -1,5 +1,7 @@
 // Small matrix products in registers, for rows of WIDTH floats, which is set when compiling.
 
+#pragma once
+
 #include <stdint.h>
 #include <string.h>
 
@@ -28,58 +30,93 @@ typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef struct { Vector at[VECTORS]; } Row;
 
-// Any matrix: entry (i, j) is values[i * down + j * across].
-typedef struct { const float *values; int64_t down, across; } Matrix;
+// Rows that lie `step` rows apart. With a step of 0, all are the same row.
+typedef struct { Row *first; int64_t step; } Rows;
+
+// Rows to ask for during a product. Asked for all at once, they would fill the queue for memory and stall the core.
+typedef struct { Rows rows; int64_t count; } Wanted;
 
 static const Row ZERO;
+#define ZEROS rows_of(&ZERO, 0)
+#define NOTHING ((Wanted){0})
+
+INLINE Rows rows_of(const Row *first, int64_t step) { return (Rows){(Row *)first, step}; }
+INLINE Rows packed(const Row *first) { return rows_of(first, 1); }
+INLINE Row *row_at(Rows rows, int64_t i) { return rows.first + i * rows.step; }
+INLINE Rows from_row(Rows rows, int64_t i) { return rows_of(row_at(rows, i), rows.step); }
+INLINE Wanted next_strip(Rows rows, int64_t count) { return (Wanted){{rows.first + 1, rows.step}, count}; }
 
 INLINE void fetch(const Row *row) {
     UNROLLED for (size_t byte = 0; byte < sizeof(Row); byte += 64) __builtin_prefetch((const char *)row + byte, 0, 2);
 }
 
-INLINE void copy(int64_t count, const Row *from, int64_t from_step, Row *to, int64_t to_step) {
+INLINE void fetch_some(Wanted *wanted, int count) {
+    for (; count && wanted->count; count--, wanted->count--, wanted->rows = from_row(wanted->rows, 1))
+        fetch(wanted->rows.first);
+}
+
+INLINE void copy(int64_t count, Rows from, Rows to) {
     for (int64_t i = 0; i < count; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) to[i * to_step].at[j] = from[i * from_step].at[j];
+        UNROLLED for (int j = 0; j < VECTORS; j++) row_at(to, i)->at[j] = row_at(from, i)->at[j];
 }
 
-INLINE Matrix as_matrix(const Row *rows) { return (Matrix){(const float *)rows, WIDTH, 1}; }
-INLINE Matrix transposed(Matrix matrix) { return (Matrix){matrix.values, matrix.across, matrix.down}; }
+INLINE float sum_of_lanes(Vector vector) {
+    typedef float Quad __attribute__((vector_size(16)));
+    union { Vector whole; Quad quads[LANES / 4]; } lanes = {vector};
+    Quad quad = lanes.quads[0];
+    UNROLLED for (int j = 1; j < LANES / 4; j++) quad += lanes.quads[j];
+    return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
 
-INLINE void block(int rows, int column, int64_t depth, Matrix left, const Row *right, const Row *start, int64_t step,
-                  Row *out) {
+// out[i] = start[i] + Σ left(i, k) right[k], for i below `height` and k below `depth`. `start` may be `out`.
+typedef struct {
+    int64_t height, depth;
+    const float *left;
+    int64_t stride;  // of `left`, in floats: between its rows, or between its columns if it is transposed
+    Rows right, start, out;
+    Wanted wanted, also_wanted;
+} Product;
+
+INLINE void block(int rows, int is_transposed, const Product *product, int64_t top, int column) {
+    int64_t down = is_transposed ? 1 : product->stride, across = is_transposed ? product->stride : 1;
+    const float *left = product->left + top * down;
+    Rows right = product->right;
     Vector sums[ROWS][COLUMNS] = {0};
-    for (int64_t k = 0; k < depth; k++)
+    for (int64_t k = 0; k < product->depth; k++)
         UNROLLED for (int i = 0; i < rows; i++) {
-            float entry = left.values[i * left.down + k * left.across];
-            UNROLLED for (int j = 0; j < COLUMNS; j++) sums[i][j] += entry * right[k].at[column + j];
+            float entry = left[i * down + k * across];
+            UNROLLED for (int j = 0; j < COLUMNS; j++) sums[i][j] += entry * row_at(right, k)->at[column + j];
         }
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < COLUMNS; j++) out[i].at[column + j] = start[i * step].at[column + j] + sums[i][j];
+    const Row *start = row_at(product->start, top);
+    Row *out = row_at(product->out, top);
+    int64_t start_step = product->start.step, out_step = product->out.step;
+    UNROLLED for (int i = 0; i < rows; i++, start += start_step, out += out_step)
+        UNROLLED for (int j = 0; j < COLUMNS; j++) out->at[column + j] = start->at[column + j] + sums[i][j];
 }
 
-// Rows to ask for during a product. Asked for all at once, they would fill the queue for memory and stall the core.
-typedef struct { const Row *first; int64_t step, count; } Wanted;
-
-// out[i] = start[i * step] + Σ left(i, k) right[k]. A step of 0 adds one row to all, and `start` may be `out`.
-static void multiply_and_fetch(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start,
-                               int64_t step, Row *out, Wanted wanted) {
-    if (!height) return;
+INLINE void in_blocks(int is_transposed, const Product *product) {
+    if (!product->height) return;
     // Blocks of even height: a short last one would wait for its own sums.
-    int64_t blocks = (height + ROWS - 1) / ROWS, shorter = height / blocks, taller = height % blocks;
-    int64_t all_blocks = blocks * VECTORS / COLUMNS, for_each = (wanted.count + all_blocks - 1) / all_blocks;
+    int blocks = (product->height + ROWS - 1) / ROWS, shorter = product->height / blocks;
+    int taller = product->height % blocks, all_blocks = blocks * VECTORS / COLUMNS;
+    Wanted wanted = product->wanted, also_wanted = product->also_wanted;
+    int at_once = (int)(wanted.count + all_blocks - 1) / all_blocks;
+    int also_at_once = (int)(also_wanted.count + all_blocks - 1) / all_blocks;
     for (int column = 0; column < VECTORS; column += COLUMNS)
         for (int64_t number = 0, top = 0; number < blocks; number++) {
             int rows = shorter + (number < taller);
-            Matrix part = {left.values + top * left.down, left.down, left.across};
-            for (int64_t i = 0; i < for_each && wanted.count; i++, wanted.count--, wanted.first += wanted.step)
-                fetch(wanted.first);
-#define CASE(n) case n: if (n <= ROWS) block(n, column, depth, part, right, start + top * step, step, out + top); break;
+            fetch_some(&wanted, at_once);
+            fetch_some(&also_wanted, also_at_once);
+#define CASE(n) case n: if (n <= ROWS) block(n, is_transposed, product, top, column); break;
             switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }
             top += rows;
         }
 }
 
-INLINE void multiply(int64_t height, int64_t depth, Matrix left, const Row *right, const Row *start, int64_t step,
-                     Row *out) {
-    multiply_and_fetch(height, depth, left, right, start, step, out, (Wanted){0});
-}
+static __attribute__((noinline, unused)) void run_product(const Product *product) { in_blocks(0, product); }
+static __attribute__((noinline, unused)) void run_transposed(const Product *product) { in_blocks(1, product); }
+
+// Both take the fields of a Product. Its left(i, k) is left[i * stride + k], or if transposed left[k * stride + i].
+#define multiply(...) run_product(&(Product){__VA_ARGS__})
+#define multiply_transposed(...) run_transposed(&(Product){__VA_ARGS__})
+#define AS_MATRIX(rows) (const float *)(rows).first, (rows).step * WIDTH  // a Product's `left` and `stride`

@@ -2,15 +2,17 @@
 
 #include <math.h>
 
+#include "gelu.h"
 #include "lines.h"
 
 typedef struct { Row weight[WIDTH], bias; } Linear;  // the weight is (in, out), or (out, in) as a gradient
 
-INLINE void add_to_gradient(int64_t points, const Row *to_out, const Row *in, Linear *gradient, Wanted wanted) {
-    multiply_and_fetch(WIDTH, points, transposed(as_matrix(to_out)), in, gradient->weight, 1, gradient->weight, wanted);
+INLINE void add_to_gradient(int64_t points, Rows to_out, Rows in, Linear *gradient, Wanted wanted) {
+    Rows weight = packed(gradient->weight);
+    multiply_transposed(WIDTH, points, AS_MATRIX(to_out), in, weight, weight, wanted);
     Row sum = ZERO;
     for (int64_t i = 0; i < points; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) sum.at[j] += to_out[i].at[j];
+        UNROLLED for (int j = 0; j < VECTORS; j++) sum.at[j] += row_at(to_out, i)->at[j];
     UNROLLED for (int j = 0; j < VECTORS; j++) gradient->bias.at[j] += sum.at[j];
 }
 
@@ -26,80 +28,104 @@ typedef struct {
     Linear *to_maps;  // (thread, map), or null
 } Entry;
 
-INLINE float dot(const Row *a, const Row *b) {
-    typedef float Quad __attribute__((vector_size(16)));
-    union { Vector whole; Quad quads[LANES / 4]; } sum = {a->at[0] * b->at[0]};
-    UNROLLED for (int j = 1; j < VECTORS; j++) sum.whole += a->at[j] * b->at[j];
-    Quad quad = sum.quads[0];
-    UNROLLED for (int j = 1; j < LANES / 4; j++) quad += sum.quads[j];
-    return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+// factors: (map, TILE)
+INLINE void factorise(const Entry *entry, int64_t points, Rows v, Row *factors, Wanted wanted) {
+    for (int64_t map = 0; map < entry->count; map++) {
+        const Linear *linear = entry->maps + map;
+        multiply(points, WIDTH, AS_MATRIX(v), packed(linear->weight), rows_of(&linear->bias, 0), packed(factors + map * TILE),
+                 map ? NOTHING : wanted);
+    }
 }
 
-// factors: (map, TILE). Also each one's mean square, and what the norm scales the product by.
-INLINE void factorise(const Entry *entry, int64_t points, const Row *v, Row *factors, float (*squares)[TILE],
-                      float *scales) {
+// Each factor's mean square, and what the norm scales their product by.
+INLINE void normalise(int count, int norm, int64_t points, const Row *factors, float (*squares)[TILE], float *scales) {
+    for (int64_t i = 0; norm && i < points; i++)
+        for (int map = 0; map < count; map++) {
+            const Row *factor = factors + map * TILE + i;
+            Vector sum = factor->at[0] * factor->at[0];
+            UNROLLED for (int j = 1; j < VECTORS; j++) sum += factor->at[j] * factor->at[j];
+            squares[map][i] = sum_of_lanes(sum);
+        }
     for (int64_t i = 0; i < points; i++) scales[i] = 1;
-    for (int64_t map = 0; map < entry->count; map++) {
-        Row *factor = factors + map * TILE;
-        multiply(points, WIDTH, as_matrix(v), entry->maps[map].weight, &entry->maps[map].bias, 0, factor);
-        if (entry->norm)
-            for (int64_t i = 0; i < points; i++)
-                scales[i] *= squares[map][i] = dot(factor + i, factor + i) * (1.0f / WIDTH) + (float)EPSILON;
-    }
-    for (int64_t i = 0; i < points; i++) scales[i] = 1 / sqrtf(scales[i]);
+    for (int map = 0; norm && map < count; map++)
+        for (int64_t i = 0; i < points; i++) scales[i] *= squares[map][i] = squares[map][i] / WIDTH + (float)EPSILON;
+    for (int64_t i = 0; norm && i < points; i++) scales[i] = 1 / sqrtf(scales[i]);
 }
+
+// Multiply `first` by vector j of a point's factors, but for the one that is `left_out`.
+INLINE Vector times_factors(Vector first, int count, const Row *factors, int j, int left_out) {
+    for (int map = 0; map < count; map++)
+        if (map != left_out) first *= factors[map * TILE].at[j];
+    return first;
+}
+
+INLINE void multiply_factors(int count, int norm, int64_t points, const Row *factors, Row *product) {
+    float squares[count][TILE], scales[TILE];
+    normalise(count, norm, points, factors, squares, scales);
+    for (int64_t i = 0; i < points; i++) {
+        float scale = scales[i];
+        UNROLLED for (int j = 0; j < VECTORS; j++)
+            product[i].at[j] = times_factors(factors[i].at[j] * scale, count, factors + i, j, 0);
+    }
+}
+
+// Replace the factors by their gradients.
+INLINE void multiply_factors_backward(int count, int norm, int64_t points, Row *factors, const Row *to_product) {
+    float squares[count][TILE], scales[TILE], along[TILE];
+    normalise(count, norm, points, factors, squares, scales);
+    for (int64_t i = 0; norm && i < points; i++) {
+        Vector sum = {0};
+        UNROLLED for (int j = 0; j < VECTORS; j++) sum += times_factors(to_product[i].at[j], count, factors + i, j, -1);
+        along[i] = sum_of_lanes(sum);
+    }
+    float (*shrinking)[TILE] = squares;  // the share of each factor that the norm takes out of its gradient
+    for (int map = 0; map < count; map++)
+        for (int64_t i = 0; i < points; i++)
+            shrinking[map][i] = norm ? along[i] * scales[i] / (squares[map][i] * WIDTH) : 0;
+    for (int64_t i = 0; i < points; i++)
+        UNROLLED for (int j = 0; j < VECTORS; j++) {
+            Vector scaled = to_product[i].at[j] * scales[i], gradients[count];
+            for (int map = 0; map < count; map++)
+                gradients[map] = times_factors(scaled, count, factors + i, j, map) -
+                                 shrinking[map][i] * factors[map * TILE + i].at[j];
+            for (int map = 0; map < count; map++) factors[map * TILE + i].at[j] = gradients[map];
+        }
+}
+
+// Call a function of the count of maps and the norm. At order 2 the count is a constant, so its loops are unrolled.
+#define FOR_ENTRY(function, entry, ...) \
+    (entry->count == 2 ? function(2, entry->norm, __VA_ARGS__) : function(entry->count, entry->norm, __VA_ARGS__))
 
 static void enter_tile(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Row *rows = tile.rows, *factors = tile.spare;
-    gather(job, tile, entry->v, rows);
+    Rows v = tile_of(job, tile, entry->v);
     if (entry->count) {
-        float squares[entry->count][TILE], scales[TILE];
-        factorise(entry, tile.points, rows, factors, squares, scales);
-        for (int64_t i = 0; i < tile.points; i++) {
-            UNROLLED for (int j = 0; j < VECTORS; j++) rows[i].at[j] = factors[i].at[j] * scales[i];
-            for (int64_t map = 1; map < entry->count; map++)
-                UNROLLED for (int j = 0; j < VECTORS; j++) rows[i].at[j] *= factors[map * TILE + i].at[j];
-        }
-    }
-    analyse(job, tile, entry->lines);
-}
-
-INLINE void to_factor(const Entry *entry, int64_t map, int64_t points, const Row *factors, const float *squares,
-                      const float *scales, const Row *to_product, Row *out) {
-    for (int64_t i = 0; i < points; i++) {
-        const Row *own = factors + map * TILE + i;
-        Row row;
-        UNROLLED for (int j = 0; j < VECTORS; j++) row.at[j] = to_product[i].at[j] * scales[i];
-        for (int64_t other = 0; other < entry->count; other++)
-            if (other != map)
-                UNROLLED for (int j = 0; j < VECTORS; j++) row.at[j] *= factors[other * TILE + i].at[j];
-        float along = entry->norm ? dot(&row, own) / (squares[i] * WIDTH) : 0;
-        UNROLLED for (int j = 0; j < VECTORS; j++) out[i].at[j] = row.at[j] - along * own->at[j];
+        factorise(entry, tile.points, v, tile.spare, next_tile(job, tile, entry->v));
+        FOR_ENTRY(multiply_factors, entry, tile.points, tile.spare, tile.rows);
+        analyse(job, tile, packed(tile.rows), entry->lines, NOTHING);
+    } else {
+        analyse(job, tile, v, entry->lines, next_transformed(job, tile, entry->v));
     }
 }
 
 static void enter_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Row *to_v = entry->count ? tile.spare : tile.rows;
-    synthesise(job, tile, entry->lines, &ZERO);
-    if (entry->count) {
-        Row *v = to_v + TILE, *to_own = v + TILE, *factors = to_own + TILE;
-        int64_t own_maps = omp_get_thread_num() * entry->count;
-        float squares[entry->count][TILE], scales[TILE];
-        gather(job, tile, entry->v, v);
-        factorise(entry, tile.points, v, factors, squares, scales);
-        for (int64_t map = 0; map < entry->count; map++) {
-            to_factor(entry, map, tile.points, factors, squares[map], scales, tile.rows, to_own);
-            multiply(tile.points, WIDTH, as_matrix(to_own), entry->weights[map], map ? to_v : &ZERO, map > 0, to_v);
-            if (entry->to_maps)
-                add_to_gradient(tile.points, to_own, v, entry->to_maps + own_maps + map, (Wanted){0});
-        }
+    Rows to_v = tile_of(job, tile, entry->to_v);
+    if (!entry->count) {
+        synthesise(job, tile, entry->lines, to_v, to_v, next_transformed(job, tile, entry->to_v));
+        return;
     }
-    for (int64_t i = 0; i < tile.points; i++) {
-        Row *row = entry->to_v + tile.field + i * job->samples;
-        UNROLLED for (int j = 0; j < VECTORS; j++) row->at[j] += to_v[i].at[j];
-        fetch(row + tile.ahead);
+    synthesise(job, tile, entry->lines, ZEROS, packed(tile.rows), NOTHING);
+    Row *v = tile.spare, *factors = v + TILE;
+    copy(tile.points, tile_of(job, tile, entry->v), packed(v));
+    factorise(entry, tile.points, packed(v), factors, own_tile(job, tile, entry->to_v));
+    FOR_ENTRY(multiply_factors_backward, entry, tile.points, factors, tile.rows);
+    for (int64_t map = 0; map < entry->count; map++) {
+        Rows to_factor = packed(factors + map * TILE);
+        Wanted wanted = map + 1 < entry->count ? NOTHING : next_tile(job, tile, entry->v);
+        multiply(tile.points, WIDTH, AS_MATRIX(to_factor), packed(entry->weights[map]), to_v, to_v, wanted);
+        if (entry->to_maps)
+            add_to_gradient(tile.points, to_factor, packed(v), entry->to_maps + omp_get_thread_num() * entry->count + map, NOTHING);
     }
 }
 
@@ -114,30 +140,6 @@ void enter_backward(const Job *job, const Row *v, int64_t count, int64_t norm, c
 
 // The exit: the skip and the synthesis along lines, summed, and GELU.
 
-INLINE Vector choose(Integers condition, Vector yes, Vector no) {
-    return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
-}
-
-// For −126 < power < 0, to 1e-7: a Taylor series about the nearest integer, which goes into the exponent's bits.
-INLINE Vector two_to_the(Vector power) {
-    const float rounder = 0x1.8p23f;
-    Vector rounded = power + rounder, x = power - (rounded - rounder);
-    Vector series = ((1.5403530e-4f * x + 1.3333558e-3f) * x + 9.6181291e-3f) * x + 5.5504109e-2f;
-    return (Vector)((Integers)(((series * x + 0.24022651f) * x + 0.69314718f) * x + 1) + ((Integers)rounded << 23));
-}
-
-// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8.
-INLINE Vector gelu(Vector x, Vector *slope) {
-    const Vector far = (Vector){0} + 8;  // beyond it nothing changes, and the density would turn denormal
-    Vector size = (Vector)((Integers)x & INT32_MAX);
-    size = choose(size < far, size, far);
-    Vector density = 0.39894228f * two_to_the(size * size * -0.72134752f), t = 1 / (1 + 0.2316419f * size);
-    Vector ratio = ((((1.330274429f * t - 1.821255978f) * t + 1.781477937f) * t - 0.356563782f) * t + 0.319381530f) * t;
-    Vector tail = density * ratio, lower_slope = tail - density * size;
-    *slope = choose(x < 0, lower_slope, 1 - lower_slope);
-    return choose(x < 0, -size * tail, x * (1 - tail));
-}
-
 typedef struct {
     const Row *v;
     int64_t residual;
@@ -150,34 +152,30 @@ typedef struct {
 
 static void leave_tile(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Row *v = tile.spare, *sums = tile.rows;
-    Row *slopes = end->slopes ? end->slopes + tile.packed : sums;
-    copy(tile.points, end->v + tile.field, job->samples, v, 1);
-    synthesise(job, tile, end->lines, &end->skip->bias);
-    multiply(tile.points, WIDTH, as_matrix(v), end->skip->weight, sums, 1, sums);
+    Rows v = tile_of(job, tile, end->v), out = tile_of(job, tile, end->out), added = end->residual ? v : ZEROS;
+    Row *sums = tile.rows, *slopes = end->slopes ? end->slopes + tile.packed : sums;
+    Wanted own_slopes = {packed(slopes), job->folds > 1 ? job->points : tile.points};
+    synthesise(job, tile, end->lines, rows_of(&end->skip->bias, 0), packed(sums), own_slopes);
+    multiply(tile.points, WIDTH, AS_MATRIX(v), packed(end->skip->weight), packed(sums), packed(sums), {out, tile.points});
     for (int64_t i = 0; i < tile.points; i++) {
-        int64_t row = tile.field + i * job->samples;
-        const Row *kept = end->residual ? v + i : &ZERO;
-        fetch(end->v + row + tile.ahead);
-        fetch(end->out + row + tile.ahead);
-        UNROLLED for (int j = 0; j < VECTORS; j++)
-            end->out[row].at[j] = kept->at[j] + gelu(sums[i].at[j], &slopes[i].at[j]);
+        fetch(row_at(v, i) + tile.ahead);
+        gelu(sums + i, row_at(added, i), row_at(out, i), slopes + i);
     }
 }
 
 static void leave_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Row *rows = tile.spare, *to_sum = tile.rows;
-    const Row *to_out = end->out + tile.field, *slopes = end->slopes + tile.packed;
+    Rows to_out = tile_of(job, tile, end->out), to_sum = packed(tile.rows);
+    const Row *slopes = end->slopes + tile.packed;
     for (int64_t i = 0; i < tile.points; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = to_out[i * job->samples].at[j] * slopes[i].at[j];
-    multiply_and_fetch(tile.points, WIDTH, as_matrix(to_sum), end->skip->weight, end->residual ? to_out : &ZERO,
-                       end->residual * job->samples, rows, own_tile(job, tile, end->v));
-    copy(tile.points, rows, 1, end->to_v + tile.field, job->samples);
-    analyse(job, tile, end->lines);
+        UNROLLED for (int j = 0; j < VECTORS; j++) tile.rows[i].at[j] = row_at(to_out, i)->at[j] * slopes[i].at[j];
+    analyse(job, tile, to_sum, end->lines, next_transformed(job, tile, end->to_v));
+    multiply(tile.points, WIDTH, AS_MATRIX(to_sum), packed(end->skip->weight), end->residual ? to_out : ZEROS,
+             tile_of(job, tile, end->to_v), own_tile(job, tile, end->v), {packed(slopes + tile.points), tile.points});
     if (end->to_skip) {
-        copy(tile.points, end->v + tile.field, job->samples, rows, 1);
-        add_to_gradient(tile.points, to_sum, rows, end->to_skip + omp_get_thread_num(), next_tile(job, tile, end->out));
+        copy(tile.points, tile_of(job, tile, end->v), packed(tile.spare));
+        add_to_gradient(tile.points, to_sum, packed(tile.spare), end->to_skip + omp_get_thread_num(),
+                        next_tile(job, tile, end->out));
     }
 }
 

@@ -10,13 +10,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.compiled.building import build
-from framework.compiled.calling import as_struct, suits_kernels
+from framework.compiled.calling import NARROWEST_VECTOR, as_struct, suits_kernels
 from framework.compiled.folding import Folding, fold
 
 EPSILON = 1e-6  # added to a factor's mean square
-_NARROWEST_VECTOR = 4  # floats
 _TILE = 64  # points
-_WORKING_TILES = 4  # the most that a kernel holds beside the factors
+_WORKING_TILES = 2  # the most that a kernel holds beside the factors
 _foldings = WeakIdKeyDictionary()
 Maps = Sequence[Tensor]  # the weight and the bias of each factor in turn
 
@@ -28,7 +27,7 @@ def kernels_for(v: Tensor, table: Tensor, points_axis: int, *operands: Tensor) -
     """
     *outer, points, batch, width = v.shape
     has_work_for_threads = 2 * math.prod(outer) * batch >= torch.get_num_threads()
-    if not suits_kernels(v, table, *operands) or width % _NARROWEST_VECTOR or not has_work_for_threads:
+    if not suits_kernels(v, table, *operands) or width % NARROWEST_VECTOR or not has_work_for_threads:
         return None
     if table.shape[points_axis] != points:
         raise RuntimeError(f"A field with {points} points in a line met a basis with {table.shape[points_axis]}.")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from framework.bases.basis import Kind, Transform
+from framework.compiled.modes import by_mode
 
 _WIDEST_CUTOFF, _NARROWEST_CUTOFF = 48.0, 3.0  # of a smooth kernel at the start, in half waves across the domain
 
@@ -49,11 +50,7 @@ class DenseKernel(nn.Module):
         weight: Tensor = self.weight
         if len(coefficients) < len(weight):
             weight = weight.index_select(0, basis.mode_numbers - self.first_mode)
-        rows = coefficients
-        if self.kind.complex:
-            real, imaginary = coefficients.unbind(1)
-            rows = torch.cat([coefficients, torch.stack([-imaginary, real], dim=1)], dim=-1)
-        return torch.bmm(rows.flatten(1, 2), weight).view(coefficients.shape)
+        return by_mode(coefficients, weight)
 
 
 class SmoothKernel(nn.Module):

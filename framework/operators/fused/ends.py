@@ -1,26 +1,14 @@
 """The layer's ends with hand-written gradients, which keep one field for the backward pass."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from framework.compiled.calling import differentiate_plainly
 from framework.compiled.layer_ends import kernels_for
 from framework.operators.fused import tiled
 from framework.operators.fused.plain import plain_enter, plain_leave
-
-
-def _through_plain(plain: Callable[..., Any], arguments: Sequence[Any], gradients: Sequence[Tensor]) -> tuple[Any, ...]:
-    """Differentiate the plain formula, so that the gradients are a graph that can be differentiated again."""
-    # Fresh views, so that an argument that was computed from another counts as independent of it.
-    arguments = [a.view_as(a) if isinstance(a, Tensor) and a.requires_grad else a for a in arguments]
-    wanted = [a for a in arguments if isinstance(a, Tensor) and a.requires_grad]
-    outputs = plain(*arguments)
-    pairs = zip(outputs if isinstance(outputs, tuple) else [outputs], gradients, strict=True)
-    outputs, gradients = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-    found = iter(torch.autograd.grad(outputs, wanted, gradients, create_graph=True))
-    return tuple(next(found) if isinstance(a, Tensor) and a.requires_grad else None for a in arguments)
 
 
 class FusedEnter(torch.autograd.Function):
@@ -39,7 +27,7 @@ class FusedEnter(torch.autograd.Function):
         """Compute the factors again, and from them the gradients of v and the maps."""
         v, table, *maps = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return _through_plain(plain_enter, (v, table, ctx.norm, *maps), (grad_v, grad_lines))
+            return differentiate_plainly(plain_enter, (v, table, ctx.norm, *maps), (grad_v, grad_lines))
         grad_v = grad_v.contiguous()
         learns = any(ctx.needs_input_grad[3:])
         grad_maps = ctx.worker.enter_backward(v, table, ctx.norm, maps, grad_v, grad_lines.contiguous(), learns)
@@ -66,7 +54,7 @@ class FusedLeave(torch.autograd.Function):
         """Compute the gradients of v, the lines, the weight and the bias."""
         v, lines, table, weight, bias, kept = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return _through_plain(plain_leave, (v, lines, table, weight, bias, ctx.residual), [grad_out])
+            return differentiate_plainly(plain_leave, (v, lines, table, weight, bias, ctx.residual), [grad_out])
         learns = any(ctx.needs_input_grad[3:])
         gradients = ctx.worker.leave_backward(v, kept, table, weight, ctx.residual, grad_out.contiguous(), learns)
         return *gradients[:2], None, *gradients[2:], None  # the table and `residual` have none

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from framework.bases.basis import along_lines, contract
+from framework.bases.basis import along_lines
 from framework.compiled.layer_ends import Maps
+from framework.compiled.tables import contract
 from framework.operators.fused.plain import mean_square, multiply
 
 _TILE_BYTES = 2**18  # for each thread

@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from data_tools import Axis, Grid, Mesh, Sphere
 from framework import SpectralOperator
 from framework.bases.selection import basis_for
-from framework.compiled import building
+from framework.compiled import building, legendre, modes, tables
 from framework.compiled.calling import without_kernels
 from framework.compiled.folding import fold
 from framework.compiled.layer_ends import Kernels, kernels_for
@@ -99,7 +99,7 @@ def test_many_modes_are_folded_by_their_symmetries(monkeypatch, domain, folds):
         compare(monkeypatch, module, domain, torch.randn(*domain.shape, 3, 8), True, modes=26)
 
 
-@pytest.mark.parametrize("sphere", [Sphere(9, 20), Sphere(16, 30, "equiangular")], ids=str)
+@pytest.mark.parametrize("sphere", [Sphere(9, 20), Sphere(16, 30, "equiangular"), Sphere(7, 16)], ids=str)
 def test_the_legendre_transform_of_a_sphere_and_of_its_slab(sphere):
     def run(dtype):
         field = torch.randn(*sphere.shape, 3, 16, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
@@ -111,8 +111,46 @@ def test_the_legendre_transform_of_a_sphere_and_of_its_slab(sphere):
 
     found = run(torch.float32)
     assert type(found[0].grad_fn.next_functions[0][0]).__name__ == "_LegendreBackward"
+    table = basis_for(sphere, 8, TABLE)._along_analysis
+    assert [legendre._fold(some).shape[1] for some in (table, table[:, 2:7])] == [2, 2 if sphere.nlat == 9 else 1]
     for own, truth in zip(found, run(torch.float64), strict=True):
         torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
+
+
+def agrees_to_second_order(function, name, *arguments):
+    """Compare a kernel's values, gradients and second derivatives with those of torch's path, in float64."""
+
+    def run(dtype):
+        given = [argument.to(dtype).detach().requires_grad_() for argument in arguments]
+        out = function(*given)
+        assert (type(out.grad_fn).__name__ == name) == (dtype == torch.float32)
+        first = torch.autograd.grad(out.square().sum(), given, retain_graph=True)
+        again = torch.autograd.grad(out.square().sum(), given, create_graph=True)
+        return out, *first, *torch.autograd.grad(sum(some.square().sum() for some in again), given)
+
+    for own, truth in zip(run(torch.float32), run(torch.float64), strict=True):
+        torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
+
+
+@pytest.mark.parametrize(("batch", "rows", "depth", "columns"), [(1, 34, 130, 96), (5, 1, 7, 32), (2, 61, 3, 64)])
+def test_a_table_along_an_outer_axis(monkeypatch, batch, rows, depth, columns):
+    monkeypatch.setattr(tables, "_FEWEST_PRODUCTS", 0)
+    values = torch.randn(batch, columns, depth).mT
+    for table in (torch.randn(rows, depth), torch.randn(depth, rows).T, torch.randn(rows, 2 * depth)[:, ::2]):
+        agrees_to_second_order(lambda x, t=table: tables.contract(t.to(x), x), "_ContractionBackward", values)
+
+
+@pytest.mark.parametrize("width", [20, 32])
+@pytest.mark.parametrize(("parts", "blocks", "batch"), [(2, 2, 1), (2, 2, 7), (1, 1, 3), (2, 1, 2), (10, 1, 3)])
+def test_a_matrix_for_each_mode(monkeypatch, width, parts, blocks, batch):
+    monkeypatch.setattr(modes, "_FEWEST_PRODUCTS", 0)
+    weight = torch.randn(5, blocks * width, width)
+    values = torch.randn(5, parts, batch, width)
+    triangular = values * (torch.arange(parts) < 2 * torch.arange(5)[:, None])[..., None, None]
+    parts_outermost = values.transpose(0, 1).contiguous().transpose(0, 1)
+    for some in (values, triangular, parts_outermost, values.mT.contiguous().mT):
+        agrees_to_second_order(modes.by_mode, "_ByModeBackward", some, weight)
+    agrees_to_second_order(lambda x: modes.by_mode(x, weight.to(x)), "_ByModeBackward", values)
 
 
 def test_frozen_weights(monkeypatch):

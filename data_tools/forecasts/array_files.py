@@ -17,10 +17,11 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # by 
 
 @contextmanager
 def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
-    """An HDF5 file with dimension scales."""
+    """Create an HDF5 file with dimension scales, and yield it open."""
     import h5py
 
-    of_fields = {dimension for place in layout.places for dimension in layout.variables[place.variable].dimensions}
+    fields = [layout.variables[place.variable] for place in layout.places]
+    field_dimensions = {dimension for field in fields for dimension in field.dimensions}
     with h5py.File(path, "w", track_order=True) as file:
         file.attrs.update(_flat(layout.attrs))
         for name, (dimensions, values, attrs) in layout.variables.items():
@@ -30,7 +31,7 @@ def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
             dataset.attrs.update(_flat(attrs) | ({"_FillValue": np.float32("nan")} if values is None else {}))
             if dimensions == (name,):
                 dataset.make_scale(name)
-        for name in sorted(of_fields - layout.variables.keys()):
+        for name in sorted(field_dimensions - layout.variables.keys()):
             file.create_dataset(name, data=np.arange(layout.sizes[name])).make_scale(_BARE_DIMENSION)
         for name, (dimensions, _, _) in layout.variables.items():
             if dimensions != (name,) and all(one in file and file[one].is_scale for one in dimensions):
@@ -41,7 +42,7 @@ def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
 
 @contextmanager
 def netcdf_file(path: Path, layout: Layout) -> Iterator[Any]:
-    """A NetCDF-4 file."""
+    """Create a NetCDF-4 file, and yield it open."""
     import netCDF4
 
     with netCDF4.Dataset(path, "w") as file:
@@ -59,7 +60,7 @@ def netcdf_file(path: Path, layout: Layout) -> Iterator[Any]:
 
 @contextmanager
 def zarr_store(path: Path, layout: Layout) -> Iterator[Any]:
-    """A Zarr folder of version 2, which every version of xarray reads."""
+    """Create a Zarr folder, and yield its group. It is of version 2, which every version of xarray reads."""
     import zarr
 
     group = zarr.open_group(path, mode="w", zarr_format=2, attributes=_as_json(layout.attrs))

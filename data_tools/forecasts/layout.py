@@ -41,7 +41,7 @@ class Layout:
 
     sample: str
     time: str
-    space: dict[str, np.ndarray]  # for each axis of the domain, its dimension: the domain's point at each entry
+    space: dict[str, np.ndarray]  # for each dimension of space, the index of the domain's point at each entry
     sizes: dict[str, int]
     variables: dict[str, Variable] = field(default_factory=dict)
     places: list[Place] = field(default_factory=list)  # for each field
@@ -56,17 +56,13 @@ class Layout:
 
     def add(self, name: str, variable: Variable) -> str:
         """Store a field or a parameter under a name that is legal and free, and return that name."""
-        stored = legal(name)
-        while stored in self.variables or stored in self.sizes:
-            stored += "_"
+        stored = self._free_name(legal(name))
         self.put(stored, variable)
         return stored
 
     def add_members(self, count: int) -> None:
         """Give every field a first dimension for the members of an ensemble."""
-        self.member = "member"
-        while self.member in self.variables or self.member in self.sizes:  # the source may be an ensemble itself
-            self.member += "_"
+        self.member = self._free_name("member")  # the source may be an ensemble itself
         self.put(self.member, Variable((self.member,), np.arange(count), {"standard_name": "realization"}))
         for name in {place.variable for place in self.places}:
             self.variables[name] = self.variables[name]._replace(
@@ -86,11 +82,14 @@ class Layout:
             present = [dimension for dimension in spans if dimension in dimensions]
             part = part[tuple(slice(None) if dimension in present else 0 for dimension in spans)]
             order = [present.index(dimension) for dimension in dimensions if dimension in present]
-            yield (
-                name,
-                tuple({**spans, **entries, self.member: member}[dimension] for dimension in dimensions),
-                part.transpose(order),
-            )
+            indices: dict[str, Any] = {**spans, **entries, self.member: member}
+            yield name, tuple(indices[dimension] for dimension in dimensions), part.transpose(order)
+
+    def _free_name(self, name: str) -> str:
+        """The name, with underscores appended until no variable or dimension has it."""
+        while name in self.variables or name in self.sizes:
+            name += "_"
+        return name
 
 
 def legal(name: str) -> str:
@@ -118,7 +117,7 @@ def plain_layout(contents: Contents) -> Layout:
 
 
 def add_first_times(layout: Layout, contents: Contents) -> None:
-    """The time's coordinate is the first sample's. Where the others differ, say when each one starts."""
+    """Add each sample's first time as a variable, if they differ. The time coordinate is only the first sample's."""
     if np.ptp(firsts := contents.times[:, 0]) > 0:
         layout.add("first_time", Variable((layout.sample,), firsts, time_attrs(contents.description)))
 

@@ -32,7 +32,10 @@ _OF_STORAGE = re.compile(
 
 
 def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -> Layout:
-    """The layout for a forecast from the `chosen` of some imported trajectories. It is plain if no axes are named."""
+    """The layout of a forecast from the imported trajectories with the numbers `chosen`.
+
+    It follows the source file if that names its axes, and is the plain layout otherwise.
+    """
     segments = [imported.items[index] for index in chosen]
     recording = imported.recordings[segments[0].recording]
     if (labels := recording.labels) is None:
@@ -49,7 +52,8 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
     for name, array in labels.coordinates.items():
         dimensions = array.dimensions or ()
         is_dropped = time in dimensions or (sample in dimensions and sample not in entries) or name == labels.clock
-        if not (is_dropped or (TIME not in labels.dimensions and is_timelike(name, array))):
+        dates_the_one_frame = TIME not in labels.dimensions and is_timelike(name, array)
+        if not (is_dropped or dates_the_one_frame):
             layout.put(name, _taken(array, entries))
     if TIME in labels.dimensions or not contents.description.steady or contents.times.shape[1] > 1 or labels.clock:
         _add_times(layout, recording, labels, contents, entries, is_retimed=imported.options.dt is not None)
@@ -66,14 +70,17 @@ def _points(
     domain = imported.geometry.domain
     wrapping = [axis.name for axis in domain.axes if axis.periodic] if isinstance(domain, Grid) else []
     wrapping += list(recording.space)[1:] if isinstance(domain, Sphere) else []
-    entries, points = {}, {}
+    entries = {}
+    points = {}
     for (axis, size), span in zip(recording.space.items(), imported.geometry.points, strict=True):
         count = len(span)
         if axis in wrapping and abs(span.step) == 1 and not imported.options.region:  # with an end that repeats
             span = range(span.start, size if span.step > 0 else -1, span.step)
         in_file = recording.file_points.get(axis, np.arange(size))[list(span)]
         order = np.argsort(in_file)
-        entries[labels.dimensions[axis]], points[labels.dimensions[axis]] = in_file[order], order % count
+        dimension = labels.dimensions[axis]
+        entries[dimension] = in_file[order]
+        points[dimension] = order % count
     return entries, points
 
 
@@ -97,6 +104,7 @@ def _in_type_of(array: Stored, values: np.ndarray) -> np.ndarray:
 
 
 def _kept(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that a forecast inherits: all but those that describe the source's storage."""
     return {name: value for name, value in attrs.items() if not _OF_STORAGE.fullmatch(name)}
 
 
@@ -108,7 +116,7 @@ def _add_times(
     entries: Mapping[str, np.ndarray],
     is_retimed: bool,
 ) -> None:
-    """Add the forecast's times, and carry on each other coordinate that ran along with the source's."""
+    """Add the forecast's times, and extrapolate the source's other coordinates along time."""
     times = contents.times
     clock = None if is_retimed else labels.coordinates.get(labels.clock)
     if not is_retimed and recording.times is not None:
@@ -139,7 +147,10 @@ def _as_clock(clock: Stored, dimensions: tuple[str, ...], times: np.ndarray, con
 
 
 def _carry_on(layout: Layout, name: str, array: Stored, stored: np.ndarray, times: np.ndarray, units: str) -> None:
-    """Add a coordinate, such as a lead or a count of steps, at the forecast's times; if it is linear in time."""
+    """Extrapolate a coordinate, such as a lead or a count of steps, to the forecast's times, if it is linear in time.
+
+    `stored` holds the source's times, and `times` the forecast's.
+    """
     values = array.numbers().astype(np.float64)
     stored = stored[: len(values)].astype(np.float64)
     if array.units and units and (convert := conversion(step_unit(units), step_unit(array.units))):
@@ -160,6 +171,7 @@ def _add_fields(layout: Layout, recording: Recording, contents: Contents) -> Non
     for name, in_data in contents.fields.items():
         source = by_name.get(in_data)
         array, component, _ = (source or recording.fields[0]).parts[0]
+        # A field that the source lacks, or a part of a complex one, gets a variable of its own.
         is_itself = source is not None and array.stored.dtype.kind != "c"
         axes = zip(array.stored.dimensions or (), array.axes, array.stored.shape, strict=True)
         sizes = {dimension: size for dimension, axis, size in axes if is_itself or axis != FIELD}
@@ -168,7 +180,8 @@ def _add_fields(layout: Layout, recording: Recording, contents: Contents) -> Non
         dimensions = list(sizes)
         for outer in (layout.time, layout.sample):
             if outer in layout.sizes and outer not in dimensions:
-                dimensions.insert(int(dimensions[:1] == [layout.sample]), outer)
+                starts_with_sample = dimensions[:1] == [layout.sample]
+                dimensions.insert(1 if starts_with_sample else 0, outer)
         attrs = (_kept(array.stored.attrs) if source else {}) | units_attrs(contents.description.units.get(in_data))
         key = array.name if is_itself else name
         if key not in stored_as:
@@ -193,8 +206,8 @@ def _link_coordinates(layout: Layout, labels: Labels) -> None:
     """Make the attributes that name other variables name only those that are there."""
     for name, (dimensions, values, attrs) in layout.variables.items():
         linked = {key: str(attrs.get(key, "")).split() for key in ("bounds", "coordinates", "grid_mapping")}
-        if values is None:
-            linked["coordinates"] += [clock for clock in (labels.clock,) if clock not in dimensions]
+        if values is None and labels.clock not in dimensions:
+            linked["coordinates"].append(labels.clock)
         present = {key: dict.fromkeys(n for n in names if n in layout.variables) for key, names in linked.items()}
         others = {key: value for key, value in attrs.items() if key not in linked}
         links = {key: " ".join(names) for key, names in present.items() if names}

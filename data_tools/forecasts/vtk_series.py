@@ -88,6 +88,7 @@ def _arrays(fields: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _data_object(domain: Domain) -> Any:
+    """The domain as VTK's rectilinear or unstructured grid, with no fields yet."""
     from vtkmodules import vtkCommonCore, vtkCommonDataModel
     from vtkmodules.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray
 

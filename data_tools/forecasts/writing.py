@@ -24,7 +24,8 @@ def require_writable(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in (*_CREATORS, _SERIES):
         raise OpmixError(f"{path} must end in .h5 or .hdf5 for HDF5, .nc for NetCDF, .zarr, or .pvd for ParaView.")
-    for taken in (path, *[frames_folder(path)] * (suffix == _SERIES)):
+    outputs = [path, frames_folder(path)] if suffix == _SERIES else [path]
+    for taken in outputs:
         is_empty = not taken.exists() or (taken.is_file() and not taken.stat().st_size)
         if not (is_empty or _is_prediction(path)):
             raise OpmixError(f"{taken} exists, and is no earlier prediction. Choose another name, or delete it.")

@@ -35,13 +35,14 @@ def eigenmodes(mesh: Mesh, count: int) -> Eigenmodes:
     """The first `count` modes. Those of a large mesh are solved once, and kept in the user's cache."""
     if mesh.stored_modes is None and np.count_nonzero(mesh.area_shares()) < _LARGE:
         return _solved(mesh, count)
-    # All that the loss takes, of which a model takes the first.
+    # These hold up to MOST_MODES, as the loss needs. A model takes the first of them.
     values, vectors = mesh.stored_modes or _of_large_mesh(mesh)
     return Eigenmodes(values[:count], vectors[:, :count])
 
 
 @functools.lru_cache(maxsize=2)
 def _of_large_mesh(mesh: Mesh) -> Eigenmodes:
+    """The first MOST_MODES modes, read from the user's cache, or else solved and put there."""
     with contextlib.ExitStack() as stack:
         path: Path | None = None
         with contextlib.suppress(OSError, RuntimeError):  # no home, or one that is read-only
@@ -58,6 +59,7 @@ def _of_large_mesh(mesh: Mesh) -> Eigenmodes:
 
 
 def _solved(mesh: Mesh, count: int) -> Eigenmodes:
+    """Assemble the Laplacian, and find its first `count` modes with the solver that suits the mesh's size."""
     shares = mesh.area_shares()
     cell_shares = sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
     used = np.flatnonzero(shares)
@@ -74,7 +76,8 @@ def _solved(mesh: Mesh, count: int) -> Eigenmodes:
         values, solved = np.sort(values), solved[:, np.argsort(values)]
     else:
         values, solved = _block_lanczos(laplacian.tocsr(), wanted, first)
-    # Each mode has a weight of its own, so the vectors of one eigenvalue must not be left to the solver's choice.
+    # A solver may return any basis for a repeated eigenvalue, but a model learns a weight for each mode.
+    # So take the basis that diagonalises a function with none of the mesh's symmetries.
     coordinates = mesh.centred_positions()[used]
     lopsided = np.exp(coordinates @ np.array([1.0, 0.61, 0.37])[: coordinates.shape[1]])
     ends = [0, *np.flatnonzero(np.diff(values) > 1e-6 * (values[1:] + first)) + 1, wanted]
@@ -101,7 +104,7 @@ def _block_lanczos(laplacian: sparse.csr_array, count: int, shift: float) -> tup
     for end in range(_BLOCK, most + 1, _BLOCK):
         newest = slice(end - _BLOCK, end)
         block = factors.solve(krylov[newest].T).T
-        # All but rounding lies along the last two blocks.
+        # Orthogonalise against the last two blocks, and then against all of them to remove rounding errors.
         for earlier in (slice(max(end - 2 * _BLOCK, 0), end), slice(end)):
             overlaps = block @ krylov[earlier].T
             block -= overlaps @ krylov[earlier]

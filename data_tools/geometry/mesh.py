@@ -116,7 +116,7 @@ class Meshes(Mesh):
 
     @classmethod
     def like(cls, mesh: Mesh) -> "Meshes":
-        """Those of which `mesh` is typical."""
+        """The domain of a family of which `mesh` is typical."""
         return cls(mesh.positions, mesh.cells)
 
     def resized(self, shape: Sequence[int]) -> Mesh:
@@ -124,7 +124,7 @@ class Meshes(Mesh):
         raise OpmixError("Each trajectory of this family has a mesh of its own. Give it as domain=.")
 
     def to_json(self) -> dict[str, Any]:
-        """As a manifest stores it."""
+        """The domain as a manifest stores it."""
         return super().to_json() | {"kind": "meshes"}
 
     def __repr__(self) -> str:

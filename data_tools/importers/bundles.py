@@ -22,7 +22,7 @@ def is_bundle(path: Path, head: bytes) -> bool:
 
 
 def unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
-    """A folder of the bundle's name with all that it holds, and the object that keeps that folder in being."""
+    """Unpack a bundle into a folder of its name. Returns that, and the temporary directory that deletes it."""
     keeper = tempfile.TemporaryDirectory(prefix="opmix-")
     folder = Path(keeper.name, path.name)
     folder.mkdir()
@@ -30,12 +30,13 @@ def unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
         with tarfile.open(path) as tar:
             size = 0
             for count, member in enumerate(tar):
-                _require_room(path, folder, count, size := size + member.size, member.size)
+                size += member.size
+                _require_space(path, folder, count, size, member.size)
                 tar.extract(member, folder, filter="data")  # which refuses paths and links that lead outside
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
-            _require_room(path, folder, len(archive.infolist()), size, size)
+            _require_space(path, folder, len(archive.infolist()), size, size)
             archive.extractall(folder)
     else:
         with gzip.open(path) as source, (folder / path.stem).open("wb") as copy:
@@ -43,7 +44,8 @@ def unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
     return folder, keeper
 
 
-def _require_room(path: Path, folder: Path, members: int, size: int, unwritten: int) -> None:
+def _require_space(path: Path, folder: Path, members: int, size: int, unwritten: int) -> None:
+    """Refuse a bundle that is past the limits, or whose `unwritten` bytes do not fit on the disk of `folder`."""
     if members > _MOST_MEMBERS or size > max(_MOST_EXPANSION * path.stat().st_size, _SMALL):
         limit = f"{_MOST_MEMBERS:,} files, or {_MOST_EXPANSION:,} times its size"
         raise OpmixError(f"{path} unpacks to more than the limit of {limit}. Unpack it yourself, if you trust it.")

@@ -45,7 +45,7 @@ class File:
 
     @functools.cached_property
     def head_text(self) -> str:
-        """The head as text; empty if it is none."""
+        """The head as text; empty if the file is not text."""
         return "" if self.archive.kind else decoded(self.head) or ""
 
     @functools.cached_property

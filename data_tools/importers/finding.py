@@ -15,7 +15,8 @@ from data_tools.importers.file import File, natural_order, reading
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
 _MOST_NESTED = 2
-_PROBES, _PROBE_BYTES = 16, 4096
+_PROBES = 16  # stretches of each file that are hashed
+_PROBE_BYTES = 4096
 
 
 def files_in(paths: Sequence[Path]) -> list[File]:
@@ -57,6 +58,7 @@ def is_openfoam_case(path: Path) -> bool:
 
 
 def _files_at(file: File) -> Iterator[File]:
+    """The file itself, or all the files in it if it is a folder or a bundle."""
     path = file.path
     if path.is_dir() and not (zarr_stores.is_zarr(path) or is_openfoam_case(path)):
         for child in sorted(path.iterdir(), key=natural_order):
@@ -64,7 +66,7 @@ def _files_at(file: File) -> Iterator[File]:
                 yield from _files_at(File(child, is_named=False, bundles=file.bundles))
         return
     with reading(path):
-        if not (bundles.is_bundle(path, file.head) and not file.archive.kind):  # .npz and .pt are zip files too
+        if not bundles.is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too
             yield file
         elif len(file.bundles) >= _MOST_NESTED:
             raise OpmixError(f"{path} lies within {_MOST_NESTED} archives, which is the limit. Unpack them yourself.")

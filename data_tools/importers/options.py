@@ -40,7 +40,7 @@ class ImportOptions:
     """The options of `opmix import`, parsed. Each attribute has the name of its option."""
 
     axes: tuple[str, ...] | None = None
-    fields: Mapping[str, str] | None = None  # each new name, and the file's
+    fields: Mapping[str, str] | None = None  # from each new name to the name in the file
     inputs: Mapping[str, str] | None = None
     param: Mapping[str, tuple[float, ...] | str | None] = field(default_factory=dict)  # values, an old name, or none
     join: str | None = None

@@ -43,6 +43,7 @@ def _call(item: Any) -> None:
 
 
 def _end_with(parent: int) -> None:
+    """End this worker as soon as its parent has died."""
     while os.getppid() == parent:
         time.sleep(0.05)
     os._exit(1)

@@ -18,8 +18,18 @@ from data_tools.importers.recording import Recording, split_named, split_of_fold
 # The first that recognises a file reads it. With --axes, the user has said what the known layouts would.
 _LAYOUTS = (well, pdebench, pdearena, fno, neuraloperator)
 _FORMATS = (
-    *(openfoam, vtk_files, grib, parquet, tiff, comsol, meshgraphnets, meshio_files),
-    *(py_pde, named_axes, plain_arrays, csv_files),
+    openfoam,
+    vtk_files,
+    grib,
+    parquet,
+    tiff,
+    comsol,
+    meshgraphnets,
+    meshio_files,
+    py_pde,
+    named_axes,
+    plain_arrays,
+    csv_files,
 )
 _KNOWN = (
     "HDF5, NetCDF, Zarr, GRIB, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, VTK's and meshio's formats, OpenFOAM "
@@ -32,7 +42,7 @@ _MOST_NAMED = 12
 def read_files(
     files: Sequence[File], source: Path, options: ImportOptions, notes: list[str]
 ) -> tuple[str, list[Recording]]:
-    """The names of the formats that were found, and the recordings of all the files in `source` and after."""
+    """Read the files, and return the names of their formats and all their recordings. `source` names them in errors."""
     readers = _FORMATS if options.axes else (*_LAYOUTS, *_FORMATS)
     recordings: list[Recording] = []
     formats = []

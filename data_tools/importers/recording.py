@@ -34,7 +34,10 @@ class Labelled:
     """An array, and each axis's meaning: sample, time, field, or the name of an axis of space."""
 
     def __init__(self, path: Path, name: str, stored: Stored, axes: Sequence[str], space: Sequence[str] | None = None):
-        """`space` gives the order in which to read those axes. The array is the same along one that it lacks."""
+        """Label the axes of `stored`, and refuse an array that is too large.
+
+        `space` gives the order in which to read the axes of space. The array is constant along one that it lacks.
+        """
         if len(axes) != stored.ndim:
             raise OpmixError(f"{path}: {name} has shape {stored.shape}, which does not fit ({', '.join(axes)}).")
         self.path = path
@@ -64,6 +67,7 @@ class Labelled:
 
     @cachetools.cached(_blocks)
     def _block(self, samples: range, frames: range) -> np.ndarray:
+        """Read some frames of some samples, as (sample, time, component, *space)."""
         spans = {SAMPLE: _as_slice(samples), TIME: _as_slice(frames)}
         with reading(self.path):
             values = self._fast_access.read(tuple(spans.get(axis, slice(None)) for axis in self.axes))
@@ -145,13 +149,18 @@ def fields_of(array: Labelled, role: str = "field", suffixes: Sequence[str] = ()
     ]
 
 
+def vector_fields_of(array: Labelled, role: str) -> list[Field]:
+    """As `fields_of`, with up to three components named x, y and z. More are numbered."""
+    return fields_of(array, role, "xyz"[: array.components] if array.components <= 3 else ())
+
+
 @dataclass(frozen=True)
 class Labels:
     """How a file with named axes labels its values, so that a forecast can be labelled in the same way."""
 
     dimensions: Mapping[str, str]  # the file's name for the sample, the time and each axis of space
     coordinates: Mapping[str, Stored]
-    clock: str  # the one of those that gave the times, if any did
+    clock: str  # the name of the coordinate that gave the times, if any did
     attrs: Mapping[str, Any]
 
 
@@ -266,7 +275,7 @@ def group_by(members: Iterable[_Member], key: Callable[[_Member], _Key]) -> dict
 
 
 def split_named(text: str) -> str | None:
-    """The split that a name such as darcy_test_32 speaks of."""
+    """The split that a name such as darcy_test_32 contains; None if it contains none, or several."""
     found = {_SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", text.lower()) if word in _SPLIT_WORDS}
     return found.pop() if len(found) == 1 else None
 

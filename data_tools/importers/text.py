@@ -81,7 +81,7 @@ def parse_date(cell: str, day_first: bool) -> float:
 
 
 def count_uneven_steps(seconds: np.ndarray) -> int:
-    """How many steps differ from the usual one by more than months do. A time counts only where it first comes."""
+    """Count the steps that differ from the median by more than the lengths of months do. Repeated times are skipped."""
     steps = np.diff(seconds[np.sort(np.unique(seconds, return_index=True)[1])])
     if not steps.size:
         return 0

@@ -20,18 +20,11 @@ def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes
     Each recording gets the same fields in the same order, of the role "field" or "input", and all real.
     """
     first = recordings[0]
-    inputs = {f.name: f.name for f in first.fields if f.role == "input" and not options.names(f.name)}
-    inputs = inputs if options.inputs is None else _expand_channels("--inputs", options.inputs, first)
-    default = [f for f in first.fields if f.role == "field" and f.name not in inputs.values()]
-    default = default or [f for f in first.fields if f.name not in inputs.values() and f.role != "spare"]
-    fields = {field.name: field.name for field in default}
-    if options.fields is not None:
-        # Plain names that the file lacks, one for each anonymous field, are names for those fields.
-        are_plain = len(options.fields) == len(default) and all(new == old for new, old in options.fields.items())
-        if are_plain and all(field.is_anonymous and not options.names(field.name) for field in default):
-            fields = dict(zip(options.fields, fields, strict=True))
-        else:
-            fields = _expand_channels("--fields", options.fields, first)
+    if options.inputs is None:
+        inputs = {f.name: f.name for f in first.fields if f.role == "input" and not options.names(f.name)}
+    else:
+        inputs = _expand_channels("--inputs", options.inputs, first)
+    fields = _predicted_fields(first, inputs, options)
     if not fields:
         raise OpmixError(f"{first.path} has no field left to predict. Name one with --fields.")
     if left := [field.name for field in first.fields if field.name not in (*fields.values(), *inputs.values())]:
@@ -52,6 +45,21 @@ def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes
         if chosen[-1].frames < recording.frames:
             chosen[-1].times = chosen[-1].lines = None
     return chosen
+
+
+def _predicted_fields(recording: Recording, inputs: Mapping[str, str], options: ImportOptions) -> dict[str, str]:
+    """The new and the old name of each field to predict: those of --fields, or by default all but the `inputs`."""
+    others = [field for field in recording.fields if field.name not in inputs.values()]
+    default = [field for field in others if field.role == "field"]
+    default = default or [field for field in others if field.role != "spare"]
+    fields = {field.name: field.name for field in default}
+    if options.fields is None:
+        return fields
+    # Plain names that the file lacks, one for each anonymous field, are names for those fields.
+    are_plain = len(options.fields) == len(default) and all(new == old for new, old in options.fields.items())
+    if are_plain and all(field.is_anonymous and not options.names(field.name) for field in default):
+        return dict(zip(options.fields, fields, strict=True))
+    return _expand_channels("--fields", options.fields, recording)
 
 
 def _expand_channels(option: str, names: Mapping[str, str], recording: Recording) -> dict[str, str]:
@@ -106,7 +114,8 @@ def _with_scalars(
         differs = np.isfinite(values).all() and np.ptp(values) > 0
         # An attribute that is a whole number is more often a seed, a year or a version.
         is_physical = name in recordings[0].scalars or (values % 1).any()
-        if name in asked or (differs and is_physical if needed is None else name in needed):
+        is_wanted = (differs and is_physical) if needed is None else name in needed
+        if name in asked or is_wanted:
             taken.append(name)
         elif differs:
             notes.append(f"{name} may only number the trajectories, and is left out (--param {name}={name}).")
@@ -136,8 +145,12 @@ def choose_parameters(
                 if len(given) not in (1, len(files), total):
                     remedy = f"Give one; or one for each of the {len(files)} file(s), or of the {total} trajectories."
                     raise OpmixError(f"--param {name} has {len(given)} values. {remedy}")
-                values = given[position : position + recording.samples] if len(given) == total else given
-                params[name] = np.array([given[files.index(recording.path)]] if len(given) == len(files) else values)
+                if len(given) == len(files):
+                    params[name] = np.array([given[files.index(recording.path)]])
+                elif len(given) == total:
+                    params[name] = np.array(given[position : position + recording.samples])
+                else:
+                    params[name] = np.array(given)
             elif not any((given or name) in one.params for one in ([recording] if given else recordings)):
                 old = given or name
                 hint = suggestion(old, recording.params) if recording.params else "It has none."
@@ -154,9 +167,13 @@ def choose_parameters(
                 raise OpmixError(f"{recording.path}: {name} is not finite in trajectory {np.argmin(is_finite)}.")
         chosen.append(replace(recording, params=params))
         position += recording.samples
-    for recording in chosen:
-        if differing := recording.params.keys() ^ chosen[0].params.keys():
-            name = min(differing)
-            fault = f"Only one of {chosen[0].path} and {recording.path} has the parameter {name}."
-            raise OpmixError(f"{fault} Give it for all with --param {name}=A,B,…, or drop it with --param {name}=none.")
+    _require_same_parameters(chosen)
     return chosen
+
+
+def _require_same_parameters(recordings: Sequence[Recording]) -> None:
+    for recording in recordings:
+        if differing := recording.params.keys() ^ recordings[0].params.keys():
+            name = min(differing)
+            fault = f"Only one of {recordings[0].path} and {recording.path} has the parameter {name}."
+            raise OpmixError(f"{fault} Give it for all with --param {name}=A,B,…, or drop it with --param {name}=none.")

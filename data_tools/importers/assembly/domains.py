@@ -21,7 +21,7 @@ class Geometry:
     """A dataset's domain, and which of a file's points lie on it."""
 
     domain: Domain
-    points: tuple[range, ...]  # on each axis, the file's that make up the domain
+    points: tuple[range, ...]  # on each axis, the indices of the file's points that make up the domain
 
     def select(self, values: np.ndarray) -> np.ndarray:
         """Take the domain's points from a file's values, (…, *space). An axis of length one stands for all."""
@@ -49,12 +49,21 @@ def find_geometry(recording: Recording, options: ImportOptions, notes: list[str]
     points |= region
     if options.geometry != "plane" and not region and (globe := _globe(recording, coordinates, points, options, notes)):
         return globe
+    return _plane(recording, coordinates, points, options, notes)
+
+
+def _plane(
+    recording: Recording, coordinates: dict[str, np.ndarray], points: _Points, options: ImportOptions, notes: list[str]
+) -> Geometry:
+    """The geometry of a plane grid. A boundary that neither the options nor the file state is judged by the values."""
+    space = recording.space
     for name in options.periodic or ():
         require_choice("--periodic", {"lon": "longitude"}.get(name, name), space)
     if options.length is not None and len(options.length) not in (1, len(space)):
         raise OpmixError(f"--length has {len(options.length)} values, and there are {len(space)} axes of space.")
     frames = _frames_to_judge(recording)
     axes = []
+    kept = []
     judged = []
     for place, (name, span) in enumerate(points.items()):
         if span.step < 0:
@@ -75,12 +84,12 @@ def find_geometry(recording: Recording, options: ImportOptions, notes: list[str]
         if axis.nodes is not None:
             notes.append(f"{name} is unevenly spaced. {_UNEVEN_NOTE}")
         axes.append(axis)
-        points[name] = span[:: options.stride]
+        kept.append(span[:: options.stride])
     if judged:
         notes.append(f"Boundaries, judged from the values at the edges: {', '.join(judged)} (--periodic, --boundary).")
     if options.length is None and (unknown := [name for name in space if name not in coordinates]):
         notes.append(f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length).")
-    return Geometry(Grid(tuple(axes)), tuple(points.values()))
+    return Geometry(Grid(tuple(axes)), tuple(kept))
 
 
 def _within_region(points: _Points, coordinates: dict[str, np.ndarray], options: ImportOptions) -> _Points:
@@ -177,7 +186,7 @@ def _sphere_grid_of(latitudes: np.ndarray) -> str | None:
 
 
 def _frames_to_judge(recording: Recording) -> list[np.ndarray]:
-    """(frame, *space) of each field, from the first samples, at times spread over the whole."""
+    """Some frames of each field, as (frame, *space): from the first samples, at times spread over the whole."""
     most = max(_JUDGED_VALUES // int(np.prod([len(recording.fields), *recording.space.values()])), 1)
     times = sorted({(recording.frames - 1) * part // 4 for part in range(5)}, reverse=True)
     chosen = [(sample, time) for sample in range(min(recording.samples, _JUDGED_SAMPLES)) for time in times][:most]
@@ -189,8 +198,12 @@ def _frames_to_judge(recording: Recording) -> list[np.ndarray]:
 class _Edges:
     """What one field's first two and last two points on an axis suggest about the boundary.
 
-    `repeat`: the last point is a copy of the first. `wrap`: the jump across the ends is like that between neighbours.
-    `has_wall`: the field is near zero at an end.
+    Attributes:
+        are_flat: Each end has one value throughout.
+        has_wall: The field is near zero at an end.
+        repeat: The last point is a copy of the first.
+        wrap: The jump across the ends is like that between neighbours.
+        are_telling: The field varies enough at the ends for `wrap` to be evidence of a period.
     """
 
     def __init__(self, values: np.ndarray, axis: int, span: range) -> None:
@@ -226,7 +239,10 @@ def _is_even(nodes: np.ndarray) -> bool:
 
 
 def _judged_boundary(edges: list[_Edges], may_wrap: bool) -> str:
-    """An uneven axis, such as Chebyshev's, may not wrap: its points crowd towards walls."""
+    """The boundary that the fields' edges suggest.
+
+    `may_wrap` is false for an uneven axis, such as Chebyshev's, whose points crowd towards walls.
+    """
     if may_wrap and all(edge.wrap for edge in edges) and any(edge.are_telling for edge in edges):
         return "periodic"
     return "zero_value" if edges and all(edge.has_wall for edge in edges) else "open"

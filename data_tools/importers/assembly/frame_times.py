@@ -18,15 +18,17 @@ _SAYS_TIME = re.compile(r"(.*[\W_])?t(ime)?[\W_]?", re.IGNORECASE)
 
 
 def with_frame_times(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
-    """The recordings, of which the single frames have their times and their runs, where those can be told."""
+    """Give each recording of a single frame its time and its run, where those can be found."""
     results = list(recordings)
     if options.join == "samples":
         return results
     untimed = [at for at, one in enumerate(results) if one.times is None and one.frames == 1]
     for places in group_by(untimed, lambda at: _series_of(results[at])).values():
         frames = [results[at] for at in places]
-        timed = _from_numbers(frames, notes) or _from_names(frames, options, notes) if len(frames) > 1 else None
-        for at, recording in zip(places, timed or frames, strict=True):
+        if len(frames) == 1:
+            continue
+        timed = _from_numbers(frames, notes) or _from_names(frames, options, notes) or frames
+        for at, recording in zip(places, timed, strict=True):
             results[at] = recording
     return [replace(one, run=_numbered_run(one)) if one.is_frame and not one.run else one for one in results]
 
@@ -39,7 +41,7 @@ def _series_of(recording: Recording) -> tuple[str, str]:
 
 
 def _numbered_run(recording: Recording) -> str | None:
-    """Files that differ only in the number that ends their names are one run, as ParaView takes them."""
+    """The run of a file whose name ends in a number. As in ParaView, files that differ only in it are one run."""
     stem = recording.path.stem
     return str(recording.path.parent / stem.rstrip("0123456789")) if stem[-1:].isdigit() else None
 
@@ -82,7 +84,8 @@ def _from_names(frames: list[Recording], options: ImportOptions, notes: list[str
     if len(dates) == len(frames) and (found_dates := times_of_digits(np.array(dates, np.int64))):
         times, units = found_dates
     elif len(numbers) == len(frames) and are_frames and not all(map(str.isdigit, numbers)):
-        times, units = np.array(numbers, float), ""
+        times = np.array(numbers, float)
+        units = ""
     else:
         return None
     if len(set(times)) < len(frames):

@@ -15,22 +15,26 @@ _EVEN = 0.02  # of a step
 
 
 def harmonised(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
-    """The recordings, with axes that go by their names, and with no two units for one quantity."""
+    """The recordings, each with the first one's order of axes and points, and its units for times and fields."""
     recordings = [_with_longitudes_in_a_row(recording, options, notes) for recording in recordings]
     first = recordings[0]
     timed = next((recording for recording in recordings if recording.times is not None), first)
-    firsts: dict[str, tuple[Field, Recording]] = {}
+    references: dict[str, tuple[Field, Recording]] = {}  # by name, the first field that has units, and its recording
     for recording in recordings:
-        firsts |= {f.name: (f, recording) for f in recording.fields if f.units and f.name not in firsts}
+        references |= {f.name: (f, recording) for f in recording.fields if f.units and f.name not in references}
     results = []
     for recording in recordings:
         recording = _in_times_of(timed, _on_axes_of(first, recording, notes), options)
-        fields = [_in_units_of(*firsts.get(f.name, (f, recording)), f, options, notes) for f in recording.fields]
+        fields = []
+        for field in recording.fields:
+            reference, source = references.get(field.name, (field, recording))
+            fields.append(_in_units_of(reference, source, field, options, notes))
         results.append(replace(recording, fields=fields))
     return results
 
 
 def _with_arrays(recording: Recording, change: Callable[[Labelled], Labelled]) -> Recording:
+    """The recording with `change` applied once to each array, however many fields share it."""
     changed = {array: change(array) for array in {part.array for f in recording.fields for part in f.parts}}
     parts = [tuple(part._replace(array=changed[part.array]) for part in f.parts) for f in recording.fields]
     return replace(recording, fields=[replace(f, parts=own) for f, own in zip(recording.fields, parts, strict=True)])
@@ -79,6 +83,7 @@ def _is_even(coordinates: np.ndarray) -> bool:
 
 
 def _on_axes_of(first: Recording, other: Recording, notes: list[str]) -> Recording:
+    """`other`, with the order of axes, the units of coordinates and the order of points that `first` has."""
     space = list(first.space)
     if list(other.space) != space and sorted(other.space) == sorted(space):
         notes.append(f"{other.path.name} has its axes in another order, and is transposed to {', '.join(space)}.")
@@ -109,7 +114,7 @@ def _matching_order(axis: str, values: np.ndarray, wanted: np.ndarray) -> np.nda
 
 
 def _in_times_of(first: Recording, other: Recording, options: ImportOptions) -> Recording:
-    """A file for each year may count from its own start."""
+    """`other`, with its times in the units of `first`. A file for each year may count from its own start."""
     if other.times is None:
         return other
     is_dated = " since " in other.time_units
@@ -129,6 +134,7 @@ def _in_times_of(first: Recording, other: Recording, options: ImportOptions) -> 
 
 
 def _in_units_of(first: Field, source: Recording, other: Field, options: ImportOptions, notes: list[str]) -> Field:
+    """`other` in the units of `first`, which is a field of `source`. A field that will not be used stays as it is."""
     is_used = options.names(other.name) or (other.role != "spare" and options.fields is None)
     if other.units == first.units or not is_used:
         return other

@@ -33,7 +33,7 @@ _MOST_AXES_SHOWN = 8
 
 
 class Imported:
-    """What some files hold. Values are read when a trajectory's fields are sliced.
+    """The trajectories that some files hold, and their description. Values are read when the fields are sliced.
 
     If they are to be added to a dataset, `like` is its description.
     """
@@ -51,7 +51,8 @@ class Imported:
         self.notes: list[str] = []
         self.findings = Findings()
         first_path = sources.path if isinstance(sources, File) else sources[0]
-        self._files = [sources] if isinstance(sources, File) else files_in(sources)  # and so, what was unpacked
+        # Kept, because a temporary folder of unpacked files lasts only as long as they do.
+        self._files = [sources] if isinstance(sources, File) else files_in(sources)
         self.format, found = read_files(self._files, first_path, options, self.notes)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
@@ -72,14 +73,7 @@ class Imported:
             for recording, timeline in zip(recordings, self._timelines, strict=True):
                 recording.params = recording.params | {"dt": timeline.steps}
         self.recordings = choose_parameters(recordings, options, self.notes, like.parameters if like else None)
-        self.items: list[Segment] = []  # each trajectory, whole
-        for number, (recording, timeline) in enumerate(zip(self.recordings, self._timelines, strict=True)):
-            for sample in range(recording.samples):
-                params = {name: float(values[sample]) for name, values in sorted(recording.params.items())}
-                self.items.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split))
-        if len({len(segment.frames) > 1 for segment in self.items}) > 1:
-            short = min(self.recordings, key=lambda recording: recording.frames).path
-            raise OpmixError(f"{short} has one frame, and other files have more. Leave it out, or give --join time.")
+        self.items = self._whole_trajectories()
         first = self.recordings[0]
         names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
         self.description = Description(
@@ -93,6 +87,18 @@ class Imported:
         if like and set(like.parameters) == set(first.params):
             self.description = replace(self.description, parameters=like.parameters)
         self.description = _with_units(self.description, first, options)
+
+    def _whole_trajectories(self) -> list[Segment]:
+        """A segment for each trajectory, with all its frames. A mix of steady and unsteady ones is refused."""
+        segments = []
+        for number, (recording, timeline) in enumerate(zip(self.recordings, self._timelines, strict=True)):
+            for sample in range(recording.samples):
+                params = {name: float(values[sample]) for name, values in sorted(recording.params.items())}
+                segments.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split))
+        if len({len(segment.frames) > 1 for segment in segments}) > 1:
+            short = min(self.recordings, key=lambda recording: recording.frames).path
+            raise OpmixError(f"{short} has one frame, and other files have more. Leave it out, or give --join time.")
+        return segments
 
     def stored_times(self, segment: Segment) -> np.ndarray:
         """The times of a segment's frames. A single frame has the time that its file gives, and not zero."""

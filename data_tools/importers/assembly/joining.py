@@ -32,7 +32,9 @@ def join_recordings(recordings: Sequence[Recording], options: ImportOptions, not
     series = [_join_in_time(some, options, notes) for some in alike.values()]
     if len(series) == 1:
         return series[0]
-    if len(set().union(*alike)) < sum(map(len, alike)) or len(set(map(len, series))) > 1:
+    share_a_field = len(set().union(*alike)) < sum(map(len, alike))
+    differ_in_number = len(set(map(len, series))) > 1
+    if share_a_field or differ_in_number:
         groups = zip(alike, series, strict=True)
         held = [f"{len(some)} like {some[0].path.name} with {', '.join(sorted(names))}" for names, some in groups]
         problem = f"The files hold different fields that do not pair up: {'; '.join(held)}."
@@ -140,6 +142,7 @@ def _unchanging(chain: list[Recording], kind: str) -> dict[str, np.ndarray]:
 
 
 def _concatenate(chain: list[Recording]) -> Recording:
+    """One recording with the frames of all those in a chain, in its order."""
     first = chain[0]
     if len(chain) == 1:
         return first

@@ -27,7 +27,7 @@ class Segment:
     sample: int
     frames: range
     params: Mapping[str, float]
-    split: str | None = None  # that its file speaks for
+    split: str | None = None  # that its file or its group is named after
     environment: int = 0
 
 
@@ -50,7 +50,10 @@ def split_segments(segments: list[Segment], options: ImportOptions, fewest_frame
         pooled = set(SPLITS)
     pool: list[Segment] = []
     for segment in _assign_environments(inside):
-        (pool if segment.split in pooled else splits[segment.split or ""]).append(segment)
+        if segment.split is None or segment.split in pooled:
+            pool.append(segment)
+        else:
+            splits[segment.split].append(segment)
     if stated := [split for split in ("val", "id") if splits[split]]:
         notes.append(f"The {' and '.join(stated)} split comes from the names of the files or their groups (--split).")
     unstated = [split for split in _SHARES if split not in stated]
@@ -76,7 +79,7 @@ def _require_rules_apply(segments: Sequence[Segment], rules: Sequence[OodRule]) 
 
 
 def _assign_environments(segments: Sequence[Segment]) -> list[Segment]:
-    """Equal parameters make an environment; or, where few are equal, a band of their values."""
+    """Give each segment an environment: one for each set of parameters or, if few are equal, for each band of them."""
     distinct = sorted({tuple(segment.params.values()) for segment in segments})
     places = {values: place for place, values in enumerate(distinct)}
     bands = len(places)

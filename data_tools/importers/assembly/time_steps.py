@@ -53,6 +53,13 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
             "The times are kept as they are. Only recipe=continuous reads them; other models take them as even."
         )
         return Timeline(frames, stored[:, frames].astype(np.float64), np.array([float(f"{np.median(gaps):.3g}")]))
+    return _evenly_spaced(recording, frames, stored, options, notes)
+
+
+def _evenly_spaced(
+    recording: Recording, frames: np.ndarray, stored: np.ndarray, options: ImportOptions, notes: list[str]
+) -> Timeline:
+    """The timeline of frames whose `stored` times (sample, frame) lie whole steps apart, with any gaps filled in."""
     counts, *others = (_steps_between(recording, frames, row[frames], options, notes) for row in stored)
     if not all(np.array_equal(counts, other) for other in others):
         raise OpmixError(f"{recording.path}: the trajectories lack different frames. Take a whole part with --frames.")
@@ -62,7 +69,7 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
     if options.dt is not None:
         return Timeline.even(filled, options.dt)
     # Stored times are rounded, so the step is given no more digits than they can have.
-    digits = 6 if recording.times.dtype == np.float32 else 12
+    digits = 6 if stored.dtype == np.float32 else 12
     times = stored[:, frames].astype(np.float64)
     steps = np.array([float(f"{np.ptp(row) / places[-1]:.{digits}g}") for row in times])
     times = np.stack([np.interp(np.arange(len(filled)), places, row) for row in times])
@@ -78,9 +85,10 @@ def _rounding(times: np.ndarray) -> float:
     return float(np.spacing(np.abs(times).max())) if times.dtype.kind == "f" else 0.0
 
 
-def _roundest(value: float, doubt: float) -> float:
-    """The number of fewest digits within `doubt` of a value."""
-    return next(near for digits in range(1, 18) if abs((near := float(f"{value:.{digits}g}")) - value) <= doubt)
+def _roundest(value: float, tolerance: float) -> float:
+    """The number of fewest digits within `tolerance` of a value."""
+    candidates = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+    return next(rounded for rounded in candidates if abs(rounded - value) <= tolerance)
 
 
 def _unrounded(times: np.ndarray, step: float, rounding: float) -> np.ndarray:
@@ -118,14 +126,14 @@ def _steps_between(
     at = int(np.argmin(is_whole & (counts == 1)))
     where = f"from {recording.place(frames[at])} to {recording.place(frames[at + 1])}"
     if gaps[at] == 0:
-        problem, remedy = "a repeated time", "--drop-repeats to keep the first of each"
+        problem = "a repeated time"
+        remedy = "--drop-repeats to keep the first of each"
     elif can_fill:
-        problem, remedy = "missing frames", "--allow-missing to mask them"
+        problem = "missing frames"
+        remedy = "--allow-missing to mask them"
     else:
-        problem, remedy = (
-            "uneven time steps",
-            "--uneven to keep them for recipe=continuous, --frames START:STOP to take an even part",
-        )
+        problem = "uneven time steps"
+        remedy = "--uneven to keep them for recipe=continuous, --frames START:STOP to take an even part"
     usual = f"{typical:g} ({unit})" if unit else f"{typical:g}"
     found = f"{recording.path} has {problem}: the step is {gaps[at]:g} {where}, where most are {usual}."
     raise OpmixError(f"{found} Give {remedy}, or --dt to take the frames as evenly spaced all the same.")

@@ -32,9 +32,10 @@ def open_matlab(path: Path) -> Archive:
 
 @functools.lru_cache(maxsize=1)
 def _variables(path: Path, modified: int) -> dict[str, np.ndarray]:
+    """The numeric arrays of a file, with a struct's members as STRUCT/MEMBER. `modified` only keys the cache."""
     from scipy.io import loadmat
 
-    _variables.cache_clear()
+    _variables.cache_clear()  # to free the last file's arrays before this one's are read
     arrays = {}
     waiting = [(name, value) for name, value in loadmat(path, appendmat=False).items() if not name.startswith("__")]
     for name, value in waiting:

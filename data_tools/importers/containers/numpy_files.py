@@ -60,6 +60,7 @@ def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> St
 
 
 def _mapped(file: IO[bytes], source: Path | IO[bytes], start: int, size: int, label: str) -> Stored | None:
+    """Map the .npy content of `size` bytes at `start` in `source`, which is open as `file`. None if not numeric."""
     file.seek(start)
     shape, is_fortran, dtype = _header(file)
     if dtype.hasobject:
@@ -72,4 +73,7 @@ def _mapped(file: IO[bytes], source: Path | IO[bytes], start: int, size: int, la
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
-    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+    """Read a .npy header: the shape, whether the order is Fortran's, and the type."""
+    if npy.read_magic(file) == (1, 0):
+        return npy.read_array_header_1_0(file)
+    return npy.read_array_header_2_0(file)

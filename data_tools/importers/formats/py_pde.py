@@ -33,7 +33,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     first = 0
     for number, member in enumerate(members):
         components = directions ** _RANKS[member["class"]]
-        values = data.cut(1, first, first := first + components) if "fields" in described else data
+        values = data.cut(1, first, first + components) if "fields" in described else data
+        first += components
         name = member.get("label") or (f"field_{number}" if len(members) > 1 else "data")
         meanings = (TIME, *[FIELD] * (values.ndim - 1 - len(axes)), *axes)
         recording.fields += fields_of(Labelled(file.path, name, values, meanings))
@@ -46,7 +47,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
 
 def _decoded(attributes: str | dict[str, Any]) -> dict[str, Any]:
-    """py-pde writes each value of its JSON as JSON again."""
+    """Parse py-pde's attributes, which are JSON whose every value is JSON again."""
     outer = json.loads(attributes) if isinstance(attributes, str) else attributes
     return {name: json.loads(value) for name, value in outer.items()}
 

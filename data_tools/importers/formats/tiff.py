@@ -46,13 +46,15 @@ def _recording(path: Path, tiff: Any, number: int, options: ImportOptions) -> Re
     if options.axes:
         axes = given_axes(path, "the stack", stored, options)
     elif TIME not in axes and (stack := [at for at, axis in enumerate(axes) if axis in ("", "z")]):
-        axes[stack[axes.count("") > 1]] = TIME  # of two with no meaning, the first counts trajectories
+        # Of two axes with no meaning, the first counts trajectories.
+        axes[stack[1] if axes.count("") > 1 else stack[0]] = TIME
         recording.notes.append("The stack is taken to run in time (--axes).")
     axes = [axis or SAMPLE for axis in axes]
     recording.fields = fields_of(Labelled(path, "the stack", stored, axes), name="u")
     imagej = tiff.imagej_metadata or {}
     if imagej.get("finterval"):
-        recording.dt, recording.time_units = float(imagej["finterval"]), str(imagej.get("tunit", "seconds"))
+        recording.dt = float(imagej["finterval"])
+        recording.time_units = str(imagej.get("tunit", "seconds"))
     if "unit" in imagej and not options.axes:
         spacings = dict(zip("xy", 1 / np.array(series.keyframe.resolution), strict=True), z=imagej.get("spacing", 1))
         for axis in (axis for axis in axes if axis not in NOT_SPACE):

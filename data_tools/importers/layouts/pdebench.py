@@ -80,7 +80,8 @@ def _group(path: Path, name: str, group: Archive) -> Recording:
     space = list(coordinates)
     # The diffusion-reaction solver stores (y, x), whatever its documentation says. Where the shape can tell, it does.
     orders = [space[::-1], space] if reacts else [space, space[::-1]]
-    space = next((o for o in orders if data.shape[1:-1] == tuple(len(coordinates[axis]) for axis in o)), space)
+    fitting = [order for order in orders if data.shape[1:-1] == tuple(len(coordinates[axis]) for axis in order)]
+    space = fitting[0] if fitting else space
     array = Labelled(path, f"{name}/data", data, (TIME, *space, FIELD))
     names = ["u", "v"] if reacts else ["depth" if len(space) == 2 else "u"]
     fields = [Field(field, (Part(array, at),)) for at, field in enumerate(names)]

@@ -1,4 +1,4 @@
-"""The Well's HDF5 files. Flags say which axes an array has; its rank never does."""
+"""The Well's HDF5 files. An array's attributes, such as time_varying, say which axes it has."""
 
 import itertools
 import re

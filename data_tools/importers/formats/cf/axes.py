@@ -49,7 +49,10 @@ def meanings_of(path: Path, archive: Archive, main: str, options: ImportOptions)
 
 
 def _of_forecasts(archive: Archive, times: dict[str, int]) -> dict[str, str]:
-    """Of a start time and a lead, the lead is the time, and each start a trajectory; unless there is only one lead."""
+    """The changed meanings where the axes of time, with their sizes in `times`, are a forecast's start and its lead.
+
+    The lead is the time, and each start is a trajectory. With only one lead, the start is the time.
+    """
     leads = [axis for axis in times if is_lead(axis, coordinate(archive, axis))]
     if len(times) != 2 or len(leads) != 1:
         return {}

@@ -32,7 +32,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
 
 def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Recording:
-    """What `read` makes of one archive."""
+    """Make a recording of the arrays in an archive that share the main array's axes of space."""
     recording = Recording(path, [])
     archive = _with_versions_merged(archive, options, recording.notes)
     helpers = _helpers(archive)
@@ -47,8 +47,10 @@ def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Record
         recording.times, recording.time_units, recording.calendar = clock.times, clock.units, clock.calendar
     recording.attributes = numbers_among(archive.root)
     for name, array in archive.arrays.items():
-        if not (is_timelike(name, array) and name not in candidates) and not (clock and name == clock.name):
-            _take(recording, archive, name, meanings, space, "main" if name == main else "helper" * (name in helpers))
+        if (is_timelike(name, array) and name not in candidates) or (clock and name == clock.name):
+            continue
+        kind = "main" if name == main else "helper" if name in helpers else ""
+        _take(recording, archive, name, meanings, space, kind)
     for meaning in space:
         _read_positions(recording, archive, meaning, dimensions[meaning])
     fields = {field.parts[0].array.name for field in recording.fields if field.role == "field"}
@@ -62,6 +64,7 @@ def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Record
 
 
 def _with_versions_merged(archive: Archive, options: ImportOptions, notes: list[str]) -> Archive:
+    """The archive without ERA5's axis of versions, unless --axes gives that axis a meaning."""
     split = {name: a for name, a in archive.arrays.items() if _VERSIONS in (a.dimensions or ()) and a.ndim > 1}
     if not split or len(options.axes or ()) == max(array.ndim for array in split.values()):
         return archive
@@ -101,8 +104,10 @@ def _take(
         numbers = array.numbers()
         if is_own_axis and used and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
             recording.attributes[name] = numbers  # it may only count the trajectories
+        elif used and not kind:
+            recording.params[name] = numbers
         else:
-            (recording.params if used and not kind else recording.scalars)[name] = numbers
+            recording.scalars[name] = numbers
     elif kind == "helper" and (array.ndim == 1 or not set(space) <= set(axes) or not all(axes)):
         return  # it describes an axis
     elif set(space) <= set(axes) or all(axes):

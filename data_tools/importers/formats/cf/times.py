@@ -67,6 +67,7 @@ def _is_reference(name: str, array: Stored) -> bool:
 
 
 def _clock(name: str, array: Stored, time: str | None) -> FrameTimes:
+    """The times in one array. Dates that are written as digits, such as 20240301, become a count since 1970."""
     times = array.numbers()
     frames = array.shape[array.dimensions.index(time)] if array.dimensions and time else 1
     units = str(array.attrs.get("units", ""))
@@ -77,7 +78,8 @@ def _clock(name: str, array: Stored, time: str | None) -> FrameTimes:
         is_whole = units.startswith(DAYS_AS_DIGITS) or not fractions.any()
         is_duration = bool(units) and conversion(units, "seconds") is not None
         if may_be_dates and is_whole and not is_duration and (dates := times_of_digits(days.astype(np.int64))):
-            times, units = dates[0] + fractions, dates[1]
+            times, units = dates
+            times = times + fractions
     times = times if len(times) == frames else times.reshape(-1, frames)
     return FrameTimes(name, times, units, str(array.attrs.get("calendar", "standard")))
 
@@ -100,6 +102,5 @@ def _reference_plus_lead(
         return None
     times = convert(starts[0].numbers())[:, None] + leads[0].numbers()
     units = f"{lead_unit} since {start_units.partition(' since ')[2]}"
-    return FrameTimes(
-        "", times[0] if len(times) == 1 else times, units, str(starts[0].attrs.get("calendar", "standard"))
-    )
+    calendar = str(starts[0].attrs.get("calendar", "standard"))
+    return FrameTimes("", times[0] if len(times) == 1 else times, units, calendar)

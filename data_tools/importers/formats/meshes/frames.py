@@ -10,7 +10,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Key, Stored, is_numeric
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of
+from data_tools.importers.recording import Labelled, Recording, vector_fields_of
 from data_tools.importers.scattered import Lattice, lattice_of, mesh_of
 
 # The simplices that a cell's first corners are cut into, for the shapes of each dimension.
@@ -47,8 +47,9 @@ class MeshFrame(NamedTuple):
 def recording_of(
     path: Path, count: int, frame_at: Callable[[int], MeshFrame], options: ImportOptions, prefers_grid: bool = False
 ) -> Recording:
-    """The fields on the points of `count` frames; or those on the cells, if --fields names them or there are no others.
+    """Make a recording of `count` frames, which `frame_at` reads when they are needed.
 
+    It has the fields on the points; or those on the cells, if --fields names them or there are no others.
     With `prefers_grid`, or with --geometry plane, points that fill a rectangular grid are taken as one.
     """
     wanted = range(count)[options.frames] or range(count)
@@ -86,7 +87,7 @@ def recording_of(
         stored = Stored(shape, values.dtype, functools.partial(read_frames, name), outermost=None)
         array = Labelled(path, name, stored, (TIME, *space, FIELD))
         role = "field" if values.dtype.kind == "f" else "spare"
-        recording.fields += fields_of(array, role, "xyz"[: array.components] if array.components <= 3 else ())
+        recording.fields += vector_fields_of(array, role)
     return recording
 
 
@@ -101,7 +102,7 @@ def _values(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _place(recording: Recording, frame: MeshFrame, is_on_cells: bool, prefers_grid: bool) -> Lattice | None:
-    """Give a recording its mesh; or its coordinates, and then return their lattice."""
+    """Give a recording the frame's mesh, and return None; or its grid's coordinates, and return their lattice."""
     lattice: Lattice | None = None
     if frame.axes:
         axes = [(ends[1:] + ends[:-1]) / 2 if is_on_cells and len(ends) > 1 else ends for ends in frame.axes]

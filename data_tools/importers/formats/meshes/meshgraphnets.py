@@ -12,7 +12,7 @@ from data_tools.files import read_json
 from data_tools.importers.containers.archive import Key, Stored
 from data_tools.importers.file import File
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of, split_named
+from data_tools.importers.recording import Labelled, Recording, split_named, vector_fields_of
 from data_tools.importers.scattered import mesh_of
 
 NAME = "MeshGraphNets"
@@ -43,7 +43,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
 
 def _recording(path: Path, meta: dict[str, Any], records: "_Records", some: range, options: ImportOptions) -> Recording:
-    """Some records that share a mesh."""
+    """A recording of the records with the numbers `some`, which share a mesh."""
     mesh_arrays = records.mesh_arrays(some[0])
     mesh = mesh_of(*mesh_arrays)
     recording = Recording(path, [], mesh=mesh, dt=meta.get("dt") or None, split=split_named(path.stem))
@@ -58,7 +58,7 @@ def _recording(path: Path, meta: dict[str, Any], records: "_Records", some: rang
         stored = Stored(shape, first.dtype, functools.partial(records.read, some, mesh_arrays, name), outermost=None)
         array = Labelled(path, name, stored, (SAMPLE, TIME, POINT, FIELD))
         role = "field" if len(first) > 1 else "input"
-        recording.fields += fields_of(array, role, "xyz"[: array.components] if array.components <= 3 else ())
+        recording.fields += vector_fields_of(array, role)
     if recording.dt and options.dt is None:
         doubt = "may be the solver's and not the frames'"
         recording.notes.append(f"The time step is that of meta.json, which {doubt} (--dt).")
@@ -82,16 +82,18 @@ class _Records:
             position += 16 + length
 
     def mesh_arrays(self, index: int) -> list[np.ndarray]:
+        """The positions and the cells of one record."""
         return [self.arrays(index)[name][0].copy() for name in _MESH]
 
     def share_a_mesh(self) -> bool:
-        """Judged by the records' lengths, and by a few of the meshes. `read` checks the others."""
+        """Whether all records have one mesh, judged by their lengths and a few of the meshes. `read` checks all."""
         first = self.mesh_arrays(0)
         tried = range(len(self.spans))[:: max(len(self.spans) // _MESHES_COMPARED, 1)]
         are_as_long = len({length for _, length in self.spans}) == 1
         return are_as_long and all(all(map(np.array_equal, self.mesh_arrays(index), first)) for index in tried)
 
     def read(self, some: range, mesh_arrays: list[np.ndarray], name: str, key: Key) -> np.ndarray:
+        """A part of the array `name` of `some` records, each of which must have the mesh `mesh_arrays`."""
         parts = []
         for index in some[key[0]]:
             arrays = self.arrays(index)
@@ -103,6 +105,7 @@ class _Records:
 
     @functools.lru_cache(maxsize=1)  # noqa: B019
     def arrays(self, index: int) -> dict[str, np.ndarray]:
+        """Decode one record's arrays of fixed shape, after verifying its checksum."""
         from tfrecord.example_pb2 import Example
 
         offset, length = self.spans[index]

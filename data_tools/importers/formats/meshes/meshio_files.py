@@ -67,6 +67,7 @@ def _frame(time: float | None, points: np.ndarray, blocks: list[Any], on_points:
 
 @functools.lru_cache(maxsize=2)
 def _single(path: Path, modified: int, kinds: tuple[str, ...], index: int) -> MeshFrame:
+    """The one frame of a file, by the first of meshio's readers that takes it. `modified` only keys the cache."""
     import meshio
 
     # meshio.read prints its errors, and ends the process.
@@ -83,7 +84,10 @@ def _single(path: Path, modified: int, kinds: tuple[str, ...], index: int) -> Me
 
 
 def _series(path: Path, options: ImportOptions) -> list[Recording]:
-    """FEniCS writes a collection for each function, and meshio's reader by itself takes only the last."""
+    """A recording for each collection of an XDMF time series that lies on the main mesh.
+
+    FEniCS writes a collection for each function, and meshio's reader by itself takes only the last.
+    """
     from meshio.xdmf import TimeSeriesReader
 
     whole = TimeSeriesReader(path)

@@ -57,7 +57,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     later = frame_at(len(times) - 1).cell_data.keys()
     recording = recording_of(file.path, len(times), frame_at, options, prefers_grid=True)
     recording.fields = [replace(field, units=units.get(field.parts[0].array.name, "")) for field in recording.fields]
-    recording.times, recording.time_units = np.array(times), "seconds"
+    recording.times = np.array(times)
+    recording.time_units = "seconds"
     if lacking := sorted(later - frame_at(0).cell_data.keys()):
         recording.notes.append(
             f"The first time has no {', '.join(lacking)}: left out, unless its folder is moved away."

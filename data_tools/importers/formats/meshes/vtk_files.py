@@ -96,7 +96,7 @@ def _data_object(path: Path) -> Any:
 
     from data_tools.importers.formats.meshes.vtk_objects import errors_raised
 
-    if is_legacy := _LEGACY.match(File(path).head[:4096]):
+    if legacy_header := _LEGACY.match(File(path).head[:4096]):
         reader = vtkDataSetReader()
         for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # or only the first of each is read
             getattr(reader, f"ReadAll{kind}On")()
@@ -105,13 +105,13 @@ def _data_object(path: Path) -> Any:
     with reading(path), errors_raised():
         reader.SetFileName(str(path))
         reader.Update()
-    if is_legacy and is_legacy[0].split(b"\n")[2].strip().upper() == b"ASCII":
+    if legacy_header and legacy_header[0].split(b"\n")[2].strip().upper() == b"ASCII":
         _require_last_array_whole(path, reader.GetOutputDataObject(0))
     return reader.GetOutputDataObject(0)
 
 
 def _require_last_array_whole(path: Path, data: Any) -> None:
-    """Where a legacy file of text ends early, VTK says nothing, and gives whatever was in memory for the rest."""
+    """Refuse a legacy file of text that ends early. VTK says nothing, and gives whatever was in memory for the rest."""
     count = 0
     for line in reversed(path.read_bytes().splitlines()):
         if _HEADING.match(line):

@@ -31,7 +31,7 @@ _TIMES = ("TimeValue", "TIME", "Time", "time")
 
 @contextmanager
 def errors_raised() -> Iterator[None]:
-    """VTK prints its errors, and goes on with whatever it has. Within this block they are raised, at its end."""
+    """Raise VTK's first error in the block as a ValueError, at its end. VTK itself only prints it, and goes on."""
     usual = vtkCommonCore.vtkOutputWindow.GetInstance()
     messages = vtkCommonCore.vtkStringOutputWindow()
     vtkCommonCore.vtkOutputWindow.SetInstance(messages)
@@ -51,9 +51,9 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
         raise ValueError("it holds no points")
     numbers = {name: values for one in (*leaves, *pieces) for name, values in _arrays(one.GetFieldData()).items()}
     time = next((float(numbers[name].flat[0]) for name in _TIMES if name in numbers), None)
-    if len(leaves) == 1 and (axes := _axes(whole := leaves[0])):
-        return MeshFrame(time, _arrays(whole.GetPointData()), _arrays(whole.GetCellData()), axes=axes)
     whole = leaves[0]
+    if len(leaves) == 1 and (axes := _axes(whole)):
+        return MeshFrame(time, _arrays(whole.GetPointData()), _arrays(whole.GetCellData()), axes=axes)
     if are_parts or len(leaves) > 1 or not whole.IsA("vtkUnstructuredGrid"):
         whole = _joined(leaves, merge=are_parts or len(leaves) > 1)
     points = vtk_to_numpy(whole.GetPoints().GetData()).copy()
@@ -61,6 +61,7 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
 
 
 def _leaves(data: Any) -> Iterator[Any]:
+    """The data sets that have points, within a data object that may be composite."""
     if data is not None and data.IsA("vtkCompositeDataSet"):
         blocks = data.NewIterator()
         blocks.InitTraversal()
@@ -125,6 +126,7 @@ def _keep_owners_values(whole: Any, merged: Any) -> None:
 
 
 def _cells(grid: Any) -> list[Cells]:
+    """An unstructured grid's cells in blocks of one shape, with meshio's names and order of corners."""
     if not grid.GetNumberOfCells():
         return []
     offsets = vtk_to_numpy(grid.GetCells().GetOffsetsArray())

@@ -43,8 +43,9 @@ def arranged(table: Recording, label: tuple[str, np.ndarray] | None, options: Im
     """The trajectories in a recording that has a `column` for each field. `label` is a column that tells them apart."""
     if not table.fields:
         raise OpmixError(f"{table.path} has no column of numbers beside its times.")
-    if label and label[0].lower() == "id" and _positions(table, options) and _is_long(table, options):
-        label = None if len(np.unique(label[1])) == len(np.unique(_places(table, options), axis=0)) else label
+    if label and label[0].lower() == "id" and _is_long(table, options):
+        counts_points = len(np.unique(label[1])) == len(np.unique(_places(table, options), axis=0))
+        label = None if counts_points else label
     if label is None and _is_long(table, options):
         label = _sweep(table, options)
     if label is None:
@@ -100,6 +101,7 @@ def _positions(table: Recording, options: ImportOptions) -> dict[str, Field]:
 
 
 def _places(table: Recording, options: ImportOptions) -> np.ndarray:
+    """Each row's position, of shape (row, axis)."""
     return np.stack([_values(field) for field in _positions(table, options).values()], axis=1)
 
 
@@ -112,7 +114,8 @@ def _is_long(table: Recording, options: ImportOptions) -> bool:
     if table.times is None:
         is_grid = len(positions) > 1 and np.isfinite(places).all() and lattice_of(places) is not None
         return is_grid or POINT in (options.axes or ())
-    times, points = len(np.unique(table.times)), len(np.unique(places, axis=0))
+    times = len(np.unique(table.times))
+    points = len(np.unique(places, axis=0))
     return points > 1 and 2 * times <= len(places) and times * points <= _MOST_GAPS * len(places)
 
 
@@ -171,10 +174,10 @@ def _pivoted(table: Recording, options: ImportOptions) -> Recording:
     if lattice is not None:
         result.coordinates = lattice.coordinates
         result.axis_units = {axis: positions[axis].units for axis in lattice.coordinates if positions[axis].units}
+    elif list(positions) == ["latitude", "longitude"]:
+        result.mesh = mesh_on_globe(*points.T)
     else:
-        result.mesh = (
-            mesh_on_globe(*points.T) if list(positions) == ["latitude", "longitude"] else mesh_of(points, None)
-        )
+        result.mesh = mesh_of(points, None)
     axes = (TIME, *(lattice.coordinates if lattice else [POINT]))
     taken = [field.name for field in positions.values()]
     for field in (field for field in table.fields if field.name not in taken):

@@ -102,8 +102,8 @@ def _rows(content: str) -> list[_Row]:
 
 def _columns(path: Path, rows: list[_Row]) -> tuple[list[str], list[str], list[_Row]]:
     """Each column's name and kind ("number", "date", "text", or empty), and the rows of data."""
-    header = [row for row in rows if row.cells[0].startswith("#") and row.cells[0].lower() not in text.MISSING]
-    rows = [row for row in rows if not (row.cells[0].startswith("#") and row.cells[0].lower() not in text.MISSING)]
+    comments = [row for row in rows if _is_comment(row)]
+    rows = [row for row in rows if not _is_comment(row)]
     judged = rows[len(rows) // 2 :: max(len(rows) // _JUDGED_ROWS, 1)]
     width = max(len(row.cells) for row in judged)
     kinds = []
@@ -120,7 +120,7 @@ def _columns(path: Path, rows: list[_Row]) -> tuple[list[str], list[str], list[_
         raise OpmixError(f"{path} has no rows of numbers, so it is no time series.")
     while first and fitting(rows[first - 1])[0]:  # rows of data with gaps or faults
         first -= 1
-    above = rows[:first] or [_Row(row.line, " ".join(row.cells).lstrip("# ").split()) for row in header[-1:]]
+    above = rows[:first] or [_Row(row.line, " ".join(row.cells).lstrip("# ").split()) for row in comments[-1:]]
 
     def naming_score(row: _Row) -> int:
         return len({*row.cells} - {""}) + all(row.cells[c : c + 1] != [""] for c in typed)
@@ -139,6 +139,10 @@ def _columns(path: Path, rows: list[_Row]) -> tuple[list[str], list[str], list[_
     # A column that is empty in the judged rows has the kind of its first cell that is not.
     kinds = [kind or next(filter(None, (_kind(row.cells[c]) for row in data)), "") for c, kind in enumerate(kinds)]
     return names, kinds, data
+
+
+def _is_comment(row: _Row) -> bool:
+    return row.cells[0].startswith("#") and row.cells[0].lower() not in text.MISSING  # such as #N/A
 
 
 def _kind(cell: str) -> str:

@@ -14,12 +14,13 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """What the same table would give as CSV."""
+    """A recording for each trajectory in the table, as from CSV."""
     require_extra(file.path, "pyarrow", "parquet")
     import pandas
 
     table = pandas.read_parquet(file.path)
-    table = table.reset_index(drop=not any(table.index.names) and table.index.dtype.kind != "M").rename(columns=str)
+    index_is_data = any(table.index.names) or table.index.dtype.kind == "M"
+    table = table.reset_index(drop=not index_is_data).rename(columns=str)
     recording = Recording(file.path, [])
     labels = [name for name in table if labels_trajectories(name, table[name].astype(str).to_numpy())][:1]
     numeric = [name for name in table if table[name].dtype.kind in "biuf" and name not in labels]

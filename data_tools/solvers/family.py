@@ -14,7 +14,7 @@ from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 
 GIVEN_FRAMES = 10
-SQUARE = ("x=-x", "y=-y", "x=y, y=x")  # its symmetries, for scalar fields
+SQUARE = ("x=-x", "y=-y", "x=y, y=x")  # the symmetries of scalar fields on a square
 
 Intervals = Sequence[tuple[float, float]]
 Params = Mapping[str, float]  # of one trajectory

@@ -1,1 +1,1 @@
-"""The corpus: random equations, of which there is no end. Lengths are in cells, and times in frames."""
+"""The corpus: an endless supply of random equations. Lengths are in cells, and times in frames."""

@@ -19,7 +19,10 @@ class _AxisTables(NamedTuple):
 
 @functools.cache
 def _tables(size: int, boundary: str, is_halved: bool) -> _AxisTables:
-    """With `is_halved`, a periodic axis leaves out the negative wavenumbers, which a real field does not need."""
+    """The transform matrices of one axis: Fourier modes if it is periodic, and cosines or sines between walls.
+
+    With `is_halved`, a periodic axis leaves out the negative wavenumbers, which a real field does not need.
+    """
     if boundary == "periodic":
         highest = (size - 1) // 2
         wavenumbers = 2 * np.pi / size * np.arange(0 if is_halved else -highest, highest + 1)
@@ -53,12 +56,13 @@ class Box:
         self.shape = (size,) * self.dimensions
         self.periodic_axes = [axis for axis, boundary in enumerate(boundaries) if boundary == "periodic"]
         self._axes = [_tables(size, name, axis in self.periodic_axes[-1:]) for axis, name in enumerate(boundaries)]
-        is_along = np.eye(self.dimensions, dtype=bool)
-        pairings = [list(zip(self._axes, row, strict=True)) for row in is_along]
-        self._gradients = [[axis.slope if along else axis.synthesis for axis, along in pairs] for pairs in pairings]
-        self._divergences = [
-            [axis.divergence if along else axis.analysis for axis, along in pairs] for pairs in pairings
-        ]
+        # For each direction, a matrix for each axis: one that differentiates along that direction, and plain ones.
+        self._gradients: list[list[np.ndarray]] = []
+        self._divergences: list[list[np.ndarray]] = []
+        numbered = list(enumerate(self._axes))
+        for direction in range(self.dimensions):
+            self._gradients.append([axis.slope if at == direction else axis.synthesis for at, axis in numbered])
+            self._divergences.append([axis.divergence if at == direction else axis.analysis for at, axis in numbered])
         self.wavevector = np.stack(np.meshgrid(*(axis.wavenumbers for axis in self._axes), indexing="ij"))
         self.wavenumber = np.linalg.norm(self.wavevector, axis=0)
 

@@ -22,11 +22,8 @@ class DrawnEquation(NamedTuple):
 def draw_equation(draws: Draws, needs_fixed_pattern: bool, needs_moving_pattern: bool) -> DrawnEquation:
     """Draw an equation with a few of the kinds of term. The two flags make sure that a term follows that pattern."""
     is_planar = draws.box.dimensions == 2
-    steepening = [
-        kind(draws)
-        for kind, chance in ((terms.self_advection, 0.25), (terms.nonlinear_flux, 0.15), (terms.squared_gradient, 0.06))
-        if draws.happens(chance)
-    ]
+    steepening_chances = ((terms.self_advection, 0.25), (terms.nonlinear_flux, 0.15), (terms.squared_gradient, 0.06))
+    steepening = [kind(draws) for kind, chance in steepening_chances if draws.happens(chance)]
     chances = (
         (terms.reaction, 0.5),
         (terms.saturating_reaction, 0.1),

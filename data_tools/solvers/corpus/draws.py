@@ -7,9 +7,10 @@ import numpy as np
 
 from data_tools.solvers.corpus.box import Box
 
-_SLOWEST_PACE, _FASTEST_PACE = 0.05, 1.8
+_SLOWEST_PACE = 0.05
+_FASTEST_PACE = 1.8
 _HIGHEST_WAVENUMBER = {1: 0.55, 2: 0.85}  # by dimension
-_MOST_CELLS_IN_A_FRAME = {1: 3.0, 2: 1.6}  # that a field of size one carries anything, which bounds the solver's cost
+_MOST_CELLS_IN_A_FRAME = {1: 3.0, 2: 1.6}  # the highest speed by dimension, which bounds the solver's cost
 
 
 def log_uniform(random: np.random.Generator, low: float, high: float) -> float:

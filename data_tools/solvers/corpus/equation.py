@@ -24,12 +24,12 @@ class State:
 
     @functools.cached_property
     def values(self) -> np.ndarray:
-        """(field, *space)."""
+        """The fields at the points, (field, *space)."""
         return self.box.values(self.coefficients)
 
     @functools.cached_property
     def gradient(self) -> np.ndarray:
-        """(axis, field, *space)."""
+        """The fields' derivatives at the points, (axis, field, *space)."""
         return self.box.gradient(self.coefficients)
 
 
@@ -43,7 +43,10 @@ class ExplicitTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CorpusEquation:
-    """`linear` is L, as one matrix for each mode: (field, field, *modes). It is integrated exactly."""
+    """The equation u_t = L u + Σ terms, in a box.
+
+    `linear` is L, as one matrix for each mode: (field, field, *modes). It is integrated exactly.
+    """
 
     box: Box
     linear: np.ndarray

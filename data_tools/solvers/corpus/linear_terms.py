@@ -12,17 +12,14 @@ def random_linear_part(draws: Draws, least_diffusivity: float) -> np.ndarray:
     shared = _drift(draws) if draws.happens(0.2) else 0
     too_short = -2 * ((box.wavevector / 2.8) ** 12).sum(0) - least_diffusivity * box.wavenumber**2
     is_dissipative = draws.happens(0.8)
+    chances = (
+        (_dissipation, 0.9 if is_dissipative else 0.0),
+        (_instability, 0.15),
+        (_drift, 0.12),
+        (_dispersion, 0.15),
+    )
     for field in range(draws.fields):
-        own = [
-            kind(draws)
-            for kind, chance in (
-                (_dissipation, 0.9 * is_dissipative),
-                (_instability, 0.15),
-                (_drift, 0.12),
-                (_dispersion, 0.15),
-            )
-            if draws.happens(chance)
-        ]
+        own = [kind(draws) for kind, chance in chances if draws.happens(chance)]
         linear[field, field] = sum(own) + shared + too_short
     if draws.fields > 1 and draws.happens(0.35):
         one, other = draws.random.choice(draws.fields, 2, replace=False)

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -57,8 +57,9 @@ class RandomEquations(Family):
         boundaries = [self.boundary] * self.walls + ["periodic"] * (self.dimensions - self.walls)
         domain = Grid(tuple(Axis("xy"[n], self.resolution, boundary=kind) for n, kind in enumerate(boundaries)))
         fields = tuple(f"u{number}" for number in range(self.fields))
-        drivers: dict[str, Any] = {"static": ("pattern",) * self.static, "forcing": ("source",) * self.forcing}
-        return Description(self.name, domain, fields, 1.0, self.given_frames, **drivers)
+        static = ("pattern",) if self.static else ()
+        forcing = ("source",) if self.forcing else ()
+        return Description(self.name, domain, fields, 1.0, self.given_frames, static=static, forcing=forcing)
 
     def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
         """The seed from which the equation and its initial state follow."""
@@ -78,7 +79,7 @@ class RandomEquations(Family):
             hidden_fields = int(random.random() < 0.12)
             draws = Draws.of_new_equation(box, self.fields + hidden_fields, random)
             drawn = draw_equation(draws, self.static, self.forcing)
-            unseen = int(log_uniform(random, 1, 20)) - 1
+            unseen = int(log_uniform(random, 1, 20)) - 1  # frames of spin-up, which are left out
             with np.errstate(over="ignore", invalid="ignore"):
                 bounded = itertools.takewhile(_is_bounded, drawn.equation.frames(draws.initial_state()))
                 frames = [frame[: self.fields] for frame in itertools.islice(bounded, unseen, unseen + self.frames)]
@@ -93,7 +94,7 @@ def _is_bounded(frame: np.ndarray) -> bool:
 
 
 def _root_mean_square(frames: np.ndarray) -> np.ndarray:
-    """Of each field of (time, field, *space), keeping the other axes."""
+    """The root mean square of each field of (time, field, *space). The other axes are kept, with a length of one."""
     return np.sqrt(np.mean(frames**2, axis=(0, *range(2, frames.ndim)), keepdims=True))
 
 

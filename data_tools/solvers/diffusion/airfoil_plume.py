@@ -46,7 +46,7 @@ class AirfoilPlume(Family):
 
     @functools.cached_property
     def _polar(self) -> np.ndarray:
-        """(ring, spoke): complex, from the circle's centre."""
+        """The points of the polar grid, (ring, spoke), as complex numbers from the circle's centre."""
         radii = np.geomspace(1 + self.thickness, FAR, self.resolution // 2)
         return np.outer(radii, np.exp(1j * np.pi * np.arange(2 * self.resolution) / self.resolution))
 
@@ -63,7 +63,7 @@ class AirfoilPlume(Family):
 
     def description(self) -> Description:
         """The tracer on the mesh, with the flow's velocity as static fields."""
-        return Description("airfoil_plume", self.mesh, ("tracer",), DT, GIVEN, tuple(self.ranges), ("vx", "vy"))
+        return Description("airfoil_plume", self.mesh, ("tracer",), DT, GIVEN, tuple(self.ranges), static=("vx", "vy"))
 
     def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
         """(1, point): Gaussian puffs upstream of the airfoil."""
@@ -85,10 +85,14 @@ class AirfoilPlume(Family):
         return (turned + radius**2 / turned).imag + 2 * radius * np.sin(angle) * np.log(np.abs(turned) / radius)
 
     def _advect(self, start: np.ndarray, attack: float, diffusivity: float) -> tuple[np.ndarray, np.ndarray]:
-        """Linear elements and Crank-Nicolson. The velocity is the curl of a linear field, so it has no divergence."""
+        """Solve one trajectory by linear elements and Crank-Nicolson. Returns its frames and the velocity.
+
+        The velocity is the curl of a field that is linear in each cell, so it has no divergence.
+        """
         stream = self._stream_function(attack)
         d_dx, d_dy = slopes_in_cells(self.mesh)
-        u, v = d_dy @ stream, -(d_dx @ stream)
+        u = d_dy @ stream
+        v = -(d_dx @ stream)
         sizes = sparse.diags_array(self.mesh.cell_sizes)
         thirds = by_cell(self.mesh, np.full(self.mesh.cells.shape, 1 / 3))
         to_points = thirds.T @ sizes

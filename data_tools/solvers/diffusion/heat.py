@@ -36,9 +36,18 @@ class Heat(Family):
         """The temperature, with the conductivity as a static field and the source as its forcing."""
         domain = Grid(tuple(Axis(name, self.resolution, 1.0, "zero_value") for name in "xy"))
         # The parameters only name the source, which is an input itself and moves with the rest.
-        inputs = (("conductivity",), ("source",))
         symmetries = (*SQUARE, "temperature=-temperature, source=-source")
-        return Description("heat", domain, ("temperature",), DT, GIVEN_FRAMES, tuple(self.ranges), *inputs, symmetries)
+        return Description(
+            family="heat",
+            domain=domain,
+            fields=("temperature",),
+            dt=DT,
+            given_frames=GIVEN_FRAMES,
+            parameters=tuple(self.ranges),
+            static=("conductivity",),
+            forcing=("source",),
+            symmetries=symmetries,
+        )
 
     def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
         """The conductivity a, (1, x, y): the exponential of a smooth random field."""

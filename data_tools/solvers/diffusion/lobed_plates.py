@@ -61,7 +61,8 @@ class LobedPlates(Family):
         d_dx, d_dy = slopes_in_cells(mesh)
         half_step = DT / STEPS / 2 * float(params["diffusivity"]) * (d_dx.T @ sizes @ d_dx + d_dy.T @ sizes @ d_dy)
         mass = sparse.diags_array(mesh.area_shares())
-        implicit, explicit = splu((mass + half_step).tocsc()), mass - half_step
+        implicit = splu((mass + half_step).tocsc())
+        explicit = mass - half_step
         frames = np.empty((FRAMES, len(u)))
         for frame in frames:
             frame[:] = u
@@ -71,12 +72,13 @@ class LobedPlates(Family):
 
 
 def _grown(u: np.ndarray) -> np.ndarray:
+    """The population after half a step of logistic growth."""
     growth = np.exp(DT / STEPS / 2)
     return u * growth / (1 + u * (growth - 1))
 
 
 def plate(lobes: int, depth: float, phase: float, resolution: int) -> Mesh:
-    """Evenly spaced points along the outline, and a triangular lattice within."""
+    """The mesh of one plate: evenly spaced points along its outline, and a triangular lattice within."""
     spacing = 2 / resolution
 
     def is_inside(points: np.ndarray) -> np.ndarray:

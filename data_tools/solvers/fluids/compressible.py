@@ -90,6 +90,7 @@ def _primitive(conserved: Tensor) -> Tensor:
 
 
 def _physics(side: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """From density, velocity and pressure to the conserved quantities, their flux and the fastest wave's speed."""
     density, velocity, pressure = side.split([1, 3, 1], dim=1)
     speed = velocity[:, axis, None]
     conserved = _conserved(side)

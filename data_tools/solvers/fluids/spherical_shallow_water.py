@@ -72,7 +72,10 @@ class SphericalShallowWater(Family):
 
 
 class _Flow:
-    """The state is (batch, 3, degree, order): height above the mean depth, velocity potential χ, stream function ψ."""
+    """The shallow-water equations in spherical harmonics.
+
+    The state is (batch, 3, degree, order): height above the mean depth, velocity potential χ, stream function ψ.
+    """
 
     def __init__(self, sphere: Sphere, degrees: int, rotation: Tensor, depth: Tensor) -> None:
         import torch_harmonics  # takes seconds, and only this family needs it
@@ -91,6 +94,7 @@ class _Flow:
         self._handedness = depth.new_tensor([1, -1]).view(2, 1, 1)
 
     def tendency(self, state: Tensor) -> Tensor:
+        """The rate at which the state changes."""
         wind = self._synthesise_vector(self._handedness / RADIUS * state[:, 1:])
         south, east = wind.unbind(1)
         height, vorticity = self._synthesise(torch.stack([state[:, 0], self.laplacian * state[:, 2]], 1)).unbind(1)
@@ -107,5 +111,6 @@ class _Flow:
         return self.tendency(torch.stack([nothing, nothing, stream_function], dim=1))[:, 1] / GRAVITY
 
     def fields(self, state: Tensor) -> Tensor:
+        """The height, vorticity and divergence on the grid, (batch, 3, latitude, longitude)."""
         height, potential, stream_function = state.unbind(1)
         return self._synthesise(torch.stack([height, self.laplacian * stream_function, self.laplacian * potential], 1))

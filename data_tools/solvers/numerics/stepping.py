@@ -24,7 +24,7 @@ def runge_kutta(tendency: Step, dt: float, decay_rate: Tensor | None = None) -> 
 
 
 def heun(euler: Step) -> Step:
-    """A second-order step that keeps the bounds that the Euler step keeps."""
+    """Heun's second-order step, made of two Euler steps. It keeps any bounds that those keep."""
     return lambda state: (state + euler(euler(state))) / 2
 
 

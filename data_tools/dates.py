@@ -10,7 +10,8 @@ from data_tools.errors import OpmixError
 from data_tools.units import conversion, step_unit
 
 CYCLES = ("year", "day")
-_DAYS_IN_A_YEAR = {"360": 360, "365": 365, "nol": 365, "366": 366, "all": 366, "jul": 365.25}  # by a calendar's start
+# By the first three letters of a calendar's name: 360_day, 365_day, noleap, 366_day, all_leap and julian.
+_DAYS_IN_A_YEAR = {"360": 360, "365": 365, "nol": 365, "366": 366, "all": 366, "jul": 365.25}
 
 
 @functools.cache
@@ -32,7 +33,7 @@ def phases_of(times: Any, time_units: str, calendar: str) -> np.ndarray:
 
 
 def phases_of_dates(dates: Any, time_units: str, calendar: str) -> np.ndarray:
-    """The same of numbers in `time_units`, or of text, NumPy's, Python's or cftime's dates."""
+    """As `phases_of`, for dates in any form: numbers in `time_units`, text, or dates of NumPy, Python or cftime."""
     import cftime
 
     dates = np.atleast_1d(dates)

@@ -38,7 +38,10 @@ class DiskFullError(OSError):
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turn a full disk within the block into a DiskFullError for `path`. The system's names no file, or a draft."""
+    """Turn a full disk within the block into a DiskFullError that names `path`.
+
+    The system's own error names no file, or only a draft.
+    """
     try:
         yield
     except OSError as error:
@@ -106,7 +109,7 @@ def exclusively(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def sole_writer_of(path: Path) -> Iterator[None]:
-    """A block that is refused while another process is in one for this path."""
+    """Hold a lock on `path` for the block, and refuse if another process holds it."""
     lock = FileLock(path.with_name(f".{path.name}.writing"))
     try:
         with writing_to(path):
@@ -121,7 +124,7 @@ def sole_writer_of(path: Path) -> Iterator[None]:
 
 
 def remove_drafts(path: Path) -> None:
-    """Delete what killed writers of `path` left beside it. The drafts of those that may still live stay."""
+    """Delete the drafts that killed writers of `path` left beside it. Those of writers that may still run are kept."""
     pattern = rf"\.{re.escape(path.name)}\.[0-9a-f]{{8}}(?:-(\w+)-(\d+))?{re.escape(UNFINISHED)}"
     for sibling in path.parent.iterdir():
         if found := re.match(pattern, sibling.name):
@@ -185,5 +188,5 @@ def require_version(content: Any, path: str, newest: int) -> dict[str, Any]:
 
 
 def as_json(content: Any) -> Any:
-    """`content` as it would be read back from a file, for comparing with what was."""
+    """`content` after a round trip through JSON, so that it can be compared with what a file holds."""
     return json.loads(json.dumps(content))

@@ -23,6 +23,7 @@ def machine_memory() -> int:
 
 def require_memory(needed: int, work: str, remedy: str, present: int | None = None) -> None:
     """Refuse `work` that needs more bytes than are `present`: by default, all that this machine has."""
-    if needed > (present := present or machine_memory()):
+    present = present or machine_memory()
+    if needed > present:
         amounts = f"{needed / 1e9:,.1f} GB of memory, and there are {present / 1e9:,.1f}"
         raise OpmixError(f"{work} needs at least {amounts}. {remedy}")

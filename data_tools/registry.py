@@ -79,9 +79,9 @@ class Registry:
 
 
 def users_callable(setting: str, spec: Any, *leading: Any) -> Any:
-    """What `spec["_target_"]` names, with the rest of `spec`: an instance of a class, or a function with those bound.
+    """Build the user's callable that `spec["_target_"]` names, with the rest of `spec` as its keyword arguments.
 
-    A class takes the `leading` arguments first.
+    A class is instantiated, with the `leading` arguments first. A function is returned with the keywords bound.
     """
     target = users_target(setting, spec)
     options = {key: value for key, value in spec.items() if key != "_target_"}

@@ -53,7 +53,7 @@ class Symmetry:
 
     def apply(self, trajectory: Trajectory, steps: int = 1) -> Trajectory:
         """The trajectory after the change, with `steps` as the s of the rules. With 0, nothing changes."""
-        groups = [group for group in _GROUPS if steps and getattr(trajectory, group) is not None]
+        groups = [group for group in _GROUPS if getattr(trajectory, group) is not None] if steps else []
         moved = {group: self._move(getattr(trajectory, group), group, steps) for group in groups}
         return replace(trajectory, **moved)  # type: ignore[arg-type]
 
@@ -80,6 +80,7 @@ class Symmetry:
         return {pair[0]: pair[1] for pair in pairs}
 
     def _axis_map(self, axis: int, rule: str) -> _AxisMap:
+        """Parse the right side of one axis's rule, such as -x+0.25, and refuse one that does not fit the domain."""
         domain = self._description.domain
         name = self._axes[axis]
         match = _AXIS_RULE.fullmatch(rule)

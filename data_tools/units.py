@@ -71,7 +71,8 @@ def converted_times(times: np.ndarray, old: str, new: str, calendar: str) -> np.
 
 def months_in(step: float, time_units: str) -> int:
     """The whole number of months that a time step is near to, or zero."""
-    to_days = conversion(unit, "days") if (unit := step_unit(time_units)) and "month" not in unit.lower() else None
+    unit = step_unit(time_units)
+    to_days = conversion(unit, "days") if unit and "month" not in unit.lower() else None
     days = step * to_days.scale if to_days else 0
     months = round(days / _DAYS_IN_A_MONTH) if days >= 28 else 0
     return months if abs(days - _DAYS_IN_A_MONTH * months) <= 2.5 else 0
@@ -95,6 +96,7 @@ def times_after(given: np.ndarray, step: float, count: int, time_units: str, cal
         return np.asarray(cftime.date2num(starts, time_units, calendar), np.float64)
 
     def marks(numbers: np.ndarray, place: float) -> np.ndarray:
+        """The times at the share `place` of the months with these numbers."""
         return (1 - place) * month_starts(numbers) + place * month_starts(numbers + 1)
 
     numbers = np.array([12 * date.year + date.month - 1 for date in dates])

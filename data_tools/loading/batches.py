@@ -13,7 +13,7 @@ _EVEN = 0.01  # times are often stored rounded
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Samples of one family, stacked. An array of which the family has nothing has no channels."""
+    """Samples of one family, stacked. If it has no parameters, inputs or dates, those arrays have no channels."""
 
     fields: np.ndarray  # (sample, time, field, *space)
     params: np.ndarray  # (sample, parameter)
@@ -34,8 +34,14 @@ class Batch:
         if is_dated(description.time_units) and windows[0].times is not None:
             times = [window.times for window in windows]
             phases = phases_of(times, description.time_units, description.calendar).astype(np.float32)
-        drivers = (np.stack(static) if static else empty[:, 0], np.stack(forcing) if forcing else empty)
-        return cls(fields, params, *drivers, phases, intervals_of(windows, description.dt))
+        return cls(
+            fields=fields,
+            params=params,
+            static=np.stack(static) if static else empty[:, 0],
+            forcing=np.stack(forcing) if forcing else empty,
+            phases=phases,
+            intervals=intervals_of(windows, description.dt),
+        )
 
 
 def intervals_of(windows: Sequence[Trajectory], dt: float) -> np.ndarray:

@@ -15,7 +15,9 @@ from data_tools.units import months_in
 _SMOOTHING_DAYS = 61  # as in WeatherBench 2, with weights that fall linearly from the middle
 _MOST_UNSMOOTHED_BINS = 12
 _MOST_VALUES = 2**26  # of a climatology; beyond that, the year has fewer bins
-_MOST_READ, _MOST_READ_UNDATED = 2**32, 2**24  # values; of more, stretches from all over are taken
+# Of a dataset with more values than these, random stretches are read.
+_MOST_READ = 2**32
+_MOST_READ_FOR_ONE_BIN = 2**24
 _VALUES_AT_ONCE = 2**22
 _FEWEST_REPEATS = {"year": 2.9, "day": 20}  # of a cycle in the data, to tell it from the weather
 
@@ -50,8 +52,8 @@ class Persistence(NamedTuple):
     """How a dataset's anomalies behave from one frame to the next."""
 
     spread: np.ndarray  # (field,): their root mean square
-    memory: np.ndarray  # (field, *space): the share of one that is left a frame later
-    surprise: np.ndarray  # (field,): the root mean square of the rest of the next
+    memory: np.ndarray  # (field, *space): the coefficient of an AR(1) fit, the share that is left a frame later
+    surprise: np.ndarray  # (field,): the root mean square of that fit's residual
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +71,17 @@ class Climatology:
         sums, counts = np.zeros((2, *bins, len(description.fields), *description.domain.shape), np.float32)
         centre = _by_field(train.manifest.statistics["fields"].mean, description)  # or float32 would round the sums
         offsets = None
-        for stretch in _stretches(train, bool(cycles)):
+        for stretch in _stretches(train, _MOST_READ if cycles else _MOST_READ_FOR_ONE_BIN):
             phases = _phases(stretch, description)
             if offsets is None:
                 offsets = np.angle(np.exp(2j * np.pi * phases * bins).sum(0)) / (2 * np.pi)
             for place, frame in zip(zip(*_places(phases, bins, offsets), strict=True), stretch.fields, strict=True):
                 sums[place] += np.nan_to_num(frame - centre)
                 counts[place] += ~np.isnan(frame)
-        distances = np.abs((np.arange(bins[0])[:, None] - np.arange(bins[0]) + bins[0] // 2) % bins[0] - bins[0] // 2)
-        is_smoothed = bins[0] > _MOST_UNSMOOTHED_BINS
-        window = (
-            np.maximum(1 - distances * 365 / bins[0] / (_SMOOTHING_DAYS // 2), 0) if is_smoothed else distances == 0
-        )
+        window = _smoothing_window(bins[0])
         with np.errstate(invalid="ignore"):
             overall = sums.sum((0, 1)) / counts.sum((0, 1))
-            sums, counts = (np.tensordot(window.astype(np.float32), part, 1) for part in (sums, counts))
+            sums, counts = (np.tensordot(window, part, 1) for part in (sums, counts))
             return cls(centre + np.where(counts > 0, sums / counts, overall), np.asarray(offsets))
 
     def at(self, phases: np.ndarray) -> np.ndarray:
@@ -91,9 +89,9 @@ class Climatology:
         return self.means[_places(phases, self.means.shape[:2], self.offsets)]
 
     def denoised(self, train: Dataset) -> "Climatology":
-        """With each harmonic of the year shrunk by the share of its power that a short record's weather explains.
+        """Shrink each harmonic of the year by the share of its power that the weather in a short record explains.
 
-        One of more than twelve bins in the year is smooth already, and is left as it is.
+        A climatology with more than twelve bins in the year is smooth already, and is returned as it is.
         """
         in_year, in_day = self.means.shape[:2]
         repeats = sum(entry.frames for entry in train.entries) / (in_year * in_day)
@@ -111,7 +109,7 @@ class Climatology:
         """Read the data again, and regress each point's anomaly on its last one."""
         description = train.description
         before, both, after, count = np.zeros((4, *self.means.shape[2:]))
-        for stretch in _stretches(train, True):
+        for stretch in _stretches(train, _MOST_READ):
             anomalies = (stretch.fields - self.at(_phases(stretch, description))).astype(float)
             is_known = ~np.isnan(anomalies[:-1] + anomalies[1:])
             earlier, later = (np.where(is_known, part, 0) for part in (anomalies[:-1], anomalies[1:]))
@@ -130,7 +128,17 @@ class Climatology:
         return Persistence(root_mean(before), memory, root_mean(after - 2 * memory * both + memory**2 * before))
 
 
+def _smoothing_window(count: int) -> np.ndarray:
+    """The weights (bin, bin) with which each of `count` bins of the year averages its neighbours, round the year."""
+    numbers = np.arange(count)
+    distances = np.abs((numbers[:, None] - numbers + count // 2) % count - count // 2)
+    if count <= _MOST_UNSMOOTHED_BINS:
+        return (distances == 0).astype(np.float32)
+    return np.maximum(1 - distances * 365 / count / (_SMOOTHING_DAYS // 2), 0).astype(np.float32)
+
+
 def _places(phases: np.ndarray, bins: tuple[int, ...], offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bin of the year and the bin of the day in which each of the phases (…, 2) lies."""
     places = np.round(phases * bins - offsets).astype(int) % bins
     return places[..., 0], places[..., 1]
 
@@ -145,7 +153,8 @@ def _by_field(values: tuple[float, ...], description: Description) -> np.ndarray
     return np.array(values, np.float32).reshape(-1, *[1] * len(description.domain.shape))
 
 
-def _stretches(train: Dataset, is_dated: bool) -> Iterator[Trajectory]:
+def _stretches(train: Dataset, most_values: int) -> Iterator[Trajectory]:
+    """The dataset in stretches of frames; or a fixed random choice of them, with about `most_values` values in all."""
     values = len(train.description.fields) * math.prod(train.description.domain.shape)
     length = max(_VALUES_AT_ONCE // values, 2)
     spans = [
@@ -153,6 +162,6 @@ def _stretches(train: Dataset, is_dated: bool) -> Iterator[Trajectory]:
         for index, entry in enumerate(train.entries)
         for start in range(0, entry.frames, length)
     ]
-    most = (_MOST_READ if is_dated else _MOST_READ_UNDATED) // (values * min(length, train.entries[0].frames))
+    most = most_values // (values * min(length, train.entries[0].frames))
     for place in sorted(np.random.default_rng(0).permutation(len(spans))[: max(most, 2)]):
         yield train.read(*spans[place])

@@ -1,4 +1,4 @@
-"""Read in threads. Reading a file, checksums, decompression and copying all let go of Python's lock."""
+"""Read in threads. Reading a file, checksums, decompression and copying all release the GIL."""
 
 import itertools
 from collections import deque
@@ -24,7 +24,7 @@ def read_ahead(read: Callable[[int], Result], steps: Iterable[int], readers: int
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(read: Callable[[int], Result], slots: Sequence[int]) -> list[Result]:
-    """What `read` gives for each slot, with many of them waiting for a server at once."""
+def read_concurrently(read: Callable[[int], Result], slots: Sequence[int]) -> list[Result]:
+    """Call `read` on all the slots in threads, so that their waits for a server overlap. The results are in order."""
     with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
         return list(pool.map(read, slots))

@@ -9,7 +9,7 @@ import numpy as np
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
 from data_tools.loading.order import WeightedRoundRobin
-from data_tools.loading.prefetch import side_by_side
+from data_tools.loading.prefetch import read_concurrently
 from data_tools.loading.source import BatchSettings, Source, Window
 from data_tools.seeding import random_for
 from data_tools.symmetries import Symmetry, symmetries_of
@@ -34,7 +34,7 @@ class BatchGroup:
 
     def read(self, slots: Sequence[int]) -> Batch:
         """The windows in `slots`, each moved at random by the symmetries."""
-        windows = side_by_side(self._read, slots) if self.source.is_remote else list(map(self._read, slots))
+        windows = read_concurrently(self._read, slots) if self.source.is_remote else list(map(self._read, slots))
         return Batch.of(windows, self.source.description)
 
     def _read(self, slot: int) -> Trajectory:
@@ -89,5 +89,6 @@ class Sampler:
 
     def mean_rollout(self, rollout: int) -> float:
         """The target frames in a window, on average over the sources, when up to `rollout` are asked for."""
-        frames = [min(rollout, s.longest_rollout(n)) for s, n in zip(self._sources, self._histories, strict=True)]
+        pairs = zip(self._sources, self._histories, strict=True)
+        frames = [min(rollout, source.longest_rollout(history)) for source, history in pairs]
         return statistics.fmean(frames, [source.weight for source in self._sources])

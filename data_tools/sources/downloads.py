@@ -62,6 +62,7 @@ class Download:
 
     @property
     def _with_files(self) -> "Import":
+        """The import, for work that must read the files. It is refused if none were given."""
         if not self._files:
             raise OpmixError(f"This recipe needs files=PATH: a file, a folder or a pattern. {self.settings.origin}")
         return self._import

@@ -88,7 +88,7 @@ class Generation(Build):
         return shards
 
     def is_complete(self) -> bool:
-        """Whether the dataset is finished. A folder that holds anything but it, or a part of it, is refused."""
+        """Whether the dataset is finished. A folder of other files, or of a dataset with other settings, is refused."""
         # In this order, the answer holds even while another job starts or finishes the dataset.
         has_other_files = any(not name.startswith(".") for name in self.store.names())
         if started := self.store.read_file(_SOURCE):
@@ -105,7 +105,7 @@ class Generation(Build):
         return False
 
     def begin(self) -> None:
-        """Record the settings, so that work with others is refused."""
+        """Record the settings, so that a later job with other settings is refused."""
         self.store.write_json(_SOURCE, self._source)
 
     def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:

@@ -100,12 +100,10 @@ class DataSettings:
 
     def datasets(self, data_dir: Location, open_dataset: Callable[..., Dataset] = open_dataset) -> list[MixedDataset]:
         """All the datasets of the mix. Those in `extra` are opened, to learn their families."""
-        datasets = {
-            name: MixedDataset(
-                name, within(data_dir, name), f.weight * (name not in self.left_out), f.fusion, solver=f.solver
-            )
-            for name, f in self.chosen.items()
-        }
+        datasets: dict[str, MixedDataset] = {}
+        for name, own in self.chosen.items():
+            weight = self._training_weight(name)
+            datasets[name] = MixedDataset(name, within(data_dir, name), weight, own.fusion, solver=own.solver)
         if name := self.download.family:
             datasets[name] = MixedDataset(name, within(data_dir, name))
         for location in self.extra:
@@ -116,13 +114,18 @@ class DataSettings:
                     "again with another --family, or leave the generated one out with data.only or a weight of 0."
                 )
             datasets[family] = MixedDataset(family, location, self.extra_weight, cache=self.cache)
-        for name, own in ((name, own) for name, own in self.families.items() if not own.solver):
+        for name, own in self.families.items():
+            if own.solver:
+                continue
             if name not in datasets:
                 found = f"data.families.{name} has no solver, and no dataset of the run is of that family"
                 raise OpmixError(f"{found}. {suggestion(name, datasets) if datasets else 'Give it in data.extra.'}")
-            datasets[name] = replace(datasets[name], weight=own.weight * (name not in self.left_out), fusion=own.fusion)
+            datasets[name] = replace(datasets[name], weight=self._training_weight(name), fusion=own.fusion)
             if not own.weight:
                 del datasets[name]
         if all(dataset.is_left_out for dataset in datasets.values()):
             raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
         return [replace(dataset, fusion=self.fusion or dataset.fusion) for dataset in datasets.values()]
+
+    def _training_weight(self, name: str) -> float:
+        return 0.0 if name in self.left_out else self.families[name].weight

@@ -59,6 +59,9 @@ class Animation:
             for caption, pixels in self._frames:
                 title.set_text(caption)
                 for artist, values in zip(drawn, pixels, strict=True):
-                    (artist.set_data if is_flat(self._domain) else artist.set_ydata)(values)
+                    if is_flat(self._domain):
+                        artist.set_data(values)
+                    else:
+                        artist.set_ydata(values)
                 writer.grab_frame()
                 figure.set_layout_engine("none")  # or the panels would shift from frame to frame

@@ -58,13 +58,12 @@ def as_text(facts: dict[str, Any]) -> str:
     step = f"{facts['dt']:g} {step_unit(facts.get('time_units', ''))}".strip()
     units = {name: f" ({unit})" for name, unit in facts.get("units", {}).items()}
     timing = f"time step: {step}; evaluation gives {facts['given_frames']} frame(s) and predicts the rest"
-    lines = [
-        f"{facts['family']}, in {facts['path']}" + (" (checksums verified)" if facts["verified"] else ""),
-        *([f"  format: {facts['source']['format']}"] if "format" in facts["source"] else []),
-        *(f"  axes of {name}: {axes}" for name, axes in facts["source"].get("axes", {}).items()),
-        f"  geometry: {domain_from_json(facts['domain'])}",
-        f"  {timing if facts['given_frames'] else 'steady: one frame, and no time step'}",
-    ]
+    lines = [f"{facts['family']}, in {facts['path']}" + (" (checksums verified)" if facts["verified"] else "")]
+    if "format" in facts["source"]:
+        lines.append(f"  format: {facts['source']['format']}")
+    lines += [f"  axes of {name}: {axes}" for name, axes in facts["source"].get("axes", {}).items()]
+    lines.append(f"  geometry: {domain_from_json(facts['domain'])}")
+    lines.append(f"  {timing if facts['given_frames'] else 'steady: one frame, and no time step'}")
     for group in ("fields", "parameters", "static", "forcing"):
         moments = facts["statistics"].get(group)
         for channel, name in enumerate(facts[group]):
@@ -76,7 +75,10 @@ def as_text(facts: dict[str, Any]) -> str:
         frames = "–".join(map(str, dict.fromkeys([size["fewest_frames"], size["most_frames"]])))
         contents = f"{size['trajectories']} × {frames} frames, {size['environments']} environment(s)"
         lines.append(f"  split {split}: {contents}, {size['shards']} shard(s), {size['bytes'] / 1e6:.1f} MB")
-    lines += [f"  stored in {facts['storage']}"] if facts["storage"] != str(PLAIN) else []
+    if facts["storage"] != str(PLAIN):
+        lines.append(f"  stored in {facts['storage']}")
     parts = (facts["source"], *facts["source"].get("added", ()))
     lines += [f"  note: {note}" for note in dict.fromkeys(note for part in parts for note in part.get("notes", ()))]
-    return "\n".join(lines + ([f"  preview: {facts['preview']}"] if facts.get("preview") else []))
+    if facts.get("preview"):
+        lines.append(f"  preview: {facts['preview']}")
+    return "\n".join(lines)

@@ -26,7 +26,7 @@ def is_flat(domain: Domain) -> bool:
 
 
 def as_pixels(values: np.ndarray, domain: Domain) -> np.ndarray:
-    """(…, *space) as (…, row, column), or (…, point) on a line. A volume is cut through its middle.
+    """Arrange values (…, *space) as (…, row, column), or as (…, point) on a line. A volume is cut through its middle.
 
     A grid's first axis runs to the right and its second upwards, unless they are latitude and longitude.
     """
@@ -44,9 +44,11 @@ def as_pixels(values: np.ndarray, domain: Domain) -> np.ndarray:
 
 @functools.lru_cache(maxsize=4)
 def _nearest_points(mesh: Mesh) -> np.ndarray:
+    """The index of the mesh's point that is nearest to each pixel."""
     from scipy.spatial import KDTree
 
-    low, high = mesh.positions.min(0), mesh.positions.max(0)
+    low = mesh.positions.min(0)
+    high = mesh.positions.max(0)
     lines = [np.linspace(*ends, _MESH_PIXELS) for ends in zip(low[:2], high[:2], strict=True)]
     pixels = np.stack(np.meshgrid(*lines, *((low + high) / 2)[2:]), axis=-1)
     nearest = KDTree(mesh.positions).query(pixels)[1]
@@ -73,22 +75,8 @@ def write_preview(dataset: Dataset, path: Path) -> None:
     """Draw the first trajectory as a PNG: a row for each field, at a few times; or a time series as curves."""
     from matplotlib.figure import Figure
 
-    description = dataset.description
-    domain = dataset.mesh(0) or description.domain
-    frames = dataset.entries[0].frames
-    rows: dict[str, dict[str, np.ndarray]] = {}
-    if domain.shape:
-        for frame in dict.fromkeys(np.linspace(0, frames - 1, _COLUMNS).round().astype(int).tolist()):
-            trajectory = dataset.read(0, frame, frame + 1)
-            for name, pixels in zip(description.fields, as_pixels(trajectory.fields[0], domain), strict=True):
-                rows.setdefault(name, {})[name if description.steady else f"{name}, frame {frame}"] = pixels.copy()
-        if trajectory.static is not None:
-            for name, pixels in zip(description.static, as_pixels(trajectory.static, domain), strict=True):
-                rows[f"static {name}"] = {f"{name} (input)": pixels}
-    else:
-        series = dataset.read(0, 0, min(frames, _SERIES_FRAMES)).fields.T
-        rows = {name: {f"{name}, by frame": values} for name, values in zip(description.fields, series, strict=True)}
-    shown = list(rows.values())[:_MOST_ROWS]
+    domain = dataset.mesh(0) or dataset.description.domain
+    shown = _preview_rows(dataset, domain)[:_MOST_ROWS]
     width = 3 * len(shown[0]) + 1 if domain.shape else 10
     figure = Figure(figsize=(width, (2.6 if domain.shape else 1.4) * len(shown)), layout="constrained")
     for row, panels in zip(shown, figure.subplots(len(shown), len(shown[0]), squeeze=False), strict=True):
@@ -102,3 +90,22 @@ def write_preview(dataset: Dataset, path: Path) -> None:
             unused.remove()
     with atomically(path) as draft:
         figure.savefig(draft, format="png", dpi=80)
+
+
+def _preview_rows(dataset: Dataset, domain: Domain) -> list[dict[str, np.ndarray]]:
+    """For each field and static field of the first trajectory, the pixels of its panels by their titles."""
+    description = dataset.description
+    frames = dataset.entries[0].frames
+    if not domain.shape:
+        series = dataset.read(0, 0, min(frames, _SERIES_FRAMES)).fields.T
+        return [{f"{name}, by frame": values} for name, values in zip(description.fields, series, strict=True)]
+    rows: dict[str, dict[str, np.ndarray]] = {}
+    for frame in dict.fromkeys(np.linspace(0, frames - 1, _COLUMNS).round().astype(int).tolist()):
+        trajectory = dataset.read(0, frame, frame + 1)
+        for name, pixels in zip(description.fields, as_pixels(trajectory.fields[0], domain), strict=True):
+            title = name if description.steady else f"{name}, frame {frame}"
+            rows.setdefault(name, {})[title] = pixels.copy()
+    if trajectory.static is not None:
+        for name, pixels in zip(description.static, as_pixels(trajectory.static, domain), strict=True):
+            rows[f"static {name}"] = {f"{name} (input)": pixels}
+    return list(rows.values())

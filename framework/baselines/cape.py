@@ -26,7 +26,7 @@ def own_steps(steps: int, progress: float) -> int:
 
 
 class Cape(SteppingForecaster):
-    """Its module estimates the next frame from the newest and the parameters. An FNO then reads both.
+    """An FNO that also reads a first estimate of the next frame, which channel attention makes from the parameters.
 
     The estimate's squared error is the model's penalty, which `objective.diversity` weights.
     """
@@ -43,7 +43,7 @@ class Cape(SteppingForecaster):
         self.head = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), ZeroLinear(2 * width, self.fields))
 
     def prepare(self, problem: Problem) -> dict[int, Tensor]:
-        """A place for the estimates' errors, by step."""
+        """An empty dict, in which `next_frame` puts the error of each step's estimate."""
         return {}
 
     @staticmethod
@@ -52,7 +52,7 @@ class Cape(SteppingForecaster):
         return mean_of(list(context.values()))
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: dict[int, Tensor]) -> Tensor:
-        """In training, the later steps of a rollout start from true frames, as the curriculum says."""
+        """Predict one frame. In training, later steps start from true frames, as the curriculum says."""
         lesson = problem.lesson
         if lesson and step >= max(own_steps(len(lesson.truth), lesson.progress), 1):
             true = [*problem.frames[: problem.view.window], *lesson.truth[:step]][-len(frames) :]

@@ -21,7 +21,7 @@ class Adaptation(NamedTuple):
 
 
 class Coda(ContextualForecaster):
-    """θ + W ξ, with a context ξ. Its penalty is ‖ξ‖² and the L1 norm of W, which keep the adaptation local."""
+    """An FNO with the weights θ + W ξ, for a context ξ. Penalties on ‖ξ‖² and |W| keep the adaptation local."""
 
     def __init__(
         self, settings: ModelSettings, families: Sequence[FamilySpec], layers: int = 4, context: int = 2
@@ -37,7 +37,7 @@ class Coda(ContextualForecaster):
         return _Adapted(partial(DenseKernel, self.kind, width, is_sharded=False), context)
 
     def prepare(self, problem: Problem) -> Adaptation:  # type: ignore[override]
-        """The contexts."""
+        """The samples' contexts, and an empty dict in which each layer notes its norm."""
         return Adaptation(super().prepare(problem), {})
 
     @staticmethod
@@ -47,7 +47,7 @@ class Coda(ContextualForecaster):
 
 
 class _Adapted(nn.Module):
-    """A map is linear in its weights, so that of θ + W ξ is a sum of maps."""
+    """A map with the weights θ + W ξ. It is linear in them, so it is computed as a sum of maps."""
 
     def __init__(self, new_map: Callable[[], nn.Module], context: int) -> None:
         super().__init__()

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
+from framework.baselines.limits import require_size
 from framework.baselines.stepping import SteppingForecaster
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -20,7 +21,7 @@ _LARGEST_CONTEXT = 256
 
 
 class Contexts(nn.Module):
-    """A row for each environment."""
+    """The learned contexts: one row for each environment."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -37,17 +38,16 @@ class Contexts(nn.Module):
 
 
 class ContextualForecaster(SteppingForecaster):
-    """In training, a sample takes its environment's context. The parameters are not among the inputs.
+    """An FNO whose weights depend on each sample's context. The parameters are not among its inputs.
 
-    Afterwards it takes that of the training environment with its parameters, or else the mean of all. Fine-tuning with
-    `finetune.weights=adapters` learns only new contexts, from that mean. A sample then takes that of the environment
-    with the nearest parameters.
+    In training, a sample takes its environment's context. Afterwards it takes that of the training environment with
+    its parameters, or else the mean of all. Fine-tuning with `finetune.weights=adapters` learns only new contexts, from
+    that mean. A sample then takes the context of the environment with the nearest parameters.
     """
 
     def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec], layers: int, context: int) -> None:
         super().__init__(settings, families, layers)
-        if not 1 <= context <= _LARGEST_CONTEXT:
-            raise OpmixError(f"model.forecaster.context={context} is out of range. Use 1 to {_LARGEST_CONTEXT}.")
+        require_size("context", context, _LARGEST_CONTEXT)
         width = settings.width
         self.contexts = Contexts(context)
         self.lift = self.pointwise(self.channels, width, context)
@@ -90,7 +90,7 @@ class ContextualForecaster(SteppingForecaster):
             shares = (distances <= 1e-5 + found["is_adapted"] * distances.amin(1, keepdim=True)).to(params)
         else:
             shares = params.new_zeros(params.shape[0], len(found["environments"]))
-        shares = shares + (shares.sum(1, keepdim=True) == 0)
+        shares = shares + (shares.sum(1, keepdim=True) == 0)  # a sample that matches none takes the mean of all
         return self.contexts(shares / shares.sum(1, keepdim=True))
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: Tensor) -> Tensor:
@@ -102,6 +102,6 @@ class ContextualForecaster(SteppingForecaster):
         return frames[-1] + problem.view.increment * self.head(v, context)
 
     def weight_roles(self) -> dict[Tensor, WeightRole]:
-        """Only the contexts belong to the family."""
+        """Say what each weight holds. Only the contexts belong to the family."""
         own = WeightRole("adapter: contexts", "contexts", self.views[0].description.family)
         return super().weight_roles() | {self.contexts.weight: own}

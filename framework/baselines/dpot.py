@@ -10,6 +10,7 @@ from torch.nn import functional
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.geometry.mesh import Mesh
+from framework.baselines.limits import require_size
 from framework.bases.selection import basis_for
 from framework.forecasting.forecaster import Forecaster
 from framework.forecasting.problem import Problem
@@ -21,13 +22,13 @@ from framework.operators.backbones.attention import head_width
 
 _POSITIONS = 16  # along a side of the learned encoding, which is stretched over any grid of patches
 _PIXEL_WIDTH = 32
-_LIMITS = {"layers": 256, "heads": 256, "patch": 64, "channels": 256}
 
 
 class Dpot(Forecaster):
-    """No weight belongs to a family: any fields and inputs are padded to `channels`, and a line is a thin image.
+    """A transformer of patches for any family on a line, a plane or a sphere.
 
-    The denoising is `train.noise`, on the frames that it is given.
+    The fields and inputs are padded to `channels`, and a line is taken as a thin image. The denoising comes from
+    `train.noise`, which is added to the given frames.
     """
 
     takes_any_family = True
@@ -41,9 +42,10 @@ class Dpot(Forecaster):
         patch: int = 8,
         channels: int = 4,
     ) -> None:
-        for (name, most), size in zip(_LIMITS.items(), (layers, heads, patch, channels), strict=True):
-            if not 1 <= size <= most:
-                raise OpmixError(f"model.forecaster.{name}={size} is out of range. Use 1 to {most}.")
+        require_size("layers", layers, 256)
+        require_size("heads", heads, 256)
+        require_size("patch", patch, 64)
+        require_size("channels", channels, 256)
         self._patch = patch
         self._channels = channels
         super().__init__(settings, families)
@@ -70,7 +72,7 @@ class Dpot(Forecaster):
         return super()._new_view(spec)
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: None) -> Tensor:
-        """Each channel of each history is scaled by its own mean and spread, and the change is scaled back."""
+        """Predict one frame, with each channel of each history scaled by its own mean and spread."""
         fields = frames[-1].shape[-1]
         video = torch.stack(list(frames))
         inputs = [problem.static.expand(len(frames), *problem.static.shape)]

@@ -69,8 +69,8 @@ class Encoder(nn.Module):
 
     def __init__(self, fields: int, width: int) -> None:
         super().__init__()
-        widths = [fields, *[width] * _ENCODER_LAYERS]
-        self.layers = nn.ModuleList(nn.Conv3d(inputs, width, 3, (1, 2, 2), padding=1) for inputs in widths[:-1])
+        input_widths = [fields] + [width] * (_ENCODER_LAYERS - 1)
+        self.layers = nn.ModuleList(nn.Conv3d(inputs, width, 3, (1, 2, 2), padding=1) for inputs in input_widths)
         self.output = nn.Linear(width, width)
 
     def forward(self, frames: Tensor) -> Tensor:
@@ -98,6 +98,6 @@ class _SteeredBlock(nn.Module):
             before, after = ends if periodic else (end * (1 + edge_scale) + edge_shift for end in ends)
             padded = torch.cat([before, padded, after], dim=axis)
         hidden = self.first.kernel(padded)
-        spread, mean = torch.var_mean(hidden, (2, 3), correction=0, keepdim=True)
-        hidden = (hidden - mean) * (spread + 1e-5).rsqrt() * (1 + scale) + shift
+        variance, mean = torch.var_mean(hidden, (2, 3), correction=0, keepdim=True)
+        hidden = (hidden - mean) * (variance + 1e-5).rsqrt() * (1 + scale) + shift
         return image + self.second(functional.leaky_relu(hidden), wraps)

@@ -12,7 +12,7 @@ from framework.operators.kernels import DenseKernel
 
 
 class Geps(ContextualForecaster):
-    """Each matrix is W + A diag(c) B, and each bias b + c b′, with a context c."""
+    """An FNO in which each matrix is W + A diag(c) B, and each bias b + c b′, for a context c."""
 
     def __init__(
         self, settings: ModelSettings, families: Sequence[FamilySpec], layers: int = 4, context: int = 16

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Grid
+from framework.baselines.limits import require_size
 from framework.bases.basis import Basis
 from framework.bases.selection import basis_for, kind_of
 from framework.forecasting.forecaster import Forecaster
@@ -21,7 +22,7 @@ class SteppingForecaster(Forecaster):
     """A model of one family, which predicts the change to the newest frame.
 
     Attributes:
-        grid_dimensions: Those of the grids that it takes, or None if it takes any domain.
+        grid_dimensions: The numbers of axes that its grids may have, or None if it takes any domain.
         channels: The number of `features`.
     """
 
@@ -42,24 +43,22 @@ class SteppingForecaster(Forecaster):
         if allowed and not (isinstance(view.domain, Grid) and len(view.domain.shape) in allowed):
             needed = f"a grid of {' or '.join(map(str, allowed))} dimension(s)"
             raise OpmixError(f"{name} needs {needed}, and {description.family} lies on a {description.domain}.")
-        if not 1 <= layers <= _MOST_LAYERS:
-            raise OpmixError(f"model.forecaster.layers={layers} is out of range. Use 1 to {_MOST_LAYERS}.")
+        require_size("layers", layers, _MOST_LAYERS)
         self.kind = kind_of(view.domain, settings.modes)
         self.fields = len(description.fields)
         drivers = len(description.static) + 2 * len(description.forcing)
         self.channels = self.kind.coordinates + view.window * self.fields + drivers
 
     def basis(self, problem: Problem) -> Basis:
-        """That of the problem's domain."""
+        """The basis of the problem's domain."""
         return basis_for(problem.domain, self.settings.modes, problem.frames, problem.view.domain)
 
     def features(self, problem: Problem, frames: Sequence[Tensor], step: int) -> Tensor:
         """(*space, batch, channel): the newest frame, the changes before it, the coordinates and the inputs."""
         now = problem.view.window - 1 + step
         changes = [(frames[n] - frames[n - 1]) / problem.view.increment for n in range(1, len(frames))]
-        coordinates = (
-            self.basis(problem).coordinates.unsqueeze(-2).expand(*frames[-1].shape[:-1], self.kind.coordinates)
-        )
+        coordinates = self.basis(problem).coordinates.unsqueeze(-2)
+        coordinates = coordinates.expand(*frames[-1].shape[:-1], self.kind.coordinates)
         forcing = problem.forcing[now : now + 2] if problem.view.description.forcing else ()
         return torch.cat([frames[-1], *changes, coordinates, problem.static, *forcing], dim=-1)
 

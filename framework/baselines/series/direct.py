@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from data_tools.errors import OpmixError
+from framework.baselines.limits import require_size
 from framework.forecasting.forecaster import Forecaster
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -24,13 +25,12 @@ class DirectForecaster(Forecaster):
         if len(families) > 1 or description.domain.shape or description.steady:
             found = "several families" if len(families) > 1 else f"{description.family}, on a {description.domain}"
             raise OpmixError(f"{name} takes one time series with no space, and not {found}.")
-        if not 1 <= horizon <= _LONGEST_HORIZON:
-            raise OpmixError(f"model.forecaster.horizon={horizon} is out of range. Use 1 to {_LONGEST_HORIZON:,}.")
+        require_size("horizon", horizon, _LONGEST_HORIZON)
         self.horizon = horizon
 
     @abstractmethod
     def ahead(self, history: Tensor) -> Tensor:
-        """From (batch, window, field) to (batch, horizon, field)."""
+        """Predict (batch, horizon, field) from a history (batch, window, field), in one pass."""
 
     def prepare(self, problem: Problem) -> list[Tensor]:
         """The frames of the first pass. Those of each later pass take their place."""

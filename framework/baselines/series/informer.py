@@ -52,8 +52,9 @@ class Informer(DirectForecaster):
         super().__init__(settings, families, horizon)
         if not (1 <= layers <= 16 and heads >= 1):
             raise OpmixError(f"Informer needs 1 to 16 layers and a head or more, and not {layers} and {heads}.")
-        width, fields = settings.width, len(families[0].description.fields)
-        head_width(width, heads, in_pairs=True)
+        width = settings.width
+        fields = len(families[0].description.fields)
+        head_width(width, heads, in_pairs=True)  # refuses a width that the heads cannot share
         self.embeddings = nn.ModuleList(nn.Conv1d(fields, width, 3, padding=1) for _ in range(2))
         self.encoder = nn.ModuleList(_InformerLayer(width, heads, is_decoder=False) for _ in range(layers))
         self.distilling = nn.ModuleList(nn.Conv1d(width, width, 3, padding=1) for _ in range(layers - 1))
@@ -84,8 +85,9 @@ class _InformerAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor, memory: Tensor | None, is_causal: bool = False) -> Tensor:
-        """Sparse among the tokens themselves, and full from them to a memory."""
-        sources = tokens, *[tokens if memory is None else memory] * 2
+        """Sparse attention among the tokens; or, given a memory, full attention from them to it."""
+        attended = tokens if memory is None else memory
+        sources = (tokens, attended, attended)
         queries, keys, values = (
             self.maps[n](one).unflatten(-1, (self._heads, -1)).transpose(1, 2) for n, one in enumerate(sources)
         )

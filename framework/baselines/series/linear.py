@@ -1,5 +1,6 @@
 """A linear map from each series' past to its future."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -36,7 +37,7 @@ class Linear(DirectForecaster):
 
     @property
     def needs_training(self) -> bool:
-        """Never: the regression is exact."""
+        """False: `start_from` solves the regression exactly."""
         return False
 
     @torch.no_grad()
@@ -45,15 +46,15 @@ class Linear(DirectForecaster):
         view = self.views[0]
         dataset = datasets[view.description.family]
         length = view.window + self.horizon
-        rooms = [max(entry.frames - length + 1, 0) for entry in dataset.entries]
-        if not any(rooms):
+        window_counts = [max(entry.frames - length + 1, 0) for entry in dataset.entries]
+        if not any(window_counts):
             raise OpmixError(f"No training trajectory has the {length} frames of model.window and the horizon.")
-        stride = -(-sum(rooms) // _MOST_WINDOWS)
+        stride = math.ceil(sum(window_counts) / _MOST_WINDOWS)
         gram = torch.zeros(length, length, dtype=torch.float64)
         count = 0
-        for index, room in enumerate(rooms):
-            for first in range(0, room, _WINDOWS_AT_ONCE * stride):
-                stop = min(first + _WINDOWS_AT_ONCE * stride, room) + length - 1
+        for index, windows in enumerate(window_counts):
+            for first in range(0, windows, _WINDOWS_AT_ONCE * stride):
+                stop = min(first + _WINDOWS_AT_ONCE * stride, windows) + length - 1
                 series = view.fields(torch.from_numpy(np.array(dataset.read(index, first, stop).fields)))
                 rows = series.double().unfold(0, length, stride).flatten(0, 1)
                 rows = rows[rows.isfinite().all(1)]
@@ -64,6 +65,6 @@ class Linear(DirectForecaster):
         self.regression.weight.copy_(torch.linalg.solve(past + self._ridge * torch.eye(view.window), future).T)
 
     def ahead(self, history: Tensor) -> Tensor:
-        """Each series alone."""
+        """Predict the horizon of each series from its own past alone."""
         last = history[:, -1:]
         return last + self.regression((history - last).mT).mT

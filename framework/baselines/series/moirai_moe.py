@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
+from framework.baselines.limits import require_size
 from framework.baselines.series.direct import DirectForecaster
 from framework.baselines.series.moirai_weights import HEADS, published_weights
 from framework.bases.basis import Transform
@@ -19,11 +20,10 @@ from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.operators.backbones.attention import head_width
 
 _CHOSEN = 2  # of a layer's feed-forward networks, for each token
-_LIMITS = {"layers": 256, "heads": 256, "patch": 1024, "hidden": 65536, "routes": 256}
 
 
 class MoiraiMoe(DirectForecaster):
-    """The mean of `model.experts` such transformers. Each pass predicts one patch.
+    """The mean of `model.experts` causal transformers. Each pass predicts one patch.
 
     Args:
         settings: `model.width` is that of a token.
@@ -47,9 +47,11 @@ class MoiraiMoe(DirectForecaster):
         routes: int = 32,
         weights: str = "",
     ) -> None:
-        for (name, most), size in zip(_LIMITS.items(), (layers, heads, patch, hidden, routes), strict=True):
-            if not (fewest := _CHOSEN if name == "routes" else 1) <= size <= most:
-                raise OpmixError(f"model.forecaster.{name}={size} is out of range. Use {fewest} to {most:,}.")
+        require_size("layers", layers, 256)
+        require_size("heads", heads, 256)
+        require_size("patch", patch, 1024)
+        require_size("hidden", hidden, 65536)
+        require_size("routes", routes, 256, least=_CHOSEN)
         super().__init__(settings, families, patch)
         self.horizon = patch = min(patch, self.views[0].window)
         if patch < 2 or head_width(settings.width, heads) % 4:
@@ -69,7 +71,7 @@ class MoiraiMoe(DirectForecaster):
         return dict.fromkeys(self.families if self._weights else (), "published weights")
 
     def ahead(self, history: Tensor) -> Tensor:
-        """Each series is scaled by its own mean and spread. Frames that fill no patch are left out."""
+        """Predict one patch of each series, scaled by its own mean and spread. Leftover old frames are dropped."""
         series = history[:, history.shape[1] % self.horizon :].mT
         variance, mean = torch.var_mean(series, -1, keepdim=True)
         spread = (variance + 1e-5).sqrt()
@@ -90,7 +92,7 @@ class Transformer(nn.Module):
         self.outputs = nn.ModuleDict({name: nn.Linear(width, patch * count) for name, (_, count) in HEADS.items()})
 
     def forward(self, number: int, key: str, basis: Transform | None, patches: Tensor) -> Tensor:
-        """Its arguments are those of any of `Experts`."""
+        """Predict the next patch. `Experts` passes the first three arguments, which are not used."""
         series, times = patches.shape[1:3]
         places = torch.arange(series * times, device=patches.device)
         tokens = (self.embedding(patches) + self.shortcut(patches)).flatten(1, 2)
@@ -154,16 +156,15 @@ class RoutedNetworks(nn.Module):
             nn.init.normal_(weight, std=0.5 * weight.shape[-1] ** -0.5)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """Each network runs on its own tokens; or on all, where a graph cannot depend on values."""
+        """Run each network on the tokens that chose it; or on all, where a graph cannot depend on values."""
         rows = tokens.flatten(0, -2)
         squares = rows.square().sum(1, keepdim=True) - 2 * rows @ self.centroids.T + self.centroids.square().sum(1)
         logits, chosen = squares.clamp_min(1e-12).sqrt().topk(_CHOSEN)
         shares = torch.zeros_like(squares).scatter(1, chosen, logits.softmax(1).to(squares))
         is_sparse = can_read_values() and not rows.is_meta
         total = torch.zeros_like(rows)
-        for route, (gate, up, down) in enumerate(
-            zip(self.gate.unbind(), self.up.unbind(), self.down.unbind(), strict=True)
-        ):
+        networks = zip(self.gate.unbind(), self.up.unbind(), self.down.unbind(), strict=True)
+        for route, (gate, up, down) in enumerate(networks):
             own = shares[:, route].nonzero()[:, 0] if is_sparse else torch.arange(rows.shape[0], device=rows.device)
             output = (functional.silu(rows[own] @ gate.T) * (rows[own] @ up.T)) @ down.T
             total = total.index_add(0, own, (output * shares[own, route, None]).to(total))

@@ -48,6 +48,7 @@ def published_weights(path: str, wanted: Mapping[str, Tensor], patch: int) -> di
 
 
 def _renamed(stored: Mapping[str, Tensor], patch: int) -> dict[str, Tensor]:
+    """The published weights for one size of patch, under the names that `Transformer` gives them."""
     place = _PATCHES.index(patch)
     found = {"norm.weight": stored["encoder.norm.weight"]}
     for own, theirs in (("embedding.0", "in_proj"), ("shortcut", "res_proj"), ("embedding.2", "feat_proj")):
@@ -57,15 +58,14 @@ def _renamed(stored: Mapping[str, Tensor], patch: int) -> dict[str, Tensor]:
         # Each of the `count` values has room for the longest patch. Their model masks the weights past `count` patches.
         for kind in ("weight", "bias"):
             values = stored[f"param_proj.proj.{theirs}.{kind}"][place].clone()
-            values[count * patch :] *= kind == "bias"
+            if kind == "weight":
+                values[count * patch :] *= 0
             found[f"outputs.{own}.{kind}"] = values.unflatten(0, (count, -1))[:, :patch].flatten(0, 1)
     for number, centroids in enumerate(stored["encoder.centroid"]):
         own, theirs = f"layers.{number}", f"encoder.layers.{number}"
         found |= {f"{own}.{new}.weight": stored[f"{theirs}.{old}.weight"] for new, old in _IN_A_LAYER.items()}
         found[f"{own}.networks.centroids"] = centroids
         for new, old in (("gate", "fc_gate"), ("up", "fc1"), ("down", "fc2")):
-            routes = range(len(centroids))
-            found[f"{own}.networks.{new}"] = torch.stack(
-                [stored[f"{theirs}.ffn.experts.{n}.{old}.weight"] for n in routes]
-            )
+            routes = [stored[f"{theirs}.ffn.experts.{n}.{old}.weight"] for n in range(len(centroids))]
+            found[f"{own}.networks.{new}"] = torch.stack(routes)
     return found

@@ -16,7 +16,10 @@ _FEWEST_POINTS = 2
 
 
 class Cno(Backbone):
-    """Each of its `levels` halves the grid and doubles the width. The coarsest has `layers` residual blocks."""
+    """A U-Net whose activations do not alias.
+
+    Each of its `levels` halves the grid and doubles the width. The coarsest has `layers` residual blocks.
+    """
 
     def __init__(self, width: int, kinds: Sequence[Kind], levels: int = 3, layers: int = 4) -> None:
         super().__init__()
@@ -43,7 +46,7 @@ def resampled(image: Tensor, shape: Sequence[int], wraps: Sequence[bool]) -> Ten
 
 @functools.lru_cache(maxsize=256)
 def _interpolation(old: int, new: int, periodic: bool) -> np.ndarray:
-    """(old point, new point). A bounded axis has cosines at the centres of its cells."""
+    """The matrix (old point, new point) that resamples an axis. A bounded one has cosines at its cells' centres."""
     before, after = ((np.arange(size) + 0.5 * (not periodic)) / size for size in (old, new))
     numbers = np.arange((min(old, new) + 1) // 2 if periodic else min(old, new))
     analysis, synthesis = (np.exp(1j * np.pi * (1 + periodic) * np.outer(at, numbers)) for at in (before, after))
@@ -70,7 +73,9 @@ class _Resolution(nn.Module):
             self.join = Convolution(dimensions, 2 * width, width)
 
     def forward(self, image: Tensor, wraps: Sequence[bool]) -> Tensor:
-        skip = functools.reduce(lambda state, block: block(state, wraps), self.blocks, image)
+        skip = image
+        for block in self.blocks:
+            skip = block(skip, wraps)
         if self.down is None:
             return skip
         shape = image.shape[2:]

@@ -60,10 +60,14 @@ class _Torus(nn.Module):
         return functional.gelu(last_skip(v) + torch.einsum("pmi,mibc->pbc", table, mixed))
 
     def _angles(self, coordinates: Tensor) -> Tensor:
-        """(point, axis) on the torus."""
+        """The points' deformed places on the torus, as angles (point, axis)."""
         channels = iter(coordinates.unbind(-1))
-        angles = [
-            torch.atan2(*reversed([next(channels), next(channels)])) if wraps else _MARGIN * math.pi * next(channels)
-            for wraps in self._wraps
-        ]
+        angles = []
+        for wraps in self._wraps:
+            if wraps:  # a periodic axis has two coordinates
+                cosine = next(channels)
+                sine = next(channels)
+                angles.append(torch.atan2(sine, cosine))
+            else:
+                angles.append(_MARGIN * math.pi * next(channels))
         return torch.stack(angles, dim=-1) + self.deformation(coordinates)

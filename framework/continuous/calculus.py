@@ -26,12 +26,12 @@ _MODES_OFF_A_GRID = 64
 
 
 class Calculus(ABC):
-    """What an equation needs of its domain.
+    """The transforms, derivatives and eigenvalues with which an equation is evaluated on one domain.
 
     Attributes:
-        eigenvalues: Of −Δ, in a shape that broadcasts over the modes.
-        shape: That of the modes.
-        wavenumbers: For each axis of a grid, those of the modes.
+        eigenvalues: Those of −Δ, in a shape that broadcasts over the modes.
+        shape: The shape of one field's coefficients.
+        wavenumbers: The modes' wavenumbers along each axis of a grid.
     """
 
     eigenvalues: Tensor
@@ -54,12 +54,12 @@ class Calculus(ABC):
     def from_points(self, values: Tensor, along: int | None) -> Tensor:
         """The coefficients of values at those points, or of their derivative."""
 
-    def turned(self, coefficients: Tensor) -> Tensor:
-        """Each wave along the last axis, which must be periodic, a quarter of a period on: i times its amplitude."""
+    def times_i(self, coefficients: Tensor) -> Tensor:
+        """Multiply by i: shift each wave along the last axis, which must be periodic, by a quarter of its period."""
         raise NotImplementedError
 
     def symbol(self, form: Form) -> Tensor:
-        """The factor on each mode of one of `SYMBOLS`. An odd derivative's is that on the `turned` modes."""
+        """The factor on each mode of one of `SYMBOLS`. For an odd derivative, it is to be applied after `times_i`."""
         if form.kind == "laplacian":
             return (-self.eigenvalues) ** form.power
         return -(self.fineness() - form.power / 6).clamp_min(0).square()
@@ -89,7 +89,7 @@ def all_modes(domain: Domain) -> Discretisation:
 
 
 class GridCalculus(Calculus):
-    """Products of real waves, with a matrix for each axis. A periodic axis has its cosines, and then its sines."""
+    """The calculus of a grid, with a matrix for each axis. A periodic axis has its cosines, and then its sines."""
 
     def __init__(self, given: Grid, trained: Grid, chosen: Discretisation, like: Tensor) -> None:
         self._unit = length_unit(trained)
@@ -120,8 +120,8 @@ class GridCalculus(Calculus):
         """The coefficients of values on that grid. A derivative is taken by parts, so nothing flows through a wall."""
         return _along_axes([axis.from_points[n == along] for n, axis in enumerate(self._axes)], values)
 
-    def turned(self, coefficients: Tensor) -> Tensor:
-        """Swap the cosines and the sines of the last axis."""
+    def times_i(self, coefficients: Tensor) -> Tensor:
+        """Multiply by i: swap the cosines and the sines of the last axis, and change the sign of one of them."""
         return coefficients.roll(self.shape[-1] // 2, -1) * self._signs
 
     def symbol(self, form: Form) -> Tensor:
@@ -177,8 +177,11 @@ class _AxisMatrices:
         values, _, inverse = waves(given, numbers >= 0)
         self.synthesis = as_table(values, like)
         self.analysis = as_table(inverse, like)
+        # Products are taken on the training grid, or on a coarser one if the waves are long. Padding adds half again.
         size = trained.size if half_waves.max() >= trained.size // 2 else 2 * int(half_waves.max()) + 2
-        points = Axis("x", size * (2 + chosen.is_padded) // 2, trained.length, trained.boundary, trained.origin)
+        if chosen.is_padded:
+            size = 3 * size // 2
+        points = Axis("x", size, trained.length, trained.boundary, trained.origin)
         values, slopes, inverse = waves(points, numbers <= in_products)
         self.to_points = as_table(values, like), as_table(slopes, like)
         if not chosen.cuts_results:
@@ -198,7 +201,7 @@ def _along_axes(tables: Sequence[Tensor], values: Tensor) -> Tensor:
 
 
 class BasisCalculus(Calculus):
-    """That of a sphere or a mesh, from its `Basis`. The modes are (mode, part)."""
+    """The calculus of a sphere or a mesh, from its `Basis`. The modes are (mode, part)."""
 
     def __init__(self, given: Domain, trained: Domain, like: Tensor) -> None:
         self._basis = basis_for(given, _MODES_OFF_A_GRID, like, trained)

@@ -50,7 +50,7 @@ class Form(NamedTuple):
 
     @property
     def factors(self) -> list[Factor]:
-        """Those of all its products."""
+        """The factors of all its products."""
         return [factor for product in self.products for factor in product.factors]
 
 
@@ -70,6 +70,11 @@ class Term(NamedTuple):
     value: float = 0.0
     effect: float = 1.0  # the root mean square of what a unit of `value` changes in one frame
 
+    @property
+    def key(self) -> tuple[int, Form, Monomial]:
+        """What identifies the term within an equation, whatever its value."""
+        return self.field, self.form, self.monomial
+
 
 @dataclass(frozen=True)
 class Discretisation:
@@ -84,7 +89,7 @@ class Discretisation:
 
 @dataclass(frozen=True)
 class Equation:
-    """All that was found for one family."""
+    """The equation that was found for one family: its terms, its numerical scheme and its errors."""
 
     terms: tuple[Term, ...] = ()
     discretisation: Discretisation = Discretisation()
@@ -106,7 +111,7 @@ class Equation:
         return replace(self, terms=tuple(term._replace(value=float(value)) for term, value in pairs))
 
     def to_json(self) -> dict[str, Any]:
-        """As model.json stores it."""
+        """The equation as model.json stores it."""
         return asdict(self)
 
     @classmethod

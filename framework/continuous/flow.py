@@ -17,7 +17,7 @@ _FUNCTIONS = {"sin": torch.sin, "cos": torch.cos, "abs": torch.abs}
 
 
 def monomials_of(params: Tensor, monomials: Sequence[Monomial]) -> Tensor:
-    """(batch, monomial), of params (batch, parameter)."""
+    """Evaluate monomials at params (batch, parameter), as (batch, monomial)."""
     columns = [params[:, parameter] ** power for parameter, power in monomials]
     return torch.stack(columns, dim=1) if columns else params[:, :0]
 
@@ -45,7 +45,7 @@ class FactorValues:
         assert total is not None
         return total
 
-    def finished(self, form: Form, values: Tensor) -> Tensor:
+    def coefficients_of(self, form: Form, values: Tensor) -> Tensor:
         """The coefficients of a form, from the sum of its products."""
         coefficients = self._calculus.from_points(values, form.along)
         if form.kind == "mean":
@@ -69,7 +69,7 @@ class FactorValues:
 
 
 class Flow:
-    """An equation with `values` (batch, term) for its terms and `params` (batch, parameter).
+    """Integrates an equation, with `values` (batch, term) for its terms and `params` (batch, parameter).
 
     `scales` are the physical sizes of the channels, of which the first `fields` are the state's.
     """
@@ -123,7 +123,7 @@ class Flow:
         return (torch.stack([own[form] for form in forms], dim=1) @ patterns).view_as(zero)
 
     def rate(self, state: Tensor, inputs: Iterable[Tensor]) -> Tensor:
-        """All of the rate but the symbol's part."""
+        """The rate of a state without the part of the linear symbol: its sources and its products."""
         factors = FactorValues(self.calculus, [*state.unbind(), *inputs], self._scales)
         rates = []
         for rate, groups in zip(self._sources, self._groups, strict=True):
@@ -134,7 +134,7 @@ class Flow:
                     weight = weight.view(-1, *[1] * (values.ndim - 1))
                     total = values * weight if total is None else torch.addcmul(total, values, weight)
                 assert total is not None
-                rate = rate + factors.finished(ending, total)
+                rate = rate + factors.coefficients_of(ending, total)
             rates.append(rate)
         return torch.stack(rates) if len(rates) > 1 else rates[0][None]
 
@@ -156,7 +156,7 @@ class Flow:
         stepper = self._usual_stepper if interval is None and not substeps else None
         if stepper is None:
             length = 1.0 if interval is None else interval.view(self._by_sample)
-            stepper = Stepper(self.symbol, length / counts, self.equation.order, self.calculus.turned)
+            stepper = Stepper(self.symbol, length / counts, self.equation.order, self.calculus.times_i)
             if interval is None and not substeps:
                 self._usual_stepper = stepper
         for substep in range(counts if isinstance(counts, int) else int(counts.max())):
@@ -164,9 +164,8 @@ class Flow:
             def rate(now: Tensor, share: float, substep: int = substep) -> Tensor:
                 return self.rate(now, () if inputs is None else inputs[0].lerp(inputs[1], (substep + share) / counts))
 
-            after = (
-                stepper(state, rate).nan_to_num(LARGEST_COEFFICIENT).clamp(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
-            )
+            after = stepper(state, rate).nan_to_num(LARGEST_COEFFICIENT)
+            after = after.clamp(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
             state = after if isinstance(counts, int) else after.where(substep < counts, state)
             yield state
 

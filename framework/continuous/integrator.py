@@ -62,12 +62,12 @@ def phi_functions(z: Symbol, count: int) -> list[Symbol]:
 
 
 class Stepper:
-    """Steps of one length `h`, which may differ from sample to sample. `turned` multiplies coefficients by i."""
+    """Takes steps of the length `h`, which may differ between samples. `times_i` multiplies coefficients by i."""
 
-    def __init__(self, symbol: Symbol, h: Tensor | float, order: int, turned: Callable[[Tensor], Tensor]) -> None:
-        self._turned = turned
+    def __init__(self, symbol: Symbol, h: Tensor | float, order: int, times_i: Callable[[Tensor], Tensor]) -> None:
+        self._times_i = times_i
         self._order = order
-        self._whole, first, second, *third = phi_functions(symbol.scaled(h), 2 + (order == 4))
+        self._whole, first, second, *third = phi_functions(symbol.scaled(h), 3 if order == 4 else 2)
         if order == 2:
             self._weights = [first.scaled(h), second.scaled(h)]
             return
@@ -99,4 +99,4 @@ class Stepper:
     def _add(self, total: Tensor | None, symbol: Symbol, values: Tensor) -> Tensor:
         """total + symbol × values."""
         total = symbol.real * values if total is None else torch.addcmul(total, symbol.real, values)
-        return total if symbol.imaginary is None else torch.addcmul(total, symbol.imaginary, self._turned(values))
+        return total if symbol.imaginary is None else torch.addcmul(total, symbol.imaginary, self._times_i(values))

@@ -102,7 +102,7 @@ class ContinuousMixture(Mixture):
         self._equations: dict[str, Equation] = {}
 
     def new_adapter(self, view: FamilyView) -> Adapter:
-        """One that reads the equation's forecast as a further frame, and holds the shifts of its values."""
+        """Build an adapter that reads the equation's forecast as a further frame, and holds its `Shifts`."""
         adapter = Adapter(view.with_window(view.window + 1), self.settings)
         adapter.shifts = Shifts()
         return adapter
@@ -166,7 +166,8 @@ class ContinuousMixture(Mixture):
     def prepare(self, problem: Problem) -> Context:  # type: ignore[override]
         """The experts' masks, and the equation with the batch's parameters."""
         view = problem.view
-        family, fields = view.description.family, len(view.description.fields)
+        family = view.description.family
+        fields = len(view.description.fields)
         units = Units(view)
         start = problem.persistence().detach()
         largest = start.abs().reshape(-1, *start.shape[-2:]).amax(0)
@@ -195,6 +196,7 @@ class ContinuousMixture(Mixture):
         return frame if problem.known is None else frame.where(problem.known, frames[-1])
 
     def _integrated(self, problem: Problem, frame: Tensor, step: int, context: Context) -> Tensor:
+        """The equation's forecast of the next frame. Outside training, a sample that blows up gets more substeps."""
         if (flow := context.flow) is None:
             return frame
         now = problem.view.window - 1 + step

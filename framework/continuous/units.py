@@ -18,7 +18,7 @@ def scales_of(view: FamilyView) -> list[float]:
 
 
 class Units:
-    """The conversions of one family."""
+    """Converts one family's frames and inputs. `largest` is each field's largest standardised size in training."""
 
     def __init__(self, view: FamilyView) -> None:
         self._view = view
@@ -27,9 +27,7 @@ class Units:
         self._sizes = view.increment.new_tensor(self.scales).split(counts)
         moments = view.spec.statistics["fields"]
         ends = zip(moments.min, moments.max, moments.mean, moments.std, strict=True)
-        self.largest = [
-            max(high - mean, mean - low, std) / std if std else 1.0 for low, high, mean, std in ends
-        ]  # standardised
+        self.largest = [max(high - mean, mean - low, std) / std if std else 1.0 for low, high, mean, std in ends]
 
     def state(self, frames: Tensor) -> Tensor:
         """From standardised (*space, batch, field) to (field, batch, *space)."""

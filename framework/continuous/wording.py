@@ -33,11 +33,14 @@ def lines_of(equation: Equation, view: FamilyView) -> list[str]:
 
 
 def _raised(text: str, power: int) -> str:
-    return "" if not power else text if power == 1 else text + str(power).translate(_RAISED)
+    """The text with a power as a superscript. The power zero leaves nothing."""
+    if not power:
+        return ""
+    return text if power == 1 else text + str(power).translate(_RAISED)
 
 
 class _Words:
-    """Each method gives some text, and the factor by which the model's units exceed the physical ones."""
+    """Writes terms. Each method gives a text, and the factor by which the model's units exceed the physical ones."""
 
     def __init__(self, equation: Equation, view: FamilyView) -> None:
         self._view = view
@@ -76,17 +79,16 @@ class _Words:
             return f"mean({text})", factor
         if form.along is not None:
             return f"∂{self._directions[form.along]}({text})", factor * self._unit
-        return (
-            (f"{_raised('Δ', form.power)}({text})", factor * self._unit ** (2 * form.power))
-            if form.power
-            else (f"({text})" if products[1:] else text, factor)
-        )
+        if form.power:
+            return f"{_raised('Δ', form.power)}({text})", factor * self._unit ** (2 * form.power)
+        return f"({text})" if len(products) > 1 else text, factor
 
     def _of_product(self, factors: Sequence[Factor]) -> tuple[str, float]:
         words = []
         total = 1.0
         for factor in dict.fromkeys(factors):
-            text, count = self._names[factor.channel], factors.count(factor)
+            text = self._names[factor.channel]
+            count = factors.count(factor)
             if factor.function:
                 words.append(f"{factor.function}({text})")
                 continue
@@ -104,15 +106,16 @@ class _Words:
             return f"mode({mode})" if mode else "", 1.0
         words: list[str] = []
         factor = 1.0
-        for axis, highest, has_sines in reversed(
-            list(zip(domain.axes, self._chosen.modes, self._chosen.sines, strict=True))
-        ):
+        axes = list(zip(domain.axes, self._chosen.modes, self._chosen.sines, strict=True))
+        for axis, highest, has_sines in reversed(axes):
             if axis.periodic:
                 mode, place = divmod(mode, 2 * highest + 2)
-                is_sine, half_waves = place > highest, 2 * (place % (highest + 1))
+                is_sine = place > highest
+                half_waves = 2 * (place % (highest + 1))
             else:
                 mode, place = divmod(mode, highest if has_sines else min(highest + 1, axis.size))
-                is_sine, half_waves = has_sines, place + has_sines
+                is_sine = has_sines
+                half_waves = place + has_sines
             if half_waves:
                 position = f"({axis.name} {-axis.origin:+g})" if axis.origin else axis.name
                 words.insert(0, f"{'sin' if is_sine else 'cos'}({half_waves / axis.length:.4g}π {position})")

@@ -49,9 +49,9 @@ def _kinds(view: FamilyView) -> Iterator[tuple[int, Iterable[Form]]]:
     laplacians = [Factor(field, laplacians=1) for field in fields if directions]
     velocities = [Factor(field, along, -1) for field in fields for along in directions]
     moments = view.spec.statistics["fields"]
-    angles = [
-        field for field in fields if 0.5 < moments.std[field] < 50
-    ]  # or a polynomial does as well, or nothing does
+    # Over a smaller spread a polynomial does as well as a sine, and over a larger one nothing does.
+    angles = [field for field in fields if 0.5 < moments.std[field] < 50]
+    signed = [field for field in fields if moments.min[field] < 0 < moments.max[field]]
     outer = directions if isinstance(view.domain, Grid) else ()
 
     def among(factors: Sequence[Factor], count: int) -> Iterator[Form]:
@@ -67,32 +67,26 @@ def _kinds(view: FamilyView) -> Iterator[tuple[int, Iterable[Form]]]:
         pairs = ((Factor(first, n, -1), Factor(second, 1 - n)) for n in range(2))
         return Form("products", tuple(map(Product, pairs, (1, -1))))
 
-    yield 1, between(values)
-    yield 1, between([*slopes, *laplacians, *velocities])
-    yield 1, between([Factor(field, along, 1) for field in fields for along in directions])
-    yield 2, among(values, 2)
-    yield 2, between(values, slopes)
-    yield 2, (cross(*pair) for pair in itertools.product(fields, channels) if len(directions) == 2)
-    yield 2, (form._replace(along=along) for along in outer for form in among(values, 2))
-    yield 2, (dot(*pair) for pair in itertools.combinations_with_replacement(channels, 2) if directions)
-    yield 2, (dot(field, field)._replace(kind="mean") for field in fields if directions)
-    yield 3, among(values[: len(fields)], 3)
-    yield 2, between([Factor(field, function=name) for field in angles for name in ("sin", "cos")])
-    yield (
-        2,
-        (
-            _product((Factor(field), Factor(field, function="abs")))
-            for field in fields
-            if moments.min[field] < 0 < moments.max[field]
-        ),
-    )
-    yield 2, between(values, laplacians)
-    yield 3, (_product((Factor(field),) * n)._replace(power=1) for field in fields for n in (2, 3) if directions)
-    yield 2, (_product((Factor(field),) * 2)._replace(power=n) for field in fields for n in (2, 3) if directions)
-    yield 3, (_product((Factor(field),) * n) for field in fields for n in (4, 5))
-    yield 3, (_product((Factor(field),) * 3)._replace(along=along) for field in fields for along in outer)
-    yield 2, (dot(*pair, -1) for pair in itertools.product(fields, fields) if directions)
-    yield 2, among(slopes if len(directions) > 1 else [], 2)
+    # The comments give an example of each kind, for channels u and v.
+    yield 1, between(values)  # u
+    yield 1, between([*slopes, *laplacians, *velocities])  # ∂x u, Δu, ∂x Δ⁻¹u
+    yield 1, between([Factor(field, along, 1) for field in fields for along in directions])  # ∂x Δu
+    yield 2, among(values, 2)  # u v
+    yield 2, between(values, slopes)  # u ∂x v
+    yield 2, (cross(*pair) for pair in itertools.product(fields, channels) if len(directions) == 2)  # ∇Δ⁻¹u × ∇v
+    yield 2, (form._replace(along=along) for along in outer for form in among(values, 2))  # ∂x(u v)
+    yield 2, (dot(*pair) for pair in itertools.combinations_with_replacement(channels, 2) if directions)  # ∇u · ∇v
+    yield 2, (dot(field, field)._replace(kind="mean") for field in fields if directions)  # mean(|∇u|²)
+    yield 3, among(values[: len(fields)], 3)  # u² v
+    yield 2, between([Factor(field, function=name) for field in angles for name in ("sin", "cos")])  # sin(u)
+    yield 2, (_product((Factor(field), Factor(field, function="abs"))) for field in signed)  # u |u|
+    yield 2, between(values, laplacians)  # u Δv
+    yield 3, (_power(field, n)._replace(power=1) for field in fields for n in (2, 3) if directions)  # Δ(u³)
+    yield 2, (_power(field, 2)._replace(power=n) for field in fields for n in (2, 3) if directions)  # Δ²(u²)
+    yield 3, (_power(field, n) for field in fields for n in (4, 5))  # u⁴
+    yield 3, (_power(field, 3)._replace(along=along) for field in fields for along in outer)  # ∂x(u³)
+    yield 2, (dot(*pair, -1) for pair in itertools.product(fields, fields) if directions)  # ∇Δ⁻¹u · ∇v
+    yield 2, among(slopes if len(directions) > 1 else [], 2)  # ∂x u ∂y v
 
 
 def repeats_of_symbol(view: FamilyView, field: int) -> set[Form]:
@@ -100,7 +94,9 @@ def repeats_of_symbol(view: FamilyView, field: int) -> set[Form]:
     factors = [Factor(field), Factor(field, laplacians=1)]
     if isinstance(domain := view.domain, Grid) and domain.axes and domain.axes[-1].periodic:
         last = len(domain.axes) - 1
-        factors += [Factor(field, last)] + [Factor(field, last, 1)] * (last == 0)
+        factors += [Factor(field, last)]
+        if last == 0:  # on a line, ∂x Δ is the third derivative
+            factors += [Factor(field, last, 1)]
     return {_product((factor,)) for factor in factors}
 
 
@@ -112,23 +108,31 @@ def is_common(form: Form) -> bool:
     if len(factors) < 2:
         return not any(factor.laplacians < 0 for factor in factors)
     is_bracket = form.products[-1].sign < 0
-    derivatives = (
-        sum((f.along is not None) + 2 * abs(f.laplacians) for f in factors) + (form.along is not None) + 2 * form.power
-    )
-    return is_bracket or derivatives < 2
+    inner_derivatives = sum((factor.along is not None) + 2 * abs(factor.laplacians) for factor in factors)
+    outer_derivatives = (form.along is not None) + 2 * form.power
+    return is_bracket or inner_derivatives + outer_derivatives < 2
 
 
 def _product(factors: Sequence[Factor]) -> Form:
     return Form("products", (Product(tuple(factors)),))
 
 
+def _power(field: int, exponent: int) -> Form:
+    return _product((Factor(field),) * exponent)
+
+
 def monomials(view: FamilyView) -> list[Monomial]:
-    """One, and each parameter that varies. With few parameters, also its square, and its inverse if it has one sign."""
+    """The powers of the parameters that may multiply a form: one, and each parameter that varies.
+
+    With few parameters there is also the square of each, and its inverse if it has one sign.
+    """
     found = [Monomial()]
     if moments := view.spec.statistics.get("parameters"):
         ranges = list(enumerate(zip(moments.min, moments.max, strict=True)))
         varying = [(number, low * high > 0) for number, (low, high) in ranges if low < high][:_MOST_PARAMETERS]
         for number, has_one_sign in varying:
-            powers = (1, 2, *[-1] * has_one_sign) if len(varying) <= _MOST_PARAMETERS_WITH_POWERS else (1,)
+            powers = [1]
+            if len(varying) <= _MOST_PARAMETERS_WITH_POWERS:
+                powers += [2, -1] if has_one_sign else [2]
             found += [Monomial(number, power) for power in powers]
     return found

@@ -54,7 +54,7 @@ class Misfit:
         return (defects.reshape(-1, *self.weights.shape) * self.weights).flatten(1)
 
     def residual(self, equation: Equation) -> Tensor:
-        """Those of an equation with its own values, (row,), in float64."""
+        """The weighted errors of an equation with its own values, (row,), in float64."""
         if equation not in self._known:
             self._known[equation] = self.residuals(equation)[0].double()
         return self._known[equation]
@@ -63,7 +63,8 @@ class Misfit:
         """What a term must gain. Of two that do the same, the simpler is the cheaper."""
         factors = max((len(product.factors) for product in form.products), default=0)
         intricacy = 0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian")
-        return (_PRICE + self._chance) * (1 + intricacy + {0: 0, 1: 0.5}.get(monomial.power, 2))
+        for_parameter = {0: 0, 1: 0.5}.get(monomial.power, 2)  # none, a linear one, or a square or an inverse
+        return (_PRICE + self._chance) * (1 + intricacy + for_parameter)
 
     def cost(self, equation: Equation) -> float:
         """The logarithm of the squared error, and the prices of the terms, for each field on average."""

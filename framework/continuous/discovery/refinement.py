@@ -22,7 +22,7 @@ class Linearisation:
 
     def __init__(self, misfit: Misfit, equation: Equation) -> None:
         self._misfit = misfit
-        self._places = {term[:3]: place for place, term in enumerate(equation.terms)}
+        self._places = {term.key: place for place, term in enumerate(equation.terms)}
         values = np.array([term.value for term in equation.terms])
         # Large enough to stand clear of float32's rounding.
         change = max(1e-3 * misfit.change**0.5, 1e-4 * misfit.state**0.5)
@@ -35,7 +35,7 @@ class Linearisation:
 
     def fitted(self, equation: Equation) -> Equation:
         """The equation after a few damped Gauss-Newton steps. It may lack some of the terms that were linearised."""
-        kept = [self._places[term[:3]] for term in equation.terms]
+        kept = [self._places[term.key] for term in equation.terms]
         norms = self._norms[kept]
         gram = self._gram[np.ix_(kept, kept)] / norms / norms[:, None]
         terms = (term._replace(effect=float(norm)) for term, norm in zip(equation.terms, norms, strict=True))
@@ -60,7 +60,7 @@ class Linearisation:
     def pruned(self, equation: Equation) -> Equation:
         """The equation without the terms that are not worth their price, fitted again."""
         misfit = self._misfit
-        present = [self._places[term[:3]] for term in equation.terms]
+        present = [self._places[term.key] for term in equation.terms]
         columns = self._columns[present]
         target = misfit.residual(equation) + columns.new_tensor([term.value for term in equation.terms]) @ columns
         prices = np.array([misfit.price(term.form, term.monomial) for term in equation.terms]) / misfit.weights.shape[1]
@@ -96,13 +96,12 @@ def other_discretisations(misfit: Misfit, equation: Equation) -> Iterator[Equati
     if not (isinstance(domain, Grid) and domain.axes and any(term.form.products for term in equation.terms)):
         return
     sizes = np.array([axis.size * (2 - axis.periodic) for axis in domain.axes])
-    cuts = [
-        tuple(np.clip(cut, 1, present.modes).tolist()) for cut in ((sizes - 1) // 3, sizes // 3 - 1, sizes // 4 - 1)
-    ]
-    choices = [
-        replace(present, product_modes=cut, is_padded=False, cuts_results=True) for cut in (present.modes, *cuts)
-    ]
-    choices += [replace(one, cuts_results=False) for one in choices[1:3]]
+    two_thirds = [(sizes - 1) // 3, sizes // 3 - 1]  # solvers round the rule in either way
+    half = sizes // 4 - 1
+    cuts = [tuple(np.clip(cut, 1, present.modes).tolist()) for cut in (*two_thirds, half)]
+    unpadded = replace(present, is_padded=False, cuts_results=True)
+    choices = [replace(unpadded, product_modes=cut) for cut in (present.modes, *cuts)]
+    choices += [replace(unpadded, product_modes=cut, cuts_results=False) for cut in cuts[:2]]
     choices.append(replace(present, product_modes=present.modes, is_padded=True, cuts_results=True))
     yield from (replace(equation, discretisation=one) for one in dict.fromkeys(choices) if one != present)
 

@@ -23,8 +23,8 @@ from framework.continuous.integrator import Symbol, phi_functions
 
 _MOST_INTERVALS = 8  # of the quadrature along a path
 _MOST_TERMS_OF_A_FIELD = 12
-# On the prices. While the path is poor, further terms explain only the error of the quadrature.
-# Each says too whether the rarer forms may be chosen.
+# One proposal is made for each: a factor on the prices, and whether the rarer forms may be chosen. High prices help
+# while the path is poor, since further terms then explain only the error of the quadrature.
 _MARKUPS = ((40, False), (8, False), (2, False), (8, True), (1, True))
 _BARRED = 1e6  # a factor on a price
 _SOURCES = 12  # candidates for each field
@@ -45,14 +45,15 @@ def propose(misfit: Misfit, equation: Equation, order: int) -> list[Equation]:
     present = torch.zeros(fields, len(columns), dtype=torch.float64)
     for term in equation.terms:
         present[term.field, places[term.form, term.monomial]] = term.value
-    grams, moments, totals = _normal_equations(
-        misfit, equation, forms, monomials_of(data.params, powers), defects, present
-    )
+    monomial_values = monomials_of(data.params, powers)
+    grams, moments, totals = _normal_equations(misfit, equation, forms, monomial_values, defects, present)
     prices = np.array([misfit.price(*column) for column in columns])
     most = max(min(_MOST_TERMS_OF_A_FIELD, MOST_TERMS // fields), 1)
     proposals = []
     is_rare = np.array([not is_common(form) for form, _ in columns])
-    starts = [[present[field].nonzero().flatten().tolist(), []] for field in range(fields)]
+    # Each field's selection starts from its present terms, and from its choice under the markup before.
+    present_columns = [present[field].nonzero().flatten().tolist() for field in range(fields)]
+    last_chosen: list[list[int]] = [[] for _ in range(fields)]
     repeats = [repeats_of_symbol(data.view, field) for field in range(fields)]
     is_repeat = [np.array([form in own for form, _ in columns]) for own in repeats]
     for markup, takes_rare in _MARKUPS:
@@ -61,7 +62,8 @@ def propose(misfit: Misfit, equation: Equation, order: int) -> list[Equation]:
             regression = grams[field].numpy(), moments[field].numpy(), float(totals[field])
             surcharges = np.where(is_repeat[field], _BARRED, np.where(is_rare, 3 if takes_rare else _BARRED, 1))
             selection = Selection(*regression, markup * prices * surcharges, misfit.floor / fields)
-            starts[field][1] = chosen = sorted(selection.best(starts[field], most))
+            chosen = sorted(selection.best([present_columns[field], last_chosen[field]], most))
+            last_chosen[field] = chosen
             for place, value in zip(chosen, selection.values(chosen), strict=True):
                 terms.append(Term(field, *columns[place], float(value), float(selection.norms[place])))
         proposals.append(replace(equation, terms=tuple(terms[:MOST_TERMS])))
@@ -91,9 +93,8 @@ def _normal_equations(
         own = powers[some].double()
         values = torch.einsum("ftm,sm->fst", present.view(fields, len(forms), -1), own)
         target = (defects[:, some] * weights).double() + (values[:, :, None] @ effects)[:, :, 0]
-        grams += torch.einsum("smn,fstu->ftmun", own[:, :, None] * own[:, None], effects @ effects.mT).reshape(
-            grams.shape
-        )
+        gram = torch.einsum("smn,fstu->ftmun", own[:, :, None] * own[:, None], effects @ effects.mT)
+        grams += gram.reshape(grams.shape)
         moments += torch.einsum("sm,fst->ftm", own, (effects @ target[..., None])[..., 0]).flatten(1)
         totals += target.square().sum((1, 2))
     return grams, moments, totals
@@ -108,18 +109,16 @@ def _effects(misfit: Misfit, equation: Equation, forms: Sequence[Form], some: Te
     first = data.frames[0][:, some]
     start = calculus.analyse(first)
     inputs = None if data.inputs is None else calculus.analyse(data.inputs[0][:, :, some])
-    length = 1.0 if data.intervals is None else data.intervals[0, some].view(-1, *[1] * len(calculus.shape))
-    longest = 1.0 if data.intervals is None else float(data.intervals[0, some].max())
+    interval = None if data.intervals is None else data.intervals[0, some]
+    length = 1.0 if interval is None else interval.view(-1, *[1] * len(calculus.shape))
+    longest = 1.0 if interval is None else float(interval.max())
     count = min(max(equation.substeps, 4), _MOST_INTERVALS)
+    piece = first.new_full((len(some),), 1 / count) * (1 if interval is None else interval)
     path = [start]
     for number in range(count):
-        ends = (
-            None
-            if inputs is None
-            else torch.stack([inputs[0].lerp(inputs[1], (number + end) / count) for end in (0, 1)])
-        )
-        interval = None if data.intervals is None else data.intervals[0, some]
-        piece = first.new_full((len(some),), 1 / count) * (1 if interval is None else interval)
+        ends = None
+        if inputs is not None:
+            ends = torch.stack([inputs[0].lerp(inputs[1], (number + end) / count) for end in (0, 1)])
         *_, end = flow.path(path[-1], ends, piece)
         path.append(end)
     defect = calculus.analyse((data.frames[1][:, some] - calculus.synthesise(path[-1])).nan_to_num(0))
@@ -144,21 +143,21 @@ def _quadrature(flow: Flow, h: Tensor | float) -> tuple[Symbol, Symbol, Symbol]:
 
 def _times(flow: Flow, symbol: Symbol, values: Tensor) -> Tensor:
     product = symbol.real * values
-    return product if symbol.imaginary is None else product + symbol.imaginary * flow.calculus.turned(values)
+    return product if symbol.imaginary is None else product + symbol.imaginary * flow.calculus.times_i(values)
 
 
 def _rates(
     flow: Flow, forms: Sequence[Form], state: Tensor, inputs: Sequence[Tensor], scales: Sequence[float]
 ) -> Tensor:
-    """(form, field, sample, *modes)."""
+    """The value of each form in each field's rate, at one state: (form, field, sample, *modes)."""
     calculus = flow.calculus
     factors = FactorValues(calculus, [*state.unbind(), *inputs], scales)
     rates = state.new_zeros(len(forms), *state.shape)
     for rate, form in zip(rates, forms, strict=True):
         if form.products:
-            rate.copy_(factors.finished(form, factors.sum_of(form)))
+            rate.copy_(factors.coefficients_of(form, factors.sum_of(form)))
         elif form.kind == "source":
             rate.view(*state.shape[:2], -1)[..., form.power] = 1
         else:
-            rate.copy_(calculus.symbol(form) * (calculus.turned(state) if is_odd(form) else state))
+            rate.copy_(calculus.symbol(form) * (calculus.times_i(state) if is_odd(form) else state))
     return rates

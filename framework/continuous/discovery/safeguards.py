@@ -15,14 +15,18 @@ from framework.forecasting.view import FamilyView
 
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _UNTRUSTED = 1e-5  # of the power above the noise: modes with less may not grow
-_ROLLOUTS, _FRAMES = 4, 40  # of the test for bounds
+_ROLLOUTS = 4  # of the test for bounds
+_FRAMES = 40  # of each of those
 _STIFF = 30.0  # the decay in a frame of the data's typical wave
 _AS_GOOD = 1.2  # a factor on the error
 _TOO_LARGE = 3.0  # times the largest value in the data
 
 
 def empty_equation(data: SampledTransitions) -> Equation:
-    """No terms, on the modes that the data have. A bounded axis takes sines if those need fewer short waves."""
+    """An equation with no terms, on the modes that the data have.
+
+    A bounded axis takes sines if those need fewer short waves than cosines.
+    """
     frames = data.frames.nan_to_num(0)
     equation = Equation(discretisation=all_modes(data.view.domain))
     for axis in range(len(equation.discretisation.modes)):
@@ -48,7 +52,10 @@ def empty_equation(data: SampledTransitions) -> Equation:
 
 
 def stiff_equation(data: SampledTransitions, empty: Equation) -> Equation:
-    """Fast diffusion, driven by each input. The regression alone cannot find a field that follows its inputs."""
+    """An equation of fast diffusion that each input drives, as a second start for the search.
+
+    The regression alone cannot find a field that follows its inputs.
+    """
     calculus = data.calculus(empty)
     power = calculus.analyse(data.frames[0]).square().transpose(0, 1).sum(0)
     rates = [_STIFF * float(own.sum() / (own * calculus.eigenvalues).sum().clamp_min(1e-30)) for own in power]
@@ -69,6 +76,7 @@ def _power_beyond(data: SampledTransitions, equation: Equation, axis: int) -> Te
 
 
 def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
+    """The eigenvalue beyond which the data hold too little power for a mode to be allowed to grow."""
     ordered, places = eigenvalues.flatten().sort()
     power = coefficients.double().square().mean((0, 1, 2)).flatten()[places]
     noise = power[-max(len(power) // 8, 1) :].mean() * (len(power) > 8)
@@ -77,7 +85,7 @@ def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
 
 
 def with_errors(data: SampledTransitions, equation: Equation) -> Equation:
-    """The equation with its errors after one frame, and with each term's `effect` in the units of those."""
+    """The equation with its `errors` after one frame, and its `misfit`: those over the change in that frame."""
     truth = data.frames[1]
     errors, changes = (
         (truth - frame).reshape(len(truth), -1).double().square().nanmean(1).nan_to_num(0).sqrt()
@@ -90,7 +98,8 @@ def with_errors(data: SampledTransitions, equation: Equation) -> Equation:
 def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_doubtful: bool) -> Equation:
     """The last of some equations that stays bounded on long rollouts, with padding, substeps or damping if need be.
 
-    One that `is_doubtful` is tried on more trajectories, and if it can be made to, bears halved and doubled parameters.
+    If it `is_doubtful`, it is tried on more trajectories. A variant that also stays bounded with halved and doubled
+    parameters is then preferred.
     """
     steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
     data = SampledTransitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
@@ -105,7 +114,8 @@ def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_do
     padded = replace(last, discretisation=replace(last.discretisation, is_padded=bool(last.discretisation.modes)))
     finer = replace(padded, order=4, substeps=min(2 * last.substeps, MOST_SUBSTEPS))
     # Aliasing blows up on trajectories too rare for this test, so an inexact equation keeps it only for a clear gain.
-    if is_doubtful and max(with_errors(data, padded).misfit) < _AS_GOOD * max(with_errors(data, last).misfit):
+    may_alias = is_doubtful and padded != last
+    if may_alias and max(with_errors(data, padded).misfit) < _AS_GOOD * max(with_errors(data, last).misfit):
         last = padded
     trials = [last, padded, finer]
     for rate in (3.0, 30.0) if view.domain.shape else ():
@@ -114,4 +124,5 @@ def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_do
     factors = (1.0, 0.5, 2.0) if is_doubtful and any(term.monomial.power for term in last.terms) else (1.0,)
     sturdy = (one for one in trials[:4] if all(stays_bounded(one, factor) for factor in factors))
     linear = replace(last, terms=tuple(term for term in last.terms if term.form.kind in SYMBOLS))
-    return next(itertools.chain(sturdy, filter(stays_bounded, [*trials, *found[-2:0:-1], linear])), found[0])
+    earlier = found[-2:0:-1]  # the newest first, without the empty one
+    return next(itertools.chain(sturdy, filter(stays_bounded, [*trials, *earlier, linear])), found[0])

@@ -27,14 +27,15 @@ from framework.forecasting.view import FamilyView
 logger = logging.getLogger(__name__)
 
 _VALUES = 2**16  # in one frame of all the transitions
-_FEWEST_TRANSITIONS, _MOST_TRANSITIONS = 6, 512
+_FEWEST_TRANSITIONS = 6
+_MOST_TRANSITIONS = 512
 _LONGEST_STRETCH = 4
 _MOST_ROUNDS = 12
 _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
-_WORTH_A_CHANGE = 0.1
-_PRICE_OF_FITTING = 0.04
-_POOR = 0.3
+_WORTH_A_CHANGE = 0.1  # of the discretisation or the scheme, in the same units
+_PRICE_OF_FITTING = 0.04  # for each term, in the same units
+_POOR = 0.3  # of the change in a frame: an error that leaves much to the experts
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
 
@@ -84,21 +85,30 @@ def discover(
         if gain < _WORTH_A_ROUND or stretches.work.done > effort * _WORK:
             break
     if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
-        found.append(equation := replace(equation, terms=tuple(t for t in equation.terms if t.form.kind != "source")))
-    found.append(equation := bounded(view, dataset, found, is_doubtful=misfit > _LOOSE))
+        equation = _without(equation, "source")
+        found.append(equation)
+    equation = bounded(view, dataset, found, is_doubtful=misfit > _LOOSE)
+    found.append(equation)
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
         longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
             refitted = Linearisation(Misfit(longer, equation), equation).fitted(equation)
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
-    return with_errors(stretches, _with_monomials_of(earlier, equation, stretches.params) if earlier else equation)
+    if earlier:
+        equation = _with_monomials_of(earlier, equation, stretches.params)
+    return with_errors(stretches, equation)
+
+
+def _without(equation: Equation, kind: str) -> Equation:
+    """The equation without the terms whose form is of this kind."""
+    return replace(equation, terms=tuple(term for term in equation.terms if term.form.kind != kind))
 
 
 def _with_monomials_of(earlier: Equation, equation: Equation, params: Tensor) -> Equation:
-    """Data at one value of a parameter cannot tell how a term depends on it, and an earlier equation can."""
+    """Give terms the earlier equation's dependence on a parameter, which data at one value of it cannot show."""
     terms = []
     for term in equation.terms:
-        known = [one.monomial for one in earlier.terms if one[:2] == term[:2]]
+        known = [one.monomial for one in earlier.terms if (one.field, one.form) == (term.field, term.form)]
         factors = monomials_of(params, known)
         is_told = len(known) == 1 and not term.monomial.power and (factors == factors[0]).all() and factors.all()
         terms.append(term._replace(monomial=known[0], value=term.value / float(factors[0])) if is_told else term)
@@ -106,7 +116,7 @@ def _with_monomials_of(earlier: Equation, equation: Equation, params: Tensor) ->
 
 
 class _Search:
-    """One round at a time, on single transitions."""
+    """Improves an equation on single transitions, one round at a time."""
 
     def __init__(self, data: SampledTransitions, order: int, tolerance: float, work: float) -> None:
         self._data = data
@@ -136,7 +146,7 @@ class _Search:
         misfit = Misfit(self._data, equation)
         if not equation.terms or misfit.residual(equation).square().sum() < 100 * misfit.floor:
             return equation, 0.0
-        plain = replace(equation, terms=tuple(term for term in equation.terms if term.form.kind != "damping"))
+        plain = _without(equation, "damping")
         starts = [plain, *other_discretisations(misfit, plain)]
         starts += [other for start in starts for other in self._other_schemes(misfit, start)[:1]]
         best = equation
@@ -151,15 +161,14 @@ class _Search:
 
     @staticmethod
     def _most_promising(misfit: Misfit, trials: list[Equation]) -> Equation:
-        """Fitting is cheaper with few terms, and gains more."""
+        """The trial to fit. It favours few terms, with which fitting is cheaper and gains more."""
         return min(trials, key=lambda trial: misfit.cost(trial) + _PRICE_OF_FITTING * len(trial.terms))
 
     def _stable(self, misfit: Misfit, equation: Equation) -> Equation:
-        """With more substeps, for as long as the forecast is far worse than persistence."""
-        while misfit.residual(equation).square().sum() > 2 * misfit.change and equation.substeps < self._most_substeps(
-            equation
-        ):
-            equation = replace(equation, order=4, substeps=min(3 * equation.substeps, self._most_substeps(equation)))
+        """The equation with more substeps, added for as long as its forecast is far worse than persistence."""
+        most = self._most_substeps(equation)
+        while misfit.residual(equation).square().sum() > 2 * misfit.change and equation.substeps < most:
+            equation = replace(equation, order=4, substeps=min(3 * equation.substeps, most))
         return equation
 
     def _most_substeps(self, equation: Equation) -> int:
@@ -173,7 +182,8 @@ class _Search:
 
     def fitted(self, misfit: Misfit, equation: Equation) -> Equation:
         """The equation with the values, the discretisation and the scheme that fit best, less needless terms."""
-        linearisation = Linearisation(misfit, equation := self._with_substeps(misfit, equation))
+        equation = self._with_substeps(misfit, equation)
+        linearisation = Linearisation(misfit, equation)
         equation = linearisation.fitted(equation)
         for others in (partial(other_discretisations, misfit), partial(self._other_schemes, misfit)):
             cost = misfit.cost(equation)
@@ -193,5 +203,5 @@ class _Search:
 
 def _between(old: Equation, new: Equation, share: float) -> Equation:
     """The new equation's terms, with values that are `share` of the way from the old one's."""
-    values = {term[:3]: term.value for term in old.terms}
-    return new.with_values([share * term.value + (1 - share) * values.get(term[:3], 0.0) for term in new.terms])
+    values = {term.key: term.value for term in old.terms}
+    return new.with_values([share * term.value + (1 - share) * values.get(term.key, 0.0) for term in new.terms])

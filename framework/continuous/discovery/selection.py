@@ -9,7 +9,9 @@ _NEW_DIRECTION = 1e-9  # the least share of a column's square that the chosen on
 
 
 class Selection:
-    """A column is worth its place if it lowers the logarithm of the squared residual by more than its price.
+    """Chooses the columns of a least-squares problem by stepwise search.
+
+    A column is worth its place if it lowers the logarithm of the squared residual by more than its price.
 
     Args:
         gram: The columns' inner products.

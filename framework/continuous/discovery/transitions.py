@@ -1,7 +1,7 @@
 """A few short stretches of a train split, in an equation's units, and an equation's errors on them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class SampledTransitions:
-    """Stretches of equal length. A missing value is NaN, except in the first frame."""
+    """Stretches of trajectories, all of one length. A missing value is NaN, except in the first frame."""
 
     view: FamilyView
     frames: Tensor  # (time, field, sample, *space)
@@ -43,13 +43,14 @@ class SampledTransitions:
     def read(cls, view: FamilyView, dataset: Dataset, count: int, steps: int, work: Work) -> "SampledTransitions":
         """Read up to `count` stretches of `steps` transitions, from all over the trajectories and their times."""
         random = random_for("transitions", count, steps)
-        rooms = np.array([entry.frames - steps for entry in dataset.entries])
-        count = min(count, int(rooms.sum()))
+        start_counts = np.array([entry.frames - steps for entry in dataset.entries])
+        total = int(start_counts.sum())
+        count = min(count, total)
         # Evenly through the trajectories, which are stored by environment.
-        trajectories = np.searchsorted(rooms.cumsum(), (np.arange(count) + 0.5) * rooms.sum() / count)
+        trajectories = np.searchsorted(start_counts.cumsum(), (np.arange(count) + 0.5) * total / count)
         windows = []
         for index, taken in zip(*np.unique(trajectories, return_counts=True), strict=True):
-            starts = random.choice(rooms[index], min(taken, rooms[index]), replace=False).tolist()
+            starts = random.choice(start_counts[index], min(taken, start_counts[index]), replace=False).tolist()
             windows += [dataset.read(int(index), start, start + steps + 1, remember=True) for start in sorted(starts)]
         problem = Problem.of_batch(view.with_window(1), Batch.of(windows, dataset.description))
         units = Units(view)
@@ -57,11 +58,6 @@ class SampledTransitions:
         frames = torch.stack([units.state(frame) for frame in problem.frames])
         stacked = torch.stack(inputs) if inputs else None
         return cls(view, frames, problem.params, stacked, problem.intervals, units.scales, work)
-
-    def first(self, steps: int) -> "SampledTransitions":
-        """The first transitions of each stretch."""
-        inputs, intervals = (None if some is None else some[:steps] for some in (self.inputs, self.intervals))
-        return replace(self, frames=self.frames[: steps + 1], inputs=inputs, intervals=intervals)
 
     def calculus(self, equation: Equation) -> Calculus:
         """An equation's calculus on the domain of training."""
@@ -84,9 +80,8 @@ class SampledTransitions:
             frames = [self.frames[0][:, sample]]
             for step in range(steps):
                 inputs = None if self.inputs is None else self.inputs[step][:, :, sample]
-                frames.append(
-                    flow.advance(frames[-1], inputs, None if self.intervals is None else self.intervals[step, sample])
-                )
+                interval = None if self.intervals is None else self.intervals[step, sample]
+                frames.append(flow.advance(frames[-1], inputs, interval))
             parts.append(torch.stack(frames[1:]))
         self.work.done += len(values) * self.cost(equation)
         return torch.cat(parts, dim=2).unflatten(2, (len(values), samples)).movedim(2, 0)

@@ -1,7 +1,5 @@
 """Hold a field's mean, or keep it from going below zero, whatever the model."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -15,25 +13,24 @@ class Constraints:
     def __init__(self, problem: Problem) -> None:
         view = problem.view
         first = problem.persistence()
-        self._conserved = _mask(view.conserved, first)
-        self._positive = _mask(view.positive, first)
+        self._conserved = torch.tensor(view.conserved, device=first.device)
+        self._positive = torch.tensor(view.positive, device=first.device)
         self._zero = -view.fields.mean / view.fields.std
         self._known = torch.ones_like(first) if problem.known is None else problem.known.to(first)
         self._shares = area_shares_of(problem.domain, first)[..., None, None] * self._known
         self._mean = self._mean_of(first)  # of the start, so that rounding does not add up
 
     def __call__(self, frame: Tensor) -> Tensor:
-        """The nearest standardised frame that has the mean; and then one that is cut at zero and scaled to have it."""
+        """Shift the conserved fields of a standardised frame to their means, and cut the positive ones at zero.
+
+        A field that is both is then scaled, so that it keeps its mean.
+        """
         frame = frame.where(~self._conserved, frame + (self._mean - self._mean_of(frame)) * self._known)
         above = (frame - self._zero).clamp_min(0)
         gain = (self._mean - self._zero).clamp_min(0) / self._mean_of(above).clamp_min(1e-20)
         return frame.where(~self._positive, self._zero + above * gain.where(self._conserved, 1))
 
     def _mean_of(self, frame: Tensor) -> Tensor:
-        """(batch, field)."""
+        """The mean over the known points, weighted by area: (batch, field)."""
         total, area = (part.reshape(-1, *frame.shape[-2:]).sum(0) for part in (frame * self._shares, self._shares))
         return total / area.clamp_min(1e-20)
-
-
-def _mask(chosen: Sequence[bool], like: Tensor) -> Tensor:
-    return torch.tensor(chosen, device=like.device)

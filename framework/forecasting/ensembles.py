@@ -35,11 +35,11 @@ class Calibration:
 
     @classmethod
     def guessed(cls, fields: int) -> "Calibration":
-        """One for data on which the model has not been tested."""
+        """A calibration for data on which the model has not been tested."""
         return cls([[1.0] * fields], [[0.05] * fields], [64.0] * fields, [0.5] * fields)
 
     def to_json(self) -> dict[str, Any]:
-        """As model.json stores it."""
+        """The calibration as model.json stores it."""
         return asdict(self)
 
 
@@ -89,11 +89,11 @@ class Disturbance:
         return noise.unflatten(-2, (-1, self._samples)) * size * self._known
 
     def size(self, change: Tensor, locality: Tensor | float) -> Tensor:
-        """Between the root mean square of `change` over space, and its value at each point."""
+        """The size of the noise: a blend of `change` at each point with its root mean square over space."""
         return locality * change + (1 - locality) * self.mean(change.square()).sqrt()
 
     def mean(self, values: Tensor) -> Tensor:
-        """Over space, which comes first."""
+        """The mean of values (*space, …) over space, weighted by area."""
         return torch.tensordot(self.shares.to(values), values, self.shares.ndim)
 
 
@@ -102,15 +102,14 @@ def with_members(problem: Problem, disturbance: Disturbance) -> Problem:
     copies = 1 + len(disturbance.members)
 
     def repeated(values: Any) -> Any:
-        return (
-            torch.cat([values] * copies, dim=-2) if isinstance(values, Tensor) else values and values.repeated(copies)
-        )
+        if isinstance(values, Tensor):
+            return torch.cat([values] * copies, dim=-2)
+        return values and values.repeated(copies)  # None, or forcing that is streamed
 
     names = ("frames", "params", "static", "forcing", "known", "phases")
+    tensors = {name: repeated(getattr(problem, name)) for name in names}
     intervals = None if problem.intervals is None else problem.intervals.repeat(1, copies)
-    return replace(
-        problem, disturb=disturbance, intervals=intervals, **{name: repeated(getattr(problem, name)) for name in names}
-    )
+    return replace(problem, disturb=disturbance, intervals=intervals, **tensors)
 
 
 def require_members(members: int, setting: str) -> None:

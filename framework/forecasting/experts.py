@@ -29,7 +29,7 @@ class Experts(nn.ModuleDict):
         self._compiled: Callable[..., Tensor] | None = None
 
     def stacked(self, is_used: Callable[[str], bool]) -> Stacked | None:
-        """The weights whose names a rollout `is_used`, for all its calls of `forward`; None if it is not batched."""
+        """Stack the experts' weights whose names pass `is_used`, once for a rollout. None if they are not batched."""
         if not self.may_batch or next(self.parameters()).is_cpu:
             return None
         weights = [dict(expert.named_parameters()) for expert in self.values()]
@@ -56,6 +56,11 @@ class Experts(nn.ModuleDict):
     def compile_local(self, **options: Any) -> None:
         """Compile the work of this rank's experts, with the options of `torch.compile`."""
         self._compiled = torch.compile(_outputs, **options)
+
+
+def experts_of(model: nn.Module) -> dict[str, Experts]:
+    """All the `Experts` within a model, by their names in it."""
+    return {name: module for name, module in model.named_modules() if isinstance(module, Experts)}
 
 
 def _outputs(experts: Experts, key: str, basis: Transform, inputs: Sequence[Tensor], stacked: Stacked | None) -> Tensor:

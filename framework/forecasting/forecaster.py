@@ -97,7 +97,7 @@ class Forecaster(nn.Module, ABC):
         """
 
     def discover(self, datasets: Mapping[str, Dataset], earlier: Mapping[str, Any]) -> dict[str, Any]:
-        """Find what is no weight, such as an equation, once and before the first step. By default there is none.
+        """Find what the model needs besides weights, such as an equation, before the first step. By default nothing.
 
         Args:
             datasets: The train splits, by family.
@@ -120,7 +120,7 @@ class Forecaster(nn.Module, ABC):
 
     @property
     def needs_training(self) -> bool:
-        """False if its findings leave nothing to learn. Training then ends after one step."""
+        """Whether its findings leave anything to learn. If not, training ends after one step."""
         return True
 
     @staticmethod
@@ -214,7 +214,8 @@ class Forecaster(nn.Module, ABC):
             view = view.with_window(history.shape[1])
         problem = problem_of(view, history, steps, None if self.takes_any_family else params, static, forcing, domain)
         if dt is not None:
-            problem = with_time_step(problem, dt, history.shape[1] + steps - 1, steps, self.takes_any_step)
+            given = 0 if history is None else history.shape[1]
+            problem = with_time_step(problem, dt, given + steps - 1, steps, self.takes_any_step)
         checks_itself = self.takes_any_family and can_read_values()
         if checks_itself and (message := self_check_warning(self.check_on(problem).cpu().numpy())):
             warnings.warn(message, UnfamiliarInputWarning, stacklevel=2)
@@ -239,7 +240,9 @@ class Forecaster(nn.Module, ABC):
 
     def _tensors_of(self, family: str | None, *arrays: Any) -> tuple[Any, Any, Any, Any, bool]:
         """The history, static fields and forcing as tensors; an xarray's last date, and whether it was flipped."""
-        tensors, last_time, is_flipped = [], None, False
+        tensors = []
+        last_time: Any = None
+        is_flipped = False
         for group, values in zip(("fields", "static", "forcing"), arrays, strict=True):
             if is_labelled(values):
                 is_known = family or len(self.families) == 1 or not self.takes_any_family
@@ -295,12 +298,10 @@ class Forecaster(nn.Module, ABC):
             return self.view(family)
         usual = self.view(family).description if family or len(self.families) == 1 else None
         description = description_of(history, static, forcing, domain, usual.domain if usual else None)
-        if (
-            usual
-            and len(usual.fields) == len(description.fields)
-            and (self.settings.conserve or self.settings.positive)
-        ):
-            description = replace(description, family=usual.family, fields=usual.fields)  # by which those name them
+        has_constraints = self.settings.conserve or self.settings.positive
+        if usual and has_constraints and len(usual.fields) == len(description.fields):
+            # The constraints refer to the fields by the names that they had in training.
+            description = replace(description, family=usual.family, fields=usual.fields)
         return self.view_of(unscaled_spec(description))
 
     def forward(
@@ -322,6 +323,8 @@ class Forecaster(nn.Module, ABC):
     def frames_after(self, problem: Problem, steps: int, context: Any, recompute: bool = False) -> Iterator[Tensor]:
         """Yield the frames of `forward` one by one, keeping only the window. `context` is what `prepare` returned."""
         window = max(problem.view.window, 1)
+        # A model in continuous time may start from a short history, which then grows to its full window.
+        most_kept = max(window, problem.view.full_window) if self.takes_any_step else window
         # By index: torch.export cannot load a graph that unpacks an empty slice.
         frames = [*(problem.frames[index] for index in range(window - 1)), problem.persistence()]
         constraints = Constraints(problem) if any(problem.view.conserved + problem.view.positive) else None
@@ -338,7 +341,7 @@ class Forecaster(nn.Module, ABC):
                 frame = constraints(frame)
             if problem.view.has_constants:
                 frame = frames[-1].where(problem.view.is_constant, frame)
-            frames = [*frames, frame][-max(window, problem.view.full_window * self.takes_any_step) :]
+            frames = [*frames, frame][-most_kept:]
             yield frame
 
 

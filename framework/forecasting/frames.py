@@ -10,6 +10,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError, require_choice
 from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
+from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 from framework.bases.basis import Basis
 from framework.bases.selection import area_shares_of, basis_for, direction_names
@@ -87,16 +88,19 @@ class Frames:
             else:
                 columns = values.reshape(-1, *domain.shape).movedim(0, -1).unsqueeze(-1)
                 slopes = self.basis.gradient(self.basis.analyse(columns))[..., place, 0].movedim(-1, 0)
-                unit = (
-                    1
-                    if isinstance(domain, Sphere)
-                    else math.pi / float((domain.positions.max(0) - domain.positions.min(0)).max())
-                )
-                values = unit * slopes.reshape(values.shape)
+                values = _inverse_length_unit(domain) * slopes.reshape(values.shape)
         return values
 
 
+def _inverse_length_unit(domain: Sphere | Mesh) -> float:
+    """The factor from a basis's gradient to the domain's own units. A mesh's basis takes its longest side as π."""
+    if isinstance(domain, Sphere):
+        return 1
+    return math.pi / float((domain.positions.max(0) - domain.positions.min(0)).max())
+
+
 def _along_axis(values: Tensor, axis: Axis, dim: int) -> Tensor:
+    """The derivative along one axis of a grid: spectral if it is periodic and evenly spaced, else by differences."""
     if not axis.periodic or axis.nodes:
         points = torch.from_numpy(axis.points() - axis.origin).to(values)
         return torch.gradient(values, spacing=[points], dim=dim, edge_order=min(axis.size - 1, 2))[0]
@@ -122,7 +126,10 @@ def frames_of(problem: Problem, first: int, before: Tensor, prediction: Tensor, 
 
 
 def by_sample(function: Callable[[Frames], Any], frames: Frames, setting: str) -> Tensor:
-    """A user's function of some frames, as one number a sample. One that gives a single number gets each alone."""
+    """Apply a user's function to some frames, and return one number for each sample.
+
+    A function that returns a single number is called on each sample alone.
+    """
     batch = len(frames.prediction)
     value = torch.as_tensor(function(frames), device=frames.prediction.device).to(frames.prediction.dtype)
     if not value.ndim and batch > 1:

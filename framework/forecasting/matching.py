@@ -83,9 +83,8 @@ class ChannelMap:
             )
         if model.steady and None in self._channels["static"]:
             raise OpmixError(f"The steady {model.family} needs the inputs {list(model.static)}, which the data lack.")
-        self.fields = {
-            name: data.fields[at or 0] for name, at in zip(model.fields, self._channels["fields"], strict=True)
-        }
+        pairs = zip(model.fields, self._channels["fields"], strict=True)
+        self.fields = {name: data.fields[at] for name, at in pairs if at is not None}
         self._conversions = {group: self._conversions_of(group) for group in _GROUPS}
         self._axes = self._order_of_axes()
         self.domain = self._converted_domain()
@@ -101,8 +100,9 @@ class ChannelMap:
         params = [[window.params.get(name, typical[name]) for name in names] for window in windows]
         static = self._chosen("static", given.static[:, None])[:, 0]
         forcing = self._chosen("forcing", given.forcing)
-        times = given.phases, intervals_of(windows, self.step or 1.0)
-        return Batch(self.converted(given.fields), np.array(params, np.float32), static, forcing, *times)
+        intervals = intervals_of(windows, self.step or 1.0)
+        fields = self.converted(given.fields)
+        return Batch(fields, np.array(params, np.float32), static, forcing, given.phases, intervals)
 
     def converted(self, fields: np.ndarray) -> np.ndarray:
         """The data's fields, (sample, time, field, *space), in the model's order, units and order of axes."""
@@ -117,8 +117,12 @@ class ChannelMap:
         return np.stack(channels, axis=2).astype(np.float32)
 
     def _chosen(self, group: str, values: np.ndarray) -> np.ndarray:
-        """values: (sample, time, channel, *space). A channel that they lack is NaN, and so takes its mean."""
-        places, conversions = self._channels[group], self._conversions[group]
+        """Take the model's channels of one group from values (sample, time, channel, *space), in its units.
+
+        A channel that the data lack is NaN, and so takes its mean.
+        """
+        places = self._channels[group]
+        conversions = self._conversions[group]
         if self._axes != sorted(self._axes):
             values = np.ascontiguousarray(values.transpose(0, 1, 2, *(3 + axis for axis in self._axes)))
         if places == list(range(values.shape[2])) and set(conversions) <= {NO_CONVERSION}:
@@ -130,6 +134,7 @@ class ChannelMap:
         return chosen
 
     def _places(self, group: str) -> list[int | None]:
+        """The place in the data of each of the model's channels of one group, or None."""
         wanted = getattr(self.spec.description, group)
         present = getattr(self._data, group)
         if wanted and len(wanted) == len(present) and not set(wanted) & set(present):
@@ -139,7 +144,8 @@ class ChannelMap:
 
     def _conversion(self, in_data: str, in_model: str) -> Conversion:
         """From the data's units of a channel or an axis to the model's."""
-        given, trained = self._data.units.get(in_data, ""), self.spec.description.units.get(in_model, "")
+        given = self._data.units.get(in_data, "")
+        trained = self.spec.description.units.get(in_model, "")
         if (convert := conversion(given, trained)) is None:
             found = f"The data have {in_data} in {given}, and the model has {in_model} in {trained}"
             raise OpmixError(f"{found}, which do not convert. Correct the data's units, or fine-tune the model.")
@@ -168,6 +174,7 @@ class ChannelMap:
         return Grid(tuple(_converted(axis, self._conversion(axis.name, name)) for axis, name in pairs))
 
     def _step(self) -> float:
+        """The model's time step, in the data's units. It notes a warning if the data have another."""
         model, data = self.spec.description, self._data
         if model.steady:
             return 0.0

@@ -37,7 +37,7 @@ class Problem:
     phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
     intervals: Tensor | None = None  # (time − 1, batch): from each frame to the next, over `dt`, unless all are 1
     lesson: Lesson | None = None
-    # An ensemble's: it takes the number of a step, the frame before, and the step's own.
+    # Disturbs an ensemble's members. It takes the number of a step, the frame before, and the predicted frame.
     disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
 
     @classmethod
@@ -83,7 +83,7 @@ class Problem:
         return self.view.fields.restore(frames).movedim((-2, -1), (0, 2)).contiguous()
 
     def predicted(self, frames: Tensor) -> Tensor:
-        """`physical`, of frames that a model has predicted. Rounding takes no field of `model.positive` below zero."""
+        """Like `physical`, for predicted frames. It keeps rounding from taking a `model.positive` field below zero."""
         physical = self.physical(frames)
         if not any(self.view.positive):
             return physical
@@ -96,7 +96,7 @@ class Problem:
 
 
 def _nearest_in_time(history: Tensor) -> Tensor:
-    """A missing value takes the last one before it, or else the first after it."""
+    """Fill each gap with the last value before it, or else with the first after it."""
     frames = list(history)
     numbers = range(len(history))
     for source, index in (*itertools.pairwise(numbers), *itertools.pairwise(reversed(numbers))):

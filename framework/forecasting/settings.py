@@ -13,7 +13,7 @@ from framework.forecasting import FORECASTERS
 from framework.operators import BACKBONES
 
 FUSIONS = ("sum", "network")
-_NEWER = ("forecaster", "conserve", "positive", "cycles", "anomalies")
+_NEWER = ("forecaster", "conserve", "positive", "cycles", "anomalies")  # settings that format version 1 lacks
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data_tools import Grid, OpmixError
+from data_tools.errors import OpmixError
 from data_tools.format.statistics import Moments
-from data_tools.geometry.domain import Domain, same_geometry
+from data_tools.geometry.domain import Domain, Grid, same_geometry
 from framework.bases.selection import as_periodic
 from framework.forecasting.settings import FamilySpec, ModelSettings
 

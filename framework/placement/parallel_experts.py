@@ -1,4 +1,4 @@
-"""Experts with the same inputs and outputs as ever, of whose work each rank does only its part."""
+"""Divide the work of a model's experts among ranks. Their inputs and outputs stay whole."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -51,9 +51,8 @@ class ParallelExperts(Experts):
         if ranks.space.size == 1:  # then both kinds are summed over the same ranks
             inputs = copy_to_parallel(ranks.expert, [*slabs, *constants], "experts")
         else:
-            inputs = copy_to_parallel(ranks.expert, slabs, "experts") + copy_to_parallel(
-                ranks.model, constants, "experts"
-            )
+            inputs = copy_to_parallel(ranks.expert, slabs, "experts")
+            inputs += copy_to_parallel(ranks.model, constants, "experts")
         with torch.autocast(autocast_device(fields[0]), torch.bfloat16) if self._bf16 else nullcontext():
             local = self.run_local(key, self._slabs[basis], inputs, stacked)
         slab = all_gather_replicated(ranks.expert, local.to(fields[0].dtype), self._expert_sizes, "experts")

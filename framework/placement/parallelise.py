@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from torch import nn
 
 from data_tools.errors import OpmixError
-from framework.forecasting.experts import Experts
+from framework.forecasting.experts import experts_of
 from framework.forecasting.forecaster import Forecaster
 from framework.operators.kernels import DenseKernel
 from framework.placement.device_mesh import DeviceMesh
@@ -32,7 +32,7 @@ class WeightShard:
 
 def check_placement(model: Forecaster, placement: Placement) -> None:
     """Refuse a placement that leaves a rank with no expert, no row or no mode, and name one that works."""
-    groups = _experts_of(model).values()
+    groups = experts_of(model).values()
     if not groups and placement.model_ranks > 1:
         raise OpmixError(
             f"{type(model).__name__} has no Experts, on which placement.expert and placement.space act. "
@@ -56,14 +56,14 @@ def check_placement(model: Forecaster, placement: Placement) -> None:
 def parallelise(model: Forecaster, ranks: DeviceMesh, bf16: bool = False) -> Forecaster:
     """Leave only this rank's experts and modes in a model that is on the meta device, and return it."""
     check_placement(model, Placement(ranks.data.size, ranks.expert.size, ranks.space.size))
-    for name, experts in _experts_of(model).items():
+    for name, experts in experts_of(model).items():
         model.set_submodule(name, ParallelExperts(experts, ranks, bf16))
     return model
 
 
 def weight_shards(model: Forecaster, ranks: DeviceMesh) -> list[WeightShard]:
     """What this rank holds of each weight, under the names and rows of the whole model."""
-    in_experts = {module for experts in _experts_of(model).values() for module in experts.modules()}
+    in_experts = {module for experts in experts_of(model).values() for module in experts.modules()}
     shards = []
     for prefix, module in model.named_modules():
         for name, parameter in module.named_parameters(prefix, recurse=False):
@@ -80,8 +80,4 @@ def weight_shards(model: Forecaster, ranks: DeviceMesh) -> list[WeightShard]:
 
 def has_experts(model: Forecaster) -> bool:
     """Whether any part of a model can be placed on the expert and space axes, or run in bf16."""
-    return bool(_experts_of(model))
-
-
-def _experts_of(model: Forecaster) -> dict[str, Experts]:
-    return {name: module for name, module in model.named_modules() if isinstance(module, Experts)}
+    return bool(experts_of(model))

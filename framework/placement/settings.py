@@ -1,4 +1,4 @@
-"""Placement is three numbers."""
+"""How many ranks a run has on each of its three axes."""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,9 @@ class Placement:
     space: int = 1
 
     def __post_init__(self) -> None:
-        require_at_least(1, "placement.", self, "expert", "space", *(["data"] if self.data is not None else []))
+        require_at_least(1, "placement.", self, "expert", "space")
+        if self.data is not None:
+            require_at_least(1, "placement.", self, "data")
 
     @property
     def model_ranks(self) -> int:

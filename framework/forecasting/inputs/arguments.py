@@ -20,7 +20,7 @@ from framework.forecasting.view import FamilyView
 Params = Mapping[str, Any] | Sequence[Any] | Tensor | None
 _Tensors = Mapping[str, Tensor] | Tensor | None
 LONGEST_INTERVAL = 1000
-_CALLER = 3  # of warnings, from problem_of through rollout
+_CALLER = 3  # the stack level from `problem_of` to the caller of `rollout`, for warnings
 
 
 def problem_of(
@@ -79,10 +79,10 @@ def with_date(problem: Problem, time: Any, of_history: Any) -> Problem:
         return problem
     if (time := of_history if time is None else time) is None:
         return problem
-    phases = phases_of_dates(
-        time.cpu() if isinstance(time, Tensor) else time, description.time_units, description.calendar
-    )
-    if len(phases) not in (1, batch := len(problem.params)) or phases.ndim != 2 or np.isnan(phases).any():
+    dates = time.cpu() if isinstance(time, Tensor) else time
+    phases = phases_of_dates(dates, description.time_units, description.calendar)
+    batch = len(problem.params)
+    if len(phases) not in (1, batch) or phases.ndim != 2 or np.isnan(phases).any():
         raise OpmixError(f"time= must be one date, or one for each of the {batch} samples.")
     return replace(problem, phases=torch.from_numpy(phases).to(problem.params).expand(batch, 2))
 
@@ -143,6 +143,7 @@ def _checked(name: str, values: Tensor, names: tuple[str, ...], shape: tuple[int
 
 
 def _parameters(view: FamilyView, params: _Tensors, batch: int) -> Tensor:
+    """The parameters as (batch, parameter), in the family's order. Typical values stand in if none are given."""
     names = view.description.parameters
     typical = view.typical_params
     if isinstance(params, Mapping):

@@ -76,15 +76,17 @@ def unlabelled(data: Any, group: str, description: Description | None) -> Unlabe
 
 
 def _require_units(array: Any, name: str, description: Description | None) -> None:
-    given, trained = str(array.attrs.get("units", "")), description.units.get(name, "") if description else ""
+    given = str(array.attrs.get("units", ""))
+    trained = description.units.get(name, "") if description else ""
     if conversion(given, trained) != NO_CONVERSION:
         raise OpmixError(f"{name} is in {given}, and the model takes {trained}. Convert it, or use `opmix predict`.")
 
 
 def _require_longitudes(longitudes: Any, sphere: Sphere) -> None:
-    if (
-        longitudes is not None
-        and abs((float(longitudes[0]) - sphere.first_longitude + 180) % 360 - 180) > 360 / sphere.nlon
-    ):
-        found = f"The longitudes start at {float(longitudes[0]):g}°, and the model's at {sphere.first_longitude:g}°"
+    if longitudes is None:
+        return
+    first = float(longitudes[0])
+    offset = (first - sphere.first_longitude + 180) % 360 - 180
+    if abs(offset) > 360 / sphere.nlon:
+        found = f"The longitudes start at {first:g}°, and the model's at {sphere.first_longitude:g}°"
         raise OpmixError(f"{found}. Roll them, or use `opmix predict`.")

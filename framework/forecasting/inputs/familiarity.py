@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _PARAMETER_MARGIN = 0.1  # of the range, or of its end's own size if that is smaller
 _VALUE_MARGIN = 0.25  # of the range
 _SPREAD_FACTOR = 2.0
+Ends = tuple[float, float]  # of a range
 
 
 class UnfamiliarInputWarning(UserWarning):
@@ -28,24 +29,23 @@ def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain)
     inputs, by group and in physical units: (batch, parameter), or else (batch, time, field, *space).
     """
     for group, values in inputs.items():
-        told = set()
+        reported = set()
         array = values.detach().double().cpu().numpy()
-        for channel, what, found, trained, allowed in _comparisons(spec, group, array, domain) if array.size else ():
-            if channel not in told and (found[0] < allowed[0] or found[1] > allowed[1]):
-                told.add(channel)
+        if not array.size:
+            continue
+        for channel, what, found, trained, allowed in _comparisons(spec, group, array, domain):
+            if channel not in reported and (found[0] < allowed[0] or found[1] > allowed[1]):
+                reported.add(channel)
                 name = getattr(spec.description, group)[channel]
                 value = found[0] if found[0] < allowed[0] else found[1]
                 known = f"{spec.description.family} was trained on {trained[0]:.3g} to {trained[1]:.3g}"
                 yield f"{what} {name} is {value:.3g}, but {known}. The prediction may be far off."
 
 
-Ends = tuple[float, float]
-
-
 def _comparisons(
     spec: FamilySpec, group: str, values: np.ndarray, domain: Domain
 ) -> Iterator[tuple[int, str, Ends, Ends, Ends]]:
-    """The channel, the quantity, and its range: in the input, in training, and as far as is let pass."""
+    """Yield a channel, the name of a quantity, and three ranges of it: in the input, in training, and allowed."""
     trained = spec.statistics[group]
     if group == "parameters":
         for channel, found, (low, high) in _ranges(Moments.of_numbers(values), trained):

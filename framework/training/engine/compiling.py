@@ -2,7 +2,7 @@
 
 import torch
 
-from framework.forecasting.experts import Experts
+from framework.forecasting.experts import experts_of
 from framework.forecasting.forecaster import Forecaster
 from framework.operators.backbone import Backbone
 from framework.placement.device_mesh import DeviceMesh
@@ -12,16 +12,17 @@ _GRAPHS_FOR_A_FAMILY = 16  # with and without gradients, for each size of batch
 
 
 def prepare_experts(model: Forecaster, settings: TrainSettings, ranks: DeviceMesh, zero: int) -> None:
-    """Set up a model's experts. What torch cannot compile is an error, and not a slow run."""
-    groups = [module for module in model.modules() if isinstance(module, Experts)]
+    """Decide whether a model's experts may run as a batch, and compile them if the settings ask for it."""
+    groups = experts_of(model).values()
     for experts in groups:
-        experts.may_batch &= zero < 3  # which gathers each weight only as its own module runs
+        experts.may_batch &= zero < 3  # ZeRO-3 gathers each weight only as its own module runs
     if not (settings.compile or settings.cuda_graphs):
         return
     torch._dynamo.config.recompile_limit = _GRAPHS_FOR_A_FAMILY * len(model.families)
     mode = "reduce-overhead" if settings.cuda_graphs and ranks.device.type == "cuda" else None
     if groups and zero < 3 and ranks.space.size == 1 and all(experts.are_alike for experts in groups):
         for experts in groups:
+            # As one graph, so that what torch cannot compile is an error, and not a slow run.
             experts.compile_local(fullgraph=True, dynamic=False, mode=mode)
         return
     # Collectives, ZeRO-3's hooks or a user's own code may break these graphs.

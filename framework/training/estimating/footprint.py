@@ -11,7 +11,7 @@ from data_tools.format.reading import CACHE_BYTES
 from framework.bases.selection import forget_bases
 from framework.evaluation.evaluation_set import batch_size_for
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.experts import Experts
+from framework.forecasting.experts import experts_of
 from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.forecasting.view import FamilyView
@@ -23,7 +23,7 @@ from framework.training.engine.engine import LARGEST_BUCKET
 from framework.training.estimating.rehearsal import WORK, Rehearsal
 from framework.training.settings import TrainSettings
 
-_FLOAT = 4
+_FLOAT = 4  # bytes
 _LIBRARIES_ON_A_CPU = 750e6  # bytes: Python, torch and DeepSpeed
 _LIBRARIES_ON_A_GPU = 1.5e9  # bytes, assumed: CUDA's context, and the workspaces of cuBLAS and NCCL
 _HEAP_GAPS = 0.4  # for each byte of activations on a CPU: measured, with the allocator keeping freed memory
@@ -70,7 +70,7 @@ class Footprint:
 
     @property
     def peak(self) -> int:
-        """All its memory."""
+        """The most bytes that the rank holds at once."""
         return sum(self.memory.values())
 
 
@@ -86,14 +86,14 @@ def estimate_footprint(load: Workload) -> Footprint:
     for shard in weight_shards(parallelise(model, ranks, train.precision == "bf16"), ranks):
         shard.all_reduce_gradient(ranks.space)
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
-    for experts in (module for module in model.modules() if isinstance(module, Experts)):
+    for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
     rehearsal = Rehearsal(model, sent, not load.on_gpus, train.precision == "bf16")
     samples = ranks.data.shard_sizes(train.batch.group_size)[0]
     batch = min(train.micro_batch or samples, samples)
     forget_bases()  # so that they are counted
     tables = 0
-    passing = {"activations": 0, "validation": 0}
+    passing = {"activations": 0, "validation": 0}  # bytes that are held only for a while, and never both at once
     traffic: Counter[str] = Counter()
     work = {}
     for view in model.views:
@@ -106,6 +106,7 @@ def estimate_footprint(load: Workload) -> Footprint:
         traffic |= Counter({what: cost[what] * train.batch.groups for what in (*_PURPOSES, CALLS)})
         work[view.description.family] = Counter({what: cost[what] for what in WORK})
     local = sum(parameter.numel() for parameter in model.parameters())
+    # How often the weights or their gradients cross the data axis in a step, by ZeRO stage.
     passes = {0: 2, 1: 2, 2: 1 + train.batch.groups, 3: 3 * train.batch.groups}[load.zero]
     by_axis = {name: traffic[purpose] for purpose, name in _PURPOSES.items()}
     by_axis["data axis"] = passes * _FLOAT * local * (ranks.data.size - 1) // ranks.data.size
@@ -114,15 +115,15 @@ def estimate_footprint(load: Workload) -> Footprint:
 
 
 def _validation(load: Workload, rehearsal: Rehearsal, view: FamilyView) -> int:
+    """The peak of memory in validating one family."""
     description = view.description
     rollouts = min(load.validated.get(description.family, math.inf), load.train.validation_trajectories)
     if not rollouts:
         return 0
     frames = load.frames.get(description.family, description.given_frames + _USUAL_SCORED_STEPS)
     steps = 1 if description.steady else max(min(frames - description.given_frames, load.evaluate.max_steps), 1)
-    batch = min(
-        batch_size_for(view, description.domain, steps, load.evaluate), math.ceil(rollouts / (load.placement.data or 1))
-    )
+    for_each_rank = math.ceil(rollouts / (load.placement.data or 1))
+    batch = min(batch_size_for(view, description.domain, steps, load.evaluate), for_each_rank)
     return rehearsal.validation(view, batch, steps)
 
 
@@ -148,9 +149,8 @@ def _memory(load: Workload, model: Forecaster, tables: int, passing: dict[str, i
     if not load.on_gpus:  # or these are the host's
         step["gaps between freed tensors"] = int(_HEAP_GAPS * passing[most])
         step["checkpoint being written"] = 3 * whole // data
-        step["data"] = min(load.stored_bytes, CACHE_BYTES) + (1 + load.train.readers) * samples * max(
-            _window_bytes(load, v) for v in model.views
-        )
+        window = max(_window_bytes(load, view) for view in model.views)
+        step["data"] = min(load.stored_bytes, CACHE_BYTES) + (1 + load.train.readers) * samples * window
     start = libraries | {"weights, before ZeRO-3 shards them": whole + whole // data}
     parts = max(step, start, key=lambda parts: sum(parts.values()))
     return {what: size for what, size in parts.items() if size}

@@ -23,7 +23,7 @@ _FRAMES_FOR_A_LOSS = 10  # that the loss holds for each frame of a rollout: the 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """A rank's shard of a model on the meta device. Its collectives add what they would send to `sent`."""
+    """Measures a rank's shard of a model on the meta device. Its collectives add what they would send to `sent`."""
 
     model: Forecaster
     sent: Counter[str]
@@ -77,9 +77,8 @@ class Rehearsal:
         values = batch * math.prod(view.domain.shape) * len(view.description.fields)
         problem = _blank_problem(view, batch, min(steps, frames_at_once(values)))
         frames, prediction = (problem.physical(some) for some in (problem.frames, problem.frames[view.window :]))
-        RolloutErrors(view.description.domain, view.fields.std, with_frmse=False).add(
-            prediction, frames[:, view.window :]
-        )
+        errors = RolloutErrors(view.description.domain, view.fields.std, with_frmse=False)
+        errors.add(prediction, frames[:, view.window :])
 
     def _autocast(self) -> MetaAutocast | nullcontext[None]:
         return MetaAutocast() if self.is_bf16 else nullcontext()

@@ -19,8 +19,9 @@ _NO_KERNEL = ("empty", "new_empty", "_unsafe_view")
 
 
 class Tally(TorchDispatchMode):
-    """Counts within its block. Memory is that of the tensors which are made there, for as long as they live.
+    """Counts the memory, kernels and arithmetic of the operations within its block.
 
+    Memory is that of the tensors which are made there, for as long as they live.
     A CPU works on the ends of a spectral layer in small tiles, so with `on_cpu` what they hold in passing is left out.
     """
 

@@ -28,9 +28,10 @@ class Lineage:
 
 
 def lineage_of(spec: FamilySpec, saved: Sequence[FamilySpec], chosen: str | None) -> Lineage:
-    """Find the parent of a new family among the saved ones: the chosen one, that of its name, or its twin.
+    """Find the parent of a new family among the saved ones.
 
-    Channels go by name; or, apart from parameters, in order if no name is shared.
+    It is the chosen one, that of the same name, or the only one with the same channels. Channels go by name; or, apart
+    from parameters, in order if no name is shared.
     """
     families = {other.description.family: other for other in saved}
     if chosen is not None:

@@ -31,15 +31,20 @@ class _Origin:
     @property
     def reused(self) -> float:
         """The fraction of the new weight that comes from the saved one."""
-        rows, columns = (1 - list(places).count(None) / len(places) for places in (self.rows, self.columns or [0]))
-        return rows * columns
+        return _share_found(self.rows) * (_share_found(self.columns) if self.columns else 1.0)
+
+
+def _share_found(places: Places) -> float:
+    return 1 - list(places).count(None) / len(places)
 
 
 class Transfer:
     """Plans which saved weights a model with `settings` and `families` starts from.
 
-    The new model must be built with `self.families`, which have the scales that carry over. `self.low_ranks` holds the
-    rank of the change of each weight for which that is limited: the shared matrices that are wider than it.
+    Attributes:
+        families: The new families, with the scales that carry over. The new model must be built with these.
+        low_ranks: By name, the rank to which a weight's change is limited. Under `finetune.weights=low_rank`, it has
+            the shared matrices that are wider than that rank.
     """
 
     def __init__(
@@ -128,10 +133,11 @@ class Transfer:
         return "\n".join(lines)
 
     def _is_frozen(self, name: str) -> bool:
-        """A shared weight with no origin, such as the spectral weights of a new kind of basis, always learns."""
+        """Whether a weight must not learn. One with no origin, such as a kernel for a new basis, always learns."""
         return self._adapters_only and self._new[name][0].family is None and self._origins[name] is not None
 
     def _origin(self, role: WeightRole, shape: Size) -> _Origin | None:
+        """The saved weight with the same role, if there is one whose shape fits."""
         lineage = self._lineages[role.family] if role.family else None
         if lineage and not lineage.parent:
             return None

@@ -104,6 +104,6 @@ class Adapter(nn.Module):
 
 
 def _changes(frames: Sequence[Tensor], increment: Tensor) -> Tensor:
-    """The scaled differences of the frames. They say what the frames do, which being nearly equal are poor inputs."""
+    """The scaled differences of the frames. The frames themselves are nearly equal, and so make poor inputs."""
     stacked = torch.stack(list(frames), dim=-2)
     return ((stacked[..., 1:, :] - stacked[..., :-1, :]) / increment).flatten(-2)

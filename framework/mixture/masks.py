@@ -10,6 +10,8 @@ from framework.forecasting.weight_roles import Channel, WeightAxes
 
 
 class _StraightThrough(torch.autograd.Function):
+    """A step function, with the straight-through estimate of its gradient."""
+
     generate_vmap_rule = True
 
     @staticmethod

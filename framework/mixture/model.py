@@ -110,7 +110,7 @@ class Mixture(Forecaster):
         return facts | {"masks": prepared.masks.int().tolist()}, {"experts": outputs}
 
     def weight_roles(self) -> dict[Tensor, WeightRole]:
-        """The backbones are shared. Each family has its own masks, fusion, lifts, decay rates and heads."""
+        """Say what each weight holds. The backbones are shared; masks, fusion, lifts, decays and heads are not."""
         modes = {
             adapter.kind: mode_names(view.domain, self.settings.modes, adapter.custom_basis)
             for view, adapter in zip(self.views, map(self.adapter, self.views), strict=True)
@@ -137,6 +137,7 @@ class Mixture(Forecaster):
                     yield f"adapter: {name}", f"{name} {number}", family, module
 
     def _step_of(self, problem: Problem, frames: Sequence[Tensor], number: int) -> Step:
+        """The frames and the season of one step. Under `model.anomalies`, the frames are anomalies."""
         seasons = self.adapter(problem.view).seasons
         season = seasons(problem, number) if seasons else None
         if not (season and self.settings.anomalies):

@@ -54,7 +54,7 @@ class Seasons(nn.Module):
 
     @torch.no_grad()
     def measure(self, view: FamilyView, train: Dataset) -> None:
-        """Take the values from the training data."""
+        """Measure the climatology, and how anomalies fade, in the training data."""
         climatology = Climatology.of(train, self._cycles).denoised(train)
         spread, memory, surprise = climatology.persistence(train)
         means = torch.from_numpy(climatology.means).flatten(0, 1).movedim(1, -1)

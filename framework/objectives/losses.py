@@ -34,7 +34,8 @@ def sample_risks(
     missing = truth.isnan()
     difference = (prediction - truth).masked_fill(missing, 0)
     if weights is not None:
-        difference, truth = difference * weights.sqrt(), truth * weights.sqrt()
+        difference = difference * weights.sqrt()
+        truth = truth * weights.sqrt()
     if not relative:
         is_known = (~missing).to(truth).mean(-1).movedim((0, -1), (1, 0))
         known = torch.tensordot(is_known, basis.area_shares, len(domain.shape))
@@ -66,7 +67,10 @@ def _mean_squares(frames: Tensor, basis: Basis | SpherePower) -> Tensor:
 
 
 def _mean_squares_by_field(frames: Tensor, basis: Basis | SpherePower) -> Tensor:
-    """(sample, step, field, 2): over space, plain and weighted by ‖ξ‖², with ξ in whole waves across the domain."""
+    """Mean squares over space, (sample, step, field, 2): plain, and weighted by ‖ξ‖².
+
+    The wavenumber ξ counts whole waves across the domain.
+    """
     field = frames.movedim(0, -2).flatten(-3, -2)
     plain = torch.tensordot(basis.area_shares, field.square(), dims=basis.area_shares.ndim)
     power = basis.power(field)
@@ -77,7 +81,7 @@ def _mean_squares_by_field(frames: Tensor, basis: Basis | SpherePower) -> Tensor
 def group_losses(
     risks: Tensor, environments: Sequence[int], penalty: Tensor | float, settings: ObjectiveSettings, progress: float
 ) -> Tensor:
-    """The TERMS of one whole group, and then the user's.
+    """The losses of one whole group of samples: the `TERMS`, and then the user's own.
 
     They follow from its `Objective.risks`, each sample's environment, and the model's own penalty.
     """

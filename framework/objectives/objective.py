@@ -13,18 +13,15 @@ _NOT_ARGUMENTS = ("weight", "families")
 
 
 class Objective:
-    """The settings of the loss, with the user's terms imported."""
+    """Computes each sample's risks, as the settings say. It imports the user's terms."""
 
     def __init__(self, settings: ObjectiveSettings) -> None:
         self.settings = settings
         self._terms = {}
         for name, spec in settings.terms.items():
-            own = (
-                {key: value for key, value in spec.items() if key not in _NOT_ARGUMENTS}
-                if isinstance(spec, dict)
-                else spec
-            )
-            self._terms[name] = users_callable(f"objective.terms.{name}", own)
+            if isinstance(spec, dict):
+                spec = {key: value for key, value in spec.items() if key not in _NOT_ARGUMENTS}
+            self._terms[name] = users_callable(f"objective.terms.{name}", spec)
 
     def risks(self, problem: Problem, prediction: Tensor) -> Tensor:
         """(sample, step, risk) of standardised frames: the prediction's, the frequency's, and each of the user's."""
@@ -38,15 +35,15 @@ class Objective:
         if not self._terms:
             return risks
         frames = frames_of(problem, 0, *map(problem.physical, (problem.persistence()[None], prediction, truth)))
-        own = [
-            by_sample(term, frames, f"objective.terms.{name}")
-            if view.description.family in self.settings.terms[name].get("families", [view.description.family])
-            else risks.new_zeros(len(risks))
-            for name, term in self._terms.items()
-        ]
+        family = view.description.family
+        own = []
+        for name, term in self._terms.items():
+            applies = family in self.settings.terms[name].get("families", [family])
+            own.append(by_sample(term, frames, f"objective.terms.{name}") if applies else risks.new_zeros(len(risks)))
         return torch.cat([risks, torch.stack(own, dim=-1)[:, None].expand(-1, risks.shape[1], -1)], dim=-1)
 
     def _field_weights(self, problem: Problem) -> Tensor | None:
+        """Each field's weight in the loss, scaled to a mean of one. None if the recipe sets none."""
         if not (given := self.settings.field_weights):
             return None
         description = problem.view.description

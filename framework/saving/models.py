@@ -158,7 +158,7 @@ def save(model: Forecaster, path: str | os.PathLike[str]) -> None:
     shapes = ({name: tuple(weight.shape) for name, weight in one.named_parameters()} for one in (built, model))
     if changes := differences(*shapes):
         raise OpmixError(f"The model's weights have changed their shapes, so it could not be loaded: {changes[0]}.")
-    if lost := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
-        raise OpmixError(f"{lost[0]} is not finite, so training has diverged. Nothing was saved.")
+    if diverged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
+        raise OpmixError(f"{diverged[0]} is not finite, so training has diverged. Nothing was saved.")
     with shared_draft(folder, ProcessGroup()) as draft:
         write_whole_model(draft, model, model.trained_steps)

@@ -80,7 +80,7 @@ def joint_index(own: Index, world: ProcessGroup) -> Index:
 
 
 class TensorFiles:
-    """The files of an index. The ranks share the work of checking them, and all raise if one is damaged."""
+    """Reads the files of an index. The ranks share the work of checking them, and all raise if one is damaged."""
 
     def __init__(self, folder: Path, index: Index, world: ProcessGroup) -> None:
         self._folder = folder

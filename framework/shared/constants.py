@@ -1,4 +1,4 @@
-"""Hand small constants to a device without making the host wait for it, as `Tensor.new_tensor` does."""
+"""Hand small constants to a device. Unlike `Tensor.new_tensor`, this does not make the host wait for it."""
 
 from typing import Any
 

@@ -41,9 +41,10 @@ class Damping(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        signs, shares = len(_STARTING_RULE[0]), len(_STARTING_RULE)
-        self.linear = ZeroLinear(signs, shares)
-        self.network = nn.Sequential(nn.Linear(signs, _HIDDEN), nn.GELU(), ZeroLinear(_HIDDEN, shares))
+        features = len(_STARTING_RULE[0])
+        shares = len(_STARTING_RULE)
+        self.linear = ZeroLinear(features, shares)
+        self.network = nn.Sequential(nn.Linear(features, _HIDDEN), nn.GELU(), ZeroLinear(_HIDDEN, shares))
 
     def forward(
         self, state: Tensor, change: Tensor, step: int, reference: Reference, scales: Scales, basis: Basis
@@ -57,8 +58,9 @@ class Damping(nn.Module):
             reference.change.square(),
             torch.full_like(reference.change, step + 1),
         ]
-        signs = torch.stack([torch.ones_like(reference.change), *((ratio + _TINY).log() for ratio in ratios)], dim=-1)
-        logits = signs @ constant_like(signs, _STARTING_RULE).T + self.linear(signs) + 4 * self.network(signs / 4)
+        features = torch.stack([torch.ones_like(reference.change), *((ratio + _TINY).log() for ratio in ratios)], -1)
+        rule = constant_like(features, _STARTING_RULE)
+        logits = features @ rule.T + self.linear(features) + 4 * self.network(features / 4)
         slowing, smoothing, relaxing = logits.sigmoid().unbind(-1)
         damped = (1 - slowing) * (change - smoothing * short_waves)
         return damped - relaxing * (state + damped - reference.mean)

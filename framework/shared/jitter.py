@@ -36,9 +36,8 @@ class Jitter(nn.Module):
 
     def forward(self, tokens: Tensor, scales: Scales, basis: Basis) -> Tensor:
         """The waves to add to standardised tokens (*space, time, batch, token)."""
-        log_size, log_start, power = constant_like(tokens, _STARTING_RULE) + self.rule * constant_like(
-            tokens, _RULE_UNITS
-        )
+        rule = constant_like(tokens, _STARTING_RULE) + self.rule * constant_like(tokens, _RULE_UNITS)
+        log_size, log_start, power = rule
         *space, times, _, count = tokens.shape
         # A token's pattern goes by its rank in speed, and not by its place, so that their order does not matter.
         white = constant_like(tokens, _white_noise((*space, times, count)))[..., scales.change.argsort(-1).argsort(-1)]

@@ -15,7 +15,7 @@ from framework.shared.scales import Scales
 _BANDS = 12  # each is centred at twice the eigenvalue of the one before, and the second at the sample's own
 _FAINT = 1e-4  # of the mean square change in a frame: the power that any band may have
 _MARGIN = 1.0  # at the start, the logarithm of the power that is allowed, over that which is expected
-_SIGNS = 6
+_FEATURES = 6
 _HIDDEN = 16
 
 
@@ -45,13 +45,13 @@ class Limiter(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = nn.Sequential(nn.Linear(_SIGNS, _HIDDEN), nn.GELU(), ZeroLinear(_HIDDEN, 1))
+        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.GELU(), ZeroLinear(_HIDDEN, 1))
 
     def forward(self, state: Tensor, step: int, envelope: Envelope, unexplained: Tensor, basis: Basis) -> Tensor:
         """What to take away from a standardised state (*space, batch, field) that was predicted in `step`."""
         peak = envelope.log_peak
         expected_growth = envelope.growth * (step + 1)
-        signs = [
+        features = [
             (peak - envelope.faint.log()) / 8,
             peak / 8,
             expected_growth.log1p(),
@@ -59,7 +59,7 @@ class Limiter(nn.Module):
             torch.linspace(-1, 1, _BANDS).to(peak).expand_as(peak),
             torch.full_like(peak, step + 1).log(),
         ]
-        allowed = peak + expected_growth + _MARGIN + 8 * self.network(torch.stack(signs, -1))[..., 0]
+        allowed = peak + expected_growth + _MARGIN + 8 * self.network(torch.stack(features, -1))[..., 0]
         spectrum = basis.analyse(state)
         excess = ((_power(spectrum, envelope.bands, basis) + envelope.faint).log() - allowed).relu()
         # The cut sets in smoothly, and a large excess is cut back to just above what is allowed.

@@ -69,12 +69,13 @@ class SharedMixture(Forecaster):
         if settings.backbone.get("kernel") != "smooth" or settings.other_backbones or "." in settings.basis:
             raise OpmixError("The shared model's weights must fit any grid. Use backbone=smooth, and a built-in basis.")
         experts = range(settings.experts)
-        self.masks = Masks(
-            len(experts), list(map(Channel, DERIVATIVES)), learns=settings.derivatives == "masked", limit=math.inf
-        )
+        derivatives = [Channel(name) for name in DERIVATIVES]
+        self.masks = Masks(len(experts), derivatives, learns=settings.derivatives == "masked", limit=math.inf)
         self.experts = Experts({str(number): TokenExpert(settings, terms) for number in experts}, kinds=[])
-        learned = [(0, 0)] + [(terms * len(experts), len(experts))] * (passes - 1)
-        self.libraries = nn.ModuleList(TermLibrary(*counts) for counts in learned)
+        # The experts run after the first pass, so only the later ones have their terms.
+        self.libraries = nn.ModuleList([TermLibrary(expert_terms=0, expert_fluxes=0)])
+        for _ in range(passes - 1):
+            self.libraries.append(TermLibrary(expert_terms=terms * len(experts), expert_fluxes=len(experts)))
         self.regressions = nn.ModuleList(Regression() for _ in range(passes))
         self.jitter = Jitter()
         self.damping = Damping()
@@ -111,6 +112,7 @@ class SharedMixture(Forecaster):
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and damp the result as far as it is in doubt."""
         scales = identified.scales
+        unexplained = identified.reference.unexplained
         fields = frames[-1].shape[-1]
         # The last frame is repeated only to bring the forcing of the next one.
         recent = torch.stack([*frames[-1 - identified.lags :], frames[-1]])
@@ -121,21 +123,17 @@ class SharedMixture(Forecaster):
         if identified.fits:
             estimate = self._estimate(steps, identified.masks, lambda number, *_: identified.fits[number])
         else:
-            correction, _ = self._consult_experts(
-                steps, steps.no_change(), identified.reference.unexplained, identified.masks
-            )
+            correction, _ = self._run_experts(steps, steps.no_change(), unexplained, identified.masks)
             estimate = steps.bounded(correction)
         state = tokens[..., -1, :, :fields]
         change = steps.changes(estimate)[..., 0, :, :]
-        change = change - self.limiter(
-            state + change, step, identified.envelope, identified.reference.unexplained, identified.basis
-        )
+        change = change - self.limiter(state + change, step, identified.envelope, unexplained, identified.basis)
         change = self.damping(state, change, step, identified.reference, scales, identified.basis)
         change = change * scales.spread[:, :fields]
         return frames[-1] + (change if problem.known is None else change * problem.known)
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The masks."""
+        """The experts' masks, and the derivatives that they choose among."""
         return {"fusion": "regression", "derivatives": DERIVATIVES, "masks": self.masks().int().tolist()}, {}
 
     def _basis(self, problem: Problem) -> Basis:
@@ -169,11 +167,11 @@ class SharedMixture(Forecaster):
             fit = fusion(number, terms, estimate)
             estimate = steps.bounded(estimate + terms.combined(fit.coefficients))
             if learned is None:
-                correction, learned = self._consult_experts(steps, estimate, fit.unexplained, masks)
+                correction, learned = self._run_experts(steps, estimate, fit.unexplained, masks)
                 estimate = estimate + correction
         return estimate
 
-    def _consult_experts(
+    def _run_experts(
         self, steps: Transitions, estimate: Tensor, unexplained: Tensor, masks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The experts' correction of an estimate, and their terms (*space, time, batch, token, channel)."""

@@ -69,7 +69,7 @@ class Terms:
         return self._matrix(slice(None))
 
     def _matrix(self, points: slice) -> Tensor:
-        """(batch, field, term, point)."""
+        """All the terms at some points, (batch, field, term, point)."""
         kinds = self._kinds(points).values()
         return torch.cat([values.flatten(2, 4).expand(-1, self._fields, -1, -1) for values in kinds], dim=2)
 
@@ -104,7 +104,7 @@ class Terms:
 
 
 class TermLibrary(nn.Module):
-    """Makes the terms. Of the `expert_terms`, the first `expert_fluxes` are also differentiated."""
+    """Makes one pass's terms. Of the `expert_terms`, the first `expert_fluxes` are also differentiated."""
 
     def __init__(self, expert_terms: int, expert_fluxes: int) -> None:
         super().__init__()
@@ -148,7 +148,7 @@ class TermLibrary(nn.Module):
 
 
 class Expectations(nn.Module):
-    """How unlikely each kind of term is: of a field in its own equation, and of a token in another's."""
+    """A learned prior: the penalty on each kind of term, for a field in its own equation and for any other token."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         super().__init__()

@@ -42,7 +42,8 @@ def input_fingerprints(sources: dict[str, str], pretrained: SavedModel | None) -
 
 def checkpoint_bytes(model: Forecaster, settings: TrainSettings) -> int:
     """The size of a checkpoint of a whole model: its weights, two moments, and any average."""
-    return sum(weight.nbytes for weight in model.parameters()) * (3 + (settings.average > 1))
+    copies = 4 if settings.average > 1 else 3
+    return copies * sum(weight.nbytes for weight in model.parameters())
 
 
 def read_state(folder: Path) -> dict[str, Any]:
@@ -106,8 +107,8 @@ class Checkpoints:
             weights, moments = (joint_index(index, self.world) for index in indices.result())
             if self.world.rank == 0:
                 write_model_file(draft, model, weights, step)
-                state = {"format_version": FORMAT_VERSION, **state}
-                write_json(draft / TRAINING_FILE, {**state, "datasets": self.fingerprints, "moments": moments}, None)
+                state = {"format_version": FORMAT_VERSION, **state, "datasets": self.fingerprints, "moments": moments}
+                write_json(draft / TRAINING_FILE, state, indent=None)
         if self.world.rank == 0:
             self._prune()
 

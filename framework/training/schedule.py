@@ -16,7 +16,11 @@ _SETTING = "train.schedule"
 
 
 class Schedule:
-    """A function `factor(step, steps)`, or a torch scheduler, which a resumed run replays and so need not store."""
+    """Gives the learning rate of each step, by `train.schedule`.
+
+    A user's schedule is a function `factor(step, steps)`, or a torch scheduler. A resumed run replays the scheduler,
+    and so need not store it.
+    """
 
     def __init__(self, settings: TrainSettings) -> None:
         self._settings = settings
@@ -44,10 +48,14 @@ class Schedule:
         return self._settings.learning_rate * float(self._own(step, self._settings.steps))
 
     def _replay(self, step: int, course: Course) -> float:
-        follows_val = isinstance(self._own, ReduceLROnPlateau)
+        """Advance the torch scheduler to this step, and return the rate that it has set."""
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the stand-in takes no steps
-            while self._replayed < (len(course.validations) if follows_val else step):
-                vrmse = course.validations[self._replayed][1] if follows_val else None
-                self._own.step(*[math.inf if vrmse is None else vrmse] * follows_val)
-                self._replayed += 1
+            if isinstance(self._own, ReduceLROnPlateau):
+                for _, vrmse in course.validations[self._replayed :]:
+                    self._own.step(math.inf if vrmse is None else vrmse)
+                    self._replayed += 1
+            else:
+                while self._replayed < step:
+                    self._own.step()
+                    self._replayed += 1
         return float(self._stand_in.param_groups[0]["lr"])

@@ -72,16 +72,16 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
     for number, part in enumerate(parts):
         risks, penalty = _risks(engine, local, part, objective, progress)
         if count > 1:
-            later = (
-                known[number:] if known else [risks.new_zeros(len(p), *risks.shape[1:]) for p in parts[number + 1 :]]
-            )
+            if known:
+                later = known[number:]
+            else:
+                later = [risks.new_zeros(len(other), *risks.shape[1:]) for other in parts[number + 1 :]]
             done.append(risks.detach())
             risks = torch.cat([*done[:-1], risks, *later])
             penalty = torch.as_tensor(penalty)
             penalty = penalty.detach().lerp(penalty, 1 / count)  # each micro-batch has its share of that gradient
-        losses = group_losses(
-            all_gather_samples(data, risks, sizes), environments, penalty, objective.settings, progress
-        )
+        all_risks = all_gather_samples(data, risks, sizes)
+        losses = group_losses(all_risks, environments, penalty, objective.settings, progress)
         # An infinite loss can have a finite gradient, and it is by the gradient that a step is skipped.
         engine.backward(losses[0] * torch.where(losses[0].isfinite(), count, torch.nan))
     return losses.detach()
@@ -94,7 +94,8 @@ def _risks(
     # A rank with none of its own still has to use the same weights as the others: it runs one, and drops it.
     samples = slice(part.start, part.stop) if part else slice(1)
     if local.singles:  # a micro-batch is then one sample
-        local, samples = local.singles[samples][0], slice(1)
+        local = local.singles[samples][0]
+        samples = slice(1)
     view = engine.model.view(local.group.family)
     problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())), local.mesh)
     history, truth = problem.frames[: view.window], problem.frames[view.window :]

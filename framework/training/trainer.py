@@ -64,7 +64,7 @@ class TrainingConfig:
 
 
 class RankFlags(NamedTuple):
-    """What holds for any one rank, and so matters to all."""
+    """What the ranks tell each other in every step. A flag is true if it is true on any rank."""
 
     must_stop: bool
     is_writing: bool  # its part of a checkpoint
@@ -92,6 +92,7 @@ class Trainer:
         self._validation = [EvaluationSet(s.validation, view, config.evaluate) for s, view in pairs if s.validation]
 
     def _build_engine(self, saved: SavedModel | None) -> Engine:
+        """Build and initialise this rank's shard of the model, from `saved` if it is being fine-tuned."""
         config = self._config
         families = [FamilySpec(source.description, source.statistics, source.fusion) for source in config.sources]
         transfer = Transfer(saved, config.model, families, config.pretrained) if saved and config.pretrained else None
@@ -103,9 +104,11 @@ class Trainer:
         datasets = {source.description.family: source.dataset for source in config.sources if source.dataset}
         model.start_from(datasets)
         world = self._ranks.world
-        if not world.all_gather_object(self._run.checkpoints())[0]:  # which would hold the findings
+        is_resuming = bool(world.all_gather_object(self._run.checkpoints())[0])
+        if not is_resuming:  # or the checkpoint holds the findings
             # Every rank searches, so that none waits past its timeout. They then agree on the first one's result.
-            model.adopt(world.all_gather_object(model.discover(datasets, transfer.findings() if transfer else {}))[0])
+            findings = model.discover(datasets, transfer.findings() if transfer else {})
+            model.adopt(world.all_gather_object(findings)[0])
         return Engine(model, self._ranks, config.train, config.zero, transfer.low_ranks if transfer else None)
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
@@ -122,7 +125,7 @@ class Trainer:
         return done_at_end is not None
 
     def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> int | None:
-        """Returns the steps that are done when training is over, or None if it was told to stop before."""
+        """Run the loop from step `start`. Returns the steps done at the end, or None if it was told to stop before."""
         settings = self._config.train
         course = self._course
         clock = Clock(settings, self._sampler.mean_rollout(settings.rollout))
@@ -234,17 +237,18 @@ class Trainer:
         norm = self.engine.update(rate, place == settings.steps - 1).to(terms).reshape(1)
         spent = time.perf_counter() - self._started if settings.minutes and self._ranks.is_main else 0.0
         own = torch.tensor([*RankFlags(must_stop(), self._checkpoints.is_writing), spent], dtype=terms.dtype)
-        told = self._ranks.world.all_reduce(own.to(terms, non_blocking=True), "signals")
+        signals = self._ranks.world.all_reduce(own.to(terms, non_blocking=True), "signals")
         # The one point in a step at which the host waits for a GPU.
-        stopping, writing, spent, grad_norm, *values = torch.cat([told, norm, terms.mean(0), terms[:, 0]]).tolist()
+        stopping, writing, spent, grad_norm, *values = torch.cat([signals, norm, terms.mean(0), terms[:, 0]]).tolist()
         self._course.seconds = spent
-        means, losses = values[: terms.shape[1]], values[terms.shape[1] :]
-        users = dict(zip(self._config.objective.terms, means[len(TERMS) :], strict=True))
+        means = values[: terms.shape[1]]  # of each term, over the groups
+        losses = values[terms.shape[1] :]  # of each group
+        users_terms = dict(zip(self._config.objective.terms, means[len(TERMS) :], strict=True))
         record = {
             "step": step + 1,
             "steps": round(settings.steps * (step + 1) / (place + 1)),  # an estimate, under a budget
             **dict(zip(TERMS, means, strict=False)),
-            **({"terms": users} if users else {}),
+            **({"terms": users_terms} if users_terms else {}),
             "grad_norm": grad_norm,
             "skipped": not math.isfinite(grad_norm),
             "learning_rate": rate,
@@ -260,8 +264,9 @@ class Trainer:
         if not scores:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
-        self._course.note_validation(step, statistics.fmean(scores.values()))
-        return {"val_vrmse": statistics.fmean(scores.values()), "family_val_vrmse": scores}
+        mean = statistics.fmean(scores.values())
+        self._course.note_validation(step, mean)
+        return {"val_vrmse": mean, "family_val_vrmse": scores}
 
     def _validation_error(self, split: EvaluationSet) -> float:
         """The mean VRMSE of rollouts from all over a split."""

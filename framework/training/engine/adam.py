@@ -18,7 +18,7 @@ _EPSILON = 1e-8
 class Update(NamedTuple):
     """What an optimiser must know of one step. Under ZeRO, DeepSpeed clips and skips, so the last two are None."""
 
-    earlier_steps: int  # with those that were skipped, of which a checkpoint knows nothing
+    earlier_steps: int  # skipped ones count too, since a checkpoint does not tell them apart
     learning_rate: float
     families: frozenset[str]  # that the step trained on
     divisor: Tensor | None = None  # of the gradient, which clips it

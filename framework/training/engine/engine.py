@@ -22,7 +22,7 @@ from framework.training.engine.zero_state import ZeroState
 from framework.training.settings import TrainSettings
 
 AVERAGE = "average"
-_WITHOUT_ROWS = ("whole/", "number/")  # how those keys of an optimiser's state start that all shards of a weight share
+_WITHOUT_ROWS = ("whole/", "number/")  # the prefixes of the optimiser's state that all shards of a weight share
 LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whatever the model
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
 
@@ -59,9 +59,10 @@ class Engine:
             shard.parameter.tensor_model_parallel = shard.is_owner  # type: ignore[attr-defined]
             shard.all_reduce_gradient(ranks.space)
         self._families: set[str] = set()  # that this step has trained on
-        limited: dict[Tensor, LowRank] = {
-            s.parameter: LowRank(s.name, low_ranks[s.name]) for s in self._learning if low_ranks and s.name in low_ranks
-        }
+        limited: dict[Tensor, LowRank] = {}
+        for shard in self._learning:
+            if low_ranks and shard.name in low_ranks:
+                limited[shard.parameter] = LowRank(shard.name, low_ranks[shard.name])
         self.optimiser = Optimiser(model, [shard.parameter for shard in self._learning], settings, limited)
         options = {"mpu": as_mpu(ranks), "config": self._config(), "dist_init_required": False}
         self._engine = deepspeed.initialize(model=model, optimizer=self.optimiser, **options)[0]
@@ -149,6 +150,7 @@ class Engine:
                 self._state.set_weight(parameter, self._averages[parameter])
 
     def _norm(self) -> Tensor:
+        """The norm of the whole model's gradient, without ZeRO. Each weight counts on the one rank that owns it."""
         used = [shard for shard in self._learning if shard.parameter.grad is not self._zeros.get(shard)]
         owned = [shard.parameter.grad for shard in used if shard.is_owner and shard.parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(owned, foreach=True).to(self.ranks.device)
@@ -175,7 +177,7 @@ class Engine:
                     yield f"{shard.name}/{key}", range(1), values[None]
 
     def _pieces(self, shards: list[WeightShard], whole: Callable[[Tensor], Tensor]) -> Iterator[NamedRows]:
-        """Each piece comes out on exactly one rank. The data ranks take turns, so that none holds them all."""
+        """Yield each shard's values on exactly one rank. The data ranks take turns, so that none holds them all."""
         for turn, shard in enumerate(shard for shard in shards if shard.is_owner):
             values = whole(shard.parameter)
             if turn % self.ranks.data.size == self.ranks.data.rank:
@@ -189,9 +191,10 @@ class Engine:
             state = {}
             for name in moments.names_under(f"{shard.name}/"):
                 key = name.removeprefix(f"{shard.name}/")
-                state[key] = (
-                    moments.read(name, range(1))[0] if key.startswith(_WITHOUT_ROWS) else moments.read(name, shard.rows)
-                )
+                if key.startswith(_WITHOUT_ROWS):
+                    state[key] = moments.read(name, range(1))[0]
+                else:
+                    state[key] = moments.read(name, shard.rows)
             if self._settings.average > 1:
                 self._averages[shard.parameter] = state.pop(AVERAGE).to(self.ranks.device, copy=True)
             self.optimiser.set_state(shard.parameter, state)

@@ -15,7 +15,10 @@ from framework.training.settings import TrainSettings
 
 
 class Optimiser(torch.optim.Optimizer):
-    """Make it before DeepSpeed takes the weights apart, and `attach` it after. Set `update` before each step."""
+    """Updates each group of weights by its own rule: `Adam`, `Muon` or `WholeWeights`.
+
+    Make it before DeepSpeed takes the weights apart, and `attach` it after. Set `update` before each step.
+    """
 
     update: Update
 
@@ -75,7 +78,7 @@ class Optimiser(torch.optim.Optimizer):
         name, number = self._places[weight]
         rule = self._rules[name]
         if isinstance(rule, WholeWeights):
-            return rule.set_state(number, state)
-        for moment in MOMENTS:
-            rule.set_moment(number, moment, state[moment])
-        return None
+            rule.set_state(number, state)
+        else:
+            for moment in MOMENTS:
+                rule.set_moment(number, moment, state[moment])

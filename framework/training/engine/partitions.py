@@ -36,7 +36,7 @@ class ZeroPartition:
     def of_flat_buffer(
         cls, shapes: Sequence[torch.Size], offsets: Sequence[int], size: int, data: ProcessGroup
     ) -> "ZeroPartition":
-        """Under ZeRO-1 and 2, where the weights lie at `offsets` in one buffer, of which each rank has `size`."""
+        """The partition of ZeRO-1 and 2: the weights lie at `offsets` in one buffer, and each rank has `size` of it."""
         pieces = []
         for shape, offset in zip(shapes, offsets, strict=True):
             first = data.rank * size - offset
@@ -46,7 +46,7 @@ class ZeroPartition:
 
     @classmethod
     def of_sharded_weights(cls, shapes: Sequence[torch.Size], data: ProcessGroup) -> "ZeroPartition":
-        """Under ZeRO-3, where each weight is padded and cut into equal shards."""
+        """The partition of ZeRO-3: each weight is padded and cut into equal shards."""
         lengths = [math.ceil(shape.numel() / data.size) for shape in shapes]
         starts = itertools.accumulate(lengths, initial=0)
         pieces = [

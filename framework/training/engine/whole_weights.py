@@ -75,15 +75,20 @@ class WholeWeights:
             return
         partition = self._partition
         numbers = range(len(partition.shapes))
-        wholes, slopes = (partition.gather(local, numbers) for local in (weights, gradients))
-        bases = []
-        for parts, whole, slope in zip(self._learning, wholes, slopes, strict=True):
-            slope = slope.clone() if update.divisor is None else slope / update.divisor
+        wholes = partition.gather(weights, numbers)
+        whole_gradients = partition.gather(gradients, numbers)
+        bases: list[Tensor | None] = []  # of each weight that has factors: the rest of it, which stays as it is
+        for parts, whole, gradient in zip(self._learning, wholes, whole_gradients, strict=True):
+            gradient = gradient.clone() if update.divisor is None else gradient / update.divisor
             if len(parts) == 1:
-                parts[0].copy_(whole).grad = slope
+                parts[0].copy_(whole)
+                parts[0].grad = gradient
+                bases.append(None)
             else:
-                parts[0].grad, parts[1].grad = slope @ parts[1].mT, parts[0].mT @ slope
-            bases.append(None if len(parts) == 1 else whole - parts[0] @ parts[1])
+                left, right = parts
+                left.grad = gradient @ right.mT
+                right.grad = left.mT @ gradient
+                bases.append(whole - left @ right)
         for group in self._optimiser.param_groups:
             group["lr"] = update.learning_rate
         self._optimiser.step()
@@ -104,10 +109,8 @@ class WholeWeights:
             for owner, values in (("factor", factor), ("state", self._optimiser.state[part]), ("group", changed)):
                 for key, value in values.items():
                     if not isinstance(value, Tensor):
-                        kind, value = (
-                            "number",
-                            torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None),
-                        )
+                        kind = "number"
+                        value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
                     else:
                         kind = "rows" if value.ndim == len(shape) and value.shape[:1] == shape[:1] else "whole"
                     yield f"{kind}/{place}/{owner}/{key}", value
@@ -121,14 +124,17 @@ class WholeWeights:
             value = stored.item() if kind == "number" else stored.to(device, copy=True)
             if owner == "factor":
                 part.copy_(stored)
+            elif owner == "state":
+                self._optimiser.state[part][key] = value
             else:
-                (self._optimiser.state[part] if owner == "state" else self._group_of(part))[key] = value
+                self._group_of(part)[key] = value
 
     def _group_of(self, part: Tensor) -> dict:
         return next(group for group in self._optimiser.param_groups if any(part is one for one in group["params"]))
 
 
 def _parts(shape: torch.Size, low_rank: LowRank | None) -> list[Tensor]:
+    """The tensors that learn in a weight's place: a copy of it, or the two factors of its change."""
     if low_rank is None:
         return [torch.zeros(shape)]
     # The same for all the matrices of a stack, so that any shard of them starts as it would within the whole.

@@ -17,7 +17,7 @@ _SHARED_SETTINGS = ("recipe", "size", "seed", "zero", "placement", "model", "obj
 
 
 class TensorBoard:
-    """Event files in the run's tensorboard/. Those after `steps_done` are dropped."""
+    """Writes event files in the run's tensorboard/. Events after `steps_done` are dropped."""
 
     def __init__(self, run: RunFolder, steps_done: int) -> None:
         self._writer = SummaryWriter(str(run.tensorboard), purge_step=steps_done + 1)

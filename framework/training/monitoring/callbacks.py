@@ -11,7 +11,10 @@ from framework.forecasting.forecaster import Forecaster
 
 
 class Callbacks:
-    """Each is called as `callback(record, model)`. It may add numbers to the record, and returns True to stop."""
+    """The callbacks of `train.callbacks`.
+
+    Each is called as `callback(record, model)`. It may add numbers to the record, and returns True to stop.
+    """
 
     def __init__(self, specs: Mapping[str, Any], states: Mapping[str, Any]) -> None:
         self._callbacks = {name: users_callable(f"train.callbacks.{name}", spec) for name, spec in specs.items()}

@@ -5,7 +5,7 @@ import time
 
 from framework.training.settings import TrainSettings
 
-_MEMORY = 0.995  # per step
+_MEMORY = 0.995  # the share of the recent timings that is kept from one step to the next
 
 
 class Clock:

@@ -34,8 +34,10 @@ class TrainingLog:
         with writing_to(self._run.log):
             self._lines.write(json.dumps(_finite(record)) + "\n")
         for name, value in record.items():
-            is_by_family = isinstance(value, Mapping)
-            self._newest |= {f"{name}/{key}": v for key, v in value.items()} if is_by_family else {name: value}
+            if isinstance(value, Mapping):
+                self._newest |= {f"{name}/{key}": number for key, number in value.items()}
+            else:
+                self._newest[name] = value
         if record["step"] % _BOARD_EVERY == 0:
             self._post()
 

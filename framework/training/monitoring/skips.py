@@ -22,7 +22,8 @@ class SkippedSteps:
     """Counts the steps that were not finite, in a run of `steps`, and ends it when too many come in a row."""
 
     def __init__(self, steps: int) -> None:
-        self.count = self._steps_in_a_row = 0
+        self.count = 0
+        self._steps_in_a_row = 0
         self._limit = min(_MOST_IN_A_ROW, max(steps // 2, 1))
         self._turns_in_a_row: Counter[str] = Counter()
         self._has_learned = False

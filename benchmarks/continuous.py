@@ -20,8 +20,7 @@ from benchmarks.rollout_cost import solver_seconds
 from data_tools.files import read_json
 from data_tools.solvers.family import Family
 from data_tools.sources.generation import Generation
-from launchers.config.catalogue import generated_families
-from launchers.config.composition import compose
+from launchers.config.composition import compose_family
 
 COARSE = 16  # points along a side of the filtered flow, which is solved on 64
 
@@ -55,16 +54,7 @@ def prepared(case: str, folder: Path) -> tuple[Family, Path]:
     """The family behind a case, and its dataset, which is made if it is missing."""
     name = {"closure": "kolmogorov", "hidden_field": "diffusion_reaction"}.get(case, case)
     sizes = ["data.generation.train.environments=8", f"data.generation.train.trajectories={1 if name == case else 4}"]
-    data = compose(
-        [
-            "recipe=imooe",
-            "size=laptop",
-            "cluster=local",
-            f"data={generated_families()[name]}",
-            f"data.only=[{name}]",
-            *sizes,
-        ]
-    ).data
+    data = compose_family(name, ["size=laptop", *sizes])
     family = data.generations(folder)[0].family
     if not (generation := Generation(family, data.generation, folder / "solved")).is_complete():
         list(generation.run())
@@ -78,9 +68,8 @@ def prepared(case: str, folder: Path) -> tuple[Family, Path]:
             for split in ("train", "val", "id")
         }
         domain = description.domain.resized(splits["id"][0].fields.shape[2:])
-        opmix.write_dataset(
-            folder / case, splits, **vars(replace(description, domain=domain, fields=description.fields[:1]))
-        )
+        description = replace(description, domain=domain, fields=description.fields[:1])
+        opmix.write_dataset(folder / case, splits, **vars(description))
     return family, folder / case
 
 

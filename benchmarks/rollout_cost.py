@@ -9,8 +9,7 @@ from benchmarks.commands import TIMED, rollout_seconds
 from data_tools.seeding import random_for
 from data_tools.solvers.family import Family
 from data_tools.sources.solved import solve
-from launchers.config.catalogue import generated_families
-from launchers.config.composition import compose
+from launchers.config.composition import compose_family
 
 
 def main() -> None:
@@ -20,13 +19,11 @@ def main() -> None:
     parser.add_argument("runs", nargs="*")
     options = parser.parse_args()
     stored = opmix.open_dataset(options.dataset, "id")
-    name = stored.description.family
-    words = ["recipe=imooe", "cluster=local", f"data={generated_families()[name]}", f"data.only=[{name}]"]
-    (generation,) = compose(words).data.generations(options.dataset)
-    settings = {
-        key: value for key, value in stored.manifest.source["solver"].items() if key not in ("name", "revision")
-    }
-    print(f"the solver: {1e3 * solver_seconds(type(generation.family)(**settings), options.dataset):.2g} ms")
+    (generation,) = compose_family(stored.description.family).generations(options.dataset)
+    solver = stored.manifest.source["solver"]
+    settings = {key: value for key, value in solver.items() if key not in ("name", "revision")}
+    family = type(generation.family)(**settings)  # as it was when it made the dataset
+    print(f"the solver: {1e3 * solver_seconds(family, options.dataset):.2g} ms")
     for run in options.runs:
         print(f"{run}: {1e3 * rollout_seconds(opmix.load(run), options.dataset):.2g} ms")
 

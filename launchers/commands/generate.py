@@ -20,19 +20,14 @@ def run(options: Namespace) -> None:
     """Solve one family into a folder of the user's choice, as the main job would, and describe the dataset."""
     from tqdm import tqdm
 
-    from data_tools.errors import require_choice
     from data_tools.sources.generation import Generation
-    from launchers.config.catalogue import generated_families
-    from launchers.config.composition import compose
+    from launchers.config.composition import compose_family
 
-    homes = generated_families()
-    require_choice("family", options.family, homes)
-    overrides = ["recipe=imooe_multi_pde", "cluster=local", f"size={options.size}", f"data={homes[options.family]}"]
-    overrides += [f"data.only=[{options.family}]", f"data.generation.seed={options.seed}"]
+    overrides = [f"size={options.size}", f"data.generation.seed={options.seed}"]
     if options.resolution is not None:
         overrides += [f"data.resolution={options.resolution}", f"data.latitudes={options.resolution}"]
     overrides += [f"++data.families.{options.family}.solver.{setting}" for setting in options.set]
-    data = compose(overrides).data
+    data = compose_family(options.family, overrides)
     solver = data.families[options.family].solver
     if options.resolution is not None and "resolution" in solver:  # some families have a number of their own
         solver["resolution"] = options.resolution

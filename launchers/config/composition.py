@@ -14,9 +14,10 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.sources.mix import DataSettings
 from data_tools.stores.addresses import public_address
 from launchers.config.adaptation import adapt
-from launchers.config.catalogue import choices
+from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe, with_defaults
@@ -46,6 +47,14 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     recipe = replace(recipe, **paths, command=_command(overrides)).with_absolute_inputs()
     keys = list(map(key_of, overrides))
     return _as_started(adapt(recipe, keys, inputs or Inputs()), keys)
+
+
+def compose_family(family: str, overrides: Sequence[str] = ()) -> DataSettings:
+    """The `data` section of the main job on this machine, with one built-in family as its only data."""
+    data_choices = generated_families()
+    require_choice("family", family, data_choices)
+    only_this_family = [f"data={data_choices[family]}", f"data.only=[{family}]"]
+    return compose(["recipe=imooe_multi_pde", "cluster=local", *only_this_family, *overrides]).data
 
 
 def _command(overrides: Sequence[str]) -> str:

@@ -57,8 +57,8 @@ def write_training_data(folder: Path, name: str) -> None:
     _, fields, *shape = trajectories[0].fields.shape
     axes = [opmix.Axis(axis, size) for axis, size in zip("xy", shape, strict=False)]
     splits = {"train": trajectories[HELD_OUT:], "val": trajectories[:HELD_OUT], "id": trajectories[:HELD_OUT]}
-    # Kolmogorov flow is forced along y.
-    shifts = [f"{axis.name}={axis.name}+s" for axis in axes[: 1 if "kolmogorov" in name else None]]
+    unforced_axes = axes[:1] if "kolmogorov" in name else axes  # Kolmogorov flow is forced along y
+    shifts = [f"{axis.name}={axis.name}+s" for axis in unforced_axes]
     about = {"domain": opmix.Grid(tuple(axes)), "fields": list("uv"[:fields]), "given_frames": 1, "symmetries": shifts}
     opmix.write_dataset(folder / name, splits, family=name, **about)  # type: ignore[arg-type]
 

@@ -24,7 +24,7 @@ def opmix(*arguments: object) -> None:
 
 
 def launch(run: Path, threads: int, *overrides: str) -> dict[str, Any]:
-    """The scores on `id`, of a run with one dataset."""
+    """Launch a run with one dataset on this machine, and return its scores on `id`."""
     opmix("launch", *overrides, f"run_dir={run}", "cluster=local", f"cluster.cpus_per_rank={threads}")
     (family,) = read_json(run / "metrics.json")["families"].values()
     return family["id"]
@@ -54,6 +54,7 @@ def rollout_seconds(model: Forecaster, dataset: Path) -> float:
 
 
 def weights_of(model: Forecaster) -> int:
-    """The numbers that act on a forecast: an equation's coefficients, and the weights if those are used."""
+    """Count the numbers that act on a forecast: an equation's coefficients, and the weights if those are used."""
     terms = sum(len(equation["terms"]) for equation in model.findings.values())
-    return terms + model.needs_training * sum(weight.numel() for weight in model.parameters())
+    weights = sum(weight.numel() for weight in model.parameters()) if model.needs_training else 0
+    return terms + weights

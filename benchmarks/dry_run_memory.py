@@ -74,7 +74,7 @@ def train(rank: int, overrides: list[str]) -> None:
 
 
 def estimated_and_measured(case: Case, folder: Path) -> tuple[int, int]:
-    """The bytes of the busiest rank."""
+    """Train one case, and return the peak bytes of its busiest rank: as the dry run estimates them, and as measured."""
     frames = np.random.default_rng(0).standard_normal((6, 6, 2, *case.domain.shape), np.float32)
     trajectories = [Trajectory(fields, environment=index % 2) for index, fields in enumerate(frames)]
     splits = {"train": trajectories[:4], "val": trajectories[4:5], "id": trajectories[5:]}

@@ -24,9 +24,8 @@ def main() -> None:
     options = parser.parse_args()
     settings = open_model(options.checkpoint, False, "nothing").settings.to_json()
     backbone = settings.pop("backbone")
-    same_model = [f"model.{k}={v}" for k, v in settings.items()] + [
-        f"model.backbone.{k}={v}" for k, v in backbone.items()
-    ]
+    same_model = [f"model.{name}={value}" for name, value in settings.items()]
+    same_model += [f"model.backbone.{name}={value}" for name, value in backbone.items()]
     kept = [f"model.{name}={settings[name]}" for name in ("window", "modes")]
     recipes = {
         "scratch": ["recipe=fit", *same_model],

@@ -26,7 +26,7 @@ WIDTH = 32
 
 
 def fit(files: Path, name: str, scratch: Path, threads: int) -> tuple[float, list[float]]:
-    """The seconds that the launch took, and the relative L2 error on each test file."""
+    """Run `recipe=fit`, and return the seconds that it took and its relative L2 error on each test file."""
     opmix("import", files / f"{name}_train_16.pt", files / f"{name}_test_16.pt", "--out", scratch / "16")
     start = time.perf_counter()
     scores = [launch(scratch / "fit", threads, "recipe=fit", f"dataset={scratch / '16'}")]
@@ -39,13 +39,13 @@ def fit(files: Path, name: str, scratch: Path, threads: int) -> tuple[float, lis
 
 
 def pairs(path: Path) -> tuple[Tensor, Tensor]:
-    """(sample, 1, *space), and (sample, frame, *space) without the given frame."""
+    """Read a file's inputs (sample, 1, *space), and its targets (sample, frame, *space) without the given frame."""
     content = torch.load(path, weights_only=True)
     x, y = content["x"].float()[:, None], content["y"].float()
     return x, y[:, 1:] if "burgers" in path.name else y[:, None]
 
 
-def peer(files: Path, name: str, variant: str, seconds: float) -> list[float]:
+def train_fno(files: Path, name: str, variant: str, seconds: float) -> list[float]:
     """Train the FNO for `seconds`, and return its relative L2 error on each test file."""
     torch.manual_seed(0)
     x, y = pairs(files / f"{name}_train_16.pt")
@@ -100,7 +100,7 @@ def main() -> None:
         print(f"{name}, {seconds:.0f} s each: mean relative L2 error on the test files at {TESTS[name]}")
         print(f"  {'recipe=fit':<18}", *(f"{error:.3g}" for error in errors), flush=True)
         for variant in VARIANTS[name]:
-            errors = peer(options.files, name, variant, seconds)
+            errors = train_fno(options.files, name, variant, seconds)
             print(f"  {'FNO, ' + variant:<18}", *(f"{error:.3g}" for error in errors), flush=True)
 
 

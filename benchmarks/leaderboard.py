@@ -85,24 +85,28 @@ def main() -> None:
         for family, path in zip(FAMILIES, own, strict=True):
             with contextlib.suppress(Timeout), FileLock(f"{path}.lock", timeout=0):
                 if not path.exists():
-                    words = ["recipe=imooe", "cluster=local", f"size={options.size}", f"data.only=[{family}]"]
-                    words += [f"data_dir={options.out}/data", *SYSTEMS[system].split()]
-                    recipe = compose(
-                        [f"{key}={value}" for key, value in dict(word.split("=") for word in words).items()]
-                    )
-                    write_json(path, measured(recipe, options.seconds, ranks))
+                    recipe = recipe_of(system, family, options.size, options.out)
+                    write_json(path, measure(recipe, options.seconds, ranks))
     show({system: list(map(read_json, own)) for system, own in paths.items() if all(path.exists() for path in own)})
 
 
-def measured(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any]:
+def recipe_of(system: str, family: str, size: str, folder: Path) -> Recipe:
+    """Compose one system's recipe for one family. The system's own overrides win."""
+    words = ["recipe=imooe", "cluster=local", f"size={size}", f"data.only=[{family}]", f"data_dir={folder}/data"]
+    values = dict(word.split("=") for word in [*words, *SYSTEMS[system].split()])
+    return compose([f"{key}={value}" for key, value in values.items()])
+
+
+def measure(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any]:
     """Search for the rate, train with it, and score."""
     StageRunner(recipe).generate(ArrayTask(), "cpu", lambda: False)
     (dataset,) = recipe.datasets()
     with tempfile.TemporaryDirectory() as scratch:
-        errors = {rate: trained(recipe, Path(scratch, str(rate)), rate, seconds / 6, ranks) for rate in RATES}
+        errors = {rate: train(recipe, Path(scratch, str(rate)), rate, seconds / 6, ranks) for rate in RATES}
         start = time.perf_counter()
         for rate in sorted(RATES, key=errors.__getitem__):
-            if math.isfinite(trained(recipe, run := Path(scratch, f"final {rate}"), rate, seconds, ranks)):
+            run = Path(scratch, f"final {rate}")
+            if math.isfinite(train(recipe, run, rate, seconds, ranks)):
                 break
         result: dict[str, Any] = {"rate": rate, "seconds": time.perf_counter() - start}
         for split in ("id", "ood"):
@@ -113,7 +117,7 @@ def measured(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any
         return result | {"frame": rollout_seconds(load(run), Path(dataset.location))}
 
 
-def trained(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceMesh) -> float:
+def train(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceMesh) -> float:
     """Train for some seconds, and return the VRMSE on `val`."""
     once = dict.fromkeys(("steps", "validate_every", "checkpoint_every"), STEPS_UNDER_A_BUDGET)
     settings = replace(recipe.train, learning_rate=rate, minutes=seconds / 60, validation_trajectories=8, **once)  # type: ignore[arg-type]
@@ -128,7 +132,7 @@ def trained(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: Devic
 
 
 def show(results: dict[str, list[dict[str, Any]]]) -> None:
-    """A row of nMSE for each system, with the paper's under it. A † marks an error above that of persistence."""
+    """Print a row of nMSE for each system, with the paper's under it. A † marks an error above persistence's."""
 
     def pair(result: dict[str, Any], score: str = "nmse") -> str:
         values = [(result[split][score] or math.inf, result[split]["persistence_nmse"]) for split in ("id", "ood")]
@@ -140,11 +144,8 @@ def show(results: dict[str, list[dict[str, Any]]]) -> None:
         weights, frame, seconds = (sum(one[key] for one in own) / len(own) for key in ("weights", "frame", "seconds"))
         print(f"| {system} |", " | ".join(map(pair, own)), f"| {weights:,.0f} | {1e3 * frame:.2g} | {seconds:.0f} |")
         if figures := PAPER.get(system, "").split():
-            print(
-                "| *in the paper* |",
-                " | ".join(f"*{a} / {b}*" for a, b in zip(figures[::2], figures[1::2], strict=True)),
-                "| | | |",
-            )
+            cells = [f"*{a} / {b}*" for a, b in zip(figures[::2], figures[1::2], strict=True)]
+            print("| *in the paper* |", " | ".join(cells), "| | | |")
     if results:
         print("| persistence |", " | ".join(pair(one, "persistence_nmse") for one in own), "| | | |")
 

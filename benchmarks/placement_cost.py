@@ -3,7 +3,7 @@
 import argparse
 import resource
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -43,11 +43,6 @@ def write_noise(folder: Path, side: int) -> None:
     write_dataset(folder, splits, family="noise", domain=domain, fields=["u", "v"], given_frames=4)
 
 
-def held(tensors: Iterable[torch.Tensor]) -> int:
-    """The bytes of some tensors."""
-    return sum(tensor.nbytes for tensor in tensors)
-
-
 @contextmanager
 def saved_activations(model: torch.nn.Module) -> Iterator[dict[int, int]]:
     """Collect the bytes of each buffer, other than the weights, that the block keeps for its backward pass."""
@@ -80,10 +75,9 @@ def measure(rank: int, placement: Placement, folder: Path) -> None:
             accumulate(engine, trainer.read(step), trainer.objective, 0.0)
         engine.update(1e-3)
     weights = list(engine.model.parameters())
+    moments = [moment for weight in weights for _, moment in engine.optimiser.state_of(weight)]
     figures = {
-        "weights + optimiser": held(
-            [*weights, *(moment for w in weights for _, moment in engine.optimiser.state_of(w))]
-        ),
+        "weights + optimiser": sum(tensor.nbytes for tensor in [*weights, *moments]),
         "activations": sum(saved.values()),
         "peak process": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         **{f"sent: {what}": ranks.world.traffic[what] for what in ("spectral", "state", "weights", "experts")},

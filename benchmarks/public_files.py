@@ -31,17 +31,9 @@ def main() -> None:
     print("| file | VRMSE | persistence | ratio | self-check |\n|---|---|---|---|---|")
     for name, file in FILES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            opmix(
-                "import",
-                options.data / file,
-                "--out",
-                Path(scratch, "data"),
-                "--split",
-                "train=1",
-                "--given-frames",
-                "10",
-            )
-            result = evaluator.evaluate(open_dataset(Path(scratch, "data"), "train"))
+            dataset = Path(scratch, "data")
+            opmix("import", options.data / file, "--out", dataset, "--split", "train=1", "--given-frames", "10")
+            result = evaluator.evaluate(open_dataset(dataset, "train"))
         assert result is not None  # nothing stops it
         error, persistence, check = (result.scores[key] for key in ("vrmse", "persistence_vrmse", "self_check"))
         print(f"| {name} | {error:.3g} | {persistence:.3g} | {error / persistence:.2g} | {check:.2g} |", flush=True)

@@ -1,6 +1,6 @@
 """Pretrain neural operators on many PDE families at once, and forecast with them.
 
-This package only hands names on. Each is imported when it is first used, so `import opmix` loads no torch.
+This package only re-exports the public names. Each is imported when it is first used, so `import opmix` loads no torch.
 """
 
 import importlib

@@ -85,11 +85,13 @@ def summarise_runs(runs: Sequence[ComparedRun], metrics: Sequence[str]) -> Summa
         labels = tuple(run.labels.get(name, "") for name in names)
         reports = {} if run.diverged_on else {test: _metrics_in(folder) for test, folder in run.tests.items()}
         seconds = sum(record["seconds"] for record in read_records(RunFolder(run.run).log))
-        for family in run.diverged_on or dict.fromkeys(f for report in reports.values() for f in report["families"]):
+        scored_families = dict.fromkeys(family for report in reports.values() for family in report["families"])
+        for family in run.diverged_on or scored_families:
             row = rows.setdefault((family, labels), Row(labels, family))
             row.seeds += 1
             row.diverged += bool(run.diverged_on)
-            row.seconds += [seconds] if seconds and reports else []
+            if seconds and reports:
+                row.seconds.append(seconds)
             for test, report in reports.items():
                 row.weights = report["weights"]
                 for split, scores in report["families"].get(family, {}).items():
@@ -119,5 +121,8 @@ def _add(values: dict[Column, list[float]], column: Column, scores: Mapping[str,
 
 
 def _agreed(values: Mapping[Column, list[float]]) -> dict[Column, list[float]]:
-    """One value for each column in which all are equal, as persistence's are if runs were scored on the same frames."""
+    """Keep the columns whose values are all equal, with one value each.
+
+    Persistence's values are equal if the runs were scored on the same frames.
+    """
     return {column: some[:1] for column, some in values.items() if math.isclose(min(some), max(some), rel_tol=1e-4)}

@@ -25,10 +25,11 @@ def draw_summary(summary: Summary, kind: str) -> Figure:
     height = 1.1 + 0.24 * tallest if kind == "dots" else 3.2
     figure = Figure((2 + 3.6 * max(len(panels), 1), height * len(families)), layout="constrained")
     grid = figure.subplots(len(families), max(len(panels), 1), squeeze=False, sharey="row" if kind == "dots" else False)
+    draw_panel = {"dots": _dots, "lines": _lines, "id_ood": _id_against_ood}[kind]
     for family, row_of_axes in zip(families, grid, strict=True):
         rows = [row for row in summary.rows if row.family == family]
         for panel, axes in zip(panels, row_of_axes, strict=False):
-            {"dots": _dots, "lines": _lines, "id_ood": _id_against_ood}[kind](axes, rows, panel, summary.names)
+            draw_panel(axes, rows, panel, summary.names)
             axes.set_title(family)
             axes.grid(alpha=0.25)
     return figure

@@ -10,7 +10,7 @@ from framework.forecasting.problem import Problem
 
 _LOCALITIES = (0.0, 0.5, 0.9)
 _MOST_ROLLOUTS = 16
-_FEWEST_ROLLOUTS = 8  # below it, each gets several members
+_FEWEST_ROLLOUTS = 8  # with fewer, each rollout gets several members
 
 
 class _Calibrating(Disturbance):
@@ -22,6 +22,7 @@ class _Calibrating(Disturbance):
         self._starts = starts
 
     def differences(self, step: int, control: Tensor, grown: Tensor, change: Tensor) -> Tensor:
+        """Choose this lead's gain and noise so that the spread matches the control's error, and apply them."""
         view = self._split.view
         stored = torch.from_numpy(self._split.batch(self._starts, view.window + step, view.window + step + 1).fields)
         error = view.fields(stored.to(control).movedim((0, 1, 2), (-2, -3, -1))) - control
@@ -33,12 +34,11 @@ class _Calibrating(Disturbance):
         wanted, present, added = (
             self.mean(some.double().where(is_scored, 0).square()).mean((0, 1)) for some in (error, grown, noise)
         )
-        self.calibration.gains.append((wanted / present).sqrt().nan_to_num(1).clamp_max(1).tolist())
-        self.calibration.noises.append(((wanted - present).clamp_min(0) / added).sqrt().nan_to_num(0, 0).tolist())
-        return (
-            control.new_tensor(self.calibration.gains[-1]) * grown
-            + control.new_tensor(self.calibration.noises[-1]) * noise
-        )
+        gains = (wanted / present).sqrt().nan_to_num(1).clamp_max(1).tolist()
+        noises = ((wanted - present).clamp_min(0) / added).sqrt().nan_to_num(0, 0).tolist()
+        self.calibration.gains.append(gains)
+        self.calibration.noises.append(noises)
+        return control.new_tensor(gains) * grown + control.new_tensor(noises) * noise
 
     def _choose_pattern(self, error: Tensor, change: Tensor) -> None:
         """Give the noise the mean wavenumber of the first errors, and the sizes under which those are likeliest."""
@@ -54,9 +54,10 @@ class _Calibrating(Disturbance):
 
 @torch.no_grad()
 def calibrate(predict: Predict, split: EvaluationSet) -> Calibration:
-    """Calibrate on rollouts from all over a split. Every rank does the same, with the same result."""
+    """Calibrate an ensemble on rollouts from all over a split. Every rank does the same, with the same result."""
     count = min(len(split.starts), split.most_at_once(copies=2), _MOST_ROLLOUTS)
-    count = 1 if split.dataset.description.has_own_meshes else count  # one batch has one mesh
+    if split.dataset.description.has_own_meshes:  # one batch has one mesh
+        count = 1
     starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
     members = max(min(_FEWEST_ROLLOUTS, split.most_at_once(copies=2)) // count, 1)
     problem, _ = start_of(split, starts)

@@ -57,15 +57,13 @@ class EvaluationSet:
         first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
         self.skipped = min(max(first_scored - self.given, 0), self.steps - 1)
         self.members = settings.members
-        self.batch_size = min(
-            batch_size_for(view, data.domain, self.steps, settings), self.most_at_once(1 + self.members)
-        )
-        self.batch_size = 1 if data.has_own_meshes else self.batch_size
+        without_members = batch_size_for(view, data.domain, self.steps, settings)
+        self.batch_size = 1 if data.has_own_meshes else min(without_members, self.most_at_once(1 + self.members))
         firsts = [self._first_frames(entry.frames, settings) for entry in dataset.entries]
         self.starts = [RolloutStart(index, first) for index, frames in enumerate(firsts) for first in frames]
 
     def domain_of(self, starts: Sequence[RolloutStart]) -> Domain:
-        """That of a batch of rollouts, as the model takes it. One with a mesh of its own is alone in its batch."""
+        """The domain of a batch, as the model takes it. A rollout with a mesh of its own is alone in its batch."""
         return self.dataset.mesh(starts[0].trajectory) or self.channels.domain
 
     def batch(self, starts: Sequence[RolloutStart], start: int, stop: int) -> Batch:
@@ -77,7 +75,7 @@ class EvaluationSet:
         )
 
     def intervals(self, starts: Sequence[RolloutStart]) -> np.ndarray:
-        """For a model in continuous time, those between all the frames of each rollout. For others there are none."""
+        """The intervals between each rollout's frames, (batch, interval). Only a model in continuous time gets any."""
         gaps = range(self.view.window + self.steps - 1) if self.view.takes_any_step else range(0)
         parts = [
             self.batch(starts, first, min(first + _FRAMES_FOR_SCORING, len(gaps)) + 1).intervals
@@ -86,7 +84,7 @@ class EvaluationSet:
         return np.concatenate([np.ones((len(starts), 0)), *parts], axis=1)
 
     def forcing_of(self, starts: Sequence[RolloutStart]) -> ReadForcing:
-        """What reads the forcing of some rollouts."""
+        """A function that reads the forcing of some rollouts, from one frame up to another."""
         return lambda start, stop: self.batch(starts, start, stop).forcing
 
     def most_at_once(self, copies: int) -> int:

@@ -56,15 +56,14 @@ class Evaluator:
     ) -> Result | None:
         """Score one split as the model's `family`; by default, as the one that fits.
 
-        It goes on from the file `progress`, and keeps it up. It returns None if any rank's `must_stop` ended it early.
+        It resumes from the file `progress`, and updates it. It returns None if any rank's `must_stop` ended it early.
         """
         split = EvaluationSet(dataset, view_for(self._model, dataset, family), self._settings)
         world = self._ranks.world
         inputs = (self._fingerprint, dataset.manifest.fingerprint(), split.view.description.family, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
-        train = (
-            None if dataset.description.has_own_meshes else dataset.sibling("train")
-        )  # a climatology has fixed places
+        # A climatology needs the same points in every trajectory.
+        train = None if dataset.description.has_own_meshes else dataset.sibling("train")
         cycles = cycles_of(train) if train else []
         climatology = Climatology.of(train, cycles) if train else None
         scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
@@ -80,11 +79,12 @@ class Evaluator:
         return self._result(split, scored.rows(), cycles, warning)
 
     def _calibration(self, split: EvaluationSet) -> tuple[Calibration, str | None]:
-        """One on the dataset's `val`; or else the model's own; or else a guess, with a warning."""
+        """The ensemble's calibration: one made on `val`, or else the model's own, or else a guess with a warning."""
         if val := split.dataset.sibling("val"):
             return calibrate(self._model, EvaluationSet(val, split.view, self._settings)), None
-        stored = self._model.calibration_of(split.view)
-        return stored or Calibration.guessed(len(split.view.description.fields)), None if stored else UNCALIBRATED
+        if stored := self._model.calibration_of(split.view):
+            return stored, None
+        return Calibration.guessed(len(split.view.description.fields)), UNCALIBRATED
 
     def _result(
         self, split: EvaluationSet, rows: dict[str, np.ndarray], cycles: list[str], warning: str | None
@@ -94,13 +94,12 @@ class Evaluator:
         scores = summarise(rows, environments, split.view.description.fields)
         shown, pictures = examples_of(self._model, split, rows)
         details = self._model_facts | facts_of(self._model, split) | shown
-        return Result(
-            scores, details | {"cycles": cycles, "warning": " ".join(filter(None, warnings)) or None}, pictures
-        )
+        details |= {"cycles": cycles, "warning": " ".join(filter(None, warnings)) or None}
+        return Result(scores, details, pictures)
 
 
 class _ModelScores(AllScores):
-    """With the self-check, if the model has one."""
+    """All the scores, and the self-check if the model has one."""
 
     def __init__(self, model: Forecaster, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any) -> None:
         super().__init__(split, starts, **options)

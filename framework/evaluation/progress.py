@@ -26,7 +26,7 @@ class ScoredRows:
 
     @property
     def count(self) -> int:
-        """The rollouts that are scored."""
+        """The number of rollouts scored so far."""
         return sum(len(part["vrmse"]) for part in self._parts)
 
     def rows(self) -> dict[str, np.ndarray]:

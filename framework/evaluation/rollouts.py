@@ -33,7 +33,7 @@ class Start(NamedTuple):
 
 
 def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
-    """Read the frames that are given."""
+    """Read the given frames of some rollouts, and pose them as one problem."""
     window = split.view.window
     batch = split.batch(starts, 0, window + 1)
     problem = Problem.of_batch(split.view, batch, split.domain_of(starts))
@@ -64,9 +64,11 @@ def roll_out(
     done = 0
 
     def take(frame: Tensor) -> None:
+        """Collect one predicted frame, and hand on a stretch when it is full or the rollout has ended."""
         nonlocal done, before
         done += 1
-        waiting.extend([frame] * (done > split.skipped))
+        if done > split.skipped:
+            waiting.append(frame)
         if done == split.skipped:
             before = problem.predicted(frame[None])[: len(starts)]
         if len(waiting) == frames_at_once(frame.numel()) or done == split.steps:

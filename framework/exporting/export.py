@@ -34,7 +34,8 @@ def export(
     model = saved.build().requires_grad_(False)
     if "onnx" in graphs and model.takes_any_family:
         raise OpmixError("ONNX has no linear solver, with which this model reads an equation. Use --torch-export.")
-    steps = {name: _step(model, name, shape) for name in ([family] if family else model.families) if graphs}
+    families = [family] if family else list(model.families)
+    steps = {name: _step(model, name, shape) for name in families} if graphs else {}
     count = sum(weight.numel() for weight in model.parameters())
     lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
     with exclusively(folder.resolve()) as draft:
@@ -59,12 +60,13 @@ def export(
 
 def _write_graph(program: torch.export.ExportedProgram, step: OneStep, path: Path) -> str:
     """Write a graph, check it against the model on other inputs and batch sizes than were traced, and say so."""
-    graph = (write_onnx if path.suffix == ".onnx" else write_torch)(program, step, path)
+    graph = write_onnx(program, step, path) if path.suffix == ".onnx" else write_torch(program, path)
     errors = []
     for inputs in map(step.example, (1, 3)):
         expected, found = (values.transpose(0, 1).flatten(1) for values in (step(*inputs), graph(*inputs)))
         errors.append(((found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e-30)).max())
-    if not (difference := float(torch.stack(errors).max())) <= _AGREEMENT:
+    difference = float(torch.stack(errors).max())
+    if not difference <= _AGREEMENT:  # which refuses NaN too
         raise OpmixError(f"{path.name} differs from the model by {difference:.1e}, so nothing was written.")
     return f"  {path.name}: ({', '.join(step.inputs)}) to {OUTPUT}; within {difference:.1e} of the model"
 

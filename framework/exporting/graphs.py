@@ -36,7 +36,7 @@ def traced(step: OneStep) -> torch.export.ExportedProgram:
     return program
 
 
-def write_torch(program: torch.export.ExportedProgram, step: OneStep, path: Path) -> Graph:
+def write_torch(program: torch.export.ExportedProgram, path: Path) -> Graph:
     """Write a .pt2 file, and return the graph as it reads back."""
     with _quiet():
         torch.export.save(program, path)

@@ -10,7 +10,7 @@ from framework.forecasting.problem import Problem
 
 
 class OneStep(nn.Module):
-    """One step: from those of history, params, static and forcing that the family has, to (batch, field, *space)."""
+    """Predicts one frame (batch, field, *space) from history, params, static and forcing, if the family has them."""
 
     def __init__(self, model: Forecaster, family: str, domain: Domain) -> None:
         super().__init__()
@@ -45,10 +45,11 @@ class OneStep(nn.Module):
             moments = statistics[{"history": "fields", "params": "parameters"}.get(name, name)]
             trailing = [] if name == "params" else [1] * len(self._domain.shape)
             mean, std = (torch.tensor(values).view(-1, *trailing) for values in (moments.mean, moments.std))
-            # Frames are alike, as they are in a trajectory.
+            # The history repeats one frame, since a trajectory's frames are alike.
             one_frame = (1, *shape[1:]) if name == "history" else shape
             values = mean + std * torch.randn(batch, *one_frame, generator=generator)
-            if name == "history" and self.model.takes_any_family:  # which would leave frames that are alike as they are
+            if name == "history" and self.model.takes_any_family:
+                # Such a model predicts no change from equal frames, so let them decay.
                 values = mean + (values - mean) * (0.9 ** torch.arange(shape[0])).view(-1, 1, *trailing)
             examples.append(values.expand(batch, *shape).contiguous())
         return tuple(examples)

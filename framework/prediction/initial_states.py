@@ -50,7 +50,7 @@ class InitialStates:
         return chosen
 
     def on_mesh_of(self, chosen: range) -> "InitialStates":
-        """The same, on the domain of the chosen trajectory, if each has a mesh of its own."""
+        """These states on the chosen trajectory's mesh, if each trajectory has a mesh of its own."""
         if not self.description.has_own_meshes:
             return self
         if len(chosen) > 1:
@@ -70,16 +70,21 @@ def open_initial_states(
     else:
         states = _of_files(list(map(Path, inputs)), options, model, family)
     trained = states.spec.description
+    if trained.steady and trained.static and not states.description.static:
+        return _with_fields_as_inputs(states)
+    return states
+
+
+def _with_fields_as_inputs(states: InitialStates) -> InitialStates:
+    """Take the fields as a steady problem's static inputs: a file of those alone does not say that they are inputs."""
+    trained = states.spec.description
     data = states.description
-    if not (trained.steady and trained.static and not data.static):
-        return states
 
     def as_input(index: int, start: int, stop: int) -> Trajectory:
         given = states.read(index, states.lengths[index] - 1, states.lengths[index])
         blank = np.zeros((1, len(trained.fields), *data.domain.shape), np.float32)
         return replace(given, fields=blank, static=given.fields[0])
 
-    # A file of a steady problem's inputs alone does not say that they are inputs.
     units = {name: unit for name, unit in trained.units.items() if name in trained.fields} | dict(data.units)
     as_inputs = replace(data, fields=trained.fields, static=data.fields, units=units)
     return replace(states, description=as_inputs, read=as_input)
@@ -130,11 +135,13 @@ def _of_files(paths: list[Path], options: ImportOptions, model: Forecaster, fami
     is_untimed = first.times is None and first.dt is None and options.dt is None
     scale = trained.dt / description.dt if is_untimed else 1.0
     description = replace(description, dt=description.dt * scale)
+    # The importer's notes on what the model has settled are dropped. They are known by their endings.
     settled = ("(--periodic, --boundary).", *["(--length)."] * is_bare, *["(--dt)."] * is_untimed)
     is_assumed = model.takes_any_family  # it has no domain or time step of its own
 
     def read(index: int, start: int, stop: int) -> Trajectory:
-        whole = imported.trajectory(segment := replace(imported.items[index], frames=range(start, stop)))
+        segment = replace(imported.items[index], frames=range(start, stop))
+        whole = imported.trajectory(segment)
         forcing = None if whole.forcing is None else whole.forcing[:]
         return replace(whole, fields=whole.fields[:], forcing=forcing, times=imported.stored_times(segment) * scale)
 

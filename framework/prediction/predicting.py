@@ -24,7 +24,7 @@ from framework.forecasting.inputs.familiarity import unfamiliar
 from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
 from framework.forecasting.matching import ChannelMap
 from framework.forecasting.self_check import self_check_warning
-from framework.forecasting.settings import FamilySpec
+from framework.forecasting.view import FamilyView
 from framework.prediction.initial_states import InitialStates
 
 _MOST_POINTS = 2**17  # of a batch
@@ -33,13 +33,19 @@ _MOST_WARNINGS = 5
 
 def _first_frame(length: int, start: int | None) -> int:
     """The number of the first frame to predict, in a trajectory of `length` frames."""
-    return length if start is None else start + length if start < 0 else start
+    if start is None:
+        return length
+    return start + length if start < 0 else start
 
 
-def _with_all_frames(states: InitialStates, chosen: Sequence[int], start: int | None) -> FamilySpec:
-    """The data's spec, in which all the frames that each chosen trajectory has before the start are given."""
-    given = min(_first_frame(states.lengths[index], start) for index in chosen)
-    return replace(states.spec, description=replace(states.spec.description, given_frames=max(given, 1)))
+def _view_for(model: Forecaster, states: InitialStates, chosen: Sequence[int], start: int | None) -> FamilyView:
+    """The model's view of the data. A model with no fixed window suits it to the frames that lie before the start."""
+    given = max(min(_first_frame(states.lengths[index], start) for index in chosen), 1)
+    spec = states.spec
+    if model.takes_any_family:
+        spec = replace(spec, description=replace(spec.description, given_frames=given))
+    view = model.view_of(spec)
+    return view.with_window(min(view.window, given)) if model.takes_any_step else view
 
 
 class Prediction:
@@ -58,10 +64,7 @@ class Prediction:
         self._model = model
         self._states = states
         self._family = family = states.spec.description
-        self._view = model.view_of(_with_all_frames(states, chosen, start) if model.takes_any_family else states.spec)
-        if model.takes_any_step:
-            given = min(_first_frame(states.lengths[index], start) for index in chosen)
-            self._view = self._view.with_window(min(self._view.window, max(given, 1)))
+        self._view = _view_for(model, states, chosen, start)
         self._window = self._view.window
         self._self_checks: list[float] = []
         self._channels = ChannelMap(states.spec, states.description, model.takes_any_step)
@@ -79,7 +82,8 @@ class Prediction:
         self._calibration = stored or Calibration.guessed(len(family.fields))
         if members is not None:
             require_members(members, "--members ")
-            self.notes += [] if stored else [f"Warning: {UNCALIBRATED}"]
+            if not stored:
+                self.notes.append(f"Warning: {UNCALIBRATED}")
 
     def _first_predicted(self, index: int, start: int | None) -> int:
         length = self._states.lengths[index]
@@ -105,25 +109,27 @@ class Prediction:
         contents = self._contents()
         origin = {"model": model_name, "family": self._family.family}
         at_once = min(max(_MOST_POINTS // (math.prod(domain.shape) * self._view.memory_factor), 1), 64)
-        size = max(at_once // (1 + self._members), 1)
-        groups = [range(self._members)[first:][:at_once] for first in range(0, self._members, at_once)] or [range(0)]
+        batch_size = max(at_once // (1 + self._members), 1)
+        members = range(self._members)
+        member_groups = [members[first : first + at_once] for first in members[::at_once]] or [range(0)]
+        frames_read = self._window + 1 if self._is_forced or self._family.steady else self._window
         chosen = list(self._firsts)
         layout = self._states.layout(chosen, contents)
         if self._members:
             layout.add_members(self._members)
         with forecast_file(path, contents, layout, origin) as write:
-            for first in range(0, len(chosen), size):
-                some = chosen[first : first + size]
-                batch = self._frames(some, 0, self._window + (self._is_forced or self._family.steady))
-                if animation and not first:
-                    animation.add(
-                        self._channels.restored(batch.fields[:1, : self._window])[0], ["given"] * self._window
-                    )
-                for member, frame, values in (one for group in groups for one in self._roll_out(some, batch, group)):
-                    write(first, frame, values, member)
-                    if animation and not first and not member:
-                        shown = contents.times[0, frame : frame + values.shape[1]]
-                        animation.add(values[0], [f"predicted, t = {time:.6g}" for time in shown])
+            for first in range(0, len(chosen), batch_size):
+                some = chosen[first : first + batch_size]
+                batch = self._frames(some, 0, frames_read)
+                if animation and first == 0:
+                    given = self._channels.restored(batch.fields[:1, : self._window])[0]
+                    animation.add(given, ["given"] * self._window)
+                for group in member_groups:
+                    for member, frame, values in self._roll_out(some, batch, group):
+                        write(first, frame, values, member)
+                        if animation and first == 0 and member == 0:
+                            shown = contents.times[0, frame : frame + values.shape[1]]
+                            animation.add(values[0], [f"predicted, t = {time:.6g}" for time in shown])
         if animation:
             animation.save()
         if self._self_checks:
@@ -142,7 +148,10 @@ class Prediction:
         return Contents(data, self._channels.fields, np.array(times), by_name)
 
     def _step(self, times: np.ndarray, params: Mapping[str, float]) -> float:
-        """The model's time step; or the trajectory's own, if the model takes any, or has that as its parameter dt."""
+        """The time between predicted frames.
+
+        It is the model's time step, unless the model takes any step, or has the trajectory's own as its parameter dt.
+        """
         if self._model.takes_any_step:
             return self._input_step()
         own = params.get("dt", math.nan) if "dt" in self._family.parameters else math.nan
@@ -161,7 +170,7 @@ class Prediction:
 
     @torch.no_grad()
     def _roll_out(self, chosen: Sequence[int], batch: Batch, members: range) -> Iterator[tuple[int, int, np.ndarray]]:
-        """Yield stretches (sample, time, field, *space), each after the numbers of its member and its first frame."""
+        """Predict one batch, and yield (member, first frame, values), with values (sample, time, field, *space)."""
         history, params, static = map(torch.from_numpy, (batch.fields[:, : self._window], batch.params, batch.static))
         forcing = torch.from_numpy(batch.forcing) if self._is_forced else None
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -198,7 +207,7 @@ class Prediction:
         if not self._is_forced:
             return np.full((len(chosen), stop - start, *given.forcing.shape[2:]), np.nan, np.float32)
         forcing = self._frames(chosen, start, stop).forcing
-        if stop > self._window + 1:  # which were checked with the history
+        if stop > self._window + 1:  # earlier frames were checked with the history
             self._warn(list(unfamiliar(self._view.spec, {"forcing": torch.from_numpy(forcing)}, self._view.domain)))
         return forcing
 
@@ -206,7 +215,8 @@ class Prediction:
         """Add the warnings that are new to the notes, up to a limit."""
         allowed = _MOST_WARNINGS + len(self._channels.notes) - len(self.notes) + one_more
         new = [text for message in messages if (text := f"Warning: {message}") not in self.notes]
-        self.notes += new[-allowed:] if allowed > 0 else []
+        if allowed > 0:
+            self.notes += new[-allowed:]
 
     def _report_self_checks(self) -> None:
         ratios = np.array(self._self_checks)

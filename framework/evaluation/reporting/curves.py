@@ -11,10 +11,10 @@ _MOST_POINTS = 128
 
 
 class Curve:
-    """The means of a value over runs of steps. The runs double in length whenever there are too many."""
+    """The means of a value over bins of steps. The bins double in length whenever there are too many."""
 
     def __init__(self) -> None:
-        self._sums: list[list[float]] = []  # of each run: its count, its steps and its values
+        self._sums: list[list[float]] = []  # of each bin: its count, its steps and its values
         self._length = 1
 
     def add(self, step: int, value: float | None) -> None:
@@ -30,7 +30,7 @@ class Curve:
         last[2] += math.nan if value is None else value
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean step and the mean value of each run."""
+        """The mean step and the mean value of each bin."""
         counts, steps, values = np.transpose(self._sums)
         return steps / counts, values / counts
 

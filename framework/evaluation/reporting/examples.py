@@ -1,5 +1,6 @@
 """What the report shows of a split beside its scores: facts about the data, a typical rollout, and the worst."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ def facts_of(model: Forecaster, split: EvaluationSet) -> dict[str, Any]:
     domain = split.channels.domain
     trained = model.families.get(seen.family)
     moments = trained and trained.statistics.get("parameters")
+    trained_ranges = {}
+    if trained and moments:
+        ranges = zip(moments.min, moments.max, strict=True)
+        trained_ranges = dict(zip(trained.description.parameters, ranges, strict=True))
     return {
         "domain": str(domain),
         "is_flat": is_flat(domain),
@@ -35,11 +40,7 @@ def facts_of(model: Forecaster, split: EvaluationSet) -> dict[str, Any]:
         "first_lead": split.skipped + 1,
         "is_later": _is_later(split),
         "parameters": seen.parameters,
-        "trained_ranges": dict(
-            zip(trained.description.parameters, zip(moments.min, moments.max, strict=True), strict=True)
-        )
-        if trained and moments
-        else {},
+        "trained_ranges": trained_ranges,
         "notes": split.channels.notes,
         "is_left_out": model.takes_any_family and not trained,
     }
@@ -50,14 +51,18 @@ def _is_later(split: EvaluationSet) -> bool:
     if not (train := split.dataset.sibling("train")) or split.view.description.steady:
         return False
     frames = train.entries[0].frames
-    end, start = train.read(0, frames - 1, frames).times, split.dataset.read(0, 0, 1).times
+    end = train.read(0, frames - 1, frames).times
+    start = split.dataset.read(0, 0, 1).times
     return bool(end is not None and start is not None and start[0] > end[0])
 
 
 def examples_of(
     model: Forecaster, split: EvaluationSet, rows: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Facts and pictures: a film of a rollout that diverged or else of the median one, and the end of the worst."""
+    """Roll out the report's examples, and return facts about them and their pictures.
+
+    The first rollout that diverged gets a film, or else the median one does. The worst gets its last frame.
+    """
     ranked = [int(place) for place in np.argsort(rows["vrmse"]) if not np.isnan(rows["vrmse"][place])] or [0]
     shown = int(rows["diverged"].argmax()) if rows["diverged"].any() else ranked[len(ranked) // 2]
     domain = split.domain_of([split.starts[shown]])
@@ -72,7 +77,7 @@ def examples_of(
     facts, insides = model.explain(start_of(split, [split.starts[shown]]).problem)
     for name, fields in insides.items():
         pictures[name] = np.stack([picture_of(field[None], domain) for field in fields[..., 0, :].movedim(-1, 1)])
-    every = -(-len(split.starts) // _MOST_DOTS)
+    every = math.ceil(len(split.starts) / _MOST_DOTS)
     pictures |= {"errors": rows["vrmse"][::every], "params": rows["params"][::every]}
 
     def described(place: int) -> dict[str, Any]:

@@ -15,7 +15,13 @@ from framework.evaluation.results import Result
 
 MOST_FIELDS = 8  # that get charts of their own; metrics.json has all
 _SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
-_STYLES = {"": ".-", "persistence": ":", "climatology": "--"}
+_LINE_STYLES = (".-", ":", "--", "-.")  # of a split's curves, in order
+_ENSEMBLE_CURVES = {
+    "CRPS": "crps_by_lead",
+    "single MAE": "mae_by_lead",
+    "spread": "ensemble_spread_by_lead",
+    "mean's RMSE": "ensemble_rmse_by_lead",
+}
 Results = Mapping[str, Result]  # by split
 
 
@@ -45,38 +51,10 @@ def family_charts(results: Results) -> Iterator[Chart]:
     """The error against the lead and against each parameter, the spectra, and any ensemble's and user's scores."""
     first = next(iter(results.values()))
     details, scores = first.details, first.scores
-    of_baselines = {name: f"{name}_{{}}".lstrip("_") for name in _STYLES}
     if scores["steps"] > 1:
-        yield _by_lead(
-            results,
-            "Error against lead",
-            "VRMSE",
-            {name: [key.format("vrmse_by_step")] for name, key in of_baselines.items()},
-        )
+        yield _by_lead(results, "Error against lead", "VRMSE", _with_baselines("vrmse_by_step"))
         for field in details["fields"][:MOST_FIELDS]:
-            unit = f" ({details['units'][field]})" if details["units"][field] else ""
-            yield _by_lead(
-                results,
-                f"RMSE of {field}",
-                f"RMSE{unit}",
-                {name: [key.format("rmse_by_lead"), field] for name, key in of_baselines.items()},
-            )
-            yield _by_lead(results, f"Bias of {field}", f"mean error{unit}", {"": ["bias_by_lead", field]})
-            if details["cycles"] and "acc_by_lead" in scores:
-                yield _by_lead(results, f"Anomaly correlation of {field}", "ACC", {"": ["acc_by_lead", field]})
-            if "members" in scores:
-                paths = {
-                    "CRPS": "crps_by_lead",
-                    "single MAE": "mae_by_lead",
-                    "spread": "ensemble_spread_by_lead",
-                    "mean's RMSE": "ensemble_rmse_by_lead",
-                }
-                yield _by_lead(
-                    results,
-                    f"Ensemble of {field}",
-                    unit.strip(" ()"),
-                    {name: [key, field] for name, key in paths.items()},
-                )
+            yield from _field_charts(results, field)
         for name in scores.get("metrics", ()):
             yield _by_lead(results, name, "", {"": ["metrics_by_lead", name]})
     if "members" in scores:
@@ -87,11 +65,29 @@ def family_charts(results: Results) -> Iterator[Chart]:
         yield _spectra(results)
 
 
+def _field_charts(results: Results, field: str) -> Iterator[Chart]:
+    """One field's scores against the lead: its RMSE, its bias, and any anomaly correlation and ensemble."""
+    first = next(iter(results.values()))
+    unit = f" ({first.details['units'][field]})" if first.details["units"][field] else ""
+    yield _by_lead(results, f"RMSE of {field}", f"RMSE{unit}", _with_baselines("rmse_by_lead", field))
+    yield _by_lead(results, f"Bias of {field}", f"mean error{unit}", {"": ["bias_by_lead", field]})
+    if first.details["cycles"] and "acc_by_lead" in first.scores:
+        yield _by_lead(results, f"Anomaly correlation of {field}", "ACC", {"": ["acc_by_lead", field]})
+    if "members" in first.scores:
+        paths = {name: [key, field] for name, key in _ENSEMBLE_CURVES.items()}
+        yield _by_lead(results, f"Ensemble of {field}", unit.strip(" ()"), paths)
+
+
+def _with_baselines(key: str, *inner: str) -> dict[str, list[str]]:
+    """The `paths` of one score for `_by_lead`: the model's, which has no name, and each baseline's."""
+    return {"": [key, *inner]} | {name: [f"{name}_{key}", *inner] for name in ("persistence", "climatology")}
+
+
 def _by_lead(results: Results, title: str, label: str, paths: Mapping[str, Sequence[str]]) -> Chart:
-    """`paths` holds, by the name of each curve, its keys within a split's scores."""
+    """Draw scores against the lead. `paths` holds, by the name of each curve, its keys within a split's scores."""
     panel = _panel()
     for split, result in results.items():
-        for (name, (key, *inner)), style in zip(paths.items(), (*_STYLES.values(), "-."), strict=False):
+        for (name, (key, *inner)), style in zip(paths.items(), _LINE_STYLES, strict=False):
             if key in result.scores:
                 values = _numbers(result.scores[key][inner[0]] if inner else result.scores[key])
                 leads = result.details["first_lead"] + np.arange(len(values))
@@ -123,9 +119,8 @@ def _against_parameter(results: Results, place: int, name: str) -> Chart:
     low, high = panel.dataLim.intervalx
     if 0 < 30 * low < high:
         panel.set_xscale("log")
-    return _chart(
-        panel, f"Error against {name}", name + "; the training range is shaded" * bool(trained), "log₁₀ VRMSE"
-    )
+    label = f"{name}; the training range is shaded" if trained else name
+    return _chart(panel, f"Error against {name}", label, "log₁₀ VRMSE")
 
 
 def _spectra(results: Results) -> Chart:
@@ -146,10 +141,11 @@ def _panel() -> Axes:
     return panel
 
 
-def _chart(panel: Axes, title: str, across: str, up: str) -> Chart:
+def _chart(panel: Axes, title: str, x_label: str, y_label: str) -> Chart:
+    """Label a panel, give it a legend, and render it."""
     # Texts are set in full and as they are, since matplotlib drops a label that starts with "_" and typesets "$".
-    panel.set_xlabel(across, fontsize=8, parse_math=False)
-    panel.set_ylabel(up, fontsize=8, parse_math=False)
+    panel.set_xlabel(x_label, fontsize=8, parse_math=False)
+    panel.set_ylabel(y_label, fontsize=8, parse_math=False)
     lines = panel.get_lines()
     legend = panel.legend(
         lines, [""] * len(lines), fontsize=6.5, ncols=1 + (len(lines) > 3), framealpha=0.7, edgecolor="none"
@@ -157,10 +153,11 @@ def _chart(panel: Axes, title: str, across: str, up: str) -> Chart:
     for text, line in zip(legend.get_texts(), lines, strict=True):
         text.set(text=line.get_label(), parse_math=False)
     assert isinstance(panel.figure, Figure)
-    panel.figure.savefig(buffer := io.BytesIO(), format="png")
+    buffer = io.BytesIO()
+    panel.figure.savefig(buffer, format="png")
     return Chart(title, data_url(buffer))
 
 
 def _numbers(values: Sequence[Any]) -> np.ndarray:
-    """None, for a value that was not finite, becomes NaN and leaves a gap."""
+    """Stored scores as an array. None, for a value that was not finite, becomes NaN and leaves a gap."""
     return np.array(values, dtype=np.float64)

@@ -9,7 +9,8 @@ from matplotlib import colormaps
 from PIL import Image
 
 _SHADES = 254
-_NOT_FINITE, _MISSING = (255, 0, 255), (204, 204, 204)
+_NOT_FINITE = (255, 0, 255)  # magenta
+_MISSING = (204, 204, 204)  # grey
 
 
 def heat_map(
@@ -24,7 +25,8 @@ def heat_map(
     image = Image.fromarray(np.concatenate(shades))
     colours = colormaps[palette](np.linspace(0, 1, _SHADES), bytes=True)[:, :3]
     image.putpalette([*colours.ravel().tolist(), *_NOT_FINITE, *_MISSING])
-    image.save(buffer := io.BytesIO(), format="png")
+    buffer = io.BytesIO()
+    image.save(buffer, format="png")
     frames, rows, columns = values.shape
     return {
         "url": data_url(buffer),
@@ -49,5 +51,5 @@ def gradient(palette: str) -> str:
 
 
 def data_url(png: io.BytesIO) -> str:
-    """A PNG as an address that holds it."""
+    """Encode a PNG as a `data:` URL, so that the page needs no other file."""
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -34,17 +34,18 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
     write_json(run.metrics, metrics)
     cases_of_main = {(family, split): one for family, splits in results[main].items() for split, one in splits.items()}
     warnings = [
-        f"Warning: {f}, {split}: {text}"
-        for (f, split), one in cases_of_main.items()
-        if (text := one.details["warning"])
+        f"Warning: {family}, {split}: {one.details['warning']}"
+        for (family, split), one in cases_of_main.items()
+        if one.details["warning"]
     ]
+    wins = verdict.baseline_wins(cases_of_main)
     page = _template().render(
         title=title,
         command=command,
         settings=settings,
         weights=metrics["weights"],
         summary=verdict.summary(cases_of_main),
-        is_beaten=bool(wins := verdict.baseline_wins(cases_of_main)),
+        is_beaten=bool(wins),
         warnings=warnings,
         meanings=_meanings(cases_of_main),
         left_out=[family for (family, _), one in cases_of_main.items() if one.details["is_left_out"]],
@@ -56,9 +57,8 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
         gradients={palette: heat_maps.gradient(palette) for palette in ("viridis", "RdBu_r")},
     )
     write_text(run.report, page)
-    return "\n".join(
-        [_table(metrics["families"], "self_check" in result.scores), *_equations(results[main]), *wins, *warnings]
-    )
+    table = _table(metrics["families"], has_self_check="self_check" in result.scores)
+    return "\n".join([table, *_equations(results[main]), *wins, *warnings])
 
 
 def _equations(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
@@ -77,12 +77,15 @@ def _meanings(results: verdict.Results) -> dict[str, str]:
     """What each split that was scored holds."""
     meanings = {}
     for split in dict.fromkeys(split for _, split in results):
-        later = {one.details["is_later"] for (_, own), one in results.items() if own == split}
-        held = " or ".join(
-            "later times of the record" if is_later else "new trajectories" for is_later in sorted(later)
-        )
-        of_others = {"train": "the data that were trained on", "ood": "data from outside the training range"}
-        meanings[split] = of_others.get(split, held + ", on which settings may have been chosen" * (split == "val"))
+        if split == "train":
+            meanings[split] = "the data that were trained on"
+        elif split == "ood":
+            meanings[split] = "data from outside the training range"
+        else:
+            later = {one.details["is_later"] for (_, own), one in results.items() if own == split}
+            kinds = ["later times of the record" if is_later else "new trajectories" for is_later in sorted(later)]
+            caveat = ", on which settings may have been chosen" if split == "val" else ""
+            meanings[split] = " or ".join(kinds) + caveat
     return meanings
 
 
@@ -115,12 +118,15 @@ def _maps(result: Result, prefix: str) -> dict[str, Any]:
 
 
 def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]], has_self_check: bool) -> str:
-    rows = [["family", "split", "VRMSE", "persistence", "ratio", "nMSE", "diverged", *["self-check"] * has_self_check]]
+    rows = [["family", "split", "VRMSE", "persistence", "ratio", "nMSE", "diverged"]]
+    if has_self_check:
+        rows[0].append("self-check")
     for family, splits in families.items():
         for split, scores in splits.items():
             values = (scores["vrmse"], scores["persistence_vrmse"], ratio(scores), scores["nmse"])
             rows.append([family, split, *map(number, values), f"{scores['diverged']}/{scores['trajectories']}"])
-            rows[-1] += [_self_check(scores)] if has_self_check else []
+            if has_self_check:
+                rows[-1].append(_self_check(scores))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

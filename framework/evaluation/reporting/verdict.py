@@ -12,7 +12,7 @@ _MOST_NAMED = 4
 
 
 def number(value: float | None) -> str:
-    """Three digits. None stands for a value that is not finite."""
+    """Format a score with three digits. None stands for a value that is not finite."""
     return "∞" if value is None else f"{value:.3g}"
 
 
@@ -31,9 +31,9 @@ def summary(results: Results) -> list[str]:
         errors.append(f"{' to '.join(ends)} on {split}")
     first = f"The model's VRMSE is {', and '.join(errors)}"
     (_, split), result = next(iter(results.items()))
-    if len({family for family, _ in results}) == 1 and (
-        unit := result.details["units"][field := result.details["fields"][0]]
-    ):
+    field = result.details["fields"][0]
+    unit = result.details["units"][field]
+    if unit and len({family for family, _ in results}) == 1:
         rmse = number(result.scores["rmse_by_lead"][field][0])
         first += f"; at the first lead on {split}, the RMSE of {field} is {rmse} {unit}"
     return [f"{first}.", " ".join(baseline_wins(results)) or _margin(results), _worst(results)]
@@ -48,13 +48,15 @@ def baseline_wins(results: Results) -> list[str]:
             for (family, split), result in results.items()
             if (when := _when_beaten(result, baseline)) is not None
         ]
-        more = [f"{len(places) - _MOST_NAMED} more"] * (len(places) > _MOST_NAMED)
+        if len(places) > _MOST_NAMED:
+            places = [*places[:_MOST_NAMED], f"{len(places) - _MOST_NAMED} more"]
         if places:
-            sentences.append(f"{name.capitalize()} beats the model on {'; '.join(places[:_MOST_NAMED] + more)}.")
+            sentences.append(f"{name.capitalize()} beats the model on {'; '.join(places)}.")
     return sentences
 
 
 def _when_beaten(result: Result, baseline: str) -> str | None:
+    """A phrase that says whether the baseline wins overall or at some leads; None if it never wins."""
     scores = result.scores
     if scores.get(f"{baseline}_vrmse") is None:
         return None
@@ -71,9 +73,9 @@ def _when_beaten(result: Result, baseline: str) -> str | None:
 
 def _margin(results: Results) -> str:
     ratios = [value for result in results.values() for name in BASELINES if (value := ratio(result.scores, name))]
-    return "No baseline beats it at any lead" + (
-        f": it has at most {number(max(ratios))} of the best one's error." if ratios else "."
-    )
+    if not ratios:
+        return "No baseline beats it at any lead."
+    return f"No baseline beats it at any lead: it has at most {number(max(ratios))} of the best one's error."
 
 
 def _worst(results: Results) -> str:

@@ -15,7 +15,7 @@ from framework.evaluation.scoring.scores import Scores, Stretch
 from framework.evaluation.scoring.spectra import eigenbasis_power
 from framework.forecasting.frames import Frames, by_sample, frames_of
 
-USERS = "metrics/"  # before the name of a user's metric, among the rows
+USER_PREFIX = "metrics/"  # before the name of a user's metric, among the rows
 
 
 class AllScores(Scores):
@@ -38,7 +38,7 @@ class AllScores(Scores):
         self._anomalies = FrameIntegrals(self.domain)
         self._ensemble = EnsembleScores(self.domain)
         self._metrics = metrics or {}
-        self._users = {name: Series() for name in self._metrics}
+        self._user_scores = {name: Series() for name in self._metrics}
         self._at_end: dict[str, Tensor] = {}
 
     def add(self, stretch: Stretch) -> None:
@@ -51,7 +51,7 @@ class AllScores(Scores):
             self._ensemble.add(stretch)
         for name, metric in self._metrics.items():
             for frames in _frame_by_frame(stretch):
-                self._users[name].extend(by_sample(metric, frames, f"evaluate.metrics.{name}")[:, None])
+                self._user_scores[name].extend(by_sample(metric, frames, f"evaluate.metrics.{name}")[:, None])
         if stretch.leads.stop == self.split.steps:
             self._at_end = self.at_end(stretch)
 
@@ -64,7 +64,7 @@ class AllScores(Scores):
         if self._climatology and self.domain.shape:
             both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
             rows["acc_by_lead"] = both / (predicted * true).sqrt()
-        rows |= {USERS + name: series.values.double() for name, series in self._users.items()}
+        rows |= {USER_PREFIX + name: series.values.double() for name, series in self._user_scores.items()}
         return rows | self._ensemble.rows() | self._at_end
 
     def at_end(self, stretch: Stretch) -> dict[str, Tensor]:
@@ -80,6 +80,7 @@ class AllScores(Scores):
         return rows
 
     def _add_climatology(self, stretch: Stretch, climatology: Climatology) -> None:
+        """Score the climatology as a forecast, and integrate the products of anomalies for their correlation."""
         phases = stretch.phases if stretch.phases.size else np.zeros((1, 1, 2))
         normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(stretch.truth)
         overall = self.split.view.fields.mean.view(-1, *[1] * (normals.ndim - 3))
@@ -89,13 +90,16 @@ class AllScores(Scores):
             (some - normals).masked_fill_(stretch.truth.isnan(), 0).double()
             for some in (stretch.prediction, stretch.truth)
         )
-        for name, factors in (("both", (predicted, true)), ("predicted", (predicted,) * 2), ("true", (true,) * 2)):
-            self._anomalies.add(name, torch.mul(*factors))
+        self._anomalies.add("both", predicted * true)
+        self._anomalies.add("predicted", predicted * predicted)
+        self._anomalies.add("true", true * true)
 
 
 def _frame_by_frame(stretch: Stretch) -> list[Frames]:
-    befores = torch.cat([stretch.before, stretch.prediction[:, :-1]], dim=1)
-    each = zip(
-        stretch.leads, *(some.split(1, dim=1) for some in (befores, stretch.prediction, stretch.truth)), strict=True
-    )
-    return [frames_of(stretch.problem, *one) for one in each]
+    """Split a stretch into single frames, so that a user's metric has a value for each lead."""
+    previous = torch.cat([stretch.before, stretch.prediction[:, :-1]], dim=1)
+    frames = [some.split(1, dim=1) for some in (previous, stretch.prediction, stretch.truth)]
+    return [
+        frames_of(stretch.problem, lead, before, prediction, truth)
+        for lead, before, prediction, truth in zip(stretch.leads, *frames, strict=True)
+    ]

@@ -35,7 +35,8 @@ class EnsembleScores:
         for name, values in zip(_BY_LEAD, pointwise, strict=True):
             self._integrals.add(name, values.masked_fill(missing, 0))
         areas = (~missing * self._shares.to(errors)).flatten(1)
-        below, ties = ((compare(errors, 0).sum(0)).flatten(1) for compare in (torch.lt, torch.eq))
+        below = (errors < 0).sum(0).flatten(1)
+        ties = (errors == 0).sum(0).flatten(1)
         # A tie is shared evenly among its ranks: by steps up and down, which are summed afterwards.
         steps = errors.new_zeros(len(areas), count + 2)
         steps.scatter_add_(1, below, areas / (ties + 1)).scatter_add_(1, below + ties + 1, -areas / (ties + 1))

@@ -94,7 +94,8 @@ class RolloutErrors:
 
     def metrics(self) -> dict[str, Tensor]:
         """The scores of all the frames so far."""
-        known, deviation = self._integrals["known"], self._integrals["deviation"]
+        known = self._integrals["known"]
+        deviation = self._integrals["deviation"]
         squared_error = self._integrals["squared error"].nan_to_num(torch.inf, torch.inf)
         means = (self._integrals["truth"] / known).nan_to_num()
         squared_truth = deviation + known * means.square()
@@ -136,7 +137,7 @@ class RolloutErrors:
         return {"mse_by_lead": squared_error / known, "bias_by_lead": self._integrals["error"] / known}
 
     def _variance(self, known: Tensor, means: Tensor, deviation: Tensor) -> Tensor:
-        """(batch, field): the truth's over all its frames, or the training data's where it has none to speak of."""
+        """The truth's variance over all its frames, (batch, field); or the training data's, where the truth is flat."""
         training = self._training_std**2
         mean = (known * means).sum(1, keepdim=True) / known.sum(1, keepdim=True)
         variance = (deviation + known * (means - mean).square()).sum(1) / known.sum(1)

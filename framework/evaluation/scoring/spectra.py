@@ -26,7 +26,7 @@ def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
 
 
 def pdebench_power(fields: Tensor, domain: Domain) -> Tensor:
-    """The same, as fRMSE defines it: from the FFT's positive quadrant, in the radial bins that fit inside it."""
+    """The power as PDEBench's fRMSE defines it: from the FFT's positive quadrant, in the radial bins that fit in it."""
     if not isinstance(domain, Grid) or not domain.axes:
         return eigenbasis_power(fields, domain)
     halves = [size // 2 for size in domain.shape]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.evaluation.scoring.all_scores import USERS
+from framework.evaluation.scoring.all_scores import USER_PREFIX
 
 _WITH_SPREAD = ("vrmse", "nmse", "frmse")
 _ROOTS = {"mse_by_lead": "rmse_by_lead", "variance_by_lead": "spread_by_lead"}  # taken after the mean over rollouts
@@ -28,21 +28,28 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         averages = {name: np.nanmean(values, 0) for name, values in rows.items() if name not in ("diverged", "params")}
         for name, mean in (averages | _ensemble_totals(averages)).items():
             for square, root in _ROOTS.items():
-                name, mean = (name.replace(square, root), np.sqrt(mean)) if name.endswith(square) else (name, mean)
-            if name.startswith(USERS):
-                summary.setdefault("metrics", {})[name.removeprefix(USERS)] = _plain(np.nanmean(mean))
-                summary.setdefault("metrics_by_lead", {})[name.removeprefix(USERS)] = _plain(mean)
+                if name.endswith(square):
+                    name = name.replace(square, root)
+                    mean = np.sqrt(mean)
+            if name.startswith(USER_PREFIX):
+                summary.setdefault("metrics", {})[name.removeprefix(USER_PREFIX)] = _plain(np.nanmean(mean))
+                summary.setdefault("metrics_by_lead", {})[name.removeprefix(USER_PREFIX)] = _plain(mean)
             elif name.endswith(("_by_field", "_by_lead")):
                 summary[name] = dict(zip(fields, _plain(mean.T), strict=True))
             else:
                 summary[name] = _plain(mean)
-        members: dict[int, list[int]] = {number: [] for number in sorted(set(environments))}
-        for row, number in enumerate(environments):
-            members[number].append(row)
-        means = {name: [np.nanmean(rows[name][member]) for member in members.values()] for name in _WITH_SPREAD}
-        summary |= {f"{name}_spread": _plain(np.std(values)) for name, values in means.items()}
-    by_environment = [dict(zip(means, row, strict=True)) for row in _plain(np.transpose(list(means.values())))]
-    return summary | {"environments": dict(zip(map(str, members), by_environment, strict=True))}
+        return summary | _by_environment(rows, environments)
+
+
+def _by_environment(rows: Mapping[str, np.ndarray], environments: Sequence[int]) -> dict[str, Any]:
+    """The main scores' means in each environment, and the spread of those means."""
+    rows_of: dict[int, list[int]] = {number: [] for number in sorted(set(environments))}
+    for row, number in enumerate(environments):
+        rows_of[number].append(row)
+    means = {name: [np.nanmean(rows[name][own]) for own in rows_of.values()] for name in _WITH_SPREAD}
+    spreads = {f"{name}_spread": _plain(np.std(values)) for name, values in means.items()}
+    entries = [dict(zip(means, row, strict=True)) for row in _plain(np.transpose(list(means.values())))]
+    return spreads | {"environments": dict(zip(map(str, rows_of), entries, strict=True))}
 
 
 def _ensemble_totals(means: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -59,4 +66,5 @@ def _ensemble_totals(means: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _plain(values: Any) -> Any:
+    """Numbers and lists for JSON, with None for a value that is not finite."""
     return np.ma.masked_invalid(values).tolist()

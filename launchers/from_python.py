@@ -83,4 +83,6 @@ def launch(*overrides: str, wait: bool = True) -> Run:
         if on_termination is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)
     run = Run(Path(recipe.run_dir))
-    return run.wait() if wait and recipe.cluster.executor == "slurm" and not recipe.dry_run else run
+    if wait and recipe.cluster.executor == "slurm" and not recipe.dry_run:
+        run.wait()
+    return run

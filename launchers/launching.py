@@ -23,23 +23,25 @@ def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> l
     inputs = Inputs()
     overrides = ["cluster=local", *overrides] if under_torchrun else overrides
     recipes = compose_sweep(overrides, inputs) if multirun else [compose(overrides, inputs)]
-    speaks = not under_torchrun or os.environ.get("RANK", "0") == "0"
-    if speaks:
+    is_main = not under_torchrun or os.environ.get("RANK", "0") == "0"
+    if is_main:
         print(_announcement(recipes, under_torchrun), flush=True)
     # These take seconds to import, which a misspelt key need not wait for.
     from launchers.executors.choice import executor_for
     from launchers.plan.preflight import make_plan
 
     plans = [make_plan(recipe, inputs) for recipe in recipes]
-    for note in dict.fromkeys(note for plan in plans for note in plan.notes if speaks):
-        print(note, flush=True)
+    if is_main:
+        for note in dict.fromkeys(note for plan in plans for note in plan.notes):
+            print(note, flush=True)
     if len(plans) > 1:
         _check_sweep(recipes, under_torchrun)
         for plan in plans:
-            executor_for(plan.recipe, under_torchrun).jobs(plan)
+            executor_for(plan.recipe, under_torchrun).jobs(plan)  # refuses a plan that cannot run
     generating: dict[str, str] = {}
-    for plan in (plan for plan in plans if plan.stages):
-        executor_for(plan.recipe, under_torchrun, generating).run(plan)
+    for plan in plans:
+        if plan.stages:
+            executor_for(plan.recipe, under_torchrun, generating).run(plan)
     return recipes
 
 

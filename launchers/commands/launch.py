@@ -22,9 +22,9 @@ def run(options: Namespace) -> None:
         from launchers.launching import launch
 
         launch(options.overrides, options.multirun, under_torchrun)
-        return None
+        return
     if options.multirun or under_torchrun:
         raise OpmixError("A study starts its own runs. Leave out --multirun and torchrun, and give seeds=0,1,2.")
     from launchers.studies.launching import launch_study
 
-    return launch_study(options.overrides)
+    launch_study(options.overrides)

@@ -39,7 +39,7 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
         recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)
     if recipe.dry_run and recipe.dataset and not (is_url(recipe.dataset) or Path(recipe.dataset).exists()):
         recipe = _with_assumed_dataset(recipe)
-    if recipe.dataset and not recipe.files:  # the user has imported them
+    if recipe.dataset and not recipe.files:  # the user has imported the data already
         recipe = replace(recipe, data=replace(recipe.data, download=DownloadSettings()))
     if recipe.checkpoint:
         saved = inputs.model(RunFolder(Path(recipe.checkpoint)).newest_model())
@@ -57,7 +57,7 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
 
 
 def _with_assumed_dataset(recipe: Recipe) -> Recipe:
-    """The recipe of a dry run whose dataset is not there yet, with one to be imported in its place."""
+    """For a dry run, replace a dataset that is not there yet by a download of the size that `assume` gives."""
     if recipe.assume.shape is None:
         example = "assume.shape=[128,128] assume.fields=2 assume.frames=100 assume.trajectories=1000"
         raise OpmixError(f"{recipe.dataset} is not a dataset. A dry run can do without it, given its size: {example}.")
@@ -114,6 +114,7 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
             store_at(location).manifest()
         except NoDatasetError as error:
             found = f"The run's dataset {error.location} is no longer there"
-            found += f", or needs a signature or a password, which a run does not keep ({error})" * is_url(location)
+            if is_url(location):
+                found += f", or needs a signature or a password, which a run does not keep ({error})"
             raise OpmixError(f"{found}. Give its place as dataset=DIR, or several as data.extra=[DIR,DIR].") from None
     return recipe

@@ -30,7 +30,7 @@ class Assumptions:
             raise OpmixError("The speeds in assume.gpu and assume.cpu must be positive.")
 
     def description(self, family: str) -> Description:
-        """That of a dataset with this shape."""
+        """Describe a dataset of the assumed shape."""
         shape = self.shape or []
         domain: Domain = Grid(tuple(Axis(f"axis {number}", size) for number, size in enumerate(shape)))
         if self.geometry == "sphere":

@@ -8,7 +8,7 @@ from data_tools.loading.climatology import cycles_of
 from framework.forecasting.forecaster import forecaster_class
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.data_analysis import affordable_modes, needed_modes, needed_window
-from launchers.config.recipe import Recipe, with_defaults
+from launchers.config.recipe import Recipe, with_defaults, with_section_defaults
 
 _MOST_SAMPLES = 32
 _TINY_GRID = 64  # points
@@ -20,8 +20,7 @@ def autoconfigure(recipe: Recipe, train: Dataset, given: Collection[str]) -> Rec
     """Follow the recipe's rules on a train split. `given` holds the keys that the user set, which are left alone."""
     points = math.prod(train.description.domain.shape)
     if forecaster_class(recipe.model).takes_any_family:  # whose weights fit any grid and any window
-        for section, values in recipe.rules.any_family.items():
-            recipe = with_defaults(recipe, given, section, **values)
+        recipe = with_section_defaults(recipe, given, recipe.rules.any_family)
     else:
         recipe = _with_depth(recipe, points, given)
         recipe = _with_modes_and_window(recipe, train, points, given)
@@ -54,31 +53,25 @@ def _with_modes_and_window(recipe: Recipe, train: Dataset, points: int, given: C
     else:
         modes = affordable or modes
         if model.backbone.get("kernel") == "both":
-            kernel = (
-                "smooth"
-                if train.description.has_own_meshes or not affordable
-                else "dense"
-                if points <= _TINY_GRID
-                else "both"
-            )
+            if train.description.has_own_meshes or not affordable:
+                kernel = "smooth"
+            else:
+                kernel = "dense" if points <= _TINY_GRID else "both"
             recipe = with_defaults(recipe, given, "model.backbone", kernel=kernel)
     return with_defaults(recipe, given, "model", window=window, modes=modes)
 
 
 def _with_seasons(recipe: Recipe, train: Dataset, given: Collection[str]) -> Recipe:
-    """A climatology is tied to its places, which a symmetry would move."""
+    """Apply the recipe's rules for dated data, which tell the model the time of year or of day."""
     cycles = recipe.model.cycles if "model.cycles" in given else cycles_of(train)
-    if (
-        not (cycles and recipe.rules.seasonal)
-        or train.description.symmetries
-        or train.description.has_own_meshes
-        or recipe.model.forecaster
-    ):
+    if not (cycles and recipe.rules.seasonal) or recipe.model.forecaster:
+        return recipe
+    if train.description.symmetries or train.description.has_own_meshes:  # a climatology is tied to fixed points
         return recipe
     recipe = with_defaults(recipe, given, "model", cycles=cycles)
-    is_short = sum(entry.frames for entry in train.entries) <= _SHORT_RECORD
-    for section, values in (*recipe.rules.seasonal.items(), *(recipe.rules.short_record.items() if is_short else ())):
-        recipe = with_defaults(recipe, given, section, **values)
+    recipe = with_section_defaults(recipe, given, recipe.rules.seasonal)
+    if sum(entry.frames for entry in train.entries) <= _SHORT_RECORD:
+        recipe = with_section_defaults(recipe, given, recipe.rules.short_record)
     return recipe
 
 

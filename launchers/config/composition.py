@@ -20,7 +20,7 @@ from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
 from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, with_defaults
+from launchers.config.recipe import Recipe, with_section_defaults
 from launchers.config.site import read_site
 
 _GROUPS = ("recipe", "size", "model", "backbone", "data")
@@ -65,11 +65,11 @@ def _command(overrides: Sequence[str]) -> str:
 
 def _as_started(recipe: Recipe, given: Sequence[str]) -> Recipe:
     """The recipe with its folders; or, if a released opmix has started this run, with the defaults that it had then."""
-    former = recipe
-    for section, values in recipe.rules.formerly.items():
-        former = with_defaults(former, given, section, **values)
-    if former != recipe and (former := former.with_folders()).has_started():
-        return former
+    former = with_section_defaults(recipe, given, recipe.rules.formerly)
+    if former != recipe:
+        former = former.with_folders()
+        if former.has_started():
+            return former
     return recipe.with_folders()
 
 
@@ -82,7 +82,9 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
     except HydraException as error:
         raise OpmixError(str(error)) from None
     recipes = [compose([*point, *text], inputs) for point in points]
-    for place, recipe in enumerate(recipes if len(points) > 1 else ()):
+    if len(recipes) <= 1:
+        return recipes
+    for place, recipe in enumerate(recipes):
         swept = [override for override in points[place] if any(override not in other for other in points)]
         parent = Path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
         run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(swept))

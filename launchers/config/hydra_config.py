@@ -52,6 +52,7 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
 
 @functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups
 def _composed(size: str, added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
+    """Run Hydra, and give built-in classes their stored names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
     _store_files(size)
     schema = _writable(OmegaConf.structured(Recipe))
@@ -61,8 +62,9 @@ def _composed(size: str, added_families: Iterable[str], site: str, *overrides: s
     store.store("site", json.loads(site) or {}, group="cluster")
     with hydra.initialize(config_path=None, version_base="1.3"):
         config = hydra.compose("config", [f"size={size}", *overrides])
-    classes = [(BACKBONES, spec) for spec in (config.model.backbone, *config.model.other_backbones)]
-    for registry, spec in [*classes, *((FAMILIES, family.solver) for family in config.data.families.values())]:
+    backbones = [(BACKBONES, spec) for spec in (config.model.backbone, *config.model.other_backbones)]
+    solvers = [(FAMILIES, family.solver) for family in config.data.families.values()]
+    for registry, spec in [*backbones, *solvers]:
         if "_target_" in spec:
             spec._target_ = registry.stored_name(str(spec._target_))
     return config
@@ -98,6 +100,7 @@ def _writable(node: Any) -> Any:
 
 
 def _check_keys(keys: Collection[str], config: DictConfig) -> None:
+    """Refuse an override whose key is no setting, and suggest one that is."""
     known = [
         key
         for key, _ in dotted_items(cast(dict, OmegaConf.to_container(config)))

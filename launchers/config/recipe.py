@@ -119,8 +119,9 @@ class Recipe:
 
     def with_absolute_inputs(self) -> "Recipe":
         """The recipe with absolute paths to all that it reads, and with no secret in an address."""
-        paths = (self.dataset, self.files, self.checkpoint and str(located_model(self.checkpoint)))
-        dataset, files, checkpoint = (path and _absolute(path) for path in paths)
+        checkpoint = self.checkpoint and _absolute(str(located_model(self.checkpoint)))
+        dataset = self.dataset and _absolute(self.dataset)
+        files = self.files and _absolute(self.files)
         data = replace(self.data, extra=list(map(_absolute, self.data.extra)))
         return replace(self, dataset=dataset, files=files, checkpoint=checkpoint, data=data)
 
@@ -131,6 +132,7 @@ class Recipe:
         return replace(self, run_dir=run_dir, data_dir=_absolute(self.data_dir or f"data/{self.size}"))
 
     def _default_folder(self, spelt: Callable[[str], str]) -> str:
+        """Name the run's folder after a hash of its settings. `spelt` gives the text of a dataset's address."""
         inputs = {"dataset": spelt(self.dataset), "checkpoint": self.checkpoint}
         name = digest([learning_settings(self.to_json()), self.train.steps, list(map(spelt, self.data.extra)), inputs])
         return f"runs/{self.recipe}-{self.size}-{name}"
@@ -186,17 +188,24 @@ def with_defaults(recipe: Recipe, given: Collection[str], section: str, **values
     return changed(recipe, section.split("."))
 
 
+def with_section_defaults(recipe: Recipe, given: Collection[str], sections: Mapping[str, Any]) -> Recipe:
+    """Apply `with_defaults` to several sections. `sections` holds the values of each, by its dotted name."""
+    for section, values in sections.items():
+        recipe = with_defaults(recipe, given, section, **values)
+    return recipe
+
+
 def read_config(run: RunFolder) -> dict[str, Any]:
     """Read a run's config.yaml. A setting that is newer than the run has its default, which must do what runs did."""
     try:
-        return _over(Recipe().to_json(), yaml.safe_load(run.config.read_bytes()))
+        return _merged(Recipe().to_json(), yaml.safe_load(run.config.read_bytes()))
     except (yaml.YAMLError, TypeError, AttributeError) as error:
         raise OpmixError(f"{run.config} is damaged ({error}). Mend it, or delete it.") from None
 
 
-def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     sections = {key for key, value in defaults.items() if isinstance(value, dict)}
-    return defaults | {key: _over(defaults[key], value) if key in sections else value for key, value in given.items()}
+    return defaults | {key: _merged(defaults[key], value) if key in sections else value for key, value in given.items()}
 
 
 def learning_settings(content: dict[str, Any]) -> dict[str, Any]:

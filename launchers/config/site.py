@@ -110,7 +110,9 @@ def minutes_in(limit: str, name: str) -> int:
         raise OpmixError(f"{name}={limit} is no time limit. Use minutes, H:MM:SS or D-H:MM:SS.")
     days, *rest = match.groups()
     parts = [int(part) for part in rest if part is not None]
-    hours, minutes, seconds = [*parts, 0, 0][:3] if days or len(parts) == 3 else [0, *parts, 0][:3]
+    if not days and len(parts) < 3:  # M or M:S; in every other form, the hours come first
+        parts.insert(0, 0)
+    hours, minutes, seconds = [*parts, 0, 0][:3]
     return (24 * int(days or 0) + hours) * 60 + minutes + (seconds > 0)
 
 

@@ -21,7 +21,7 @@ from launchers.plan.jobs import Job
 from launchers.plan.plan import Plan, Stage
 
 _TRIAL = ("recipe=imooe_multi_pde", "size=smoke", "data.only=[burgers,spherical_shallow_water]", "train.steps=4")
-# The first of these that there is room for: two nodes, two ranks, or one.
+# The trial takes the first of these that can run: two nodes, two ranks, or one.
 _SPREADS = (("placement.data=2", "cluster.ranks_per_node=1"), ("placement.data=2",), ())
 _SECONDS_BETWEEN_LOOKS = 5
 

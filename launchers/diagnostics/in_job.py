@@ -58,7 +58,7 @@ def _results(ranks: DeviceMesh, model: Forecaster) -> str:
 
 
 def _forecasts_and_gradients(model: Forecaster) -> list[Tensor]:
-    """Of each family, with noise for its inputs, and for the weights that start at zero."""
+    """Each family's forecast and gradient on random inputs. The weights get noise first, since some start at zero."""
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         for weight in model.parameters():

@@ -53,7 +53,7 @@ class TrialRunner(StageRunner):
         for check in checks_in_job(ranks, self.was_given_gpus, load(unbroken.recipe.run.model), run_dir):
             self._note(ranks, check.run())
         steps = itertools.count(1)
-        if not preempted.train(task, ranks, lambda: next(steps) == _STOPPED_STEP and _is_warned(ranks, must_stop)):
+        if not preempted.train(task, ranks, lambda: next(steps) == _STOPPED_STEP and _preempt(ranks, must_stop)):
             return False
         self._note(ranks, Finding(PREEMPTION, "SIGUSR2 did not arrive.", "A container or a wrapper must hand it on."))
         return True
@@ -64,8 +64,8 @@ class TrialRunner(StageRunner):
             write_json(Path(self.recipe.run_dir, "findings.json"), [*earlier, finding])
 
 
-def _is_warned(ranks: DeviceMesh, must_stop: Callable[[], bool]) -> bool:
-    """Have the signal sent that comes before a time limit, by Slurm if it can be asked; and wait for it."""
+def _preempt(ranks: DeviceMesh, must_stop: Callable[[], bool]) -> bool:
+    """Send this job the signal that comes before a time limit, through Slurm if possible. Returns whether it came."""
     if not (os.environ.get("SUBMITIT_EXECUTOR") == "slurm" and shutil.which("scancel")):
         os.kill(os.getpid(), signal.SIGUSR2)
     elif ranks.is_main:

@@ -10,7 +10,7 @@ from launchers.executors.slurm.script import Script
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.plan.budget import budget_of, speeds_of
-from launchers.plan.fitting import Capacity, capacity_of, idle_ranks, too_large, workload_of
+from launchers.plan.fitting import Capacity, capacity_of, idle_ranks_problem, memory_problem, workload_of
 from launchers.plan.jobs import Job
 from launchers.plan.plan import Plan
 
@@ -33,8 +33,10 @@ class DryRunExecutor(Executor):
         lines = ["", f"Jobs of {recipe.run_dir}, in order:", *(f"  {job}" for job in jobs)]
         if recipe.cluster.executor == "slurm":
             journal = Journal.after_latest(recipe.run)
-            for earlier, job in zip([None, *(f"afterok:{job.stage.upper()}" for job in jobs)], jobs, strict=False):
-                lines += ["", f"--- sbatch script of {job.stage} ---", Script(recipe, job, journal, earlier).text()]
+            dependency: str | None = None
+            for job in jobs:
+                lines += ["", f"--- sbatch script of {job.stage} ---", Script(recipe, job, journal, dependency).text()]
+                dependency = f"afterok:{job.stage.upper()}"  # in place of the id that the job would get
         else:
             lines.append("On this machine there are no sbatch scripts; cluster=slurm shows them.")
         print(*lines, sep="\n", flush=True)
@@ -47,11 +49,11 @@ class DryRunExecutor(Executor):
 def _review_training(plan: Plan, job: Job) -> None:
     capacity = capacity_of(plan, job)
     load = workload_of(plan, capacity.on_gpus)
-    if problem := idle_ranks(load):
+    if problem := idle_ranks_problem(load):
         raise OpmixError(problem)
     footprint = estimate_footprint(load)
     print(*_cost_of_a_rank(load, footprint, capacity), *_cost_of_the_run(plan, job, load, footprint), sep="\n")
-    if problem := too_large(load, footprint, capacity):
+    if problem := memory_problem(load, footprint, capacity):
         raise OpmixError(problem)
 
 
@@ -65,9 +67,8 @@ def _cost_of_a_rank(load: Workload, footprint: Footprint, capacity: Capacity) ->
         ("collectives a step: expert and space axes", f"{footprint.collectives:,}"),
     ]
     device = "a GPU" if load.on_gpus else "the CPU"
-    return _table(
-        f"The busiest rank, on {device} and its costliest family, with {load.placement} zero={load.zero}:", rows
-    )
+    heading = f"The busiest rank, on {device} and its costliest family, with {load.placement} zero={load.zero}:"
+    return _table(heading, rows)
 
 
 def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint) -> list[str]:

@@ -22,10 +22,10 @@ from launchers.executors.snapshot import snapshot_environment
 from launchers.executors.status import failure_of
 from launchers.job.journal import Journal
 from launchers.job.processes import find_process, this_process
-from launchers.job.signals import deaf_children
+from launchers.job.signals import sigint_blocked
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
-from launchers.plan.fitting import checked
+from launchers.plan.fitting import check_fit
 from launchers.plan.jobs import Hardware, Job, job_on
 from launchers.plan.plan import Plan
 
@@ -54,7 +54,7 @@ class LocalExecutor(Executor):
             takes_gpus = stage.name != "report" and getattr(site.stages, stage.name).gpus is not False
             own_site = site.of_stage(stage.name)
             jobs.append(job_on(hardware if takes_gpus else on_cpus, stage, own_site, plan.recipe.placement))
-        return checked(plan, jobs)
+        return check_fit(plan, jobs)
 
     def run(self, plan: Plan, runner: StageRunner | None = None) -> None:
         """Run the jobs one after another, and show their progress. Raises if one fails."""
@@ -86,11 +86,11 @@ def _run_job(worker: Worker) -> None:
     executor = submitit.LocalExecutor(journal.logs(job.stage))
     executor.update_parameters(timeout_min=_A_YEAR, tasks_per_node=job.ranks, stderr_to_stdout=True)
     try:
-        with environment_variables(**snapshot_environment(journal.code)), deaf_children():
+        with environment_variables(**snapshot_environment(journal.code)), sigint_blocked():
             for task in range(job.tasks):
                 running.append(executor.submit(worker, task))
-        # By its marks, since a process with torch in it takes seconds to exit.
-        while not (_is_done(journal, job) or _has_casualty(journal, job.stage) or all(t.done() for t in running)):
+        # The marks tell of the end sooner than the processes do: one with torch in it takes seconds to exit.
+        while not (_is_done(journal, job) or _has_dead_rank(journal, job.stage) or all(t.done() for t in running)):
             time.sleep(0.25)
     except KeyboardInterrupt:
         journal.note_cancelled()
@@ -99,7 +99,7 @@ def _run_job(worker: Worker) -> None:
         raise
     finally:
         if not _is_done(journal, job):
-            survivors = _survivors(journal, job.stage) if _has_casualty(journal, job.stage) else []
+            survivors = _survivors(journal, job.stage) if _has_dead_rank(journal, job.stage) else []
             _kill(running)
             for mark in survivors:  # or they would be blamed beside the rank that died
                 journal.mark(job.stage, mark["task"], mark["rank"], "ended", log=mark["log"], process=mark["process"])
@@ -113,7 +113,7 @@ def _survivors(journal: Journal, stage: str) -> list[dict[str, Any]]:
     return [mark for mark in journal.marks(stage) if mark["state"] == "running" and find_process(mark["process"])]
 
 
-def _has_casualty(journal: Journal, stage: str) -> bool:
+def _has_dead_rank(journal: Journal, stage: str) -> bool:
     """Whether a rank has died, for which the others would wait until their time-out."""
     gone = [mark["process"] for mark in journal.marks(stage) if not find_process(mark["process"])]
     # Read again: a process may have marked its end since the first reading.
@@ -132,7 +132,9 @@ def _ask_to_stop(running: Sequence[submitit.Job[Any]]) -> None:
 
 def _kill(running: Sequence[submitit.Job[Any]]) -> None:
     """Kill each unfinished task: its ranks, and then submitit's controller of them."""
-    for task in (task for task in running if not task.done()):
+    for task in running:
+        if task.done():
+            continue
         with contextlib.suppress(psutil.NoSuchProcess):
             controller = psutil.Process(int(task.job_id))
             for process in [*controller.children(recursive=True), controller]:

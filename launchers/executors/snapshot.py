@@ -14,8 +14,9 @@ def take_snapshot(folder: Path) -> None:
     """Copy opmix's packages into `folder`."""
     # Not copytree, which goes on after a full disk, and then reports every file.
     files = [path.relative_to(_ROOT) for name in _PACKAGES for path in (_ROOT / name).rglob("*") if path.is_file()]
+    files = [file for file in files if "__pycache__" not in file.parts]
     with atomically(folder) as draft:
-        for file in (file for file in files if "__pycache__" not in file.parts):
+        for file in files:
             (draft / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(_ROOT / file, draft / file)
 

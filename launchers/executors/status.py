@@ -32,22 +32,23 @@ def run_status(run: RunFolder) -> list[StageStatus]:
     statuses: list[StageStatus] = []
     # Ask who is alive first: a job that ends after that has marked its end by the time its marks are read.
     queue = scheduler.queued(launch["name"], launch.get("user")) if launch["executor"] == "slurm" else {}
-    is_launching = not journal.is_released and (
-        find_process(launch["process"]) is not None if is_here(launch["process"]) else journal.is_held()
-    )
+    is_launching = _is_launching(journal, launch["process"])
     for stage, job in launch["stages"].items():
         marks = journal.marks(stage)
         tasks = queue.get(job.get("id"), [])
         ranks_done = Counter(mark["task"] for mark in marks if mark["state"] == "done")
         tasks_done = sum(count == job["ranks"] for count in ranks_done.values())
         details = [f"job {job['id']}"] if job.get("id") else []
-        details += [f"{tasks_done}/{job['tasks']} tasks"] if job["tasks"] > 1 else []
+        if job["tasks"] > 1:
+            details.append(f"{tasks_done}/{job['tasks']} tasks")
         follows_success = all(status.state == "done" for status in statuses)
         if tasks_done == job["tasks"]:
             state = "done"
         elif tasks:
             state = "waiting" if all(task_state == "PENDING" for task_state, _ in tasks) else "running"
-            details += [tasks[0][1]] if state == "waiting" else []
+            if state == "waiting":
+                _, reason = tasks[0]
+                details.append(reason)
         elif is_launching and not job.get("id"):
             state = "running" if follows_success and launch["executor"] == "local" else "waiting"
         elif journal.is_cancelled:
@@ -111,6 +112,13 @@ def failure_of(journal: Journal, stage: str) -> str:
     quoted = "".join(f"\n  | {line}" for line in last_lines)
     cause = "ended with no error from opmix: killed, out of memory or time, or not set up"
     return f"{who} {cause}.{quoted}\n  log: {logs[0]}"
+
+
+def _is_launching(journal: Journal, launcher: dict[str, Any]) -> bool:
+    """Whether the launcher's process lives, and may still start jobs."""
+    if journal.is_released:
+        return False
+    return find_process(launcher) is not None if is_here(launcher) else journal.is_held()
 
 
 def _journal(run: RunFolder) -> Journal:

@@ -63,13 +63,12 @@ def listed_gpus() -> list[Gpu]:
 def mismatch(gpu: Gpu, cuda: str | None) -> str:
     """Why a torch that is built for this CUDA cannot use a GPU, and the command that installs one that can."""
     major = int(cuda.partition(".")[0]) if cuda else 0
+    lacks_code = gpu.capability < _OLDEST_IN_CUDA_13 if major >= 13 else gpu.capability > _NEWEST_IN_CUDA_12_6
     if not cuda:
         cause = "this torch is a build for CPUs."
     elif gpu.driver < _OLDEST_DRIVERS.get(major, 0):
         cause = f"this torch is built for CUDA {cuda}, which needs driver {_OLDEST_DRIVERS[major]}, not {gpu.driver}."
-    elif (major >= 13 and gpu.capability < _OLDEST_IN_CUDA_13) or (
-        major < 13 and gpu.capability > _NEWEST_IN_CUDA_12_6
-    ):
+    elif lacks_code:
         cause = f"this torch is built for CUDA {cuda}, and has no code for the {gpu.name}."
     else:
         return f"torch cannot start CUDA on the {gpu.name}. Unload any cuda module, and see that nvidia-smi works."

@@ -1,4 +1,4 @@
-"""What one launch submitted and how each part of it ended, kept in files, since a cluster may keep no accounts."""
+"""What one launch submitted and how each part of it ended, kept in files, since Slurm's job accounting may be off."""
 
 import atexit
 import contextlib
@@ -99,7 +99,9 @@ class Journal:
         except (OSError, NotImplementedError):  # someone else's run, or no locks
             pass
         first = self._last_beat()
-        for _ in range(_BEATS_TO_WAIT if time.time() - first < _LONG_SILENT else 0):
+        if time.time() - first >= _LONG_SILENT:
+            return False
+        for _ in range(_BEATS_TO_WAIT):
             time.sleep(_SECONDS_BETWEEN_BEATS)
             if (latest := self._last_beat()) != first:
                 return latest > 0

@@ -62,19 +62,21 @@ def partitions() -> list[Partition]:
         name = title.removesuffix("*")
         group = NodeGroup(int(count), int(cpus.rstrip("+")), gpus_by_type(resources), features)
         minutes = minutes_in(limit, f"the time limit of {name}") if limit[:1].isdigit() else None
-        most_nodes = sizes.rpartition("-")[2]
+        largest_size = sizes.rpartition("-")[2]
+        most_nodes = int(largest_size) if largest_size.isdigit() else None
         groups = (*(found[name].groups if name in found else ()), group)
-        limits = (minutes, int(most_nodes) if most_nodes.isdigit() else None)
-        found[name] = Partition(name, groups, title != name, state == "up", *limits)
+        found[name] = Partition(
+            name, groups, is_default=title != name, is_up=state == "up", minutes=minutes, most_nodes=most_nodes
+        )
     return list(found.values())
 
 
 def gpus_by_type(resources: str) -> dict[str, int]:
     """The GPUs in sinfo's column of resources, such as gpu:a100:4(S:0-1),shard:8."""
     counts: Counter[str] = Counter()
-    for name, *kind, count in (
-        entry.split(":") for entry in re.findall(r"[^,]+:\d+", re.sub(r"\(.*?\)", "", resources))
-    ):
+    without_sockets = re.sub(r"\(.*?\)", "", resources)
+    for entry in re.findall(r"[^,]+:\d+", without_sockets):
+        name, *kind, count = entry.split(":")
         if name == "gpu":
             counts[":".join(kind)] += int(count)
     return dict(counts)
@@ -90,7 +92,7 @@ def would_accept(script: str) -> bool:
 
 
 def queued(name: str, user: int | None = None) -> dict[str, list[tuple[str, str]]]:
-    """(state, reason) of each unfinished task of a user's jobs with the comment `name`, by its job's or array's id."""
+    """The unfinished tasks of a user's jobs that have the comment `name`: (state, reason), by job or array id."""
     tasks: dict[str, list[tuple[str, str]]] = {}
     only_theirs = f"--user={os.getuid() if user is None else user}"
     for line in _ask("squeue", "--noheader", "--all", "--array", only_theirs, "--format=%F|%T|%r|%k").splitlines():

@@ -28,7 +28,7 @@ def end_on_sigterm() -> None:
 
 
 @contextmanager
-def deaf_children() -> Iterator[None]:
+def sigint_blocked() -> Iterator[None]:
     """Keep Ctrl-C from the processes that start within the block, which leaves it to their launcher to end them."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

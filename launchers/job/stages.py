@@ -57,8 +57,16 @@ class StageRunner:
         keep_freed_memory()
         recipe = self.recipe
         sources = [dataset.source(recipe.train.scored_only) for dataset in self.datasets if not dataset.is_left_out]
-        settings = (recipe.model, recipe.objective, recipe.train, recipe.evaluate)
-        config = TrainingConfig(sources, *settings, recipe.seed, recipe.zero, recipe.pretrained)
+        config = TrainingConfig(
+            sources,
+            recipe.model,
+            recipe.objective,
+            recipe.train,
+            recipe.evaluate,
+            seed=recipe.seed,
+            zero=recipe.zero,
+            pretrained=recipe.pretrained,
+        )
         return Trainer(config, recipe.run, ranks).train(must_stop)
 
     def evaluate(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
@@ -89,9 +97,8 @@ class StageRunner:
         title = f"Forecasts of {subject}: {recipe.recipe}, size {recipe.size}"
         content = recipe.to_json()  # without the cluster's, which may name accounts or hold tokens
         shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate")}
-        table = write_report(
-            recipe.run, self.cases, title, recipe.command, yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
-        )
+        settings = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
+        table = write_report(recipe.run, self.cases, title, recipe.command, settings)
         for case in self.cases:
             case.progress(self.recipe.run).unlink(missing_ok=True)
         logger.info("%sReport: %s", f"{table}\n" if with_table else "", self.recipe.run.report)

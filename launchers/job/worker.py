@@ -34,7 +34,7 @@ STOPPED = 75  # the exit status for "try again later"
 
 
 def _own_import_folders() -> list[str]:
-    """Where this process looks for modules, apart from Python's own folders: beside its script, for one."""
+    """The folders on `sys.path` that lie outside Python's installation, such as that of the user's script."""
     installed = [Path(sys.prefix), Path(sys.base_prefix)]
     return [entry for entry in sys.path if not any(map(Path(entry).is_relative_to, installed))]
 
@@ -109,7 +109,7 @@ class Worker:
             if ranks.is_main and self.launcher is None:
                 # Not SLURM_JOB_ID, which for one task of an array is also the name of the whole array.
                 write_text(self.journal.requeue_request(self.job.stage, os.environ["SLURM_JOB_ID"]), place.job_id)
-        ranks.world.barrier()  # a rank that left first would end the job before it has asked for that
+        ranks.world.barrier()  # a rank that left first would end the job before the requeue is requested
         if distributed.is_initialized():
             distributed.destroy_process_group()
         return finished

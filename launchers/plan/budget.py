@@ -20,7 +20,7 @@ class Budget(NamedTuple):
 
 
 def budget_of(plan: Plan, load: Workload, footprint: Footprint, cpus: int) -> Budget:
-    """The budget at the speeds in the recipe's `assume`. It counts no wait for data or for other ranks."""
+    """Estimate the budget, at the speeds in the recipe's `assume`. It counts no wait for data or for other ranks."""
     train = load.train
     weights = {dataset.family: dataset.weight for dataset in plan.datasets if dataset.family in footprint.work}
     groups = {family: train.steps * train.batch.groups * w / sum(weights.values()) for family, w in weights.items()}
@@ -58,7 +58,7 @@ def speeds_of(plan: Plan, load: Workload, cpus: int) -> dict[str, float]:
 
 
 def _seconds(plan: Plan, load: Workload, work: Counter[str], cpus: int) -> float:
-    """Of one group. A GPU works while its host launches the next kernels, and a CPU does both in turn."""
+    """The seconds for one group. A GPU works while its host launches the next kernels, and a CPU does both in turn."""
     speeds = speeds_of(plan, load, cpus)
     working = (work["flops"] / speeds["tflops"] + work["moved"] / speeds["tb_per_second"]) / 1e12
     launching = work["kernels"] * speeds["launch_us"] / 1e6

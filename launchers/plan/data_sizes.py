@@ -13,7 +13,7 @@ from launchers.config.assumptions import Assumptions
 
 
 class DataSize(NamedTuple):
-    """The trajectories of one dataset."""
+    """The number and the size of one dataset's trajectories."""
 
     frames: int  # of the shortest
     frame_bytes: int
@@ -22,7 +22,7 @@ class DataSize(NamedTuple):
     all_bytes: int
 
     def bytes_read_for(self, window: int) -> int:
-        """What reading a window of so many frames costs. Small samples are read whole."""
+        """The bytes that are read for a window of so many frames. Small samples are read whole."""
         in_a_sample = min(self.frames, max(CHUNK_BYTES // self.frame_bytes, 2), CHUNK_FRAMES)
         if in_a_sample * self.frame_bytes >= INDEXED_BYTES:
             return self.frame_bytes * window
@@ -39,11 +39,11 @@ class AssumedDataset:
 
     @property
     def description(self) -> Description:
-        """What is assumed of it."""
+        """The description that follows from `assume`."""
         return self.assumed.description(self.name)
 
     def is_complete(self) -> bool:
-        """It never is."""
+        """Always False, since its files are not there."""
         return False
 
     def plan(self) -> list[str]:
@@ -52,19 +52,18 @@ class AssumedDataset:
 
 
 def size_of_stored(dataset: Dataset) -> DataSize:
-    """From a dataset's manifest."""
+    """The size of a stored dataset, from its manifest."""
     manifest = dataset.manifest
     entries = {split: Dataset(dataset.store, manifest, split).entries for split in manifest.splits}
     frames = min(entry.frames for entry in entries.get("train") or dataset.entries)
     train_bytes = sum(shard.size for shard in manifest.shards if shard.split == "train")
     counts = {split: len(some) for split, some in entries.items()}
-    return DataSize(
-        frames, _frame_bytes(dataset.description), counts, train_bytes, sum(s.size for s in manifest.shards)
-    )
+    all_bytes = sum(shard.size for shard in manifest.shards)
+    return DataSize(frames, _frame_bytes(dataset.description), counts, train_bytes, all_bytes)
 
 
 def size_of_missing(builder: Generation | Download | AssumedDataset, assumed: Assumptions) -> DataSize:
-    """From a generation's settings; and for files that are not imported yet, from what is assumed."""
+    """The size that a dataset will have: from its generation's settings, or for an import from what is assumed."""
     frames = assumed.frames
     counts = {split: math.ceil(assumed.trajectories / (1 if split == "train" else 8)) for split in builder.splits}
     if isinstance(builder, Generation):

@@ -16,7 +16,9 @@ from launchers.plan.jobs import Job
 from launchers.plan.plan import Plan
 
 ASSUMED_GPU_MEMORY = 80 * 10**9
-_FEWEST_FIELDS, _MOST_FIELDS = 2, 200  # of model.width channels, that an expert keeps for each frame's backward pass
+# Bounds on the fields of model.width channels that an expert keeps for each frame's backward pass.
+_FEWEST_FIELDS = 2
+_MOST_FIELDS = 200
 _MOST_BYTES_FOR_A_WEIGHT = 48
 _LIBRARIES = 2 * 10**9  # bytes, at the most
 _MOST_TRIES = 12
@@ -32,8 +34,11 @@ class Capacity(NamedTuple):
     is_assumed: bool = False
 
 
-def checked(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
-    """The jobs, with warnings. What cannot fit is refused, except in a dry run, which first prints its estimate."""
+def check_fit(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
+    """Check that the jobs fit their hardware, and return them with any warnings among their notes.
+
+    What cannot fit is refused, except in a dry run, which first prints its estimate.
+    """
     recipe = plan.recipe
     warnings = []
     training = next((job for job in jobs if job.stage == "train"), None)
@@ -45,7 +50,7 @@ def checked(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
             if isinstance(builder, Generation):
                 builder.require_memory()
         if training and plan.families:
-            warnings += [f"Warning: {problem}" for problem in _doubts(plan, training)]
+            warnings += [f"Warning: {problem}" for problem in _training_warnings(plan, training)]
     return [replace(job, notes=(*job.notes, *warnings)) for job in jobs]
 
 
@@ -68,14 +73,20 @@ def workload_of(plan: Plan, on_gpus: bool) -> Workload:
     recipe = plan.recipe
     sizes = {spec.description.family: plan.sizes[spec.description.family] for spec in plan.families}
     return Workload(
-        *(recipe.model, plan.families, recipe.train, recipe.placement, recipe.zero, on_gpus, recipe.evaluate),
+        model=recipe.model,
+        families=plan.families,
+        train=recipe.train,
+        placement=recipe.placement,
+        zero=recipe.zero,
+        on_gpus=on_gpus,
+        evaluate=recipe.evaluate,
         frames={family: size.frames for family, size in sizes.items()},
         validated={family: size.trajectories.get("val", 0) for family, size in sizes.items()},
         stored_bytes=sum(size.train_bytes for size in sizes.values()),
     )
 
 
-def idle_ranks(load: Workload) -> str | None:
+def idle_ranks_problem(load: Workload) -> str | None:
     """Why some data ranks would have no sample, and a placement in which all have; or None."""
     placement = load.placement
     samples = load.train.batch.group_size
@@ -86,20 +97,20 @@ def idle_ranks(load: Workload) -> str | None:
     return f"{found}, so {placement.ranks - samples * placement.model_ranks:,} rank(s) would be idle. {remedy}"
 
 
-def too_large(load: Workload, footprint: Footprint, capacity: Capacity) -> str | None:
+def memory_problem(load: Workload, footprint: Footprint, capacity: Capacity) -> str | None:
     """Why training cannot fit, and settings with which it does; or None."""
     if capacity.size is None or footprint.peak <= capacity.size:
         return None
     amounts = f"{footprint.peak / 1e9:,.1f} GB of memory a rank, and there are {capacity.size / 1e9:,.1f}"
-    fitting = _fitting(load, footprint, capacity.size)
+    fitting = _fitting_workload(load, footprint, capacity.size)
     return f"Training needs at least {amounts} ({capacity.source}). {_remedy(load, *fitting) if fitting else _SMALLER}"
 
 
-def _doubts(plan: Plan, job: Job) -> Iterator[str]:
-    """What a launch warns of. It refuses a plan that surely does not fit."""
+def _training_warnings(plan: Plan, job: Job) -> Iterator[str]:
+    """Yield warnings of idle ranks and of memory that may be too small. Refuse a plan that surely does not fit."""
     capacity = capacity_of(plan, job)
     load = workload_of(plan, capacity.on_gpus)
-    if problem := idle_ranks(load):
+    if problem := idle_ranks_problem(load):
         yield problem
     if capacity.size is None:
         return
@@ -112,15 +123,17 @@ def _doubts(plan: Plan, job: Job) -> Iterator[str]:
     fields = _MOST_FIELDS * model.memory_factor * load.train.batch.group_size * load.model.experts * load.train.rollout
     weights = _MOST_BYTES_FOR_A_WEIGHT * sum(parameter.numel() for parameter in model.parameters())
     if _LIBRARIES + weights + fields * field > capacity.size:  # the real estimate takes seconds
-        if (problem := too_large(load, estimate_footprint(load), capacity)) and not capacity.is_assumed:
+        problem = memory_problem(load, estimate_footprint(load), capacity)
+        if problem and not capacity.is_assumed:
             raise OpmixError(problem)
-        yield from filter(None, [problem])
+        if problem:
+            yield problem
 
 
-def _fitting(load: Workload, footprint: Footprint, size: int) -> tuple[Workload, Footprint] | None:
+def _fitting_workload(load: Workload, footprint: Footprint, size: int) -> tuple[Workload, Footprint] | None:
     """The same training, spread or divided so that a rank needs no more than `size`; or None."""
     for _ in range(_MOST_TRIES):
-        if not (lighter := next(_lighter(load, footprint, size), None)):
+        if not (lighter := next(_lighter_workloads(load, footprint, size), None)):
             return None
         load = lighter
         footprint = estimate_footprint(load)
@@ -129,18 +142,20 @@ def _fitting(load: Workload, footprint: Footprint, size: int) -> tuple[Workload,
     return None
 
 
-def _lighter(load: Workload, footprint: Footprint, size: int) -> Iterator[Workload]:
+def _lighter_workloads(load: Workload, footprint: Footprint, size: int) -> Iterator[Workload]:
     """Changes that lower the memory of a rank and leave the result as it is, the cheapest first."""
     train = load.train
     placement = load.placement
     data = placement.data or 1
     activations = sum(footprint.memory.get(what, 0) for what in ("activations", "gaps between freed tensors"))
-    if (room := size - (footprint.peak - activations)) > size / 8:
+    free_for_activations = size - (footprint.peak - activations)
+    if free_for_activations > size / 8:
         samples = min(train.micro_batch or math.inf, math.ceil(train.batch.group_size / data))
         if not train.recompute and train.rollout > 1:
             yield replace(load, train=replace(train, recompute=True))
         if samples > 1:
-            yield replace(load, train=replace(train, micro_batch=max(int(samples * room / activations), 1)))
+            micro_batch = max(int(samples * free_for_activations / activations), 1)
+            yield replace(load, train=replace(train, micro_batch=micro_batch))
     model = meta_model(load.model, load.families)
     fewer = max(data // 2, 1)
     for wider in (

@@ -9,6 +9,7 @@ from launchers.config.site import Site
 from launchers.plan.plan import Stage
 
 _CPUS_FOR_A_GPU = 4
+_MOST_LOCAL_TASKS = 4
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,13 @@ def job_on(hardware: Hardware, stage: Stage, site: Site, placement: Placement) -
 
 
 def _most_tasks(hardware: Hardware, site: Site, stage: Stage) -> int:
-    """On one machine the tasks run side by side, and each costs the memory of importing torch."""
+    """The most tasks of a job. On one machine they run side by side, and each costs the memory of importing torch."""
     if site.executor != "local":
         return site.array_size
+    if hardware.gpus or stage.name == "evaluate":
+        return 1
     fitting = (hardware.cpus or 1) // (stage.ranks * (site.cpus_per_rank or 1))
-    return 1 if hardware.gpus or stage.name == "evaluate" else min(max(fitting, 1), 4, site.array_size)
+    return min(max(fitting, 1), _MOST_LOCAL_TASKS, site.array_size)
 
 
 def _too_few_nodes(placement: Placement, nodes: int, most_per_node: int) -> str:

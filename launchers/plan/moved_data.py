@@ -15,7 +15,7 @@ from launchers.config.recipe import read_config
 
 @contextmanager
 def explaining_moved_data(overrides: Sequence[str]) -> Iterator[None]:
-    """Within the block, the lack of a dataset that a started run has trained on is explained."""
+    """If the block misses a dataset that a started run trained on, raise an error that says how to resume that run."""
     try:
         yield
     except NoDatasetError as error:

@@ -40,6 +40,6 @@ class Plan:
         return any(stage.name == "train" for stage in self.stages)
 
 
-def generating(missing: Sequence[DatasetBuilder | AssumedDataset]) -> list[Stage]:
+def generate_stage(missing: Sequence[DatasetBuilder | AssumedDataset]) -> list[Stage]:
     """The stage that makes the `missing` datasets, if there are any."""
     return [Stage("generate", max(len(builder.plan()) for builder in missing))] if missing else []

@@ -26,7 +26,7 @@ from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
 from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
 from launchers.plan.own_code import check_own_code
-from launchers.plan.plan import Plan, Stage, generating
+from launchers.plan.plan import Plan, Stage, generate_stage
 
 
 def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
@@ -36,7 +36,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     missing = _missing_datasets(recipe)
     if recipe.rules.only_imports:
         done = [] if missing else [f"{recipe.dataset} holds these files already."]
-        return Plan(recipe, generating(list(missing.values())), list(missing.values()), notes=done)
+        return Plan(recipe, generate_stage(list(missing.values())), list(missing.values()), notes=done)
     datasets = recipe.datasets(inputs)
     stored = {d.family: inputs.dataset(str(d.location), cache=d.cache) for d in datasets if d.family not in missing}
     saved = inputs.model(recipe.pretrained.folder) if recipe.pretrained else None
@@ -61,7 +61,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
-    stages = generating(list(missing.values()))
+    stages = generate_stage(list(missing.values()))
     if recipe.rules.trains and not _is_trained(recipe, families):
         stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
     elif recipe.rules.trains and not missing:  # or a finished run would pass for one trained on what is there now
@@ -110,25 +110,29 @@ def _require_folders(recipe: Recipe) -> None:
 
 def _to_train(recipe: Recipe, specs: list[FamilySpec], saved: SavedModel | None) -> tuple[list[FamilySpec], list[str]]:
     """The families of the model to train, and notes on what was chosen for it and what it starts from."""
-    model = recipe.model
-    batch = recipe.train.batch
-    lengths = [f"train.steps={recipe.train.steps}"] * (recipe.train.steps != STEPS_UNDER_A_BUDGET)
-    lengths += [f"train.minutes={recipe.train.minutes:g}"] if recipe.train.minutes else []
-    chosen = (
-        f"Training for {' or '.join(lengths)}, with model.window={model.window} model.modes={model.modes} "
-        + (f"model.backbone.kernel={model.backbone['kernel']} " if "kernel" in model.backbone else "")
-        + (
-            f"model.cycles=[{','.join(model.cycles)}] model.anomalies={str(model.anomalies).lower()} "
-            if model.cycles
-            else ""
-        )
-        + f"train.batch.environments={batch.environments} train.batch.samples={batch.samples}."
-    )
-    notes = [chosen] if recipe.dataset else []
+    notes = [_chosen_settings(recipe)] if recipe.dataset else []
     if not (saved and recipe.pretrained):
         return specs, notes
-    transfer = Transfer(saved, model, specs, recipe.pretrained)
+    transfer = Transfer(saved, recipe.model, specs, recipe.pretrained)
     return transfer.families, [*notes, transfer.describe()]
+
+
+def _chosen_settings(recipe: Recipe) -> str:
+    """A note that lists the settings which may have been chosen to suit the dataset."""
+    model = recipe.model
+    batch = recipe.train.batch
+    lengths = []
+    if recipe.train.steps != STEPS_UNDER_A_BUDGET:
+        lengths.append(f"train.steps={recipe.train.steps}")
+    if recipe.train.minutes:
+        lengths.append(f"train.minutes={recipe.train.minutes:g}")
+    settings = [f"model.window={model.window}", f"model.modes={model.modes}"]
+    if "kernel" in model.backbone:
+        settings.append(f"model.backbone.kernel={model.backbone['kernel']}")
+    if model.cycles:
+        settings += [f"model.cycles=[{','.join(model.cycles)}]", f"model.anomalies={str(model.anomalies).lower()}"]
+    settings += [f"train.batch.environments={batch.environments}", f"train.batch.samples={batch.samples}"]
+    return f"Training for {' or '.join(lengths)}, with {' '.join(settings)}."
 
 
 def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, Dataset]) -> list[str]:

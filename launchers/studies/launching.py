@@ -7,7 +7,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from launchers.config.inputs import Inputs
 from launchers.executors.choice import executor_for
-from launchers.plan.plan import Plan, Stage, generating
+from launchers.plan.plan import Plan, Stage, generate_stage
 from launchers.plan.preflight import make_plan
 from launchers.studies.definition import read_study
 from launchers.studies.planning import StudyRuns, compose_study
@@ -25,12 +25,14 @@ def launch_study(overrides: Sequence[str]) -> None:
     heading = f"{'Dry run of' if recipe.dry_run else 'Running'} the study {study.name} {where}, at size={recipe.size}"
     print(f"{heading}: {len(runs.all)} runs.\nStudy: {recipe.run_dir}", flush=True)
     plan = _make_study_plan(runs, inputs)
-    for run in runs.all if recipe.dry_run else ():
-        print(f"  {Path(run.recipe.run_dir).relative_to(recipe.run_dir)}")
+    if recipe.dry_run:
+        for run in runs.all:
+            print(f"  {Path(run.recipe.run_dir).relative_to(recipe.run_dir)}")
     executor_for(recipe).run(plan, StudyRunner(recipe, study=study, runs=runs))
 
 
 def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
+    """Check each variant by making its own plan, and return one plan for the whole study."""
     recipe = runs.recipe
     if recipe.run.checkpoints() or recipe.run.metrics.exists():
         raise OpmixError(f"run_dir={recipe.run_dir} holds a single run. Choose another for the study.")
@@ -51,4 +53,4 @@ def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
     missing = [builder for builder in builders.values() if not builder.is_complete()]
     training = Stage("train", len(runs.chains), recipe.placement.ranks, checkpoint_bytes)
     folders = list(dict.fromkeys(one.run_dir for one in runs.recipes))
-    return Plan(recipe, [*generating(missing), training, Stage("report")], missing, inner_runs=folders)
+    return Plan(recipe, [*generate_stage(missing), training, Stage("report")], missing, inner_runs=folders)

@@ -15,7 +15,7 @@ from launchers.config.recipe import Recipe, digest
 from launchers.config.rules import Rules
 from launchers.studies.definition import Overrides, SizedOverrides, Study, seeds_in
 
-FAMILY = "family"  # the axis that a choice of data on the command line takes the place of
+FAMILY = "family"  # an axis of this name is dropped if the command line chooses the data
 _CHOOSE_DATA = ("recipe", "data", "data.only")
 _LITTLE_TRAINING_DATA = [
     f"data.generation.{split}.{count}=1" for split in ("train", "val") for count in ("environments", "trajectories")
@@ -32,7 +32,7 @@ class StudyRun:
 
     @property
     def divergence(self) -> Path:
-        """The file that says why its training was given up."""
+        """The file that says why its training diverged, if it did."""
         return self.recipe.run.root / "diverged.txt"
 
 
@@ -116,7 +116,7 @@ class _Variant:
                 self.parent = tuple((labels | {axis: earlier}).values())
         if fixed := chosen.keys() & {"seed", "run_dir"}:
             raise OpmixError(f"{self}: the study sets each run's {fixed.pop()}. Leave it out of the file.")
-        # A recipe takes this only beside a checkpoint, and the one that it starts after does not exist yet.
+        # `compose` takes this only beside a checkpoint, and the parent's does not exist yet.
         tuned = chosen.pop("finetune.weights", "").partition("=")[2] if self.parent else ""
         self.recipe = self._composed(chosen)
         if tuned:
@@ -139,6 +139,7 @@ class _Variant:
         return StudyRun(self.labels, recipe, tests)
 
     def _test(self, chosen: dict[str, str]) -> Recipe:
+        """Compose the recipe of a test. If it has data of its own, the splits for training are kept tiny."""
         test = self._composed(chosen)
         if test.data_dir != self.recipe.data_dir and not {"train", "val"} & set(test.evaluate.splits):
             test = self._composed(chosen | _by_key(_LITTLE_TRAINING_DATA))
@@ -151,8 +152,8 @@ class _Variant:
         except OpmixError as error:
             raise OpmixError(f"{self}: {error}") from None
         data = recipe.data
-        made = [{name: f.solver for name, f in data.families.items()}, dataclasses.asdict(data.generation)]
-        made.append(dataclasses.asdict(data.download))
+        solvers = {name: family.solver for name, family in data.families.items()}
+        made = [solvers, dataclasses.asdict(data.generation), dataclasses.asdict(data.download)]
         return replace(recipe, data_dir=str(within(recipe.data_dir, digest(made))))
 
 

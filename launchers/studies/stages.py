@@ -44,8 +44,9 @@ class StudyRunner(StageRunner):
                 except DivergenceError as error:
                     logger.warning("%s: %s", run.recipe.run_dir, error)
                     lost = chain if run is chain[0] else [run]  # the later runs of a chain start from its first
-                    for one in lost if ranks.is_main else ():
-                        write_text(one.divergence, f"{error}\n")
+                    if ranks.is_main:
+                        for one in lost:
+                            write_text(one.divergence, f"{error}\n")
                     if run is chain[0]:
                         break
                 finally:

@@ -44,33 +44,38 @@ class Cluster:
         """Where a stage may run, best first."""
         site = self._site.of_stage(stage)
         own = getattr(site.stages, stage)
-        if stage in _GPU_STAGES if own.gpus is None else own.gpus:
+        wants_gpus = stage in _GPU_STAGES if own.gpus is None else own.gpus
+        if wants_gpus:
             return self._with_gpus(site) or [self._on_cpus(site)]
         if not self._with_gpus(self._site):
             return [self._on_cpus(site)]
         # The site's own partition and constraint describe its GPUs, and its QOS may. A centre may also have no CPU
         # partition, and refuse a job that takes no GPU.
-        plainer = [
-            site,
-            replace(site, constraint=own.constraint),
+        plainest_first = [
             replace(site, constraint=own.constraint, qos=own.qos),
+            replace(site, constraint=own.constraint),
+            site,
         ]
         if own.partition:
-            return [self._on_cpus(one) for one in plainer[::-1]]
+            return [self._on_cpus(one) for one in plainest_first]
         if self._partitions is None:
-            return [self._on_cpus(replace(plainer[-1], partition=None))]
+            return [self._on_cpus(replace(plainest_first[0], partition=None))]
         cpu_partitions = [one for one in self._open() if not one.gpus or (one.is_default and _has_cpu_nodes(one))]
         cpu_partitions.sort(key=lambda one: (*self._rank(one), -sum(group.count for group in one.groups)))
-        names = [None] * (site.partition is None and self._site_chooses(site)) + [one.name for one in cpu_partitions]
-        elsewhere = [replace(one, partition=name) for name in names[:_MOST_TRIED] for one in plainer[::-1]]
-        with_gpus = self._with_gpus(site)
-        return [*map(self._on_cpus, [*elsewhere, *(one.site for one in with_gpus[:1])]), *with_gpus[:1]]
+        names: list[str | None] = [one.name for one in cpu_partitions]
+        if site.partition is None and self._site_chooses(site):
+            names.insert(0, None)
+        sites = [replace(one, partition=name) for name in names[:_MOST_TRIED] for one in plainest_first]
+        # The last resort is the best GPU partition: first without a GPU, and then with one.
+        last_resort = self._with_gpus(site)[:1]
+        sites += [one.site for one in last_resort]
+        return [*map(self._on_cpus, sites), *last_resort]
 
     def _open(self) -> list[Partition]:
         return [partition for partition in self._partitions or () if partition.is_up]
 
     def _rank(self, partition: Partition) -> tuple[bool, ...]:
-        """Sorts the default partition first, and those for special uses or short jobs last."""
+        """A sort key that puts the default partition first, and those for special uses or short jobs last."""
         is_short = (partition.minutes or self._site.minutes) < self._site.minutes
         return not partition.is_default, bool(_SPECIAL.search(partition.name.lower())), is_short
 
@@ -82,17 +87,16 @@ class Cluster:
         return sum(count for kind, count in group.gpus.items() if self._site.gpu_type in (None, kind))
 
     def _named(self, names: str | None, otherwise: Sequence[Partition]) -> Partition:
-        """The partitions of a list such as "a,b" as one; with no list, those that are given."""
+        """Merge the partitions of a list such as "a,b" into one; with no list, merge those in `otherwise`."""
         known = {partition.name: partition for partition in self._partitions or ()}
         for name in names.split(",") if names else ():
             require_choice("cluster.partition", name, known)
         chosen = [known[name] for name in names.split(",")] if names else otherwise
-        minutes = min((one.minutes for one in chosen if one.minutes), default=None) if names else None
-        most_nodes = chosen[0].most_nodes if len(chosen) == 1 else None
         groups = [group for one in chosen for group in one.groups]
-        return Partition(
-            names or "", groups, minutes=chosen[0].minutes if len(chosen) == 1 else minutes, most_nodes=most_nodes
-        )
+        if len(chosen) == 1:
+            return Partition(names or "", groups, minutes=chosen[0].minutes, most_nodes=chosen[0].most_nodes)
+        minutes = min((one.minutes for one in chosen if one.minutes), default=None) if names else None
+        return Partition(names or "", groups, minutes=minutes)
 
     def _on_cpus(self, site: Site) -> Allocation:
         if self._partitions is None:
@@ -103,11 +107,14 @@ class Cluster:
         return Allocation(site, Hardware(nodes, 0, site.ranks_per_node or 1), partition.minutes)
 
     def _with_gpus(self, site: Site) -> list[Allocation]:
+        """The allocations that have GPUs, best first."""
         if site.gpus_per_node == 0:
             return []
         if self._partitions is None:
-            gpus = site.gpus_per_node or ASSUMED_GPUS * bool(self._assumes_gpus or site.gpu_type or site.gpu_memory_gb)
-            return [Allocation(site, _hardware(site, None, gpus, gpu_memory_of([site.gpu_type or ""])))] * (gpus > 0)
+            if not (site.gpus_per_node or self._assumes_gpus or site.gpu_type or site.gpu_memory_gb):
+                return []
+            gpus = site.gpus_per_node or ASSUMED_GPUS
+            return [Allocation(site, _hardware(site, None, gpus, gpu_memory_of([site.gpu_type or ""])))]
         found = self.gpu_partitions
         names: list[str | None] = [site.partition] if site.partition else [one.name for one in found]
         if not site.partition and (self._site_chooses(site) or not found):

@@ -20,14 +20,16 @@ class SrunCommand(NamedTuple):
     command: list[str]
 
 
-def start_of(recipe: Recipe, site: Site, on_gpus: bool, variables: Mapping[str, str]) -> SrunCommand:
+def srun_command(recipe: Recipe, site: Site, on_gpus: bool, variables: Mapping[str, str]) -> SrunCommand:
     """How to start Python at this site. An image may set `variables` too, so they are set again within it."""
     if not site.container:
         return SrunCommand([], [site.python or sys.executable])
     python = ["env", *(f"{name}={value}" for name, value in variables.items()), site.python or "python"]
     mounts = ",".join([*(f"{folder}:{folder}" for folder in _folders(recipe)), *map(_as_pair, site.mounts)])
-    if (site.container_runtime or ("apptainer" if site.container.endswith(".sif") else "pyxis")) == "apptainer":
-        return SrunCommand([], ["apptainer", "exec", *["--nv"] * on_gpus, "--bind", mounts, site.container, *python])
+    runtime = site.container_runtime or ("apptainer" if site.container.endswith(".sif") else "pyxis")
+    if runtime == "apptainer":
+        gpu_flags = ["--nv"] if on_gpus else []
+        return SrunCommand([], ["apptainer", "exec", *gpu_flags, "--bind", mounts, site.container, *python])
     options = {"image": site.container, "mounts": mounts, "workdir": Path.cwd()}
     return SrunCommand([f"--container-{name}={value}" for name, value in options.items()], python)
 

@@ -18,7 +18,7 @@ from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
-from launchers.plan.fitting import checked
+from launchers.plan.fitting import check_fit
 from launchers.plan.jobs import Job, job_on
 from launchers.plan.plan import Plan, Stage
 
@@ -48,15 +48,14 @@ class SlurmExecutor(Executor):
         jobs = [_first_accepted(recipe, list(_possible_jobs(recipe, cluster, stage))) for stage in plan.stages]
         notes = notes_on_environment()
         if partitions is None:
-            assumed = (
-                f"{ASSUMED_GPUS} GPUs a node, and " if any(j.on_gpus for j in jobs) and not site.gpus_per_node else ""
-            )
+            has_assumed_gpus = any(job.on_gpus for job in jobs) and not site.gpus_per_node
+            assumed = f"{ASSUMED_GPUS} GPUs a node, and " if has_assumed_gpus else ""
             notes += (f"Slurm does not answer here, so this assumes {assumed}partitions with no limits.",)
         elif site.gpus_per_node != 0 and not any(job.on_gpus for job in jobs):
             others = ", ".join(partition.name for partition in cluster.gpu_partitions)
             found = f"The partition {site.partition} has no GPUs, but these do: {others}."
             notes += (found if others and site.partition else "No partition with GPUs was found.",)
-        return checked(plan, [replace(job, notes=notes + job.notes) for job in jobs])
+        return check_fit(plan, [replace(job, notes=notes + job.notes) for job in jobs])
 
     def run(self, plan: Plan, runner: StageRunner | None = None) -> None:
         """Submit the jobs, and print their ids."""
@@ -87,7 +86,9 @@ def _possible_jobs(recipe: Recipe, cluster: Cluster, stage: Stage) -> Iterator[J
 def _first_accepted(recipe: Recipe, jobs: Sequence[Job]) -> Job:
     """The first job that Slurm would take; or else the first, so that submitting it tells the user why not."""
     distinct = [job for place, job in enumerate(jobs) if job not in jobs[:place]]
-    for job in distinct if len(distinct) > 1 else ():
+    if len(distinct) == 1:
+        return jobs[0]
+    for job in distinct:
         script = Script(recipe, job, Journal.after_latest(recipe.run))
         with submitting(script.options):
             if scheduler.would_accept(script.text()):

@@ -9,7 +9,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 from data_tools.stores.locations import is_url
 from launchers.config.recipe import Recipe
 from launchers.config.site import Site, sbatch_options
-from launchers.executors.slurm.container import start_of
+from launchers.executors.slurm.container import srun_command
 from launchers.executors.snapshot import snapshot_environment
 from launchers.job.journal import Journal
 from launchers.plan.jobs import Job
@@ -35,7 +35,7 @@ class Script:
     @property
     def python(self) -> str:
         """The command that starts Python."""
-        return shlex.join(start_of(self.recipe, self.site, self.job.on_gpus, self._variables).command)
+        return shlex.join(srun_command(self.recipe, self.site, self.job.on_gpus, self._variables).command)
 
     @property
     def options(self) -> dict[str, bool | str]:
@@ -62,12 +62,12 @@ class Script:
         per_node = job.ranks // job.nodes
         folder = str(self.journal.logs(job.stage)).replace("%", "%%")  # submitit leaves these for Slurm to fill in
         first_log, each_log = (f"{folder}/{'%A_%a' if job.tasks > 1 else '%j'}_{rank}_log.out" for rank in ("0", "%t"))
-        # Without the first, the jobs after a failed one would wait for ever.
+        # Without kill-on-invalid-dep, the jobs after a failed one would wait for ever.
         options = {"kill-on-invalid-dep": "yes", "requeue": True, "output": first_log} | self.options
         gpus = ":".join(filter(None, ["gpu", site.gpu_type, str(per_node)]))
         # Since Slurm 22.05, srun does not inherit the CPUs; and after sbatch --export=NONE, not the variables.
         srun = ["--kill-on-bad-exit=1", f"--cpus-per-task={job.cpus_per_rank}", "--export=ALL", f"--output={each_log}"]
-        srun += start_of(self.recipe, site, job.on_gpus, self._variables).srun_options
+        srun += srun_command(self.recipe, site, job.on_gpus, self._variables).srun_options
         return {
             "job_name": f"opmix-{job.stage}",
             "partition": site.partition,
@@ -101,9 +101,9 @@ class Script:
 
     @staticmethod
     def _requeueing() -> list[str]:
-        """The script requeues a job that asked for it, since a container has no scontrol.
+        """The script's last lines, which requeue a job that asked for it. A rank in a container has no scontrol.
 
-        A job that got its SIGTERM from scancel or from a requeue is no longer running.
+        They leave alone a job that is no longer running: its SIGTERM came from scancel or from a requeue.
         """
         return [
             "status=$?",

@@ -93,7 +93,7 @@ class Evaluator:
         environments = [split.dataset.entries[start.trajectory].environment for start in split.starts]
         scores = summarise(rows, environments, split.view.description.fields)
         shown, pictures = examples_of(self._model, split, rows)
-        details = self._model_facts | facts_of(self._model, split) | shown
+        details: dict[str, Any] = self._model_facts | facts_of(self._model, split) | shown
         details |= {"cycles": cycles, "warning": " ".join(filter(None, warnings)) or None}
         return Result(scores, details, pictures)
 

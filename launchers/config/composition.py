@@ -14,12 +14,13 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.sources.mix import DataSettings
 from data_tools.stores.addresses import public_address
 from launchers.config.adaptation import adapt
-from launchers.config.catalogue import choices
+from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
 from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, with_defaults
+from launchers.config.recipe import Recipe, with_section_defaults
 from launchers.config.site import read_site
 
 _GROUPS = ("recipe", "size", "model", "backbone", "data")
@@ -48,6 +49,14 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     return _as_started(adapt(recipe, keys, inputs or Inputs()), keys)
 
 
+def compose_family(family: str, overrides: Sequence[str] = ()) -> DataSettings:
+    """The `data` section of the main job on this machine, with one built-in family as its only data."""
+    data_choices = generated_families()
+    require_choice("family", family, data_choices)
+    only_this_family = [f"data={data_choices[family]}", f"data.only=[{family}]"]
+    return compose(["recipe=imooe_multi_pde", "cluster=local", *only_this_family, *overrides]).data
+
+
 def _command(overrides: Sequence[str]) -> str:
     """The command line, with no secret in an address, and without the site's settings, which may hold tokens."""
     public = (re.sub(r"""\w+://[^\s,'"\]]+""", lambda url: public_address(url[0]), one) for one in overrides)
@@ -56,11 +65,11 @@ def _command(overrides: Sequence[str]) -> str:
 
 def _as_started(recipe: Recipe, given: Sequence[str]) -> Recipe:
     """The recipe with its folders; or, if a released opmix has started this run, with the defaults that it had then."""
-    former = recipe
-    for section, values in recipe.rules.formerly.items():
-        former = with_defaults(former, given, section, **values)
-    if former != recipe and (former := former.with_folders()).has_started():
-        return former
+    former = with_section_defaults(recipe, given, recipe.rules.formerly)
+    if former != recipe:
+        former = former.with_folders()
+        if former.has_started():
+            return former
     return recipe.with_folders()
 
 
@@ -73,7 +82,9 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
     except HydraException as error:
         raise OpmixError(str(error)) from None
     recipes = [compose([*point, *text], inputs) for point in points]
-    for place, recipe in enumerate(recipes if len(points) > 1 else ()):
+    if len(recipes) <= 1:
+        return recipes
+    for place, recipe in enumerate(recipes):
         swept = [override for override in points[place] if any(override not in other for other in points)]
         parent = Path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
         run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(swept))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FEWEST_COEFFICIENTS = 24  # below it, the sums and differences cost what they save
+_FEWEST_COEFFICIENTS = 16  # below it, the sums and differences cost what they save
 _MOST_POINTS = 2048  # a folded line must stay in cache
 _ROUNDING = 2e-7
 

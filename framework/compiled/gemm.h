@@ -119,4 +119,3 @@ static __attribute__((noinline, unused)) void run_transposed(const Product *prod
 // Both take the fields of a Product. Its left(i, k) is left[i * stride + k], or if transposed left[k * stride + i].
 #define multiply(...) run_product(&(Product){__VA_ARGS__})
 #define multiply_transposed(...) run_transposed(&(Product){__VA_ARGS__})
-#define AS_MATRIX(rows) (const float *)(rows).first, (rows).step * WIDTH  // a Product's `left` and `stride`

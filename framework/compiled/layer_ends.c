@@ -3,37 +3,26 @@
 #include <math.h>
 
 #include "gelu.h"
-#include "lines.h"
-
-typedef struct { Row weight[WIDTH], bias; } Linear;  // the weight is (in, out), or (out, in) as a gradient
-
-INLINE void add_to_gradient(int64_t points, Rows to_out, Rows in, Linear *gradient, Wanted wanted) {
-    Rows weight = packed(gradient->weight);
-    multiply_transposed(WIDTH, points, AS_MATRIX(to_out), in, weight, weight, wanted);
-    Row sum = ZERO;
-    for (int64_t i = 0; i < points; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) sum.at[j] += row_at(to_out, i)->at[j];
-    UNROLLED for (int j = 0; j < VECTORS; j++) gradient->bias.at[j] += sum.at[j];
-}
+#include "inputs.h"
 
 // The entry: a product of linear maps, analysed along lines.
 
 typedef struct {
-    const Row *v;
-    int64_t count, norm;  // no maps at order 1
+    const Input *v;
+    int64_t count, norm;  // no maps at order 1, where v is not narrow
     const Linear *maps;
-    Row *lines;  // the result, or in the backward pass its gradient
-    const Row (*weights)[WIDTH];  // the maps' again, as (out, in)
-    Row *to_v;
+    Row *lines;                    // the result, or in the backward pass its gradient
+    const Row (*adjoints)[WIDTH];  // the maps' weights again, as (out, in)
+    Input *to_v;
     Linear *to_maps;  // (thread, map), or null
 } Entry;
 
 // factors: (map, TILE)
-INLINE void factorise(const Entry *entry, int64_t points, Rows v, Row *factors, Wanted wanted) {
+INLINE void factorise(const Entry *entry, int64_t points, Inputs v, Row *factors, Wanted wanted) {
     for (int64_t map = 0; map < entry->count; map++) {
         const Linear *linear = entry->maps + map;
-        multiply(points, WIDTH, AS_MATRIX(v), packed(linear->weight), rows_of(&linear->bias, 0), packed(factors + map * TILE),
-                 map ? NOTHING : wanted);
+        Rows bias = rows_of(&linear->bias, 0);
+        apply_weight(points, v, linear, bias, packed(factors + map * TILE), map ? NOTHING : wanted);
     }
 }
 
@@ -98,92 +87,98 @@ INLINE void multiply_factors_backward(int count, int norm, int64_t points, Row *
 
 static void enter_tile(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Rows v = tile_of(job, tile, entry->v);
+    Inputs v = inputs_of(job, tile, entry->v);
     if (entry->count) {
-        factorise(entry, tile.points, v, tile.spare, next_tile(job, tile, entry->v));
+        factorise(entry, tile.points, v, tile.spare, unless_narrow(next_tile(job, tile, entry->v)));
         FOR_ENTRY(multiply_factors, entry, tile.points, tile.spare, tile.rows);
         analyse(job, tile, packed(tile.rows), entry->lines, NOTHING);
     } else {
-        analyse(job, tile, v, entry->lines, next_transformed(job, tile, entry->v));
+        analyse(job, tile, as_rows(v), entry->lines, next_transformed(job, tile, entry->v));
     }
 }
 
 static void enter_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Entry *entry = arguments;
-    Rows to_v = tile_of(job, tile, entry->to_v);
+    Inputs to_v = inputs_of(job, tile, entry->to_v);
     if (!entry->count) {
-        synthesise(job, tile, entry->lines, to_v, to_v, next_transformed(job, tile, entry->to_v));
+        synthesise(job, tile, entry->lines, as_rows(to_v), as_rows(to_v), next_transformed(job, tile, entry->to_v));
         return;
     }
     synthesise(job, tile, entry->lines, ZEROS, packed(tile.rows), NOTHING);
-    Row *v = tile.spare, *factors = v + TILE;
-    copy(tile.points, tile_of(job, tile, entry->v), packed(v));
-    factorise(entry, tile.points, packed(v), factors, own_tile(job, tile, entry->to_v));
+    Inputs v = side_by_side(tile.points, inputs_of(job, tile, entry->v), tile.spare);
+    Row *factors = tile.spare + TILE;
+    factorise(entry, tile.points, v, factors, unless_narrow(own_tile(job, tile, entry->to_v)));
     FOR_ENTRY(multiply_factors_backward, entry, tile.points, factors, tile.rows);
     for (int64_t map = 0; map < entry->count; map++) {
-        Rows to_factor = packed(factors + map * TILE);
+        const Row *to_factor = factors + map * TILE;
         Wanted wanted = map + 1 < entry->count ? NOTHING : next_tile(job, tile, entry->v);
-        multiply(tile.points, WIDTH, AS_MATRIX(to_factor), packed(entry->weights[map]), to_v, to_v, wanted);
-        if (entry->to_maps)
-            add_to_gradient(tile.points, to_factor, packed(v), entry->to_maps + omp_get_thread_num() * entry->count + map, NOTHING);
+        apply_adjoint(tile.points, to_factor, entry->maps + map, entry->adjoints[map], to_v, to_v, wanted, NOTHING);
+        if (entry->to_maps) {
+            Linear *gradient = entry->to_maps + omp_get_thread_num() * entry->count + map;
+            add_to_gradient(tile.points, to_factor, v, gradient, NOTHING);
+        }
     }
 }
 
-void enter(const Job *job, const Row *v, int64_t count, int64_t norm, const Linear *maps, Row *lines) {
+void enter(const Job *job, const Input *v, int64_t count, int64_t norm, const Linear *maps, Row *lines) {
     for_each_tile(job, enter_tile, &(Entry){v, count, norm, maps, lines, 0, 0, 0});
 }
 
-void enter_backward(const Job *job, const Row *v, int64_t count, int64_t norm, const Linear *maps, Row *to_lines,
-                    const Row (*weights)[WIDTH], Row *to_v, Linear *to_maps) {
-    for_each_tile(job, enter_tile_backward, &(Entry){v, count, norm, maps, to_lines, weights, to_v, to_maps});
+void enter_backward(const Job *job, const Input *v, int64_t count, int64_t norm, const Linear *maps, Row *to_lines,
+                    const Row (*adjoints)[WIDTH], Input *to_v, Linear *to_maps) {
+    for_each_tile(job, enter_tile_backward, &(Entry){v, count, norm, maps, to_lines, adjoints, to_v, to_maps});
 }
 
 // The exit: the skip and the synthesis along lines, summed, and GELU.
 
 typedef struct {
-    const Row *v;
-    int64_t residual;
-    const Linear *skip;  // in the backward pass, only its weight, as (out, in)
+    const Input *v;
+    int64_t residual;  // only if v is not narrow
+    const Linear *skip;
     Row *slopes;         // GELU's, tile after tile; null if there is no backward pass
     Row *lines, *out;    // in the backward pass, their gradients
-    Row *to_v;
+    const Row *adjoint;  // the skip's weight again, as (out, in)
+    Input *to_v;
     Linear *to_skip;  // (thread), or null
 } Exit;
 
 static void leave_tile(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Rows v = tile_of(job, tile, end->v), out = tile_of(job, tile, end->out), added = end->residual ? v : ZEROS;
+    Inputs v = inputs_of(job, tile, end->v);
+    Rows out = tile_of(job, tile, end->out), added = end->residual ? as_rows(v) : ZEROS;
     Row *sums = tile.rows, *slopes = end->slopes ? end->slopes + tile.packed : sums;
     Wanted own_slopes = {packed(slopes), job->folds > 1 ? job->points : tile.points};
     synthesise(job, tile, end->lines, rows_of(&end->skip->bias, 0), packed(sums), own_slopes);
-    multiply(tile.points, WIDTH, AS_MATRIX(v), packed(end->skip->weight), packed(sums), packed(sums), {out, tile.points});
+    apply_weight(tile.points, v, end->skip, packed(sums), packed(sums), (Wanted){out, tile.points});
     for (int64_t i = 0; i < tile.points; i++) {
-        fetch(row_at(v, i) + tile.ahead);
+        if (!IS_NARROW) fetch(row_at(as_rows(v), i) + tile.ahead);
         gelu(sums + i, row_at(added, i), row_at(out, i), slopes + i);
     }
 }
 
 static void leave_tile_backward(const Job *job, Tile tile, const void *arguments) {
     const Exit *end = arguments;
-    Rows to_out = tile_of(job, tile, end->out), to_sum = packed(tile.rows);
+    Rows to_out = tile_of(job, tile, end->out);
+    Row *to_sum = tile.rows;
     const Row *slopes = end->slopes + tile.packed;
     for (int64_t i = 0; i < tile.points; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) tile.rows[i].at[j] = row_at(to_out, i)->at[j] * slopes[i].at[j];
-    analyse(job, tile, to_sum, end->lines, next_transformed(job, tile, end->to_v));
-    multiply(tile.points, WIDTH, AS_MATRIX(to_sum), packed(end->skip->weight), end->residual ? to_out : ZEROS,
-             tile_of(job, tile, end->to_v), own_tile(job, tile, end->v), {packed(slopes + tile.points), tile.points});
+        UNROLLED for (int j = 0; j < VECTORS; j++) to_sum[i].at[j] = row_at(to_out, i)->at[j] * slopes[i].at[j];
+    analyse(job, tile, packed(to_sum), end->lines, unless_narrow(next_transformed(job, tile, end->to_v)));
+    Inputs passed_on = end->residual ? inputs_of(job, tile, (const Input *)end->out) : (Inputs){(Input *)&ZERO, 0};
+    apply_adjoint(tile.points, to_sum, end->skip, end->adjoint, passed_on, inputs_of(job, tile, end->to_v),
+                  own_tile(job, tile, end->v), (Wanted){packed(slopes + tile.points), tile.points});
     if (end->to_skip) {
-        copy(tile.points, tile_of(job, tile, end->v), packed(tile.spare));
-        add_to_gradient(tile.points, to_sum, packed(tile.spare), end->to_skip + omp_get_thread_num(),
-                        next_tile(job, tile, end->out));
+        Inputs v = side_by_side(tile.points, inputs_of(job, tile, end->v), tile.spare);
+        add_to_gradient(tile.points, to_sum, v, end->to_skip + omp_get_thread_num(), next_tile(job, tile, end->out));
     }
 }
 
-void leave(const Job *job, const Row *v, int64_t residual, const Linear *skip, Row *slopes, Row *lines, Row *out) {
-    for_each_tile(job, leave_tile, &(Exit){v, residual, skip, slopes, lines, out, 0, 0});
+void leave(const Job *job, const Input *v, int64_t residual, const Linear *skip, Row *slopes, Row *lines, Row *out) {
+    for_each_tile(job, leave_tile, &(Exit){v, residual, skip, slopes, lines, out, 0, 0, 0});
 }
 
-void leave_backward(const Job *job, const Row *v, int64_t residual, const Linear *skip, Row *slopes, Row *to_lines,
-                    Row *to_out, Row *to_v, Linear *to_skip) {
-    for_each_tile(job, leave_tile_backward, &(Exit){v, residual, skip, slopes, to_lines, to_out, to_v, to_skip});
+void leave_backward(const Job *job, const Input *v, int64_t residual, const Linear *skip, Row *slopes, Row *to_lines,
+                    Row *to_out, const Row *adjoint, Input *to_v, Linear *to_skip) {
+    Exit end = {v, residual, skip, slopes, to_lines, to_out, adjoint, to_v, to_skip};
+    for_each_tile(job, leave_tile_backward, &end);
 }

@@ -57,16 +57,18 @@ INLINE void for_each_tile(const Job *job, void (*work)(const Job *, Tile, const 
 
 INLINE Rows tile_of(const Job *job, Tile tile, const Row *field) { return rows_of(field + tile.field, job->samples); }
 
-INLINE Wanted own_tile(const Job *job, Tile tile, const Row *field) {
+INLINE Wanted own_tile(const Job *job, Tile tile, const void *field) {
     return (Wanted){tile_of(job, tile, field), tile.points};
 }
 
-INLINE Wanted next_tile(const Job *job, Tile tile, const Row *field) { return own_tile(job, tile, field + tile.ahead); }
+INLINE Wanted next_tile(const Job *job, Tile tile, const void *field) {
+    return own_tile(job, tile, (const Row *)field + tile.ahead);
+}
 
 // The rows that the next transform takes: a tile's, or a whole line's if it is folded.
-INLINE Wanted next_transformed(const Job *job, Tile tile, const Row *field) {
+INLINE Wanted next_transformed(const Job *job, Tile tile, const void *field) {
     if (job->folds == 1) return next_tile(job, tile, field);
-    return (Wanted){from_row(tile_of(job, tile, field + tile.to_next_line), -tile.first), job->points};
+    return (Wanted){from_row(tile_of(job, tile, (const Row *)field + tile.to_next_line), -tile.first), job->points};
 }
 
 INLINE Wanted next_coefficients(const Job *job, Tile tile, const Row *lines) {

@@ -1,8 +1,11 @@
 """The higher-order spectral layer: FNO, HO-FNO, SFNO or HO-SFNO, according to its order and the basis it is given."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
 from framework.bases.precision import autocast_type, without_autocast
@@ -68,9 +71,32 @@ class SpectralLayer(nn.Module):
         with without_autocast(v):
             return leave(v, basis.begin_synthesis(mixed), synthesis, skip, bias, residual)
 
+    def after_lift(self, lift: nn.Linear, x: Tensor, basis: Transform) -> Tensor:
+        """The same as `self(lift(x), basis)`, and quicker if x has few channels.
+
+        A linear map of a linear map is one map, so the lifted field is never formed. It needs a basis with `lines`.
+        """
+        assert basis.lines is not None
+        analysis, synthesis = basis.lines
+        skip = _composed(self.skip, lift)
+        if self.factors:
+            maps = [part for linear in self.factors.maps for part in _composed(linear, lift)]
+            x, analysed = FusedEnter.apply(x, analysis, self.norm, *maps)
+            coefficients = basis.finish_analysis(analysed)
+        else:
+            with_ones = functional.pad(x, (0, 1), value=1.0)  # for the bias
+            coefficients = functional.linear(basis.analyse(with_ones), torch.column_stack([lift.weight, lift.bias]))
+        lines = basis.begin_synthesis(self.kernel(coefficients, basis, None))
+        return FusedLeave.apply(x, lines, synthesis, *skip, False)
+
     def kernel(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
         """K, on coefficients (mode, part, batch, width)."""
         terms = [] if self.dense is None else [self.dense[basis.kind.name](coefficients, basis)]
         if self.smooth is not None:
             terms.append(self.smooth(coefficients, basis, decay))
         return sum(terms[1:], terms[0])
+
+
+def _composed(outer: Any, inner: nn.Linear) -> tuple[Tensor, Tensor]:
+    """The weight and the bias of one linear map after another."""
+    return outer.weight @ inner.weight, functional.linear(inner.bias, outer.weight, outer.bias)

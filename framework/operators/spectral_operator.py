@@ -1,13 +1,20 @@
 """A whole neural operator for use on its own, with PyTorch's usual layout."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
+from framework.bases.basis import Transform
+from framework.bases.precision import autocast_type
 from framework.bases.selection import basis_for, kind_of, resized
+from framework.compiled.calling import can_fuse
+from framework.operators.layer import SpectralLayer
 from framework.operators.spectral import Spectral
+
+_CHANNELS_FOR_EACH_INPUT = 6  # with fewer, forming the lifted field is as quick
 
 
 class SpectralOperator(nn.Module):
@@ -63,8 +70,32 @@ class SpectralOperator(nn.Module):
             expected = f"(batch, {self.lift.in_features}, *space) with {len(self.modes)} space axes"
             raise OpmixError(f"The input has shape {tuple(x.shape)}, but this operator takes {expected}.")
         basis = basis_for(resized(self._domain, x.shape[2:]), self.modes, like=self.lift.weight)
-        v = self.lift(x.movedim((0, 1), (-2, -1)).contiguous())
-        return self.projection(self.backbone(v, basis)).movedim((-2, -1), (0, 1)).contiguous()
+        x = x.movedim((0, 1), (-2, -1)).contiguous()
+        if self._skips_lifted_field(x, basis):
+            first: Any = self.backbone.layers[0]
+            v = first.after_lift(self.lift, x, basis)
+            for layer in self.backbone.layers[1:]:
+                v = layer(v, basis)
+        else:
+            v = self.backbone(self.lift(x), basis)
+        return self.projection(v).movedim((-2, -1), (0, 1)).contiguous()
+
+    def _skips_lifted_field(self, x: Tensor, basis: Transform) -> bool:
+        """Whether the first layer can take the lift into its own maps, and gains by it."""
+        if not can_fuse() or basis.lines is None or autocast_type(x) or x.dtype != basis.eigenvalues.dtype:
+            return False
+        # These are then not called, so a user must not have replaced them or hooked into them.
+        bypassed = {self.lift: nn.Linear, self.backbone: Spectral}
+        if not all(_is_plain(*pair) for pair in bypassed.items()) or not _is_plain(
+            self.backbone.layers[0], SpectralLayer
+        ):
+            return False
+        return _CHANNELS_FOR_EACH_INPUT * self.lift.in_features <= self.lift.out_features
+
+
+def _is_plain(module: nn.Module, expected: type) -> bool:
+    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
+    return type(module) is expected and not any(hooks)
 
 
 def _any_domain(modes: tuple[int, ...], boundaries: str | Sequence[str], sphere: str | None) -> Domain:

@@ -16,7 +16,7 @@ from launchers.executors.progress import showing_progress
 from launchers.job.devices import device_of
 from launchers.job.messages import describe, send_messages_to
 from launchers.job.processes import this_process
-from launchers.job.rendezvous import backend_of
+from launchers.job.rendezvous import start_process_group
 from launchers.job.signals import StopRequest, end_on_sigterm
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.plan.jobs import Job
@@ -38,7 +38,7 @@ class TorchrunExecutor(Executor):
         on_gpus = torch.cuda.is_available() and recipe.cluster.gpus_per_node != 0
         device = device_of(int(os.environ["LOCAL_RANK"]), on_gpus)
         timeout = timedelta(seconds=recipe.cluster.timeout_seconds)
-        distributed.init_process_group(backend_of(device), timeout=timeout)
+        start_process_group(device, timeout=timeout)
         ranks = DeviceMesh.create(recipe.placement, device, timeout)
         journal = ranks.world.all_gather_object(start_journal(plan, jobs, "local") if ranks.is_main else None)[0]
         if ranks.is_main:

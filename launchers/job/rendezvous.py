@@ -3,11 +3,14 @@
 import ipaddress
 import os
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -52,9 +55,21 @@ def _use_interface_towards(address: str) -> None:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
-def backend_of(device: torch.device) -> str:
-    """The library that torch.distributed uses for this device."""
-    return "nccl" if device.type == "cuda" else "gloo"
+def start_process_group(device: torch.device, **options: Any) -> None:
+    """Start the default process group, with the options of torch's `init_process_group`."""
+    if device.type == "cpu" and options.get("world_size") != 1:
+        _wake_without_preempting()
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", **options)
+
+
+def _wake_without_preempting() -> None:
+    """Let the threads that start from now on wait for a core when they wake, unless the user has set a policy.
+
+    gloo's thread for sockets would take the core from the thread whose lock it needs, and spin out its time slice.
+    """
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def join(rank: int, ranks: int, device: torch.device, own_address: str, notice: Path, timeout: timedelta) -> None:
@@ -76,7 +91,7 @@ def join(rank: int, ranks: int, device: torch.device, own_address: str, notice: 
         leader = read_json(notice)
         _use_interface_towards(leader["address"])
         store = distributed.TCPStore(leader["address"], leader["port"], ranks, False, timeout)
-    distributed.init_process_group(backend_of(device), store=store, rank=rank, world_size=ranks, timeout=timeout)
+    start_process_group(device, store=store, rank=rank, world_size=ranks, timeout=timeout)
 
 
 def join_alone(device: torch.device) -> DeviceMesh:

@@ -19,7 +19,8 @@ class FusedEnter(torch.autograd.Function):
         """Return v, and the product of its factors analysed along lines. The factors are not kept."""
         ctx.save_for_backward(v, table, *maps)
         ctx.norm = norm
-        ctx.worker = kernels_for(v, table, 1, *maps) or tiled
+        width = len(maps[0]) if maps else v.shape[-1]
+        ctx.worker = kernels_for(v, width, table, 1, *maps) or tiled
         return v.view_as(v), ctx.worker.enter(v, table, norm, maps)
 
     @staticmethod
@@ -43,7 +44,7 @@ class FusedLeave(torch.autograd.Function):
     ) -> Tensor:
         """Return the layer's output, and keep one field for the GELU's gradient."""
         ctx.residual = residual
-        ctx.worker = kernels_for(v, table, 0, lines, weight, bias) or tiled
+        ctx.worker = kernels_for(v, len(weight), table, 0, lines, weight, bias) or tiled
         is_training = any(ctx.needs_input_grad)
         out, kept = ctx.worker.leave(v, lines.contiguous(), table, weight, bias, residual, is_training)
         ctx.save_for_backward(v, lines, table, weight, bias, kept)

@@ -1,5 +1,6 @@
 """The layer's ends and their gradients in torch operations, on tiles that stay in cache, with GEMMs added in place."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -18,10 +19,10 @@ _gelu, _gelu_backward = torch.ops.aten.gelu.out, torch.ops.aten.gelu_backward.de
 class _Tiles:
     """Cuts a field into tiles that stay in cache: whole lines, or stretches of a line that is too long."""
 
-    def __init__(self, v: Tensor) -> None:
-        self.length, self.batch, self.channels = v.shape[-3:]
-        self.count = v.numel() // (self.length * self.batch * self.channels)
-        points = _TILE_BYTES * torch.get_num_threads() // (self.batch * self.channels * v.element_size())
+    def __init__(self, v: Tensor, width: int) -> None:
+        self.length, self.batch = v.shape[-3:-1]
+        self.count = math.prod(v.shape[:-3])
+        points = _TILE_BYTES * torch.get_num_threads() // (self.batch * width * v.element_size())
         is_tiled = v.is_cpu and v.element_size() >= 4  # sums over tiles would lose too much in 16 bits
         self._points = max(points, 16) if is_tiled else self.count * self.length
 
@@ -37,10 +38,10 @@ class _Tiles:
                 yield slice(line, last + 1), slice(point, end), rows
 
     def flat(self, field: Tensor) -> Tensor:
-        return field.reshape(-1, self.channels)
+        return field.reshape(-1, field.shape[-1])
 
     def by_line(self, values: Tensor) -> Tensor:
-        return values.reshape(self.count, -1, self.batch * self.channels)
+        return values.reshape(self.count, -1, self.batch * values.shape[-1])
 
 
 def _add_product(out: Tensor, table: Tensor, values: Tensor, keep: bool) -> None:
@@ -63,8 +64,9 @@ def enter(v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
     """Multiply the factors of v (*space, batch, width), and analyse the product along its lines by `table`."""
     if not maps:
         return along_lines(table, v.to(table.dtype))
-    tiles = _Tiles(v)
-    out = table.new_empty(*v.shape[:-3], len(table), *v.shape[-2:])
+    width = len(maps[0])
+    tiles = _Tiles(v, width)
+    out = table.new_empty(*v.shape[:-3], len(table), v.shape[-2], width)
     flat = tiles.flat(v)
     by_line = tiles.by_line(out)
     for lines, points, rows in tiles:
@@ -81,7 +83,8 @@ def enter_backward(
     v: Tensor, table: Tensor, norm: bool, maps: Maps, grad_v: Tensor, grad_lines: Tensor, learns: bool
 ) -> Sequence[Tensor | None]:
     """Add `enter`'s part to `grad_v`, and return the gradients of the maps if any of them `learns`."""
-    tiles = _Tiles(v)
+    width = grad_lines.shape[-1]
+    tiles = _Tiles(v, width)
     flat, grad_flat = map(tiles.flat, (v, grad_v))
     by_line = tiles.by_line(grad_lines)
     if not maps:
@@ -90,7 +93,7 @@ def enter_backward(
     grad_maps = [torch.zeros_like(part) if learns else None for part in maps]
     for lines, points, rows in tiles:
         tile, grad_tile = flat[rows], grad_flat[rows]
-        grad_product = torch.empty_like(tile)
+        grad_product = tile.new_empty(len(tile), width)
         _add_product(grad_product, table.T[points], by_line[lines], keep=False)
         for index, grad_factor in enumerate(_factor_gradients(_factors(tile, maps), grad_product, norm)):
             _add_linear_gradients(grad_factor, tile, *grad_maps[2 * index : 2 * index + 2])
@@ -127,9 +130,9 @@ def leave(
     v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, is_training: bool
 ) -> tuple[Tensor, Tensor]:
     """The layer's output, and the field before the GELU, which `leave_backward` takes as `kept`."""
-    tiles = _Tiles(v)
-    out = v.new_empty(v.shape)
-    before = v.new_empty(v.shape) if is_training else out
+    tiles = _Tiles(v, len(weight))
+    out = v.new_empty(*v.shape[:-1], len(weight))
+    before = torch.empty_like(out) if is_training else out
     flat, flat_before, flat_out = map(tiles.flat, (v, before, out))
     by_line = tiles.by_line(lines)
     for tile_lines, points, rows in tiles:
@@ -147,9 +150,9 @@ def leave_backward(
     v: Tensor, kept: Tensor, table: Tensor, weight: Tensor, residual: bool, grad_out: Tensor, learns: bool
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """The gradients of v and the lines, and of the weight and the bias if either `learns`."""
-    tiles = _Tiles(v)
+    tiles = _Tiles(v, len(weight))
     grad_v = v.new_empty(v.shape)
-    grad_lines = table.new_empty(*v.shape[:-3], table.shape[1], *v.shape[-2:])
+    grad_lines = table.new_empty(*v.shape[:-3], table.shape[1], v.shape[-2], len(weight))
     grad_weight, grad_bias = (torch.zeros_like(weight), v.new_zeros(len(weight))) if learns else (None, None)
     flat, flat_before, flat_grad_out, flat_grad_v = map(tiles.flat, (v, kept, grad_out, grad_v))
     by_line = tiles.by_line(grad_lines)
@@ -158,5 +161,8 @@ def leave_backward(
         grad_sum = _gelu_backward(incoming, flat_before[rows])
         _add_linear_gradients(grad_sum, flat[rows], grad_weight, grad_bias)
         _add_product(by_line[tile_lines], table.T[:, points], grad_sum, keep=points.start > 0)
-        torch.addmm(incoming, grad_sum, weight, beta=int(residual), out=flat_grad_v[rows])
+        if residual:
+            torch.addmm(incoming, grad_sum, weight, out=flat_grad_v[rows])
+        else:
+            torch.mm(grad_sum, weight, out=flat_grad_v[rows])
     return grad_v, grad_lines, grad_weight, grad_bias

@@ -153,6 +153,33 @@ def test_a_matrix_for_each_mode(monkeypatch, width, parts, blocks, batch):
     agrees_to_second_order(lambda x: modes.by_mode(x, weight.to(x)), "_ByModeBackward", values)
 
 
+@pytest.mark.parametrize(("inputs", "width"), [(1, 8), (3, 20)])
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize(("shape", "sphere"), [((131,), None), ((3, 40), None), ((13, 28), "legendre-gauss")], ids=str)
+def test_a_first_layer_that_takes_the_lift_into_its_maps(inputs, width, order, shape, sphere):
+    settings = {"modes": (18,) * len(shape), "order": order, "norm": True, "sphere": sphere}
+    operator = SpectralOperator(inputs, 2, width=width, layers=2, **settings)
+    x = torch.randn(3, inputs, *shape)
+
+    def run(operator, x):
+        out = operator(x := x.detach().requires_grad_())
+        first = torch.autograd.grad(out.square().sum(), [x, *operator.parameters()], retain_graph=True)
+        (slope,) = torch.autograd.grad(out.square().sum(), x, create_graph=True)
+        return out, *first, *torch.autograd.grad(slope.square().sum(), [x, operator.lift.bias])
+
+    lifted = []
+    hooked = copy.deepcopy(operator).double()
+    hooked.lift.register_forward_hook(lambda *_: lifted.append(True))
+    expected = run(hooked, x.double())
+    assert lifted, "a lift with a hook is called"
+    operator.lift.forward = None  # and this one is not
+    with without_kernels():
+        in_torch = run(operator, x)
+    for found in (run(operator, x), in_torch):
+        for own, truth in zip(found, expected, strict=True):
+            torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
+
+
 def test_frozen_weights(monkeypatch):
     module = layer_on(DOMAINS[1], 8, order=2, norm=True).requires_grad_(False)
     compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
@@ -163,7 +190,7 @@ def test_frozen_weights(monkeypatch):
 def test_gelu_over_its_whole_range():
     x = torch.cat([torch.linspace(-12, 12, 8 * 2000 - 4), torch.tensor([-1e30, 1e30, 0.0, torch.nan])]).view(-1, 2, 8)
     nothing = (torch.zeros(1, 2, 8), torch.zeros(len(x), 1), torch.eye(8), torch.zeros(8))
-    kernels, exact = kernels_for(x, nothing[1], 0), x.double().requires_grad_()
+    kernels, exact = kernels_for(x, 8, nothing[1], 0), x.double().requires_grad_()
     out, kept = kernels.leave(x, *nothing, False, True)
     slopes = kernels.leave_backward(x, kept, *nothing[1:3], False, torch.ones_like(x), False)[0]
     truth = torch.nn.functional.gelu(exact)
@@ -171,16 +198,16 @@ def test_gelu_over_its_whole_range():
     torch.testing.assert_close(out[:-1].double(), truth[:-1].detach(), rtol=2e-7, atol=5e-7)
     torch.testing.assert_close(slopes[:-1].double(), torch.autograd.grad(truth.sum(), exact)[0][:-1], rtol=0, atol=5e-7)
     x = torch.tensor([-1e30, 1e30, -50, 50]).repeat(1, 2, 2)
-    out = kernels_for(x, TABLE[:1], 0).leave(x, nothing[0], TABLE[:1], *nothing[2:], False, False)[0]
+    out = kernels_for(x, 8, TABLE[:1], 0).leave(x, nothing[0], TABLE[:1], *nothing[2:], False, False)[0]
     torch.testing.assert_close(out, x.relu())
 
 
 def test_other_widths_types_and_shapes_are_left_to_torch():
-    assert kernels_for(torch.empty(9, 2, 8), TABLE, 0) is not None
+    assert kernels_for(torch.empty(9, 2, 8), 8, TABLE, 0) is not None
     for v in (torch.empty(9, 2, 6), torch.empty(9, 2, 8).double(), torch.empty(9, 0, 8), torch.empty(9, 1, 8)):
-        assert kernels_for(v, TABLE, 0) is None
+        assert kernels_for(v, v.shape[-1], TABLE, 0) is None
     with without_kernels():
-        assert kernels_for(torch.empty(9, 2, 8), TABLE, 0) is None
+        assert kernels_for(torch.empty(9, 2, 8), 8, TABLE, 0) is None
 
 
 def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
@@ -200,17 +227,17 @@ def test_without_a_compiler_torch_does_the_work(monkeypatch, caplog, empty_cache
 
 def test_the_cache_serves_a_node_with_no_compiler_and_a_damaged_one_is_passed_over(monkeypatch, empty_cache):
     v = torch.empty(9, 2, 8)
-    assert kernels_for(v, TABLE, 0)
+    assert kernels_for(v, 8, TABLE, 0)
     (library,) = (empty_cache / "opmix").iterdir()
     building.build.cache_clear()
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        assert kernels_for(v, TABLE, 0)
+        assert kernels_for(v, 8, TABLE, 0)
     building.build.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache / "other"))
     (empty_cache / "other/opmix").mkdir(parents=True)
     (empty_cache / "other/opmix" / library.name).write_bytes(b"")
-    assert kernels_for(v, TABLE, 0)
+    assert kernels_for(v, 8, TABLE, 0)
 
 
 def test_a_trace_follows_its_input():

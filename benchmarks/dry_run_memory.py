@@ -19,7 +19,7 @@ from framework.training.estimating.footprint import estimate_footprint
 from launchers.config.composition import compose
 from launchers.job.rendezvous import join
 from launchers.job.stages import ArrayTask, StageRunner
-from launchers.plan.fitting import workload_of
+from launchers.plan.capacity import workload_of
 from launchers.plan.preflight import make_plan
 
 TIMEOUT = timedelta(minutes=10)

@@ -20,8 +20,11 @@ import numpy as np
 import psutil
 
 from benchmarks.commands import PROGRAM, opmix
-from data_tools import Axis, Grid, Mesh, Sphere, Trajectory, write_dataset
+from data_tools import Axis, Grid, Mesh, Sphere, Trajectory, open_dataset, write_dataset
+from data_tools.files import sha256_of
 from data_tools.geometry.domain import Domain
+from data_tools.loading.sampler import Sampler
+from data_tools.loading.source import BatchSettings, ShardSource
 from framework.log_records import read_records
 
 _SHORT_FIT = ("recipe=fit", "cluster=local", "evaluate.splits=[id]", "train.rollout=2", "evaluate.max_steps=2")
@@ -161,6 +164,29 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
         yield f"{name}: {1e3 * alone:.0f} ms a step alone, {1e3 * beside:.0f} ms beside it: {beside / alone:.2f} times"
 
 
+def _reading(folder: Path) -> tuple[float, float]:
+    dataset = open_dataset(folder, "train")
+    for shard in folder.glob("*.tar"):
+        sha256_of(shard)  # which brings it into the system's cache
+    batch = BatchSettings(environments=1, samples=8)
+    sampler = Sampler([ShardSource(dataset)], {dataset.description.family: 4}, batch, seed=0, augment=False)
+    start = time.process_time()
+    used = sum(sampler.groups(step, 1)[0].read(range(batch.group_size)).fields.nbytes for step in range(300))
+    return used / (time.process_time() - start) / 1e6, peak_gigabytes()
+
+
+def loader(scratch: Path, scale: float) -> Iterator[str]:
+    """Importing a file in The Well's layout, with the program's start, and reading steps from the result."""
+    from launchers.commands.bench.loader import write_like_the_well
+
+    write_like_the_well(source := scratch / "waves.hdf5", (128, 128), 101, round(48 * scale))
+    size = source.stat().st_size
+    seconds, gigabytes = measured("import", source, "--split", "train=1", "--out", scratch / "data")
+    yield f"{size / 1e9:.1f} GB: imported in {seconds:.0f} s, at {size / seconds / 1e6:.0f} MB/s, in {gigabytes:.2f} GB"
+    source.unlink()
+    yield "read at {:,.0f} MB for a CPU-second, in {:.2f} GB".format(*in_new_process(_reading, scratch / "data"))
+
+
 def _report(folder: Path, environments: int) -> tuple[float, float, float]:
     from framework.evaluation.reporting.report import write_report
     from framework.evaluation.results import Case
@@ -192,7 +218,9 @@ def report(scratch: Path, scale: float) -> Iterator[str]:
         yield f"{steps:,} steps: {reporting:.1f} s, {gigabytes:.2f} GB. {steps // 20:,} environments: {summing:.1f} s"
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (sphere_loss, mesh, grids, rollout, neighbour, report)}
+PARTS = {
+    part.__name__.replace("_", "-"): part for part in (loader, sphere_loss, mesh, grids, rollout, neighbour, report)
+}
 
 
 def main() -> None:

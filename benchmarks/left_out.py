@@ -70,7 +70,8 @@ def run(trial: Trial, dataset: Path, folder: Path, threads: int) -> dict[str, An
     """The scores on `id` of one trial on one dataset, which is run in a folder of its own within `folder`."""
     folder = folder.with_name(folder.name.replace(", ", "-")) / dataset.name
     if (folder / "run/metrics.json").exists():
-        return read_json(folder / "run/metrics.json")["families"][dataset.name]["id"]
+        (family,) = read_json(folder / "run/metrics.json")["families"].values()
+        return family["id"]
     if not (folder / "data").exists():
         write_few_trajectories(dataset, folder / "data", trial.trajectories)
     return launch(folder / "run", threads, *trial.overrides, f"dataset={folder / 'data'}")

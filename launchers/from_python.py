@@ -53,7 +53,7 @@ class Run:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         for stage in run_status(run) if Journal.latest(run) else ():
             if stage.state != "done":
-                raise OpmixError(f"{self.folder} did not finish. {stage}")
+                raise OpmixError(f"{self.folder} did not finish. {stage.stage}: {stage.state}. {stage.detail}".strip())
         return self
 
 

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import eigsh, splu
 
 from data_tools.files import atomically, cache_folder
-from data_tools.geometry.finite_elements import slopes_in_cells
+from data_tools.geometry.finite_elements import cell_gradients
 from data_tools.geometry.mesh import Mesh
 
 MOST_MODES = 256
@@ -64,16 +64,14 @@ def _solved(mesh: Mesh, count: int) -> Eigenmodes:
     cell_shares = sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
     used = np.flatnonzero(shares)
     scale = sparse.diags_array(shares[used] ** -0.5)
-    slopes = [gradient[:, used] @ scale for gradient in slopes_in_cells(mesh)]
+    slopes = [gradient[:, used] @ scale for gradient in cell_gradients(mesh)]
     laplacian = sum((slope.T @ cell_shares @ slope for slope in slopes[1:]), slopes[0].T @ cell_shares @ slopes[0])
     first = 1 / np.ptp(mesh.positions, axis=0).max() ** 2  # of the order of the first eigenvalue above zero
     wanted = min(count + _SPARE_VECTORS, len(used))
     if len(used) <= _SOLVED_DENSELY:
         values, solved = linalg.eigh(laplacian.toarray(), subset_by_index=(0, wanted - 1))
     elif len(used) < _LARGE:
-        start = np.random.default_rng(0).random(len(used))
-        values, solved = eigsh(laplacian.tocsc(), wanted, sigma=-first, v0=start)
-        values, solved = np.sort(values), solved[:, np.argsort(values)]
+        values, solved = _arpack(laplacian, wanted, first)
     else:
         values, solved = _block_lanczos(laplacian.tocsr(), wanted, first)
     # A solver may return any basis for a repeated eigenvalue, but a model learns a weight for each mode.
@@ -114,8 +112,16 @@ def _block_lanczos(laplacian: sparse.csr_array, count: int, shift: float) -> tup
             values, vectors = linalg.eigh(projected[:end, :end], subset_by_index=(end - count, end - 1))
             residuals = np.linalg.norm(projected[end : end + _BLOCK, newest] @ vectors[newest], axis=0)
             if (residuals <= _TOLERANCE * values).all():
-                break
-    return 1 / values[::-1] - shift, (krylov[:end].T @ vectors[:, ::-1])[np.argsort(order)]
+                return 1 / values[::-1] - shift, (krylov[:end].T @ vectors[:, ::-1])[np.argsort(order)]
+    # ARPACK restarts, and so goes on where the blocks have no more room.
+    return _arpack(laplacian, count, shift)
+
+
+def _arpack(laplacian: sparse.csr_array, count: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest eigenpairs, in rising order, by ARPACK."""
+    start = np.random.default_rng(0).random(laplacian.shape[0])
+    values, vectors = eigsh(laplacian.tocsc(), count, sigma=-shift, v0=start)
+    return np.sort(values), vectors[:, np.argsort(values)]
 
 
 def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

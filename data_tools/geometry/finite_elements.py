@@ -12,7 +12,7 @@ def by_cell(mesh: Mesh, values: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((values.ravel(), (rows, mesh.cells.ravel())), shape=(len(mesh.cells), *mesh.shape))
 
 
-def slopes_in_cells(mesh: Mesh) -> list[sparse.csr_array]:
+def cell_gradients(mesh: Mesh) -> list[sparse.csr_array]:
     """For each direction, the matrix (cell, point) that takes values at the points to their slope in each cell."""
     along_edges = np.linalg.pinv(mesh.edges()) * (mesh.cell_sizes > 0)[:, None, None]
     corners = np.concatenate([-along_edges.sum(2, keepdims=True), along_edges], axis=2)

@@ -52,8 +52,8 @@ class Persistence(NamedTuple):
     """How a dataset's anomalies behave from one frame to the next."""
 
     spread: np.ndarray  # (field,): their root mean square
-    memory: np.ndarray  # (field, *space): the coefficient of an AR(1) fit, the share that is left a frame later
-    surprise: np.ndarray  # (field,): the root mean square of that fit's residual
+    autocorrelation: np.ndarray  # (field, *space): the share that an AR(1) fit leaves a frame later
+    residual_std: np.ndarray  # (field,): the root mean square of that fit's residual
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ class Climatology:
             both += (earlier * later).sum(0)
             after += np.square(later).sum(0)
             count += is_known.sum(0)
-        memory = np.clip(both / np.maximum(before, 1e-300), 0, 1)
+        autocorrelation = np.clip(both / np.maximum(before, 1e-300), 0, 1)
 
         def root_mean(sums: np.ndarray) -> np.ndarray:
             total, known = (
@@ -125,7 +125,8 @@ class Climatology:
             )
             return np.sqrt(np.maximum(total, 0) / np.maximum(known, 1e-300))
 
-        return Persistence(root_mean(before), memory, root_mean(after - 2 * memory * both + memory**2 * before))
+        residual = after - 2 * autocorrelation * both + autocorrelation**2 * before
+        return Persistence(root_mean(before), autocorrelation, root_mean(residual))
 
 
 def _smoothing_window(count: int) -> np.ndarray:

@@ -58,8 +58,9 @@ class SolvedSource(ShardSource):
         own = random_for("trajectory", window.trajectory)
         params = self._family.parameters(environment, random_for("environment", window.environment), own)
         (arrays,) = solve(self._family, [params], [self._family.draw(params, own)])
+        mesh = arrays.pop("mesh", None)
         frames = slice(window.start, window.stop)
         cut: dict[str, Any] = {
             name: (values if name == "static" else values[frames]).astype(np.float32) for name, values in arrays.items()
         }
-        return Trajectory(params=params, environment=window.environment, **cut)
+        return Trajectory(params=params, environment=window.environment, mesh=mesh, **cut)

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from data_tools.geometry.eigenmodes import MOST_MODES, eigenmodes
-from data_tools.geometry.finite_elements import by_cell, slopes_in_cells
+from data_tools.geometry.finite_elements import by_cell, cell_gradients
 from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases.basis import Basis, Kind, Lines, as_table, derivative_axes, low_pass
 
@@ -88,7 +88,7 @@ class MeshBasis(Basis):
         to_points = sparse.diags_array(1 / np.maximum(weights.sum(1), 1e-300)) @ weights
         tables: dict[tuple[int, ...], np.ndarray] = {(): self._vectors * low_pass(np.sqrt(self._values) / unit)}
         averaged = to_points @ by_cell(mesh, np.full(mesh.cells.shape, 1 / mesh.cells.shape[1]))
-        gradients = slopes_in_cells(mesh)
+        gradients = cell_gradients(mesh)
         for axes in derivative_axes(len(gradients)):
             slopes = to_points @ (gradients[axes[-1]] @ tables[axes[:-1]]) / unit
             # Irregular cells leave noise from point to point, which a second derivative would amplify.

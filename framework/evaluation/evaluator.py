@@ -20,7 +20,7 @@ from framework.evaluation.reporting.examples import examples_of, facts_of
 from framework.evaluation.results import Result
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.all_scores import AllScores
-from framework.evaluation.scoring.scores import Stretch
+from framework.evaluation.scoring.scores import FrameChunk
 from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
 from framework.forecasting.ensembles import UNCALIBRATED, Calibration
@@ -105,6 +105,6 @@ class _ModelScores(AllScores):
         super().__init__(split, starts, **options)
         self._model = model
 
-    def at_end(self, stretch: Stretch) -> dict[str, Tensor]:
-        checked = {"self_check": self._model.check_on(stretch.problem)} if self._model.takes_any_family else {}
-        return super().at_end(stretch) | checked
+    def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
+        checked = {"self_check": self._model.check_on(chunk.problem)} if self._model.takes_any_family else {}
+        return super().at_end(chunk) | checked

@@ -1,4 +1,4 @@
-"""Roll a model out from each trajectory's given frames, a stretch at a time, so that memory does not grow."""
+"""Roll a model out from each trajectory's given frames, a chunk at a time, so that memory does not grow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.all_scores import AllScores
-from framework.evaluation.scoring.scores import Scores, Stretch
+from framework.evaluation.scoring.scores import FrameChunk, Scores
 from framework.forecasting.ensembles import Calibration, Disturbance, with_members
 from framework.forecasting.forecaster import Forecast
 from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
@@ -51,10 +51,10 @@ def roll_out(
     predict: Predict,
     split: EvaluationSet,
     starts: Sequence[RolloutStart],
-    each: Callable[[Stretch], None],
+    each: Callable[[FrameChunk], None],
     calibration: Calibration | None = None,
 ) -> None:
-    """Predict from each of `starts`, as one batch, and hand `each` the stretches of frames that are scored.
+    """Predict from each of `starts`, as one batch, and hand `each` the chunks of frames that are scored.
 
     With a `calibration`, the split's members are predicted too.
     """
@@ -64,7 +64,7 @@ def roll_out(
     done = 0
 
     def take(frame: Tensor) -> None:
-        """Collect one predicted frame, and hand on a stretch when it is full or the rollout has ended."""
+        """Collect one predicted frame, and hand on a chunk when it is full or the rollout has ended."""
         nonlocal done, before
         done += 1
         if done > split.skipped:
@@ -78,7 +78,7 @@ def roll_out(
             copies = problem.predicted(torch.stack(waiting)).unflatten(0, (-1, len(starts)))
             leads = range(done - len(waiting), done)
             waiting.clear()
-            each(Stretch(problem, last_given, before, leads, stored.phases, truth, copies[0], copies[1:]))
+            each(FrameChunk(problem, last_given, before, leads, stored.phases, truth, copies[0], copies[1:]))
             before = copies[0, :, -1:]
 
     posed = problem

@@ -143,7 +143,7 @@ class Mixture(Forecaster):
         if not (season and self.settings.anomalies):
             return Step(number, frames, problem.view.increment, season)
         anomalies = [(frame - season.normals[place]) / season.spread for place, frame in enumerate(frames)]
-        return Step(number, anomalies, season.surprise, season)
+        return Step(number, anomalies, season.residual_std, season)
 
     def expert_outputs(self, problem: Problem, step: Step, prepared: Prepared, state: Tensor) -> Tensor:
         """What each expert makes of a state within a step, (expert, *space, batch, field)."""

@@ -26,7 +26,7 @@ class Season(NamedTuple):
     drivers: Tensor  # (*space, batch, channel): the next frame's normal, and its place in each cycle
     spread: Tensor  # (field,): of an anomaly
     memory: Tensor  # (*space, 1, field): the share of an anomaly that is left a frame later
-    surprise: Tensor  # (field,): the size of the rest, in spreads
+    residual_std: Tensor  # (field,): the size of the rest, in spreads
 
 
 class Seasons(nn.Module):
@@ -56,11 +56,11 @@ class Seasons(nn.Module):
     def measure(self, view: FamilyView, train: Dataset) -> None:
         """Measure the climatology, and how anomalies fade, in the training data."""
         climatology = Climatology.of(train, self._cycles).denoised(train)
-        spread, memory, surprise = climatology.persistence(train)
+        spread, memory, residual_std = climatology.persistence(train)
         means = torch.from_numpy(climatology.means).flatten(0, 1).movedim(1, -1)
         self.means.copy_(view.fields(means.to(view.increment)).nan_to_num())
         self.memory.copy_(torch.from_numpy(memory).movedim(0, -1))
-        sizes = np.stack([spread / view.fields.std.cpu().numpy(), surprise / np.maximum(spread, 1e-300)])
+        sizes = np.stack([spread / view.fields.std.cpu().numpy(), residual_std / np.maximum(spread, 1e-300)])
         self.sizes.copy_(torch.from_numpy(sizes).clamp_min(1e-6))
         self.offsets.copy_(torch.from_numpy(climatology.offsets))
 

@@ -17,8 +17,8 @@ from framework.placement.process_group import ProcessGroup
 from framework.run_folder import TRAINING_FILE, RunFolder
 from framework.saving.models import SavedModel, write_model_file
 from framework.saving.tensor_files import Index, TensorFiles, host_copies, joint_index, shared_draft, write_own_file
-from framework.training.course import Course
 from framework.training.engine.engine import Engine
+from framework.training.progress import TrainingProgress
 from framework.training.settings import TrainSettings
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ class Checkpoint:
     model: SavedModel
     moments: TensorFiles
     datasets: dict[str, str]
-    course: Course
+    progress: TrainingProgress
 
 
 def input_fingerprints(sources: dict[str, str], pretrained: SavedModel | None) -> dict[str, str]:
@@ -87,10 +87,15 @@ class Checkpoints:
         """Whether `finish` would have to wait for this rank's files."""
         return self._unfinished is not None and not self._unfinished.indices.done()
 
-    def begin(self, engine: Engine, step: int, val_vrmse: float = math.nan, course: Course | None = None) -> None:
+    def begin(
+        self, engine: Engine, step: int, val_vrmse: float = math.nan, progress: TrainingProgress | None = None
+    ) -> None:
         """Copy the weights and the moments after `step` steps, and start to write them in the background."""
         self.finish()
-        state = {"val_vrmse": val_vrmse if math.isfinite(val_vrmse) else None, "course": asdict(course or Course())}
+        state = {
+            "val_vrmse": val_vrmse if math.isfinite(val_vrmse) else None,
+            "course": asdict(progress or TrainingProgress()),
+        }
         with ExitStack() as publishing:
             draft = publishing.enter_context(shared_draft(self.run.checkpoint(step), self.world))
             files = {"weights": host_copies(engine.weights()), "optimiser": host_copies(engine.moments())}
@@ -141,7 +146,8 @@ class Checkpoints:
     def _read(self, folder: Path) -> Checkpoint:
         state = read_state(folder)
         moments = TensorFiles(folder, state["moments"], self.world)
-        return Checkpoint(SavedModel(folder, self.world), moments, state["datasets"], Course(**state.get("course", {})))
+        progress = TrainingProgress(**state.get("course", {}))
+        return Checkpoint(SavedModel(folder, self.world), moments, state["datasets"], progress)
 
     def _set_aside(self, damaged: Mapping[Path, Exception], fallback: Path) -> None:
         self.world.barrier()

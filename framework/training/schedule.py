@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from data_tools.errors import OpmixError
 from data_tools.registry import users_callable, users_target
-from framework.training.course import Course
+from framework.training.progress import TrainingProgress
 from framework.training.settings import TrainSettings
 
 _SETTING = "train.schedule"
@@ -31,13 +31,13 @@ class Schedule:
             self._is_scheduler = inspect.isclass(users_target(_SETTING, settings.schedule))
             self._own = users_callable(_SETTING, settings.schedule, self._stand_in)
 
-    def rate_at(self, step: int, course: Course) -> float:
+    def rate_at(self, step: int, progress: TrainingProgress) -> float:
         """The learning rate of a step. Steps must be asked for in rising order."""
         settings = self._settings
         if not isinstance(settings.schedule, dict):
             return settings.learning_rate_at(step)
         try:
-            rate = self._replay(step, course) if self._is_scheduler else self._of_function(step)
+            rate = self._replay(step, progress) if self._is_scheduler else self._of_function(step)
         except (TypeError, ValueError) as error:
             raise OpmixError(f"{_SETTING} failed at step {step}: {error}.") from error
         if not 0 <= rate < math.inf:
@@ -47,11 +47,11 @@ class Schedule:
     def _of_function(self, step: int) -> float:
         return self._settings.learning_rate * float(self._own(step, self._settings.steps))
 
-    def _replay(self, step: int, course: Course) -> float:
+    def _replay(self, step: int, progress: TrainingProgress) -> float:
         """Advance the torch scheduler to this step, and return the rate that it has set."""
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the stand-in takes no steps
             if isinstance(self._own, ReduceLROnPlateau):
-                for _, vrmse in course.validations[self._replayed :]:
+                for _, vrmse in progress.validations[self._replayed :]:
                     self._own.step(math.inf if vrmse is None else vrmse)
                     self._replayed += 1
             else:

@@ -36,12 +36,12 @@ from framework.run_folder import RunFolder
 from framework.saving.models import SavedModel, write_model
 from framework.saving.tensor_files import shared_draft
 from framework.training.checkpoints import Checkpoints, input_fingerprints
-from framework.training.course import Course
 from framework.training.engine.engine import Engine
 from framework.training.monitoring.callbacks import Callbacks
 from framework.training.monitoring.clock import Clock
 from framework.training.monitoring.log import TrainingLog
 from framework.training.monitoring.skips import DivergenceError, SkippedSteps
+from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
 from framework.training.step import LocalBatch, accumulate
@@ -79,7 +79,7 @@ class Trainer:
         self._ranks = ranks
         self.objective = Objective(config.objective)
         self._schedule = Schedule(config.train)
-        self._course = Course()
+        self._progress = TrainingProgress()
         self._started = time.perf_counter()  # as if the run had never been stopped
         saved = SavedModel(config.pretrained.folder, ranks.world) if config.pretrained else None
         fingerprints = input_fingerprints({s.description.family: s.fingerprint for s in config.sources}, saved)
@@ -115,7 +115,7 @@ class Trainer:
         """Train from the newest checkpoint on. Returns False if any rank's `must_stop` ended it early, after saving."""
         try:
             done = self._resume()
-            done_at_end = done if self._course.is_over else self._take_steps(done, must_stop)
+            done_at_end = done if self._progress.is_over else self._take_steps(done, must_stop)
         except DivergenceError:
             self._checkpoints.close()
             raise
@@ -127,15 +127,16 @@ class Trainer:
     def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> int | None:
         """Run the loop from step `start`. Returns the steps done at the end, or None if it was told to stop before."""
         settings = self._config.train
-        course = self._course
+        progress = self._progress
         clock = Clock(settings, self._sampler.mean_rollout(settings.rollout))
         skips = SkippedSteps(settings.steps)
-        callbacks = Callbacks(settings.callbacks if self._ranks.is_main else {}, course.callbacks)
-        self._started = time.perf_counter() - course.seconds
+        callbacks = Callbacks(settings.callbacks if self._ranks.is_main else {}, progress.callbacks)
+        self._started = time.perf_counter() - progress.seconds
         opened = closing(TrainingLog(self._run, start, settings.wandb)) if self._ranks.is_main else nullcontext()
         with opened as log, closing(self._read_ahead(start)) as steps:
             for step, batches, waited in steps:
-                is_last = course.place_of(step, settings) == settings.steps - 1 or not self.engine.model.needs_training
+                ends_schedule = progress.schedule_step(step, settings) == settings.steps - 1
+                is_last = ends_schedule or not self.engine.model.needs_training
                 record, losses, flags = self._take_step(step, batches, must_stop)
                 done = step + 1
                 if not flags.is_writing:
@@ -144,9 +145,9 @@ class Trainer:
                 validating = done % settings.validate_every == 0 or is_last
                 if validating:
                     record |= self._validate(done)
-                record |= clock.tick(done, course.seconds) | {"seconds_waiting": round(waited, 6)}
+                record |= clock.tick(done, progress.seconds) | {"seconds_waiting": round(waited, 6)}
                 is_last |= self._ends_early(record, callbacks)
-                course.is_over = is_last and done < settings.steps
+                progress.is_over = is_last and done < settings.steps
                 if log:
                     log.record(record)
                 stopping = flags.must_stop and not is_last
@@ -154,8 +155,8 @@ class Trainer:
                 if (is_due or stopping) and skips.count < done:  # with no finite step, there is nothing to save
                     if log:
                         log.flush()
-                    course.callbacks = callbacks.states()
-                    self._checkpoints.begin(self.engine, done, record.get("val_vrmse", math.nan), course)
+                    progress.callbacks = callbacks.states()
+                    self._checkpoints.begin(self.engine, done, record.get("val_vrmse", math.nan), progress)
                 if stopping:
                     self._checkpoints.finish()
                     logger.info("Stopped after step %d, which is saved.", done)
@@ -170,7 +171,7 @@ class Trainer:
         if settings.callbacks and any(self._ranks.world.all_gather_object(callbacks(record, self.engine.model))):
             logger.info("A callback ended training after step %d.", record["step"])
             return True
-        if "val_vrmse" in record and self._course.has_lost_patience(settings):
+        if "val_vrmse" in record and self._progress.has_lost_patience(settings):
             logger.info("Training ended after step %d: no gain in %d validations.", record["step"], settings.patience)
             return True
         return False
@@ -205,7 +206,7 @@ class Trainer:
             raise OpmixError(f"train.steps={self._config.train.steps}, but this run has already taken {step} steps.")
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
         self.engine.model.adopt(checkpoint.model.findings)
-        self._course = checkpoint.course
+        self._progress = checkpoint.progress
         logger.info("Resumed after step %d.", step)
         return step
 
@@ -214,7 +215,7 @@ class Trainer:
         settings = self._config.train
 
         def with_rollout(step: int) -> tuple[int, list[LocalBatch]]:
-            rollout = settings.rollout_at(self._course.place_of(step, settings))
+            rollout = settings.rollout_at(self._progress.schedule_step(step, settings))
             return rollout, self.read(step, rollout)
 
         steps = range(start, settings.steps)
@@ -222,7 +223,8 @@ class Trainer:
             for step in steps:
                 asked = time.perf_counter()
                 rollout, batches = next(results)
-                if rollout != settings.rollout_at(self._course.place_of(step, settings)):  # the clock has moved on
+                scheduled = self._progress.schedule_step(step, settings)
+                if rollout != settings.rollout_at(scheduled):  # the clock has moved on
                     _, batches = with_rollout(step)
                 yield step, batches, time.perf_counter() - asked
 
@@ -231,29 +233,29 @@ class Trainer:
     ) -> tuple[dict[str, Any], list[float], RankFlags]:
         """Take one optimiser step. Returns its line of the log, each group's loss, and what the ranks have to tell."""
         settings = self._config.train
-        place = self._course.place_of(step, settings)
-        rate = self._schedule.rate_at(place, self._course)
-        terms = accumulate(self.engine, batches, self.objective, place / settings.steps)
-        norm = self.engine.update(rate, place == settings.steps - 1).to(terms).reshape(1)
+        scheduled = self._progress.schedule_step(step, settings)
+        rate = self._schedule.rate_at(scheduled, self._progress)
+        terms = accumulate(self.engine, batches, self.objective, scheduled / settings.steps)
+        norm = self.engine.update(rate, scheduled == settings.steps - 1).to(terms).reshape(1)
         spent = time.perf_counter() - self._started if settings.minutes and self._ranks.is_main else 0.0
         own = torch.tensor([*RankFlags(must_stop(), self._checkpoints.is_writing), spent], dtype=terms.dtype)
         signals = self._ranks.world.all_reduce(own.to(terms, non_blocking=True), "signals")
         # The one point in a step at which the host waits for a GPU.
         stopping, writing, spent, grad_norm, *values = torch.cat([signals, norm, terms.mean(0), terms[:, 0]]).tolist()
-        self._course.seconds = spent
+        self._progress.seconds = spent
         means = values[: terms.shape[1]]  # of each term, over the groups
         losses = values[terms.shape[1] :]  # of each group
         users_terms = dict(zip(self._config.objective.terms, means[len(TERMS) :], strict=True))
         record = {
             "step": step + 1,
-            "steps": round(settings.steps * (step + 1) / (place + 1)),  # an estimate, under a budget
+            "steps": round(settings.steps * (step + 1) / (scheduled + 1)),  # an estimate, under a budget
             **dict(zip(TERMS, means, strict=False)),
             **({"terms": users_terms} if users_terms else {}),
             "grad_norm": grad_norm,
             "skipped": not math.isfinite(grad_norm),
             "learning_rate": rate,
-            "invariance_weight": self._config.objective.invariance_at(place / settings.steps),
-            "rollout": settings.rollout_at(place),
+            "invariance_weight": self._config.objective.invariance_at(scheduled / settings.steps),
+            "rollout": settings.rollout_at(scheduled),
             "family_loss": {local.group.family: loss for local, loss in zip(batches, losses, strict=True)},
         }
         return record, losses, RankFlags(stopping > 0, writing > 0)
@@ -265,7 +267,7 @@ class Trainer:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
         mean = statistics.fmean(scores.values())
-        self._course.note_validation(step, mean)
+        self._progress.note_validation(step, mean)
         return {"val_vrmse": mean, "family_val_vrmse": scores}
 
     def _validation_error(self, split: EvaluationSet) -> float:

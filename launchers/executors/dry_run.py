@@ -10,7 +10,7 @@ from launchers.executors.slurm.script import Script
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.plan.budget import budget_of, speeds_of
-from launchers.plan.fitting import Capacity, capacity_of, idle_ranks_problem, memory_problem, workload_of
+from launchers.plan.capacity import Capacity, capacity_of, idle_ranks_problem, memory_problem, workload_of
 from launchers.plan.jobs import Job
 from launchers.plan.plan import Plan
 

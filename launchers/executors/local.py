@@ -25,7 +25,7 @@ from launchers.job.processes import find_process, this_process
 from launchers.job.signals import sigint_blocked
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
-from launchers.plan.fitting import check_fit
+from launchers.plan.capacity import check_fit
 from launchers.plan.jobs import Hardware, Job, job_on
 from launchers.plan.plan import Plan
 

@@ -54,6 +54,7 @@ class TorchrunExecutor(Executor):
                         raise OpmixError("Stopped, with the work saved. The same command goes on with it.")
             except Exception as error:
                 mark("failed", error=describe(error))
+                journal.release()  # or the later stages would count as waiting while this process lives
                 raise
             mark("done")
             ranks.world.barrier()

@@ -7,8 +7,8 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.registry import users_callable, users_target
 from framework.forecasting.settings import FamilySpec
 from framework.objectives.objective import Objective
-from framework.training.course import Course
 from framework.training.engine.whole_weights import require_working_optimiser
+from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from launchers.config.recipe import Recipe
 
@@ -21,7 +21,7 @@ def check_own_code(recipe: Recipe, families: Sequence[FamilySpec], splits: Mappi
         return
     train = recipe.train
     Objective(recipe.objective)
-    Schedule(train).rate_at(0, Course())
+    Schedule(train).rate_at(0, TrainingProgress())
     if isinstance(train.optimiser, dict):
         require_working_optimiser(train)
     for name, spec in train.callbacks.items():

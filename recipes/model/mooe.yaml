@@ -1,5 +1,5 @@
 # @package _global_
-# That mixture, with neither loss.
+# The mixture of model=imooe, without the frequency and invariance losses.
 defaults:
   - imooe
   - _self_

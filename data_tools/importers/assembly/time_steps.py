@@ -45,6 +45,9 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
         if dropped := np.delete(frames, kept).tolist():
             first = recording.place(dropped[0])
             notes.append(f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {first}.")
+        if len(kept) == 1:
+            found = f"All the frames of {recording.path} have one time, so --drop-repeats leaves one."
+            raise OpmixError(f"{found} Leave that option out, and give the step with --dt.")
         frames = frames[np.sort(kept)]
     if options.dt is not None and not options.allow_missing:
         return Timeline.even(frames, options.dt)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from data_tools.errors import OpmixError
-from data_tools.geometry.finite_elements import by_cell, slopes_in_cells
+from data_tools.geometry.finite_elements import by_cell, cell_gradients
 from data_tools.geometry.mesh import Mesh
 from data_tools.solvers.family import BatchParams, Family, Params, Range, Solution
 from data_tools.trajectory import Description
@@ -90,7 +90,7 @@ class AirfoilPlume(Family):
         The velocity is the curl of a field that is linear in each cell, so it has no divergence.
         """
         stream = self._stream_function(attack)
-        d_dx, d_dy = slopes_in_cells(self.mesh)
+        d_dx, d_dy = cell_gradients(self.mesh)
         u = d_dy @ stream
         v = -(d_dx @ stream)
         sizes = sparse.diags_array(self.mesh.cell_sizes)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from data_tools.geometry.finite_elements import slopes_in_cells
+from data_tools.geometry.finite_elements import cell_gradients
 from data_tools.geometry.mesh import Mesh, Meshes
 from data_tools.solvers.family import BatchParams, Environment, Family, Params, Range, Solution
 from data_tools.trajectory import Description
@@ -58,7 +58,7 @@ class LobedPlates(Family):
         distances = np.square(mesh.positions - np.reshape(places, (-1, 1, 2))).sum(-1)
         u = 0.5 * np.exp(-distances / (2 * COLONY_WIDTH**2)).max(0)
         sizes = sparse.diags_array(mesh.cell_sizes / mesh.cell_sizes.sum())
-        d_dx, d_dy = slopes_in_cells(mesh)
+        d_dx, d_dy = cell_gradients(mesh)
         half_step = DT / STEPS / 2 * float(params["diffusivity"]) * (d_dx.T @ sizes @ d_dx + d_dy.T @ sizes @ d_dy)
         mass = sparse.diags_array(mesh.area_shares())
         implicit = splu((mass + half_step).tocsc())

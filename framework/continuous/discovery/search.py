@@ -59,7 +59,7 @@ def discover(
     stretches = SampledTransitions.read(view, dataset, count, 1, Work())
     search = _Search(stretches, order, tolerance, effort * _WORK)
     found = [empty_equation(stretches)]
-    if earlier and with_errors(stretches, earlier).errors < with_errors(stretches, found[0]).errors:
+    if earlier and sum(with_errors(stretches, earlier).misfit) < sum(with_errors(stretches, found[0]).misfit):
         found.append(earlier)
     for number in range(_MOST_ROUNDS):
         equation, gain = search.improved(found[-1])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from data_tools.viewing.pictures import as_pixels, is_flat
-from framework.evaluation.scoring.scores import Stretch
+from framework.evaluation.scoring.scores import FrameChunk
 
 _MOST_ROWS = 256  # of a picture in which time runs down
 _MOST_PIXELS = 384  # along a side
@@ -22,11 +22,11 @@ class Film:
         self.leads = np.linspace(leads[-1], leads[0], count).round().astype(int)[::-1].tolist()
         self._frames: dict[str, list[np.ndarray]] = {"truth": [], "prediction": []}
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
-        if kept := [place for place, lead in enumerate(stretch.leads) if lead in self.leads]:
+        if kept := [place for place, lead in enumerate(chunk.leads) if lead in self.leads]:
             for name, frames in self._frames.items():
-                frames.extend(_pixels(getattr(stretch, name)[0].cpu()[kept], self._domain))
+                frames.extend(_pixels(getattr(chunk, name)[0].cpu()[kept], self._domain))
 
     def pictures(self) -> dict[str, np.ndarray]:
         """The truth and the prediction, each as (field, frame, rows, columns). A line's times are one frame's rows."""

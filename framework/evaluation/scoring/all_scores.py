@@ -11,7 +11,7 @@ from data_tools.loading.climatology import Climatology
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.ensemble_scores import EnsembleScores
 from framework.evaluation.scoring.metrics import FrameIntegrals, Series
-from framework.evaluation.scoring.scores import Scores, Stretch
+from framework.evaluation.scoring.scores import FrameChunk, Scores
 from framework.evaluation.scoring.spectra import eigenbasis_power
 from framework.forecasting.frames import Frames, by_sample, frames_of
 
@@ -41,19 +41,19 @@ class AllScores(Scores):
         self._user_scores = {name: Series() for name in self._metrics}
         self._at_end: dict[str, Tensor] = {}
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
-        super().add(stretch)
-        self._baselines["persistence"].add(stretch.last_given.expand_as(stretch.truth), stretch.truth)
+        super().add(chunk)
+        self._baselines["persistence"].add(chunk.last_given.expand_as(chunk.truth), chunk.truth)
         if self._climatology:
-            self._add_climatology(stretch, self._climatology)
-        if len(stretch.members):
-            self._ensemble.add(stretch)
+            self._add_climatology(chunk, self._climatology)
+        if len(chunk.members):
+            self._ensemble.add(chunk)
         for name, metric in self._metrics.items():
-            for frames in _frame_by_frame(stretch):
+            for frames in _frame_by_frame(chunk):
                 self._user_scores[name].extend(by_sample(metric, frames, f"evaluate.metrics.{name}")[:, None])
-        if stretch.leads.stop == self.split.steps:
-            self._at_end = self.at_end(stretch)
+        if chunk.leads.stop == self.split.steps:
+            self._at_end = self.at_end(chunk)
 
     def rows(self) -> dict[str, Tensor]:
         """Each score, with a row for each rollout."""
@@ -67,39 +67,38 @@ class AllScores(Scores):
         rows |= {USER_PREFIX + name: series.values.double() for name, series in self._user_scores.items()}
         return rows | self._ensemble.rows() | self._at_end
 
-    def at_end(self, stretch: Stretch) -> dict[str, Tensor]:
-        """The scores that need only the last stretch, and each rollout's parameters."""
-        problem = stretch.problem
-        missing = stretch.truth[:, -1:].isnan()
+    def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
+        """The scores that need only the last chunk, and each rollout's parameters."""
+        problem = chunk.problem
+        missing = chunk.truth[:, -1:].isnan()
         mean = problem.physical(torch.zeros_like(problem.persistence()[None]))
-        truth, prediction = (mean.where(missing, some[:, -1:]).double() for some in (stretch.truth, stretch.prediction))
+        truth, prediction = (mean.where(missing, some[:, -1:]).double() for some in (chunk.truth, chunk.prediction))
         rows = {"params": problem.params * problem.view.typical_params}
         for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
             power = eigenbasis_power(frame, self.domain)[:, 0].nan_to_num(torch.inf, torch.inf)
             rows[f"spectrum_{name}"] = (power / problem.view.fields.std[:, None].double() ** 2).mean(1)
         return rows
 
-    def _add_climatology(self, stretch: Stretch, climatology: Climatology) -> None:
+    def _add_climatology(self, chunk: FrameChunk, climatology: Climatology) -> None:
         """Score the climatology as a forecast, and integrate the products of anomalies for their correlation."""
-        phases = stretch.phases if stretch.phases.size else np.zeros((1, 1, 2))
-        normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(stretch.truth)
+        phases = chunk.phases if chunk.phases.size else np.zeros((1, 1, 2))
+        normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(chunk.truth)
         overall = self.split.view.fields.mean.view(-1, *[1] * (normals.ndim - 3))
-        normals = overall.where(normals.isnan(), normals).expand_as(stretch.truth)
-        self._baselines["climatology"].add(normals, stretch.truth)
+        normals = overall.where(normals.isnan(), normals).expand_as(chunk.truth)
+        self._baselines["climatology"].add(normals, chunk.truth)
         predicted, true = (
-            (some - normals).masked_fill_(stretch.truth.isnan(), 0).double()
-            for some in (stretch.prediction, stretch.truth)
+            (some - normals).masked_fill_(chunk.truth.isnan(), 0).double() for some in (chunk.prediction, chunk.truth)
         )
         self._anomalies.add("both", predicted * true)
         self._anomalies.add("predicted", predicted * predicted)
         self._anomalies.add("true", true * true)
 
 
-def _frame_by_frame(stretch: Stretch) -> list[Frames]:
-    """Split a stretch into single frames, so that a user's metric has a value for each lead."""
-    previous = torch.cat([stretch.before, stretch.prediction[:, :-1]], dim=1)
-    frames = [some.split(1, dim=1) for some in (previous, stretch.prediction, stretch.truth)]
+def _frame_by_frame(chunk: FrameChunk) -> list[Frames]:
+    """Split a chunk into single frames, so that a user's metric has a value for each lead."""
+    previous = torch.cat([chunk.before, chunk.prediction[:, :-1]], dim=1)
+    frames = [some.split(1, dim=1) for some in (previous, chunk.prediction, chunk.truth)]
     return [
-        frames_of(stretch.problem, lead, before, prediction, truth)
-        for lead, before, prediction, truth in zip(stretch.leads, *frames, strict=True)
+        frames_of(chunk.problem, lead, before, prediction, truth)
+        for lead, before, prediction, truth in zip(chunk.leads, *frames, strict=True)
     ]

@@ -5,29 +5,29 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from framework.evaluation.scoring.metrics import FrameIntegrals
-from framework.evaluation.scoring.scores import Stretch
+from framework.evaluation.scoring.scores import FrameChunk
 
 _BY_LEAD = ("crps", "mae", "ensemble_variance", "ensemble_mse")
 
 
 class EnsembleScores:
-    """Scores the members of a batch's rollouts, a stretch at a time. Where the truth is NaN nothing is scored."""
+    """Scores the members of a batch's rollouts, a chunk at a time. Where the truth is NaN nothing is scored."""
 
     def __init__(self, domain: Domain) -> None:
         self._shares = torch.from_numpy(domain.area_shares())
         self._integrals = FrameIntegrals(domain)
         self._ranks: Tensor | None = None  # (batch, rank): the area at which the truth had each, over frames and fields
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
-        missing = stretch.truth.isnan()
-        errors = (stretch.members - stretch.truth).sort(dim=0).values.double()
+        missing = chunk.truth.isnan()
+        errors = (chunk.members - chunk.truth).sort(dim=0).values.double()
         count = len(errors)
         # The mean distance between two different members follows from their order. That makes the CRPS unbiased.
         weights = (2 * torch.arange(count).to(errors) + 1 - count) / (count * (count - 1))
         pointwise = (
             errors.abs().mean(0) - torch.tensordot(weights, errors, 1),
-            (stretch.prediction - stretch.truth).abs(),
+            (chunk.prediction - chunk.truth).abs(),
             errors.var(0),
             errors.mean(0).square(),
         )

@@ -1,4 +1,4 @@
-"""The scores of a batch of rollouts, gathered a stretch of frames at a time."""
+"""The scores of a batch of rollouts, gathered a chunk of frames at a time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from framework.evaluation.scoring.metrics import RolloutErrors
 from framework.forecasting.problem import Problem
 
 
-class Stretch(NamedTuple):
+class FrameChunk(NamedTuple):
     """Some predicted frames of a batch beside the truth. Frames are physical, (batch, time, field, *space)."""
 
     problem: Problem
@@ -34,9 +34,9 @@ class Scores:
         self.domain = split.domain_of(starts)
         self._errors = self._new_errors(self.with_frmse)
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
-        self._errors.add(stretch.prediction, stretch.truth)
+        self._errors.add(chunk.prediction, chunk.truth)
 
     def rows(self) -> dict[str, Tensor]:
         """Each score, with a row for each rollout."""

@@ -49,8 +49,7 @@ class Engine:
         torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
         prepare_experts(model, settings, ranks, zero)
         most_samples = ranks.data.shard_sizes(settings.batch.group_size)[0]
-        has_own_meshes = any(spec.description.has_own_meshes for spec in model.families.values())
-        self.micro_batch = 1 if has_own_meshes else min(settings.micro_batch or most_samples, most_samples)
+        self.micro_batch = micro_batch_size(model, settings, most_samples)
         self.micro_batches = math.ceil(most_samples / self.micro_batch)  # of a group, on every rank
         self.shards = weight_shards(model, ranks)
         self._learning = [shard for shard in self.shards if shard.parameter.requires_grad]
@@ -205,3 +204,10 @@ class Engine:
         """Overwrite the weights that learn."""
         for shard in self._learning:
             self._state.set_weight(shard.parameter, weights.read(shard.name, shard.rows).to(self.ranks.device))
+
+
+def micro_batch_size(model: Forecaster, settings: TrainSettings, samples: int) -> int:
+    """How many of its `samples` of a group a rank runs at once. Samples on meshes of their own go one by one."""
+    if any(spec.description.has_own_meshes for spec in model.families.values()):
+        return 1
+    return min(settings.micro_batch or samples, samples)

@@ -19,7 +19,7 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
-from framework.training.engine.engine import LARGEST_BUCKET
+from framework.training.engine.engine import LARGEST_BUCKET, micro_batch_size
 from framework.training.estimating.rehearsal import WORK, Rehearsal
 from framework.training.settings import TrainSettings
 
@@ -90,7 +90,7 @@ def estimate_footprint(load: Workload) -> Footprint:
         experts.may_batch &= load.on_gpus and load.zero < 3
     rehearsal = Rehearsal(model, sent, not load.on_gpus, train.precision == "bf16")
     samples = ranks.data.shard_sizes(train.batch.group_size)[0]
-    batch = min(train.micro_batch or samples, samples)
+    batch = micro_batch_size(model, train, samples)
     forget_bases()  # so that they are counted
     tables = 0
     passing = {"activations": 0, "validation": 0}  # bytes that are held only for a while, and never both at once

@@ -18,7 +18,7 @@ from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
-from launchers.plan.fitting import check_fit
+from launchers.plan.capacity import check_fit
 from launchers.plan.jobs import Job, job_on
 from launchers.plan.plan import Plan, Stage
 

@@ -102,6 +102,7 @@ CASES = {
     "NaN": (spoiled(np.nan), "", "with --frames", "--frames :5"),
     "NaN masked": (spoiled(np.nan), "", "--allow-missing", "--allow-missing"),
     "repeat": (series([0, 1, 2, 2, 3, 4, 5]), "", "--drop-repeats", "--drop-repeats"),
+    "one time": (series([3] * 7), "--drop-repeats", "--dt", "--dt 1"),
     "repeat retimed": (series([0, 1, 2, 2, 3, 4, 5]), "", "--dt", "--dt 1"),
     "gap": (series([0, 1, 2, 4, 5, 6, 7]), "", "--allow-missing", "--allow-missing"),
     "uneven": (series([0, 1, 2, 3, 4, 4.4, 5.9]), "", "--frames START:STOP", "--frames 0:5"),

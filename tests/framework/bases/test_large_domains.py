@@ -49,3 +49,11 @@ def test_a_large_mesh_has_the_same_modes_and_solves_them_once(tmp_path, monkeypa
         else:
             monkeypatch.delattr(eigenmodes, "_solved")
         np.testing.assert_array_equal(eigenmodes.eigenmodes(mesh, 30).vectors, found.vectors)
+
+
+def test_modes_that_the_block_solver_leaves_unconverged_are_solved_again(monkeypatch):
+    mesh = Mesh(np.random.default_rng(0).random((1600, 2)))
+    expected = eigenmodes._solved(mesh, 12)
+    monkeypatch.setattr(eigenmodes, "_LARGE", 1000)
+    monkeypatch.setattr(eigenmodes, "_TOLERANCE", -1)
+    np.testing.assert_array_equal(eigenmodes._solved(mesh, 12).vectors, expected.vectors)

@@ -6,7 +6,7 @@ import xskillscore
 
 from data_tools import Axis, Grid
 from framework.evaluation.scoring.ensemble_scores import EnsembleScores
-from framework.evaluation.scoring.scores import Stretch
+from framework.evaluation.scoring.scores import FrameChunk
 
 DIMS = ["member", "sample", "time", "field", "x"]
 
@@ -15,7 +15,7 @@ def test_the_crps_and_the_ranks_are_those_of_xskillscore():
     members, truth = torch.randn(5, 2, 3, 1, 40), 0.3 + torch.randn(2, 3, 1, 40)
     scores = EnsembleScores(Grid((Axis("x", 40),)))
     for leads in (slice(2), slice(2, 3)):
-        scores.add(Stretch(*[None] * 5, truth[:, leads], members[0, :, leads], members[:, :, leads]))
+        scores.add(FrameChunk(*[None] * 5, truth[:, leads], members[0, :, leads], members[:, :, leads]))
     forecasts, observed = xarray.DataArray(members, dims=DIMS), xarray.DataArray(truth, dims=DIMS[1:])
     # Its CRPS counts each member's distance from itself, which the fair one leaves out.
     distances = abs(forecasts - forecasts.rename(member="other")).mean(["member", "other", "x"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 import xarray
 
-from data_tools import OpmixError
+from data_tools import OpmixError, open_dataset
 from tests.support.models import rollout_arguments, stirred
 
 
@@ -67,3 +67,9 @@ def test_vmap_and_jacrev_agree_with_plain_calls(usual):
     jacobian = torch.func.jacrev(forecast, argnums=1)(history[1], params[1])[..., 0]
     difference = (forecast(history[1], params[1] + 0.01) - forecast(history[1], params[1] - 0.01)) / 0.02
     assert (jacobian - difference).norm() < 0.01 * difference.norm()
+
+
+def test_a_time_step_is_refused_for_a_steady_family(toys):
+    static = open_dataset(toys / "steady", "id")[0].static[None]
+    with pytest.raises(OpmixError, match="dt= is for a model in continuous time"):
+        stirred(toys, families=["steady"]).rollout(None, 1, static=static, dt=0.5)

@@ -2,15 +2,15 @@ import pytest
 import torch
 
 from data_tools import OpmixError
-from framework.training.course import Course
+from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
 from tests.support.own_code import halving, named
 
 
-def rates(schedule, steps=range(10), course=None):
+def rates(schedule, steps=range(10), progress=None):
     own = Schedule(TrainSettings(steps=10, learning_rate=1.0, warmup=0, schedule=schedule))
-    return [own.rate_at(step, course or Course()) for step in steps]
+    return [own.rate_at(step, progress or TrainingProgress()) for step in steps]
 
 
 def test_cosine_is_torchs_and_a_scheduler_can_start_at_any_step():
@@ -36,9 +36,9 @@ def test_a_function_gives_a_factor():
 
 def test_a_plateau_is_that_of_the_validations():
     plateau = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "factor": 0.5}
-    assert rates(plateau, [5], Course(validations=[(1, 0.5), (2, 0.4), (3, 0.45), (4, None)])) == [0.25]
+    assert rates(plateau, [5], TrainingProgress(validations=[(1, 0.5), (2, 0.4), (3, 0.45), (4, None)])) == [0.25]
 
 
 def test_a_budget_moves_the_schedule_on_only_where_it_is_ahead_of_the_steps():
     settings = TrainSettings(steps=100, minutes=1)
-    assert [Course(seconds).place_of(10, settings) for seconds in (3, 30, 61)] == [10, 50, 99]
+    assert [TrainingProgress(seconds).schedule_step(10, settings) for seconds in (3, 30, 61)] == [10, 50, 99]

@@ -169,7 +169,7 @@ def test_an_absurd_file_is_refused_before_it_is_read(tmp_path, capsys):
 def test_a_run_that_cannot_fit_is_refused(overrides, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("data_tools.memory.machine_memory", lambda: 16 * 10**9)
-    monkeypatch.setattr("launchers.plan.fitting.machine_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr("launchers.plan.capacity.machine_memory", lambda: 16 * 10**9)
     arguments = ["recipe=imooe_multi_pde", "size=smoke", "cluster=local", "cluster.gpus_per_node=0", "data.only=[heat]"]
     assert message in refused(capsys, "launch", *arguments, *overrides.split())
     assert "Solving burgers on a 9000×9000" in refused(capsys, "generate", "burgers", "--resolution=9000", "--out=x")

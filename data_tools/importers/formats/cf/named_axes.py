@@ -81,7 +81,8 @@ def _helpers(archive: Archive) -> set[str]:
         helpers.update(*(str(array.attrs.get(key, "")).split() for key in ("bounds", "coordinates", "grid_mapping")))
         if re.search(r"_(bnds|bounds?)$", name) or array.dimensions == (name.rpartition("/")[2],):
             helpers.add(name)
-    return helpers - {name for name, array in archive.arrays.items() if name in "xyz" and array.ndim > 2}  # as ERA5's z
+    fields = {name for name in "xyz" if name in archive.arrays and archive.arrays[name].ndim > 2}  # such as ERA5's z
+    return helpers - fields
 
 
 def _take(

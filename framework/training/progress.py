@@ -8,7 +8,7 @@ from framework.training.settings import TrainSettings
 
 
 @dataclass
-class Course:
+class TrainingProgress:
     """What a checkpoint keeps of a run beside its tensors. It is the same on every rank."""
 
     seconds: float = 0.0  # of training, if there is a budget
@@ -16,7 +16,7 @@ class Course:
     is_over: bool = False  # before its last step
     callbacks: dict[str, Any] = field(default_factory=dict)  # the state of those that have one; on the main rank
 
-    def place_of(self, step: int, settings: TrainSettings) -> int:
+    def schedule_step(self, step: int, settings: TrainSettings) -> int:
         """The step of the schedules that `step` takes: itself, or a later one if more of the budget is spent."""
         spent = self.seconds / (60 * settings.minutes) if settings.minutes else 0
         return min(max(step, math.floor(spent * settings.steps)), settings.steps - 1)

@@ -84,7 +84,7 @@ class Build(ABC):
         The locks only save repeated work. The result is right without them, as on nodes that do not share their locks.
         """
         if not self.is_complete():
-            with self._unless_finished(), self.work.lock("manifest"):
+            with self._unless_finished(), self._lock("manifest"):
                 if not self.is_complete():
                     self.begin()
             for shard in self.plan()[task::tasks]:
@@ -94,7 +94,7 @@ class Build(ABC):
 
     def make(self, shard: PlannedShard, device: str = "cpu") -> None:
         """Write one shard and its receipt, unless that is done."""
-        with self._unless_finished(), self.work.lock(shard.file):
+        with self._unless_finished(), self._lock(shard.file):
             if self._is_written(shard):
                 return
             with self.work.scratch(shard.file) as path:
@@ -108,7 +108,7 @@ class Build(ABC):
     def finish(self) -> None:
         """If all the shards are written, publish the dataset, and remove all that only the work on it needed."""
         if not self.is_complete():
-            with self._unless_finished(), self.work.lock("manifest"):
+            with self._unless_finished(), self._lock("manifest"):
                 receipts = []
                 for shard in reversed(self.plan()):  # the last is the likeliest to be missing
                     if (receipt := self._receipt(shard)) is None:
@@ -124,6 +124,12 @@ class Build(ABC):
         for name in self.store.names():
             if name == PROGRESS or re.fullmatch(rf"\.(.*\.tar|manifest.*)\.(lock|.*{UNFINISHED})", name):
                 self.store.remove(name)
+
+    @contextlib.contextmanager
+    def _lock(self, name: str) -> Iterator[None]:
+        """Lock a file of `work` for writing. A full disk is reported under the name of `store`, which users know."""
+        with self.store.reporting_full_disk(), self.work.lock(name):
+            yield
 
     @contextlib.contextmanager
     def _unless_finished(self) -> Iterator[None]:

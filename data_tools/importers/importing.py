@@ -6,7 +6,6 @@ import functools
 import itertools
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from data_tools.errors import OpmixError, differences, require_choice
-from data_tools.files import as_json, remove, writing_to
+from data_tools.files import as_json, remove
 from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, require_addable, require_no_dataset
 from data_tools.format.dataset import Dataset
 from data_tools.format.manifest import SPLITS, Manifest
@@ -269,11 +268,9 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
             raise OpmixError(f"{work.store} holds these files already, so they are not added again.")
         shards = work.plan()
         try:
-            # A full disk is reported under the dataset's name, and not the hidden one.
-            with writing_to(work.store.path) if isinstance(work.store, Folder) else nullcontext():
-                done = in_processes(work.make, shards, workers)
-                list(tqdm(done, total=len(shards), unit="shard", leave=False, delay=2, disable=None))
-                work.finish()
+            done = in_processes(work.make, shards, workers)
+            list(tqdm(done, total=len(shards), unit="shard", leave=False, delay=2, disable=None))
+            work.finish()
         except BaseException as error:
             is_fault_of_the_files = isinstance(error, OpmixError) and not isinstance(error, RequestError)
             if is_fault_of_the_files or not work.has_progress:

@@ -79,10 +79,14 @@ class Folder(Store):
             remove(self.path / name)
             remove_drafts(self.path / name)
 
+    def reporting_full_disk(self) -> AbstractContextManager[None]:
+        """Turn a full disk into a `DiskFullError` that names the folder."""
+        return writing_to(self.path)
+
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Hold a hidden lock file."""
-        with writing_to(self.path), FileLock(self.path / f".{name}.lock"):
+        with self.reporting_full_disk(), FileLock(self.path / f".{name}.lock"):
             yield
 
     def sole_writer(self) -> AbstractContextManager[None]:

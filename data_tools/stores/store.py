@@ -132,6 +132,10 @@ class Store(ABC):
     def remove(self, name: str) -> None:
         """Delete a file or a folder, if it is there."""
 
+    def reporting_full_disk(self) -> AbstractContextManager[Any]:
+        """A block in which a full disk is reported under this store's name, where the store is on a disk."""
+        return nullcontext()
+
     def lock(self, name: str) -> AbstractContextManager[Any]:
         """A block that waits until no other process is in one of this name, where the store has locks."""
         return nullcontext()

@@ -19,7 +19,7 @@ from data_tools.stores.store import MANIFEST, ShardRecord, Store
 from data_tools.trajectory import Description
 
 PROGRESS = ".progress"
-_SAME_STEP = 0.02
+_SAME_STEP = 0.02  # time steps that differ by less than this share count as equal
 
 
 class PlannedShard(NamedTuple):
@@ -52,7 +52,7 @@ class Build(ABC):
 
     @property
     def tag(self) -> str | None:
-        """What tells this work from other work that was begun in the same place."""
+        """A label that tells this build's receipts from those of another that was begun in the same place."""
         return None
 
     @abstractmethod
@@ -72,10 +72,10 @@ class Build(ABC):
         """Write the manifest, from the receipts of all the shards."""
 
     def begin(self) -> None:  # noqa: B027
-        """What a task does before its first shard."""
+        """Prepare the place. Each task calls this before its first shard."""
 
     def remarks(self) -> Any:
-        """What `publish` must know of the shard whose `samples` were drawn last."""
+        """JSON about the shard whose `samples` were drawn last, which its receipt carries to `publish`."""
         return None
 
     def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
@@ -141,9 +141,10 @@ class Build(ABC):
                 raise
 
     def _is_written(self, shard: PlannedShard) -> bool:
-        return self._receipt(shard) is not None or self.is_complete()  # the receipts go only once it is
+        return self._receipt(shard) is not None or self.is_complete()  # a complete dataset has no receipts
 
     def _receipt(self, shard: PlannedShard) -> Receipt | None:
+        """Read a shard's receipt. It is None unless it has this build's tag, and the shard has the size it states."""
         if (stored := self.work.read_file(_receipt_name(shard))) is None:
             return None
         with contextlib.suppress(ValueError):  # a damaged receipt is as good as none
@@ -175,10 +176,10 @@ def require_addable(new: Description, stored: Description, place: str) -> None:
         return {name: getattr(description, name) for name in names}
 
     changes = differences(facts(stored), facts(new))
-    shared_units = stored.units.keys() & new.units.keys()
-    changes += differences(*({name: one.units[name] for name in sorted(shared_units)} for one in (stored, new)))
-    are_own = stored.has_own_meshes and new.has_own_meshes and same_geometry(new.domain, stored.domain)
-    if new.domain != stored.domain and not are_own:
+    in_both = sorted(stored.units.keys() & new.units.keys())
+    changes += differences({name: stored.units[name] for name in in_both}, {name: new.units[name] for name in in_both})
+    meshes_may_differ = stored.has_own_meshes and new.has_own_meshes and same_geometry(new.domain, stored.domain)
+    if new.domain != stored.domain and not meshes_may_differ:
         changes.append(f"domain: {stored.domain} -> {new.domain}")
     if "dt" not in stored.parameters and not math.isclose(new.dt, stored.dt, rel_tol=_SAME_STEP):
         changes.append(f"dt: {stored.dt:g} -> {new.dt:g}")

@@ -102,8 +102,10 @@ class Dataset:
         mesh = self.mesh(index)
         chunks = self.entries[index].chunks
         first_chunk = bisect_right(chunks, start, key=lambda chunk: chunk[1].first_frame) - 1
-        for shard, record in (chunks[place] for place in range(first_chunk, len(chunks))):
-            if start >= (end := min(record.first_frame + record.frames, stop)):
+        for place in range(first_chunk, len(chunks)):
+            shard, record = chunks[place]
+            end = min(record.first_frame + record.frames, stop)
+            if start >= end:
                 break
             sample = StoredSample(self.store, shard, record, self.description, remember, mesh)
             pieces.append(sample.read(slice(start - record.first_frame, end - record.first_frame)))
@@ -113,7 +115,8 @@ class Dataset:
             return first
         names = [name for name in ("fields", "times", "forcing") if getattr(first, name) is not None]
         joined = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
-        return replace(first, static=None if first.static is None else first.static.copy(), **joined)  # type: ignore[arg-type]
+        static = None if first.static is None else first.static.copy()
+        return replace(first, static=static, **joined)  # type: ignore[arg-type]
 
 
 def open_dataset(path: Location, split: str | None = None, *, cache: Location | None = None) -> Dataset:

@@ -8,8 +8,8 @@ import numpy as np
 
 _BLOWN_UP = 1e3  # a trajectory's largest value, over that of its start and over that of most trajectories
 _BLOWN_UP_ALONE = 1e6  # over that of its first third, where there are too few trajectories to compare
-_FEWEST_TO_COMPARE = 3
-_FIRST_SIGN = 10
+_FEWEST_TO_COMPARE = 3  # trajectories
+_FIRST_SIGN = 10  # a blow-up is reported at the first frame that is this many times the usual size
 _FEWEST_LEVELS = 200  # of float32, between a field's lowest and highest value
 _MOST_NAMED = 5
 
@@ -24,6 +24,7 @@ class _Growth:
 
     @property
     def next_record(self) -> float:
+        """The size that a frame must exceed to be recorded."""
         return 2 * self.peak if self.records else 0
 
     def add(self, frame: int, size: float, place: str) -> None:
@@ -35,6 +36,7 @@ class _Growth:
         return self.records[-1][1]
 
     def largest_before(self, frame: float) -> float:
+        """The largest size recorded before `frame`, or the first one if all are later."""
         return max(size for at, size in self.records if at < frame or at == self.records[0][0])
 
 
@@ -42,23 +44,25 @@ class Oddities:
     """Watches values as they pass, for trajectories that blow up and for signals that float32 rounds away."""
 
     def __init__(self) -> None:
-        self._growths: dict[str, dict[str, _Growth]] = {}
-        self._rounded: dict[str, tuple[float, float]] = {}
-        self._resolved: set[str] = set()
+        self._growths: dict[str, dict[str, _Growth]] = {}  # by field and by trajectory
+        self._rounded: dict[str, tuple[float, float]] = {}  # the middle and the extent of a range that float32 loses
+        self._resolved: set[str] = set()  # the fields whose variation float32 has kept at least once
 
     def watch_sizes(
         self, name: str, trajectory: str, frames: int, first: int, sizes: np.ndarray, place: Callable[[int], str]
     ) -> None:
-        """Take a field's largest magnitude in some frames, from `first` on, of a trajectory of `frames`.
+        """Record how the field `name` grows in part of a trajectory that has `frames` frames.
 
-        `place` says where a frame lies, in words for a message.
+        `sizes` holds its largest magnitude in each frame from `first` on. `place` says where a frame lies, in words
+        for a message.
         """
         growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
         while (larger := np.flatnonzero(sizes > growth.next_record)).size:
-            growth.add(frame := first + int(larger[0]), float(sizes[larger[0]]), place(frame))
+            frame = first + int(larger[0])
+            growth.add(frame, float(sizes[larger[0]]), place(frame))
 
     def watch_precision(self, name: str, values: np.ndarray) -> None:
-        """Take some of a field's values, before they are rounded to float32."""
+        """Record whether rounding to float32 would lose the variation of these values of the field `name`."""
         if values.dtype.itemsize < 4 or values.dtype == np.float32 or name in self._resolved:
             return
         low, high = (float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax))
@@ -82,7 +86,7 @@ class Oddities:
         return {"growths": growths, "rounded": self._rounded, "resolved": sorted(self._resolved)}
 
     def extend(self, later: dict[str, Any]) -> None:
-        """Take in what was seen of the values that follow."""
+        """Merge in the `to_json` of another watcher, which saw the values that follow."""
         for name, trajectory, frames, records in later["growths"]:
             growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
             for frame, size, place in records:

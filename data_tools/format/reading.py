@@ -18,11 +18,11 @@ from data_tools.errors import OpmixError
 from data_tools.format.own_mesh import decode_mesh
 from data_tools.format.storage import decode, frame_sizes
 from data_tools.geometry.mesh import Mesh
-from data_tools.stores.store import REMEDY, Checked, SampleRecord, ShardRecord, Store
+from data_tools.stores.store import REMEDY, ByteRun, SampleRecord, ShardRecord, Store
 from data_tools.trajectory import Description, Trajectory
 
 CACHE_BYTES = 256 * 2**20  # of all datasets together
-_BYTES_OF_AN_ENTRY = 2048
+_BYTES_OF_AN_ENTRY = 2048  # of the cache, beside those of its value
 _PARSED_BYTES = 4  # for each byte of JSON
 _WITH_ITS_BASES = 6  # times a mesh's stored bytes: a model's tables live as long as the mesh does
 _cache: cachetools.LRUCache[Hashable, tuple[Any, int]] = cachetools.LRUCache(CACHE_BYTES, lambda entry: entry[1])
@@ -42,7 +42,7 @@ class StoredSample:
     mesh: Mesh | None = None  # its trajectory's own
 
     def read(self, frames: slice) -> Trajectory:
-        """Some of its frames, counted from its first. Their arrays must not be changed."""
+        """Read some frames, counted from the sample's first. Their arrays must not be changed."""
         with self._explaining_damage():
             header, arrays = self._by_index(frames) if self.record.index_size else self._cut_from_whole(frames)
             times = np.array(header["times"][frames])
@@ -59,15 +59,13 @@ class StoredSample:
     def read_mesh(self) -> Mesh:
         """The trajectory's own mesh, which its first sample holds."""
         with self._explaining_damage():
-            entry = self._remembered("header", _PARSED_BYTES * self.record.index_size, self._read_header)["index"][
-                "mesh"
-            ]
+            entry = self._header()["index"]["mesh"]
             if min(entry["offset"], entry["size"]) <= 0 or entry["offset"] + entry["size"] > self.record.size:
                 raise self._damaged("has an index that points outside it")
-            place = self.shard, self.record.offset + entry["offset"], [Checked(entry["size"], entry["crc32"])]
-            return self._remembered(
-                "mesh", _WITH_ITS_BASES * entry["size"], lambda: decode_mesh(self.store.read(*place))
-            )
+            offset = self.record.offset + entry["offset"]
+            runs = [ByteRun(entry["size"], entry["crc32"])]
+            size = _WITH_ITS_BASES * entry["size"]
+            return self._remembered("mesh", size, lambda: decode_mesh(self.store.read(self.shard, offset, runs)))
 
     @contextmanager
     def _explaining_damage(self) -> Iterator[None]:
@@ -83,8 +81,8 @@ class StoredSample:
         return header, {name: values if name == "static" else values[frames] for name, values in arrays.items()}
 
     def _read_whole(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Only JSON and plain arrays are ever decoded."""
-        stored = self.store.read(self.shard, self.record.offset, [Checked(self.record.size, self.record.crc32)])
+        """Read the header and the arrays of a sample that has no index. Nothing is unpickled."""
+        stored = self.store.read(self.shard, self.record.offset, [ByteRun(self.record.size, self.record.crc32)])
         with tarfile.open(fileobj=io.BytesIO(stored), mode="r:") as tar:
             spans = {member.name: slice(member.offset_data, member.offset_data + member.size) for member in tar}
         content = {name.partition(".")[2]: stored[span] for name, span in spans.items()}
@@ -97,7 +95,8 @@ class StoredSample:
         return json.loads(content["json"]), arrays
 
     def _by_index(self, frames: slice) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header = self._remembered("header", _PARSED_BYTES * self.record.index_size, self._read_header)
+        """Read the header of an indexed sample, and only these frames of its arrays."""
+        header = self._header()
         space = (self.mesh or self.description.domain).shape
         arrays = {}
         for name in ("fields", "forcing"):
@@ -107,16 +106,19 @@ class StoredSample:
             arrays["static"] = self._read_frames(header["index"]["static"], slice(0, channels), (1, *space))[:, 0]
         return header, arrays
 
+    def _header(self) -> dict[str, Any]:
+        return self._remembered("header", _PARSED_BYTES * self.record.index_size, self._read_header)
+
     def _read_header(self) -> dict[str, Any]:
         record = self.record
         offset = record.offset + record.size - record.index_size
-        member = self.store.read(self.shard, offset, [Checked(record.index_size, record.crc32)])
+        member = self.store.read(self.shard, offset, [ByteRun(record.index_size, record.crc32)])
         return json.loads(member[tarfile.BLOCKSIZE :].rstrip(b"\0"))
 
     def _read_frames(self, entry: dict[str, Any], frames: slice, shape: tuple[int, ...]) -> np.ndarray:
         sizes = frame_sizes(entry, shape)
         start = entry["offset"] + sum(sizes[: frames.start])
-        runs = list(map(Checked, sizes[frames], entry["crc32"][frames]))
+        runs = list(map(ByteRun, sizes[frames], entry["crc32"][frames]))
         size = sum(sizes[frames])
         if min(start, *sizes[frames]) <= 0 or start + size > self.record.size:
             raise self._damaged("has an index that points outside it")
@@ -133,13 +135,15 @@ class StoredSample:
         return values
 
     def _remembered(self, what: str, size: int, read: Callable[[], _Value]) -> _Value:
+        """The result of `read`. With `remember`, it is cached under the name `what`, and counts as `size` bytes."""
         if not self.remember:
             return read()
         with _cache_lock:
             known = _cache.get(self._key(what))
-        value = known[0] if known else read()
-        if not known:
-            _keep(self._key(what), value, size)
+        if known:
+            return known[0]
+        value = read()
+        _keep(self._key(what), value, size)
         return value
 
     def _key(self, what: Hashable) -> Hashable:
@@ -161,7 +165,8 @@ def _decode_array(stored: bytes) -> np.ndarray:
     """Load a .npy file, after checking its header: NumPy would first allocate whatever that claims."""
     file = io.BytesIO(stored)
     npy = np.lib.format
-    shape, _, dtype = (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     if dtype != np.float32 or 4 * math.prod(shape) != len(stored) - file.tell():
         raise ValueError(f"an array claims to be {shape} of {dtype}, in {len(stored)} bytes")
     return np.load(io.BytesIO(stored), allow_pickle=False)

@@ -24,8 +24,8 @@ class Chunk(NamedTuple):
     """The frames of a trajectory that make one sample."""
 
     number: int
-    read: slice
-    repeated: int  # the first of those, which the chunk before has too
+    read: slice  # the frames that are read to make it
+    repeated: int  # how many of those, at the start, the chunk before has too
     is_indexed: bool  # frame by frame, so that repeated frames need not be stored
 
     @property
@@ -47,12 +47,11 @@ def chunks_of(frames: int, description: Description, storage: Storage = PLAIN) -
     if is_large or description.has_own_meshes or storage.on(description.domain.shape) != PLAIN:
         # The statistics of the increments need the frame before.
         spans = [slice(max(first - 1, 0), min(first + length, frames)) for first in range(0, frames, length)]
-        return [Chunk(number, span, min(number, 1), True) for number, span in enumerate(spans)]
+        return [Chunk(number, span, 1 if number else 0, is_indexed=True) for number, span in enumerate(spans)]
     overlap = max(length // 4, 1)
-    spans = [
-        slice(first, min(first + length, frames)) for first in range(0, max(frames - overlap, 1), length - overlap)
-    ]
-    return [Chunk(number, span, overlap if number else 0, False) for number, span in enumerate(spans)]
+    starts = range(0, max(frames - overlap, 1), length - overlap)
+    spans = [slice(first, min(first + length, frames)) for first in starts]
+    return [Chunk(number, span, overlap if number else 0, is_indexed=False) for number, span in enumerate(spans)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +141,8 @@ def _as_stored(values: Any, label: str, first_index: int, allow_missing: bool) -
         array = np.ascontiguousarray(values, dtype=np.float32)
     if array.size and np.isfinite([array.min(), array.max()]).all():  # far quicker than a test of each value
         return array
-    if (refused := np.isinf(array) if allow_missing else ~np.isfinite(array)).any():
+    refused = np.isinf(array) if allow_missing else ~np.isfinite(array)
+    if refused.any():
         index = np.argwhere(refused)[0].tolist()
         hint = "If NaN marks missing values, pass allow_missing=True." if np.isnan(array[tuple(index)]) else ""
         index[0] += first_index

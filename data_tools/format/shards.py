@@ -22,8 +22,8 @@ from data_tools.stores.store import SampleRecord, ShardRecord
 from data_tools.trajectory import Description
 
 SHARD_BYTES = 256 * 2**20  # of frames in float32, at which a shard is full
-_BYTES_AT_ONCE = 2**22
-_MOST_WAITING = 3
+_BYTES_AT_ONCE = 2**22  # in a batch that is handed to the writing thread
+_MOST_WAITING = 3  # batches
 _Item = TypeVar("_Item")
 
 
@@ -32,14 +32,15 @@ def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05d}.tar"
 
 
-def shardfuls(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[Iterator[_Item]]:
-    """The items, in runs that each fill a shard. Each run must be used up before the next is asked for."""
+def group_into_shards(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[Iterator[_Item]]:
+    """Group the items into runs that each fill a shard. Each run must be used up before the next is asked for."""
 
     def until_full(run: Iterator[_Item]) -> Iterator[_Item]:
         size = 0
         for item in run:
             yield item
-            if (size := size + size_of(item)) >= SHARD_BYTES:
+            size += size_of(item)
+            if size >= SHARD_BYTES:
                 return
 
     rest = iter(items)
@@ -56,7 +57,8 @@ class _HashedFile:
         self._digest = hashlib.sha256()
         self._pieces: list[bytes] = []
         self._waiting: deque[Future[None]] = deque()
-        self._size = self._handed_over = 0
+        self._size = 0
+        self._handed_over = 0  # bytes
 
     def tell(self) -> int:
         return self._size
@@ -121,7 +123,7 @@ def _tar_writer(file: _HashedFile) -> Any:
 
 
 def _write_sample(tar: Any, file: _HashedFile, sample: Sample) -> SampleRecord:
-    """A sample that is read by frames ends with its JSON file, which holds their index."""
+    """Write a sample, and return where it lies. An indexed one ends with its JSON file, which holds the index."""
     start = file.tell()
     header = sample.header
     index = {}
@@ -130,22 +132,29 @@ def _write_sample(tar: Any, file: _HashedFile, sample: Sample) -> SampleRecord:
     def add(name: str, member: Encoded) -> None:
         tar.write({"__key__": sample.key, f"{name}.{member.extension}": member.content})
         padded = len(member.content) + -len(member.content) % tarfile.BLOCKSIZE
-        index[name] = member.entry | {"offset": member.entry["offset"] + file.tell() - padded - start}
+        content_start = file.tell() - padded - start  # within the sample
+        index[name] = member.entry | {"offset": content_start + member.entry["offset"]}
 
-    for name, values in sample.stored_arrays().items() if sample.chunk.is_indexed else ():
-        add(name, encode(values, PLAIN if name == "static" else sample.storage))
+    if sample.chunk.is_indexed:
+        for name, values in sample.stored_arrays().items():
+            add(name, encode(values, PLAIN if name == "static" else sample.storage))
     if sample.mesh and not sample.chunk.number:
         content = encode_mesh(sample.mesh)
-        add(
-            "mesh",
-            Encoded("safetensors", content, {"offset": 0, "size": len(content), "crc32": isal_zlib.crc32(content)}),
-        )
+        entry = {"offset": 0, "size": len(content), "crc32": isal_zlib.crc32(content)}
+        add("mesh", Encoded("safetensors", content, entry))
     checked_from = file.tell()
     file.crc32 = 0
     if index:
         tar.write({"__key__": sample.key, "json": json.dumps(header | {"index": index}).encode()})
     else:
         tar.write(sample.members())
-    place = (header["trajectory"], header["environment"], header["first_frame"], len(header["times"]))
-    index_size = file.tell() - checked_from if index else 0
-    return SampleRecord(*place, start, file.tell() - start, file.crc32, index_size)
+    return SampleRecord(
+        trajectory=header["trajectory"],
+        environment=header["environment"],
+        first_frame=header["first_frame"],
+        frames=len(header["times"]),
+        offset=start,
+        size=file.tell() - start,
+        crc32=file.crc32,
+        index_size=file.tell() - checked_from if index else 0,
+    )

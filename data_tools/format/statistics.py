@@ -8,7 +8,7 @@ import numpy as np
 
 _VALUES_AT_ONCE = 2**17  # stays in cache
 _FEWEST_IN_FLOAT32 = 2**12  # points
-_RUN = 2**14
+_RUN = 2**14  # points that are summed in float32
 
 
 class FrameMoments(NamedTuple):
@@ -49,14 +49,14 @@ class _Weights:
     def __init__(self, shares: np.ndarray) -> None:
         self.total = shares.sum()
         self._shares = shares
-        self._narrow = shares.astype(np.float32)
+        self._in_float32 = shares.astype(np.float32)
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """The weighted sum of each row. Those of float32 are summed in runs, and the runs in float64."""
         if rows.dtype != np.float32:
             return rows @ self._shares
         runs = (slice(first, first + _RUN) for first in range(0, len(self._shares), _RUN))
-        return sum((rows[:, run] @ self._narrow[run] for run in runs), np.zeros(len(rows)))
+        return sum((rows[:, run] @ self._in_float32[run] for run in runs), np.zeros(len(rows)))
 
 
 def _of_rows(rows: np.ndarray, weights: _Weights) -> np.ndarray:
@@ -67,9 +67,9 @@ def _of_rows(rows: np.ndarray, weights: _Weights) -> np.ndarray:
         low, high = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
     extent = np.subtract(high, low, dtype=np.float64)
     # float32 takes a third of the time, and errs by 1e-7 of a frame's range, unless the squares leave its own range.
-    is_narrow = rows.shape[1] >= _FEWEST_IN_FLOAT32 and not ((extent > 1e15) | ((extent > 0) & (extent < 1e-10))).any()
+    in_float32 = rows.shape[1] >= _FEWEST_IN_FLOAT32 and not ((extent > 1e15) | ((extent > 0) & (extent < 1e-10))).any()
     # Measured from one of its own values, a constant channel has a spread of exactly zero.
-    offsets = np.subtract(rows, low[:, None], dtype=rows.dtype if is_narrow else np.float64)
+    offsets = np.subtract(rows, low[:, None], dtype=rows.dtype if in_float32 else np.float64)
     known = np.full(len(rows), weights.total)
     if has_gaps:
         missing = np.isnan(offsets)
@@ -80,7 +80,8 @@ def _of_rows(rows: np.ndarray, weights: _Weights) -> np.ndarray:
     offsets -= mean[:, None].astype(offsets.dtype)
     if has_gaps:
         offsets[missing] = 0
-    return np.array([known, low + mean, weights.sums(np.square(offsets, out=offsets)) / divisor, low, high])
+    variance = weights.sums(np.square(offsets, out=offsets)) / divisor
+    return np.array([known, low + mean, variance, low, high])
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,12 @@ class Storage:
         return self if math.prod(shape) >= _FEWEST_POINTS else PLAIN
 
     def __str__(self) -> str:
-        error = f", with an error of at most 1/{1 / HALF_PRECISION_ERROR:,.0f} of a field's range in each frame"
-        return self.precision + error * (self.precision == "float16") + ", compressed without loss" * self.compress
+        text = self.precision
+        if self.precision == "float16":
+            text += f", with an error of at most 1/{1 / HALF_PRECISION_ERROR:,.0f} of a field's range in each frame"
+        if self.compress:
+            text += ", compressed without loss"
+        return text
 
 
 PLAIN = Storage()
@@ -67,7 +71,8 @@ def encode(frames: np.ndarray, storage: Storage) -> Encoded:
         pieces = list(map(_gzipped, pieces))
         entry["sizes"] = list(map(len, pieces[1:]))
     entry |= {"offset": len(pieces[0]), "crc32": list(map(isal_zlib.crc32, pieces[1:]))}
-    return Encoded("half." * (storage.precision == "float16") + extension, b"".join(pieces), entry)
+    prefix = "half." if storage.precision == "float16" else ""
+    return Encoded(prefix + extension, b"".join(pieces), entry)
 
 
 def _as_half(frames: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -88,7 +93,8 @@ def _gzipped(content: Any) -> bytes:
 
 def frame_sizes(entry: Mapping[str, Any], shape: Sequence[int]) -> Sequence[int]:
     """The stored bytes of each frame of an index entry, if a frame is (field, *space) of this shape."""
-    return entry.get("sizes") or [(2 if "scales" in entry else 4) * math.prod(shape)] * len(entry["crc32"])
+    value_bytes = 2 if "scales" in entry else 4
+    return entry.get("sizes") or [value_bytes * math.prod(shape)] * len(entry["crc32"])
 
 
 def decode(stored: bytes, entry: Mapping[str, Any], frames: slice, shape: Sequence[int]) -> np.ndarray:

@@ -16,7 +16,7 @@ from data_tools.format.building import require_addable, require_no_dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.samples import samples_of
-from data_tools.format.shards import shard_name, shardfuls, write_shard
+from data_tools.format.shards import group_into_shards, shard_name, write_shard
 from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
 from data_tools.geometry.domain import Domain
@@ -141,8 +141,10 @@ def _write_split(
         for number, trajectory in enumerate(splits.get(split, ()), first_trajectory)
         for sample in samples_of(trajectory, description, split, number, allow_missing, manifest.storage)
     )
-    for number, content in enumerate(shardfuls(samples, lambda one: one.chunk.size(description)), first_shard):
-        with store.scratch(name := shard_name(split, number)) as path:
+    groups = group_into_shards(samples, lambda sample: sample.chunk.size(description))
+    for number, content in enumerate(groups, first_shard):
+        name = shard_name(split, number)
+        with store.scratch(name) as path:
             written = write_shard(path, split, content, description)
             store.put(path, name)
         yield written
@@ -151,6 +153,7 @@ def _write_split(
 def _watched(
     trajectories: Iterable[Trajectory], split: str, names: Sequence[str], oddities: Oddities
 ) -> Iterator[Trajectory]:
+    """The trajectories, with fields that `oddities` watches as they are read."""
     for number, trajectory in enumerate(trajectories):
         watched: Any = _WatchedFields(trajectory.fields, f"{split} trajectory {number}", names, oddities)
         yield replace(trajectory, fields=watched)
@@ -171,10 +174,14 @@ class _WatchedFields:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         values = np.asarray(self._fields[span])
-        place = f"{self._label}, frame {{}}".format
-        for channel, name in enumerate(self._names if values.dtype.kind in "fiu" else ()):
+        if values.dtype.kind not in "fiu":
+            return values
+        for channel, name in enumerate(self._names):
             rows = values[:, channel].reshape(len(values), -1)
             sizes = np.fmax(np.fmax.reduce(rows, 1).astype(float), -np.fmin.reduce(rows, 1).astype(float))
-            self._oddities.watch_sizes(name, self._label, len(self), span.start, sizes, place)
+            self._oddities.watch_sizes(name, self._label, len(self), span.start, sizes, self._place)
             self._oddities.watch_precision(name, rows)
         return values
+
+    def _place(self, frame: int) -> str:
+        return f"{self._label}, frame {frame}"

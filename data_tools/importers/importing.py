@@ -18,7 +18,7 @@ from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, r
 from data_tools.format.dataset import Dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
-from data_tools.format.shards import shard_name, shardfuls
+from data_tools.format.shards import group_into_shards, shard_name
 from data_tools.format.storage import PLAIN, Storage
 from data_tools.importers.assembly.imported import Imported, describe_axes, planned
 from data_tools.importers.assembly.splitting import Segment, with_environments_of
@@ -94,13 +94,13 @@ class Import(Build):
 
     @functools.cached_property
     def _content(self) -> str:
-        """Stands for what the files hold, wherever they lie."""
+        """A digest of what the files hold, wherever they lie."""
         sources = self.request.sources
         return uuid.uuid4().hex if isinstance(sources, File) else digest_of(files_below(sources))
 
     @functools.cached_property
     def tag(self) -> str:
-        """Changes with the files, the options and the dataset that is added to."""
+        """A digest of the files, the options and the dataset that is added to."""
         request = self.request
         files = [] if isinstance(request.sources, File) else files_below(request.sources)
         settings = (request.options, self._start.description.family, request.storage, self._start.fingerprint())
@@ -108,20 +108,21 @@ class Import(Build):
 
     @functools.cached_property
     def _before(self) -> Manifest | None:
+        """The manifest of the dataset that is added to, if there is one."""
         return Manifest.read(self.store) if self.request.append else None
 
     @functools.cached_property
     def _imported(self) -> Imported:
         options = self.request.options
-        imported = Imported(
-            self.request.sources, options, self.request.family, self._before.description if self._before else None
-        )
+        stored = self._before.description if self._before else None
+        imported = Imported(self.request.sources, options, self.request.family, stored)
         if self._before and not options.split and len(imported.items) < _FEWEST_TO_SPLIT:
             imported.options = replace(imported.options, split={"train": 1.0})  # or they would be cut in time
         return imported
 
     @functools.cached_property
     def _planned(self) -> tuple[Description, dict[str, list[Segment]]]:
+        """The dataset's description, and the segments of the files that go into each split."""
         description, splits = planned(self._imported)
         symmetries_of(description)  # refuses any that is malformed
         if not self._before:
@@ -131,10 +132,12 @@ class Import(Build):
         return self._before.description, splits
 
     def _environments(self, split: str) -> dict[int, Mapping[str, float]]:
-        """The parameters of the environments of the dataset that is added to, among which `split` numbers its own."""
+        """The parameters of the stored environments that `split` shares its numbers with. Only "ood" has its own."""
         assert self._before is not None
         known: dict[int, Mapping[str, float]] = {}
-        for name in (name for name in self._before.splits if (name == "ood") == (split == "ood")):
+        for name in self._before.splits:
+            if (name == "ood") != (split == "ood"):
+                continue
             dataset = Dataset(self.store, self._before, name)
             members = {entry.environment: index for index, entry in enumerate(dataset.entries)}
             known |= {environment: dataset.read(index, 0, 1).params for environment, index in members.items()}
@@ -157,6 +160,7 @@ class Import(Build):
 
     @functools.cached_property
     def _pieces(self) -> dict[PlannedShard, list[_Piece]]:
+        """The samples that each shard will hold."""
         start = self._start
         shards = {}
         for split in SPLITS:
@@ -166,8 +170,9 @@ class Import(Build):
                 for number, segment in enumerate(self._planned[1].get(split, ()), first_trajectory)
                 for chunk in chunks_of(len(segment.frames), start.description, start.storage)
             )
-            for number, run in enumerate(shardfuls(pieces, lambda one: one.chunk.size(start.description)), first_shard):
-                content = list(run)
+            groups = group_into_shards(pieces, lambda piece: piece.chunk.size(start.description))
+            for number, group in enumerate(groups, first_shard):
+                content = list(group)
                 trajectories = range(content[0].trajectory, content[-1].trajectory + 1)
                 shards[PlannedShard(shard_name(split, number), split, trajectories)] = content
         return shards
@@ -198,7 +203,8 @@ class Import(Build):
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""
         self._imported.findings = Findings()
-        for (number, segment), pieces in itertools.groupby(self._pieces[shard], lambda piece: piece[:2]):
+        by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.segment))
+        for (number, segment), pieces in by_trajectory:
             chunks = [piece.chunk for piece in pieces]
             trajectory = self._imported.trajectory(segment, reported=chunks[0].read.start + chunks[0].repeated)
             yield from samples_of(trajectory, self.description, shard.split, number, True, self._start.storage, chunks)
@@ -218,7 +224,8 @@ class Import(Build):
         source |= {"notes": notes, "content": self._content, **self.request.record}
         if self._before:
             source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}
-        manifest = replace(self._start, source=source).extended([receipt[:2] for receipt in receipts])
+        written = [(receipt.shard, receipt.statistics) for receipt in receipts]
+        manifest = replace(self._start, source=source).extended(written)
         manifest.write(self.work)
         if isinstance(self.work, Folder) and isinstance(self.store, Folder) and self.work is not self.store:
             for name in set(self.work.names()) - {shard.file for shard in manifest.shards}:
@@ -235,7 +242,7 @@ class Import(Build):
         return []
 
     def tidy(self) -> None:
-        """Remove also the hidden folder, which a late task may have made again."""
+        """Remove what only the work needed, with the hidden folder, which a late task may have made again."""
         super().tidy()
         if isinstance(self.work, Folder) and self.work is not self.store:
             Folder(self.work.path.parent).remove(self.work.path.name)

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from data_tools.errors import OpmixError
 from data_tools.files import draft_of, remove, remove_drafts, sha256_of, sole_writer_of, writing_to
-from data_tools.stores.store import MANIFEST, REMEDY, Checked, NoDatasetError, ShardRecord, Store, verified
+from data_tools.stores.store import MANIFEST, REMEDY, ByteRun, NoDatasetError, ShardRecord, Store, verified
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -27,13 +27,15 @@ class Folder(Store):
     def manifest(self) -> bytes:
         """Read manifest.json, or say why the folder is no dataset."""
         if not (self.path / MANIFEST).is_file():
-            absent = "it is a file" if self.path.exists() else "there is no such folder"
-            cause = f"it has no {MANIFEST}" if self.path.is_dir() else absent
+            if self.path.is_dir():
+                cause = f"it has no {MANIFEST}"
+            else:
+                cause = "it is a file" if self.path.exists() else "there is no such folder"
             message = f"{self} is not a dataset: {cause}. Make one with `opmix import` or `opmix generate`."
             raise NoDatasetError(message, str(self))
         return (self.path / MANIFEST).read_bytes()
 
-    def read(self, shard: ShardRecord, offset: int, runs: Sequence[Checked]) -> bytes:
+    def read(self, shard: ShardRecord, offset: int, runs: Sequence[ByteRun]) -> bytes:
         """Read the runs from the shard's file."""
         return read_runs(self.path / shard.file, offset, runs)
 
@@ -94,7 +96,7 @@ class Folder(Store):
         return sole_writer_of(self.path.resolve())
 
 
-def read_runs(path: Path, offset: int, runs: Sequence[Checked]) -> bytes:
+def read_runs(path: Path, offset: int, runs: Sequence[ByteRun]) -> bytes:
     """Read runs of bytes from a file, and refuse them if they fail their checksums."""
     with path.open("rb", buffering=512) as file:
         file.seek(offset)

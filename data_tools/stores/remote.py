@@ -20,10 +20,11 @@ from data_tools.files import atomically, remove_drafts, sha256_of, writing_to
 from data_tools.stores.addresses import public_address
 from data_tools.stores.folder import read_runs
 from data_tools.stores.retrying import DamagedAnswerError, RequestError, with_retries
-from data_tools.stores.store import MANIFEST, Checked, NoDatasetError, ShardRecord, Store, verified
+from data_tools.stores.store import MANIFEST, ByteRun, NoDatasetError, ShardRecord, Store, verified
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
-_SECONDS_TO_CONNECT, _SECONDS_BETWEEN_BYTES = 10, 60
+_SECONDS_TO_CONNECT = 10
+_SECONDS_BETWEEN_BYTES = 60
 _REFUSALS = (401, 403, 404)
 _FAILS_CHECKSUM = "it is damaged, and fails its checksum"
 Result = TypeVar("Result")
@@ -39,8 +40,9 @@ class Remote(Store):
         self._is_web = parts.scheme in ("http", "https")
         if self._is_web:  # the query is left as it is, since it may be signed
             path = quote(parts.path.removesuffix(f"/{MANIFEST}").rstrip("/"), safe="%/:@!$&'()*+,;=")
-            url = parts._replace(path=path, fragment="").geturl()
-        self._url = url if self._is_web else url.removesuffix(f"/{MANIFEST}").rstrip("/")
+            self._url = parts._replace(path=path, fragment="").geturl()
+        else:
+            self._url = url.removesuffix(f"/{MANIFEST}").rstrip("/")
         self._cache = cache
         _file_system(self._url, os.getpid())  # refuses a scheme that it cannot serve
 
@@ -63,7 +65,7 @@ class Remote(Store):
         except RequestError as error:
             raise (NoDatasetError(str(error), str(self)) if error.status in _REFUSALS else error) from None
 
-    def read(self, shard: ShardRecord, offset: int, runs: Sequence[Checked]) -> bytes:
+    def read(self, shard: ShardRecord, offset: int, runs: Sequence[ByteRun]) -> bytes:
         """Fetch the runs by byte range, or read them from the cached shard, downloading that if need be."""
 
         def download(files: Any, path: str) -> bytes | None:
@@ -159,7 +161,7 @@ class Remote(Store):
         files, root = _file_system(self._url, os.getpid())
         base, mark, query = root.partition("?") if self._is_web else (root, "", "")
         path = f"{base}/{name}{mark}{query}"
-        may_quote = str(self) == self._url
+        may_quote = str(self) == self._url  # the address holds no secret
         return with_retries(lambda: request(files, path), f"{self}/{name} cannot be {doing}", may_quote)
 
 

@@ -46,7 +46,7 @@ def with_retries(request: Callable[[], Result], failure: str, may_quote: bool) -
         except Exception as error:  # each of fsspec's backends has errors of its own
             answer = _answer_in(error)
             cause = _cause(error, answer.status, may_quote)
-            if not _may_pass(error, answer.status):
+            if not _is_transient(error, answer.status):
                 raise RequestError(f"{failure}: {cause}.", answer.status) from None
         if pause is not None:
             time.sleep(max(pause, _seconds_asked(answer.headers)))
@@ -65,7 +65,7 @@ def _answer_in(error: BaseException) -> _Answer:
     return _Answer(404 if isinstance(error, FileNotFoundError) else None, {})
 
 
-def _may_pass(error: Exception, status: int | None) -> bool:
+def _is_transient(error: Exception, status: int | None) -> bool:
     if status:
         return status in _TRANSIENT_STATUSES
     is_local = isinstance(error, OSError) and error.filename  # such as a full disk under the cache
@@ -77,7 +77,8 @@ def _cause(error: Exception, status: int | None, may_quote: bool) -> str:
     if isinstance(error, DamagedAnswerError):
         return str(error)
     if status:
-        return f"the server answered {status} {next((s.phrase for s in HTTPStatus if s == status), '')}".strip()
+        phrase = next((known.phrase for known in HTTPStatus if known == status), "")
+        return f"the server answered {status} {phrase}".strip()
     detail = f": {str(error).strip().splitlines()[0]}" if may_quote and str(error).strip() else ""
     return f"the request failed ({type(error).__name__}{detail})"
 

@@ -41,15 +41,15 @@ class SampleRecord(NamedTuple):
     index_size: int = 0
 
 
-class Checked(NamedTuple):
+class ByteRun(NamedTuple):
     """A run of bytes in a shard, and their checksum."""
 
     size: int
     crc32: int
 
 
-def verified(stored: bytes, runs: Sequence[Checked]) -> bool:
-    """Whether the bytes are these runs, one after another."""
+def verified(stored: bytes, runs: Sequence[ByteRun]) -> bool:
+    """Whether the bytes match the sizes and the checksums of these runs, one after another."""
     rest = memoryview(stored)
     for size, crc32 in runs:
         if len(rest) < size or isal_zlib.crc32(rest[:size]) != crc32:
@@ -101,7 +101,7 @@ class Store(ABC):
         """The bytes of the dataset's manifest.json. Raises `NoDatasetError` if there is none."""
 
     @abstractmethod
-    def read(self, shard: ShardRecord, offset: int, runs: Sequence[Checked]) -> bytes:
+    def read(self, shard: ShardRecord, offset: int, runs: Sequence[ByteRun]) -> bytes:
         """The runs of bytes that follow each other from `offset` on in a shard. Damaged ones are refused."""
 
     @abstractmethod
@@ -137,11 +137,11 @@ class Store(ABC):
         return nullcontext()
 
     def lock(self, name: str) -> AbstractContextManager[Any]:
-        """A block that waits until no other process is in one of this name, where the store has locks."""
+        """Hold the lock of this name for a block, after waiting for it. By default a store has no locks."""
         return nullcontext()
 
     def sole_writer(self) -> AbstractContextManager[Any]:
-        """A block that is refused while another process is in one, where the store has locks."""
+        """Hold the store's write lock for a block, and refuse if another process has it. By default there is none."""
         return nullcontext()
 
     @property

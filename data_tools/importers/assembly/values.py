@@ -1,6 +1,5 @@
 """Read a trajectory's frames as they are sliced, and report what is odd in them."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +30,8 @@ class Findings:
 
     def add(self, kind: str, place: str, once: bool = False) -> None:
         """Count an oddity at a place. With `once`, only the first of its kind counts."""
-        self._once |= {kind} if once else set()
+        if once:
+            self._once.add(kind)
         if not (once and kind in self._places):
             self._counts[kind] = self._counts.get(kind, 0) + 1
             if len(self._places.setdefault(kind, [])) < _MOST_NAMED:
@@ -43,7 +43,7 @@ class Findings:
         return {"kinds": kinds, "oddities": self.oddities.to_json()}
 
     def extend(self, later: dict[str, Any]) -> None:
-        """Take in the findings of the values that follow."""
+        """Merge in the `to_json` of the findings in the values that follow."""
         for kind, places, count, once in later["kinds"]:
             for place in places:
                 self.add(kind, place, once)
@@ -85,7 +85,8 @@ class LazyFrames:
         values[frames < 0] = np.nan
         count = max(_VALUES_AT_ONCE // math.prod(self.recording.space.values()), 1)
         present = np.flatnonzero(frames >= 0)
-        for some in (present[at : at + count] for at in range(0, len(present), count)):
+        for at in range(0, len(present), count):
+            some = present[at : at + count]
             for channel, field in enumerate(self.fields):
                 values[some, channel] = self._read(field, frames[some])
         start = range(len(self))[span].start
@@ -94,7 +95,9 @@ class LazyFrames:
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:
-        span = range(frames.min(), frames.max() + 1, int(np.gcd.reduce(np.diff(frames))) or 1)
+        """Read some frames of a field as float32, through the shortest strided range that holds them all."""
+        stride = int(np.gcd.reduce(np.diff(frames))) or 1
+        span = range(frames.min(), frames.max() + 1, stride)
         stored = self.geometry.select(field.read(self.sample, span))
         if not np.array_equal(frames, np.arange(span.start, span.stop, span.step)):
             stored = stored[(frames - span.start) // span.step]
@@ -125,17 +128,26 @@ class LazyFrames:
                 for index in (first_new + np.flatnonzero(frames[first_new:] >= 0)).tolist():
                     self._check(field, frames[index], values[index, channel])
             self._watch_sizes(field, rows[:, channel], np.fmax(high[:, channel], -low[:, channel]), start)
-            for fill in np.intersect1d(ends, _USUAL_FILL_VALUES) if rows.shape[2] > 1 or np.isin(-9999, ends) else ():
-                kind = f"Warning: {field.name} holds {fill:g}. If that marks missing values, give --fill-value={fill:g}"
-                frame = frames[first_new + np.argmax((ends == fill).any(0))]
-                self.findings.add(kind, self._place(field, frame), once=True)
+            if rows.shape[2] > 1 or np.isin(-9999, ends):
+                self._report_fill_values(field, frames[first_new:], ends)
+
+    def _report_fill_values(self, field: Field, frames: np.ndarray, ends: np.ndarray) -> None:
+        """Warn of usual fill values among `ends` (2, frame), which are each frame's lowest and highest value."""
+        for fill in np.intersect1d(ends, _USUAL_FILL_VALUES):
+            kind = f"Warning: {field.name} holds {fill:g}. If that marks missing values, give --fill-value={fill:g}"
+            frame = frames[np.argmax((ends == fill).any(0))]
+            self.findings.add(kind, self._place(field, frame), once=True)
 
     def _watch_sizes(self, field: Field, rows: np.ndarray, sizes: np.ndarray, start: int) -> None:
+        """Watch for a blow-up in `sizes`, the largest magnitudes of the frames from `start` on."""
+
+        def place(index: int) -> str:
+            return self._place(field, self.frames[index])
+
         if np.isnan(sizes).any():
             sizes = np.fmax.reduce(np.abs(rows), axis=1)
         if field.role == "field":
             trajectory = f"{self.number} {self.sample} {self._first}"
-            place = functools.partial(_place_among, self.recording, self.sample, field, self.frames)
             self.findings.oddities.watch_sizes(field.name, trajectory, len(self), start, sizes, place)
 
     def _check(self, field: Field, frame: int, values: np.ndarray) -> None:
@@ -159,21 +171,14 @@ class LazyFrames:
             self.findings.add(kind, f"{gaps.mean():.1%} of {place}{_first(gaps)}", once=True)
 
     def _place(self, field: Field, frame: int) -> str:
-        return _place(self.recording, self.sample, field, frame)
-
-
-def _place(recording: Recording, sample: int, field: Field, frame: int) -> str:
-    """Where a frame of a field lies in the files, in words for a message."""
-    array, index = field.locate(frame)
-    group = [array.name.rpartition("/")[0]] if "/" in array.name else []
-    trajectory = [f"trajectory {sample}"] if array.samples > 1 else []
-    where = f"frame {index}" if recording.lines is None else f"line {recording.lines[frame]}"
-    return ", ".join([array.path.name, *group, *trajectory, where])
-
-
-def _place_among(recording: Recording, sample: int, field: Field, frames: np.ndarray, index: int) -> str:
-    return _place(recording, sample, field, frames[index])
+        """Where a frame of a field lies in the files, in words for a message."""
+        array, index = field.locate(frame)
+        group = [array.name.rpartition("/")[0]] if "/" in array.name else []
+        trajectory = [f"trajectory {self.sample}"] if array.samples > 1 else []
+        where = f"frame {index}" if self.recording.lines is None else f"line {self.recording.lines[frame]}"
+        return ", ".join([array.path.name, *group, *trajectory, where])
 
 
 def _first(found: np.ndarray) -> str:
+    """The index of the first true value, in words for a message."""
     return f", at {np.argwhere(found)[0].tolist()}" if found.ndim else ""

@@ -110,7 +110,8 @@ class Stored:
         Each has all of `whole_axis`.
         """
         order = [axis for axis in self._disk_order() if axis != whole_axis]
-        capacity = max(BLOCK_BYTES // self.dtype.itemsize // (1 if whole_axis is None else self.shape[whole_axis]), 1)
+        whole_length = 1 if whole_axis is None else self.shape[whole_axis]
+        capacity = max(BLOCK_BYTES // self.dtype.itemsize // whole_length, 1)
         steps = {}
         for axis in reversed(order):
             steps[axis] = min(capacity, self.shape[axis])
@@ -142,8 +143,9 @@ class Stored:
         return replace(self, read=copy.read, outermost=None)
 
     def _disk_order(self) -> list[int]:
-        longest = [axis for axis, size in enumerate(self.shape) if size > 1]
-        is_reversed = self.outermost is not None and len(longest) > 1 and self.outermost >= longest[-1]
+        """The axes, from the one that varies slowest on disk to the one that varies fastest."""
+        long = [axis for axis, size in enumerate(self.shape) if size > 1]
+        is_reversed = self.outermost is not None and len(long) > 1 and self.outermost >= long[-1]
         return list(range(self.ndim))[:: -1 if is_reversed else 1]
 
 

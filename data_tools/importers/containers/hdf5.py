@@ -45,11 +45,12 @@ def _read(path: Path, name: str, key: Key) -> np.ndarray:
 
 
 def _dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """MATLAB stores a complex number as a record of two reals."""
+    """The type in which values are read. MATLAB stores a complex number as a record of two reals."""
     return np.result_type(stored["real"], np.complex64) if stored.names == ("real", "imag") else stored
 
 
 def _dimensions(node: Any) -> tuple[str, ...] | None:
+    """The names of a dataset's axes, from its dimension scales or labels; None if too many lack one."""
     if node.is_scale:
         return (node.name.rpartition("/")[2],) if node.ndim == 1 else None
     if "DIMENSION_LIST" not in node.attrs and "DIMENSION_LABELS" not in node.attrs:
@@ -74,6 +75,7 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """An attribute's value, with bytes as text and arrays of text as lists."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
         return [_plain(element) for element in value.ravel().tolist()]
     return value.decode(errors="replace") if isinstance(value, bytes) else value

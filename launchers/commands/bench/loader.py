@@ -20,7 +20,7 @@ from data_tools.importers.importing import ImportRequest, import_files
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
 from data_tools.stores.folder import Folder
-from data_tools.stores.store import Checked, ShardRecord
+from data_tools.stores.store import ByteRun, ShardRecord
 from launchers.commands.bench.measuring import Bench, Step, heading, milliseconds, ratios, row, with_spread
 
 # Grid, frames and trajectories. Each has a scalar and a vector field, and is larger than the cache in memory.
@@ -34,7 +34,7 @@ _STEPS = 10  # in each round
 class _CountingFolder(Folder):
     bytes_read = 0
 
-    def read(self, shard: ShardRecord, offset: int, runs: Sequence[Checked]) -> bytes:
+    def read(self, shard: ShardRecord, offset: int, runs: Sequence[ByteRun]) -> bytes:
         self.bytes_read += sum(run.size for run in runs)
         return super().read(shard, offset, runs)
 

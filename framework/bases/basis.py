@@ -315,8 +315,8 @@ def along_lines(table: Tensor, values: Tensor) -> Tensor:
 
 def as_table(values: np.ndarray, like: Tensor) -> Tensor:
     """An array as a contiguous tensor with the device and the type of `like`, and rounding noise set to zero."""
-    # Rounding leaves 1e-17 where a sine is zero; products with such values turn denormal, which is very slow.
     if like.is_meta:
         return like.new_empty(np.shape(values))
+    # Rounding leaves 1e-17 where a sine is zero; products with such values turn denormal, which is very slow.
     cleaned = np.where(np.abs(values) < 1e-14, 0.0, values)
     return torch.from_numpy(np.asarray(cleaned, order="C")).to(like)

@@ -15,7 +15,10 @@ CONSTANTS = _Constants()
 
 @torch.compiler.assume_constant_result
 def name_of_built(build: Callable[..., Any], _: list[int], *arguments: Any) -> str:
-    """Keep `build(*arguments)` as an attribute of `CONSTANTS`, and return its name."""
+    """Keep `build(*arguments)` as an attribute of `CONSTANTS`, and return its name.
+
+    The unused list holds the ids of objects for which the code must be compiled again when they change.
+    """
     built = build(*arguments)
     name = f"built_{id(built)}"
     setattr(CONSTANTS, name, built)

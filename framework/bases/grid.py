@@ -1,7 +1,7 @@
 """Fourier modes along periodic axes and cosines along bounded ones, in any dimension, one axis after another.
 
 Analysis starts at the last axis, so that the work on the whole field is a batch of GEMMs, one for each row, that stay
-in cache. One wide GEMM along the first axis measured three times slower on a CPU.
+in cache. One wide GEMM along the first axis is three times slower on a CPU.
 """
 
 import copy
@@ -48,7 +48,7 @@ class GridBasis(Basis):
     @functools.cached_property
     @torch.inference_mode(False)
     def coordinates(self) -> Tensor:  # type: ignore[override]
-        """Built on first use: the largest bases, those of losses and metrics, have none."""
+        """Where the points lie. It is built on first use, since the large bases of losses and metrics never need it."""
         grid, coarse = self._grids
         channels = []
         for axis, points in zip(coarse.axes, grid.points(), strict=True):
@@ -63,9 +63,11 @@ class GridBasis(Basis):
 
     @classmethod
     def _waves_of(cls, grid: Grid, modes: Sequence[int], coarse: Grid) -> list[Waves]:
-        already_complex = [any(later.periodic for later in grid.axes[index + 1 :]) for index in range(len(grid.axes))]
-        arguments = zip(grid.axes, modes, already_complex, coarse.axes, strict=True)
-        return [cls.waves_along(each[0])(*each) for each in arguments]
+        waves = []
+        for index, (axis, count, trained) in enumerate(zip(grid.axes, modes, coarse.axes, strict=True)):
+            already_complex = any(later.periodic for later in grid.axes[index + 1 :])
+            waves.append(cls.waves_along(axis)(axis, count, already_complex, trained))
+        return waves
 
     @staticmethod
     def kind_of(grid: Grid, modes: Sequence[int]) -> Kind:
@@ -123,7 +125,8 @@ class GridBasis(Basis):
         """The first and the last cells of the axes that are not periodic."""
         if all(waves.axis.periodic for waves in self._waves):
             return None
-        ends = [np.isin(np.arange(w.axis.size), () if w.axis.periodic else (0, w.axis.size - 1)) for w in self._waves]
+        axes = [waves.axis for waves in self._waves]
+        ends = [np.isin(np.arange(axis.size), () if axis.periodic else (0, axis.size - 1)) for axis in axes]
         return as_table(_outer(np.logical_or, ends).reshape(self._shape), self.eigenvalues)
 
     @functools.cached_property

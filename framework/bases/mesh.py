@@ -98,9 +98,10 @@ class MeshBasis(Basis):
 
 @functools.lru_cache(maxsize=16)
 def _highest_eigenvalue(mesh: Mesh, modes: int) -> float:
-    return float(eigenmodes(mesh, min(modes, int(np.count_nonzero(mesh.area_shares())))).values[-1])
+    count = min(modes, int(np.count_nonzero(mesh.area_shares())))
+    return float(eigenmodes(mesh, count).values[-1])
 
 
 def _stand_ins(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For a dry run, which needs only the shapes."""
+    """Placeholder eigenvalues and eigenvectors for a dry run, which needs only their shapes."""
     return np.arange(count, dtype=float), np.zeros((*mesh.shape, count), np.float32)

@@ -24,7 +24,7 @@ class Sines(Waves):
         return -1j * np.where(self.numbers == 0, math.sqrt(2), 1) * super().amplitudes(derivative)
 
     def transform(self, like: Tensor, chosen: str | None) -> Gemm | Fft:
-        """Always a product with a table."""
+        """Build the transform, which for sines is always a GEMM."""
         return Gemm(self, like)
 
 
@@ -38,7 +38,7 @@ class PinnedGridBasis(GridBasis):
 
     @staticmethod
     def waves_along(axis: Axis) -> type[Waves]:
-        """Sines between walls of zero value."""
+        """The class of the functions along one axis: sines between walls of zero value."""
         return Sines if axis.boundary == "zero_value" else Waves
 
     def wall_value(self, field: Tensor) -> Tensor:

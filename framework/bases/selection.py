@@ -51,7 +51,7 @@ def basis_for(
 
 
 def full_spectrum(domain: Domain, like: Tensor) -> Basis | SpherePower:
-    """What gives a field's `power` in all the modes that a domain has, for losses and metrics."""
+    """A basis that gives a field's `power` in all the modes that a domain has, for losses and metrics."""
     if isinstance(domain, Sphere) and domain.exact_degrees > _MOST_DEGREES_OF_A_FULL_BASIS:
         return _build(SpherePower, domain, None, domain, like.device, like.dtype, None)
     return basis_for(domain, None, like)
@@ -87,6 +87,7 @@ def _resized(domain: Domain, shape: Sequence[int]) -> Domain:
 def _whole_basis(
     domain: Domain, coarse: Domain, modes: Modes, device: torch.device, dtype: torch.dtype, own: type[Basis] | None
 ) -> Basis:
+    """Build a basis with all its tables, so that compiled code need not build any."""
     field = torch.zeros(*domain.shape, 1, 1, device=device, dtype=dtype)
     basis = basis_for(domain, modes, field, coarse=coarse, own=own)
     basis.synthesise(basis.analyse(field))  # which builds the tables that are left until they are needed

@@ -120,8 +120,10 @@ def _latitude_tables(degrees: int, sphere: Sphere, like: Tensor) -> tuple[Tensor
     analysis, synthesis = (like.new_empty(degrees, sphere.nlat, degrees) for _ in range(2))
     colatitudes = sphere.colatitudes()
     shares = sphere.area_shares()[:, :1]
+    if like.is_meta:
+        return analysis, synthesis
     at_once = max(_TABLE_ENTRIES_AT_ONCE // degrees**2, 1)
-    for first in range(0, 0 if like.is_meta else sphere.nlat, at_once):
+    for first in range(0, sphere.nlat, at_once):
         rows = slice(first, first + at_once)
         legendre = _legendre(degrees, colatitudes[rows], derivatives=0)[0]
         analysis[:, rows] = as_table(legendre * shares[rows], like)
@@ -130,12 +132,12 @@ def _latitude_tables(degrees: int, sphere: Sphere, like: Tensor) -> tuple[Tensor
 
 
 def _legendre(degrees: int, colatitudes: np.ndarray, derivatives: int) -> np.ndarray:
-    """(derivative, order, latitude, degree), scaled so that each real harmonic has a mean square of one."""
+    """Legendre functions as (derivative, order, latitude, degree), scaled so that harmonics have a mean square of 1."""
     tables = sph_legendre_p_all(degrees - 1, degrees - 1, colatitudes, diff_n=derivatives)[:, :, :degrees]
     scale = np.sqrt(4 * np.pi * np.where(np.arange(degrees), 2, 1))
     return tables.transpose(0, 2, 3, 1) * scale[:, None, None]
 
 
 def _cosines_and_sines(waves: np.ndarray) -> np.ndarray:
-    """(longitude, order) as (longitude, order × part)."""
+    """Split complex waves (longitude, order) into cosines and negated sines, as (longitude, order × part)."""
     return np.stack([waves.real, -waves.imag], axis=-1).reshape(len(waves), -1)

@@ -19,7 +19,7 @@ _MOST_BYTES_KEPT = 2**27  # beyond that, each table is computed again when it is
 
 
 class SpherePower:
-    """What the loss and the metrics ask of a full `SphereBasis`, and is built in the same way.
+    """The part of a full `SphereBasis` that the loss and the metrics use. It takes the same arguments.
 
     It never synthesises, leaves out the degrees below each order, and folds the south onto the north.
     """
@@ -50,15 +50,22 @@ class SpherePower:
             return power[: self._degrees].unflatten(1, (*field.shape[2:], 2)).sum(-1)
 
     def _squares(self, waves: Tensor, first: int) -> Tensor:
-        """From (order, latitude, column), for the orders from `first` on, to (order, degree − order, column)."""
+        """The squared coefficients (order, degree − order, column) of waves (order, latitude, column).
+
+        The orders start at `first`.
+        """
         table = self._table(self._sphere, self._degrees, first, waves.device).to(waves)
         north, south = (half[:, : table.shape[-1]] for half in (waves, waves.flip(1)))
-        return torch.stack([table[0] @ (north + south), table[1] @ (north - south)], dim=2).flatten(1, 2).square()
+        coefficients = torch.stack([table[0] @ (north + south), table[1] @ (north - south)], dim=2)
+        return coefficients.flatten(1, 2).square()
 
 
 @torch.inference_mode(False)
 def _table(sphere: Sphere, degrees: int, first: int, device: torch.device) -> Tensor:
-    """Legendre functions times the rows' weights: (parity of degree − order, order, the rest of that, northern row)."""
+    """Legendre functions times the rows' weights, for a batch of orders from `first` on.
+
+    The axes are ((degree − order) % 2, order, (degree − order) // 2, northern row).
+    """
     rows = (sphere.nlat + 1) // 2
     order = np.arange(first, min(first + _ORDERS_AT_ONCE, degrees))[:, None]
     shape = (2, len(order), (degrees - first + 1) // 2, rows)
@@ -79,7 +86,8 @@ def _table(sphere: Sphere, degrees: int, first: int, device: torch.device) -> Te
         table[above % 2, :, above // 2] = np.where((np.abs(now) > 1e-14) & (order + above < degrees), now * weights, 0)
         degree = order + above + 1
         next_gain = np.sqrt((4 * degree**2 - 1) / (degree**2 - order**2))
-        before, now, gain = now, next_gain * (cosines * now - before / gain), next_gain
+        before, now = now, next_gain * (cosines * now - before / gain)
+        gain = next_gain
     return torch.from_numpy(table).to(device)
 
 

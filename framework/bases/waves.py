@@ -40,8 +40,13 @@ class Waves:
     """The Fourier modes of a periodic axis, or the cosines of a bounded one.
 
     Fields are real, so the last periodic axis needs no negative wavenumbers. The axes before it get values that are
-    `already_complex`. Of the kind's wavenumbers, `all_numbers`, this axis and the `trained` one resolve those that are
-    `on_grid`: the `numbers`.
+    `already_complex`.
+
+    Attributes:
+        all_numbers: The wavenumbers that the kind has weights for.
+        on_grid: Whether both this axis and the `trained` one resolve each of those.
+        numbers: The wavenumbers that they resolve.
+        half_waves: The same, counted in half waves along the axis.
     """
 
     def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
@@ -83,7 +88,8 @@ class Waves:
         if chosen is None:
             rows = self.parts_out * len(self.numbers)
             size = self.axis.size
-            has_small_factors = pow(2 * 3 * 5 * 7 * 11 * 13, size.bit_length(), size) == 0  # which FFTs are quick for
+            # FFTs are quick if the size has no prime factor above 13. It then divides a power of those primes' product.
+            has_small_factors = pow(2 * 3 * 5 * 7 * 11 * 13, size.bit_length(), size) == 0
             octaves = math.log2(size) * (1 if self.axis.periodic else 2) * (1 if has_small_factors else 3)
             per_octave = _ROWS_PER_OCTAVE["cpu" if like.device.type == "cpu" else "other"]
             chosen = "fft" if rows > per_octave * octaves or rows * size > _LARGEST_TABLE else "gemm"
@@ -179,7 +185,7 @@ class Fft:
 
     @torch.inference_mode(False)
     def _factors_of(self, derivative: int | None) -> Tensor:
-        """(mode,): what a coefficient is multiplied by before the inverse FFT, which doubles the mirrored modes."""
+        """The factors (mode,) on the coefficients before the inverse FFT, which doubles the mirrored modes."""
         factors = self._waves.amplitudes(derivative)
         if not self._waves.axis.periodic:
             factors *= np.exp(0.5j * np.pi * self._waves.numbers / self._size) / np.where(self._waves.numbers, 2, 1)

@@ -75,7 +75,8 @@ class _WeightHolder(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        for name, weight in self._build_seeded(int(torch.randint(2**31, ()))).named_parameters():
+        seed = int(torch.randint(2**31, ()))
+        for name, weight in self._build_seeded(seed).named_parameters():
             getattr(self, _parameter_name(name)).copy_(_as_real(weight))
 
     def forward(self, image: Tensor) -> Tensor:

@@ -49,7 +49,8 @@ class Backbone(nn.Module):
                 for any other.
         """
         for name, size in sizes.items():
-            if not 1 <= size <= (most := _MOST_REPEATS.get(name, 65536)):
+            most = _MOST_REPEATS.get(name, 65536)
+            if not 1 <= size <= most:
                 raise OpmixError(f"{type(self).__name__} cannot have {name}={size}. Use from 1 to {most:,}.")
 
     def require_space(self, kinds: Sequence[Kind], grid: bool = False) -> None:

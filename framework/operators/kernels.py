@@ -9,14 +9,16 @@ from data_tools.errors import OpmixError
 from framework.bases.basis import Kind, Transform
 from framework.compiled.modes import by_mode
 
-_WIDEST_CUTOFF, _NARROWEST_CUTOFF = 48.0, 3.0  # of a smooth kernel at the start, in half waves across the domain
+# The range of a smooth kernel's initial cutoffs, in half waves across the domain.
+_WIDEST_CUTOFF = 48.0
+_NARROWEST_CUTOFF = 3.0
 
 
 class DenseKernel(nn.Module):
     """One matrix for each mode of a kind. A complex one is stored as its real part on top of its imaginary part."""
 
     def __init__(self, kind: Kind, width: int, is_sharded: bool = True) -> None:
-        """With `is_sharded`, its modes are split over the ranks of the space axis, as a backbone's basis is."""
+        """Make the weights. With `is_sharded`, the ranks of the space axis split its modes, as they do a basis's."""
         super().__init__()
         if not kind.has_fixed_modes:
             raise OpmixError(
@@ -39,7 +41,7 @@ class DenseKernel(nn.Module):
         """Draw each mode's matrix from a normal distribution."""
         if self.weight.is_meta:
             return
-        # Seeded mode by mode, so that a share starts as it would within the whole.
+        # Seeded mode by mode, so that a shard starts as it would within the whole.
         seed = int(torch.randint(2**31, ()))
         generator = torch.Generator(self.weight.device)
         for mode, matrix in enumerate(self.weight, self.first_mode):

@@ -19,6 +19,8 @@ def converted_kind(stored: tuple[int, ...]) -> Kind:
 
 
 class _ChosenWaves(Waves):
+    """The Fourier modes with the given wavenumbers, on a periodic axis of `size` points."""
+
     def __init__(self, size: int, numbers: np.ndarray, is_last: bool) -> None:
         axis = Axis("x", size)
         super().__init__(axis, size, not is_last, axis)
@@ -28,7 +30,7 @@ class _ChosenWaves(Waves):
 
 
 class _ShiftingGemm(Gemm):
-    """Hands each coefficient to another wave than it came from."""
+    """A transform that analyses with one set of waves, and synthesises with another."""
 
     def __init__(self, analysed: Waves, synthesised: Waves, like: Tensor) -> None:
         super().__init__(analysed, like)
@@ -57,11 +59,12 @@ class ConvertedBasis(GridBasis):
             count = min(used[axis], size // 2 + 1 if is_last else size)
             places.append(np.arange(count) + (0 if is_last else (stored[axis] - count) // 2))
             numbers = np.arange(count) - (0 if is_last else count // 2)
-            self._waves.append(waves := _ChosenWaves(size, numbers, is_last))
-            is_shifted = shifts_odd and size % 2 and not is_last
-            self._transforms.append(
-                _ShiftingGemm(waves, _ChosenWaves(size, numbers - 1, False), like) if is_shifted else Gemm(waves, like)
-            )
+            waves = _ChosenWaves(size, numbers, is_last)
+            self._waves.append(waves)
+            if shifts_odd and size % 2 and not is_last:
+                self._transforms.append(_ShiftingGemm(waves, _ChosenWaves(size, numbers - 1, is_last=False), like))
+            else:
+                self._transforms.append(Gemm(waves, like))
         self.mode_numbers = torch.from_numpy(np.ravel_multi_index(np.ix_(*places), stored).ravel()).to(like.device)
         self.eigenvalues = like.new_zeros(len(self.mode_numbers))
 

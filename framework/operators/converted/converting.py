@@ -39,6 +39,7 @@ def from_neuraloperator(fno: nn.Module) -> nn.Module:
 
 
 def _unconvertible(fno: Any) -> Iterator[str]:
+    """Yield each option that cannot be converted, as name=value."""
     blocks = fno.fno_blocks
     usual = {
         "complex_data": False,
@@ -80,9 +81,8 @@ def _block(blocks: Any, number: int) -> Block:
     layer = SpectralLayer(width, [kind])
     layer.get_parameter(f"dense.{kind.name}.weight").copy_(torch.cat([by_mode.real, by_mode.imag], dim=1))
     layer.skip.bias.copy_(convolution.bias.flatten())
-    layer.skip.weight.copy_(
-        _skip(blocks.fno_skips[number])(torch.eye(width)).T if blocks.fno_skips else torch.zeros(())
-    )
+    skip_matrix = _skip(blocks.fno_skips[number])(torch.eye(width)).T if blocks.fno_skips else torch.zeros(())
+    layer.skip.weight.copy_(skip_matrix)
     has_mlp = blocks.use_channel_mlp
     parts = BlockParts(
         activation=copy.deepcopy(blocks.non_linearity) if number < blocks.n_layers - 1 else None,
@@ -101,9 +101,8 @@ def _skip(skip: Any) -> nn.Module:
 
 
 def _pointwise(mlp: Any) -> Pointwise:
-    return Pointwise(
-        list(map(_linear, mlp.fcs)), copy.deepcopy(mlp.non_linearity), mlp.dropout[0].p if mlp.dropout else 0
-    )
+    dropout = mlp.dropout[0].p if mlp.dropout else 0
+    return Pointwise(list(map(_linear, mlp.fcs)), copy.deepcopy(mlp.non_linearity), dropout)
 
 
 def _linear(convolution: nn.Conv1d) -> nn.Linear:
@@ -118,8 +117,9 @@ def _match_on_probe(fno: Any, converted: ConvertedFno) -> None:
     probe = torch.randn(2, fno.in_channels, *[9] * len(converted.modes[0])).to(like)
     expected = copy.deepcopy(fno).eval()(probe)
     errors = {}
-    for converted.shifts_odd in (False, True):
-        errors[converted.shifts_odd] = (converted.eval()(probe) - expected).norm() / expected.norm()
+    for shifts_odd in (False, True):
+        converted.shifts_odd = shifts_odd
+        errors[shifts_odd] = (converted.eval()(probe) - expected).norm() / expected.norm()
     converted.shifts_odd = bool(errors[True] < errors[False])
     if not min(errors.values()) < _AGREEMENT:
         found = f"The converted {type(fno).__name__} differs from the original by {min(errors.values()):.2g}"

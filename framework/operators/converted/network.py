@@ -128,12 +128,9 @@ class ConvertedFno(nn.Module):
             torch.linspace(start, stop, size + 1)[:-1].to(x)
             for (start, stop), size in zip(self.extents, shape, strict=False)
         ]
-        grids = (
-            [grid[..., None, None].expand(*v.shape[:-1], 1) for grid in torch.meshgrid(lines, indexing="ij")]
-            if lines
-            else []
-        )
-        v = self.lift(torch.cat([v, *grids], dim=-1))
+        grids = torch.meshgrid(lines, indexing="ij") if lines else ()
+        coordinates = [grid[..., None, None].expand(*v.shape[:-1], 1) for grid in grids]
+        v = self.lift(torch.cat([v, *coordinates], dim=-1))
         margins = [round(share * size) for share, size in zip(self.padding, shape, strict=False)]
         if any(margins):
             v = functional.pad(v, [0, 0, 0, 0, *(margin for margin in reversed(margins) for _ in range(2))])

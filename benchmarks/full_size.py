@@ -58,7 +58,7 @@ def peak_gigabytes() -> float:
 
 
 def write_waves(folder: Path, domain: Domain, frames: int, trajectories: int = 2) -> Path:
-    """A dataset of one travelling wave."""
+    """Write a dataset of one travelling wave, and return its folder."""
     if isinstance(domain, Mesh):
         phase = 6 * domain.positions.sum(1)
     else:
@@ -70,6 +70,7 @@ def write_waves(folder: Path, domain: Domain, frames: int, trajectories: int = 2
 
 
 def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
+    """The seconds and the further gigabytes that the loss and the metrics take on a sphere."""
     import torch
 
     from framework.evaluation.scoring.metrics import rollout_metrics
@@ -83,7 +84,8 @@ def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
 
     work(Sphere(9, 16, grid))
     before = peak_gigabytes()
-    work(sphere := Sphere(latitudes, 2 * latitudes - 2, grid))
+    sphere = Sphere(latitudes, 2 * latitudes - 2, grid)
+    work(sphere)  # which builds its tables
     start = time.perf_counter()
     work(sphere)
     return time.perf_counter() - start, peak_gigabytes() - before
@@ -98,6 +100,7 @@ def sphere_loss(scratch: Path, scale: float) -> Iterator[str]:
 
 
 def _fit(scratch: Path, name: str, dataset: Path, steps: int) -> str:
+    """Run recipe=fit for a few steps, and describe its cost."""
     seconds, gigabytes = measured(
         "launch", *_SHORT_FIT, f"dataset={dataset}", f"train.steps={steps}", f"run_dir={scratch / name}"
     )
@@ -154,9 +157,10 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
     for number, (name, job) in enumerate(jobs.items()):
         steps: list[float] = []
         for code in ("pass", "while True: pass"):
+            run = scratch / f"{number} {len(steps)}"
             with subprocess.Popen([sys.executable, "-c", code]) as other:
                 try:
-                    opmix("launch", *job, "train.steps=60", f"run_dir={(run := scratch / f'{number} {len(steps)}')}")
+                    opmix("launch", *job, "train.steps=60", f"run_dir={run}")
                 finally:
                     other.kill()
             steps.append(statistics.fmean([record["seconds"] for record in read_records(run / "train.jsonl")][5:-1]))
@@ -165,6 +169,7 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
 
 
 def _reading(folder: Path) -> tuple[float, float]:
+    """Read training steps, and return the megabytes for a CPU-second and the peak gigabytes."""
     dataset = open_dataset(folder, "train")
     for shard in folder.glob("*.tar"):
         sha256_of(shard)  # which brings it into the system's cache
@@ -179,7 +184,8 @@ def loader(scratch: Path, scale: float) -> Iterator[str]:
     """Importing a file in The Well's layout, with the program's start, and reading steps from the result."""
     from launchers.commands.bench.loader import write_like_the_well
 
-    write_like_the_well(source := scratch / "waves.hdf5", (128, 128), 101, round(48 * scale))
+    source = scratch / "waves.hdf5"
+    write_like_the_well(source, (128, 128), 101, round(48 * scale))
     size = source.stat().st_size
     seconds, gigabytes = measured("import", source, "--split", "train=1", "--out", scratch / "data")
     yield f"{size / 1e9:.1f} GB: imported in {seconds:.0f} s, at {size / seconds / 1e6:.0f} MB/s, in {gigabytes:.2f} GB"
@@ -188,6 +194,7 @@ def loader(scratch: Path, scale: float) -> Iterator[str]:
 
 
 def _report(folder: Path, environments: int) -> tuple[float, float, float]:
+    """The seconds and the peak gigabytes of writing a run's report, and the seconds of summarising environments."""
     from framework.evaluation.reporting.report import write_report
     from framework.evaluation.results import Case
     from framework.evaluation.scoring.summary import summarise
@@ -210,7 +217,8 @@ def report(scratch: Path, scale: float) -> Iterator[str]:
     """The report of a long run, and the summary of many environments."""
     dataset = write_waves(scratch / "waves", Grid((Axis("x", 32),)), 8)
     opmix("launch", *_SHORT_FIT, "size=smoke", f"dataset={dataset}", f"run_dir={scratch}/run")
-    record = next(read_records(log := scratch / "run/train.jsonl"))
+    log = scratch / "run/train.jsonl"
+    record = next(read_records(log))
     for steps in (math.ceil(100_000 * scale), math.ceil(1_000_000 * scale)):
         with log.open("w") as lines:
             lines.writelines(json.dumps(record | {"step": step + 1}) + "\n" for step in range(steps))

@@ -19,9 +19,8 @@ def write(path: Path, samples: int, samples_last: bool) -> None:
     """Write an HDF5 file of noise, with the samples on its first or its last axis."""
     random = np.random.default_rng(0)
     with h5py.File(path, "w") as file:
-        array = file.create_dataset(
-            "u", (FRAMES, SIDE, SIDE, samples) if samples_last else (samples, FRAMES, SIDE, SIDE), "f4"
-        )
+        shape = (FRAMES, SIDE, SIDE, samples) if samples_last else (samples, FRAMES, SIDE, SIDE)
+        array = file.create_dataset("u", shape, "f4")
         noise = random.random(array.shape[2:], np.float32)
         for index in np.ndindex(array.shape[:2]):
             array[index] = noise + np.float32(random.random())
@@ -34,11 +33,13 @@ def main() -> None:
     samples = round(parser.parse_args().gigabytes * 1e9 / (4 * FRAMES * SIDE**2))
     for axes in ("sample,time,x,y", "time,y,x,sample"):
         with tempfile.TemporaryDirectory() as scratch:
-            write(path := Path(scratch, "noise.h5"), samples, axes.endswith("sample"))
+            path = Path(scratch, "noise.h5")
+            write(path, samples, axes.endswith("sample"))
             command = [*PROGRAM, "import", str(path), "--axes", axes, "--out", f"{scratch}/d"]
             start = time.perf_counter()
             quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-            _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ, file_actions=quiet), 0)
+            process = os.posix_spawn(command[0], command, os.environ, file_actions=quiet)
+            _, status, usage = os.wait4(process, 0)
             if status:
                 raise SystemExit("The import failed.")
             seconds = time.perf_counter() - start

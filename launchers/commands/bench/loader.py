@@ -26,12 +26,14 @@ from launchers.commands.bench.measuring import Bench, Step, heading, millisecond
 # Grid, frames and trajectories. Each has a scalar and a vector field, and is larger than the cache in memory.
 CASES = [((128, 128), 101, 24), ((64, 64), 201, 48), ((384, 128), 56, 16), ((48, 48, 48), 30, 8)]
 STORAGES = {"float32": {}, "float16": {"precision": "float16"}, "compressed": {"compress": True}}
-GIVEN = 4
+GIVEN = 4  # frames in a window, before the one to predict
 BATCH = BatchSettings(environments=1, samples=8)
 _STEPS = 10  # in each round
 
 
 class _CountingFolder(Folder):
+    """A folder that counts the bytes that are read from its shards."""
+
     bytes_read = 0
 
     def read(self, shard: ShardRecord, offset: int, runs: Sequence[ByteRun]) -> bytes:
@@ -56,20 +58,15 @@ def write_like_the_well(path: Path, shape: Sequence[int], frames: int, trajector
             boundary = file.create_group(f"boundary_conditions/{axis}_periodic")
             boundary.attrs.update(associated_dims=[axis], associated_fields=[], bc_type="PERIODIC", **constant)
             boundary["mask"] = np.isin(np.arange(size), (0, size - 1))
-        for group, names in {
-            "scalars": [],
-            "t0_fields": ["density"],
-            "t1_fields": ["velocity"],
-            "t2_fields": [],
-        }.items():
+        field_names = {"scalars": [], "t0_fields": ["density"], "t1_fields": ["velocity"], "t2_fields": []}
+        for group, names in field_names.items():
             file.create_group(group).attrs["field_names"] = names
         phase = sum(np.meshgrid(*(2 * np.pi * np.arange(size, dtype="f4") / size for size in shape), indexing="ij"))
         for name, extra in (("t0_fields/density", ()), ("t1_fields/velocity", (len(shape),))):
             array = file.create_dataset(name, (trajectories, frames, *shape, *extra), "f4")
             array.attrs.update(varying)
-            angles = np.add.outer(
-                np.add.outer(np.arange(frames, dtype="f4") / 10, phase), np.ones(extra, "f4").cumsum()
-            )
+            travelling = np.add.outer(np.arange(frames, dtype="f4") / 10, phase)
+            angles = np.add.outer(travelling, np.ones(extra, "f4").cumsum())
             waves = (np.sin(angles) + 1e-3 * random.standard_normal(angles.shape, np.float32)).reshape(array.shape[1:])
             for trajectory in range(trajectories):
                 array[trajectory] = waves + np.float32(random.random())
@@ -80,22 +77,25 @@ def loader(bench: Bench, peak: float) -> Iterator[str]:
     if find_spec("the_well") is None:
         yield "This needs The Well's loader. In opmix's folder, run: pip install '.[peers]'"
         return
-    import webdataset  # noqa: F401 (which an import would otherwise be timed for)
+    import webdataset  # noqa: F401 (loaded now, so that the first timing leaves it out)
 
     sizes = ["of the size", "import, MB/s", "bytes read for each used", "MB for a CPU-second"]
     yield heading("grid × frames", "storage", *sizes, "ms a step: The Well / opmix", "×")
     for number, (shape, frames, trajectories) in enumerate([((48, 32), 20, 3)] if bench.is_quick else CASES):
         with tempfile.TemporaryDirectory() as scratch:
-            write_like_the_well(source := Path(scratch, "train", "waves.hdf5"), shape, frames, trajectories)
-            for storage in list(STORAGES)[: 1 if number else None]:
+            source = Path(scratch, "train", "waves.hdf5")
+            write_like_the_well(source, shape, frames, trajectories)
+            for storage in list(STORAGES) if number == 0 else ["float32"]:
                 cells = _measure(bench, source, Path(scratch, storage), STORAGES[storage])
                 yield row(f"{'×'.join(map(str, shape))} × {frames}", storage, *cells)
 
 
 def _measure(bench: Bench, source: Path, folder: Path, storage: Any) -> list[str]:
+    """Import `source` into `folder`, read steps from the result, and return the cells of their row."""
     importing = bench.seconds(lambda: import_files(ImportRequest.of([source], folder, {"split": "train=1", **storage})))
     store = _CountingFolder(folder)
-    dataset = Dataset(store, manifest := Manifest.read(store), "train")
+    manifest = Manifest.read(store)
+    dataset = Dataset(store, manifest, "train")
     for shard in manifest.shards:
         store.check(shard, content=True)  # which brings it into the system's cache
     description = dataset.description

@@ -56,7 +56,8 @@ class Bench:
 def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
     """One step of training with PyTorch's quickest AdamW: the fused one, unless weights are complex."""
     is_real = not any(weight.is_complex() for weight in model.parameters())
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, **({"fused": True} if is_real else {"foreach": True}))  # type: ignore[arg-type]
+    quickest: dict[str, Any] = {"fused": True} if is_real else {"foreach": True}
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, **quickest)
 
     def step() -> None:
         loss().backward()
@@ -96,11 +97,11 @@ def cost_of(model: nn.Module, step: Step) -> tuple[int, int]:
 
     The step must have run before, or the optimiser's state would count twice.
     """
-    with StepCounter() as tally:
+    with StepCounter() as usual:
         step()
-    with StepCounter() as visible, without_kernels():
+    with StepCounter() as in_torch, without_kernels():  # the counter cannot see into the C kernels
         step()
-    return tally.peak + 3 * sum(weight.nbytes for weight in model.parameters()), visible.operations
+    return usual.peak + 3 * sum(weight.nbytes for weight in model.parameters()), in_torch.operations
 
 
 def ratios(slower: Sequence[float], quicker: Sequence[float]) -> list[float]:

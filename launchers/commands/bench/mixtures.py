@@ -39,6 +39,7 @@ def _settings(size: str) -> ModelSettings:
 def _rollout(
     bench: Bench, settings: ModelSettings, side: int, batch: int, frames: int, recompute: bool
 ) -> tuple[Mixture, Step]:
+    """Build a mixture, and its training step through a rollout of `frames` frames of noise."""
     description = Description("noise", Grid((Axis("x", side), Axis("y", side))), ("u", "v"), 1.0, 10)
     unit = Moments((1, 1), (0, 0), (1, 1), (-9, -9), (9, 9))
     model = Mixture(settings, [FamilySpec(description, {"fields": unit, "increments": unit})]).to(bench.device)
@@ -85,8 +86,9 @@ def growth(bench: Bench, peak: float) -> Iterator[str]:
     """Measure how time and memory grow with ten times the points, the frames and the shards."""
     settings = _settings("smoke" if bench.is_quick else "laptop")
     side = 8 if bench.is_quick else 64
+    larger = round(side * 10**0.5)
     cases = {
-        f"grid points, {side}² to {round(side * 10**0.5)}²": [(side, 1, False), (round(side * 10**0.5), 1, False)],
+        f"grid points, {side}² to {larger}²": [(side, 1, False), (larger, 1, False)],
         "rollout, 2 to 20 frames": [(side, 2, False), (side, 20, False)],
         "the same, `train.recompute`": [(side, 2, True), (side, 20, True)],
     }
@@ -94,11 +96,12 @@ def growth(bench: Bench, peak: float) -> Iterator[str]:
     for name, sizes in cases.items():
         pair = [_rollout(bench, settings, points, 2, frames, recompute) for points, frames, recompute in sizes]
         times = bench.in_turns({str(number): step for number, (_, step) in enumerate(pair)}, max(bench.rounds // 2, 1))
-        yield _grown(name, list(times.values()), [cost_of(*one)[0] for one in pair])
+        yield _growth_row(name, list(times.values()), [cost_of(*one)[0] for one in pair])
     yield from _more_shards(bench, 4 if bench.is_quick else 100)
 
 
-def _grown(name: str, times: list[list[float]], memories: list[int]) -> str:
+def _growth_row(name: str, times: list[list[float]], memories: list[int]) -> str:
+    """The row that compares the time and the memory of a small case with those of a large one."""
     time = (" to ".join(map(milliseconds, times)), with_spread(ratios(times[1], times[0])))
     return row(name, *time, " to ".join(f"{size / 1e6:.3g}" for size in memories), f"{memories[1] / memories[0]:.2f}")
 
@@ -120,6 +123,7 @@ def _read_step(source: ShardSource, sampler: Sampler, steps: Iterator[int]) -> N
 
 
 def _more_shards(bench: Bench, count: int) -> Iterator[str]:
+    """Yield the rows that compare a dataset of `count` shards with one of ten times as many."""
     frames = np.random.default_rng(0).standard_normal((8, 1, 32, 32))
     memories = []
     reads = []
@@ -136,4 +140,4 @@ def _more_shards(bench: Bench, count: int) -> Iterator[str]:
         opens = [partial(open_dataset, folder) for folder in folders]
         for name, work in (("opening the dataset", opens), ("reading a step", reads)):
             times = bench.in_turns(dict(zip("ab", work, strict=True)))
-            yield _grown(f"shards, {count:,} to {10 * count:,}: {name}", list(times.values()), memories)
+            yield _growth_row(f"shards, {count:,} to {10 * count:,}: {name}", list(times.values()), memories)

@@ -24,7 +24,9 @@ _CHANNELS = 3
 _GRID = "legendre-gauss"
 
 
-def _race(bench: Bench, models: Mapping[str, nn.Module], shape: Sequence[int], peak: float) -> tuple[Times, list[str]]:
+def _compare(
+    bench: Bench, models: Mapping[str, nn.Module], shape: Sequence[int], peak: float
+) -> tuple[Times, list[str]]:
     """Train the models in turns on noise of this shape. Return their times, and the cells of their row."""
     given, target = torch.randn(2, *shape, device=bench.device)
     steps = {}
@@ -60,7 +62,7 @@ def fno(bench: Bench, peak: float) -> Iterator[str]:
                 "order 1": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS),
                 "order 2": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS, order=2, norm=True),
             }
-            times, cells = _race(bench, models, (batch, 1, *space), peak)
+            times, cells = _compare(bench, models, (batch, 1, *space), peak)
             for name, some in gains.items():
                 some.append(statistics.median(ratios(times["peer"], times[name])))
             yield row(f"{'×'.join(map(str, space))}, {batch}", width, *cells)
@@ -101,5 +103,5 @@ def sfno(bench: Bench, peak: float) -> Iterator[str]:
             sizes = {"scale_factor": 1, "in_chans": 1, "out_chans": 1, "embed_dim": width, "num_layers": LAYERS}
             peer = SphericalFourierNeuralOperator(space, _GRID, use_mlp=False, hard_thresholding_fraction=0.5, **sizes)
             ours = SpectralOperator(1, 1, width=width, modes=(degrees,) * 2, layers=LAYERS, sphere=_GRID)
-            _, cells = _race(bench, {"peer": peer, "opmix": ours}, (batch, 1, *space), peak)
+            _, cells = _compare(bench, {"peer": peer, "opmix": ours}, (batch, 1, *space), peak)
             yield row(f"{'×'.join(map(str, space))}, {batch}", degrees, width, *cells)

@@ -40,8 +40,8 @@ def run_parts(
     torch.set_num_threads(threads or torch.get_num_threads())
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     allocator = "freed memory is kept" if keep_freed_memory() else "the allocator is left as it is"
-    settings = Bench(torch.device("cuda", 0) if is_gpu else torch.device("cpu"), rounds, quick)
-    peak = settings.gemm_peak()
+    bench = Bench(torch.device("cuda", 0) if is_gpu else torch.device("cpu"), rounds, quick)
+    peak = bench.gemm_peak()
     print(
         f"{torch.cuda.get_device_name(0) if is_gpu else _processor()}, {torch.get_num_threads()} thread(s), torch "
         f"{torch.__version__}, {'TF32' if tf32 else 'float32'}; {allocator}. GEMM peak: {peak / 1e9:,.0f} GFLOP/s.\n"
@@ -50,7 +50,7 @@ def run_parts(
     for part in parts or PARTS:
         print(f"\n## {part}\n", flush=True)
         torch.manual_seed(0)
-        for line in PARTS[part](settings, peak):
+        for line in PARTS[part](bench, peak):
             print(line, flush=True)
         gc.collect()
 

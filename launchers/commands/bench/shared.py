@@ -1,7 +1,7 @@
 """The shared model's training step and forecast, and the solving of the random equations that it trains on."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -17,7 +17,7 @@ from framework.forecasting.inputs.any_family import unscaled_spec
 from framework.forecasting.problem import Problem
 from framework.objectives.losses import risks_over_persistence
 from framework.saving.models import load
-from launchers.commands.bench.measuring import Bench, heading, milliseconds, row, training_step
+from launchers.commands.bench.measuring import Bench, Step, heading, milliseconds, row, training_step
 from launchers.config.composition import compose
 
 BATCH = 2
@@ -35,7 +35,7 @@ def shared(bench: Bench, peak: float) -> Iterator[str]:
         description = family.description()
         solving = partial(_solved_batch, family, itertools.count())
         problem = Problem.of_batch(model.view_of(unscaled_spec(description)), solving())
-        steps: dict[str, Callable[[], object]] = {
+        steps: dict[str, Step] = {
             "solving": solving,
             "training": training_step(model, partial(_loss, model, problem)),
         }
@@ -55,6 +55,5 @@ def _solved_batch(family: Family, numbers: Iterator[int]) -> Batch:
 
 def _loss(model: Forecaster, problem: Problem) -> Tensor:
     truth = problem.frames[problem.view.window :][:FRAMES]
-    return risks_over_persistence(
-        model(problem, len(truth)).frames, truth, problem.persistence(), problem.domain
-    ).mean()
+    prediction = model(problem, len(truth)).frames
+    return risks_over_persistence(prediction, truth, problem.persistence(), problem.domain).mean()

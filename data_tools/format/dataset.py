@@ -96,8 +96,12 @@ class Dataset:
             The trajectory, with its fields, times and forcing cut to those frames.
 
         Raises:
+            IndexError: `start` is negative, or the trajectory has no frame from `start` to `stop`.
             OpmixError: A sample is damaged, or does not fit the manifest.
         """
+        frames = self.entries[index].frames
+        if not 0 <= start < min(stop, frames):
+            raise IndexError(f"Frames {start}:{stop} cannot be read: trajectory {index} has frames 0:{frames}.")
         pieces = []
         mesh = self.mesh(index)
         chunks = self.entries[index].chunks

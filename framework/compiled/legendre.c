@@ -10,7 +10,7 @@
 typedef struct {
     int64_t degrees, latitudes, strips, threads, is_analysis;
     int64_t folds;       // 2 if the latitudes mirror, and else 1
-    const float *table;  // (order, fold, the first half of the latitudes or all, every fold-th degree from the order on)
+    const float *table;  // (order, fold, latitudes / folds, every fold-th degree from the order on)
     const Row *in;       // (latitude, order, strips) to (degree, order, strips), or back
     Row *out;
     Row *scratch;  // (thread, latitudes + 1 + degrees)
@@ -30,7 +30,8 @@ INLINE void butterfly(int64_t count, Rows ones, Rows others, Rows sums, Rows dif
 
 // One strip of one order. Its degrees start at that order.
 static void transform_strip(const Job *job, const float *table, Rows by_latitude, Rows by_degree, int64_t degrees) {
-    int64_t folds = job->folds, kept = (job->latitudes + folds - 1) / folds, stride = (job->degrees + folds - 1) / folds;
+    int64_t folds = job->folds;
+    int64_t kept = (job->latitudes + folds - 1) / folds, stride = (job->degrees + folds - 1) / folds;
     Rows parts = packed(job->scratch + omp_get_thread_num() * (job->latitudes + 1 + job->degrees));
     Rows odd = from_row(parts, kept), column = from_row(parts, folds * kept);
     Rows south = rows_of(row_at(by_latitude, job->latitudes - 1), -by_latitude.step);
@@ -46,7 +47,8 @@ static void transform_strip(const Job *job, const float *table, Rows by_latitude
             multiply(kept, count, table, stride, column, ZEROS, part, next_latitudes, next_degrees);
         }
     }
-    if (!job->is_analysis) folds == 2 ? butterfly(kept, parts, odd, by_latitude, south) : copy(kept, parts, by_latitude);
+    if (job->is_analysis) return;
+    folds == 2 ? butterfly(kept, parts, odd, by_latitude, south) : copy(kept, parts, by_latitude);
 }
 
 void transform(const Job *job) {

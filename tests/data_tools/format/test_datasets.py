@@ -36,6 +36,12 @@ def test_trajectories_come_back_whole_and_in_any_window(tmp_path, monkeypatch, f
     assert (len(dataset.manifest.shards) > 1) == (frames >= 64)
 
 
+@pytest.mark.parametrize(("start", "stop"), [(-2, 4), (2, 2), (3, 1), (4, 6), (0, -1)])
+def test_a_range_without_frames_is_named(tmp_path, start, stop):
+    with pytest.raises(IndexError, match=f"Frames {start}:{stop} cannot be read: trajectory 1 has frames 0:4"):
+        write(tmp_path / "d", noise(2, 4, 1, 5)).read(1, start, stop)
+
+
 def test_stock_webdataset_reads_every_shard(toys):
     dataset = open_dataset(toys / "box")
     files = [str(toys / "box" / shard.file) for shard in dataset.manifest.shards]

@@ -50,6 +50,14 @@ def test_a_full_disk_is_named_and_leaves_no_half_of_anything(commands, writer, t
         assert not list(disk.seen.rglob("*.unfinished")) and not list(disk.seen.rglob("manifest.json"))
 
 
+def test_a_full_disk_in_the_import_of_a_launch_is_named_by_the_dataset(commands, tmp_path):
+    launch = [*OPMIX, "launch", "recipe=import", "cluster=local", f"files={commands['import'][1]}"]
+    launch += ["+data.download.options={axes:'sample,time,x,y'}"]
+    with small_disk(tmp_path / "disk", "64k") as disk:
+        message = refusal(start(disk.within([*launch, f"dataset={disk.folder}/out"]), tmp_path))
+        assert f"{disk.folder}/out" in message and "No space left on device" in message
+
+
 @pytest.mark.parametrize("writer", WRITERS)
 def test_after_a_kill_the_same_command_finishes_and_tidies_up(commands, writer, tmp_path, capsys):
     out, whole = tmp_path / "killed" / "[out].h5", tmp_path / "whole.h5"

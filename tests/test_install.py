@@ -39,7 +39,9 @@ def run(home, *command, cwd=None):
 
 @pytest.mark.parametrize("source", ["wheel", "git", "lowest bounds"])
 def test_the_main_job_runs_from_an_install(home, source):
-    uv, python, opmix = find_uv_bin(), home / "env/bin/python", home / "env/bin/opmix"
+    uv = find_uv_bin()
+    python = home / "env/bin/python"
+    opmix = home / "env/bin/opmix"
     run(home, uv, "venv", "--python", sys.executable, "env")
     if source == "wheel":
         run(home, uv, "build", "--wheel", "--python", python, "--out-dir", "dist", "clone")

@@ -50,7 +50,8 @@ def solved(family, drawn=None):
     ids=repr,
 )
 def test_the_solver_goes_from_a_changed_start_to_the_changed_solution(family):
-    original, symmetries = solved(family), symmetries_of(family.description())
+    original = solved(family)
+    symmetries = symmetries_of(family.description())
     assert len(symmetries) > 1
     for symmetry in symmetries:
         changed = symmetry.apply(original, 3)
@@ -59,7 +60,8 @@ def test_the_solver_goes_from_a_changed_start_to_the_changed_solution(family):
 
 
 def test_burgers_does_so_on_the_finer_grid_that_it_is_solved_on():
-    family, fine = Burgers(16, refinement=2), Burgers(32).description()
+    family = Burgers(16, refinement=2)
+    fine = Burgers(32).description()
     start = Trajectory(family.draw({}, np.random.default_rng(1))[None])
     original = solved(family, start.fields[0])
     for coarse_symmetry, fine_symmetry in zip(symmetries_of(family.description()), symmetries_of(fine), strict=True):
@@ -82,7 +84,8 @@ def test_heat_answers_a_changed_source_in_a_changed_medium_with_the_changed_fiel
 def test_the_sphere_turns_about_its_axis_and_is_mirrored_in_its_equator():
     family = SphericalShallowWater(12)
     drawn = family.draw({}, np.random.default_rng(1))
-    original, (turn, mirror) = solved(family, drawn), symmetries_of(family.description())
+    original = solved(family, drawn)
+    turn, mirror = symmetries_of(family.description())
     degrees, orders = np.indices(drawn.shape[1:3])
     parities = (-1.0) ** (degrees + orders) * np.array([1, 1, -1])[:, None, None]
     for symmetry, factors in ((turn, np.exp(2j * np.pi * orders * 5 / family.sphere.nlon)), (mirror, parities)):
@@ -100,7 +103,8 @@ def test_a_quarter_turn_is_numpys():
 
 
 def test_training_draws_every_image_whichever_rank_reads_it(tmp_path):
-    fields, symmetries = np.arange(32.0).reshape(2, 1, 4, 4), ["x=x+s", "x=-x", "u=-u"]
+    fields = np.arange(32.0).reshape(2, 1, 4, 4)
+    symmetries = ["x=x+s", "x=-x", "u=-u"]
     write_dataset(
         tmp_path / "a", {"train": [Trajectory(fields)]}, family="a", domain=SQUARE, fields=["u"], symmetries=symmetries
     )

@@ -37,9 +37,11 @@ def run(plates):
 
 def test_a_population_grows_by_its_equation_on_any_plate():
     """Nothing flows out, so the total grows by the integral of u (1 − u)."""
-    family, params = LobedPlates(16), {"lobes": 5, "diffusivity": 0.05}
+    family = LobedPlates(16)
+    params = {"lobes": 5, "diffusivity": 0.05}
     (arrays,) = solve(family, [params], [family.draw(params, np.random.default_rng(0))])
-    u, shares = arrays["fields"][:, 0], arrays["mesh"].area_shares()
+    u = arrays["fields"][:, 0]
+    shares = arrays["mesh"].area_shares()
     total, growth = u @ shares, u * (1 - u) @ shares
     assert total[2:] - total[:-2] == pytest.approx(DT / 3 * (growth[2:] + 4 * growth[1:-1] + growth[:-2]), rel=5e-3)
     assert plate(3, 0.3, 1.0, 40).cell_sizes.sum() == pytest.approx(np.pi * (1 + 0.3**2 / 2), rel=2e-3)
@@ -67,7 +69,8 @@ def test_runs_on_different_meshes_are_imported(tmp_path, imported):
     for number, mesh in enumerate(meshes):
         (tmp_path / f"runs/case_{number}").mkdir(parents=True)
         for frame in range(4):
-            cells, values = [("triangle", mesh.cells)], {"u": mesh.positions[:, 0] + frame}
+            cells = [("triangle", mesh.cells)]
+            values = {"u": mesh.positions[:, 0] + frame}
             meshio.write_points_cells(
                 tmp_path / f"runs/case_{number}/u_{frame}.vtu", np.pad(mesh.positions, ((0, 0), (0, 1))), cells, values
             )
@@ -77,7 +80,8 @@ def test_runs_on_different_meshes_are_imported(tmp_path, imported):
 
 
 def test_scores_are_weighted_by_each_meshs_own_areas(run, plates):
-    model, errors = opmix.load(run), []
+    model = opmix.load(run)
+    errors = []
     for one in opmix.open_dataset(plates, "ood"):
         forecast = model.rollout(one.fields[None, :3], 13, params=one.params, domain=one.mesh)[0].detach().numpy()
         errors.append(np.mean((forecast - one.fields[3:]) ** 2 @ one.mesh.area_shares()))
@@ -88,7 +92,8 @@ def test_renumbering_the_points_renumbers_the_forecast(run, plates):
     one = opmix.open_dataset(plates, "ood")[0]
     order = np.random.default_rng(0).permutation(len(one.mesh.positions))
     renumbered = opmix.Mesh(one.mesh.positions[order], np.argsort(order)[one.mesh.cells])
-    model, history = opmix.load(run), one.fields[None, :3]
+    model = opmix.load(run)
+    history = one.fields[None, :3]
     expected = model.rollout(history, 5, params=one.params, domain=one.mesh)[..., order]
     assert torch.allclose(
         model.rollout(history[..., order], 5, params=one.params, domain=renumbered), expected, atol=1e-4

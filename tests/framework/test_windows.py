@@ -9,10 +9,12 @@ from tests.support.models import rollout_arguments, stirred
 
 
 def test_every_window_is_a_slice_of_its_trajectory(toys):
-    stored, windows = opmix.open_dataset(toys / "box", "val"), opmix.Windows(toys / "box", "val", given=2, steps=3)
+    stored = opmix.open_dataset(toys / "box", "val")
+    windows = opmix.Windows(toys / "box", "val", given=2, steps=3)
     assert len(windows) == 3 * 3
     for number, window in enumerate(windows):
-        trajectory, start = stored[number // 3], number % 3
+        trajectory = stored[number // 3]
+        start = number % 3
         assert np.array_equal(torch.cat([window["history"], window["target"]]), trajectory.fields[start : start + 5])
         assert np.array_equal(window["forcing"], trajectory.forcing[start : start + 5])
         assert np.array_equal(window["static"], trajectory.static) and window["time"] == start + 1
@@ -43,7 +45,8 @@ class Module(lightning.LightningModule):
 
 
 def test_lightning_trains_a_model_that_is_then_saved(toys, tmp_path):
-    module, windows = Module(stirred(toys, families=["torus"])), opmix.Windows(toys / "torus")
+    module = Module(stirred(toys, families=["torus"]))
+    windows = opmix.Windows(toys / "torus")
     whole = next(iter(DataLoader(windows, len(windows))))
     before = module.training_step(whole)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}

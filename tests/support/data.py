@@ -38,7 +38,9 @@ def public_file(name):
 
 def write_toy(folder, family, seed=0, frames=7):
     """Decaying noise at a rate that each environment sets. `box` has static fields and forcing too."""
-    domain, random, driven = DOMAINS[family], np.random.default_rng(seed), family == "box"
+    domain = DOMAINS[family]
+    random = np.random.default_rng(seed)
+    driven = family == "box"
 
     def trajectories(count):
         for number in range(count):

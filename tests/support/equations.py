@@ -11,7 +11,8 @@ TIMES = 0.1 * np.arange(9)
 
 def burgers(random, nu, times, size=64):
     """By the Cole-Hopf transform, on a line of length 2π."""
-    x, k = 2 * np.pi * np.arange(size) / size, np.arange(1, 4)[:, None, None]
+    x = 2 * np.pi * np.arange(size) / size
+    k = np.arange(1, 4)[:, None, None]
     waves = random.uniform(0.1, 0.25, (3, 1, 1)) * np.exp(
         -nu * k**2 * times[:, None] + 1j * (k * x + random.uniform(0, 7, (3, 1, 1)))
     )

@@ -10,7 +10,8 @@ import pytest
 
 class Disk:
     def __init__(self, folder, holder):
-        self.folder, self._enter = folder, ["nsenter", "--mount", "--user", "--preserve-credentials", f"-t{holder}"]
+        self.folder = folder
+        self._enter = ["nsenter", "--mount", "--user", "--preserve-credentials", f"-t{holder}"]
         self.seen = Path(f"/proc/{holder}/root{folder}")  # the same folder, from outside
 
     def within(self, command):

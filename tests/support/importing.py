@@ -14,7 +14,8 @@ WHOLE = ("--split", "train=1")
 
 class Importer:
     def __init__(self, folder, capsys):
-        self.out, self._capsys = folder / "out", capsys
+        self.out = folder / "out"
+        self._capsys = capsys
 
     def __call__(self, *arguments):
         """Without the preview, which takes longer than all the rest."""

@@ -27,7 +27,8 @@ def well(path, dimensions, fields, times, root=None, more=None):
         attrs[f"t{rank}_fields/{name}"] = dict(
             zip(("sample_varying", "time_varying", "dim_varying"), flags, strict=True)
         )
-    return hdf5(path, arrays | (more or ({}, {}))[0], attrs | (more or ({}, {}))[1])
+    more_arrays, more_attrs = more or ({}, {})
+    return hdf5(path, arrays | more_arrays, attrs | more_attrs)
 
 
 def records(path, values, moved=None):

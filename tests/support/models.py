@@ -51,7 +51,8 @@ def untrained(toys, seed=0, families=FUSIONS, **changes):
 
 def stirred(toys, **changes):
     """With no weight at zero, so that every part of it acts."""
-    model, generator = untrained(toys, **changes), torch.Generator().manual_seed(0)
+    model = untrained(toys, **changes)
+    generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn(parameter.shape, generator=generator)

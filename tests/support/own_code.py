@@ -22,7 +22,8 @@ class Counter:
     """Counts the steps that it has seen, and stops at `limit`."""
 
     def __init__(self, limit=None):
-        self.limit, self.seen = limit, 0
+        self.limit = limit
+        self.seen = 0
 
     def __call__(self, record, model):
         self.seen += 1

@@ -62,7 +62,9 @@ def whole(pieces, ranks):
 def steps(ranks, toys, **plan):
     plan = toy_plan(toys, **plan)
     trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
-    engine, gradients, norms = trainer.engine, [], []
+    engine = trainer.engine
+    gradients = []
+    norms = []
     for step in range(plan.train.steps):
         accumulate(engine, trainer.read(step), trainer.objective, step / plan.train.steps)
         gradients.append(whole(engine.gradients(), ranks))
@@ -116,7 +118,8 @@ def main(rank, count, toys, folder):
     arranged = {}
     for number, case in enumerate(json.loads((folder / "cases.json").read_text())):
         print("case", case, flush=True)
-        action, placement = globals()[case.pop("action")], Placement(*case.pop("placement"))
+        action = globals()[case.pop("action")]
+        placement = Placement(*case.pop("placement"))
         if placement not in arranged:
             arranged[placement] = DeviceMesh.create(placement, device, TIMEOUT)
         result = action(arranged[placement], toys, **case)

@@ -41,7 +41,9 @@ def train_plainly(plan, skipped=()):
     linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
     matrices = [name for name in learning if settings.optimiser == "muon" and name in linear]
     matrices = [name for name in matrices if min(learning[name].shape) >= 5]
-    gradients, norms, averages = [], [], dict.fromkeys(learning, 0)
+    gradients = []
+    norms = []
+    averages = dict.fromkeys(learning, 0)
     for step in range(settings.steps):
         if step in skipped:
             for state in adam.state.values():

@@ -19,10 +19,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.end_headers()
         if fault == "busy" or not path.is_file():
             return self.send_error(503 if fault else 404)
-        content, span = (
-            path.read_bytes(),
-            server.has_ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""),
-        )
+        content = path.read_bytes()
+        span = server.has_ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         content = content[int(span[1]) : int(span[2]) + 1] if span else content
         self.send_response(206 if span else 200)
         if fault != "cut":  # then only the end of the connection ends the answer
@@ -39,7 +37,10 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(folder, has_ranges=True):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.folder, server.has_ranges, server.requests, server.faults = folder, has_ranges, [], []
+        server.folder = folder
+        server.has_ranges = has_ranges
+        server.requests = []
+        server.faults = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

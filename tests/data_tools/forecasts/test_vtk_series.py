@@ -28,7 +28,8 @@ def test_vtk_reads_each_value_at_its_place_and_time(toys, predict, tmp_path, fam
     description = open_dataset(toys / family).description
     domain = description.domain
     if isinstance(domain, Sphere):
-        latitudes, longitudes = 90 - np.degrees(domain.colatitudes()), np.degrees(domain.longitudes())
+        latitudes = 90 - np.degrees(domain.colatitudes())
+        longitudes = np.degrees(domain.longitudes())
         places = np.stack(np.meshgrid(longitudes, latitudes), -1).reshape(-1, 2)
     else:
         places = domain.positions if isinstance(domain, Mesh) else np.stack([a.ravel() for a in domain.points()], 1)

@@ -56,7 +56,8 @@ def test_stock_webdataset_reads_every_shard(toys):
 
 def test_statistics_match_two_passes_at_a_large_offset(tmp_path):
     arrays = (1e6 + 1e-2 * noise(4, 150, 1, 5).astype(float).cumsum(1)).astype(np.float32)
-    statistics, exact = write(tmp_path / "d", arrays).manifest.statistics, arrays.astype(float)
+    statistics = write(tmp_path / "d", arrays).manifest.statistics
+    exact = arrays.astype(float)
     for group, values in (("fields", exact), ("increments", np.diff(exact, axis=1))):
         assert statistics[group].mean[0] == pytest.approx(values.mean(), rel=1e-13, abs=1e-13)
         assert statistics[group].std[0] == pytest.approx(values.std(), rel=1e-8)

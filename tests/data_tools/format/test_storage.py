@@ -16,11 +16,11 @@ STORAGES = [{}, {"compress": True}, {"precision": "float16"}, {"precision": "flo
 
 
 def assert_stored(found, exact, options):
-    if "precision" not in options:
-        return assert_array_equal(found, exact)
-    bound = HALF_PRECISION_ERROR * np.ptp(exact, axis=(-2, -1), keepdims=True) + 2 * np.spacing(np.abs(exact))
-    assert (np.abs(found - exact) <= bound).all() and not np.array_equal(found, exact)
-    return None
+    if "precision" in options:
+        bound = HALF_PRECISION_ERROR * np.ptp(exact, axis=(-2, -1), keepdims=True) + 2 * np.spacing(np.abs(exact))
+        assert (np.abs(found - exact) <= bound).all() and not np.array_equal(found, exact)
+    else:
+        assert_array_equal(found, exact)
 
 
 @pytest.mark.parametrize("options", STORAGES)
@@ -66,8 +66,10 @@ def test_only_the_frames_of_a_window_are_read(tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", STORAGES)
 def test_every_damaged_byte_that_a_window_needs_is_found(tmp_path, options):
     write_large(tmp_path / "d", frames=30, trajectories=1, **options)
-    dataset, path = open_dataset(tmp_path / "d", "train"), tmp_path / "d/train-00000.tar"
-    whole, content = dataset[0], path.read_bytes()
+    dataset = open_dataset(tmp_path / "d", "train")
+    path = tmp_path / "d/train-00000.tar"
+    whole = dataset[0]
+    content = path.read_bytes()
     (record,) = dataset.manifest.shards[0].samples
     refused = 0
     for place in [*range(0, record.size, record.size // 40), record.size - record.index_size + 600]:
@@ -105,7 +107,8 @@ def test_the_statistics_of_large_frames_count_each_frame_and_step_once(tmp_path,
     fields = (scale * (100 + np.random.default_rng(0).standard_normal((11, 1, 150, 150)))).astype(np.float32)
     plane = Grid((Axis("x", 150), Axis("y", 150)))
     write_dataset(tmp_path / "d", {"train": [Trajectory(fields)]}, family="f", domain=plane, fields=["u"])
-    statistics, exact = open_dataset(tmp_path / "d").manifest.statistics, fields.astype(float)
+    statistics = open_dataset(tmp_path / "d").manifest.statistics
+    exact = fields.astype(float)
     for group, values in (("fields", exact), ("increments", np.diff(exact, axis=0))):
         assert statistics[group].count[0] == pytest.approx(len(values))
         assert_allclose(

@@ -38,7 +38,8 @@ def test_pdebench_in_one_dimension_with_a_file_for_each_viscosity(tmp_path, impo
 
 @pytest.mark.parametrize("space", [(X,), (X, Y), (X, Y, Z)])
 def test_pdebench_compressible_flow(tmp_path, imported, space):
-    names, values = ("density", "pressure", "Vx", "Vy", "Vz")[: 2 + len(space)], noise(N, T, 2 + len(space), *space)
+    names = ("density", "pressure", "Vx", "Vy", "Vz")[: 2 + len(space)]
+    values = noise(N, T, 2 + len(space), *space)
     arrays = {name: values[:, :, at] for at, name in enumerate(names)} | coordinates(*space) | {"extra": [1, 2]}
     dataset = imported(hdf5(tmp_path / "CFD_trans.hdf5", arrays, {"/": {"eta": 0.1, "zeta": "1E-3"}}), *WHOLE)
     assert_array_equal(stacked(dataset), values)
@@ -71,7 +72,9 @@ def test_pdebench_darcy_is_steady(tmp_path, imported):
     ],
 )
 def test_pdebench_with_a_group_for_each_trajectory(tmp_path, imported, shape, sizes, axes, fields):
-    values, arrays, attrs = noise(N, *shape), {}, {}
+    values = noise(N, *shape)
+    arrays = {}
+    attrs = {}
     for number, data in enumerate(values):
         grid = {"x": centres(sizes[0]), "y": centres(sizes[1], 3), "t": np.linspace(0, 1, T)}
         arrays |= {f"{number:04d}/data": data} | {f"{number:04d}/grid/{axis}": v for axis, v in grid.items()}
@@ -103,7 +106,10 @@ def test_a_layout_whose_coordinates_do_not_fit_is_refused(tmp_path, imported):
 
 @pytest.mark.parametrize("tensor_axes", [(2, 2), (4,)])
 def test_the_well_goes_by_its_flags_and_its_lists_of_names(tmp_path, imported, tensor_axes):
-    values, bed, layers, full = noise(N, T, 8, X, Y), noise(X, Y), noise(N, Y), [True, True]
+    values = noise(N, T, 8, X, Y)
+    bed = noise(X, Y)
+    layers = noise(N, Y)
+    full = [True, True]
     last = np.moveaxis(values, 2, -1)
     fields = {
         "pressure": (0, last[..., 0], True, True, full),
@@ -195,7 +201,8 @@ def test_pdearena_maxwell(tmp_path, imported):
 
 
 def test_pdearena_steps_that_differ_become_a_parameter(tmp_path, imported):
-    values, steps = noise(N, T, X), [0.1, 0.2, 0.3, 0.4]
+    values = noise(N, T, X)
+    steps = [0.1, 0.2, 0.3, 0.4]
     arrays = {"train/pde_5-6": values, "train/dt": steps, "train/dx": [1, 2, 3, 4], "train/v": [0.5] * N}
     dataset = imported(hdf5(tmp_path / "a.h5", arrays), *WHOLE)
     assert_array_equal(stacked(dataset)[:, :, 0], values)
@@ -246,7 +253,8 @@ def saved(path, **content):
 
 @pytest.mark.parametrize("y_starts_with_x", [True, False])
 def test_pt_series_have_their_first_frame_once(tmp_path, imported, y_starts_with_x):
-    series, nu = torch.randn(10, 5, 6, 7), torch.linspace(0.25, 2.5, 10)[:, None]
+    series = torch.randn(10, 5, 6, 7)
+    nu = torch.linspace(0.25, 2.5, 10)[:, None]
     path = saved(tmp_path / "flow.pt", x=series[:, 0], y=series if y_starts_with_x else series[:, 1:], nu=nu)
     dataset = imported(path, "--periodic", "y", "--dt", "0.25", "--split", "train=0.8,id=0.2")
     assert_array_equal(stacked(dataset)[:, :, 0], series)

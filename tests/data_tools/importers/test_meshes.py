@@ -38,7 +38,8 @@ def test_a_comsol_sweep_over_two_expressions(tmp_path, imported, separator):
 
 def test_meshgraphnets(tmp_path, imported):
     values = noise(4, 5, 11, 3)
-    records(tmp_path / "train.tfrecord", values), records(tmp_path / "test.tfrecord", values[:2])
+    records(tmp_path / "train.tfrecord", values)
+    records(tmp_path / "test.tfrecord", values[:2])
     about = imported(tmp_path, "--dt", "0.008").description
     assert imported.sizes() == {"train": 3, "val": 1, "id": 2}
     assert (about.fields, about.static, about.dt) == (("velocity_x", "velocity_y", "pressure"), ("node_type",), 0.008)
@@ -95,7 +96,8 @@ def test_other_cells_are_cut_into_simplices_that_fill_them(tmp_path, imported, k
 
 
 def test_fields_on_cells_and_a_mesh_with_none(tmp_path, imported):
-    points, values = np.pad(POINTS, ((0, 0), (0, 1))), noise(len(MESH.cells))
+    points = np.pad(POINTS, ((0, 0), (0, 1)))
+    values = noise(len(MESH.cells))
     meshio.Mesh(points, [("triangle", MESH.cells)], cell_data={"p": [values]}).write(tmp_path / "a.vtu")
     dataset = imported(tmp_path / "a.vtu")
     assert_array_equal(dataset[0].fields[0, 0], values)

@@ -27,7 +27,8 @@ def climate(path, lat=GAUSS, lon=AROUND, times=MONTHS, axes=("time", "lat", "lon
         grid = dict(zip(axes, np.meshgrid(*coordinates.values(), indexing="ij"), strict=True))
         variable = file.createVariable(name, "i2" if packed else "f4", axes, fill_value=-32767)
         if packed:
-            variable.scale_factor, variable.add_offset = -0.002, 10.0
+            variable.scale_factor = -0.002
+            variable.add_offset = 10.0
         variable[:] = signature(grid["time"], grid["lat"], grid["lon"]) + grid.get("level", 0)
         for gap in options.get("gaps", ()):
             variable[gap] = np.ma.masked
@@ -53,7 +54,8 @@ def test_values_land_on_their_own_coordinates(tmp_path, imported, grid, options)
     sphere = dataset.description.domain
     assert (sphere.grid, sphere.nlon) == (grid, 8)
     assert dataset.description.dt == pytest.approx(30.4, abs=0.1)
-    lat, lon = 90 - np.degrees(sphere.colatitudes())[:, None], np.degrees(sphere.longitudes())
+    lat = 90 - np.degrees(sphere.colatitudes())[:, None]
+    lon = np.degrees(sphere.longitudes())
     for trajectory in dataset:
         assert_allclose(trajectory.fields[:, 0], signature(trajectory.times[:, None, None], lat, lon), atol=2e-3)
     train, val, held_out = (np.searchsorted(MONTHS, trajectory.times) for trajectory in dataset)
@@ -139,9 +141,11 @@ def test_files_that_do_not_belong_together_are_refused(tmp_path, imported):
 
 
 def test_scattered_points_on_the_globe_are_a_mesh(tmp_path, imported):
-    random, values = np.random.default_rng(0), noise(9, 200)
+    random = np.random.default_rng(0)
+    values = noise(9, 200)
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
-        file.createDimension("time", None), file.createDimension("ncol", 200)
+        file.createDimension("time", None)
+        file.createDimension("ncol", 200)
         for name, angles in (("lat", np.arcsin(random.uniform(-1, 1, 200))), ("lon", random.uniform(0, 6.28, 200))):
             file.createVariable(name, "f8", ("ncol",))[:] = angles
             file[name].units = "radians"
@@ -153,7 +157,8 @@ def test_scattered_points_on_the_globe_are_a_mesh(tmp_path, imported):
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_pdearenas_shallow_water_as_zarr(tmp_path, imported, version):
-    values, group = noise(3, 5, 2, 6, 8), zarr.open_group(tmp_path / "test.zarr", mode="w", zarr_format=version)
+    values = noise(3, 5, 2, 6, 8)
+    group = zarr.open_group(tmp_path / "test.zarr", mode="w", zarr_format=version)
     arrays = {
         "pres": (values[:, :, 0], ("b", "time", "lat", "lon")),
         "vor": (values[:, :, 1:], ("b", "time", "lev", "lat", "lon")),

@@ -75,7 +75,9 @@ def test_an_ambiguous_order_stops_and_shows_an_option_that_works(tmp_path, impor
 
 
 def test_coordinates_tell_the_axes_and_scalars_are_parameters(tmp_path, imported):
-    u, v, bed = noise(6, 7, 8, 5), noise(1, 6, 7, 8, 5)[0], noise(6, 7, 8)
+    u = noise(6, 7, 8, 5)
+    v = noise(1, 6, 7, 8, 5)[0]
+    bed = noise(6, 7, 8)
     x, y = np.meshgrid(np.arange(8) / 4, np.arange(7)[::-1])
     arrays = {"u": u, "v": v, "bed": bed, "X": x, "Y": y, "t": np.arange(5) / 2, "nu": np.arange(6) // 2, "g": 9.8}
     dataset = imported(npz(tmp_path / "a.npz", **arrays), "--inputs", "bed", "--param", "gravity=g", *WHOLE)
@@ -183,7 +185,8 @@ def test_nan_is_a_mask_only_if_it_stays_in_place(tmp_path, imported):
 
 def test_repeated_frames_and_likely_fill_values_are_reported_once(tmp_path, imported):
     values = noise(200, 600)
-    values[[48, 64, 150]], values[:, 1] = values[[47, 63, 149]], -9999
+    values[[48, 64, 150]] = values[[47, 63, 149]]
+    values[:, 1] = -9999
     path = npy(tmp_path / "a.npy", values)
     imported(path, "--axes", "time,x", *WHOLE)
     assert "repeat the one before, and are kept: a.npy, frame 48; a.npy, frame 64; a.npy, frame 150." in imported.notes

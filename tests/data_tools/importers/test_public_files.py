@@ -26,7 +26,8 @@ def test_burgers(imported):
 @pytest.mark.parametrize("name", ["train_16", "test_16", "test_32"])
 def test_darcy(imported, name):
     path = public_file(f"neuralop/darcy_{name}.pt")
-    dataset, source = imported(path), torch.load(path)
+    dataset = imported(path)
+    source = torch.load(path)
     assert_array_equal(stacked(dataset, "static")[:, 0], source["x"])
     assert_array_equal(stacked(dataset)[:, 0, 0], source["y"])
     assert boundaries(dataset) == ["zero_value"] * 2
@@ -38,7 +39,8 @@ def test_darcy(imported, name):
 )
 def test_pinns(imported, name, key, points, boundary):
     path = public_file(f"pinns/{name}.mat")
-    dataset, source = imported(path, *WHOLE), loadmat(path)
+    dataset = imported(path, *WHOLE)
+    source = loadmat(path)
     values = source[key][:points].T
     expected = np.stack([values.real, values.imag][: 1 + (name == "NLS")], axis=1)
     assert_array_equal(dataset[0].fields, expected.astype(np.float32))
@@ -48,7 +50,8 @@ def test_pinns(imported, name, key, points, boundary):
 
 def test_comsol_heat(imported):
     path = public_file("pinnacle/heat_darcy.dat")
-    dataset, source = imported(path, *WHOLE), np.loadtxt(path, comments="%", encoding="utf-8")
+    dataset = imported(path, *WHOLE)
+    source = np.loadtxt(path, comments="%", encoding="utf-8")
     assert_array_equal(dataset[0].fields[:, 0], source[:, 2:].T.astype(np.float32))
     assert_array_equal(dataset.description.domain.positions, source[:, :2])
     assert dataset.description.dt == 0.1

@@ -93,7 +93,8 @@ def test_shards_of_other_options_or_an_edited_file_are_not_kept(files, tmp_path,
 
 
 def test_files_are_added_once_and_join_the_environments_of_their_parameters(files, tmp_path):
-    out, options = tmp_path / "out", OPTIONS | {"split": "train=1"}
+    out = tmp_path / "out"
+    options = OPTIONS | {"split": "train=1"}
     import_dataset([files / "0.h5", files / "1.h5"], out, **options, compress=True)
     more = hdf5(tmp_path / "more.h5", {"u": noise(1, 40, 64, 64)}, {"/": {"nu": 0.05}})
     for path in (files / "2.h5", more):

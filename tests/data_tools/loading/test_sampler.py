@@ -36,7 +36,8 @@ def test_each_epoch_has_every_trajectory_once_in_a_new_order(toys):
 
 @pytest.mark.parametrize("turns", [10, 100, 2500])
 def test_even_short_runs_follow_the_weights(turns):
-    turns_of, seen = WeightedRoundRobin([1, 3, 0.5, 0.5]), Counter()
+    turns_of = WeightedRoundRobin([1, 3, 0.5, 0.5])
+    seen = Counter()
     for position in range(turns):
         who, earlier = turns_of[position]
         assert earlier == seen[who]

@@ -30,7 +30,8 @@ class OneSine(Burgers1d):
 def test_burgers_converges_to_cole_and_hopfs_solution_through_the_shock(tmp_path):
     def error(size):
         dataset = generated(OneSine(size, frames=31, refinement=1), tmp_path / str(size))
-        trajectory, diffusivity = dataset[0], 1e-3 / np.pi
+        trajectory = dataset[0]
+        diffusivity = 1e-3 / np.pi
         time, x = trajectory.times[-1], dataset.description.domain.axes[0].points()[:, None]
         y = x + np.linspace(-0.6, 0.6, 4001)
         exponent = (x - y) ** 2 / (2 * time) + (1 - np.cos(2 * np.pi * y)) / (2 * np.pi)
@@ -57,7 +58,8 @@ def test_pdebench_diffusion_reaction_matches_an_adaptive_integrator(tmp_path):
     trajectory = generated(PdebenchDiffusionReaction(32, frames=21), tmp_path)[0]
 
     def tendency(_, state):
-        (u, v), (lap_u, lap_v) = state, [ndimage.laplace(field, mode="nearest") * 16**2 for field in state]
+        u, v = state
+        lap_u, lap_v = [ndimage.laplace(field, mode="nearest") * 16**2 for field in state]
         return [1e-3 * lap_u + u - u**3 - 5e-3 - v, 5e-3 * lap_v + u - v]
 
     assert trajectory.times[-1] == pytest.approx(1) and trajectory.fields[0].std() == pytest.approx(1, abs=0.05)
@@ -73,7 +75,8 @@ def test_a_fixed_viscosity_gives_the_forced_shear_flows_closed_form(tmp_path, nu
             return 0.05 * np.sin(4 * np.pi * (x[:, None] + x))[None]
 
     dataset = generated(Shear(16, nu, frames=4, refinement=2), tmp_path)
-    phase, times = 2 * np.pi * sum(dataset.description.domain.points()), dataset[0].times[:, None, None]
+    phase = 2 * np.pi * sum(dataset.description.domain.points())
+    times = dataset[0].times[:, None, None]
     rate = 8 * np.pi**2 * nu
     forced = 0.1 * (np.sin(phase) + np.cos(phase)) * -np.expm1(-rate * times) / rate
     assert_allclose(dataset[0].fields[:, 0], forced + 0.05 * np.sin(2 * phase) * np.exp(-4 * rate * times), atol=5e-6)
@@ -86,7 +89,8 @@ def test_darcy_converges_to_the_series_for_a_uniform_medium(tmp_path):
             return np.full((1, self.resolution, self.resolution), 3.0)
 
     def error(size):
-        dataset, odd = generated(Uniform(size), tmp_path / str(size)), np.arange(1, 400, 2)
+        dataset = generated(Uniform(size), tmp_path / str(size))
+        odd = np.arange(1, 400, 2)
         sines = np.sin(np.pi * np.outer(dataset.description.domain.axes[0].points(), odd)) / odd
         return relative_error(
             dataset[0].fields[0, 0], sines @ (16 / np.pi**4 / (odd[:, None] ** 2 + odd**2)) @ sines.T / 3
@@ -98,7 +102,8 @@ def test_darcy_converges_to_the_series_for_a_uniform_medium(tmp_path):
 def test_darcy_matches_a_sparse_solve_and_samples_one_medium_at_any_resolution(tmp_path):
     size = 12
     trajectory = generated(Darcy(size), tmp_path / "coarse")[0]
-    a, matrix = trajectory.static[0].astype(float), sparse.lil_array((size**2, size**2))
+    a = trajectory.static[0].astype(float)
+    matrix = sparse.lil_array((size**2, size**2))
     for i, j in np.ndindex(size, size):
         for k, m in ((i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)):
             inside = 0 <= k < size and 0 <= m < size
@@ -137,12 +142,16 @@ def solved(family, start, **params):
 
 def test_compressible_flow_converges_to_oblique_viscous_sound_and_shear_waves():
     """The linearised equations, for the wave vector 2π (1, 1, 1), in a fluid that drifts."""
-    shear, bulk, drift, amplitude = 4e-3, 8e-3, np.array([0.3, -0.1, 0.2]), 1e-3
+    shear = 4e-3
+    bulk = 8e-3
+    drift = np.array([0.3, -0.1, 0.2])
+    amplitude = 1e-3
     k = 2 * np.pi * np.ones(3)
     system = -1j * (k @ drift) * np.eye(5)
     system[0, 1:4], system[4, 1:4], system[1:4, 4] = -1j * k, -1j * k, -1j * k
     system[1:4, 1:4] -= shear * (k @ k) * np.eye(3) + (bulk + shear / 3) * np.outer(k, k)
-    rest, wave = np.array([1, *drift, 1 / GAMMA]), amplitude * np.array([0, 1.0, -0.5, 0.4, 0])
+    rest = np.array([1, *drift, 1 / GAMMA])
+    wave = amplitude * np.array([0, 1.0, -0.5, 0.4, 0])
 
     def error(size):
         phase = np.exp(1j * np.tensordot(k, Compressible(size).description().domain.points(), 1))
@@ -182,8 +191,10 @@ def test_a_plume_along_a_flat_plate_converges_to_the_drifting_gaussian():
 
 def test_the_flow_round_the_airfoil_is_joukowskis_and_carries_all_the_tracer(tmp_path):
     dataset = generated(AirfoilPlume(48), tmp_path)
-    trajectory, mesh = dataset[-1], dataset.description.domain
-    z, angle = mesh.positions @ [1, 1j], np.radians(trajectory.params["attack"])
+    trajectory = dataset[-1]
+    mesh = dataset.description.domain
+    z = mesh.positions @ [1, 1j]
+    angle = np.radians(trajectory.params["attack"])
     away = (np.abs(z.imag) > 0.5) & (np.abs(z) < 4)
     circle = (z + np.sqrt(z - 2) * np.sqrt(z + 2))[away] / 2
     s = circle + 0.1

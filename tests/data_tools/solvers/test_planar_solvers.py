@@ -17,11 +17,13 @@ from tests.support.integrating import integrated, relative_error
 
 def test_diffusion_reaction_matches_an_adaptive_integrator(tmp_path):
     dataset = generated(DiffusionReaction(32), tmp_path)
-    trajectory, spacing = dataset[-1], dataset.description.domain.axes[0].spacing
+    trajectory = dataset[-1]
+    spacing = dataset.description.domain.axes[0].spacing
     p = trajectory.params
 
     def tendency(_, state):
-        (u, v), (lap_u, lap_v) = state, [ndimage.laplace(field, mode="nearest") / spacing**2 for field in state]
+        u, v = state
+        lap_u, lap_v = [ndimage.laplace(field, mode="nearest") / spacing**2 for field in state]
         return [p["Du"] * lap_u + u - u**3 - p["k"] - v, p["Dv"] * lap_v + u - v]
 
     assert spacing == 2 / 32
@@ -44,7 +46,8 @@ def test_navier_stokes_matches_the_closed_form_of_a_shear_flow(tmp_path):
     forcing = kolmogorov_forcing(dataset)
     for trajectory in dataset:
         # Only early: the flow is unstable, and rounding errors grow in it.
-        rate, t = 8 * np.pi**2 * trajectory.params["nu"], trajectory.times[:6, None, None]
+        rate = 8 * np.pi**2 * trajectory.params["nu"]
+        t = trajectory.times[:6, None, None]
         exact = forcing * -np.expm1(-rate * t) / rate + trajectory.fields[0, 0] * np.exp(-4 * rate * t)
         assert relative_error(trajectory.fields[:6, 0], exact) < 1e-4
 
@@ -57,7 +60,8 @@ def test_navier_stokes_advects_as_the_plain_vorticity_equation_does(tmp_path):
             return (0.5 * np.sin(2 * np.pi * x) + 0.4 * np.cos(4 * np.pi * y))[None]
 
     dataset = generated(TwoWaves(32), tmp_path)
-    trajectory, forcing = dataset[1], kolmogorov_forcing(dataset)
+    trajectory = dataset[1]
+    forcing = kolmogorov_forcing(dataset)
     k = 2j * np.pi * np.stack(np.meshgrid(*[np.fft.fftfreq(32, 1 / 32)] * 2, indexing="ij"))
     laplacian = (k**2).sum(0)
 
@@ -138,7 +142,9 @@ def test_shallow_water_converges_to_stokers_dam_break_across_the_diagonal(tmp_pa
 
 def test_heat_matches_a_stiff_integrator_on_its_stored_conductivity(tmp_path):
     trajectory = generated(Heat(16), tmp_path)[0]
-    a, p, x = trajectory.static[0].astype(float), trajectory.params, (np.arange(16) + 0.5) / 16
+    a = trajectory.static[0].astype(float)
+    p = trajectory.params
+    x = (np.arange(16) + 0.5) / 16
     pattern = 200 * np.outer(np.sin(p["m1"] * np.pi * x), np.sin(p["m2"] * np.pi * x))
 
     def along_rows(a, u):
@@ -166,7 +172,9 @@ def test_heat_converges_at_second_order_to_the_closed_form(tmp_path):
     errors = []
     for resolution in (16, 32):
         dataset = generated(Uniform(resolution), tmp_path / str(resolution))
-        (x, y), t, p = dataset.description.domain.points(), dataset[0].times[:, None, None], dataset[0].params
+        x, y = dataset.description.domain.points()
+        t = dataset[0].times[:, None, None]
+        p = dataset[0].params
         rate, w = np.pi**2 * (p["m1"] ** 2 + p["m2"] ** 2), np.pi * p["m3"]
         amplitude = 200 * (rate * np.sin(w * t) - w * np.cos(w * t) + w * np.exp(-rate * t)) / (rate**2 + w**2)
         exact = amplitude * np.sin(p["m1"] * np.pi * x) * np.sin(p["m2"] * np.pi * y)

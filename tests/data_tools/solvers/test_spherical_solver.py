@@ -28,8 +28,10 @@ def test_solid_body_rotation_is_williamsons_steady_state(tmp_path):
 
 def test_it_follows_torch_harmonics_own_solver_and_keeps_its_mass(tmp_path):
     dataset = generated(SphericalShallowWater(12), tmp_path)
-    trajectory, small_steps = dataset[-1], 240
-    depth, dt = trajectory.params["depth"], dataset.description.dt / small_steps
+    trajectory = dataset[-1]
+    small_steps = 240
+    depth = trajectory.params["depth"]
+    dt = dataset.description.dt / small_steps
     solver = ShallowWaterSolver(12, 24, dt, 8, 8, "legendre-gauss", omega=trajectory.params["rotation"], havg=depth)
     frames = torch.from_numpy(trajectory.fields).double()
     start = torch.cat([GRAVITY * (depth + frames[0, :1]), frames[0, 1:]])

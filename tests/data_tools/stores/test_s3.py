@@ -46,7 +46,8 @@ def test_a_dataset_is_written_read_and_added_to(bucket, tmp_path, cache):
 
 def test_an_import_that_was_cut_short_goes_on(bucket, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    file, options = npy(tmp_path / "u.npy", noise(10, 6, 8)), {"axes": "sample,time,x"}
+    file = npy(tmp_path / "u.npy", noise(10, 6, 8))
+    options = {"axes": "sample,time,x"}
     list(itertools.islice(Import(ImportRequest.of([file], f"{bucket}/d", options)).run(), 1))
     assert names_in(bucket) == ["train-00000.tar", "train-00000.tar.json"]
     for out in (f"{bucket}/d", "d"):

@@ -49,7 +49,8 @@ def test_lasting_faults_are_named_without_the_password(tmp_path, cache):
     (folder / "val-00000.tar").unlink()
     (folder / "id-00000.tar").write_bytes((folder / "id-00000.tar").read_bytes()[::-1])
     with serving(tmp_path) as server:
-        url, options = server.url.replace("//", "//me:secret@"), {"cache": cache and tmp_path / cache}
+        url = server.url.replace("//", "//me:secret@")
+        options = {"cache": cache and tmp_path / cache}
         for location, split, message in (
             ("d", "val", "val-00000.tar cannot be read: the server answered 404"),
             ("d", "id", "id-00000.tar cannot be read, after 4 tries: it is damaged"),

@@ -91,9 +91,12 @@ def runs(toys, tmp_path_factory):
 def test_it_resumes_exactly_and_two_ranks_take_the_same_steps(runs, toys, name):
     whole = runs(f"{name} whole")
     assert distance(runs(f"{name} halted"), whole) == 0
-    assert distance(runs("experts" if name == "moirai_moe" else f"{name} split"), whole) < 1e-4
     assert distance(runs(f"{name} split"), whole) < 1e-4
     assert distance(train_plainly(toy_plan(toys, **plan_of(name)))[2].state_dict(), whole) < 1e-4
+
+
+def test_moirai_moes_experts_take_the_same_steps_on_two_ranks(runs):
+    assert distance(runs("experts"), runs("moirai_moe whole")) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["coda", "geps"])
@@ -105,7 +108,8 @@ def test_adapting_changes_the_contexts_alone(runs, name):
 @pytest.mark.parametrize("name", ["coda", "geps"])
 def test_a_known_environment_takes_its_context_and_a_new_one_the_mean(toys, name):
     model = stirred(name, toys)
-    problem, rows = problem_for(model, toys), model.contexts.weight[:3]
+    problem = problem_for(model, toys)
+    rows = model.contexts.weight[:3]
     for params, expected in ((problem.params, rows), (problem.params + 7, rows.mean(0).expand_as(rows))):
         found = model.prepare(replace(problem, params=params))
         assert torch.allclose(getattr(found, "contexts", found), expected, atol=1e-6)
@@ -126,7 +130,8 @@ def test_capes_curriculum_goes_from_true_frames_to_its_own(toys):
 def test_dyads_encoder_steers_its_forecaster(toys):
     model = stirred("dyad", toys)
     problem = problem_for(model, toys)
-    context, frames = model.prepare(problem), list(problem.frames[:2])
+    context = model.prepare(problem)
+    frames = list(problem.frames[:2])
     own, other = (
         model.next_frame(problem, frames, 0, one)
         for one in (context, context._replace(code=context.code.roll(1, 0) + 1))
@@ -160,7 +165,8 @@ def test_dsfnos_kernel_depends_on_its_input_and_commutes_with_shifts():
 
 
 def test_fourier_attention_is_a_complex_network_on_each_mode():
-    attention, tokens = FourierAttention(6, 2, 64), torch.randn(5, 7, 3, 6)
+    attention = FourierAttention(6, 2, 64)
+    tokens = torch.randn(5, 7, 3, 6)
     attention.bias.data[0].normal_()
     weight, bias = (torch.complex(*some.unbind(1)) for some in (attention.weight, attention.bias))
     hidden = (

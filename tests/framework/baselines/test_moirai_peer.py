@@ -23,7 +23,8 @@ def test_the_mean_of_the_next_patch_agrees(tmp_path):
     ours = Transformer(128, 2, 2, 16, 16, 32)
     ours.load_state_dict(published_weights(str(tmp_path), ours.state_dict(), 16))
 
-    patches, places = torch.randn(2, 3, 5, 16), torch.arange(15).expand(2, 15)
+    patches = torch.randn(2, 3, 5, 16)
+    places = torch.arange(15).expand(2, 15)
     target = torch.nn.functional.pad(patches.flatten(1, 2), (0, 112))
     ones = torch.ones_like(places)
     expected = theirs(target, target != 0, ones, places % 5, places // 5, ones == 0, 16 * ones).mean[:, 4::5, :16]

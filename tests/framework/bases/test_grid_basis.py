@@ -29,7 +29,8 @@ def by_fft(field, weight, modes):
     """Each stored weight acts on its own wavenumber, and its conjugate on the opposite one."""
     shape, width = field.shape[:-2], field.shape[-1]
     axes = tuple(range(len(shape)))
-    spectrum, result = torch.fft.fftn(field, dim=axes), torch.zeros_like(field, dtype=torch.complex128)
+    spectrum = torch.fft.fftn(field, dim=axes)
+    result = torch.zeros_like(field, dtype=torch.complex128)
     numbers = [range(0 if axis == axes[-1] else -(m // 2), m // 2 + 1) for axis, m in enumerate(modes)]
     for matrix, k in zip(torch.complex(weight[:, :width], weight[:, width:]), itertools.product(*numbers), strict=True):
         if all(2 * abs(n) <= size for n, size in zip(k, shape, strict=True)):
@@ -43,7 +44,8 @@ def test_values_and_gradients_equal_the_fft(shape, modes):
     basis = basis_for(grid(shape), modes, DOUBLE)
     kernel = DenseKernel(basis.kind, 3).double()
     field = torch.randn(*shape, 2, 3, dtype=torch.float64, requires_grad=True)
-    found, expected = basis.synthesise(kernel(basis.analyse(field), basis)), by_fft(field, kernel.weight, modes)
+    found = basis.synthesise(kernel(basis.analyse(field), basis))
+    expected = by_fft(field, kernel.weight, modes)
     probe = torch.randn_like(field)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(out, [field, kernel.weight], probe) for out in (found, expected)))
@@ -51,7 +53,8 @@ def test_values_and_gradients_equal_the_fft(shape, modes):
 
 @pytest.mark.parametrize("boundaries", list(itertools.product(["periodic", "zero_flux"], repeat=3)), ids=str)
 def test_each_axis_takes_the_basis_of_its_boundary(boundaries):
-    shape, field = (8, 7, 6), torch.randn(8, 7, 6, 2, 1, dtype=torch.float64)
+    shape = (8, 7, 6)
+    field = torch.randn(8, 7, 6, 2, 1, dtype=torch.float64)
     expected = field.numpy()
     for axis, (size, boundary) in enumerate(zip(shape, boundaries, strict=True)):
         forward, backward, kept = (fft.rfft, fft.irfft, 3) if boundary == "periodic" else (fft.dct, fft.idct, 4)
@@ -69,7 +72,8 @@ def test_each_axis_takes_the_basis_of_its_boundary(boundaries):
 def test_derivatives_are_the_analytic_ones_after_the_low_pass(shape):
     domain = grid(shape, ["zero_flux", "periodic"])
     x, y = (torch.from_numpy(points) for points in domain.points())
-    a, b = 3 * torch.pi * x, 4 * torch.pi * y + 1
+    a = 3 * torch.pi * x
+    b = 4 * torch.pi * y + 1
     ka, kb = 3 / 2, 4 / 2  # half waves, over a quarter of the 8 modes
     exact = [
         -ka * a.sin() * b.sin(),

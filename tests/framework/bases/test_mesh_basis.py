@@ -27,7 +27,10 @@ def test_derivatives_are_those_of_the_low_passed_field():
     basis = basis_for(mesh, 4, DOUBLE)
     x, y = np.pi * mesh.positions.T / [[1.5], [1]]
     unit = float(basis.eigenvalues[-1]) ** 0.5 / 4
-    c, s, a, b = np.cos, np.sin, 1 / unit, 1.5 / unit
+    c = np.cos
+    s = np.sin
+    a = 1 / unit
+    b = 1.5 / unit
     expected = [-a * s(x) * c(y), -b * c(x) * s(y), -a * a * c(x) * c(y), a * b * s(x) * s(y), -b * b * c(x) * c(y)]
     found = basis.derivatives(torch.from_numpy(c(x) * c(y)).view(-1, 1, 1))[:, 0].T
     inner = (np.minimum(x, y) > 0.5) & (np.maximum(x, y) < np.pi - 0.5)
@@ -35,7 +38,8 @@ def test_derivatives_are_those_of_the_low_passed_field():
 
 
 def test_a_surface_has_the_spheres_eigenvalues():
-    z, angle = np.linspace(-1, 1, 802)[1:-1], np.arange(800) * np.pi * (3 - 5**0.5)
+    z = np.linspace(-1, 1, 802)[1:-1]
+    angle = np.arange(800) * np.pi * (3 - 5**0.5)
     points = np.stack([np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z], axis=1)
     basis = basis_for(Mesh(points, ConvexHull(points).simplices), 4, DOUBLE)
     assert_allclose(basis.eigenvalues * (np.pi / 2) ** 2, np.repeat([0, 2, 6, 12], [1, 3, 5, 7]), rtol=0.03, atol=1e-9)
@@ -53,7 +57,8 @@ def test_modes_are_orthonormal_and_slabs_add_up():
 
 def test_each_mode_is_the_same_however_the_points_are_numbered():
     """A regular polygon's eigenvalues come in equal pairs."""
-    angles, order = 2 * np.pi * np.arange(24) / 24, np.random.default_rng(0).permutation(24)
+    angles = 2 * np.pi * np.arange(24) / 24
+    order = np.random.default_rng(0).permutation(24)
     points, lines = np.stack([np.cos(angles), np.sin(angles)], 1), np.stack([np.arange(24), np.arange(1, 25) % 24], 1)
     meshes = Mesh(points, lines), Mesh(points[order], np.argsort(order)[lines])
     one, other = (basis_for(mesh, 2, DOUBLE).synthesise(torch.eye(8).double().view(8, 1, 1, 8)) for mesh in meshes)

@@ -24,16 +24,16 @@ class Legendre(Basis):
         return Kind("legendre", modes[0], complex=False, coordinates=1, wraps=(False,))
 
     def __init__(self, domain, modes, like, coarse):
-        self.kind, degrees = self.kind_of(domain, modes), np.arange(min(modes[0], *domain.shape, *coarse.shape))
+        self.kind = self.kind_of(domain, modes)
+        degrees = np.arange(min(modes[0], *domain.shape, *coarse.shape))
         x = np.linspace(-1, 1, *domain.shape)
         polynomials = [np.polynomial.Legendre.basis(degree) for degree in degrees]
         values, *self._slopes = (as_table(np.stack([p.deriv(n)(x) for p in polynomials], 1), like) for n in range(3))
         self.lines = Lines(torch.linalg.pinv(values), values)
-        self.has_mode, self.mode_numbers = np.arange(modes[0]) < len(degrees), torch.from_numpy(degrees)
-        self.eigenvalues, self.multiplicities = (
-            as_table(degrees * (degrees + 1), like),
-            as_table(1 / (2 * degrees + 1), like),
-        )
+        self.has_mode = np.arange(modes[0]) < len(degrees)
+        self.mode_numbers = torch.from_numpy(degrees)
+        self.eigenvalues = as_table(degrees * (degrees + 1), like)
+        self.multiplicities = as_table(1 / (2 * degrees + 1), like)
         self.coordinates, self.area_shares = as_table(x[:, None], like), as_table(domain.area_shares(), like)
 
     def finish_analysis(self, values):

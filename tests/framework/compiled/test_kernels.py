@@ -190,7 +190,8 @@ def test_frozen_weights(monkeypatch):
 def test_gelu_over_its_whole_range():
     x = torch.cat([torch.linspace(-12, 12, 8 * 2000 - 4), torch.tensor([-1e30, 1e30, 0.0, torch.nan])]).view(-1, 2, 8)
     nothing = (torch.zeros(1, 2, 8), torch.zeros(len(x), 1), torch.eye(8), torch.zeros(8))
-    kernels, exact = kernels_for(x, 8, nothing[1], 0), x.double().requires_grad_()
+    kernels = kernels_for(x, 8, nothing[1], 0)
+    exact = x.double().requires_grad_()
     out, kept = kernels.leave(x, *nothing, False, True)
     slopes = kernels.leave_backward(x, kept, *nothing[1:3], False, torch.ones_like(x), False)[0]
     truth = torch.nn.functional.gelu(exact)
@@ -211,7 +212,8 @@ def test_other_widths_types_and_shapes_are_left_to_torch():
 
 
 def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
-    module, basis = layer_on(DOMAINS[0], 8, order=2), basis_for(DOMAINS[0], 5, torch.empty(0))
+    module = layer_on(DOMAINS[0], 8, order=2)
+    basis = basis_for(DOMAINS[0], 5, torch.empty(0))
     for shape in ((100, 2, 8), (199, 2, 24)):
         with pytest.raises(RuntimeError, match="A field"):
             module(torch.randn(shape), basis)

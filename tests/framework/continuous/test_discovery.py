@@ -83,7 +83,8 @@ def test_it_forecasts_from_one_frame_at_any_step_parameter_and_resolution(model,
 
 
 def test_the_gradient_in_a_parameter_is_that_of_differences(model):
-    start, nu = truth([0]), torch.tensor([[0.4]], requires_grad=True)
+    start = truth([0])
+    nu = torch.tensor([[0.4]], requires_grad=True)
 
     def energy(nu):
         return model.rollout(start, 3, params=nu).square().sum()

@@ -16,10 +16,10 @@ from framework.continuous.integrator import Stepper, Symbol, phi_functions
 def test_phi_functions_are_their_integrals(z):
     found = phi_functions(Symbol(torch.tensor(complex(z).real), torch.tensor(complex(z).imag)), 3)
     for k, phi in enumerate(found):
-        series = sum(z**n / math.factorial(n + k) for n in range(60)) if abs(z) < 5 else None
-        closed = (
-            series if series is not None else (cmath.exp(z) - sum(z**n / math.factorial(n) for n in range(k))) / z**k
-        )
+        if abs(z) < 5:
+            closed = sum(z**n / math.factorial(n + k) for n in range(60))
+        else:
+            closed = (cmath.exp(z) - sum(z**n / math.factorial(n) for n in range(k))) / z**k
         assert complex(phi.real, phi.imaginary) == pytest.approx(closed, rel=2e-5, abs=1e-12)
 
 

@@ -12,7 +12,8 @@ DIMS = ["member", "sample", "time", "field", "x"]
 
 
 def test_the_crps_and_the_ranks_are_those_of_xskillscore():
-    members, truth = torch.randn(5, 2, 3, 1, 40), 0.3 + torch.randn(2, 3, 1, 40)
+    members = torch.randn(5, 2, 3, 1, 40)
+    truth = 0.3 + torch.randn(2, 3, 1, 40)
     scores = EnsembleScores(Grid((Axis("x", 40),)))
     for leads in (slice(2), slice(2, 3)):
         scores.add(FrameChunk(*[None] * 5, truth[:, leads], members[0, :, leads], members[:, :, leads]))

@@ -22,7 +22,8 @@ def test_metrics_equal_their_definitions():
     prediction = truth + 0.1 * torch.randn_like(truth) * scales
     found = rollout_metrics(prediction, truth, PLANE, scales.flatten())
     u, error = truth.double().numpy(), (prediction.double() - truth.double()).numpy()
-    spectrum, bins = np.abs(np.fft.fft2(error)) ** 2, np.zeros((3, 30, 2, 15))
+    spectrum = np.abs(np.fft.fft2(error)) ** 2
+    bins = np.zeros((3, 30, 2, 15))
     for i in range(16):
         for j in range(15):
             if (radius := int(np.hypot(i, j))) < 15:
@@ -69,7 +70,8 @@ def test_a_diverged_rollout_is_counted_and_stays_in_the_mean(value):
 
 @pytest.mark.parametrize("batch_size", [1, 2, 16])
 def test_each_trajectory_counts_once_and_given_frames_do_not(toys, batch_size):
-    model, dataset = stirred(toys), open_dataset(toys / "torus", "id")
+    model = stirred(toys)
+    dataset = open_dataset(toys / "torus", "id")
     split = EvaluationSet(dataset, model.view("torus"), EvaluationSettings(batch_size=batch_size))
     rows = score_rollouts(model, split, split.starts, ProcessGroup())
     assert rows["vrmse_by_step"].shape == (5, 4)

@@ -33,15 +33,15 @@ def test_fields_go_by_name_or_else_in_order(toys, tmp_path, evaluate, fields, ch
     expected = Evaluator(tmp_path / "model", EvaluationSettings(), DeviceMesh()).evaluate(own).scores
     changed = [replace(t, fields=t.fields[:, channels]) for t in own]
     result = evaluate(changed, "globe" if fields == "pq" else None, fields=fields, parameters=["rate"])
-    expected = {
-        name: score for name, score in expected.items() if not name.startswith(("climatology", "acc"))
-    }  # of train
+    needing_train = ("climatology", "acc")  # the other data have no train split
+    expected = {name: score for name, score in expected.items() if not name.startswith(needing_train)}
     assert result.scores == expected and "mine is taken as the model's globe." in result.details["notes"]
 
 
 @pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
 def test_another_grid_with_several_rollouts_from_one_long_trajectory(toys, evaluate):
-    sphere, fields = Sphere(11, 16, "equiangular"), 3 + noise(23, 2, 11, 16)
+    sphere = Sphere(11, 16, "equiangular")
+    fields = 3 + noise(23, 2, 11, 16)
     settings = EvaluationSettings(max_steps=4, rollouts_per_trajectory=9)
     result = evaluate([Trajectory(fields)], settings=settings, domain=sphere, dt=2.0)
     windows = np.stack([fields[start : start + 7] for start in (0, 7, 14)])

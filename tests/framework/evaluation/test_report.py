@@ -22,7 +22,8 @@ NAME = "_<script>alert(1)</script> $\\é/$"
 def test_the_report_shows_divergence_and_keeps_names_as_text(tmp_path):
     splits = {split: [Trajectory(np.random.default_rng(0).random((4, 1, 8)))] for split in ("train", "id")}
     write_dataset(tmp_path / "d", splits, family=NAME, domain=Grid((Axis("x", 8),)), fields=["<b>u"])
-    model, run = Mixture(model_settings(), [FamilySpec.of(Manifest.read(tmp_path / "d"))]), RunFolder(tmp_path)
+    model = Mixture(model_settings(), [FamilySpec.of(Manifest.read(tmp_path / "d"))])
+    run = RunFolder(tmp_path)
     with torch.no_grad():
         model.experts["0"].heads[model.view(NAME).key].output.bias.fill_(3e38)
     save(model, run.model)
@@ -33,7 +34,8 @@ def test_the_report_shows_divergence_and_keeps_names_as_text(tmp_path):
     )
 
     assert "∞" in write_report(run, [case], "title")
-    scores, page = json.loads(run.metrics.read_text())["families"][NAME]["id"], run.report.read_text()
+    scores = json.loads(run.metrics.read_text())["families"][NAME]["id"]
+    page = run.report.read_text()
     assert (scores["diverged"], scores["vrmse"]) == (1, None)
     assert "Diverged: trajectories 0" in page and "1 of 1" in page
     assert "&lt;script&gt;" in page and "<script>" not in page and "<b>u" not in page

@@ -16,7 +16,8 @@ LAUNCH = ["recipe=fit", "size=smoke", "cluster=local", f"evaluate.max_steps={STE
 @pytest.fixture(scope="module")
 def weather(tmp_path_factory):
     """Ten years of months, of which seven are trained on; and a run's scores."""
-    folder, sphere = tmp_path_factory.mktemp("weather"), opmix.Sphere(6, 12, "cell-centred")
+    folder = tmp_path_factory.mktemp("weather")
+    sphere = opmix.Sphere(6, 12, "cell-centred")
     axes = {"time": xarray.date_range("2001-01-01", periods=120, freq="MS"), "latitude": np.arange(75.0, -90, -30)}
     axes["longitude"] = np.arange(0.0, 360, 30)
     noise = np.random.default_rng(0).standard_normal((121, 6, 12))
@@ -38,7 +39,8 @@ def predicted(run, *options):
 
 def test_errors_by_lead_are_those_of_xskillscore(weather):
     run, whole, weights = weather
-    scores, forecast = run.metrics["families"]["w"]["id"], predicted(run)
+    scores = run.metrics["families"]["w"]["id"]
+    forecast = predicted(run)
     truth = whole.sel(time=forecast.time)
     normals = whole[:84].groupby("time.month").mean().sel(month=truth.time.dt.month)
     last_given = whole.shift(time=1).sel(time=truth.time[0], drop=True).broadcast_like(truth)

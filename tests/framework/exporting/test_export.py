@@ -31,7 +31,8 @@ def test_the_graphs_agree_with_pytorch_on_real_frames(toys, tmp_path, family):
     save(model, tmp_path / "model")
     options = ["--out", str(tmp_path / "out"), "--family", family, "--onnx", "--torch-export"]
     assert main(["export", str(tmp_path / "model"), *options]) == 0
-    dataset, window = open_dataset(toys / family, "id"), model.view(family).window
+    dataset = open_dataset(toys / family, "id")
+    window = model.view(family).window
     batch = Batch.of(list(dataset), dataset.description)
     given = {
         "history": batch.fields[:, :window],

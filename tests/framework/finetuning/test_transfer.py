@@ -24,10 +24,8 @@ def descend(toys, tmp_path):
     def descendant(spec, parent=None, family=None, weights="all", **changes):
         parent = parent or stirred(toys)
         save(parent, tmp_path / "parent")
-        settings, start = (
-            replace(parent.settings, **changes),
-            Pretrained(tmp_path / "parent", family, FinetuneSettings(weights)),
-        )
+        settings = replace(parent.settings, **changes)
+        start = Pretrained(tmp_path / "parent", family, FinetuneSettings(weights))
         transfer = Transfer(SavedModel(start.folder, ProcessGroup()), settings, [spec], start)
         model = Mixture(settings, transfer.families)
         initialise(model, 1)
@@ -55,7 +53,8 @@ def test_new_fields_parameters_and_history_change_nothing_at_first(toys, descend
         *family_specs(toys, [family]), fields=[("b", 1), ("new", 0), ("a", 0)], parameters=[("q", 0), ("rate", 0)]
     )
     parent = stirred(toys, kernel="dense")  # a new parameter adds to a smooth kernel's decay rates
-    model, arguments = descend(spec, parent, window=3)[0], rollout_arguments(toys, family)
+    model = descend(spec, parent, window=3)[0]
+    arguments = rollout_arguments(toys, family)
     expected = parent.rollout(**arguments)
     arguments |= {"history": arguments["history"][:, :, [1, 0, 0]], "params": arguments["params"][:, [0, 0]]}
     found = model.rollout(**arguments)
@@ -73,7 +72,8 @@ def test_the_same_data_under_another_name_keep_their_adapter(toys, descend):
 
 
 def test_each_mode_keeps_its_weight_among_more_modes(toys, descend):
-    model, parent = descend(*family_specs(toys, ["torus"]), modes=8)[0], stirred(toys)
+    model = descend(*family_specs(toys, ["torus"]), modes=8)[0]
+    parent = stirred(toys)
     new, old = (m.experts["1"].backbone.layers[0].dense["fourier_fourier"].weight for m in (model, parent))
     expected = torch.zeros(9, 5, 12, 6)  # wavenumbers −4 to 4, and 0 to 4
     expected[1:-1, :-1] = old.view(7, 4, 12, 6)
@@ -82,7 +82,8 @@ def test_each_mode_keeps_its_weight_among_more_modes(toys, descend):
 
 def test_a_new_geometry_reuses_the_shared_weights_and_says_so(toys, descend):
     model, text = descend(*family_specs(toys, ["mesh"]), weights="adapters")
-    parent, counts = dict(stirred(toys).named_parameters()), {True: 0, False: 0}
+    parent = dict(stirred(toys).named_parameters())
+    counts = {True: 0, False: 0}
     for name, weight in model.named_parameters():
         assert weight.requires_grad == (name not in parent) and (
             name not in parent or torch.equal(weight, parent[name])

@@ -21,7 +21,9 @@ from tests.support.models import rollout_arguments, stirred, untrained
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_learned(toys, kind):
     model = untrained(toys, families=[kind], experts=1)
-    view, optimiser, errors = model.view(kind), torch.optim.Adam(model.parameters(), 0.02), {}
+    view = model.view(kind)
+    optimiser = torch.optim.Adam(model.parameters(), 0.02)
+    errors = {}
     for split in ["id", *["train"] * 40, "id"]:
         dataset = open_dataset(toys / kind, split)
         problem = Problem.of_batch(view, Batch.of(list(dataset), dataset.description))
@@ -29,12 +31,15 @@ def test_each_kind_is_learned(toys, kind):
         loss = sample_risks(model(problem, len(truth)).frames, truth, problem.domain, None, True)[..., 0].mean()
         errors.setdefault(split, []).append(loss.item())
         if split == "train":
-            optimiser.zero_grad(), loss.backward(), optimiser.step()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
     assert errors["id"][1] < 0.5 * errors["id"][0]
 
 
 def test_missing_points_stay_missing_and_a_missing_frame_is_bridged(toys):
-    model, history = stirred(toys, families=["masked"]), 100 + torch.randn(1, 1, 1, 6, 5).repeat(1, 2, 1, 1, 1)
+    model = stirred(toys, families=["masked"])
+    history = 100 + torch.randn(1, 1, 1, 6, 5).repeat(1, 2, 1, 1, 1)
     history[..., torch.from_numpy(LAND)] = torch.nan
     whole = model.rollout(history.requires_grad_(), 3)
     assert (whole.isnan() == torch.from_numpy(LAND)).all()
@@ -77,7 +82,8 @@ def test_losses_and_metrics_count_only_what_is_known():
 
 def test_statistics_leave_missing_values_out(toys):
     dataset = open_dataset(toys / "masked", "train")
-    values, statistics = np.stack([t.fields for t in dataset]).astype(float), dataset.manifest.statistics
+    values = np.stack([t.fields for t in dataset]).astype(float)
+    statistics = dataset.manifest.statistics
     for group, known in (("fields", values), ("increments", np.diff(values, axis=1))):
         found = statistics[group]
         expected = [function(known) for function in (np.nanmean, np.nanstd, np.nanmin, np.nanmax)]
@@ -85,7 +91,8 @@ def test_statistics_leave_missing_values_out(toys):
 
 
 def test_a_steady_family_takes_its_inputs_and_no_history(toys):
-    model, static = stirred(toys, families=["steady"]), torch.randn(3, 1, 12, 10)
+    model = stirred(toys, families=["steady"])
+    static = torch.randn(3, 1, 12, 10)
     assert model.rollout(None, 1, static=static).shape == (3, 1, 1, 12, 10)
     for arguments, message in (({"steps": 2, "static": static}, "Use 1"), ({"steps": 1}, "needs static")):
         with pytest.raises(OpmixError, match=message):
@@ -123,7 +130,8 @@ def test_the_functions_stay_in_place_on_a_grid_of_which_training_saw_every_secon
     ],
 )
 def test_only_an_input_unlike_the_training_data_warns(toys, name, change, message):
-    model, arguments = untrained(toys), rollout_arguments(toys, "box")
+    model = untrained(toys)
+    arguments = rollout_arguments(toys, "box")
     with warnings.catch_warnings(action="error"):
         model.rollout(**arguments)
     with pytest.warns(framework.UnfamiliarInputWarning) as caught:
@@ -132,7 +140,8 @@ def test_only_an_input_unlike_the_training_data_warns(toys, name, change, messag
 
 
 def test_gradients_in_the_state_and_the_parameters_equal_finite_differences(toys):
-    model, arguments = stirred(toys).double(), rollout_arguments(toys, "line")
+    model = stirred(toys).double()
+    arguments = rollout_arguments(toys, "line")
     inputs = [arguments[name][:1].double().requires_grad_() for name in ("history", "params")]
     assert torch.autograd.gradcheck(
         lambda u, p: model.rollout(u, 2, family="line", params={"rate": p[:, 0]}), inputs, fast_mode=True

@@ -11,7 +11,8 @@ from tests.support.models import rollout_arguments, stirred
 
 @pytest.fixture
 def usual(toys):
-    model, arguments = stirred(toys, families=["torus"]), rollout_arguments(toys, "torus", steps=2)
+    model = stirred(toys, families=["torus"])
+    arguments = rollout_arguments(toys, "torus", steps=2)
     return model, arguments["history"], arguments["params"], model.rollout(**arguments)
 
 

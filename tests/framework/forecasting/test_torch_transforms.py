@@ -35,24 +35,28 @@ def test_an_operator_compiles_to_one_graph_at_each_resolution(geometry):
 
 @pytest.mark.parametrize("family", ["box", "globe"])
 def test_a_rollout_compiles_to_one_graph(toys, family):
-    model, arguments = stirred(toys, families=[family]), rollout_arguments(toys, family, steps=2)
+    model = stirred(toys, families=[family])
+    arguments = rollout_arguments(toys, family, steps=2)
     torch.testing.assert_close(as_one_graph(model.rollout)(**arguments), model.rollout(**arguments))
 
 
 @GEOMETRIES
 def test_an_operator_is_exported(geometry):
-    operator, x = operator_on(geometry), torch.randn(2, 1, 8, 16)
+    operator = operator_on(geometry)
+    x = torch.randn(2, 1, 8, 16)
     torch.testing.assert_close(torch.export.export(operator, (x,)).module()(x), operator(x))
 
 
 @GEOMETRIES
 def test_autocast_keeps_the_fused_layer_and_rounds_only_as_bf16_does(geometry):
-    operator, x = operator_on(geometry), torch.randn(2, 1, 8, 16)
+    operator = operator_on(geometry)
+    x = torch.randn(2, 1, 8, 16)
     with torch.autocast("cpu", torch.bfloat16):
         found, gradients = value_and_gradients(operator, operator, x)
     assert 0 < (found - operator(x)).norm() / operator(x).norm() < 8 * torch.finfo(torch.bfloat16).eps
     assert {gradient.dtype for gradient in gradients} == {torch.float32}
-    nodes, names = [found.grad_fn], set()
+    nodes = [found.grad_fn]
+    names = set()
     while nodes:
         names.add(type(node := nodes.pop()).__name__)
         nodes += [earlier for earlier, _ in node.next_functions if earlier]

@@ -24,7 +24,8 @@ def test_an_untrained_model_predicts_persistence(toys, family):
 
 @pytest.mark.parametrize("family", FUSIONS)
 def test_a_rollout_is_its_steps_in_turn_and_samples_do_not_mix(toys, family):
-    model, arguments = stirred(toys), rollout_arguments(toys, family)
+    model = stirred(toys)
+    arguments = rollout_arguments(toys, family)
     whole = model.rollout(**arguments)
     later = arguments | {"history": torch.cat([arguments["history"], whole[:, :2]], 1), "steps": 2}
     torch.testing.assert_close(model.rollout(**later), whole[:, 2:])
@@ -51,7 +52,8 @@ def test_a_step_reads_the_forcing_at_its_own_two_ends(toys):
 
 
 def test_a_closed_mask_hides_its_derivative_from_that_expert_alone(toys):
-    model, arguments = stirred(toys), rollout_arguments(toys, "box")
+    model = stirred(toys)
+    arguments = rollout_arguments(toys, "box")
     adapter = model.adapter(model.view("box"))
     with torch.no_grad():
         adapter.masks.logits.fill_(1)[1, adapter.derivatives.index("b_xy")] = -1
@@ -76,7 +78,8 @@ def test_an_integrator_gives_the_taylor_series_to_its_order(name, order):
 
 
 def test_substeps_are_shorter_steps_in_turn(toys):
-    halves, arguments = stirred(toys, window=1, substeps=2), rollout_arguments(toys, "torus")
+    halves = stirred(toys, window=1, substeps=2)
+    arguments = rollout_arguments(toys, "torus")
     plain = stirred(toys, window=1)
     plain.view("torus").increment /= 2
     torch.testing.assert_close(halves.rollout(**arguments), plain.rollout(**arguments | {"steps": 8})[:, 1::2])
@@ -127,7 +130,8 @@ def test_decay_factors_are_positive_whatever_the_sign_of_a_parameter():
 
 
 def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
-    model, arguments = stirred(toys), rollout_arguments(toys, "line")
+    model = stirred(toys)
+    arguments = rollout_arguments(toys, "line")
     by_name = arguments | {"params": {"rate": arguments["params"][:, 0]}}
     torch.testing.assert_close(model.rollout(**by_name), model.rollout(**arguments))
     typical = {"rate": math.sqrt((0.1**2 + 0.3**2 + 0.5**2) / 3)}
@@ -135,7 +139,8 @@ def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
 
 
 def test_unknown_forcing_warns_and_takes_its_mean(toys):
-    model, arguments = stirred(toys), rollout_arguments(toys, "box")
+    model = stirred(toys)
+    arguments = rollout_arguments(toys, "box")
     with pytest.warns(UserWarning, match=r"trained with forcing=\['f'\]"):
         found = model.rollout(**arguments | {"forcing": None})
     arguments["forcing"].fill_(model.families["box"].statistics["forcing"].mean[0])
@@ -166,7 +171,8 @@ def test_bad_arguments_are_explained(toys, change, message):
 
 def test_a_constant_field_and_an_awkward_name_stay_finite(tmp_path):
     fields = np.full((3, 1, 8), 0.1, np.float32)
-    domain, splits = Grid((Axis("x", 8),)), {"train": [Trajectory(fields, {"p": 0.0})]}
+    domain = Grid((Axis("x", 8),))
+    splits = {"train": [Trajectory(fields, {"p": 0.0})]}
     write_dataset(tmp_path / "d", splits, family="train.v1", domain=domain, fields=["u"], parameters=["p"])
     manifest = open_dataset(tmp_path / "d").manifest
     assert manifest.statistics["fields"].std == (0,)

@@ -12,7 +12,8 @@ from framework.objectives.settings import ObjectiveSettings
 
 def test_risks_equal_their_fft_formulas():
     prediction, truth = torch.randn(2, 3, 8, 7, 4, 2, dtype=torch.float64)
-    domain, std = Grid((Axis("x", 8), Axis("y", 7))), torch.tensor([2.0, 0.1], dtype=torch.float64)
+    domain = Grid((Axis("x", 8), Axis("y", 7)))
+    std = torch.tensor([2.0, 0.1], dtype=torch.float64)
     squared = (np.fft.fftfreq(8, 1 / 8)[:, None] ** 2 + np.fft.fftfreq(7, 1 / 7) ** 2)[:, :, None, None]
 
     def norm(frames, weight):
@@ -54,7 +55,8 @@ def test_the_four_terms_by_hand(kind, compared):
     penalty = similarity(torch.tensor([[1.0, 0, 1], [0, 1, 1]]))
     settings = ObjectiveSettings(invariance=0.3, environments=kind)
     terms = group_losses(torch.stack([prediction, 10 * prediction], -1), [7, 2, 7], penalty, settings, progress=0.5)
-    variance, diversity = np.var(compared, ddof=1), (2 + 2 * math.exp(-2)) / 4
+    variance = np.var(compared, ddof=1)
+    diversity = (2 + 2 * math.exp(-2)) / 4
     loss = 5 + 0.15 * variance + 0.1 * 50 + 1e-3 * diversity
     expected = {"loss": loss, "prediction": 5, "invariance": variance, "frequency": 50, "diversity": diversity}
     assert dict(zip(TERMS, terms.tolist(), strict=True)) == pytest.approx(expected)

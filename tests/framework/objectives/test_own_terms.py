@@ -19,7 +19,8 @@ def frames_on(domain, values):
 
 def test_derivatives_on_a_grid_are_in_its_own_lengths():
     grid = Grid((Axis("x", 16, 3.0), Axis("y", 9, 2.0, "zero_flux")))
-    (x, y), k = grid.points(), 2 * np.pi / 3
+    x, y = grid.points()
+    k = 2 * np.pi / 3
     frames = frames_on(grid, np.sin(k * x) * y**2)
     assert frames.derivative(frames.truth, "x", "y")[0, 0, 0] == pytest.approx(2 * k * np.cos(k * x) * y, abs=1e-9)
     with pytest.raises(OpmixError, match="axis=z"):

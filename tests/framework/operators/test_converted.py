@@ -38,7 +38,8 @@ def test_outputs_and_gradients_agree_at_any_resolution(modes, options):
     converted = opmix.from_neuraloperator(fno)
     for shape in SHAPES[modes]:
         fields = torch.randn(2, 2, *shape, requires_grad=True)
-        found, expected = converted(fields), fno(fields)
+        found = converted(fields)
+        expected = fno(fields)
         assert (found - expected).norm() < 1e-5 * expected.norm()
         ours, theirs = (torch.autograd.grad(output.square().sum(), fields)[0] for output in (found, expected))
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()

@@ -63,7 +63,8 @@ def test_the_fft_equals_the_gemm(device, shape, modes):
         grid = Grid(
             [Axis(name, size, boundary=kind) for name, size, kind in zip("xyz", shape, boundaries, strict=False)]
         )
-        field, results = torch.randn(*shape, 2, 3, dtype=torch.float64, device=device, requires_grad=True), []
+        field = torch.randn(*shape, 2, 3, dtype=torch.float64, device=device, requires_grad=True)
+        results = []
         for method, kind in (("gemm", Gemm), ("fft", Fft)):
             with transforms_by(method):
                 basis = basis_for(grid, modes, field)
@@ -81,10 +82,8 @@ def test_many_modes_on_a_long_axis_take_the_fft_and_few_the_gemm():
 
 
 def test_function_transforms_and_frozen_weights_work():
-    operator, x = (
-        SpectralOperator(1, 1, width=4, modes=(4,), layers=2, order=2, norm=True).double(),
-        torch.randn(1, 1, 8).double(),
-    )
+    operator = SpectralOperator(1, 1, width=4, modes=(4,), layers=2, order=2, norm=True).double()
+    x = torch.randn(1, 1, 8).double()
     expected = torch.autograd.functional.jacobian(operator, x)
     operator.requires_grad_(False)
     for jacobian in (

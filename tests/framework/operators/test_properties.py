@@ -17,7 +17,8 @@ DOUBLE = torch.empty(0, dtype=torch.float64)
 @pytest.mark.parametrize("shape", [(13,), (9, 10), (5, 6, 7)])
 def test_translations_of_the_torus_commute_with_the_operator(shape, order):
     operator = SpectralOperator(2, 1, width=8, modes=(4,) * len(shape), layers=2, order=order, norm=True)
-    x, shift = torch.randn(2, 2, *shape), ((3, -2, 1)[: len(shape)], (2, 3, 4)[: len(shape)])
+    x = torch.randn(2, 2, *shape)
+    shift = ((3, -2, 1)[: len(shape)], (2, 3, 4)[: len(shape)])
     torch.testing.assert_close(operator(x.roll(*shift)), operator(x).roll(*shift))
 
 
@@ -27,7 +28,8 @@ def test_any_rotation_of_the_sphere_commutes_with_the_operator(order, grid):
     """The output is read against test functions that turn with the input, so nothing is interpolated."""
     sphere = Sphere(48, 96, grid)
     operator = SpectralOperator(1, 1, width=6, modes=(5, 5), layers=2, order=order, sphere=grid).double()
-    basis, (inputs, probes) = basis_for(sphere, 5, DOUBLE), torch.randn(2, 3, 4, dtype=torch.float64)
+    basis = basis_for(sphere, 5, DOUBLE)
+    inputs, probes = torch.randn(2, 3, 4, dtype=torch.float64)
 
     def readings(rotation):
         points = basis.coordinates @ torch.from_numpy(rotation.as_matrix())
@@ -43,16 +45,20 @@ def test_any_rotation_of_the_sphere_commutes_with_the_operator(order, grid):
 
 def test_order_two_is_exactly_u_times_its_slope_and_no_order_one_layer_is():
     """Before its activation, from the one channel u: the product is u², and the kernel ∂/2."""
-    grid, wavenumbers = Grid([Axis("x", 32)]), 2 * np.pi * torch.arange(9, dtype=torch.float64)
-    basis, x = basis_for(grid, 16, DOUBLE), torch.from_numpy(grid.axes[0].points())[:, None]
+    grid = Grid([Axis("x", 32)])
+    wavenumbers = 2 * np.pi * torch.arange(9, dtype=torch.float64)
+    basis = basis_for(grid, 16, DOUBLE)
+    x = torch.from_numpy(grid.axes[0].points())[:, None]
     a, b = torch.randn(2, 4, 400, dtype=torch.float64) / 10
     phases = x * wavenumbers[1:5]
     u = phases.cos() @ a + phases.sin() @ b
     target = u * ((phases.cos() * wavenumbers[1:5]) @ b - (phases.sin() * wavenumbers[1:5]) @ a)
 
-    layer, lift = SpectralLayer(1, [basis.kind], order=2).double().requires_grad_(False), 100.0
+    layer = SpectralLayer(1, [basis.kind], order=2).double().requires_grad_(False)
+    lift = 100.0
     for linear in layer.factors.maps:
-        linear.weight.fill_(1), linear.bias.zero_()
+        linear.weight.fill_(1)
+        linear.bias.zero_()
     layer.skip.weight.zero_(), layer.skip.bias.fill_(lift)  # where GELU is the identity
     layer.dense["fourier"].weight[..., 0] = torch.stack([0 * wavenumbers, wavenumbers / 2], dim=1)
     torch.testing.assert_close(layer(u[..., None], basis)[..., 0] - lift, target, rtol=0, atol=1e-12)

@@ -20,18 +20,22 @@ def test_a_layer_is_the_papers_formula(order, norm):
         product = torch.stack([functional.rms_norm(f, [4], eps=1e-6) if norm else f for f in factors]).prod(0)
     weight = torch.complex(*layer.dense["fourier"].weight.chunk(2, dim=1))
     mixed = torch.fft.irfft(torch.fft.rfft(product, dim=0)[:4] @ weight, n=11, dim=0)
-    found, expected = layer(v, basis), functional.gelu(v @ layer.skip.weight.T + mixed + layer.skip.bias)
-    inputs, probe = [v, *layer.parameters()], torch.randn_like(v)
+    found = layer(v, basis)
+    expected = functional.gelu(v @ layer.skip.weight.T + mixed + layer.skip.bias)
+    inputs = [v, *layer.parameters()]
+    probe = torch.randn_like(v)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(out, inputs, probe) for out in (found, expected)))
 
 
 def test_the_smooth_kernel_is_the_heat_kernel():
-    kernel, x = SmoothKernel(1), torch.arange(16) / 16
+    kernel = SmoothKernel(1)
+    x = torch.arange(16) / 16
     with torch.no_grad():
         kernel.mix.weight.fill_(1)
         kernel.log_rate.fill_(torch.tensor(0.01).log())
-    basis, wave = basis_for(Grid((Axis("x", 16),)), 16, x), torch.sin(6 * torch.pi * x).view(16, 1, 1).expand(16, 2, 1)
+    basis = basis_for(Grid((Axis("x", 16),)), 16, x)
+    wave = torch.sin(6 * torch.pi * x).view(16, 1, 1).expand(16, 2, 1)
     found = basis.synthesise(kernel(basis.analyse(wave), basis, torch.tensor([[1.0], [2.0]])))
     torch.testing.assert_close(found, wave * torch.exp(-0.01 * 6**2 * torch.tensor([[1.0], [2.0]])))
 

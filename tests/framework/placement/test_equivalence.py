@@ -88,7 +88,8 @@ def outcomes(toys, tmp_path_factory):
     launched, references = {}, {}
 
     def outcome(case, tier):
-        count, key = math.prod(case[0]), json.dumps(case[2])
+        count = math.prod(case[0])
+        key = json.dumps(case[2])
         together = [other for other in tier if math.prod(other[0]) == count]
         if (count, id(tier)) not in launched:
             launched[count, id(tier)] = None  # a launch that fails is not tried again for each of its cases

@@ -55,7 +55,8 @@ def test_the_dry_run_counts_what_real_ranks_send(toys, tmp_path):
 
 @pytest.mark.parametrize("family", [0, 2], ids=["plane", "sphere"])
 def test_spectral_traffic_does_not_grow_with_the_grid(toys, family):
-    plan, spec = toy_plan(toys), family_specs(toys)[family]
+    plan = toy_plan(toys)
+    spec = family_specs(toys)[family]
     small, large = (
         estimate_footprint(
             Workload(

@@ -10,6 +10,7 @@ from tests.support.models import toy_plan
 from tests.support.own_code import Counter, named, roughness
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
+from tests.support.runs import weights
 
 OWN = {
     "families": ["torus", "box"],
@@ -54,10 +55,6 @@ def runs(toys, tmp_path_factory):
     for count, cases in ((4, four), (1, one)):
         run_on_ranks(count, cases, toys, tmp_path_factory.mktemp("ranks"))
     return folder
-
-
-def weights(run):
-    return framework.load(run).state_dict()
 
 
 def log(run):

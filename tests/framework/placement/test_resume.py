@@ -2,11 +2,11 @@
 
 import pytest
 
-import framework
 from framework.log_records import read_records
 from tests.support.models import REFINED, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
+from tests.support.runs import weights
 
 PLAN = {"steps": 10, "validate_every": 3}
 ZEROS = range(4)
@@ -16,7 +16,8 @@ SOLVED = {"steps": 6, "families": ["waves", "torus"]}
 
 @pytest.fixture(scope="module")
 def runs(toys, tmp_path_factory):
-    folder, results = tmp_path_factory.mktemp("runs"), {}
+    folder = tmp_path_factory.mktemp("runs")
+    results = {}
 
     def train(name, placement, zero=0, stop_after=None, **more):
         settings = {"run": str(folder / name), "zero": zero, "stop_after": stop_after, **PLAN, **more}
@@ -53,10 +54,6 @@ def runs(toys, tmp_path_factory):
         for (name, _), outcome in zip(cases, outcomes, strict=True):
             results.setdefault(name, []).append(outcome)
     return folder, results
-
-
-def weights(run):
-    return framework.load(run).state_dict()
 
 
 def test_one_ranks_request_stops_them_all(runs):

@@ -41,7 +41,7 @@ def test_the_file_holds_the_rollout_and_imports_to_the_same_domain(toys, model, 
     assert str(found.description.domain) == str(given.description.domain)
 
 
-def test_forcing_is_read_from_the_frames_that_are_predicted_a_stretch_at_a_time(toys, model, monkeypatch, capsys):
+def test_forcing_is_read_from_the_frames_that_are_predicted_a_chunk_at_a_time(toys, model, monkeypatch, capsys):
     monkeypatch.setattr(streaming, "_VALUES_AT_ONCE", 1)
     monkeypatch.setattr(predicting, "_MOST_POINTS", 70)
     options = [toys / "box", "--split", "id", "--steps", 4, "--out", "p.h5"]

@@ -1,6 +1,5 @@
 """The shared mixture goes through training, evaluation, fine-tuning, prediction and export, on data of any family."""
 
-import json
 import shutil
 
 import h5py
@@ -13,6 +12,7 @@ from launchers.cli import main
 from launchers.config.composition import compose
 from tests.support.launching import OPMIX, finish, start
 from tests.support.reference import distance
+from tests.support.runs import scores
 from tests.support.shared import drifting, over_persistence
 
 LAUNCH = ["launch", "size=smoke", "cluster=local", "cluster.cpus_per_rank=1", "evaluate.splits=[id]"]
@@ -40,10 +40,6 @@ def home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
-
-
-def scores(run):
-    return {name: splits["id"] for name, splits in json.loads((run / "metrics.json").read_text())["families"].items()}
 
 
 def frames_of(dataset):

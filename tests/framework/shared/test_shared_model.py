@@ -71,7 +71,9 @@ def test_it_finds_a_standing_wave_between_walls(boundary, wave, untrained):
 def test_it_finds_diffusion_on_the_sphere(untrained):
     sphere = Sphere(12, 24)
     colatitude, longitude = np.meshgrid(sphere.colatitudes(), np.arange(24) * np.pi / 12, indexing="ij")
-    x, y, z = np.sin(colatitude) * np.cos(longitude), np.sin(colatitude) * np.sin(longitude), np.cos(colatitude)
+    x = np.sin(colatitude) * np.cos(longitude)
+    y = np.sin(colatitude) * np.sin(longitude)
+    z = np.cos(colatitude)
     decays = np.exp(-0.01 * np.array([2, 6, 12]) * np.arange(GIVEN + 5)[:, None])
     frames = batch_of(np.tensordot(decays, [z, 2 * x * y, 5 * x * y * z], 1)[:, None])
     assert over_persistence(untrained.rollout(frames[:, :GIVEN], 5, domain=sphere), frames, GIVEN) < 0.05

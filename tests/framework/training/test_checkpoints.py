@@ -26,9 +26,11 @@ class HeldWeights:
 
 
 def test_a_checkpoint_holds_the_weights_of_its_step_and_appears_only_when_whole(toys, tmp_path, monkeypatch):
-    disk_is_ready, write = threading.Event(), checkpointing.write_own_file
+    disk_is_ready = threading.Event()
+    write = checkpointing.write_own_file
     monkeypatch.setattr(checkpointing, "write_own_file", lambda *file: disk_is_ready.wait(60) and write(*file))
-    run, engine = RunFolder(tmp_path), HeldWeights(untrained(toys))
+    run = RunFolder(tmp_path)
+    engine = HeldWeights(untrained(toys))
     checkpoints = Checkpoints(run, {}, 1, ProcessGroup())
     name, rows, weight = engine.weights()[0]
     before = weight.clone()

@@ -17,7 +17,8 @@ def test_memory_is_flat_over_2000_steps(toys, tmp_path):
         wait_for(lambda: step_of(tmp_path) >= 250, pause=0.2)
         (mark,) = tmp_path.glob("jobs/*/train/marks/0-0.json")
         rank = psutil.Process(json.loads(mark.read_text())["process"]["pid"])
-        early, files = rank.memory_info().rss, rank.num_fds()
+        early = rank.memory_info().rss
+        files = rank.num_fds()
         wait_for(lambda: step_of(tmp_path) >= 2250, seconds=600, pause=0.2)
         assert rank.memory_info().rss - early < 10e6 and rank.num_fds() <= files + 3
     finally:

@@ -15,7 +15,8 @@ def rates(schedule, steps=range(10), progress=None):
 
 def test_cosine_is_torchs_and_a_scheduler_can_start_at_any_step():
     optimiser = torch.optim.SGD([torch.zeros(1)], 1.0)
-    scheduler, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 10), []
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 10)
+    expected = []
     for _ in range(10):
         expected += scheduler.get_last_lr()
         optimiser.step()

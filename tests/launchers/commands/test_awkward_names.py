@@ -16,7 +16,8 @@ FOLDER = """a "b", 'c' $(touch oops) 100%d é"""
 
 
 def test_names_and_paths_pass_through_a_run_and_a_comparison(tmp_path):
-    home, random = tmp_path / FOLDER, np.random.default_rng(0)
+    home = tmp_path / FOLDER
+    random = np.random.default_rng(0)
     splits = {
         split: [Trajectory(random.standard_normal((5, 2, 8)), {"ν, $": n + 1.0}, environment=n) for n in range(2)]
         for split in ("train", "val", "id")

@@ -77,7 +77,8 @@ def test_after_a_kill_the_same_command_finishes_and_tidies_up(commands, writer, 
 def test_a_disk_that_fills_during_training_costs_no_saved_step(toys, tmp_path):
     settings = ["cluster=local", "train.steps=40", "train.checkpoint_every=1", "train.keep_checkpoints=99"]
     with small_disk(tmp_path / "disk", "64k") as disk:
-        command, run = disk.within(toy_job(toys, disk.folder / "run", *settings)), RunFolder(disk.seen / "run")
+        command = disk.within(toy_job(toys, disk.folder / "run", *settings))
+        run = RunFolder(disk.seen / "run")
         assert "No space left on device" in refusal(start(command, tmp_path))
         disk.resize("8m")
         message = refusal(start(command, tmp_path))
@@ -118,7 +119,8 @@ def in_session(leader):
     found = []
     for process in psutil.process_iter():
         try:
-            found += [process] * (os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE)
+            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
         except (ProcessLookupError, psutil.NoSuchProcess):
             continue
     return found

@@ -28,7 +28,9 @@ LAUNCH = [
 
 
 def diffusion(path, points, count=20):
-    random, x, t = np.random.default_rng(0), np.arange(points) / points, np.arange(7)[:, None] / 10
+    random = np.random.default_rng(0)
+    x = np.arange(points) / points
+    t = np.arange(7)[:, None] / 10
     nu = random.uniform(1, 4, count)
     u = np.sin(2 * np.pi * (x + random.random((count, 1, 1)))) * np.exp(-nu[:, None, None] * t)
     return str(npz(path, u=u, x=x, t=t, nu=nu))
@@ -111,7 +113,8 @@ def test_evaluate_alone_takes_the_data_of_the_run(fitted):
 )
 def test_modes_and_kernel_follow_the_data_unless_they_are_given(tmp_path, wavenumber, count, modes, kernel):
     fields = np.sin(2 * np.pi * wavenumber * np.arange(256) / 256 + np.arange(10)[:, None, None])
-    splits, domain = {"train": [Trajectory(fields)] * count}, Grid([Axis("x", 256)])
+    splits = {"train": [Trajectory(fields)] * count}
+    domain = Grid([Axis("x", 256)])
     write_dataset(tmp_path / "d", splits, family="wave", domain=domain, fields=["u"], given_frames=5)
     model = composed("recipe=fit", f"dataset={tmp_path / 'd'}").model
     assert (model.modes, model.window, model.backbone["kernel"]) == (modes, 3, kernel)

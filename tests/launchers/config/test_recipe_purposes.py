@@ -1,6 +1,5 @@
 """Each recipe trains the model that it promises, on the data that it promises, and that model learns them."""
 
-import json
 import statistics
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from launchers.config.catalogue import choices
 from tests.support.data import generated
 from tests.support.launching import MAIN_JOB, finish, start
 from tests.support.layouts import DOWNLOADS, write_download
+from tests.support.runs import scores
 
 pytestmark = pytest.mark.slow
 
@@ -90,10 +90,6 @@ def runs(toys, tmp_path_factory):
     (home / "all.yaml").write_text(yaml.safe_dump(study))
     finish(start([*MAIN_JOB[:2], "study=all.yaml", "cluster=local", "run_dir=out"], home), seconds=1800)
     return {name: home / "out/runs" / name / "seed=0" for name in variants} | {"patterns": home / "patterns"}
-
-
-def scores(run):
-    return {name: splits["id"] for name, splits in json.loads((run / "metrics.json").read_text())["families"].items()}
 
 
 def geometry(domain):

@@ -171,7 +171,8 @@ def test_the_weaker_navier_stokes_start_has_the_variance_of_the_papers_generator
     """That keeps the real part of complex noise of unit variance, times √2 · 7^1.5 (4π²|k|² + 49)^−1.25."""
     modes = np.fft.fftfreq(16, 1 / 16)
     variances = 7**3 * (4 * np.pi**2 * (modes[:, None] ** 2 + modes**2) + 49) ** -2.5
-    family, random = NavierStokes(16, amplitude=0.7071), np.random.default_rng(0)
+    family = NavierStokes(16, amplitude=0.7071)
+    random = np.random.default_rng(0)
     found = np.mean([family.draw({}, random) ** 2 for _ in range(2000)])
     assert found == pytest.approx(variances.sum() - variances[0, 0], rel=0.04)
 

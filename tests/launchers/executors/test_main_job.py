@@ -54,7 +54,8 @@ def test_every_family_is_scored_beside_persistence(smoke):
 
 
 def test_the_loaded_model_gives_the_reported_score(smoke):
-    model, errors = framework.load(smoke[0]), []
+    model = framework.load(smoke[0])
+    errors = []
     for trajectory in open_dataset(smoke[0].parent / "some data" / "heat", "ood"):
         drivers = {"params": trajectory.params, "static": trajectory.static[None], "forcing": trajectory.forcing[None]}
         prediction = model.rollout(trajectory.fields[None, :10], 11, family="heat", **drivers)[0].detach().numpy()

@@ -167,7 +167,8 @@ def test_a_study_is_one_array_in_which_a_warned_task_alone_is_requeued(tmp_path)
     settings = ["recipe=pendulum", "size=smoke", "seeds=0", "run_dir=out"]
     finish(start([*MAIN_JOB[:2], "study=two.yaml", *settings], tmp_path))
     few, many = (tmp_path / f"out/runs/{label}/seed=0" for label in ("few", "many"))
-    journal, array = Journal.latest(RunFolder(tmp_path / "out")), job_ids(tmp_path / "out")["train"]
+    journal = Journal.latest(RunFolder(tmp_path / "out"))
+    array = job_ids(tmp_path / "out")["train"]
     wait_for(lambda: step_of(many) > 2)
     (mark,) = (mark for mark in journal.marks("train") if mark["task"] == 1)
     os.kill(mark["process"]["pid"], signal.SIGUSR2)

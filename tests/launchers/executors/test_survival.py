@@ -8,7 +8,6 @@ import time
 
 import pytest
 
-import framework
 from framework.log_records import read_records
 from framework.run_folder import RunFolder
 from launchers.cli import main
@@ -16,14 +15,11 @@ from launchers.job.journal import Journal
 from launchers.job.processes import find_process
 from tests.support.launching import finish, start, step_of, toy_job, wait_for
 from tests.support.reference import distance
+from tests.support.runs import weights
 
 STEPS = 60
 SETTINGS = ("cluster=local", f"train.steps={STEPS}", "train.checkpoint_every=1", "train.validate_every=15")
 SPREAD = ("placement.data=2", "zero=2")
-
-
-def weights(run):
-    return framework.load(run).state_dict()
 
 
 def ranks_of(run):
@@ -49,7 +45,8 @@ def test_checkpoints_are_pruned_to_the_last_few_and_the_best(unbroken):
 
 
 def test_a_run_survives_a_bad_day_bit_for_bit(toys, unbroken, tmp_path, capsys):
-    run, command = tmp_path / "run", toy_job(toys, tmp_path / "run", *SETTINGS, *SPREAD)
+    run = tmp_path / "run"
+    command = toy_job(toys, tmp_path / "run", *SETTINGS, *SPREAD)
 
     def launched_until(step):
         process = start(command, tmp_path)
@@ -88,7 +85,8 @@ def test_a_run_survives_a_bad_day_bit_for_bit(toys, unbroken, tmp_path, capsys):
 @pytest.mark.slow
 def test_sigkill_at_any_moment_changes_nothing(toys, unbroken, tmp_path):
     """Every step saves, so many of the kills land inside a checkpoint."""
-    run, moments = tmp_path / "run", random.Random(0)
+    run = tmp_path / "run"
+    moments = random.Random(0)
     command = toy_job(toys, run, *SETTINGS, *SPREAD)
     for step in (0, 1, *range(8, STEPS, 9), STEPS):
         launcher = start(command, tmp_path)

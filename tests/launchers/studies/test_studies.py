@@ -52,7 +52,8 @@ def test_the_table_holds_the_mean_and_the_spread_of_the_runs_own_scores(study):
     rows = {(row["model"], row["test"], row["split"], row["metric"]): row for row in rows_of(study)}
     for test, place in (("own", ""), ("beyond", "tests/beyond")):
         found = [scores(study / f"runs/plain/seed={seed}" / place, "ood") for seed in (0, 1)]
-        row, values = rows["plain", test, "ood", "nmse"], [one["nmse"] for one in found]
+        row = rows["plain", test, "ood", "nmse"]
+        values = [one["nmse"] for one in found]
         assert (float(row["mean"]), float(row["std"]), row["seeds"]) == (
             statistics.fmean(values),
             statistics.stdev(values),
@@ -100,7 +101,8 @@ def test_compare_labels_runs_by_their_differences_and_pools_their_seeds(study, t
 
 
 def test_compare_shows_an_overflow_and_explains_what_it_cannot_do(study, tmp_path, capsys):
-    run, out = shutil.copytree(study / "runs/plain/seed=0", tmp_path / "run"), ["--out", str(tmp_path / "out")]
+    run = shutil.copytree(study / "runs/plain/seed=0", tmp_path / "run")
+    out = ["--out", str(tmp_path / "out")]
     content = json.loads((run / "metrics.json").read_text())
     content["families"]["diffusion_reaction"]["ood"]["vrmse"] = None
     (run / "metrics.json").write_text(json.dumps(content))

@@ -11,9 +11,11 @@ coordinates = d3.CartesianCoordinates("x", "z")
 distributor = d3.Distributor(coordinates, dtype=np.float64)
 bases = (d3.RealFourier(coordinates["x"], 16, (0, 4)), d3.ChebyshevT(coordinates["z"], 8, (0, 1)))
 x, z = distributor.local_grids(*bases)
-b, u = distributor.Field(name="b", bases=bases), distributor.VectorField(coordinates, name="u", bases=bases)
+b = distributor.Field(name="b", bases=bases)
+u = distributor.VectorField(coordinates, name="u", bases=bases)
 b["g"] = np.sin(np.pi * x / 2 + 0.3) * z * (1 - z)
-u["g"][0], u["g"][1] = np.cos(np.pi * x / 2 + 1) * z, np.sin(np.pi * x + 2) + z**2
+u["g"][0] = np.cos(np.pi * x / 2 + 1) * z
+u["g"][1] = np.sin(np.pi * x + 2) + z**2
 problem = d3.IVP([b, u], namespace={"dx": lambda field: d3.Differentiate(field, coordinates["x"])})
 for name in "bu":
     problem.add_equation(f"dt({name}) - 0.1*dx(dx({name})) + dx({name}) = 0")

@@ -47,11 +47,13 @@ def test_every_weight_acts_points_mix_and_samples_do_not(name, geometry):
         with pytest.raises(OpmixError, match="needs a grid"):
             built(name, domain)
         return
-    backbone, v = built(name, domain), torch.randn(*domain.shape, 2, 6, requires_grad=True)
+    backbone = built(name, domain)
+    v = torch.randn(*domain.shape, 2, 6, requires_grad=True)
     out = backbone(v, basis_for(domain, 4, LIKE))
     (reach,) = torch.autograd.grad(out.flatten(0, -3)[3, 0].sum(), v, retain_graph=True)
     assert out.shape == v.shape and not reach[..., 1, :].any()
-    assert (reach[..., 0, :].abs().sum(-1) > 0).sum() == 1 if name == "mlp" else reach[..., 0, :].any(-1).sum() > 5
+    points_read = reach[..., 0, :].any(-1).sum()
+    assert points_read == 1 if name == "mlp" else points_read > 5
     (out * torch.randn_like(out)).sum().backward()
     assert [key for key, weight in backbone.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
@@ -59,7 +61,8 @@ def test_every_weight_acts_points_mix_and_samples_do_not(name, geometry):
 @pytest.mark.parametrize("name", ["fno", "ho_fno", "deeponet", "oformer", "vcnef", "geofno"])
 def test_an_operator_is_the_same_function_at_two_resolutions(name):
     coarse, fine = (Grid([Axis("x", size), Axis("y", size)]) for size in (48, 96))
-    backbone, amplitudes = built(name, coarse), torch.randn(4, 6)
+    backbone = built(name, coarse)
+    amplitudes = torch.randn(4, 6)
 
     def output(domain):
         basis = basis_for(domain, 4, LIKE)
@@ -69,17 +72,23 @@ def test_an_operator_is_the_same_function_at_two_resolutions(name):
 
 
 def test_geo_fno_undeformed_on_a_torus_is_a_truncated_fourier_layer():
-    domain, spec = Grid([Axis("x", 9), Axis("y", 8)]), BACKBONES["geofno"] | {"layers": 1}
+    domain = Grid([Axis("x", 9), Axis("y", 8)])
+    spec = BACKBONES["geofno"] | {"layers": 1}
     geo = operators.BACKBONES.build("", spec, width=6, kinds=[kind_of(domain, 4)])
-    (torus,), basis, v = geo.tori.values(), basis_for(domain, 4, LIKE), torch.randn(9, 8, 2, 6)
-    torus.deformation[-1].weight.data.zero_(), torus.deformation[-1].bias.data.zero_()
+    (torus,) = geo.tori.values()
+    basis = basis_for(domain, 4, LIKE)
+    v = torch.randn(9, 8, 2, 6)
+    torus.deformation[-1].weight.data.zero_()
+    torus.deformation[-1].bias.data.zero_()
     expected = nn.functional.gelu(geo.skips[0](v) + basis.synthesise(torus.kernels[0](basis.analyse(v), basis)))
     torch.testing.assert_close(geo(v, basis), expected)
 
 
 def test_a_u_net_wraps_round_a_periodic_axis():
     domain = Grid([Axis("x", 16), Axis("y", 7, boundary="open")])
-    unet, basis, v = built("unet", domain), basis_for(domain, 4, LIKE), torch.randn(16, 7, 1, 6)
+    unet = built("unet", domain)
+    basis = basis_for(domain, 4, LIKE)
+    v = torch.randn(16, 7, 1, 6)
     torch.testing.assert_close(unet(v.roll(4, 0), basis), unet(v, basis).roll(4, 0))
 
 
@@ -94,10 +103,12 @@ def test_uno_keeps_negative_wavenumbers_where_it_halves_the_grid():
 @pytest.fixture(scope="module")
 def waves(tmp_path_factory):
     """Two long waves that drift and fade."""
-    domain, random = Grid([Axis("x", 16)]), np.random.default_rng(0)
+    domain = Grid([Axis("x", 16)])
+    random = np.random.default_rng(0)
 
     def trajectories(count):
-        numbers, times = np.array([1, 2]), np.arange(6)[:, None, None]
+        numbers = np.array([1, 2])
+        times = np.arange(6)[:, None, None]
         phases = 2j * np.pi * numbers * (domain.axes[0].points()[:, None] - 0.07 * times) - 0.05 * numbers**2 * times
         for _ in range(count):
             yield Trajectory((np.exp(phases) @ (random.standard_normal((2, 2)) @ [1, 1j])).real[:, None])
@@ -126,7 +137,8 @@ def trained(name, folder, frames, steps):
         optimiser.zero_grad()
         (model.rollout(frames[:, :2], 1) - frames[:, 2:3]).square().mean().backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step(), schedule.step()
+        optimiser.step()
+        schedule.step()
     return model
 
 
@@ -190,10 +202,14 @@ def test_an_adopted_module_may_have_complex_weights_and_random_buffers():
     def adopted(seed):
         with torch.device("meta"):
             backbone = Adopted([kind_of(DOMAINS["line"], 4)], lambda dimensions: Odd(6))
-        allocate(backbone), initialise(backbone, seed)
+        allocate(backbone)
+        initialise(backbone, seed)
         return backbone
 
-    first, second, basis, v = adopted(0), adopted(1), basis_for(DOMAINS["line"], 4, LIKE), torch.randn(11, 2, 6)
+    first = adopted(0)
+    second = adopted(1)
+    basis = basis_for(DOMAINS["line"], 4, LIKE)
+    v = torch.randn(11, 2, 6)
     assert not any(weight.is_complex() for weight in first.parameters())
     assert not torch.equal(first(v, basis), second(v, basis))
     second.load_state_dict(first.state_dict())

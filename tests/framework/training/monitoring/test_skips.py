@@ -33,7 +33,8 @@ def runs(toys, tmp_path_factory):
 
 @pytest.mark.parametrize(("placement", "zero"), SPREADS, ids=str)
 def test_the_step_changes_nothing_on_any_rank(runs, toys, placement, zero):
-    run, expected = runs[0] / f"{placement} {zero}", train_plainly(toy_plan(toys, **PLAN), skipped=[2])[2]
+    run = runs[0] / f"{placement} {zero}"
+    expected = train_plainly(toy_plan(toys, **PLAN), skipped=[2])[2]
     assert distance(framework.load(run).state_dict(), expected.state_dict()) < 1e-5
     history = list(read_records(run / "train.jsonl"))
     assert [record["step"] for record in history if record["skipped"]] == [3] and history[2]["loss"] is None

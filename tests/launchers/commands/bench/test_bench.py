@@ -10,6 +10,7 @@ from data_tools import Axis, Grid
 from framework.bases.selection import basis_for
 from framework.operators.spectral import Spectral
 from launchers.commands.bench.measuring import StepCounter
+from launchers.commands.bench.parts import PARTS
 from launchers.commands.bench.plain import Plain
 from tests.support.data import ROOT
 
@@ -18,11 +19,13 @@ from tests.support.data import ROOT
 def test_the_plain_experts_compute_what_opmix_computes(order):
     v = torch.randn(10, 9, 2, 3, requires_grad=True)
     basis = basis_for(Grid([Axis("x", 10), Axis("y", 9)]), 6, v)
-    own, plain = Spectral(3, [basis.kind], layers=2, order=order, norm=True), Plain(3, [], 6, layers=2, order=order)
+    own = Spectral(3, [basis.kind], layers=2, order=order, norm=True)
+    plain = Plain(3, [], 6, layers=2, order=order)
     for ours, theirs in zip(own.layers, plain.layers, strict=True):
         maps = [ours.skip, *(ours.factors.maps if order > 1 else ())]
         for linear, convolution in zip(maps, [theirs.skip, *theirs.factors], strict=True):
-            convolution.weight.data, convolution.bias.data = linear.weight.data[..., None, None], linear.bias.data
+            convolution.weight.data = linear.weight.data[..., None, None]
+            convolution.bias.data = linear.bias.data
         real, imaginary = ours.dense[basis.kind.name].weight.data.view(7, 4, 2, 3, 3).permute(2, 3, 4, 0, 1)
         theirs.weight.data = torch.complex(real, imaginary)
     outputs = [model(v, basis) for model in (own, plain)]
@@ -46,4 +49,4 @@ def test_every_part_prints_its_table(device):
     program = "import sys; from launchers.cli import main; sys.exit(main())"
     command = [sys.executable, "-c", program, "bench", "--quick", "--rounds", "2", "--threads", "1", "--device", device]
     parts = subprocess.check_output(command, cwd=ROOT, text=True).split("\n## ")[1:]
-    assert len(parts) == 6 and all("|---|" in part or "needs neuraloperator" in part for part in parts)
+    assert len(parts) == len(PARTS) and all("|---|" in part or "needs neuraloperator" in part for part in parts)

@@ -13,6 +13,7 @@ from data_tools.errors import OpmixError
 
 Key = tuple[slice, ...]  # one for each axis
 BLOCK_BYTES = 64 * 2**20
+_CACHED_BYTES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +134,9 @@ class Stored:
         position = 0
         for key in self.blocks(axis):
             block = self.read(key).astype(self.dtype, copy=False).transpose(order)
-            for index, values in enumerate(np.ascontiguousarray(block)):
+            for index, values in enumerate(_with_contiguous_rows(block.reshape(len(block), -1))):
                 file.seek((index * entry_size + position) * self.dtype.itemsize)
-                file.write(values.tobytes())
+                file.write(values.data)
             position += block[0].size
         file.flush()
         shape = tuple(self.shape[other] for other in order)
@@ -147,6 +148,17 @@ class Stored:
         long = [axis for axis, size in enumerate(self.shape) if size > 1]
         is_reversed = self.outermost is not None and len(long) > 1 and self.outermost >= long[-1]
         return list(range(self.ndim))[:: -1 if is_reversed else 1]
+
+
+def _with_contiguous_rows(matrix: np.ndarray) -> np.ndarray:
+    """Lay a matrix out by rows. It is copied a few columns at a time, so that what is read stays in the cache."""
+    if matrix.flags.c_contiguous:
+        return matrix
+    result = np.empty(matrix.shape, matrix.dtype)
+    step = max(_CACHED_BYTES // matrix[:, 0].nbytes, 64)
+    for start in range(0, matrix.shape[1], step):
+        result[:, start : start + step] = matrix[:, start : start + step]
+    return result
 
 
 def _copy(open_map: Callable[[], np.ndarray], key: Key) -> np.ndarray:

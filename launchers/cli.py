@@ -1,6 +1,8 @@
 """The `opmix` command. A subcommand imports what it needs only when it runs, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -32,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands.error(f"unrecognized arguments: {' '.join(unknown)}")
     from data_tools.errors import OpmixError
 
+    atexit.register(gc.freeze)  # a last collection of all that torch has made would take half a second
     try:
         return options.command(options) or 0
     except (OpmixError, OSError) as error:

@@ -10,6 +10,7 @@ from data_tools.stores.locations import store_at
 from launchers.config.composition import compose, compose_sweep
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
+from launchers.job.allocator import collecting_rarely
 from launchers.plan.moved_data import explaining_moved_data
 
 
@@ -22,15 +23,17 @@ def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: boo
 def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> list[Recipe]:
     inputs = Inputs()
     overrides = ["cluster=local", *overrides] if under_torchrun else overrides
-    recipes = compose_sweep(overrides, inputs) if multirun else [compose(overrides, inputs)]
+    with collecting_rarely():
+        recipes = compose_sweep(overrides, inputs) if multirun else [compose(overrides, inputs)]
     is_main = not under_torchrun or os.environ.get("RANK", "0") == "0"
     if is_main:
         print(_announcement(recipes, under_torchrun), flush=True)
-    # These take seconds to import, which a misspelt key need not wait for.
-    from launchers.executors.choice import executor_for
-    from launchers.plan.preflight import make_plan
+    with collecting_rarely():
+        # These take seconds to import, which a misspelt key need not wait for.
+        from launchers.executors.choice import executor_for
+        from launchers.plan.preflight import make_plan
 
-    plans = [make_plan(recipe, inputs) for recipe in recipes]
+        plans = [make_plan(recipe, inputs) for recipe in recipes]
     if is_main:
         for note in dict.fromkeys(note for plan in plans for note in plan.notes):
             print(note, flush=True)

@@ -13,12 +13,12 @@ def inputs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("command", recorded.COMMANDS)
-def test_a_recipe_resolves_to_its_recorded_settings_at_every_size(command, inputs, monkeypatch):
+@pytest.mark.parametrize("size", recorded.SIZES)
+def test_each_recipe_resolves_to_its_recorded_settings(size, inputs, monkeypatch):
     monkeypatch.chdir(inputs)
     expected = recorded.read_record("settings")
-    for size in recorded.SIZES:
-        assert recorded.resolved(f"{command} size={size}") == expected[f"{command} size={size}"]
+    for command in recorded.COMMANDS:
+        assert recorded.resolved(f"{command} size={size}") == expected[f"{command} size={size}"], command
 
 
 @pytest.mark.slow

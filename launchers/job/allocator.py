@@ -1,17 +1,38 @@
-"""Keep freed memory in the process. By default glibc hands large blocks back, and each step faults them in again."""
+"""Tune how a process frees memory."""
 
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD = -1  # this number and the next are from malloc.h
 _MMAP_MAX = -4
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def keep_freed_memory() -> bool:
-    """Tell glibc to keep freed memory, unless the user has set up an allocator. Returns whether it did."""
+    """Tell glibc to keep freed memory, unless the user has set up an allocator. Returns whether it did.
+
+    By default glibc hands large blocks back, and each step faults them in again.
+    """
     is_set_up = any(name.startswith(("LD_PRELOAD", "MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
     if is_set_up or platform.libc_ver()[0] != "glibc":
         return False
     libc = ctypes.CDLL(None)
     return bool(libc.mallopt(_MMAP_MAX, 0) and libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1))
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Run Python's garbage collector less often within the block.
+
+    It is for imports and planning. They make very many small objects, and searching those takes a sixth of the time.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -11,7 +11,7 @@ from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.results import Case
 from launchers.config.recipe import Recipe, learning_settings
-from launchers.job.allocator import keep_freed_memory
+from launchers.job.allocator import collecting_rarely, keep_freed_memory
 from launchers.plan.plan import Plan
 
 if TYPE_CHECKING:
@@ -52,8 +52,11 @@ class StageRunner:
 
     def train(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Train from the newest checkpoint on."""
-        from framework.training.trainer import Trainer, TrainingConfig
+        with collecting_rarely():
+            from framework.training.engine.deepspeed_setup import deepspeed_for
+            from framework.training.trainer import Trainer, TrainingConfig
 
+            deepspeed_for(ranks)  # the slowest import of all
         keep_freed_memory()
         recipe = self.recipe
         sources = [dataset.source(recipe.train.scored_only) for dataset in self.datasets if not dataset.is_left_out]

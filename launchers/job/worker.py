@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import submitit
 
 from data_tools.files import write_text
+from launchers.job.allocator import collecting_rarely
 from launchers.job.journal import Journal
 from launchers.job.messages import describe, send_messages_to
 from launchers.job.processes import find_process, this_process
@@ -90,10 +91,11 @@ class Worker:
             end_on_sigterm()
             self.runner.report()
             return True
-        from torch import distributed
+        with collecting_rarely():
+            from torch import distributed
 
-        from framework.placement.device_mesh import DeviceMesh
-        from launchers.job.devices import device_of
+            from framework.placement.device_mesh import DeviceMesh
+            from launchers.job.devices import device_of
 
         recipe = self.runner.recipe
         device = device_of(place.local_rank, self.job.on_gpus, may_use_cpu=not recipe.rules.needs_gpus)

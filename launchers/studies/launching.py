@@ -7,6 +7,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from launchers.config.inputs import Inputs
 from launchers.executors.choice import executor_for
+from launchers.job.allocator import collecting_rarely
 from launchers.plan.plan import Plan, Stage, generate_stage
 from launchers.plan.preflight import make_plan
 from launchers.studies.definition import read_study
@@ -19,7 +20,8 @@ def launch_study(overrides: Sequence[str]) -> None:
     name = [override for override in overrides if override.startswith("study=")][-1].removeprefix("study=")
     study = read_study(name)
     inputs = Inputs()
-    runs = compose_study(study, [override for override in overrides if not override.startswith("study=")], inputs)
+    with collecting_rarely():
+        runs = compose_study(study, [override for override in overrides if not override.startswith("study=")], inputs)
     recipe = runs.recipe
     where = "on Slurm" if recipe.cluster.executor == "slurm" else "on this machine"
     heading = f"{'Dry run of' if recipe.dry_run else 'Running'} the study {study.name} {where}, at size={recipe.size}"
@@ -31,6 +33,7 @@ def launch_study(overrides: Sequence[str]) -> None:
     executor_for(recipe).run(plan, StudyRunner(recipe, study=study, runs=runs))
 
 
+@collecting_rarely()
 def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
     """Check each variant by making its own plan, and return one plan for the whole study."""
     recipe = runs.recipe

@@ -124,6 +124,7 @@ def test_a_dry_run_estimates_it(plates):
     assert main(["launch", *SMOKE, "recipe=fit", f"dataset={plates}", "dry_run=true"]) == 0
 
 
+@pytest.mark.slow
 def test_four_ranks_take_the_steps_of_one(plates, tmp_path):
     plan = {"families": ["lobed_plates"], "steps": 3, "model": {"kernel": "smooth"}}
     for count, placement in ((1, (1, 1, 1)), (4, (2, 1, 2))):

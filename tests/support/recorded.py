@@ -4,6 +4,7 @@ After a change that is meant to alter them, record them again with `python -m te
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import sys
@@ -91,9 +92,16 @@ def _settings_of(recipe):
     return settings | ({"run_dir": "named after its inputs' paths"} if recipe.dataset else {})
 
 
+@functools.cache
+def _main_settings(folder):
+    with contextlib.chdir(folder):
+        return _settings_of(compose([*MAIN.split(), "cluster=local"]))
+
+
 def resolved(command):
     """The main job's settings in full, and any other command's where they differ from those."""
-    settings, main = (_settings_of(compose([*words.split(), "cluster=local"])) for words in (command, MAIN))
+    settings = _settings_of(compose([*command.split(), "cluster=local"]))
+    main = _main_settings(Path.cwd())
     if command == MAIN:
         return settings
     changed = {key: value for key, value in settings.items() if key not in main or main[key] != value}

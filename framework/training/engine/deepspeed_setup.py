@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -17,8 +18,8 @@ def deepspeed_for(ranks: DeviceMesh) -> ModuleType:
     os.environ.setdefault("LOCAL_RANK", str(ranks.device.index or 0))
     import deepspeed
 
-    # This op is compiled at first use: it takes minutes, and needs a compiler.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Use none of its compiled ops. Probing them takes over a second, and building one takes minutes and a compiler.
+    deepspeed.ops.__compatible_ops__ = defaultdict(bool)
     deepspeed.utils.logger.setLevel(logging.ERROR)
     deepspeed.init_distributed(dist_backend=distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
     return deepspeed

@@ -58,6 +58,7 @@ def test_fine_tuning_on_one_viscosity_keeps_what_it_knew_of_others(run, tmp_path
     assert tuned.metrics["families"]["burgers"]["id"]["vrmse"] < 1e-3
 
 
+@pytest.mark.slow
 def test_any_placement_takes_the_same_steps_and_resumes_exactly(toys, tmp_path):
     def train(name, placement, **more):
         return {"action": "train", "placement": placement, "run": str(tmp_path / name), **PLAN, **more}

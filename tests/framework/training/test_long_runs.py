@@ -8,6 +8,7 @@ from launchers.cli import main
 from tests.support.launching import finish, start, step_of, toy_job, wait_for
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_2000_steps(toys, tmp_path):
     settings = ["cluster=local", "train.steps=100000", "train.rollout_start=0", "model.backbone.layers=1"]
     launcher = start(
@@ -26,6 +27,7 @@ def test_memory_is_flat_over_2000_steps(toys, tmp_path):
     finish(launcher, 130)
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_every_launch_of_a_run_offline(toys, tmp_path, monkeypatch):
     pytest.importorskip("wandb")
     monkeypatch.delenv("WANDB_MODE", raising=False)

@@ -105,7 +105,8 @@ def test_ctrl_c_at_each_stage_leaves_no_process(tmp_path):
         lambda: has_begun("report"),
     ]
     for number, moment in enumerate(moments):
-        launcher = start(command, tmp_path)
+        # A shell starts its background jobs with SIGINT ignored, and the tests may be one.
+        launcher = start(command, tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         wait_for(lambda moment=moment, launcher=launcher: moment() or launcher.poll() is not None)
         os.killpg(launcher.pid, signal.SIGINT)
         assert "interrupted" in refusal(launcher, 130)

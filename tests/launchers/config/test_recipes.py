@@ -63,7 +63,9 @@ def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, toys, tmp_path, mo
     assert not list((tmp_path / "work").iterdir())
 
 
-@pytest.mark.parametrize("study", choices("study"))
+@pytest.mark.parametrize(
+    "study", [pytest.param(name, marks=[pytest.mark.slow] * (name != "rivals")) for name in choices("study")]
+)
 def test_a_study_passes_a_dry_run_at_the_papers_size(study, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")

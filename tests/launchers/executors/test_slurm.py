@@ -179,6 +179,7 @@ def test_a_study_is_one_array_in_which_a_warned_task_alone_is_requeued(tmp_path)
     assert step_of(many) == 300 and "many" in (tmp_path / "out/table.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_one_dataset(tmp_path):
     sweep = [
         "--multirun",

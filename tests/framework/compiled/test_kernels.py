@@ -71,7 +71,7 @@ def layer_on(domain, width, modes=5, **settings):
     return layer.SpectralLayer(width, [basis_for(domain, modes, torch.empty(0)).kind], **settings)
 
 
-@pytest.mark.parametrize("width", [8, 20, 24, 64])  # each shape of register block, and both widths of vector
+@pytest.mark.parametrize("width", [8, 20, 24, 32, 64])  # each shape of register block, and each width of vector
 @pytest.mark.parametrize(
     ("order", "norm", "residual"), [(1, False, False), (2, False, True), (2, True, False), (3, True, True)]
 )

@@ -2,8 +2,9 @@
 
     python -m benchmarks.leaderboard [--seconds S] [--size SIZE]
 
-Each rate gets a sixth of the time, and the best on `val` then gets all of it. Everything runs in this process, on its
-threads. Results that are in the folder are not repeated, so several copies of this command share the work.
+Each rate gets a sixth of the time, and the best on `val` then gets all of it, less what the system spends outside its
+steps, such as a search for the equation. Everything runs in this process, on its threads. Results that are in the
+folder are not repeated, so several copies of this command share the work.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
@@ -66,10 +67,17 @@ PAPER = {  # its Table 1: nMSE in and out of distribution, family by family
 }
 
 
+class Trial(NamedTuple):
+    """What one training came to."""
+
+    error: float  # the VRMSE on `val`, or infinity if it diverged
+    seconds: float  # all that it took, with its set-up
+
+
 def main() -> None:
     """Run what is missing, and print the table in Markdown."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="of training, for each system and family")
+    parser.add_argument("--seconds", type=float, default=600, help="of set-up and training, for each system and family")
     parser.add_argument("--size", default="laptop")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--out", type=Path, default=Path("runs/leaderboard"))
@@ -102,13 +110,15 @@ def measure(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any]
     StageRunner(recipe).generate(ArrayTask(), "cpu", lambda: False)
     (dataset,) = recipe.datasets()
     with tempfile.TemporaryDirectory() as scratch:
-        errors = {rate: train(recipe, Path(scratch, str(rate)), rate, seconds / 6, ranks) for rate in RATES}
-        start = time.perf_counter()
-        for rate in sorted(RATES, key=errors.__getitem__):
+        short = seconds / 6
+        trials = {rate: train(recipe, Path(scratch, str(rate)), rate, short, ranks) for rate in RATES}
+        set_up = min((trial.seconds - short for trial in trials.values() if math.isfinite(trial.error)), default=0)
+        for rate in sorted(RATES, key=lambda rate: trials[rate].error):
             run = Path(scratch, f"final {rate}")
-            if math.isfinite(train(recipe, run, rate, seconds, ranks)):
+            final = train(recipe, run, rate, max(seconds - set_up, short), ranks)
+            if math.isfinite(final.error):
                 break
-        result: dict[str, Any] = {"rate": rate, "seconds": time.perf_counter() - start}
+        result: dict[str, Any] = {"rate": rate, "seconds": final.seconds}
         for split in ("id", "ood"):
             scored = Evaluator(RunFolder(run).model, recipe.evaluate, ranks).evaluate(dataset.open(split))
             assert scored is not None
@@ -117,8 +127,9 @@ def measure(recipe: Recipe, seconds: float, ranks: DeviceMesh) -> dict[str, Any]
         return result | {"frame": rollout_seconds(load(run), Path(dataset.location))}
 
 
-def train(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceMesh) -> float:
-    """Train for some seconds, and return the VRMSE on `val`."""
+def train(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceMesh) -> Trial:
+    """Take training steps for some seconds, and validate."""
+    start = time.perf_counter()
     once = dict.fromkeys(("steps", "validate_every", "checkpoint_every"), STEPS_UNDER_A_BUDGET)
     settings = replace(recipe.train, learning_rate=rate, minutes=seconds / 60, validation_trajectories=8, **once)  # type: ignore[arg-type]
     recipe = replace(recipe, run_dir=str(run), train=settings)
@@ -126,9 +137,9 @@ def train(recipe: Recipe, run: Path, rate: float, seconds: float, ranks: DeviceM
     try:
         StageRunner(recipe, recipe.datasets()).train(ArrayTask(), ranks, lambda: False)
     except DivergenceError:
-        return math.inf
+        return Trial(math.inf, time.perf_counter() - start)
     *_, last = read_records(recipe.run.log)
-    return last.get("val_vrmse") or math.inf
+    return Trial(last.get("val_vrmse") or math.inf, time.perf_counter() - start)
 
 
 def show(results: dict[str, list[dict[str, Any]]]) -> None:

@@ -19,6 +19,11 @@ AT_THE_BOUNDS = [
     "tests/framework/training/monitoring/test_skips.py",
     "tests/framework/saving",
 ]
+LOWEST_BOUNDS = [
+    "--resolution=lowest-direct",
+    "--requirements=clone/pyproject.toml",
+    *(f"--extra={file_format}" for file_format in ("grib", "parquet", "tiff", "vtk")),
+]
 
 
 @pytest.fixture
@@ -48,7 +53,7 @@ def test_the_main_job_runs_from_an_install(home, source):
     what = {
         "wheel": list(home.glob("dist/*.whl")),
         "git": [f"opmix @ git+{(home / 'clone').as_uri()}"],
-        "lowest bounds": ["--resolution=lowest-direct", "--requirements=clone/pyproject.toml", "./clone", "pytest>=8"],
+        "lowest bounds": [*LOWEST_BOUNDS, "./clone", "pytest>=8"],
     }
     run(home, uv, "pip", "install", "--python", python, *what[source])
     if source == "lowest bounds":

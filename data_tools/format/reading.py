@@ -27,6 +27,7 @@ _PARSED_BYTES = 4  # for each byte of JSON
 _WITH_ITS_BASES = 6  # times a mesh's stored bytes: a model's tables live as long as the mesh does
 _cache: cachetools.LRUCache[Hashable, tuple[Any, int]] = cachetools.LRUCache(CACHE_BYTES, lambda entry: entry[1])
 _cache_lock = threading.Lock()
+_npy_lock = threading.Lock()  # NumPy parses a header with `ast`, which two threads can crash in Python 3.11
 _Value = TypeVar("_Value")
 
 
@@ -87,7 +88,8 @@ class StoredSample:
             spans = {member.name: slice(member.offset_data, member.offset_data + member.size) for member in tar}
         content = {name.partition(".")[2]: stored[span] for name, span in spans.items()}
         names = [name for name in ("fields", "static", "forcing") if f"{name}.npy" in content]
-        arrays = {name: _decode_array(content[f"{name}.npy"]) for name in names}
+        with _npy_lock:
+            arrays = {name: _decode_array(content[f"{name}.npy"]) for name in names}
         expected = (self.record.frames, len(self.description.fields), *self.description.domain.shape)
         if arrays["fields"].shape != expected:
             found = f"trajectory {self.record.trajectory} has shape {arrays['fields'].shape}, and not {expected}"

@@ -77,9 +77,12 @@ def launch(*overrides: str, wait: bool = True) -> Run:
     if "." not in sys.path:
         sys.path.append(".")  # last, for what the user names by _target_
     on_termination = signal.getsignal(signal.SIGTERM)
+    local_rank = os.environ.get("LOCAL_RANK")  # training sets it for DeepSpeed, and the user's script may read it
     try:
         (recipe,) = launching.launch(overrides, under_torchrun="TORCHELASTIC_RUN_ID" in os.environ)
     finally:
+        if local_rank is not None:
+            os.environ["LOCAL_RANK"] = local_rank
         if on_termination is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)
     run = Run(Path(recipe.run_dir))

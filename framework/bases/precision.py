@@ -1,10 +1,16 @@
-"""Transforms stay in float32 under autocast: their rounding would reach every mode."""
+"""Where float32 may be rounded. Transforms stay in float32 under autocast: their rounding would reach every mode."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def allow_tf32(is_allowed: bool) -> None:
+    """Say whether a GPU may round float32 to TF32 in this process. By default torch lets convolutions do so."""
+    torch.backends.cuda.matmul.allow_tf32 = is_allowed
+    torch.backends.cudnn.allow_tf32 = is_allowed
 
 
 def autocast_device(values: Tensor) -> str:

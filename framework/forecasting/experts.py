@@ -30,7 +30,7 @@ class Experts(nn.ModuleDict):
 
     def stacked(self, is_used: Callable[[str], bool]) -> Stacked | None:
         """Stack the experts' weights whose names pass `is_used`, once for a rollout. None if they are not batched."""
-        if not self.may_batch or next(self.parameters()).is_cpu:
+        if not (self.may_batch and gains_by_batching(next(self.parameters()).device)):
             return None
         weights = [dict(expert.named_parameters()) for expert in self.values()]
         return {name: torch.stack([own[name] for own in weights]) for name in weights[0] if is_used(name)}
@@ -56,6 +56,11 @@ class Experts(nn.ModuleDict):
     def compile_local(self, **options: Any) -> None:
         """Compile the work of this rank's experts, with the options of `torch.compile`."""
         self._compiled = torch.compile(_outputs, **options)
+
+
+def gains_by_batching(device: torch.device) -> bool:
+    """Whether experts run quicker as one batch on this device. On a CPU, the fused layer gains more."""
+    return device.type != "cpu"
 
 
 def experts_of(model: nn.Module) -> dict[str, Experts]:

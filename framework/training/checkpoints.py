@@ -34,6 +34,14 @@ class Checkpoint:
     datasets: dict[str, str]
     progress: TrainingProgress
 
+    @classmethod
+    def read(cls, folder: Path, world: ProcessGroup) -> "Checkpoint":
+        """Open a checkpoint, and refuse one that is damaged."""
+        state = read_state(folder)
+        moments = TensorFiles(folder, state["moments"], world)
+        progress = TrainingProgress(**state.get("course", {}))
+        return cls(SavedModel(folder, world), moments, state["datasets"], progress)
+
 
 def input_fingerprints(sources: dict[str, str], pretrained: SavedModel | None) -> dict[str, str]:
     """The fingerprints of all that a run learns from: its sources', by family, and that of the model it starts from."""
@@ -127,7 +135,7 @@ class Checkpoints:
         damaged: dict[Path, Exception] = {}
         for folder in reversed(self.world.all_gather_object(self.run.checkpoints())[0]):
             try:
-                checkpoint = self._read(folder)
+                checkpoint = Checkpoint.read(folder, self.world)
             except NewerFormatError:
                 raise
             except (OpmixError, FileNotFoundError, KeyError) as error:
@@ -142,12 +150,6 @@ class Checkpoints:
                 "To train from the start, delete its checkpoints folder."
             )
         return None
-
-    def _read(self, folder: Path) -> Checkpoint:
-        state = read_state(folder)
-        moments = TensorFiles(folder, state["moments"], self.world)
-        progress = TrainingProgress(**state.get("course", {}))
-        return Checkpoint(SavedModel(folder, self.world), moments, state["datasets"], progress)
 
     def _set_aside(self, damaged: Mapping[Path, Exception], fallback: Path) -> None:
         self.world.barrier()

@@ -35,7 +35,7 @@ from framework.placement.parallelise import parallelise, weight_shards
 from framework.run_folder import RunFolder
 from framework.saving.models import SavedModel, write_model
 from framework.saving.tensor_files import shared_draft
-from framework.training.checkpoints import Checkpoints, input_fingerprints
+from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints
 from framework.training.engine.engine import Engine
 from framework.training.monitoring.callbacks import Callbacks
 from framework.training.monitoring.clock import Clock
@@ -181,10 +181,11 @@ class Trainer:
         world = self._ranks.world
         model = self.engine.model
         if self._config.train.patience and (best := world.all_gather_object(self._run.best_checkpoint())[0]):
-            saved = SavedModel(best, world)
-            self.engine.set_weights(saved.weights)
-            done = saved.step
+            checkpoint = Checkpoint.read(best, world)
+            done = checkpoint.model.step
+            self.engine.restore(checkpoint.model.weights, checkpoint.moments, done)
             logger.info("The model has the weights of step %d, the best on val.", done)
+        self.engine.take_averages()  # a run that ended early has not yet done so
         for split in self._validation:
             model.review(split.view.description.family, partial(self._validation_error, split))
         model.calibrations = {s.view.description.family: calibrate(self.engine.forecast, s) for s in self._validation}

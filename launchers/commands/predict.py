@@ -30,11 +30,13 @@ def run(options: Namespace) -> None:
     import torch
 
     from data_tools.importers.options import ImportOptions
+    from framework.bases.precision import allow_tf32
     from framework.prediction.initial_states import open_initial_states
     from framework.prediction.predicting import Prediction
     from framework.saving.models import open_model
 
     sys.path.append(".")  # last, for a trusted model's own classes
+    allow_tf32(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = open_model(options.model, options.trust, "--trust").build().to(device)
     reading = ImportOptions.of(options)

@@ -7,10 +7,12 @@ import sys
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from data_tools import open_dataset
+from framework.compiled.calling import without_kernels
 from framework.evaluation.evaluator import Evaluator
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
@@ -59,7 +61,10 @@ def whole(pieces, ranks):
     return {name: torch.cat(tensors) for name, tensors in parts.items()}
 
 
-def steps(ranks, toys, **plan):
+def steps(ranks, toys, as_on_gpu=False, **plan):
+    if as_on_gpu:  # the experts run as one batch, and no C kernel runs
+        with mock.patch("framework.forecasting.experts.gains_by_batching", return_value=True), without_kernels():
+            return steps(ranks, toys, **plan)
     plan = toy_plan(toys, **plan)
     trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
     engine = trainer.engine

@@ -19,7 +19,9 @@ def prepare_experts(model: Forecaster, settings: TrainSettings, ranks: DeviceMes
     if not (settings.compile or settings.cuda_graphs):
         return
     torch._dynamo.config.recompile_limit = _GRAPHS_FOR_A_FAMILY * len(model.families)
-    mode = "reduce-overhead" if settings.cuda_graphs and ranks.device.type == "cuda" else None
+    mode = "reduce-overhead" if settings.cuda_graphs else None  # off a GPU, torch leaves the graphs out
+    if settings.cuda_graphs:
+        _copy_gradients(model)
     if groups and zero < 3 and ranks.space.size == 1 and all(experts.are_alike for experts in groups):
         for experts in groups:
             # As one graph, so that what torch cannot compile is an error, and not a slow run.
@@ -29,3 +31,10 @@ def prepare_experts(model: Forecaster, settings: TrainSettings, ranks: DeviceMes
     for module in model.modules():
         if isinstance(module, Backbone):
             module.compile(dynamic=False, mode=mode)
+
+
+def _copy_gradients(model: Forecaster) -> None:
+    """Keep `.grad` out of a CUDA graph's memory, which the next micro-batch's replay would write over."""
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.register_hook(torch.clone)

@@ -15,7 +15,9 @@ from framework.placement.device_mesh import DeviceMesh
 def deepspeed_for(ranks: DeviceMesh) -> ModuleType:
     """Import DeepSpeed, set it up for this rank's device and process groups, and return the module."""
     os.environ["DS_ACCELERATOR"] = "cuda" if ranks.device.type == "cuda" else "cpu"
-    os.environ.setdefault("LOCAL_RANK", str(ranks.device.index or 0))
+    # DeepSpeed takes this for the device's number. Enroot and torchrun set it to the rank's, which may differ.
+    os.environ["LOCAL_RANK"] = str(ranks.device.index or 0)
+    os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)  # DeepSpeed would insist that the two agree
     import deepspeed
 
     # Use none of its compiled ops. Probing them takes over a second, and building one takes minutes and a compiler.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from framework.bases.precision import allow_tf32
 from framework.forecasting.forecaster import Forecast, Forecaster
 from framework.forecasting.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
@@ -46,7 +47,7 @@ class Engine:
         self.ranks = ranks
         self._settings = settings
         self._zero = zero
-        torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
+        allow_tf32(settings.precision == "tf32")
         prepare_experts(model, settings, ranks, zero)
         most_samples = ranks.data.shard_sizes(settings.batch.group_size)[0]
         self.micro_batch = micro_batch_size(model, settings, most_samples)
@@ -76,6 +77,7 @@ class Engine:
         self._steps = 0
 
     def _config(self) -> dict[str, Any]:
+        """DeepSpeed's settings. None depends on the device, so the tests on CPUs run those of a GPU."""
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), LARGEST_BUCKET)
         return {
             "train_micro_batch_size_per_gpu": 1,
@@ -85,7 +87,8 @@ class Engine:
             "zero_optimization": {
                 "stage": self._zero,
                 "reduce_bucket_size": bucket,
-                "overlap_comm": self.ranks.device.type == "cuda",
+                # ZeRO-1 would then reduce only the gradients of the last micro-batch's family.
+                "overlap_comm": self._zero >= 2,
                 "parameter_alignment": True,  # a GPU's quickest kernels need it
                 "sub_group_size": 2**62,  # ZeRO-3 hands the optimiser each group in one piece
             },
@@ -133,20 +136,25 @@ class Engine:
             self._engine.step()
         self._steps += 1
         if self._settings.average > 1:
-            self._average(is_last or self._steps == self._settings.steps)
+            self._update_averages()
+            if is_last or self._steps == self._settings.steps:
+                self.take_averages()
         self._families.clear()
         return norm
 
     @torch.no_grad()
-    def _average(self, is_last: bool) -> None:
-        """Update the moving averages. After the last step, they become the weights."""
+    def _update_averages(self) -> None:
         for parameter in (shard.parameter for shard in self._learning):
             weight = self._state.weight(parameter)
             if parameter not in self._averages:
                 self._averages[parameter] = weight.clone()
             self._averages[parameter].lerp_(weight, 1 / min(self._steps, self._settings.average))
-            if is_last:
-                self._state.set_weight(parameter, self._averages[parameter])
+
+    @torch.no_grad()
+    def take_averages(self) -> None:
+        """Let the moving averages, if any are kept, become the weights."""
+        for parameter, average in self._averages.items():
+            self._state.set_weight(parameter, average)
 
     def _norm(self) -> Tensor:
         """The norm of the whole model's gradient, without ZeRO. Each weight counts on the one rank that owns it."""
@@ -185,8 +193,8 @@ class Engine:
     @torch.no_grad()
     def restore(self, weights: TensorFiles, moments: TensorFiles, step: int) -> None:
         """Load the checkpoint after `step` steps."""
-        self.set_weights(weights)
         for shard in self._learning:
+            self._state.set_weight(shard.parameter, weights.read(shard.name, shard.rows).to(self.ranks.device))
             state = {}
             for name in moments.names_under(f"{shard.name}/"):
                 key = name.removeprefix(f"{shard.name}/")
@@ -198,12 +206,6 @@ class Engine:
                 self._averages[shard.parameter] = state.pop(AVERAGE).to(self.ranks.device, copy=True)
             self.optimiser.set_state(shard.parameter, state)
         self._steps = step
-
-    @torch.no_grad()
-    def set_weights(self, weights: TensorFiles) -> None:
-        """Overwrite the weights that learn."""
-        for shard in self._learning:
-            self._state.set_weight(shard.parameter, weights.read(shard.name, shard.rows).to(self.ranks.device))
 
 
 def micro_batch_size(model: Forecaster, settings: TrainSettings, samples: int) -> int:

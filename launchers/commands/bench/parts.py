@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from data_tools.errors import OpmixError, require_choice
+from framework.bases.precision import allow_tf32
 from launchers.commands.bench import loader, main_job, mixtures, operators, shared, transforms
 from launchers.commands.bench.measuring import Bench
 from launchers.job.allocator import keep_freed_memory
@@ -38,7 +39,7 @@ def run_parts(
         raise OpmixError("--device cuda: torch finds no GPU.")
     is_gpu = device != "cpu" and torch.cuda.is_available()
     torch.set_num_threads(threads or torch.get_num_threads())
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    allow_tf32(tf32)
     allocator = "freed memory is kept" if keep_freed_memory() else "the allocator is left as it is"
     bench = Bench(torch.device("cuda", 0) if is_gpu else torch.device("cpu"), rounds, quick)
     peak = bench.gemm_peak()

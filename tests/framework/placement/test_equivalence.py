@@ -30,6 +30,8 @@ ON_GRIDS = {
     "model": {"backbone": BACKBONES["unet"], "other_backbones": [BACKBONES["uno"]]},
 }
 
+AS_ON_GPU = {"as_on_gpu": True, "steps": 4}
+
 # (data, expert, space), ZeRO stage, other settings
 QUICK = [
     *(((1, 1, 1), zero, {}) for zero in range(4)),
@@ -52,6 +54,7 @@ QUICK = [
     # With two data ranks, one has two micro-batches and the other one.
     *((p, zero, {"micro_batch": 1}) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]),
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
+    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero in range(4) for groups in (1, 2)),
 ]
 FULL = [
     *(
@@ -70,6 +73,8 @@ FULL = [
     ((1, 1, 1), 0, {"compile": True, "families": ["torus"], "model": {"experts": 1}}),
     *((p, zero, more) for p, zero in [((1, 2, 1), 1), ((2, 1, 1), 3)] for more in (ANY_GEOMETRY, ON_GRIDS)),
     *((p, zero, REFINED) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4)),
+    *((p, zero, AS_ON_GPU | FOUR_EXPERTS | {"recompute": True}) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4)),
+    *(((2, 1, 1), zero, AS_ON_GPU | {"micro_batch": 1}) for zero in range(4)),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]
@@ -89,14 +94,15 @@ def outcomes(toys, tmp_path_factory):
 
     def outcome(case, tier):
         count = math.prod(case[0])
-        key = json.dumps(case[2])
+        plan = {name: value for name, value in case[2].items() if name != "as_on_gpu"}
+        key = json.dumps(plan)
         together = [other for other in tier if math.prod(other[0]) == count]
         if (count, id(tier)) not in launched:
             launched[count, id(tier)] = None  # a launch that fails is not tried again for each of its cases
             cases = [{"action": "steps", "placement": p, "zero": zero, **rest} for p, zero, rest in together]
             launched[count, id(tier)] = run_on_ranks(count, cases, toys, tmp_path_factory.mktemp("ranks"))
         if key not in references:
-            references[key] = train_plainly(toy_plan(toys, **case[2]))
+            references[key] = train_plainly(toy_plan(toys, **plan))
         return launched[count, id(tier)][together.index(case)], references[key]
 
     return outcome

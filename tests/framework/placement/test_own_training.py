@@ -50,6 +50,8 @@ def runs(toys, tmp_path_factory):
         *(train("halted", (1, 1, 1), PATIENT, stop_after=stop) for stop in (2, 1, None)),
         train("low rank", (1, 1, 1), LOW_RANK),
         train("low rank moved", (1, 1, 1), LOW_RANK),
+        train("averaged", (1, 1, 1), OWN, average=3, checkpoint_every=1, callbacks={"count": named(Counter, limit=2)}),
+        train("patient averaged", (1, 1, 1), PATIENT, average=100, keep_checkpoints=100),
         train("budget", (1, 1, 1), OWN, steps=10**7, minutes=0.02),
     ]
     for count, cases in ((4, four), (1, one)):
@@ -88,6 +90,14 @@ def test_patience_ends_a_run_with_its_best_weights(runs):
 def test_a_callback_stops_every_rank(runs):
     assert [record["seen"] for record in log(runs / "stopped")] == [1, 2]
     assert framework.load(runs / "stopped").trained_steps == 2
+
+
+@pytest.mark.parametrize("name", ["averaged", "patient averaged"])
+def test_a_run_that_ends_early_still_has_the_average_of_its_weights(runs, name):
+    steps = range(1, framework.load(runs / name).trained_steps + 1)
+    raw = [weights(runs / f"{name}/checkpoints/step-{step:08}") for step in steps]
+    mean = {key: sum(one[key] for one in raw) / len(raw) for key in raw[0]}
+    assert distance(weights(runs / name), mean) < 1e-6 < distance(raw[-1], mean)
 
 
 def test_a_budget_ends_a_run_at_the_foot_of_its_schedule(runs):

@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all, and JSON that carries a format version."""
+"""Files that appear whole or not at all, and JSON that carries a format version.
+
+These write without asking what is there, so they are for drafts and opmix's private folders. Elsewhere, use `outputs`.
+"""
 
 import errno
 import hashlib
@@ -141,9 +144,9 @@ def _this_host() -> str:
 
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    elif path.exists():
+    elif os.path.lexists(path):
         path.unlink()
 
 

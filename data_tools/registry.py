@@ -3,10 +3,16 @@
 import functools
 import importlib
 import inspect
+import sys
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
+from data_tools.addresses import with_whole_addresses
 from data_tools.errors import OpmixError, suggestion
 
 _ACCEPTED = {int: (int,), float: (int, float), bool: (bool,), str: (str,)}
@@ -84,7 +90,7 @@ def users_callable(setting: str, spec: Any, *leading: Any) -> Any:
     A class is instantiated, with the `leading` arguments first. A function is returned with the keywords bound.
     """
     target = users_target(setting, spec)
-    options = {key: value for key, value in spec.items() if key != "_target_"}
+    options = {key: with_whole_addresses(value) for key, value in spec.items() if key != "_target_"}
     try:
         if inspect.isclass(target):
             return target(*leading, **options)
@@ -109,6 +115,44 @@ def users_target(setting: str, spec: Any) -> Any:
     return target
 
 
+class UsersModules:
+    """Finds a module that the user names, and those that it imports itself, in the working directory or in `folders`.
+
+    Those are not on `sys.path`. There, a stranger's cupy.py would run as soon as any library looked for cupy.
+    """
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+        self._named: set[str] = set()
+        self._found: set[str] = set()
+
+    def import_named(self, module: str) -> ModuleType:
+        """Import a module. One that is installed, or on `sys.path`, comes first."""
+        self._named.add(module.partition(".")[0])
+        if self not in sys.meta_path:
+            sys.meta_path.append(self)
+        return importlib.import_module(module)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Answer Python's import system, once all its other finders have failed."""
+        if path is not None or not (name in self._named or _importing_package() in self._found):
+            return None
+        spec = PathFinder.find_spec(name, [str(Path(folder).resolve()) for folder in (".", *self.folders)])
+        if spec:
+            self._found.add(name)
+        return spec
+
+
+USERS_MODULES = UsersModules()
+
+
+def _importing_package() -> str:
+    """The top package of the code whose import is being answered."""
+    names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    packages = (name.partition(".")[0] for name in names if name != __name__)
+    return next((package for package in packages if "importlib" not in package), "")
+
+
 def _imported(path: str) -> Any:
     module, _, attribute = path.rpartition(".")
-    return getattr(importlib.import_module(module), attribute)
+    return getattr(USERS_MODULES.import_named(module), attribute)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from data_tools.addresses import local_path
 from data_tools.errors import OpmixError
 from data_tools.files import read_json
 
@@ -13,16 +14,17 @@ _PRETRAINED = Path(__file__).parent / "pretrained"
 
 def located_model(path: str | os.PathLike[str]) -> Path:
     """The folder that `path` names; or, if there is none, the model of that name that comes with opmix."""
-    folder = Path(path).expanduser()
+    folder = local_path(path).expanduser()
     shipped = {file.parent.name: file.parent for file in _PRETRAINED.glob(f"*/{MODEL_FILE}")}
     return folder if folder.exists() else shipped.get(os.fspath(path), folder)
 
 
 class RunFolder:
-    """The paths of a run's files."""
+    """The paths of a run's files. With `overwrite`, the user lets a launch replace any file at one of them."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, overwrite: bool = False) -> None:
         self.root = root
+        self.overwrite = overwrite
         self.config = root / "config.yaml"
         self.log = root / "train.jsonl"
         self.tensorboard = root / "tensorboard"
@@ -37,6 +39,11 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """The checkpoints that are there, oldest first."""
+        named = self.named_like_checkpoints()
+        return [folder for folder in named if (folder / MODEL_FILE).exists() or (folder / TRAINING_FILE).exists()]
+
+    def named_like_checkpoints(self) -> list[Path]:
+        """The checkpoints, and whatever other programs have left under such names."""
         return sorted(self.root.glob("checkpoints/step-" + "[0-9]" * 8))
 
     def best_checkpoint(self) -> Path | None:

@@ -6,6 +6,7 @@ import gc
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 # Each is a module of launchers.commands, with `add_arguments(parser)` and `run(options)`.
 _COMMANDS = {
@@ -48,9 +49,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+class _DiscreetParser(argparse.ArgumentParser):
+    """Its errors quote arguments without the secrets of their addresses."""
+
+    def error(self, message: str) -> NoReturn:
+        from data_tools.addresses import without_secrets
+
+        super().error(without_secrets(message))
+
+
 def parser() -> argparse.ArgumentParser:
     """The parser of the command and of all its subcommands."""
-    top = argparse.ArgumentParser("opmix", description="Pretrain neural operators on many PDE families at once.")
+    top = _DiscreetParser("opmix", description="Pretrain neural operators on many PDE families at once.")
     subparsers = top.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         module = importlib.import_module(f"launchers.commands.{'import_files' if name == 'import' else name}")

@@ -2,13 +2,13 @@
 
 import os
 import signal
-import sys
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
 from data_tools.files import read_json
 from framework.run_folder import RunFolder
@@ -73,9 +73,8 @@ def launch(*overrides: str, wait: bool = True) -> Run:
     from launchers import launching
 
     if strange := [one for one in overrides if not isinstance(one, str) or one.startswith("study=")]:
-        raise OpmixError(f'launch starts one run, from texts such as "recipe=fit". It cannot take {strange[0]!r}.')
-    if "." not in sys.path:
-        sys.path.append(".")  # last, for what the user names by _target_
+        found = without_secrets(repr(strange[0]))
+        raise OpmixError(f'launch starts one run, from texts such as "recipe=fit". It cannot take {found}.')
     on_termination = signal.getsignal(signal.SIGTERM)
     local_rank = os.environ.get("LOCAL_RANK")  # training sets it for DeepSpeed, and the user's script may read it
     try:

@@ -10,21 +10,23 @@ from xml.etree import ElementTree
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.files import exclusively, remove
 from data_tools.forecasts.layout import Contents
 from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.importers.file import require_extra
+from data_tools.outputs import Output, Writer
 
 _CELL_TYPES = {2: 3, 3: 5, 4: 10}  # VTK's numbers for a line, a triangle and a tetrahedron, by their corners
 
 
-def frames_folder(path: Path) -> Path:
-    """Where the frames of a .pvd file lie."""
-    return path.with_name(f"{path.stem}_frames")
+def frames_output(path: Path, writer: Writer) -> Output:
+    """The folder in which the frames of a .pvd file lie."""
+    return Output(path.with_name(f"{path.stem}_frames"), writer, parts=["[0-9]" * 6 + "*.vt[ru]"])
 
 
 @contextmanager
-def vtk_series(path: Path, contents: Contents, attrs: Mapping[str, str]) -> Iterator[Callable[[int, np.ndarray], None]]:
+def vtk_series(
+    path: Path, writer: Writer, contents: Contents, attrs: Mapping[str, str]
+) -> Iterator[Callable[[int, np.ndarray], None]]:
     """Yield `write(first frame, values)`, for values of shape (time, field, *space)."""
     domain = contents.description.domain
     if len(contents.times) > 1:
@@ -38,12 +40,13 @@ def vtk_series(path: Path, contents: Contents, attrs: Mapping[str, str]) -> Iter
     from data_tools.importers.formats.meshes.vtk_objects import errors_raised
 
     data = _data_object(domain)
-    writer = vtkXMLDataSetWriter()
-    writer.SetInputData(data)
+    frame_writer = vtkXMLDataSetWriter()
+    frame_writer.SetInputData(data)
     suffix = ".vtr" if isinstance(domain, Grid | Sphere) else ".vtu"
-    folder = frames_folder(path)
+    frames = frames_output(path, writer)
+    folder = frames.path
     arrays = _arrays(list(contents.fields))
-    with exclusively(path) as draft, exclusively(folder) as draft_folder:
+    with Output(path, writer).writing_alone() as draft, frames.writing_alone() as draft_folder:
         draft_folder.mkdir()
 
         def write(first: int, values: np.ndarray) -> None:
@@ -55,10 +58,10 @@ def vtk_series(path: Path, contents: Contents, attrs: Mapping[str, str]) -> Iter
                     array = numpy_to_vtk(np.ascontiguousarray(by_point[:, channels]), deep=True)
                     array.SetName(name)
                     data.GetPointData().AddArray(array)
-                writer.SetFileName(str(draft_folder / f"{number:06d}{suffix}"))
+                frame_writer.SetFileName(str(draft_folder / f"{number:06d}{suffix}"))
                 try:
                     with errors_raised():
-                        writer.Write()
+                        frame_writer.Write()
                 except ValueError as error:
                     raise OpmixError(f"{folder} could not be written: {error}") from None
 
@@ -71,7 +74,6 @@ def vtk_series(path: Path, contents: Contents, attrs: Mapping[str, str]) -> Iter
             )
         ElementTree.indent(root)
         ElementTree.ElementTree(root).write(draft, encoding="utf-8", xml_declaration=True)
-        remove(folder)
 
 
 def _arrays(fields: Sequence[str]) -> dict[str, list[int]]:

@@ -8,41 +8,29 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.files import exclusively, remove
 from data_tools.forecasts.array_files import hdf5_file, netcdf_file, zarr_store
 from data_tools.forecasts.layout import Contents, Layout
-from data_tools.forecasts.vtk_series import frames_folder, vtk_series
-from data_tools.importers.file import File, reading
+from data_tools.forecasts.vtk_series import frames_output, vtk_series
+from data_tools.outputs import Output, Writer
 
 _MAKER = "opmix predict"
 _CREATORS = {".h5": hdf5_file, ".hdf5": hdf5_file, ".nc": netcdf_file, ".nc4": netcdf_file, ".zarr": zarr_store}
 _SERIES = ".pvd"
 
 
-def require_writable(path: Path) -> None:
-    """Refuse a path with an unknown suffix, or at which anything lies but an earlier prediction."""
+def require_writable(path: Path, writer: Writer) -> None:
+    """Refuse a path with an unknown suffix, or at which anything lies but an earlier forecast, as it was written."""
     suffix = path.suffix.lower()
     if suffix not in (*_CREATORS, _SERIES):
         raise OpmixError(f"{path} must end in .h5 or .hdf5 for HDF5, .nc for NetCDF, .zarr, or .pvd for ParaView.")
-    outputs = [path, frames_folder(path)] if suffix == _SERIES else [path]
-    for taken in outputs:
-        is_empty = not taken.exists() or (taken.is_file() and not taken.stat().st_size)
-        if not (is_empty or _is_prediction(path)):
-            raise OpmixError(f"{taken} exists, and is no earlier prediction. Choose another name, or delete it.")
-
-
-def _is_prediction(path: Path) -> bool:
-    with reading(path):
-        file = File(path)
-        if path.suffix.lower() == _SERIES:
-            return f'forecast_by="{_MAKER}"'.encode() in file.head
-        is_of_its_kind = path.is_dir() == (path.suffix.lower() == ".zarr")
-        return is_of_its_kind and _MAKER in (str(file.archive.root.get(key)) for key in ("source", "forecast_by"))
+    Output(path, writer).require_replaceable()
+    if suffix == _SERIES:
+        frames_output(path, writer).require_replaceable()
 
 
 @contextmanager
 def forecast_file(
-    path: Path, contents: Contents, layout: Layout, origin: Mapping[str, str]
+    path: Path, writer: Writer, contents: Contents, layout: Layout, origin: Mapping[str, str]
 ) -> Iterator[Callable[[int, int, np.ndarray, int], None]]:
     """Create a file for a forecast, with the `origin` among its attributes. It appears at `path` when the block ends.
 
@@ -51,18 +39,15 @@ def forecast_file(
     if path.suffix.lower() == _SERIES:
         if layout.member:
             raise OpmixError(f"{path} can show one forecast, and not an ensemble. Write .nc, .h5 or .zarr.")
-        with vtk_series(path, contents, {"forecast_by": _MAKER}) as write_frames:
+        with vtk_series(path, writer, contents, {"forecast_by": _MAKER}) as write_frames:
             yield lambda _, frame, values, __: write_frames(frame, values[0])
         return
     mark = "source" if str(layout.attrs.get("source", _MAKER)) == _MAKER else "forecast_by"  # the input's source stays
     layout = replace(layout, attrs={**layout.attrs, mark: _MAKER, **origin})
-    with exclusively(path) as draft:
-        with _CREATORS[path.suffix.lower()](draft, layout) as file:
+    with Output(path, writer).writing_alone() as draft, _CREATORS[path.suffix.lower()](draft, layout) as file:
 
-            def write(sample: int, frame: int, values: np.ndarray, member: int) -> None:
-                for name, index, part in layout.pieces(sample, frame, values, member):
-                    file[name][index] = part
+        def write(sample: int, frame: int, values: np.ndarray, member: int) -> None:
+            for name, index, part in layout.pieces(sample, frame, values, member):
+                file[name][index] = part
 
-            yield write
-        if draft.is_dir():  # a folder cannot be renamed onto another
-            remove(path)
+        yield write

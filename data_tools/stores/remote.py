@@ -8,16 +8,17 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import fsspec
 from filelock import FileLock
 
+from data_tools.addresses import Address
 from data_tools.errors import OpmixError
 from data_tools.files import atomically, remove_drafts, sha256_of, writing_to
-from data_tools.stores.addresses import public_address
 from data_tools.stores.folder import read_runs
 from data_tools.stores.retrying import DamagedAnswerError, RequestError, with_retries
 from data_tools.stores.store import MANIFEST, ByteRun, NoDatasetError, ShardRecord, Store, verified
@@ -35,19 +36,15 @@ class Remote(Store):
 
     is_remote = True
 
-    def __init__(self, url: str, cache: Path | None = None) -> None:
-        parts = urlsplit(url)
-        self._is_web = parts.scheme in ("http", "https")
-        if self._is_web:  # the query is left as it is, since it may be signed
-            path = quote(parts.path.removesuffix(f"/{MANIFEST}").rstrip("/"), safe="%/:@!$&'()*+,;=")
-            self._url = parts._replace(path=path, fragment="").geturl()
-        else:
-            self._url = url.removesuffix(f"/{MANIFEST}").rstrip("/")
+    def __init__(self, address: Address, cache: Path | None = None) -> None:
+        path = address.path.removesuffix(f"/{MANIFEST}").rstrip("/")
+        # The query is left as it is, since it may be signed.
+        self._address = replace(address, path=quote(path, safe="%/:@!$&'()*+,;=") if address.is_web else path)
         self._cache = cache
-        _file_system(self._url, os.getpid())  # refuses a scheme that it cannot serve
+        _file_system(self._address, os.getpid())  # refuses a scheme that it cannot serve
 
     def __str__(self) -> str:
-        return public_address(self._url)
+        return str(self._address)
 
     def manifest(self) -> bytes:
         """Download manifest.json."""
@@ -125,7 +122,7 @@ class Remote(Store):
             self._request(name, delete)
 
     def _require_writable(self) -> None:
-        if self._is_web:
+        if self._address.is_web:
             raise OpmixError(f"{self} can only be read. Write to a folder, or to an address such as s3://BUCKET/NAME.")
 
     def _cached(self, shard: ShardRecord, cache: Path) -> Path:
@@ -158,18 +155,18 @@ class Remote(Store):
 
     def _request(self, name: str, request: Callable[[Any, str], Result], doing: str = "read") -> Result:
         """Call `request` with the file system and the path of a file."""
-        files, root = _file_system(self._url, os.getpid())
-        base, mark, query = root.partition("?") if self._is_web else (root, "", "")
-        path = f"{base}/{name}{mark}{query}"
-        may_quote = str(self) == self._url  # the address holds no secret
+        files, root = _file_system(self._address, os.getpid())
+        path = self._address.joined(name).whole() if self._address.is_web else f"{root}/{name}"
+        may_quote = not self._address.has_secrets
         return with_retries(lambda: request(files, path), f"{self}/{name} cannot be {doing}", may_quote)
 
 
 @functools.lru_cache(maxsize=256)
-def _file_system(url: str, process: int) -> tuple[Any, str]:
+def _file_system(address: Address, process: int) -> tuple[Any, str]:
     """fsspec's file system for an address, and the path on it. Its connections do not outlast a fork."""
-    scheme = urlsplit(url).scheme
-    if scheme in ("http", "https"):
+    scheme = address.scheme
+    url = address.whole()
+    if address.is_web:
         from aiohttp import ClientTimeout
 
         timeout = ClientTimeout(sock_connect=_SECONDS_TO_CONNECT, sock_read=_SECONDS_BETWEEN_BYTES)
@@ -182,6 +179,8 @@ def _file_system(url: str, process: int) -> tuple[Any, str]:
     except ImportError as error:
         remedy = f"In opmix's folder, run: pip install '.[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else str(error)
         raise OpmixError(f"{scheme}:// needs a package that is not installed. {remedy}") from None
+    except Exception as error:  # some backends connect at once, and their messages may hold the whole address
+        raise OpmixError(f"{address} cannot be opened ({type(error).__name__}).") from None
 
 
 @functools.cache

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib import animation
 from matplotlib.figure import Figure
 
 from data_tools.errors import OpmixError
-from data_tools.files import exclusively
 from data_tools.geometry.domain import Domain
+from data_tools.outputs import Output
 from data_tools.viewing.pictures import as_pixels, draw, is_flat, limits
 
 _MOST_FRAMES = 200
@@ -21,11 +20,11 @@ _COLUMNS = 3
 class Animation:
     """Collects a trajectory's frames for a .gif or .mp4. Of `total` frames it keeps as many as a film can show."""
 
-    def __init__(self, path: Path, domain: Domain, fields: Sequence[str], total: int) -> None:
-        kind = {".gif": "pillow", ".mp4": "ffmpeg"}.get(path.suffix.lower())
+    def __init__(self, output: Output, domain: Domain, fields: Sequence[str], total: int) -> None:
+        kind = {".gif": "pillow", ".mp4": "ffmpeg"}.get(output.path.suffix.lower())
         if kind is None or not animation.writers.is_available(kind):
-            raise OpmixError(f"{path} must end in .gif; or in .mp4, which needs ffmpeg on the PATH.")
-        self._path = path
+            raise OpmixError(f"{output.path} must end in .gif; or in .mp4, which needs ffmpeg on the PATH.")
+        self._output = output
         self._domain = domain
         self._fields = fields[:_MOST_FIELDS]
         self._kind = kind
@@ -55,7 +54,7 @@ class Animation:
             if is_flat(self._domain):
                 figure.colorbar(drawn[-1])
         writer = animation.writers[self._kind](fps=10)
-        with exclusively(self._path, keep_suffix=True) as draft, writer.saving(figure, str(draft), figure.dpi):
+        with self._output.writing_alone(keep_suffix=True) as draft, writer.saving(figure, str(draft), figure.dpi):
             for caption, pixels in self._frames:
                 title.set_text(caption)
                 for artist, values in zip(drawn, pixels, strict=True):

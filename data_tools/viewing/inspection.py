@@ -8,10 +8,13 @@ from data_tools.format.dataset import Dataset, open_dataset
 from data_tools.format.statistics import statistics_to_json
 from data_tools.format.storage import PLAIN
 from data_tools.geometry.domain import domain_from_json
+from data_tools.outputs import Output, Writer
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location
 from data_tools.units import step_unit
 from data_tools.viewing.pictures import write_preview
+
+_NO_PREVIEW = "not drawn, since preview.png may be yours. Use `opmix inspect` with --preview FILE or --overwrite."
 
 
 def inspect_dataset(location: Location, verify: bool = True) -> dict[str, Any]:
@@ -40,17 +43,19 @@ def inspect_dataset(location: Location, verify: bool = True) -> dict[str, Any]:
     return {**facts, "splits": splits, "statistics": statistics_to_json(manifest.statistics), "source": manifest.source}
 
 
-def draw_preview(location: Location, path: Path | None = None) -> Path:
+def draw_preview(location: Location, writer: Writer, path: Path | None = None) -> Path | None:
     """Write a picture of a dataset's first trajectory, and return its path.
 
-    By default it goes in the dataset's folder; or in the working one, if that cannot be written to.
+    By default it goes in the dataset's folder; or in the working one, if that cannot be written to. If a file of the
+    user's has that default name, nothing is drawn.
     """
     dataset = open_dataset(location)
-    if path is None:
-        is_writable = isinstance(dataset.store, Folder) and os.access(dataset.store.path, os.W_OK)
-        path = Path(str(dataset.store), "preview.png") if is_writable else Path("preview.png")
-    write_preview(dataset, path)
-    return path
+    is_writable = isinstance(dataset.store, Folder) and os.access(dataset.store.path, os.W_OK)
+    output = Output(path or Path(str(dataset.store) if is_writable else "", "preview.png"), writer)
+    if not (path or writer.overwrite) and any(output.foreign_files()):
+        return None
+    write_preview(dataset, output)
+    return output.path
 
 
 def as_text(facts: dict[str, Any]) -> str:
@@ -79,6 +84,6 @@ def as_text(facts: dict[str, Any]) -> str:
         lines.append(f"  stored in {facts['storage']}")
     parts = (facts["source"], *facts["source"].get("added", ()))
     lines += [f"  note: {note}" for note in dict.fromkeys(note for part in parts for note in part.get("notes", ()))]
-    if facts.get("preview"):
-        lines.append(f"  preview: {facts['preview']}")
+    if "preview" in facts:
+        lines.append(f"  preview: {facts['preview'] or _NO_PREVIEW}")
     return "\n".join(lines)

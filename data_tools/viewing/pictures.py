@@ -1,15 +1,14 @@
 """Fields of any domain as rectangles of pixels, and a preview of a dataset made of them."""
 
 import functools
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data_tools.files import atomically
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain, Grid
 from data_tools.geometry.mesh import Mesh
+from data_tools.outputs import Output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,7 +70,7 @@ def draw(panel: "Axes", pixels: np.ndarray, low: float, high: float) -> Any:
     return panel.imshow(pixels, vmin=low, vmax=high, aspect="auto", interpolation="nearest")
 
 
-def write_preview(dataset: Dataset, path: Path) -> None:
+def write_preview(dataset: Dataset, output: Output) -> None:
     """Draw the first trajectory as a PNG: a row for each field, at a few times; or a time series as curves."""
     from matplotlib.figure import Figure
 
@@ -88,7 +87,7 @@ def write_preview(dataset: Dataset, path: Path) -> None:
             figure.colorbar(drawn, ax=panels[len(row) - 1])
         for unused in panels[len(row) :]:
             unused.remove()
-    with atomically(path) as draft:
+    with output.writing() as draft:
         figure.savefig(draft, format="png", dpi=80)
 
 

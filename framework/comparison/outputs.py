@@ -3,20 +3,33 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_tools.files import atomically, write_text
+from data_tools.outputs import Output, Writer
 from framework.comparison.aggregation import ComparedRun, summarise_runs
 from framework.comparison.figure import draw_summary
 from framework.comparison.tables import as_csv, as_latex, as_markdown
 
+_FILES = ("table.csv", "table.md", "table.tex", "figure.png")
 
-def write_comparison(entries: Sequence[ComparedRun], metrics: Sequence[str], kind: str, folder: Path) -> str:
+
+def comparison_outputs(folder: Path, writer: Writer) -> list[Output]:
+    """The three tables and the figure. They are refused if any cannot be replaced."""
+    outputs = [Output(folder / name, writer) for name in _FILES]
+    for output in outputs:
+        output.require_replaceable()
+    return outputs
+
+
+def write_comparison(
+    entries: Sequence[ComparedRun], metrics: Sequence[str], kind: str, folder: Path, writer: Writer
+) -> str:
     """Write the runs' table in three formats, and a figure. Return the table and a note of the files."""
+    *tables, picture = comparison_outputs(folder, writer)
     summary = summarise_runs(entries, metrics)
     figure = draw_summary(summary, kind)
     table = as_markdown(summary)
-    for name, text in (("table.csv", as_csv(summary)), ("table.md", table), ("table.tex", as_latex(summary))):
-        write_text(folder / name, text)
-    with atomically(folder / "figure.png") as draft:
+    for output, text in zip(tables, (as_csv(summary), table, as_latex(summary)), strict=True):
+        output.write_text(text)
+    with picture.writing() as draft:
         figure.savefig(draft, format="png", dpi=150)
     absent = [metric for metric in metrics if all(column.metric != metric for column in summary.columns)]
     remark = f"No run has the score {', '.join(absent)}.\n" if absent else ""

@@ -8,24 +8,34 @@ from typing import Any
 import torch
 
 from data_tools.errors import OpmixError
-from data_tools.files import exclusively, require_free, write_json
+from data_tools.files import write_json
+from data_tools.outputs import Output, Writer
 from framework.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
 from framework.exporting.one_step import OneStep
 from framework.forecasting.forecaster import Forecaster
+from framework.run_outputs import MODEL_PARTS
 from framework.saving.models import open_model, write_whole_model
 
 FORMAT_VERSION = 1
 GRAPHS_FILE = "graphs.json"
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
+_PARTS = (*MODEL_PARTS, GRAPHS_FILE, "*.onnx", "*.onnx.data", "*.pt2")
 _DESCRIBED = ("dt", "fields", "parameters", "static", "forcing")
 _AGREEMENT = 1e-4  # of the largest value of each field
 
 
 def export(
-    source: Path, folder: Path, graphs: Sequence[str], family: str | None, shape: Sequence[int] | None, trust: bool
+    source: Path,
+    folder: Path,
+    graphs: Sequence[str],
+    family: str | None,
+    shape: Sequence[int] | None,
+    trust: bool,
+    overwrite: bool = False,
 ) -> list[str]:
     """Export a model into `folder`, with `graphs` among "onnx" and "torch". Returns a line for each thing written."""
-    require_free(folder)
+    output = Output(folder.resolve(), Writer("opmix export", overwrite, inputs=[source]), _PARTS)
+    output.require_replaceable()
     if "onnx" in graphs:
         require_onnx()
     if not graphs and (family or shape):
@@ -38,7 +48,7 @@ def export(
     steps = {name: _step(model, name, shape) for name in families} if graphs else {}
     count = sum(weight.numel() for weight in model.parameters())
     lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
-    with exclusively(folder.resolve()) as draft:
+    with output.writing_alone() as draft:
         draft.mkdir()
         write_whole_model(draft, model, saved.step)
         described: dict[str, Any] = {}

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from data_tools.addresses import is_address, local_path
 from data_tools.errors import OpmixError, require_choice
 from data_tools.forecasts.layout import Contents, Layout, plain_layout
 from data_tools.forecasts.like_source import layout_like
 from data_tools.format.dataset import open_dataset
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.options import ImportOptions
-from data_tools.stores.locations import is_url
 from data_tools.stores.store import MANIFEST
 from data_tools.trajectory import Description, Trajectory
 from framework.forecasting.forecaster import Forecaster
@@ -63,12 +63,14 @@ def open_initial_states(
     inputs: list[str], split: str | None, options: ImportOptions, model: Forecaster, family: str | None
 ) -> InitialStates:
     """Open a dataset, or files that `opmix import` reads, as one of a model's families, or as they are."""
-    if len(inputs) == 1 and (is_url(inputs[0]) or Path(inputs[0], MANIFEST).is_file()):
+    if len(inputs) == 1 and (is_address(inputs[0]) or Path(inputs[0], MANIFEST).is_file()):
         states = _of_dataset(inputs[0], split, options, model, family)
     elif split is not None:
-        raise OpmixError(f"--split {split} is for a dataset, and {inputs[0]} is none. Choose with --trajectories.")
+        raise OpmixError(
+            f"--split {split} is for a dataset, and {local_path(inputs[0])} is none. Choose with --trajectories."
+        )
     else:
-        states = _of_files(list(map(Path, inputs)), options, model, family)
+        states = _of_files(list(map(local_path, inputs)), options, model, family)
     trained = states.spec.description
     if trained.steady and trained.static and not states.description.static:
         return _with_fields_as_inputs(states)

@@ -14,8 +14,9 @@ import torch
 from data_tools.errors import OpmixError
 from data_tools.forecasts.layout import Contents
 from data_tools.forecasts.times import forecast_times
-from data_tools.forecasts.writing import forecast_file, require_writable
+from data_tools.forecasts.writing import forecast_file
 from data_tools.loading.batches import Batch
+from data_tools.outputs import Output, Writer
 from data_tools.viewing.animation import Animation
 from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
 from framework.forecasting.forecaster import Forecaster
@@ -100,12 +101,11 @@ class Prediction:
             )
         return first
 
-    def write(self, path: Path, animation_path: Path | None, model_name: str) -> None:
-        """Predict into a forecast file, and animate the first trajectory if there is a path for that."""
-        require_writable(path)
+    def write(self, path: Path, writer: Writer, film: Output | None, model_name: str) -> None:
+        """Predict into a forecast file, and animate the first trajectory if there is a `film` for that."""
         fields = self._family.fields
         domain = self._states.description.domain
-        animation = Animation(animation_path, domain, fields, self._window + self.steps) if animation_path else None
+        animation = Animation(film, domain, fields, self._window + self.steps) if film else None
         contents = self._contents()
         origin = {"model": model_name, "family": self._family.family}
         at_once = min(max(_MOST_POINTS // (math.prod(domain.shape) * self._view.memory_factor), 1), 64)
@@ -117,7 +117,7 @@ class Prediction:
         layout = self._states.layout(chosen, contents)
         if self._members:
             layout.add_members(self._members)
-        with forecast_file(path, contents, layout, origin) as write:
+        with forecast_file(path, writer, contents, layout, origin) as write:
             for first in range(0, len(chosen), batch_size):
                 some = chosen[first : first + batch_size]
                 batch = self._frames(some, 0, frames_read)

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from data_tools.addresses import local_path
 from data_tools.errors import OpmixError, differences
 from data_tools.files import read_versioned, write_json
+from data_tools.outputs import Output, Writer
 from framework.forecasting.ensembles import Calibration
 from framework.forecasting.forecaster import Forecaster, meta_model
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -17,13 +19,13 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
 from framework.run_folder import MODEL_FILE, RunFolder, located_model
+from framework.run_outputs import MODEL_PARTS
 from framework.saving.tensor_files import (
     Index,
     NamedRows,
     TensorFiles,
     host_copies,
     joint_index,
-    shared_draft,
     write_own_file,
 )
 
@@ -136,12 +138,13 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Forecaster:
     return open_model(path, trust, "trust=True").build()
 
 
-def save(model: Forecaster, path: str | os.PathLike[str]) -> None:
+def save(model: Forecaster, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Store a model that `load` returned, after training it further. `load` and `checkpoint=` read it back.
 
     Args:
         model: The model, on any device. It may be compiled, or wrapped in DistributedDataParallel.
-        path: A new or empty folder, or one that holds a model stored in this way, which is replaced.
+        path: A new or empty folder; or one that `save` wrote and nobody has changed since, which is replaced.
+        overwrite: Replace any model in the folder. Its other files stay.
 
     Raises:
         OpmixError: The folder holds something else, a weight is not finite, or layers were added or resized.
@@ -150,15 +153,16 @@ def save(model: Forecaster, path: str | os.PathLike[str]) -> None:
         model = inner
     if not isinstance(model, Forecaster):
         raise OpmixError(f"opmix.save takes what opmix.load returned, and not a {type(model).__name__}.")
-    folder = Path(path).expanduser().resolve()
-    own = (MODEL_FILE, "weights.safetensors")
-    if folder.exists() and (not folder.is_dir() or any(file.name not in own for file in folder.iterdir())):
-        raise OpmixError(f"{folder} exists, and holds more than a saved model. Choose another folder.")
+    output = Output(
+        local_path(path).expanduser().resolve(), Writer("opmix.save", overwrite, "overwrite=True"), MODEL_PARTS
+    )
+    output.require_replaceable()
     built = meta_model(model.settings, list(model.families.values()))
     shapes = ({name: tuple(weight.shape) for name, weight in one.named_parameters()} for one in (built, model))
     if changes := differences(*shapes):
         raise OpmixError(f"The model's weights have changed their shapes, so it could not be loaded: {changes[0]}.")
     if diverged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
         raise OpmixError(f"{diverged[0]} is not finite, so training has diverged. Nothing was saved.")
-    with shared_draft(folder, ProcessGroup()) as draft:
+    with output.writing() as draft:
+        draft.mkdir()
         write_whole_model(draft, model, model.trained_steps)

@@ -16,21 +16,22 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.files import UNFINISHED, DiskFullError, flush_to_disk, sha256_of, writing_to
+from data_tools.outputs import Output
 from framework.placement.process_group import ProcessGroup
+from framework.run_outputs import indexed_checksums
 
 Index = dict[str, Any]  # "files": size and checksum by file; "tensors": [file, first row, last row + 1] for each piece
 NamedRows = tuple[str, range, Tensor]  # a tensor's name, some of its rows, and their values
 
 
 @contextmanager
-def shared_draft(folder: Path, world: ProcessGroup) -> Iterator[Path]:
-    """Yield a folder that all ranks write into, and that takes the place of `folder` once they have all finished."""
-    draft, outdated = (folder.with_name(f".{folder.name}{tag}{UNFINISHED}") for tag in ("", ".old"))
+def shared_draft(output: Output, world: ProcessGroup) -> Iterator[Path]:
+    """Yield a model folder that all ranks write into, and that becomes `output` once they have all finished."""
+    draft = output.path.with_name(f".{output.path.name}{UNFINISHED}")
     try:
-        with writing_to(folder):
+        with writing_to(output.path):
             if world.rank == 0:
-                for leftover in (draft, outdated):
-                    rmtree(leftover, ignore_errors=True)
+                rmtree(draft, ignore_errors=True)
                 draft.mkdir(parents=True)
             world.barrier()
             yield draft
@@ -40,11 +41,7 @@ def shared_draft(folder: Path, world: ProcessGroup) -> Iterator[Path]:
         raise
     world.barrier()
     if world.rank == 0:
-        if folder.exists():
-            folder.rename(outdated)
-        draft.rename(folder)
-        flush_to_disk(folder.parent)
-        rmtree(outdated, ignore_errors=True)
+        output.publish(draft, indexed_checksums(draft))
     world.barrier()
 
 

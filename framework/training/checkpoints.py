@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -11,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError, differences
-from data_tools.files import UNFINISHED, NewerFormatError, read_versioned, write_json
+from data_tools.files import UNFINISHED, NewerFormatError, read_versioned, remove, write_json
 from framework.forecasting.forecaster import Forecaster
 from framework.placement.process_group import ProcessGroup
 from framework.run_folder import TRAINING_FILE, RunFolder
+from framework.run_outputs import run_output
 from framework.saving.models import SavedModel, write_model_file
 from framework.saving.tensor_files import Index, TensorFiles, host_copies, joint_index, shared_draft, write_own_file
 from framework.training.engine.engine import Engine
@@ -68,6 +68,30 @@ def require_same_inputs(folder: Path, before: Mapping[str, str], now: Mapping[st
         )
 
 
+def newest_whole_checkpoint(run: RunFolder, world: ProcessGroup) -> tuple[Checkpoint | None, dict[Path, Exception]]:
+    """The checkpoint that a run goes on from, if it has any, and what is wrong with each of the later ones."""
+    damaged: dict[Path, Exception] = {}
+    for folder in reversed(world.all_gather_object(run.checkpoints())[0]):
+        try:
+            return Checkpoint.read(folder, world), damaged
+        except NewerFormatError:
+            raise
+        except (OpmixError, FileNotFoundError, KeyError) as error:
+            damaged[folder] = error
+    if damaged:
+        raise OpmixError(
+            f"No checkpoint of this run can be read. The newest: {next(iter(damaged.values()))} "
+            "To train from the start, move its checkpoints folder away, or choose another run_dir."
+        )
+    return None, damaged
+
+
+def require_steps_left(checkpoint: Checkpoint, settings: TrainSettings) -> None:
+    """Refuse to go on from a checkpoint that lies past the end of training."""
+    if (step := checkpoint.model.step) > settings.steps:
+        raise OpmixError(f"train.steps={settings.steps}, but this run has already taken {step} steps.")
+
+
 class _Unfinished(NamedTuple):
     """A checkpoint whose files are being written."""
 
@@ -105,7 +129,8 @@ class Checkpoints:
             "course": asdict(progress or TrainingProgress()),
         }
         with ExitStack() as publishing:
-            draft = publishing.enter_context(shared_draft(self.run.checkpoint(step), self.world))
+            output = run_output(self.run, self.run.checkpoint(step))
+            draft = publishing.enter_context(shared_draft(output, self.world))
             files = {"weights": host_copies(engine.weights()), "optimiser": host_copies(engine.moments())}
             indices = self._writer.submit(lambda: [write_own_file(draft, *file, self.world) for file in files.items()])
             self._unfinished = _Unfinished(engine.model, step, state, draft, publishing.pop_all(), indices)
@@ -132,40 +157,28 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. Damaged ones after it are set aside, with a warning."""
-        damaged: dict[Path, Exception] = {}
-        for folder in reversed(self.world.all_gather_object(self.run.checkpoints())[0]):
-            try:
-                checkpoint = Checkpoint.read(folder, self.world)
-            except NewerFormatError:
-                raise
-            except (OpmixError, FileNotFoundError, KeyError) as error:
-                damaged[folder] = error
-                continue
-            require_same_inputs(folder, checkpoint.datasets, self.fingerprints)
-            self._set_aside(damaged, folder)
-            return checkpoint
-        if damaged:
-            raise OpmixError(
-                f"No checkpoint of this run can be read. The newest: {next(iter(damaged.values()))} "
-                "To train from the start, delete its checkpoints folder."
-            )
-        return None
+        checkpoint, damaged = newest_whole_checkpoint(self.run, self.world)
+        if checkpoint:
+            require_same_inputs(checkpoint.model.folder, checkpoint.datasets, self.fingerprints)
+            self._set_aside(damaged, checkpoint.model.folder)
+        return checkpoint
 
     def _set_aside(self, damaged: Mapping[Path, Exception], fallback: Path) -> None:
         self.world.barrier()
         if self.world.rank == 0:
             for folder, error in damaged.items():
-                aside = folder.with_name(f"damaged-{folder.name}")
+                aside = folder
+                while aside.exists():
+                    aside = aside.with_name(f"damaged-{aside.name}")
                 logger.warning("Warning: %s is damaged (%s) Going on from %s.", folder.name, error, fallback.name)
-                shutil.rmtree(aside, ignore_errors=True)
                 folder.rename(aside)
 
     def _prune(self) -> None:
+        """Delete old checkpoints in the background. One that the user has changed, or added a file to, stays."""
         checkpoints = self.run.checkpoints()
         best = self.run.best_checkpoint()
+        for leftover in checkpoints[-1].parent.glob(f".*step-*{UNFINISHED}"):
+            self._writer.submit(remove, leftover)
         for folder in checkpoints[: -self.keep]:
             if folder != best:
-                # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
-                folder.rename(folder.with_name(f".{folder.name}.pruned{UNFINISHED}"))
-        for leftover in checkpoints[-1].parent.glob(f".*{UNFINISHED}"):
-            self._writer.submit(shutil.rmtree, leftover, ignore_errors=True)
+                self._writer.submit(run_output(self.run, folder).remove)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from data_tools.errors import OpmixError
 from data_tools.loading.prefetch import read_ahead
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import Source
@@ -33,9 +32,10 @@ from framework.operators.initialisation import allocate, initialise
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.run_folder import RunFolder
+from framework.run_outputs import run_output
 from framework.saving.models import SavedModel, write_model
 from framework.saving.tensor_files import shared_draft
-from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints
+from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
 from framework.training.monitoring.callbacks import Callbacks
 from framework.training.monitoring.clock import Clock
@@ -189,7 +189,7 @@ class Trainer:
         for split in self._validation:
             model.review(split.view.description.family, partial(self._validation_error, split))
         model.calibrations = {s.view.description.family: calibrate(self.engine.forecast, s) for s in self._validation}
-        with shared_draft(self._run.model, world) as draft:
+        with shared_draft(run_output(self._run, self._run.model), world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
 
     def read(self, step: int, rollout: int | None = None) -> list[LocalBatch]:
@@ -203,8 +203,7 @@ class Trainer:
         if checkpoint is None:
             return 0
         step = checkpoint.model.step
-        if step > self._config.train.steps:
-            raise OpmixError(f"train.steps={self._config.train.steps}, but this run has already taken {step} steps.")
+        require_steps_left(checkpoint, self._config.train)
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
         self.engine.model.adopt(checkpoint.model.findings)
         self._progress = checkpoint.progress

@@ -1,12 +1,13 @@
 """`opmix cancel`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+
+from launchers.options import path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the run's folder."""
-    parser.add_argument("run", type=Path)
+    parser.add_argument("run", type=path)
 
 
 def run(options: Namespace) -> None:

@@ -19,7 +19,9 @@ def run(options: Namespace) -> int:
 
         return 0 if run_full(options.overrides) else 1
     if options.overrides:
-        raise OpmixError(f"{options.overrides[0]} is a setting of the job that only `opmix doctor --full` runs.")
+        raise OpmixError(
+            f"{options.overrides[0].partition('=')[0]} is a setting of the job that only `opmix doctor --full` runs."
+        )
     from launchers.diagnostics.machine import run_checks
 
     return 0 if run_checks() else 1

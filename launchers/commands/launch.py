@@ -1,7 +1,6 @@
 """`opmix launch`: compose each recipe of a command, make its plan, and run the plans."""
 
 import os
-import sys
 from argparse import ArgumentParser, Namespace
 
 
@@ -17,7 +16,6 @@ def run(options: Namespace) -> None:
     from data_tools.errors import OpmixError
 
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-    sys.path.append(".")  # last, for classes that the user names by _target_
     if not any(override.startswith("study=") for override in options.overrides):
         from launchers.launching import launch
 

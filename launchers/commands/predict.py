@@ -4,29 +4,38 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from launchers.commands.export import add_model_options
 from launchers.commands.import_files import add_reading_options
+from launchers.options import add_model_options, add_overwrite_option, path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the model, its input, and what to predict."""
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a run, a checkpoint, an export, opmix-base or opmix-small")
+    add("model", type=path, metavar="MODEL", help="a run, a checkpoint, an export, opmix-base or opmix-small")
     add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
-    add("--out", type=Path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
+    add("--out", type=path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
     add("--members", type=int, metavar="M", help="predict an ensemble, along a further axis named member")
     add("--seed", type=int, default=0, help="of the ensemble's noise")
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
     add("--trajectories", metavar="START:STOP", help="or one number; by default all")
     add("--split", dest="of_split", metavar="NAME", help="of a dataset; by default all")
-    add("--animation", type=Path, metavar="FILE", help="a .gif of the first trajectory, or an .mp4 if ffmpeg is there")
+    add("--animation", type=path, metavar="FILE", help="a .gif of the first trajectory, or an .mp4 if ffmpeg is there")
+    add_overwrite_option(parser)
     add_model_options(parser)
     add_reading_options(parser)
 
 
 def run(options: Namespace) -> None:
     """Write a forecast file, and say what it holds."""
+    from data_tools.forecasts.writing import require_writable
+    from data_tools.outputs import Output, Writer
+
+    writer = Writer("opmix predict", options.overwrite, inputs=[options.model, *map(Path, options.sources)])
+    require_writable(options.out, writer)
+    film = Output(options.animation, writer) if options.animation else None
+    if film:
+        film.require_replaceable()
     import torch
 
     from data_tools.importers.options import ImportOptions
@@ -35,7 +44,6 @@ def run(options: Namespace) -> None:
     from framework.prediction.predicting import Prediction
     from framework.saving.models import open_model
 
-    sys.path.append(".")  # last, for a trusted model's own classes
     allow_tf32(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = open_model(options.model, options.trust, "--trust").build().to(device)
@@ -44,7 +52,7 @@ def run(options: Namespace) -> None:
     chosen = states.choose(options.trajectories)
     states = states.on_mesh_of(chosen)
     prediction = Prediction(model, states, chosen, options.start, options.steps, options.members, options.seed)
-    prediction.write(options.out, options.animation, options.model.resolve().name)
+    prediction.write(options.out, writer, film, options.model.resolve().name)
     for note in dict.fromkeys(states.notes() + prediction.notes):
         print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
     what = f"{len(chosen)} × {prediction.steps} frame(s) of {', '.join(states.spec.description.fields)}"

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from data_tools.addresses import is_address
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.sources.downloads import DownloadSettings
-from data_tools.stores.locations import is_url, store_at, within
+from data_tools.stores.locations import store_at, within
 from data_tools.stores.store import NoDatasetError
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.run_folder import RunFolder
@@ -37,7 +38,7 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
         return recipe
     if "train.minutes" in given and recipe.train.minutes:
         recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)
-    if recipe.dry_run and recipe.dataset and not (is_url(recipe.dataset) or Path(recipe.dataset).exists()):
+    if recipe.dry_run and recipe.dataset and not (is_address(recipe.dataset) or Path(recipe.dataset).exists()):
         recipe = _with_assumed_dataset(recipe)
     if recipe.dataset and not recipe.files:  # the user has imported the data already
         recipe = replace(recipe, data=replace(recipe.data, download=DownloadSettings()))
@@ -114,7 +115,7 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
             store_at(location).manifest()
         except NoDatasetError as error:
             found = f"The run's dataset {error.location} is no longer there"
-            if is_url(location):
+            if is_address(location):
                 found += f", or needs a signature or a password, which a run does not keep ({error})"
             raise OpmixError(f"{found}. Give its place as dataset=DIR, or several as data.extra=[DIR,DIR].") from None
     return recipe

@@ -1,11 +1,11 @@
 """From the overrides of a command line to a frozen recipe. Nothing changes a setting after that."""
 
+import json
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -13,9 +13,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
+from data_tools.addresses import local_path, with_public_addresses, without_secrets
 from data_tools.errors import OpmixError, require_choice
 from data_tools.sources.mix import DataSettings
-from data_tools.stores.addresses import public_address
 from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
@@ -33,12 +33,14 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     """The recipe that `overrides` name, at its size, completed from its checkpoint and dataset, and with its paths."""
     for override in overrides:
         if key_of(override) not in _TEXT and _parse(override).is_sweep_override():
-            raise OpmixError(f"{override} has several values. Add --multirun to sweep them, or write a list in [ ].")
+            raise OpmixError(
+                f"{_shown(override)} has several values. Add --multirun to sweep them, or write a list in [ ]."
+            )
     given = values_of(overrides)
     if "recipe" not in given:
         raise OpmixError("Name a recipe, as in recipe=imooe_multi_pde. `opmix recipes` lists them.")
     for group in set(_GROUPS) & set(given):
-        require_choice(group, given[group], choices(group))
+        require_choice(group, without_secrets(given[group]), choices(group))
     cluster, site = _cluster(given)
     groups = [override for override in overrides if override.partition("=")[0] in _GROUPS]
     settings = [override for override in overrides if override.partition("=")[0] not in (*_GROUPS, *_TEXT)]
@@ -59,8 +61,25 @@ def compose_family(family: str, overrides: Sequence[str] = ()) -> DataSettings:
 
 def _command(overrides: Sequence[str]) -> str:
     """The command line, with no secret in an address, and without the site's settings, which may hold tokens."""
-    public = (re.sub(r"""\w+://[^\s,'"\]]+""", lambda url: public_address(url[0]), one) for one in overrides)
-    return shlex.join(["opmix", "launch", *(one for one in public if not key_of(one).startswith("cluster."))])
+    public = (_public(override) for override in overrides if not key_of(override).startswith("cluster."))
+    return shlex.join(["opmix", "launch", *public])
+
+
+def _public(override: str) -> str:
+    """An override that gives the same settings, but for the secrets of its addresses."""
+    if "://" not in override:
+        return override
+    key = override.partition("=")[0]
+    value = values_of([override])[key] if key in _TEXT else _parse(override).value()
+    public = with_public_addresses(value)
+    if key in _TEXT:
+        return f"{key}={public}"
+    return f"{key}={json.dumps(public, ensure_ascii=False)}" if public != value else without_secrets(override)
+
+
+def _shown(override: str) -> str:
+    """An override that may not even be well formed, as an error may quote it."""
+    return f"{key_of(override)}=…" if key_of(override).startswith("cluster.setup") else without_secrets(override)
 
 
 def _as_started(recipe: Recipe, given: Sequence[str]) -> Recipe:
@@ -80,14 +99,14 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
         parsed = [_parse(override) for override in overrides if override not in text]
         points = BasicSweeper.split_arguments(parsed, max_batch_size=None)[0]
     except HydraException as error:
-        raise OpmixError(str(error)) from None
+        raise OpmixError(without_secrets(str(error))) from None
     recipes = [compose([*point, *text], inputs) for point in points]
     if len(recipes) <= 1:
         return recipes
     for place, recipe in enumerate(recipes):
         swept = [override for override in points[place] if any(override not in other for other in points)]
-        parent = Path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
-        run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(swept))
+        parent = local_path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
+        run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(map(_public, swept)))
         recipes[place] = _as_started(replace(recipe, run_dir=str(run_dir)), list(map(key_of, points[place])))
     if len({recipe.run_dir for recipe in recipes}) < len(recipes):
         raise OpmixError("The sweep has the same point twice. Give each value once.")
@@ -124,6 +143,6 @@ def _parse(override: str) -> Override:
         return OverridesParser.create().parse_override(override)
     except HydraException:
         raise OpmixError(
-            f"{override} is not of the form key=value. Put a value with unusual characters in quotes that reach "
-            """Hydra, as in "data.extra=['my data']"."""
+            f"{_shown(override)} is not of the form key=value. Put a value with unusual characters in quotes that "
+            """reach Hydra, as in "data.extra=['my data']"."""
         ) from None

@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError, suggestion
 from data_tools.solvers import FAMILIES
 from data_tools.sources.mix import FamilySettings
@@ -47,7 +48,10 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
     except (HydraException, OmegaConfBaseException) as error:
         cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__ or error.__context__ or error
         key = getattr(cause, "full_key", None)
-        raise OpmixError((f"{key}: " if key else "") + str(cause).splitlines()[0]) from None
+        message = without_secrets(str(cause).splitlines()[0])
+        if str(key).startswith("cluster.setup"):  # the library quotes the value, which may hold a secret
+            message = "it must be a list of shell commands. Give them in a site file, where they are taken as written."
+        raise OpmixError(f"{key}: {message}" if key else message) from None
 
 
 @functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups

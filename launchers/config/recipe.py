@@ -11,18 +11,18 @@ from typing import Any
 
 import yaml
 
+from data_tools.addresses import Address, is_address, local_path, with_public_addresses, with_whole_addresses
 from data_tools.errors import OpmixError, differences, require_at_least, require_choice
-from data_tools.files import write_text
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import DatasetBuilder, DataSettings, MixedDataset
-from data_tools.stores.addresses import keep_secret, whole_address
-from data_tools.stores.locations import is_url, store_at, within
+from data_tools.stores.locations import store_at, within
 from framework.evaluation.settings import EvaluationSettings
 from framework.finetuning.settings import FinetuneSettings, Pretrained
 from framework.forecasting.settings import ModelSettings
 from framework.objectives.settings import ObjectiveSettings
 from framework.placement.settings import Placement
-from framework.run_folder import RunFolder, located_model
+from framework.run_folder import MODEL_FILE, RunFolder, located_model
+from framework.run_outputs import has_own_config, run_output
 from framework.training.settings import TrainSettings
 from launchers.config.assumptions import Assumptions
 from launchers.config.inputs import Inputs
@@ -41,6 +41,8 @@ _STORED_ONLY_IF_SET = {
     "finetune": ("rank",),
     "evaluate": ("metrics", "members"),
 }
+_WITH_USERS_CODE = ("objective", "train", "evaluate")  # whose arguments may be addresses
+_NOT_STORED = ("overwrite", "assume", "rules", "command")
 _SAVING_AND_VALIDATING = ("checkpoint_every", "keep_checkpoints", "validate_every", "validation_trajectories")
 
 
@@ -57,6 +59,7 @@ class Recipe:
     checkpoint: str = ""  # a run, or a saved model, to start from or to evaluate
     family: str = ""  # which of the checkpoint's families the dataset is, or is like
     trust: bool = False  # the checkpoint may import a backbone that is not opmix's own
+    overwrite: bool = False  # the launch may replace files in its way that it did not write, or that have changed
     seed: int = 0  # of the weights and the order; the data have data.generation.seed
     dry_run: bool = False
     zero: int = 0
@@ -79,7 +82,7 @@ class Recipe:
     @property
     def run(self) -> RunFolder:
         """The paths in the run's folder."""
-        return RunFolder(Path(self.run_dir))
+        return RunFolder(Path(self.run_dir), self.overwrite)
 
     @property
     def pretrained(self) -> Pretrained | None:
@@ -121,13 +124,15 @@ class Recipe:
         """The recipe with absolute paths to all that it reads, and with no secret in an address."""
         checkpoint = self.checkpoint and _absolute(str(located_model(self.checkpoint)))
         dataset = self.dataset and _absolute(self.dataset)
-        files = self.files and _absolute(self.files)
+        files = self.files and _absolute(str(local_path(self.files)))
         data = replace(self.data, extra=list(map(_absolute, self.data.extra)))
-        return replace(self, dataset=dataset, files=files, checkpoint=checkpoint, data=data)
+        sections = {name: getattr(self, name) for name in _WITH_USERS_CODE}
+        public = {name: replace(one, **with_public_addresses(vars(one), keep=True)) for name, one in sections.items()}
+        return replace(self, dataset=dataset, files=files, checkpoint=checkpoint, data=data, **public)
 
     def with_folders(self) -> "Recipe":
         """The recipe with an absolute `run_dir` and `data_dir`. The default run is named after the settings."""
-        former = self._default_folder(whole_address)  # format version 1 named a run after its secrets too
+        former = self._default_folder(with_whole_addresses)  # format version 1 named a run after its secrets too
         run_dir = _absolute(self.run_dir or (former if Path(former).exists() else self._default_folder(str)))
         return replace(self, run_dir=run_dir, data_dir=_absolute(self.data_dir or f"data/{self.size}"))
 
@@ -139,8 +144,9 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """The settings, as config.yaml holds them."""
-        content = {key: value for key, value in asdict(self).items() if key not in ("assume", "rules", "command")}
+        content = {key: value for key, value in asdict(self).items() if key not in _NOT_STORED}
         content["model"] = self.model.to_json()
+        content["cluster"] = asdict(self.cluster.public())
         for section, keys in _STORED_ONLY_IF_SET.items():
             defaults = asdict(type(getattr(self, section))())
             content[section] = {
@@ -152,11 +158,11 @@ class Recipe:
         """Write the run's config.yaml: the settings, and the versions of the libraries."""
         versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
         content = self.to_json() | {"versions": versions}
-        write_text(self.run.config, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        run_output(self.run, self.run.config).write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def has_started(self) -> bool:
         """Whether the run's folder holds training that was done with these settings."""
-        return bool(self.run.config.exists() and self.run.checkpoints()) and not self._changes_since_started()
+        return bool(self.run.checkpoints() and has_own_config(self.run)) and not self._changes_since_started()
 
     def _changes_since_started(self) -> list[str]:
         return differences(learning_settings(read_config(self.run)), learning_settings(self.to_json()))
@@ -165,7 +171,7 @@ class Recipe:
         """Refuse a run folder that holds another run, or the checkpoint."""
         if self.checkpoint and Path(self.checkpoint).is_relative_to(self.run_dir):
             raise OpmixError(f"run_dir={self.run_dir} holds the checkpoint, which must stay as it is. Choose another.")
-        if not self.run.config.exists() or not (self.run.checkpoints() or self.run.model.exists()):
+        if not has_own_config(self.run) or not (self.run.checkpoints() or (self.run.model / MODEL_FILE).exists()):
             return
         if not self.rules.trains:
             raise OpmixError(f"run_dir={self.run_dir} holds a trained model, and its scores. Choose another.")
@@ -198,7 +204,11 @@ def with_section_defaults(recipe: Recipe, given: Collection[str], sections: Mapp
 def read_config(run: RunFolder) -> dict[str, Any]:
     """Read a run's config.yaml. A setting that is newer than the run has its default, which must do what runs did."""
     try:
-        return _merged(Recipe().to_json(), yaml.safe_load(run.config.read_bytes()))
+        with run.config.open("rb") as file:
+            content = _merged(Recipe().to_json(), yaml.safe_load(file))
+        # Format version 1 stored the secrets of addresses.
+        public = {key: with_public_addresses(content[key]) for key in ("dataset", "data_dir", *_WITH_USERS_CODE)}
+        return content | public | {"data": content["data"] | {"extra": with_public_addresses(content["data"]["extra"])}}
     except (yaml.YAMLError, TypeError, AttributeError) as error:
         raise OpmixError(f"{run.config} is damaged ({error}). Mend it, or delete it.") from None
 
@@ -232,7 +242,7 @@ def digest(content: Any) -> str:
 
 
 def _absolute(path: str) -> str:
-    return keep_secret(path) if is_url(path) else str(Path(path).expanduser().resolve())
+    return Address.parse(path).keep() if is_address(path) else str(local_path(path).expanduser().resolve())
 
 
 def _version(library: str) -> str | None:

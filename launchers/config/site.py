@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from data_tools.addresses import local_path, with_public_addresses
 from data_tools.errors import OpmixError, require_at_least, require_choice, suggestion
 
 USUAL_WARNING = 120  # seconds before the time limit, for a small checkpoint
@@ -19,6 +20,13 @@ _HAS_A_SETTING = {name: name for name in ("partition", "account", "qos", "constr
 }
 _SET_BY_OPMIX = ("nodes", "ntasks", "array", "dependency", "comment", "output", "error", "open-mode", "wait", "wrap")
 _LISTS = ("modules", "setup", "srun", "mounts")
+# A command whose arguments are names and places; or a variable that is set to a small number, or to a path below one.
+_HOLDS_NO_SECRET = re.compile(
+    r"(module|ml|spack|ulimit|umask|unset|cd|(conda|mamba|micromamba) activate)( [\w./+@~-]+)+"
+    r"|(source|\.) [\w./~${}-]+"
+    r"|(export )?\w+=(\d{1,3}|\$\{?[A-Z_]+\}?(/[\w./-]*)?)"
+)
+_LEFT_OUT = "… (this line of cluster.setup is not shown, since it may hold a secret)"
 
 
 @dataclass(frozen=True)
@@ -95,12 +103,28 @@ class Site:
         """The time limit in whole minutes, rounded up. By default it is four hours."""
         return minutes_in(self.time or "4:00:00", "cluster.time")
 
+    def public(self) -> "Site":
+        """The site as it may be printed or stored. Any word of `setup` may be a token, so most lines are left out."""
+        return replace(self, setup=list(map(_shown, self.setup)), container=with_public_addresses(self.container))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A job's pickle lies in the run's folder, and the job needs no secret of the site."""
+        return vars(self.public())
+
     def of_stage(self, stage: str) -> "Site":
         """The site with what `stages` says of one stage."""
         own = dict(vars(getattr(self.stages, stage)))
         del own["gpus"]
         own["sbatch"] = sbatch_options(self.sbatch) | sbatch_options(own["sbatch"])
         return replace(self, **{name: value for name, value in own.items() if value is not None})
+
+
+def _shown(command: str) -> str:
+    """A shell command; or if it may hold a secret, a comment with only its first word."""
+    if _HOLDS_NO_SECRET.fullmatch(command) or command.endswith(_LEFT_OUT):
+        return command
+    start = re.match(r"(export )?\w+=|[a-z]+ ", command)
+    return f"# {start[0] if start else ''}{_LEFT_OUT}"
 
 
 def minutes_in(limit: str, name: str) -> int:
@@ -149,13 +173,14 @@ def sites_folder() -> Path:
 def read_site(name: str, built_in: list[str]) -> dict[str, Any]:
     """The settings in a site file, given by its path or by its name in the sites folder."""
     is_path = name.endswith((".yaml", ".yml")) or os.sep in name
-    path = Path(name).expanduser() if is_path else sites_folder() / f"{name}.yaml"
+    path = local_path(name).expanduser() if is_path else sites_folder() / f"{name}.yaml"
     if not path.is_file():
         known = [*built_in, *(file.stem for file in sites_folder().glob("*.yaml"))]
         raise OpmixError(f"cluster={name} is not known: there is no {path}. {suggestion(name, known)}")
     try:
         # As text, for the schema to convert: YAML's own rules read 12:00:00 as 43200, and the account 0123 as 83.
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        with path.open("rb") as file:  # of a stream, an error quotes no line, which may hold a secret
+            content = yaml.load(file, yaml.BaseLoader) or {}
     except yaml.YAMLError as error:
         raise OpmixError(f"{path} is not valid YAML: {error}") from None
     return _settings_in(content, Site(), path)

@@ -51,7 +51,7 @@ def require_usable_folder(plan: Plan) -> None:
 
 
 def start_journal(plan: Plan, jobs: Sequence[Job], executor: str) -> Journal:
-    """Claim the run folder for this launch, and write its settings and the record of its jobs there."""
+    """Claim the run folder for this launch, and write the record of its jobs there."""
     recipe = plan.recipe
     # In this order, a launch that starts meanwhile is either seen at work, or wants the same journal.
     journal = Journal.after_latest(recipe.run)
@@ -67,7 +67,6 @@ def start_journal(plan: Plan, jobs: Sequence[Job], executor: str) -> Journal:
     if not journal.claim(launch):
         raise _busy(recipe.run_dir)
     _require_others_idle(plan)  # again, since a study and one of its runs claim different folders
-    recipe.write()
     return journal
 
 

@@ -69,6 +69,7 @@ class LocalExecutor(Executor):
         gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
         journal = workers[0].journal
         try:
+            plan.recipe.write()
             for job, worker in zip(jobs, workers, strict=True):
                 print(job, flush=True)
                 with showing_progress(journal.messages, plan.recipe.run.log):

@@ -42,6 +42,7 @@ class TorchrunExecutor(Executor):
         ranks = DeviceMesh.create(recipe.placement, device, timeout)
         journal = ranks.world.all_gather_object(start_journal(plan, jobs, "local") if ranks.is_main else None)[0]
         if ranks.is_main:
+            recipe.write()
             send_messages_to(logging.FileHandler(journal.messages, encoding="utf-8"))
         rank = ranks.world.rank
         for job in jobs:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import submitit
 
 from data_tools.files import write_text
+from data_tools.registry import USERS_MODULES
 from launchers.job.allocator import collecting_rarely
 from launchers.job.journal import Journal
 from launchers.job.messages import describe, send_messages_to
@@ -76,7 +77,7 @@ class Worker:
         os.environ["OMP_NUM_THREADS"] = str(self.job.cpus_per_rank)
         wait_without_spinning()
         atexit.register(gc.freeze)  # a last collection of all that torch has made would take half a second
-        sys.path += [".", *self.import_folders]  # last, for classes that the user names by _target_
+        USERS_MODULES.folders += self.import_folders
         level = logging.INFO if place.global_rank == 0 else logging.ERROR
         send_messages_to(logging.StreamHandler(sys.stdout), level)
         send_messages_to(logging.FileHandler(self.journal.messages, encoding="utf-8"), level)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from data_tools.addresses import is_address
 from data_tools.errors import OpmixError
 from data_tools.files import read_versioned
 from data_tools.format.dataset import Dataset
+from data_tools.outputs import require_folder
 from data_tools.sources.mix import DatasetBuilder
-from data_tools.stores.locations import is_url
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.results import Case
 from framework.finetuning.transfer import Transfer
@@ -19,14 +20,16 @@ from framework.forecasting.matching import view_for
 from framework.forecasting.settings import FamilySpec
 from framework.placement.parallelise import check_placement, has_experts
 from framework.run_folder import MODEL_FILE
+from framework.run_outputs import run_output
 from framework.saving.models import FORMAT_VERSION, SavedModel
-from framework.training.checkpoints import checkpoint_bytes, input_fingerprints, read_state, require_same_inputs
+from framework.training.checkpoints import checkpoint_bytes, input_fingerprints
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
 from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
 from launchers.plan.own_code import check_own_code
 from launchers.plan.plan import Plan, Stage, generate_stage
+from launchers.plan.run_files import require_replaceable_files, require_replaceable_training, require_resumable
 
 
 def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
@@ -62,12 +65,13 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
     stages = generate_stage(list(missing.values()))
-    if recipe.rules.trains and not _is_trained(recipe, families):
-        stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
-    elif recipe.rules.trains and not missing:  # or a finished run would pass for one trained on what is there now
-        now = input_fingerprints({name: stored[name].manifest.fingerprint() for name in model.families}, saved)
-        for folder in recipe.run.checkpoints()[-1:]:
-            require_same_inputs(folder, read_state(folder)["datasets"], now)
+    if recipe.rules.trains:
+        has_training_left = not _is_trained(recipe, families)
+        fingerprints = {name: stored[name].manifest.fingerprint() if name in stored else "" for name in model.families}
+        require_resumable(recipe, input_fingerprints(fingerprints, saved), has_training_left)
+        if has_training_left:
+            require_replaceable_training(recipe.run)
+            stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
     stages += [Stage("evaluate", len(cases), recipe.placement.model_ranks), Stage("report")]
     sizes = {name: size_of_stored(dataset) for name, dataset in stored.items()}
     sizes |= {name: size_of_missing(builder, recipe.assume) for name, builder in missing.items()}
@@ -99,12 +103,11 @@ def _assumed(builder: DatasetBuilder | AssumedDataset, size: DataSize) -> str:
 
 
 def _require_folders(recipe: Recipe) -> None:
-    if is_url(recipe.run_dir):
+    if is_address(recipe.run_dir):
         raise OpmixError(f"run_dir={recipe.run_dir} must be a folder that all the jobs can reach, and not an address.")
     for name in ("run_dir", "data_dir"):
-        path = Path(getattr(recipe, name))
-        if not (existing := next(parent for parent in (path, *path.parents) if parent.exists())).is_dir():
-            raise OpmixError(f"{name}={path} cannot be a folder, because {existing} is a file.")
+        require_folder(Path(getattr(recipe, name)), f"{name}=")
+    require_replaceable_files(recipe)
     recipe.require_same_as_started()
 
 
@@ -161,9 +164,11 @@ def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:
 
 
 def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
-    """Whether the run has its last weights. If a family's description or statistics have changed, it has not."""
+    """Whether the run has its last weights, as it saved them. If a family's description or statistics differ, not."""
+    output = run_output(recipe.run, recipe.run.model)
     path = recipe.run.model / MODEL_FILE
-    saved = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
+    is_own = path.exists() and not any(map(output.is_part, output.foreign_files()))
+    saved = read_versioned(path, FORMAT_VERSION) if is_own else {}
     return (
         saved.get("planned_steps", saved.get("step")) == recipe.train.steps
         and list(map(FamilySpec.from_json, saved["families"])) == families

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
+from framework.comparison.outputs import comparison_outputs
+from framework.run_outputs import run_output, run_writer
 from launchers.config.inputs import Inputs
 from launchers.executors.choice import executor_for
 from launchers.job.allocator import collecting_rarely
 from launchers.plan.plan import Plan, Stage, generate_stage
 from launchers.plan.preflight import make_plan
+from launchers.plan.run_files import require_replaceable_files
 from launchers.studies.definition import read_study
 from launchers.studies.planning import StudyRuns, compose_study
 from launchers.studies.stages import StudyRunner
@@ -18,7 +22,7 @@ from launchers.studies.stages import StudyRunner
 def launch_study(overrides: Sequence[str]) -> None:
     """Launch the study that `study=` names. The other overrides apply to all its runs."""
     name = [override for override in overrides if override.startswith("study=")][-1].removeprefix("study=")
-    study = read_study(name)
+    study = read_study(without_secrets(name))
     inputs = Inputs()
     with collecting_rarely():
         runs = compose_study(study, [override for override in overrides if not override.startswith("study=")], inputs)
@@ -39,6 +43,12 @@ def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
     recipe = runs.recipe
     if recipe.run.checkpoints() or recipe.run.metrics.exists():
         raise OpmixError(f"run_dir={recipe.run_dir} holds a single run. Choose another for the study.")
+    run_output(recipe.run, recipe.run.config).require_replaceable()
+    comparison_outputs(recipe.run.root, run_writer(recipe.run))
+    for run in runs.all:
+        run_output(run.recipe.run, run.divergence).require_replaceable()
+    for one in runs.recipes:
+        require_replaceable_files(one)
     checked = set()
     checkpoint_bytes = 0
     for first, run in ((chain[0], run) for chain in runs.chains for run in chain):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from data_tools.addresses import local_path
 from data_tools.errors import OpmixError, require_choice
 from data_tools.stores.locations import within
 from launchers.config.composition import compose, key_of, size_of
@@ -82,7 +83,7 @@ def _compose_runs(study: Study, overrides: Overrides, inputs: Inputs | None) -> 
     variants = {labels: _Variant(study, dict(zip(axes, labels, strict=True)), given, inputs) for labels in combinations}
     first = next(iter(variants.values())).recipe
     identity = digest([Path(variant.recipe.run_dir).name for variant in variants.values()])
-    folder = Path(root or f"runs/{study.name}-{first.size}-{identity}").expanduser().resolve()
+    folder = local_path(root or f"runs/{study.name}-{first.size}-{identity}").expanduser().resolve()
     _require_alike(variants.values())
     chains: dict[tuple[tuple[str, ...], int], list[StudyRun]] = {}
     for seed in seeds_in(seeds[-1]) if seeds else study.seeds:

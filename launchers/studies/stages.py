@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from data_tools.files import write_text
+from framework.run_outputs import run_output, run_writer
 from launchers.config.recipe import Recipe
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.studies.definition import Study
@@ -36,7 +36,7 @@ class StudyRunner(StageRunner):
         for chain in self.runs.chains[task.number :: task.total]:
             for run in chain:
                 if ranks.is_main:
-                    run.divergence.unlink(missing_ok=True)
+                    run_output(run.recipe.run, run.divergence).remove()
                 tests = (test for test in run.tests.values() if test.run_dir != run.recipe.run_dir)
                 try:
                     if not all(_complete(recipe, ranks, must_stop) for recipe in (run.recipe, *tests)):
@@ -46,7 +46,7 @@ class StudyRunner(StageRunner):
                     lost = chain if run is chain[0] else [run]  # the later runs of a chain start from its first
                     if ranks.is_main:
                         for one in lost:
-                            write_text(one.divergence, f"{error}\n")
+                            run_output(one.recipe.run, one.divergence).write_text(f"{error}\n")
                     if run is chain[0]:
                         break
                 finally:
@@ -67,7 +67,10 @@ class StudyRunner(StageRunner):
             )
             for run in sorted(self.runs.all, key=self._place_in_file)
         ]
-        logger.info("\n%s", write_comparison(runs, self.study.metrics, self.study.figure, self.recipe.run.root))
+        folder = self.recipe.run
+        logger.info(
+            "\n%s", write_comparison(runs, self.study.metrics, self.study.figure, folder.root, run_writer(folder))
+        )
 
     def _place_in_file(self, run: StudyRun) -> list[int]:
         return [list(self.study.vary[axis]).index(label) for axis, label in run.labels.items()]

@@ -9,6 +9,7 @@ from typing import Any
 from data_tools.files import atomically, writing_to
 from framework.log_records import read_records
 from framework.run_folder import RunFolder
+from framework.run_outputs import run_output
 from framework.training.monitoring.boards import Board, TensorBoard, WeightsAndBiases
 
 _BOARD_EVERY = 10  # steps; TensorBoard's writer checksums in Python, and holds up the training thread meanwhile
@@ -20,6 +21,8 @@ class TrainingLog:
 
     def __init__(self, run: RunFolder, steps_done: int, wandb_project: str | None = None) -> None:
         kept = (record for record in read_records(run.log) if record["step"] <= steps_done)
+        run_output(run, run.log).require_replaceable()
+        # With no record of its checksum, since it grows.
         with atomically(run.log) as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(record) + "\n" for record in kept)
         self._run = run

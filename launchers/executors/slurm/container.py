@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from data_tools.addresses import is_address
 from data_tools.errors import OpmixError
-from data_tools.stores.locations import is_url
 from launchers.config.recipe import Recipe
 from launchers.config.site import Site
 
@@ -42,9 +42,9 @@ def _folders(recipe: Recipe) -> list[Path]:
     """The working directory and all that the run reads or writes, less those that lie within another."""
     files = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), Path(recipe.files).parts))
     paths = [recipe.run_dir, recipe.data_dir, recipe.checkpoint, recipe.files and str(files), *recipe.given_datasets]
-    if recipe.rules.only_imports and not is_url(recipe.dataset):  # it is written beside its final name
+    if recipe.rules.only_imports and not is_address(recipe.dataset):  # it is written beside its final name
         paths.append(str(Path(recipe.dataset).parent))
-    folders = {Path.cwd(), *(Path(path) for path in paths if path and not is_url(path))}
+    folders = {Path.cwd(), *(Path(path) for path in paths if path and not is_address(path))}
     outermost = sorted(folder for folder in folders if not folders & set(folder.parents))
     for folder in outermost:
         if set(",:") & set(str(folder)):

@@ -1,13 +1,16 @@
 """Submit a run's chain of jobs to Slurm, and return."""
 
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import submitit
 from submitit.core.utils import FailedJobError
 
 from data_tools.errors import OpmixError
+from data_tools.files import remove, write_text
 from launchers.config.recipe import Recipe
 from launchers.executors.executor import Executor, prepare_workers, print_notes, require_usable_folder
 from launchers.executors.slurm.allocation import ASSUMED_GPUS, Cluster
@@ -96,6 +99,23 @@ def _first_accepted(recipe: Recipe, jobs: Sequence[Job]) -> Job:
     return jobs[0]
 
 
+@contextmanager
+def _with_secrets(script: Script) -> Iterator[Script]:
+    """Yield the whole script, to submit within the block. Slurm keeps its own copy, and the run's loses the secrets.
+
+    submitit writes it among the job's logs, so nobody else may enter that folder meanwhile.
+    """
+    folder = script.journal.logs(script.job.stage)
+    folder.mkdir(mode=0o700)
+    try:
+        yield replace(script, is_private=True)
+    finally:
+        for path in folder.glob("*.sh"):
+            if not path.is_symlink():
+                write_text(path, script.text())
+        shutil.copymode(folder.parent, folder)
+
+
 def _submit_chain(recipe: Recipe, workers: Sequence[Worker], after: str | None) -> dict[str, str]:
     """Submit each worker, and return each stage's job id. The chain starts once the job `after` has ended."""
     journal = workers[0].journal
@@ -105,18 +125,19 @@ def _submit_chain(recipe: Recipe, workers: Sequence[Worker], after: str | None) 
     try:
         for worker in workers:
             job = worker.job
-            script = Script(recipe, job, journal, dependency)
-            executor = submitit.SlurmExecutor(journal.logs(job.stage), python=script.python)
-            executor.update_parameters(**script.parameters(), comment=launch["name"])
-            with submitting(script.options):
-                first = executor.map_array(worker, range(job.tasks))[0]
-            ids[job.stage] = first.job_id.partition("_")[0]
+            script = Script(recipe, job, journal, dependency, launch["name"])
+            with _with_secrets(script) as private, submitting(script.options):
+                executor = submitit.SlurmExecutor(journal.logs(job.stage), python=private.python)
+                executor.update_parameters(**private.parameters())
+                ids[job.stage] = executor.map_array(worker, range(job.tasks))[0].job_id.partition("_")[0]
             launch["stages"][job.stage]["id"] = ids[job.stage]
             journal.write(launch)
             dependency = f"afterok:{ids[job.stage]}"
+        recipe.write()  # last, so that a launch which Slurm refuses leaves the run's settings as they were
     except BaseException as error:
         scheduler.cancel(list(ids.values()))
         if isinstance(error, FailedJobError):
+            remove(journal.folder)
             raise OpmixError(f"Slurm refused the {job.stage} job, so none is queued: {str(error).strip()}") from None
         raise
     return ids

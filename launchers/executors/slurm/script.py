@@ -6,7 +6,7 @@ from typing import Any
 
 from submitit.slurm.slurm import _make_sbatch_string
 
-from data_tools.stores.locations import is_url
+from data_tools.addresses import is_address, kept_secrets
 from launchers.config.recipe import Recipe
 from launchers.config.site import Site, sbatch_options
 from launchers.executors.slurm.container import srun_command
@@ -20,17 +20,23 @@ _NEEDS_GPUS = {*_ASKS_FOR_GPUS, "gpu-bind", "gpu-freq", "gres-flags", "mem-per-g
 
 @dataclass(frozen=True)
 class Script:
-    """What submitit needs to write a job's script. `dependency` is as sbatch takes it."""
+    """What submitit needs to write a job's script. `dependency` is as sbatch takes it.
+
+    It leaves out what may be secret, unless it `is_private`: only sbatch is handed that one.
+    """
 
     recipe: Recipe
     job: Job
     journal: Journal
     dependency: str | None = None
+    comment: str | None = None  # by which the launch finds its jobs
+    is_private: bool = False
 
     @property
     def site(self) -> Site:
         """The site, as it is for this job."""
-        return self.job.site or self.recipe.cluster
+        site = self.job.site or self.recipe.cluster
+        return site if self.is_private else site.public()
 
     @property
     def python(self) -> str:
@@ -81,6 +87,7 @@ class Script:
             "cpus_per_task": job.cpus_per_rank,
             "gres": gpus if job.on_gpus and not _ASKS_FOR_GPUS & options.keys() else None,
             "dependency": self.dependency,
+            "comment": self.comment,
             "signal_delay_s": site.warning_seconds,
             "stderr_to_stdout": True,
             "additional_parameters": {name.replace("-", "_"): value for name, value in options.items() if value},
@@ -93,8 +100,9 @@ class Script:
         site = self.site
         lines = [f"module load {shlex.join(site.modules)} || exit"] if site.modules else []
         lines += site.setup
-        lines += [f"export {name}={shlex.quote(value)}" for name, value in self._variables.items()]
-        if site.container and not is_url(self.recipe.data_dir):  # what it mounts must exist
+        variables = self._variables | (kept_secrets() if self.is_private else {})
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        if site.container and not is_address(self.recipe.data_dir):  # what it mounts must exist
             lines.append(f"mkdir -p {shlex.quote(self.recipe.data_dir)}")
         request = shlex.quote(str(self.journal.requeue_request(self.job.stage, "")))
         return [*lines, f'requeue_request={request}"$SLURM_JOB_ID"', 'rm -f "$requeue_request"']

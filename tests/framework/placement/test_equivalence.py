@@ -30,7 +30,7 @@ ON_GRIDS = {
     "model": {"backbone": BACKBONES["unet"], "other_backbones": [BACKBONES["uno"]]},
 }
 
-AS_ON_GPU = {"as_on_gpu": True, "steps": 4}
+AS_ON_GPU = {"as_on_gpu": True, "steps": 4, "clip_norm": 0.002}
 
 # (data, expert, space), ZeRO stage, other settings
 QUICK = [
@@ -115,7 +115,7 @@ def outcomes(toys, tmp_path_factory):
 )
 def test_gradients_norm_and_weights_equal_one_process(case, tier, outcomes, toys, record_property):
     found, (gradients, norms, model) = outcomes(case, tier)
-    assert min(norms) > toy_plan(toys).train.clip_norm, "clipping must act"
+    assert min(norms) > case[2].get("clip_norm", toy_plan(toys).train.clip_norm), "clipping must act"
     errors = {
         "gradients": max(map(distance, found["gradients"], gradients)),
         "norm": max(abs(a / b - 1) for a, b in zip(found["norms"], norms, strict=True)),

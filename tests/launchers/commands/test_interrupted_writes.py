@@ -71,7 +71,8 @@ def test_after_a_kill_the_same_command_finishes_and_tidies_up(commands, writer, 
     finish(process, -signal.SIGKILL)
     assert [main([*commands[writer], str(path)]) for path in (out, whole)] == [0, 0]
     assert content(writer, out) == content(writer, whole)
-    assert list(out.parent.iterdir()) == [out] and not list(out.parent.rglob("*.unfinished"))
+    assert set(out.parent.iterdir()) - {out.with_name(f".{out.name}.opmix")} == {out}
+    assert not list(out.parent.rglob("*.unfinished"))
 
 
 def test_a_disk_that_fills_during_training_costs_no_saved_step(toys, tmp_path):

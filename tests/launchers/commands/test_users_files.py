@@ -1,0 +1,169 @@
+"""A user's file survives at every path that any command writes."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+import opmix
+from launchers.cli import main
+from tests.support.launching import SMALL_STUDY, finish, start, toy_job
+from tests.support.planting import contents, plant, survive
+
+COMMANDS = {
+    "netcdf": "predict {model} {torus} --steps 2 --out f.nc",
+    "hdf5": "predict {model} {torus} --steps 2 --out deep/f.h5",
+    "zarr": "predict {model} {torus} --steps 2 --out f.zarr",
+    "paraview": "predict {model} {torus} --steps 2 --trajectories 0 --out f.pvd",
+    "animation": "predict {model} {torus} --steps 1 --trajectories 0 --out f.nc --animation f.gif",
+    "preview": "inspect {line} --preview p.png",
+    "export": "export {model} --out exported",
+    "compare": "compare {run}",
+    "save": "",
+}
+TRAINING = ["cluster=local", "data_dir=data", "train.checkpoint_every=1", "train.keep_checkpoints=2"]
+
+
+@pytest.fixture(scope="module")
+def run(toys, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("launched")
+    finish(start(toy_job(toys, folder / "run", *TRAINING, "train.steps=2"), folder))
+    return folder / "run"
+
+
+@pytest.fixture
+def command(request, toys, run, monkeypatch, capsys):
+    """Runs in a folder, and returns the message of its refusal, or ""."""
+    places = {"model": toys / "pretrained", "torus": toys / "torus", "line": toys / "line", "run": run}
+    words = [word.format(**places) for word in COMMANDS[request.param].split()]
+
+    def in_folder(folder, overwrite=False):
+        folder.mkdir(exist_ok=True)
+        monkeypatch.chdir(folder)
+        if words:
+            return capsys.readouterr().err if main([*words, *["--overwrite"] * overwrite]) else ""
+        try:
+            opmix.save(opmix.load(places["model"]), "saved", overwrite=overwrite)
+        except opmix.OpmixError as error:
+            return str(error)
+        return ""
+
+    return in_folder
+
+
+@pytest.mark.parametrize("command", COMMANDS, indirect=True)
+def test_a_command_replaces_its_own_untouched_output_and_nothing_else(command, tmp_path):
+    assert not command(tmp_path / "own") and not command(tmp_path / "own")
+    written = list(contents(tmp_path / "own"))
+    generator = random.Random(0)
+    added = {
+        path.with_name("notes.txt") for path in written if path.parts[0] in ("f.zarr", "f_frames", "exported", "saved")
+    }
+    cases = [[path] for path in (*written, *sorted(added))]
+    cases += [generator.sample(written, generator.randint(1, len(written))) for _ in range(3)]
+    for number, names in enumerate(cases):
+        for folder in (tmp_path / f"new {number}", shutil.copytree(tmp_path / "own", tmp_path / f"used {number}")):
+            plant(folder, names)
+            before = contents(folder)
+            assert "overwrite" in command(folder), names
+            assert contents(folder) == before, names
+    assert not command(folder, overwrite=True) and not command(folder)
+    assert list(contents(folder)) == written
+
+
+def test_a_forecast_does_not_replace_its_input_nor_a_preview_a_forecast(toys, tmp_path, capsys):
+    forecast = str(tmp_path / "f.nc")
+    assert main(["predict", "opmix-base", str(toys / "line"), "--steps", "4", "--out", forecast]) == 0
+    before = contents(tmp_path)
+    assert main(["predict", "opmix-base", forecast, "--steps", "1", "--out", forecast]) == 1
+    assert main(["inspect", str(toys / "line"), "--preview", forecast]) == 1
+    assert capsys.readouterr().err.count("--overwrite") == 2 and contents(tmp_path) == before
+
+
+def test_a_users_preview_in_a_dataset_stays_and_the_dataset_is_still_described(toys, tmp_path, capsys):
+    planted = plant(shutil.copytree(toys / "line", tmp_path / "line"), [Path("preview.png")])
+    assert main(["inspect", str(tmp_path / "line")]) == 0
+    assert "--overwrite" in capsys.readouterr().out and survive(planted, tmp_path / "line")
+
+
+def launch(toys, folder, *overrides):
+    return main(["launch", *toy_job(toys, folder, *TRAINING, *overrides)[2:]])
+
+
+def is_never_replaced(path):
+    """Each launch has a journal and an event file of its own, and a checkpoint is only ever pruned."""
+    return path.parts[0] in ("jobs", "tensorboard", "checkpoints")
+
+
+def test_a_launch_refuses_a_users_file_at_any_path_that_it_would_replace(toys, run, tmp_path, capsys):
+    written = [path for path in contents(run) if not is_never_replaced(path)]
+    assert {"config.yaml", "model.json", "train.jsonl", "report.html", "metrics.json"} <= {p.name for p in written}
+    strangers = [Path("model/net.py"), Path("checkpoints/step-00000003/lit_model.pth")]
+    for number, name in enumerate([*written, *strangers]):
+        folder = tmp_path / str(number)
+        if number % 2:
+            shutil.copytree(run, folder, ignore=shutil.ignore_patterns("jobs"))
+        plant(folder, [name])
+        before = contents(folder)
+        assert launch(toys, folder, "train.steps=4") == 1, name
+        assert "overwrite=true" in capsys.readouterr().err and contents(folder) == before, name
+
+
+def test_a_run_goes_on_around_the_users_files_and_overwrites_only_its_own_paths(toys, run, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    kept = ["notes.txt", "model/net.py", "checkpoints/step-00000001/notes.txt", "jobs/launch-0002/messages.txt"]
+    kept += [str(path) for path in contents(run) if path.parts[0] == "tensorboard"]
+    planted = plant(folder, list(map(Path, kept)))
+    plant(folder, ["report.html", "config.yaml.bak", "model/model.json", "train.jsonl"])
+    finish(start(toy_job(toys, folder, *TRAINING, "train.steps=6", "overwrite=true"), tmp_path))
+    assert survive(planted, folder) and opmix.load(folder).trained_steps == 6
+    assert opmix.load(folder / "checkpoints/step-00000001").trained_steps == 1
+    assert not (folder / "checkpoints/step-00000003").exists()
+    assert "overwrite" not in (folder / "config.yaml").read_text()
+
+
+def test_a_runs_model_is_not_replaced_by_a_save_and_another_is_not_scored_as_the_runs(toys, run, tmp_path, capsys):
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("jobs"))
+    model = opmix.load(folder)
+    next(model.parameters()).data += 1
+    with pytest.raises(opmix.OpmixError, match="overwrite=True"):
+        opmix.save(model, folder / "model")
+    opmix.save(model, folder / "model", overwrite=True)
+    assert launch(toys, folder, "train.steps=2") == 1 and "overwrite=true" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("data.extra=['{toys}/torus','{toys}/globe','{toys}/line']", "The data have changed"),
+        ("data.extra=['{toys}/torus']", "The data have changed"),
+        ("train.steps=1", "has already taken 2 steps"),
+    ],
+)
+def test_a_launch_that_cannot_go_on_changes_no_file(toys, run, tmp_path, capsys, change, message):
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("jobs"))
+    before = contents(folder)
+    assert launch(toys, folder, "train.steps=4", change.format(toys=toys)) == 1
+    assert message in capsys.readouterr().err and contents(folder) == before
+
+
+def test_a_run_with_no_records_is_known_by_its_content(toys, run, tmp_path, capsys):
+    """As version 0.1 left them."""
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("jobs", ".*"))
+    assert launch(toys, folder, "train.steps=4", "dry_run=true") == 0
+    for name in (name for name in contents(folder) if not is_never_replaced(name)):
+        original = (folder / name).read_bytes()
+        (folder / name).write_text(json.dumps({"step": 1, "mine": True}) + "\n")
+        assert launch(toys, folder, "train.steps=4", "dry_run=true") == 1, name
+        assert "overwrite=true" in capsys.readouterr().err
+        (folder / name).write_bytes(original)
+
+
+@pytest.mark.parametrize("name", ["table.tex", "config.yaml", "figure.png", "runs/_/seed=0/report.html"])
+def test_a_study_refuses_a_users_file_before_any_run(name, tmp_path, capsys):
+    (study := tmp_path / "study.yaml").write_text(SMALL_STUDY)
+    planted = plant(folder := tmp_path / "study", [Path(name)])
+    assert main(["launch", f"study={study}", "size=smoke", "cluster=local", f"run_dir={folder}"]) == 1
+    assert "overwrite=true" in capsys.readouterr().err and contents(folder) == planted

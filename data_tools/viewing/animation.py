@@ -1,10 +1,11 @@
 """A trajectory as a film."""
 
 import math
+import shutil
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import animation
+from matplotlib import animation, rc_context
 from matplotlib.figure import Figure
 
 from data_tools.errors import OpmixError
@@ -22,7 +23,7 @@ class Animation:
 
     def __init__(self, output: Output, domain: Domain, fields: Sequence[str], total: int) -> None:
         kind = {".gif": "pillow", ".mp4": "ffmpeg"}.get(output.path.suffix.lower())
-        if kind is None or not animation.writers.is_available(kind):
+        if kind is None or (kind == "ffmpeg" and not shutil.which(kind)):
             raise OpmixError(f"{output.path} must end in .gif; or in .mp4, which needs ffmpeg on the PATH.")
         self._output = output
         self._domain = domain
@@ -39,6 +40,8 @@ class Animation:
                 self._frames.append((caption, as_pixels(frame[:_MOST_FIELDS], self._domain).copy()))
             self._seen += 1
 
+    # Or a matplotlibrc in the working directory, which may be a stranger's, would choose the program to run.
+    @rc_context({"animation.ffmpeg_path": "ffmpeg", "animation.ffmpeg_args": [], "text.usetex": False})
     def save(self) -> None:
         """Write the film, with a panel for each field and one colour scale for all its frames."""
         columns = min(len(self._fields), _COLUMNS)

@@ -10,7 +10,7 @@ from tests.support.data import ROOT
 
 MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]
 OPMIX = [sys.executable, "-c", "import sys, launchers.cli; sys.exit(launchers.cli.main())"]
-SMALL_STUDY = "settings: [recipe=imooe_multi_pde, 'data.only=[heat]']\nseeds: [0]\n"
+SMALL_STUDY = "settings: [recipe=imooe_multi_pde, 'data.only=[heat]']\nvary: {model: {plain: []}}\nseeds: [0]\n"
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -58,7 +58,8 @@ class WeightsAndBiases:
                 name=run.root.name,
                 config={key: settings[key] for key in _SHARED_SETTINGS if key in settings},
                 resume="allow",
-                settings=wandb.Settings(console="off", silent=True),
+                # Its metadata hold the command line, which under torchrun has the secrets of addresses.
+                settings=wandb.Settings(console="off", silent=True, x_disable_meta=True),
             )
         except wandb.Error as error:
             raise OpmixError(f"Weights & Biases refused train.wandb={project}: {error}") from None

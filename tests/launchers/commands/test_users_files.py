@@ -161,7 +161,7 @@ def test_a_run_with_no_records_is_known_by_its_content(toys, run, tmp_path, caps
         (folder / name).write_bytes(original)
 
 
-@pytest.mark.parametrize("name", ["table.tex", "config.yaml", "figure.png", "runs/_/seed=0/report.html"])
+@pytest.mark.parametrize("name", ["table.tex", "config.yaml", "figure.png", "runs/plain/seed=0/report.html"])
 def test_a_study_refuses_a_users_file_before_any_run(name, tmp_path, capsys):
     (study := tmp_path / "study.yaml").write_text(SMALL_STUDY)
     planted = plant(folder := tmp_path / "study", [Path(name)])

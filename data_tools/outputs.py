@@ -1,6 +1,6 @@
 """The one rule for writing: opmix replaces or deletes only what it wrote, and nobody has changed since.
 
-A hidden record beside each output, `.NAME.opmix`, says which command wrote it and holds the checksums of its files.
+A hidden record says which command wrote an output, and holds the checksums of its files.
 """
 
 import itertools
@@ -53,15 +53,17 @@ class Output:
     writer: Writer
     parts: Sequence[str] = ("*",)
     recognise: Callable[[Path], Checksums] = lambda path: {}
+    record_at: Path | None = None  # by default beside the output
 
     @property
     def record(self) -> Path:
         """The hidden file that says who wrote the output, and what it held."""
-        return self.path.with_name(f".{self.path.name}.opmix")
+        return self.record_at or self.path.with_name(f".{self.path.name}.opmix")
 
     def require_replaceable(self) -> None:
         """Refuse the path if writing there would lose anything. Call it before any work."""
-        require_folder(self.path.parent)
+        for file in (self.path, self.record):
+            require_folder(file.parent)
         if self.writer.overwrite:
             return
         remedy = f"Choose another place, or give {self.writer.option} to replace it."

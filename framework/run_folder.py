@@ -32,6 +32,7 @@ class RunFolder:
         self.evaluation = root / "evaluation"
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
+        self.records = root / ".opmix"  # of what the launches have written
 
     def checkpoint(self, step: int) -> Path:
         """The folder of the checkpoint after `step` steps."""

@@ -7,6 +7,7 @@ import functools
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -28,12 +29,18 @@ def run_writer(run: RunFolder) -> Writer:
 
 def run_output(run: RunFolder, path: Path) -> Output:
     """A file, a model or a checkpoint in the run's folder."""
-    return Output(path, run_writer(run), MODEL_PARTS, functools.partial(_recognised, run))
+    record = run.records / f"{path.relative_to(run.root)}.json"
+    return Output(path, run_writer(run), MODEL_PARTS, functools.partial(_recognised, run), record)
+
+
+def config_text(content: dict[str, Any]) -> str:
+    """The text of a config.yaml."""
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
 
 def has_own_config(run: RunFolder) -> bool:
     """Whether the folder's config.yaml is a run's, even if it has been edited, and not a file of another program."""
-    return run.config.is_file() and (run_output(run, run.config).record.exists() or _is_config(run.config))
+    return run.config.is_file() and (_is_run(run) or _launch_settings(run.config) is not None)
 
 
 def indexed_checksums(folder: Path) -> Checksums:
@@ -49,25 +56,30 @@ def indexed_checksums(folder: Path) -> Checksums:
 def _recognised(run: RunFolder, path: Path) -> Checksums:
     """The checksums of what lies at `path`, if its content shows that a launch wrote it."""
     if path.is_dir():
-        return indexed_checksums(path) if has_own_config(run) else {}
+        return indexed_checksums(path) if _is_run(run) else {}
     return {".": sha256_of(path)} if path.is_file() and _is_own_file(run, path) else {}
 
 
 def _is_own_file(run: RunFolder, path: Path) -> bool:
     if path == run.log:
         return is_log(path)
-    return has_own_config(run) and (path == run.config or _is_result(path))
+    return _is_run(run) and (path == run.config or _is_result(path))
 
 
-def _is_config(path: Path) -> bool:
-    """Whether a file is exactly as `Recipe.write` leaves it."""
-    with suppress(yaml.YAMLError, KeyError, TypeError):
-        content = yaml.safe_load(text := path.read_bytes())
-        return (
-            "opmix" in content["versions"]
-            and yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode() == text
-        )
-    return False
+def _launch_settings(path: Path) -> dict[str, Any] | None:
+    """The content of a config.yaml, if it has the versions that a launch notes there."""
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        if "opmix" in (content := yaml.safe_load(path.read_bytes()))["versions"]:
+            return content
+    return None
+
+
+def _is_run(run: RunFolder) -> bool:
+    """Whether a launch wrote the folder's config.yaml. One with no record must be exactly as it was left."""
+    if run_output(run, run.config).record.exists():
+        return True
+    content = _launch_settings(run.config)
+    return content is not None and config_text(content).encode() == run.config.read_bytes()
 
 
 def _is_result(path: Path) -> bool:

@@ -22,7 +22,7 @@ from framework.forecasting.settings import ModelSettings
 from framework.objectives.settings import ObjectiveSettings
 from framework.placement.settings import Placement
 from framework.run_folder import MODEL_FILE, RunFolder, located_model
-from framework.run_outputs import has_own_config, run_output
+from framework.run_outputs import config_text, has_own_config, run_output
 from framework.training.settings import TrainSettings
 from launchers.config.assumptions import Assumptions
 from launchers.config.inputs import Inputs
@@ -158,7 +158,7 @@ class Recipe:
         """Write the run's config.yaml: the settings, and the versions of the libraries."""
         versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
         content = self.to_json() | {"versions": versions}
-        run_output(self.run, self.run.config).write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        run_output(self.run, self.run.config).write_text(config_text(content))
 
     def has_started(self) -> bool:
         """Whether the run's folder holds training that was done with these settings."""
@@ -210,7 +210,7 @@ def read_config(run: RunFolder) -> dict[str, Any]:
         public = {key: with_public_addresses(content[key]) for key in ("dataset", "data_dir", *_WITH_USERS_CODE)}
         return content | public | {"data": content["data"] | {"extra": with_public_addresses(content["data"]["extra"])}}
     except (yaml.YAMLError, TypeError, AttributeError) as error:
-        raise OpmixError(f"{run.config} is damaged ({error}). Mend it, or delete it.") from None
+        raise OpmixError(f"{run.config} is damaged ({error}). Delete it, or mend it and give overwrite=true.") from None
 
 
 def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

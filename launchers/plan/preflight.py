@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_tools.addresses import is_address
 from data_tools.errors import OpmixError
-from data_tools.files import read_versioned
+from data_tools.files import NewerFormatError, read_versioned
 from data_tools.format.dataset import Dataset
 from data_tools.outputs import require_folder
 from data_tools.sources.mix import DatasetBuilder
@@ -167,9 +167,14 @@ def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
     """Whether the run has its last weights, as it saved them. If a family's description or statistics differ, not."""
     output = run_output(recipe.run, recipe.run.model)
     path = recipe.run.model / MODEL_FILE
-    is_own = path.exists() and not any(map(output.is_part, output.foreign_files()))
-    saved = read_versioned(path, FORMAT_VERSION) if is_own else {}
+    try:
+        saved = read_versioned(path, FORMAT_VERSION)
+    except NewerFormatError:
+        raise
+    except (OSError, OpmixError):  # it is not there, or is another program's
+        return False
     return (
-        saved.get("planned_steps", saved.get("step")) == recipe.train.steps
+        not any(map(output.is_part, output.foreign_files()))
+        and saved.get("planned_steps", saved.get("step")) == recipe.train.steps
         and list(map(FamilySpec.from_json, saved["families"])) == families
     )

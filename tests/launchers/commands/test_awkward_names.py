@@ -35,4 +35,4 @@ def test_names_and_paths_pass_through_a_run_and_a_comparison(tmp_path):
     with (home / "table/table.csv").open() as table:
         assert {row["family"] for row in csv.DictReader(table)} == {f"'{FAMILY}"}
     assert list(tmp_path.iterdir()) == [home]
-    assert sorted(path.name for path in home.iterdir()) == ["data", "run", "table", "u.nc"]
+    assert sorted(path.name for path in home.iterdir()) == [".u.nc.opmix", "data", "run", "table", "u.nc"]

@@ -198,7 +198,8 @@ def test_a_resume_on_other_data_says_which_changed(run, tmp_path):
 def test_a_run_that_is_older_than_a_setting_goes_on(run, toys, capsys):
     config = yaml.safe_load((run / "config.yaml").read_text())
     del config["model"]["substeps"], config["finetune"]
-    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    (run / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    shutil.rmtree(RunFolder(run).records)
     arguments = ["launch", MAIN_JOB[2], *job(toys / "torus", run, "dry_run=true")]
     assert main(arguments) == 0
     assert "model.substeps: 1 -> 2" in refused(capsys, *arguments, "model.substeps=2")

@@ -28,6 +28,8 @@ class RunFolder:
         self.tensorboard = root / "tensorboard"
         self.model = root / "model"
         self.evaluation = root / "evaluation"
+        self.notices = root / "notices"
+        self.divergence = root / "diverged.txt"  # says why training diverged, if it did
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
 

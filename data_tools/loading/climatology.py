@@ -2,50 +2,47 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from data_tools.dates import CYCLES, cycles_in, is_dated, phases_of
 from data_tools.format.dataset import Dataset
+from data_tools.loading.harmonics import Harmonics, NormalEquations, ridges_between
 from data_tools.trajectory import Description, Trajectory
 from data_tools.units import months_in
 
-_SMOOTHING_DAYS = 61  # as in WeatherBench 2, with weights that fall linearly from the middle
-_MOST_UNSMOOTHED_BINS = 12
-_MOST_VALUES = 2**26  # of a climatology; beyond that, the year has fewer bins
-# Of a dataset with more values than these, random stretches are read.
-_MOST_READ = 2**32
-_MOST_READ_FOR_ONE_BIN = 2**24
 _VALUES_AT_ONCE = 2**22
-_FEWEST_REPEATS = {"year": 2.9, "day": 20}  # of a cycle in the data, to tell it from the weather
+_MOST_FRAMES_AT_ONCE = 1024  # each has hundreds of harmonics
+_POINTS_AT_ONCE = 2**14
+_MOST_WAVES = 13  # of a cycle: the mean and six harmonics
+_MOST_WAVES_OF_THE_DAY_ALONE = 24
+_SAMPLED_POINTS = 512  # of a field, at which the weather is told from the cycles
+# How often the data must go through a cycle: for a model to learn from it, and for the scores to allow for it.
+_FEWEST_REPEATS = {"year": 2.9, "day": 20}
+_FEWEST_REPEATS_FOR_SCORES = {"year": 0.99, "day": 1.99}
 
 
-def cycles_of(train: Dataset) -> list[str]:
+def cycles_of(train: Dataset, for_scores: bool = False) -> list[str]:
     """The cycles that the data resolve, and go through often enough."""
+    fewest = _FEWEST_REPEATS_FOR_SCORES if for_scores else _FEWEST_REPEATS
+    return [cycle for cycle, repeats in _repeats(train).items() if repeats >= fewest[cycle]]
+
+
+def misses_the_seasons(train: Dataset) -> bool:
+    """Whether dated data last long enough for the seasons to change, and too short to show them all."""
+    return 1 / 12 < _repeats(train).get("year", 0) < _FEWEST_REPEATS_FOR_SCORES["year"]
+
+
+def _repeats(train: Dataset) -> dict[str, float]:
+    """How often the data go through each cycle that they resolve."""
     description = train.description
     if description.steady or not is_dated(description.time_units):
-        return []
-    step = cycles_in(description.dt, description.time_units, description.calendar)
-    spans = step * sum(entry.frames for entry in train.entries)
-    return [
-        name
-        for name, each, span in zip(CYCLES, step, spans, strict=True)
-        if each < 0.51 and span >= _FEWEST_REPEATS[name]
-    ]
-
-
-def bins_of(description: Description, cycles: Collection[str]) -> tuple[int, int]:
-    """Into how many parts the year and the day are divided."""
-    if not cycles:
-        return 1, 1
-    years, days = cycles_in(description.dt, description.time_units, description.calendar)
-    in_day = min(max(round(1 / days), 1), 24) if "day" in cycles else 1
-    months = months_in(description.dt, description.time_units)
-    affordable = _MOST_VALUES // (in_day * len(description.fields) * math.prod(description.domain.shape))
-    in_year = round(12 / months) if months else min(round(1 / years), 365, max(affordable, 12))
-    return max(in_year, 1) if "year" in cycles else 1, in_day
+        return {}
+    steps = cycles_in(description.dt, description.time_units, description.calendar)
+    frames = sum(entry.frames for entry in train.entries)
+    return {cycle: step * frames for cycle, step in zip(CYCLES, steps, strict=True) if step < 0.51}
 
 
 class Persistence(NamedTuple):
@@ -58,58 +55,63 @@ class Persistence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Climatology:
-    """The mean of the training data in each bin of the year and of the day. With no cycles there is one bin."""
+    """The mean of the training data at each point, with harmonics of the year and of the day."""
 
-    means: np.ndarray  # (bin of the year, bin of the day, field, *space); NaN at a point that never has a value
-    offsets: np.ndarray  # (2,): where the frames lie within their bins, in bins
+    cycles: tuple[str, ...]
+    harmonics: Harmonics
+    origin: np.ndarray  # (2,): the phases of the first frame, from which those of the harmonics are counted
+    months: int  # of a time step, if it goes by the calendar; else zero
+    coefficients: list[np.ndarray]  # of each field, (*space, harmonic); NaN at a point that never has a value
 
     @classmethod
     def of(cls, train: Dataset, cycles: Collection[str]) -> "Climatology":
-        """Read the data once, and average them."""
+        """Read every frame once, and fit the values that are there. Memory does not grow with the record."""
         description = train.description
-        bins = bins_of(description, cycles)
-        sums, counts = np.zeros((2, *bins, len(description.fields), *description.domain.shape), np.float32)
-        centre = _by_field(train.manifest.statistics["fields"].mean, description)  # or float32 would round the sums
-        offsets = None
-        for stretch in _stretches(train, _MOST_READ if cycles else _MOST_READ_FOR_ONE_BIN):
-            phases = _phases(stretch, description)
-            if offsets is None:
-                offsets = np.angle(np.exp(2j * np.pi * phases * bins).sum(0)) / (2 * np.pi)
-            for place, frame in zip(zip(*_places(phases, bins, offsets), strict=True), stretch.fields, strict=True):
-                sums[place] += np.nan_to_num(frame - centre)
-                counts[place] += ~np.isnan(frame)
-        window = _smoothing_window(bins[0])
-        with np.errstate(invalid="ignore"):
-            overall = sums.sum((0, 1)) / counts.sum((0, 1))
-            sums, counts = (np.tensordot(window, part, 1) for part in (sums, counts))
-            return cls(centre + np.where(counts > 0, sums / counts, overall), np.asarray(offsets))
+        shape = description.domain.shape
+        harmonics = _harmonics_of(train, cycles)
+        origin = _phases(train.read(0, 0, 1), description)[0]
+        months = months_in(description.dt, description.time_units) if cycles else 0
+        centres = train.manifest.statistics["fields"].mean  # taken out, or float32 would round the sums
+        points = math.prod(shape)
+        sampled = np.random.default_rng(0).choice(points, min(points, _SAMPLED_POINTS), replace=False)
+        fits = [NormalEquations(harmonics, points) for _ in centres]
+        halves = [[NormalEquations(harmonics, len(sampled), np.float64) for _ in range(2)] for _ in centres]
+        done = 0
+        # With fewer frames than this at once, adding to the sums would take longer than reading.
+        for stretch in _stretches(train, fewest=len(harmonics) // 4 + 1):
+            phases = _since(origin, _phases(stretch, description), months)
+            is_odd = _is_odd_turn(done + np.arange(len(phases)), description, cycles)
+            done += len(phases)
+            for field, centre in enumerate(centres):
+                values = stretch.fields[:, field].reshape(-1, points) - np.float32(centre)
+                fits[field].add(values, phases)
+                for half, frames in zip(halves[field], (is_odd, ~is_odd), strict=True):
+                    if cycles and frames.any():
+                        half.add(values[:, sampled][frames], phases[frames])
+        coefficients = []
+        for fit, both_halves, centre in zip(fits, halves, centres, strict=True):
+            found = fit.solve(ridges_between(*both_halves) if len(harmonics) > 1 else np.zeros(1))
+            found[:, 0] += np.float32(centre)
+            coefficients.append(found.reshape(*shape, -1))
+        return cls(tuple(cycles), harmonics, origin, months, coefficients)
 
     def at(self, phases: np.ndarray) -> np.ndarray:
         """The usual fields (…, field, *space) at phases (…, 2)."""
-        return self.means[_places(phases, self.means.shape[:2], self.offsets)]
-
-    def denoised(self, train: Dataset) -> "Climatology":
-        """Shrink each harmonic of the year by the share of its power that the weather in a short record explains.
-
-        A climatology with more than twelve bins in the year is smooth already, and is returned as it is.
-        """
-        in_year, in_day = self.means.shape[:2]
-        repeats = sum(entry.frames for entry in train.entries) / (in_year * in_day)
-        if not 1 < in_year <= _MOST_UNSMOOTHED_BINS or repeats < 2:
-            return self
-        shares = train.description.domain.area_shares()
-        harmonics = np.fft.rfft(self.means.astype(float), axis=0)
-        power = np.tensordot(np.nan_to_num(np.abs(harmonics) ** 2), shares, shares.ndim).mean(1)  # (harmonic, field)
-        noise = in_year * self.persistence(train).spread ** 2 / (repeats - 1)
-        gains = np.clip(1 - noise / np.maximum(power, 1e-300), 0, 1)
-        harmonics[1:] *= gains[1:].reshape(len(gains) - 1, 1, -1, *[1] * shares.ndim)
-        return replace(self, means=np.fft.irfft(harmonics, in_year, axis=0).astype(np.float32))
+        waves = self.harmonics.at(_since(self.origin, phases, self.months)).reshape(-1, len(self.harmonics))
+        space = self.coefficients[0].shape[:-1]
+        normals = np.empty((len(waves), len(self.coefficients), math.prod(space)), np.float32)
+        for field, coefficients in enumerate(self.coefficients):
+            # In float64, so that the result does not depend on how many frames are asked for at once.
+            flat = coefficients.reshape(-1, len(self.harmonics))
+            for first in range(0, len(flat), _POINTS_AT_ONCE):
+                normals[:, field, first : first + _POINTS_AT_ONCE] = waves @ flat[first : first + _POINTS_AT_ONCE].T
+        return normals.reshape(*phases.shape[:-1], -1, *space)
 
     def persistence(self, train: Dataset) -> Persistence:
         """Read the data again, and regress each point's anomaly on its last one."""
         description = train.description
-        before, both, after, count = np.zeros((4, *self.means.shape[2:]))
-        for stretch in _stretches(train, _MOST_READ):
+        before, both, after, count = np.zeros((4, len(description.fields), *description.domain.shape))
+        for stretch in _stretches(train, fewest=4, overlap=1):
             anomalies = (stretch.fields - self.at(_phases(stretch, description))).astype(float)
             is_known = ~np.isnan(anomalies[:-1] + anomalies[1:])
             earlier, later = (np.where(is_known, part, 0) for part in (anomalies[:-1], anomalies[1:]))
@@ -129,19 +131,38 @@ class Climatology:
         return Persistence(root_mean(before), autocorrelation, root_mean(residual))
 
 
-def _smoothing_window(count: int) -> np.ndarray:
-    """The weights (bin, bin) with which each of `count` bins of the year averages its neighbours, round the year."""
-    numbers = np.arange(count)
-    distances = np.abs((numbers[:, None] - numbers + count // 2) % count - count // 2)
-    if count <= _MOST_UNSMOOTHED_BINS:
-        return (distances == 0).astype(np.float32)
-    return np.maximum(1 - distances * 365 / count / (_SMOOTHING_DAYS // 2), 0).astype(np.float32)
+def _harmonics_of(train: Dataset, cycles: Collection[str]) -> Harmonics:
+    """As many waves of each cycle as its frames resolve, up to a limit.
+
+    In under two years the weather cannot be measured, so the year then has only two harmonics.
+    """
+    repeats = _repeats(train)
+    frames = sum(entry.frames for entry in train.entries)
+    most = {
+        "year": _MOST_WAVES if repeats.get("year", 0) > 1.9 else 5,
+        "day": _MOST_WAVES if "year" in cycles else _MOST_WAVES_OF_THE_DAY_ALONE,
+    }
+    year, day = (
+        min(round(frames / repeats[cycle]), most[cycle]) if cycle in cycles and cycle in repeats else 1
+        for cycle in CYCLES
+    )
+    return Harmonics((year, day))
 
 
-def _places(phases: np.ndarray, bins: tuple[int, ...], offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bin of the year and the bin of the day in which each of the phases (…, 2) lies."""
-    places = np.round(phases * bins - offsets).astype(int) % bins
-    return places[..., 0], places[..., 1]
+def _since(origin: np.ndarray, phases: np.ndarray, months: int) -> np.ndarray:
+    """Phases counted from an origin. For data that step by `months`, each month is a twelfth of the year."""
+    phases = phases - origin
+    if months:
+        phases[..., 0] = np.round(12 * phases[..., 0]) / 12
+    return phases
+
+
+def _is_odd_turn(frames: np.ndarray, description: Description, cycles: Collection[str]) -> np.ndarray:
+    """Whether frames, counted through all the trajectories, lie in an odd turn of the longest cycle."""
+    if not cycles:
+        return np.zeros(len(frames), bool)
+    turns = cycles_in(description.dt * (frames + 0.5), description.time_units, description.calendar)
+    return turns[:, min(map(CYCLES.index, cycles))] % 2 >= 1
 
 
 def _phases(stretch: Trajectory, description: Description) -> np.ndarray:
@@ -150,19 +171,10 @@ def _phases(stretch: Trajectory, description: Description) -> np.ndarray:
     return phases_of(stretch.times, description.time_units, description.calendar)
 
 
-def _by_field(values: tuple[float, ...], description: Description) -> np.ndarray:
-    return np.array(values, np.float32).reshape(-1, *[1] * len(description.domain.shape))
-
-
-def _stretches(train: Dataset, most_values: int) -> Iterator[Trajectory]:
-    """The dataset in stretches of frames; or a fixed random choice of them, with about `most_values` values in all."""
-    values = len(train.description.fields) * math.prod(train.description.domain.shape)
-    length = max(_VALUES_AT_ONCE // values, 2)
-    spans = [
-        (index, start, min(start + length, entry.frames))
-        for index, entry in enumerate(train.entries)
-        for start in range(0, entry.frames, length)
-    ]
-    most = most_values // (values * min(length, train.entries[0].frames))
-    for place in sorted(np.random.default_rng(0).permutation(len(spans))[: max(most, 2)]):
-        yield train.read(*spans[place])
+def _stretches(train: Dataset, fewest: int, overlap: int = 0) -> Iterator[Trajectory]:
+    """All the frames, at least `fewest` at once. Each stretch also has the first `overlap` frames of the next."""
+    length = max(_VALUES_AT_ONCE // (len(train.description.fields) * math.prod(train.description.domain.shape)), fewest)
+    length = min(length, _MOST_FRAMES_AT_ONCE)
+    for index, entry in enumerate(train.entries):
+        for start in range(0, entry.frames, length):
+            yield train.read(index, start, min(start + length + overlap, entry.frames))

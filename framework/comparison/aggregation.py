@@ -40,7 +40,7 @@ class Column(NamedTuple):
 class Spread(NamedTuple):
     """A score's mean and standard deviation over seeds."""
 
-    mean: float  # infinite if a rollout overflowed
+    mean: float  # infinite if a rollout overflowed, or a seed's training diverged
     std: float | None  # of a sample; None for one seed
     seeds: int
 
@@ -59,8 +59,11 @@ class Row:
     is_persistence: bool = False
 
     def spread(self, column: Column) -> Spread | None:
-        """The mean and spread of one column, or None if this row has no such score."""
-        values = self.values.get(column)
+        """The mean and spread of one column, or None if this row has no such score.
+
+        A seed whose training diverged scores infinity in every column.
+        """
+        values = self.values.get(column, []) + [math.inf] * self.diverged
         if not values:
             return None
         has_spread = len(values) > 1 and all(map(math.isfinite, values))
@@ -106,6 +109,13 @@ def summarise_runs(runs: Sequence[ComparedRun], metrics: Sequence[str]) -> Summa
         if agreed := _agreed(persistence.get(family, {})):
             ordered.append(Row((PERSISTENCE, *[""] * (len(names) - 1)), family, agreed, is_persistence=True))
     return Summary(names, columns, ordered)
+
+
+def families_of(run: ComparedRun, runs: Sequence[ComparedRun]) -> list[str]:
+    """The families on which a run that has no scores would have had some: those of its other seeds, or of any run."""
+    scored = [other for other in runs if RunFolder(other.run).metrics.is_file()]
+    alike = [other for other in scored if other.labels == run.labels] or scored
+    return list(dict.fromkeys(family for other in alike for family in _metrics_in(other.run)["families"])) or [""]
 
 
 def _metrics_in(folder: Path) -> dict[str, Any]:

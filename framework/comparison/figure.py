@@ -48,14 +48,19 @@ def _panels(columns: Sequence[Column], kind: str) -> list[list[Column]]:
 
 
 def _point(row: Row, column: Column) -> tuple[float, float]:
-    """A score's mean and spread. The mean is NaN, which is not drawn, if a logarithmic axis cannot show it."""
+    """A score's mean and spread. The mean is NaN if there is none, or zero, which a logarithmic axis cannot show."""
     spread = row.spread(column)
-    return (spread.mean, spread.std or 0) if spread and 0 < spread.mean < math.inf else (math.nan, 0)
+    return (spread.mean, spread.std or 0) if spread and spread.mean > 0 else (math.nan, 0)
+
+
+def _drawn(means: Sequence[float]) -> np.ndarray:
+    """The means, with a gap for each that is infinite. Those get a mark at the panel's edge."""
+    return np.where(np.isinf(means), np.nan, means)
 
 
 def _logarithmic(axes: Axes, which: str, values: Sequence[float]) -> None:
     """Make the axis `which` logarithmic, if the values span more than a factor of four."""
-    finite = [value for value in values if value > 0]
+    finite = [value for value in values if 0 < value < math.inf]
     if finite and max(finite) > 4 * min(finite):
         getattr(axes, f"set_{which}scale")("log")
         axis = getattr(axes, f"{which}axis")
@@ -68,8 +73,8 @@ def _dots(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], names: Seque
     """Draw one score as a dot for each row."""
     points = [_point(row, panel[0]) for row in rows]
     for place, (row, (mean, std)) in enumerate(zip(rows, points, strict=True)):
-        axes.errorbar(mean, place, xerr=std, fmt="o", color=_GREY if row.is_persistence else "C0", capsize=2)
-        if (spread := row.spread(panel[0])) and math.isinf(spread.mean):
+        axes.errorbar(_drawn([mean]), place, xerr=std, fmt="o", color=_GREY if row.is_persistence else "C0", capsize=2)
+        if math.isinf(mean):
             axes.text(0.99, place, "∞", transform=axes.get_yaxis_transform(), ha="right", va="center")
     axes.set_yticks(range(len(rows)), [", ".join(filter(None, row.labels)) for row in rows])
     axes.set(xlabel=str(panel[0]), ylim=(len(rows) - 0.5, -0.5))
@@ -89,7 +94,11 @@ def _lines(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], names: Sequ
     for label, points in series.items():
         means, stds = zip(*points.values(), strict=True)
         color = _GREY if label == PERSISTENCE else None
-        lines.append(axes.errorbar(list(map(ticks.index, points)), means, stds, marker="o", capsize=2, color=color))
+        places = np.array(list(map(ticks.index, points)))
+        lines.append(axes.errorbar(places, _drawn(means), stds, marker="o", capsize=2, color=color))
+        for place in places[np.isinf(means)]:
+            own = lines[-1].lines[0].get_color()
+            axes.text(place, 0.99, "∞", transform=axes.get_xaxis_transform(), ha="center", va="top", color=own)
     axes.set_xticks(range(len(ticks)), ticks)
     axes.set(xlabel="test" if len(panel) > 1 else names[-1], ylabel=str(panel[0]._replace(test="")))
     _logarithmic(axes, "y", [mean for points in series.values() for mean, _ in points.values()])
@@ -102,13 +111,16 @@ def _id_against_ood(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], na
     rows = [row for row in rows if not row.is_persistence]
     groups = list(dict.fromkeys(row.labels[0] for row in rows))
     marks = []
+    labels = []
     for number, group in enumerate(groups):
         points = [[_point(row, column) for column in panel] for row in rows if row.labels[0] == group]
         (x, x_std), (y, y_std) = np.array(points).transpose(1, 2, 0)
-        marks.append(axes.errorbar(x, y, y_std, x_std, fmt="o", color=f"C{number}", capsize=2))
+        infinite = int((np.isinf(x) | np.isinf(y)).sum())
+        labels.append(f"{group} ({infinite} at ∞)" if infinite else group)
+        marks.append(axes.errorbar(_drawn(x), _drawn(y), y_std, x_std, fmt="o", color=f"C{number}", capsize=2))
         known = np.isfinite(x + y)
-        if len(set(x[known])) > 1:
+        if len(set(x[known])) > 1 and not infinite:
             ends = np.array([x[known].min(), x[known].max()])
             axes.plot(ends, np.polyval(np.polyfit(x[known], y[known], 1), ends), "--", color=f"C{number}")
     axes.set(xlabel=str(panel[0]), ylabel=str(panel[1]))
-    axes.legend(marks, groups)
+    axes.legend(marks, labels)

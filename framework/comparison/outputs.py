@@ -6,11 +6,13 @@ from pathlib import Path
 from data_tools.files import atomically, write_text
 from framework.comparison.aggregation import ComparedRun, summarise_runs
 from framework.comparison.figure import draw_summary
+from framework.comparison.settings import with_bands
 from framework.comparison.tables import as_csv, as_latex, as_markdown
 
 
 def write_comparison(entries: Sequence[ComparedRun], metrics: Sequence[str], kind: str, folder: Path) -> str:
     """Write the runs' table in three formats, and a figure. Return the table and a note of the files."""
+    metrics = with_bands(metrics)
     summary = summarise_runs(entries, metrics)
     figure = draw_summary(summary, kind)
     table = as_markdown(summary)

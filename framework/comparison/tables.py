@@ -32,7 +32,7 @@ def as_csv(summary: Summary) -> str:
     numbers = ("mean", "std", "seeds", "diverged_seeds", "weights", "training_seconds")
     writer.writerow([*map(_as_plain_text, summary.names), "family", "test", "split", "metric", *numbers])
     for row in summary.rows:
-        for column in [column for column in summary.columns if column in row.values] or [None]:  # type: ignore[list-item]
+        for column in [column for column in summary.columns if row.spread(column)] or [None]:  # type: ignore[list-item]
             spread = row.spread(column) or (None, None, 0)
             words = (*row.labels, row.family, *(column or ("",) * 3))
             writer.writerow([*map(_as_plain_text, words), *spread, row.diverged, row.weights, _seconds(row)])
@@ -62,16 +62,19 @@ def _cells(summary: Summary, escape: Callable[[str], str]) -> list[list[str]]:
     for row in summary.rows:
         seeds = f"{row.seeds} ({row.diverged} diverged)" if row.diverged else str(row.seeds or "")
         costs = (f"{cost:,.0f}" if cost is not None else "" for cost in (row.weights, _seconds(row)))
-        lines.append([row.family, *row.labels, *map(_format_spread, map(row.spread, summary.columns)), *costs, seeds])
+        scores = (_format_spread(row.spread(column), row.seeds) for column in summary.columns)
+        lines.append([row.family, *row.labels, *scores, *costs, seeds])
     return [[escape(" ".join(cell.split())) for cell in line] for line in lines]
 
 
-def _format_spread(spread: Spread | None) -> str:
+def _format_spread(spread: Spread | None, seeds: int) -> str:
+    """A cell, which says so if only some of its row's `seeds` have the score."""
     if spread is None:
         return ""
     if not math.isfinite(spread.mean):
         return "∞"
-    return f"{spread.mean:.3g}" + ("" if spread.std is None else f" ± {spread.std:.2g}")
+    of_some = f" ({spread.seeds} of {seeds})" if spread.seeds < seeds else ""
+    return f"{spread.mean:.3g}" + ("" if spread.std is None else f" ± {spread.std:.2g}") + of_some
 
 
 def _seconds(row: Row) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
+from data_tools.notices import Notice
 from framework.evaluation.settings import EvaluationSettings
 from framework.forecasting.inputs.streaming import ReadForcing
 from framework.forecasting.matching import ChannelMap
@@ -24,7 +25,7 @@ class RolloutStart(NamedTuple):
     """Where in a split one rollout begins."""
 
     trajectory: int
-    first_predicted: int
+    first_predicted: int  # among the stored frames
 
 
 def batch_size_for(view: FamilyView, domain: Domain, steps: int, settings: EvaluationSettings) -> int:
@@ -38,7 +39,10 @@ def _most_at_once(view: FamilyView, domain: Domain, steps: int) -> int:
 
 
 class EvaluationSet:
-    """The `starts` of a split's rollouts. Each predicts `steps` frames, of which the first `skipped` are not scored."""
+    """The `starts` of a split's rollouts. Each predicts `steps` frames, of which the first `skipped` are not scored.
+
+    Frames are a step of the model apart, which is `stride` stored frames.
+    """
 
     def __init__(self, dataset: Dataset, view: FamilyView, settings: EvaluationSettings) -> None:
         self.dataset = dataset
@@ -48,19 +52,33 @@ class EvaluationSet:
             steady, timed = (d.family for d in sorted((data, view.description), key=lambda d: d.given_frames))
             raise OpmixError(f"The data and the model do not fit: {steady} is steady, and {timed} is not.")
         self.channels = ChannelMap(view.spec, data, view.takes_any_step)
-        self.given = max(data.given_frames, view.window)
-        fewest = min(entry.frames for entry in dataset.entries)
+        self.channels.time.require_in_each(dataset.read(index, 0, 2) for index in range(len(dataset)))
+        self.stride = self.channels.time.stride
+        lengths = [math.ceil(entry.frames / self.stride) for entry in dataset.entries]
+        fewest = min(lengths)
+        # A stride may leave fewer frames than the dataset says to give.
+        self.given = max(min(data.given_frames, fewest - 1) if self.stride > 1 else data.given_frames, view.window)
         self.steps = min(fewest - self.given, settings.max_steps)
         if self.steps < 1:
-            found = f"{data.family} has trajectories of only {fewest}"
+            at_step = " at the model's time step" if self.stride > 1 else ""
+            found = f"{data.family} has trajectories of only {fewest}{at_step}"
             raise OpmixError(f"The model reads {view.window} frames, and {found}.")
         first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
         self.skipped = min(max(first_scored - self.given, 0), self.steps - 1)
         self.members = settings.members
         without_members = batch_size_for(view, data.domain, self.steps, settings)
         self.batch_size = 1 if data.has_own_meshes else min(without_members, self.most_at_once(1 + self.members))
-        firsts = [self._first_frames(entry.frames, settings) for entry in dataset.entries]
-        self.starts = [RolloutStart(index, first) for index, frames in enumerate(firsts) for first in frames]
+        self.starts = [
+            RolloutStart(index, first * self.stride)
+            for index, length in enumerate(lengths)
+            for first in self._first_frames(length, settings)
+        ]
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        """How the data differ from those that the model knows."""
+        frames = min(self.view.window + self.steps, _FRAMES_FOR_SCORING)
+        return self.channels.notices + self.channels.time.unevenness(self.batch(self.starts[:1], 0, frames).intervals)
 
     def domain_of(self, starts: Sequence[RolloutStart]) -> Domain:
         """The domain of a batch, as the model takes it. A rollout with a mesh of its own is alone in its batch."""
@@ -68,11 +86,12 @@ class EvaluationSet:
 
     def batch(self, starts: Sequence[RolloutStart], start: int, stop: int) -> Batch:
         """Read some frames of each rollout. They are counted from the first of the model's window."""
-        shift = self.view.window
-        read = partial(self.dataset.read, remember=True)
-        return self.channels.batch(
-            [read(index, first - shift + start, first - shift + stop) for index, first in starts]
-        )
+        shift = (start - self.view.window) * self.stride
+        windows = [
+            self.channels.time.read(partial(self.dataset.read, index, remember=True), first + shift, stop - start)
+            for index, first in starts
+        ]
+        return self.channels.batch(windows)
 
     def intervals(self, starts: Sequence[RolloutStart]) -> np.ndarray:
         """The intervals between each rollout's frames, (batch, interval). Only a model in continuous time gets any."""

@@ -1,7 +1,7 @@
 """Evaluate a run's saved model, under any placement."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
-from data_tools.loading.climatology import Climatology, cycles_of
+from data_tools.loading.climatology import Climatology, cycles_of, misses_the_seasons
+from data_tools.notices import Notice
 from data_tools.registry import users_callable
 from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
@@ -30,6 +31,8 @@ from framework.forecasting.self_check import self_check_warning
 from framework.placement.device_mesh import DeviceMesh
 from framework.saving.models import SavedModel
 
+_SCORES_VERSION = 2  # rollouts that were scored under another are scored again
+
 
 class Evaluator:
     """Loads this rank's shard of a saved model, and scores it. All ranks call the same methods."""
@@ -45,6 +48,7 @@ class Evaluator:
         }
         weights = sum(weight.numel() for weight in meta_model(saved.settings, saved.families).parameters())
         self._model_facts = {"step": saved.step, "weights": weights}
+        self._climatologies: dict[str, Climatology] = {}  # the last one, by the fingerprint of its dataset
 
     @torch.no_grad()
     def evaluate(
@@ -60,14 +64,12 @@ class Evaluator:
         """
         split = EvaluationSet(dataset, view_for(self._model, dataset, family), self._settings)
         world = self._ranks.world
-        inputs = (self._fingerprint, dataset.manifest.fingerprint(), split.view.description.family, self._settings)
+        data = (dataset.manifest.fingerprint(), split.view.description.family)
+        inputs = (_SCORES_VERSION, self._fingerprint, *data, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
-        # A climatology needs the same points in every trajectory.
-        train = None if dataset.description.has_own_meshes else dataset.sibling("train")
-        cycles = cycles_of(train) if train else []
-        climatology = Climatology.of(train, cycles) if train else None
+        climatology = self._climatology_of(dataset)
         scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
-        calibration, warning = self._calibration(split) if split.members else (None, None)
+        calibration, notices = self._calibration(split) if split.members else (None, [])
         at_once = split.batch_size * self._ranks.data.size
         for first in range(scored.count, len(split.starts), at_once):
             if any(world.all_gather_object(must_stop())):
@@ -76,26 +78,47 @@ class Evaluator:
             starts = split.starts[first : first + at_once]
             scored.add(score_rollouts(self._model, split, starts, self._ranks.data, scores_for, calibration))
         scored.save()
-        return self._result(split, scored.rows(), cycles, warning)
+        return self._result(split, scored.rows(), climatology, notices)
 
-    def _calibration(self, split: EvaluationSet) -> tuple[Calibration, str | None]:
+    def _climatology_of(self, dataset: Dataset) -> Climatology | None:
+        """That of the dataset's train split, if it has one with the same points in every trajectory."""
+        if dataset.description.has_own_meshes or not (train := dataset.sibling("train")):
+            return None
+        if (key := dataset.manifest.fingerprint()) not in self._climatologies:
+            self._climatologies.clear()
+            self._climatologies[key] = Climatology.of(train, cycles_of(train, for_scores=True))
+        return self._climatologies[key]
+
+    def _calibration(self, split: EvaluationSet) -> tuple[Calibration, list[Notice]]:
         """The ensemble's calibration: one made on `val`, or else the model's own, or else a guess with a warning."""
         if val := split.dataset.sibling("val"):
-            return calibrate(self._model, EvaluationSet(val, split.view, self._settings)), None
+            return calibrate(self._model, EvaluationSet(val, split.view, self._settings)), []
         if stored := self._model.calibration_of(split.view):
-            return stored, None
-        return Calibration.guessed(len(split.view.description.fields)), UNCALIBRATED
+            return stored, []
+        return Calibration.guessed(len(split.view.description.fields)), [Notice.warning("ensemble", UNCALIBRATED)]
 
     def _result(
-        self, split: EvaluationSet, rows: dict[str, np.ndarray], cycles: list[str], warning: str | None
+        self, split: EvaluationSet, rows: dict[str, np.ndarray], climatology: Climatology | None, notices: list[Notice]
     ) -> Result:
-        warnings = [self_check_warning(rows["self_check"]) if "self_check" in rows else None, warning]
         environments = [split.dataset.entries[start.trajectory].environment for start in split.starts]
         scores = summarise(rows, environments, split.view.description.fields)
         shown, pictures = examples_of(self._model, split, rows)
         details: dict[str, Any] = self._model_facts | facts_of(self._model, split) | shown
-        details |= {"cycles": cycles, "warning": " ".join(filter(None, warnings)) or None}
-        return Result(scores, details, pictures)
+        details["cycles"] = list(climatology.cycles) if climatology else []
+        return Result(scores, details, pictures, [*split.notices, *notices, *_warnings_of(split, rows)])
+
+
+def _warnings_of(split: EvaluationSet, rows: dict[str, np.ndarray]) -> Iterator[Notice]:
+    """The reasons not to trust the scores of these rollouts."""
+    if "self_check" in rows and (text := self_check_warning(rows["self_check"])):
+        yield Notice.warning("self_check", text)
+    if diverged := int(rows["diverged"].sum()):
+        yield Notice.warning("diverged", f"{diverged} of {len(split.starts)} rollout(s) diverged.")
+    if empty := int(np.isnan(rows["vrmse"]).sum()):
+        yield Notice.warning("missing_truth", f"{empty} of {len(split.starts)} rollout(s) have no truth to score.")
+    if "acc_by_lead" in rows and (train := split.dataset.sibling("train")) and misses_the_seasons(train):
+        text = "The train split spans under a year, so the climatology has no seasons, and they count in the ACC."
+        yield Notice.warning("climatology", text)
 
 
 class _ModelScores(AllScores):

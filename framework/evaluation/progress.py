@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.files import atomically
+from framework.evaluation.scoring.published import is_summed
 from framework.placement.process_group import ProcessGroup
 
 _SECONDS_BETWEEN_SAVES = 60
@@ -31,11 +32,13 @@ class ScoredRows:
 
     def rows(self) -> dict[str, np.ndarray]:
         """Each score's rows."""
-        return {name: np.concatenate([part[name] for part in self._parts]) for name in self._parts[0]}
+        return {name: np.concatenate([part[name] for part in self._parts if name in part]) for name in self._parts[-1]}
 
     def add(self, rows: dict[str, np.ndarray]) -> None:
         """Take the scores of the next rollouts, and save now and then."""
-        self._parts.append(rows)
+        earlier = self._parts[-1] if self._parts else {}
+        sums = {name: rows[name].sum(0, keepdims=True) + earlier.pop(name, 0) for name in rows if is_summed(name)}
+        self._parts.append(rows | sums)
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self.save()
 

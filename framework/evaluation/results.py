@@ -1,5 +1,6 @@
 """What evaluating one checkpoint on one split of one family leaves for the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.files import atomically, read_json, write_json
+from data_tools.notices import Notice
 from framework.run_folder import RunFolder
 
 
@@ -28,6 +30,10 @@ class Case:
         """The file of the scores so far, which is kept until the report is written."""
         return self.path(run, ".progress.npz")
 
+    def notices(self, run: RunFolder) -> Path:
+        """The folder of the notices of the jobs that scored this case."""
+        return self.path(run, ".notices")
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -36,12 +42,14 @@ class Result:
     scores: dict[str, Any]
     details: dict[str, Any]  # the step, the domain and fields, the masks, and which trajectory the pictures show
     pictures: dict[str, np.ndarray]  # each (…, field, rows, columns)
+    notices: Sequence[Notice] = ()  # on the data and the scores
 
     def write(self, run: RunFolder, case: Case) -> None:
         """Store it in the run's folder, for the report's job."""
         with atomically(case.path(run, ".npz")) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, **self.pictures)
-        write_json(case.path(run, ".json"), {"scores": self.scores, "about": self.details})
+        notices = [notice._asdict() for notice in self.notices]
+        write_json(case.path(run, ".json"), {"scores": self.scores, "about": self.details, "notices": notices})
 
     @classmethod
     def read(cls, run: RunFolder, case: Case) -> "Result":
@@ -50,4 +58,13 @@ class Result:
             raise OpmixError(f"{path} is missing: that evaluation has not run. Launch the run again.")
         content = read_json(path)
         with np.load(case.path(run, ".npz"), allow_pickle=False) as pictures:
-            return cls(content["scores"], content["about"], dict(pictures))
+            return cls(content["scores"], content["about"], dict(pictures), _notices_in(content))
+
+
+def _notices_in(content: dict[str, Any]) -> list[Notice]:
+    """A stored result's notices. An older result has them among its details, as printed lines."""
+    if "notices" in content:
+        return [Notice(**notice) for notice in content["notices"]]
+    details = content["about"]
+    warnings = [Notice.warning("evaluate", details["warning"])] if details.get("warning") else []
+    return [Notice.parse("evaluate", line) for line in details["notes"]] + warnings

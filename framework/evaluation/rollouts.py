@@ -95,7 +95,10 @@ def score_rollouts(
     scores_for: Callable[[EvaluationSet, Sequence[RolloutStart]], Scores] = AllScores,
     calibration: Calibration | None = None,
 ) -> dict[str, np.ndarray]:
-    """Each score, with one row for each of `starts`, on every rank. The data ranks share the work."""
+    """Each score, with one row for each of `starts`, on every rank. The data ranks share the work.
+
+    A score that `is_summed` has a row for each batch.
+    """
     local = [starts[place] for place in data.shard_range(len(starts))]
     scored = []
     for first in range(0, math.ceil(len(starts) / data.size), split.batch_size):

@@ -9,15 +9,16 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
 from data_tools.loading.batches import Batch, intervals_of
+from data_tools.notices import Notice
 from data_tools.trajectory import Description, Trajectory
-from data_tools.units import NO_CONVERSION, Conversion, conversion, months_in, step_unit
+from data_tools.units import NO_CONVERSION, Conversion, conversion
 from framework.forecasting.forecaster import Forecaster
 from framework.forecasting.inputs.any_family import spec_of_dataset
+from framework.forecasting.inputs.time_step import TimeStep
 from framework.forecasting.settings import FamilySpec
 from framework.forecasting.view import FamilyView
 
 _GROUPS = ("fields", "static", "forcing")
-_SAME_STEP = 0.02
 
 
 def family_for(families: Mapping[str, FamilySpec], data: Description, chosen: str | None, option: str) -> FamilySpec:
@@ -53,23 +54,24 @@ def view_for(model: Forecaster, dataset: Dataset, chosen: str | None) -> FamilyV
 
 
 class ChannelMap:
-    """Puts data in the terms of one of a model's families. `notes` tell the user what differs.
+    """Puts data in the terms of one of a model's families. `notices` tell the user what differs.
 
     Channels go by name; or in order, if no name is shared and their numbers agree. Axes go by name, if the names are
     the model's. Values and lengths are converted to the model's units.
 
     Attributes:
         domain: The data's domain, with the model's order and units of axes.
-        step: The model's time step, in the data's units.
+        time: The model's time step beside the data's.
         fields: The data's name for each of the model's fields.
     """
 
     def __init__(self, spec: FamilySpec, data: Description, takes_any_step: bool = False) -> None:
         self.spec = spec
-        self._takes_any_step = takes_any_step
         self._data = data
         model = spec.description
-        self.notes = [] if data.family == model.family else [f"{data.family} is taken as the model's {model.family}."]
+        self.notices: list[Notice] = []
+        if data.family != model.family:
+            self.notices.append(Notice.note("family", f"{data.family} is taken as the model's {model.family}."))
         if not same_geometry(model.domain, data.domain):
             raise OpmixError(
                 f"{data.family} lies on a {data.domain}, but the model's {model.family} on a {model.domain}. "
@@ -88,7 +90,8 @@ class ChannelMap:
         self._conversions = {group: self._conversions_of(group) for group in _GROUPS}
         self._axes = self._order_of_axes()
         self.domain = self._converted_domain()
-        self.step = self._step()
+        self.time = TimeStep(model, data, takes_any_step)
+        self.notices += self.time.notices
         self._note_differences(model, data)
 
     def batch(self, windows: Sequence[Trajectory]) -> Batch:
@@ -100,7 +103,7 @@ class ChannelMap:
         params = [[window.params.get(name, typical[name]) for name in names] for window in windows]
         static = self._chosen("static", given.static[:, None])[:, 0]
         forcing = self._chosen("forcing", given.forcing)
-        intervals = intervals_of(windows, self.step or 1.0)
+        intervals = intervals_of(windows, self.time.step or 1.0)
         fields = self.converted(given.fields)
         return Batch(fields, np.array(params, np.float32), static, forcing, given.phases, intervals)
 
@@ -138,7 +141,8 @@ class ChannelMap:
         wanted = getattr(self.spec.description, group)
         present = getattr(self._data, group)
         if wanted and len(wanted) == len(present) and not set(wanted) & set(present):
-            self.notes.append(f"{', '.join(present)} taken, in order, as the model's {', '.join(wanted)}.")
+            text = f"{', '.join(present)} taken, in order, as the model's {', '.join(wanted)}."
+            self.notices.append(Notice.note("channels", text))
             return list(range(len(wanted)))
         return [present.index(name) if name in present else None for name in wanted]
 
@@ -150,7 +154,7 @@ class ChannelMap:
             found = f"The data have {in_data} in {given}, and the model has {in_model} in {trained}"
             raise OpmixError(f"{found}, which do not convert. Correct the data's units, or fine-tune the model.")
         if convert != NO_CONVERSION:
-            self.notes.append(f"{in_data} is converted from {given} to the model's {trained}.")
+            self.notices.append(Notice.note("units", f"{in_data} is converted from {given} to the model's {trained}."))
         return convert
 
     def _conversions_of(self, group: str) -> list[Conversion]:
@@ -163,7 +167,8 @@ class ChannelMap:
         trained, given = self.spec.description.domain.axis_names, self._data.domain.axis_names
         if trained == given or sorted(trained) != sorted(given):
             return list(range(len(given)))
-        self.notes.append(f"The axes ({', '.join(given)}) are put in the model's order, ({', '.join(trained)}).")
+        text = f"The axes ({', '.join(given)}) are put in the model's order, ({', '.join(trained)})."
+        self.notices.append(Notice.note("axes", text))
         return [given.index(name) for name in trained]
 
     def _converted_domain(self) -> Domain:
@@ -173,34 +178,13 @@ class ChannelMap:
         pairs = zip([given.axes[at] for at in self._axes], self.spec.description.domain.axis_names, strict=True)
         return Grid(tuple(_converted(axis, self._conversion(axis.name, name)) for axis, name in pairs))
 
-    def _step(self) -> float:
-        """The model's time step, in the data's units. It notes a warning if the data have another."""
-        model, data = self.spec.description, self._data
-        if model.steady:
-            return 0.0
-        units = [step_unit(description.time_units) for description in (model, data)]
-        if (convert := conversion(*units)) is None:
-            found = f"The data count time in {units[1]}, and the model in {units[0]}, which do not convert."
-            raise OpmixError(f"{found} Give the data's time step in the model's units, with --dt.")
-        step = model.dt * convert.scale
-        months = months_in(step, data.time_units)
-        if data.steady:  # one frame has no step
-            return step
-        if np.isclose(step, data.dt, rtol=_SAME_STEP, atol=0) or (months and months == months_in(data.dt, units[1])):
-            return data.dt
-        if self._takes_any_step:
-            return step
-        trained, given = (f"{one.dt:g} {unit}".strip() for one, unit in zip((model, data), units, strict=True))
-        found = f"the data's time step is {given}, but the model steps by {trained}"
-        self.notes.append(f"Warning: {found}: the data have {data.dt / step:.3g} times the step.")
-        return step
-
     def _note_differences(self, model: Description, data: Description) -> None:
         lacking = [name for name in model.parameters if name not in data.parameters]
         for group in ("static", "forcing"):
             lacking += [n for n, at in zip(getattr(model, group), self._channels[group], strict=True) if at is None]
         if lacking:
-            self.notes.append(f"Warning: the data lack {', '.join(lacking)}; typical training values stand in.")
+            text = f"the data lack {', '.join(lacking)}; typical training values stand in."
+            self.notices.append(Notice.warning("missing_input", text))
         if isinstance(model.domain, Grid) and isinstance(self.domain, Grid):
             for trained, given in zip(model.domain.axes, self.domain.axes, strict=True):
                 if trained.periodic != given.periodic:
@@ -209,7 +193,8 @@ class ChannelMap:
                     found, taken = f"has length {given.length:g}", f"{trained.length:g}"
                 else:
                     continue
-                self.notes.append(f"Warning: {given.name} {found} in the data, but the model takes it as {taken}.")
+                text = f"{given.name} {found} in the data, but the model takes it as {taken}."
+                self.notices.append(Notice.warning("domain", text))
 
 
 def _converted(axis: Axis, convert: Conversion) -> Axis:

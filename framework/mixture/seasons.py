@@ -11,12 +11,25 @@ from torch import Tensor, nn
 from data_tools.dates import CYCLES, cycles_in
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
-from data_tools.loading.climatology import Climatology, bins_of
+from data_tools.loading.climatology import Climatology
+from data_tools.trajectory import Description
+from data_tools.units import months_in
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 from framework.forecasting.weight_roles import Channel
 
 _MOST_MATCHED = 24  # frames
+_MOST_VALUES = 2**26  # of a model's table of normals; beyond that, the year has fewer bins
+
+
+def _bins_of(description: Description, cycles: Sequence[str]) -> tuple[int, int]:
+    """Into how many parts a model's table divides the year and the day. Stored models have these shapes."""
+    years, days = cycles_in(description.dt, description.time_units, description.calendar)
+    in_day = min(max(round(1 / days), 1), 24) if "day" in cycles else 1
+    months = months_in(description.dt, description.time_units)
+    affordable = _MOST_VALUES // (in_day * len(description.fields) * math.prod(description.domain.shape))
+    in_year = round(12 / months) if months else min(round(1 / years), 365, max(affordable, 12))
+    return max(in_year, 1) if "year" in cycles else 1, in_day
 
 
 class Season(NamedTuple):
@@ -36,7 +49,7 @@ class Seasons(nn.Module):
         super().__init__()
         description = view.description
         self._cycles = cycles
-        self._bins = bins_of(description, cycles)
+        self._bins = _bins_of(description, cycles)
         self._step = cycles_in(description.dt, description.time_units, description.calendar).tolist()
         self.channels = [Channel("normal", "fields", name) for name in description.fields]
         self.channels += [Channel(f"{wave} of the {cycle}") for wave in ("cosine", "sine") for cycle in cycles]
@@ -55,14 +68,16 @@ class Seasons(nn.Module):
     @torch.no_grad()
     def measure(self, view: FamilyView, train: Dataset) -> None:
         """Measure the climatology, and how anomalies fade, in the training data."""
-        climatology = Climatology.of(train, self._cycles).denoised(train)
+        climatology = Climatology.of(train, self._cycles)
         spread, memory, residual_std = climatology.persistence(train)
-        means = torch.from_numpy(climatology.means).flatten(0, 1).movedim(1, -1)
-        self.means.copy_(view.fields(means.to(view.increment)).nan_to_num())
+        offsets = (climatology.origin * self._bins + 0.5) % 1 - 0.5  # so that frames lie in the middle of their bins
+        for means, place in zip(self.means, np.ndindex(self._bins), strict=True):
+            normals = torch.from_numpy(climatology.at((place + offsets) / self._bins)).movedim(0, -1)
+            means.copy_(view.fields(normals.to(view.increment)).nan_to_num())
         self.memory.copy_(torch.from_numpy(memory).movedim(0, -1))
         sizes = np.stack([spread / view.fields.std.cpu().numpy(), residual_std / np.maximum(spread, 1e-300)])
         self.sizes.copy_(torch.from_numpy(sizes).clamp_min(1e-6))
-        self.offsets.copy_(torch.from_numpy(climatology.offsets))
+        self.offsets.copy_(torch.from_numpy(offsets))
 
     def forward(self, problem: Problem, step: int) -> Season:
         """The season of the frame that `step` predicts, and of the window before it."""

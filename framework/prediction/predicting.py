@@ -67,15 +67,18 @@ class Prediction:
         self._view = _view_for(model, states, chosen, start)
         self._window = self._view.window
         self._self_checks: list[float] = []
-        self._channels = ChannelMap(states.spec, states.description, model.takes_any_step)
         self._is_forced = bool(family.forcing and states.description.forcing)
+        reads_one_frame = self._window == 1 and not self._is_forced  # so the data's time step does not matter
+        self._channels = ChannelMap(states.spec, states.description, model.takes_any_step or reads_one_frame)
+        self._time = self._channels.time
+        self._time.require_in_each(states.read(index, 0, min(states.lengths[index], 2)) for index in chosen)
         if steps is None and not family.steady:
             raise OpmixError("Give --steps, the number of frames to predict.")
         self.steps = 1 if steps is None else steps
         if self.steps < 1 or (family.steady and self.steps > 1):
             raise OpmixError(f"--steps {steps} is out of range. Use 1{'' if family.steady else ' or more'}.")
         self._firsts = {index: self._first_predicted(index, start) for index in chosen}
-        self.notes = list(self._channels.notes)
+        self.notes = list(map(str, self._channels.notices))
         self._members = members or 0
         self._seed = seed
         stored = model.calibration_of(self._view)
@@ -88,15 +91,17 @@ class Prediction:
     def _first_predicted(self, index: int, start: int | None) -> int:
         length = self._states.lengths[index]
         first = _first_frame(length, start)
-        if not self._window <= first <= length:
+        stride = self._time.stride
+        span = (self._window - 1) * stride + 1
+        if not span <= first <= length:
             raise OpmixError(
-                f"The model reads {self._window} frame(s) before the first that it predicts, which here is frame "
+                f"The model reads {span} frame(s) before the first that it predicts, which here is frame "
                 f"{first} of a trajectory of {length}. Give more frames, or another --start."
             )
-        if self._is_forced and first + self.steps > length:
+        if self._is_forced and first + self.steps * stride > length:
             raise OpmixError(
-                f"{self._family.family} needs its forcing up to frame {first + self.steps - 1}, and the input has "
-                f"{length} frames. Give an earlier --start, or fewer --steps."
+                f"{self._family.family} needs its forcing up to frame {first + self.steps * stride - 1}, and the "
+                f"input has {length} frames. Give an earlier --start, or fewer --steps."
             )
         return first
 
@@ -143,7 +148,9 @@ class Prediction:
             params.append(self._channels.batch([last]).params[0])
             stored, start = self._states.times_near(index, first)
             step = self._step(stored, last.params)
-            times.append(forecast_times(stored, first - start, self.steps, step, data.time_units, data.calendar))
+            earlier, offset = divmod(first - start - 1, self._time.stride)
+            stored = stored[offset :: self._time.stride]
+            times.append(forecast_times(stored, earlier + 1, self.steps, step, data.time_units, data.calendar))
         by_name = dict(zip(self._family.parameters, np.array(params).T, strict=True))
         return Contents(data, self._channels.fields, np.array(times), by_name)
 
@@ -156,17 +163,19 @@ class Prediction:
             return self._input_step()
         own = params.get("dt", math.nan) if "dt" in self._family.parameters else math.nan
         is_step = len(times) > 1 and math.isclose(own, np.diff(times).mean(), rel_tol=0.02)
-        return own if is_step else self._channels.step
+        return own if is_step else self._time.step
 
     def _input_step(self) -> float:
         """The input's time step; or the model's, if the input is a single frame that states none."""
         is_stated = max(self._states.lengths) > 1 or self._states.description.dt != 1
-        return self._states.description.dt if is_stated else self._channels.step
+        return self._states.description.dt if is_stated else self._time.step
 
     def _frames(self, chosen: Sequence[int], start: int, stop: int) -> Batch:
         """Read some frames of each trajectory. They are counted from the first of the model's window."""
-        firsts = {index: 0 if self._family.steady else self._firsts[index] - self._window for index in chosen}
-        return self._channels.batch([self._states.read(index, at + start, at + stop) for index, at in firsts.items()])
+        shift = (start + 1 - self._window) * self._time.stride - 1  # the window ends with the last given frame
+        firsts = {index: start if self._family.steady else self._firsts[index] + shift for index in chosen}
+        windows = [self._time.read(partial(self._states.read, index), at, stop - start) for index, at in firsts.items()]
+        return self._channels.batch(windows)
 
     @torch.no_grad()
     def _roll_out(self, chosen: Sequence[int], batch: Batch, members: range) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -176,9 +185,10 @@ class Prediction:
         with warnings.catch_warnings(record=True, action="always") as caught:
             problem = problem_of(self._view, history, 1, params, static, forcing, self._channels.domain)
         self._warn([str(warning.message) for warning in caught or ()])
+        self._warn([notice.text for notice in self._time.unevenness(batch.intervals)])
         problem = with_forcing_from(problem, self._window + self.steps, partial(self._forcing, chosen, batch))
         if self._model.takes_any_step:
-            ahead = np.full((len(chosen), 1), self._input_step() / self._channels.step)
+            ahead = np.full((len(chosen), 1), self._input_step() / self._time.step)
             problem = problem.with_intervals(np.hstack([batch.intervals[:, : self._window - 1], ahead]))
         if batch.phases.size and self._window:
             problem = replace(problem, phases=torch.from_numpy(batch.phases[:, self._window - 1]).to(problem.params))
@@ -213,7 +223,7 @@ class Prediction:
 
     def _warn(self, messages: Sequence[str], one_more: bool = False) -> None:
         """Add the warnings that are new to the notes, up to a limit."""
-        allowed = _MOST_WARNINGS + len(self._channels.notes) - len(self.notes) + one_more
+        allowed = _MOST_WARNINGS + len(self._channels.notices) - len(self.notes) + one_more
         new = [text for message in messages if (text := f"Warning: {message}") not in self.notes]
         if allowed > 0:
             self.notes += new[-allowed:]

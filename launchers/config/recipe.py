@@ -100,9 +100,14 @@ class Recipe:
         is_absent = family and not self.files and not store_at(within(self.data_dir, family)).has_manifest
         return bool(self.dry_run and is_absent and self.assume.shape is not None)
 
+    @property
+    def scored_run(self) -> RunFolder:
+        """The run whose weights are scored: this one, or the checkpoint if it only evaluates."""
+        return self.run if self.rules.trains else RunFolder(Path(self.checkpoint))
+
     def scored_model(self, which: str) -> Path:
         """The folder of the "last" or the "best" weights: of this run, or of the checkpoint if it only evaluates."""
-        run = self.run if self.rules.trains else RunFolder(Path(self.checkpoint))
+        run = self.scored_run
         return (run.best_checkpoint() if which == "best" else None) or run.newest_model()
 
     def datasets(self, inputs: Inputs | None = None) -> list[MixedDataset]:

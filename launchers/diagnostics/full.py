@@ -43,7 +43,7 @@ def run_full(overrides: Sequence[str]) -> bool:
         failure = failure or (failure_of(journal, job.stage) if journal else "")
         findings.append(Finding("job", f"It did not finish: {failure}", "Mend that, and run this again."))
     heading = f"opmix {metadata.version('opmix')}, Python {platform.python_version()}, {platform.platform()}"
-    lines = [heading, f"The job, {recipe.cluster.executor}, {job}", *job.notes, *map(str, findings)]
+    lines = [heading, f"The job, {recipe.cluster.executor}, {job}", *map(str, job.notes), *map(str, findings)]
     report = Path(recipe.run_dir, "doctor.txt")
     write_text(report, "\n".join(lines) + "\n")
     print("", *lines, "", f"This report is in {report}.", sep="\n")

@@ -2,16 +2,22 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import yaml
 
+from data_tools.files import write_text
+from data_tools.notices import Notice, warnings_among
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
+from framework.evaluation.notices import NoticeRecord, import_notices
 from framework.evaluation.results import Case
 from launchers.config.recipe import Recipe, learning_settings
 from launchers.job.allocator import collecting_rarely, keep_freed_memory
+from launchers.job.messages import listening
+from launchers.plan.jobs import RESOURCES, Job
 from launchers.plan.plan import Plan
 
 if TYPE_CHECKING:
@@ -34,18 +40,29 @@ class StageRunner:
     recipe: Recipe
     datasets: Sequence[MixedDataset] = ()
     cases: Sequence[Case] = ()
+    plan_notices: Sequence[Notice] = ()
+    job_notices: Sequence[Notice] = ()  # of the job in which it runs
 
     @classmethod
     def of(cls, plan: Plan) -> "StageRunner":
         """The runner of a plan. Unlike the plan, a job can unpickle it without importing torch."""
-        return cls(plan.recipe, plan.datasets, plan.cases)
+        return cls(plan.recipe, plan.datasets, plan.cases, plan.notes)
+
+    def within(self, job: Job, heard: Sequence[Notice]) -> Self:
+        """This runner within a job, with the job's warnings and those that were `heard` as it started.
+
+        The job's other notes describe the cluster, which a report does not.
+        """
+        return replace(self, job_notices=[*warnings_among(job.notes), *heard])
 
     def generate(self, task: ArrayTask, device: str, must_stop: Callable[[], bool]) -> bool:
         """Make this task's shards of the datasets that are missing, by solving or by importing."""
+        record = NoticeRecord(self.recipe.run.notices / "generate")
         for builder in self.recipe.dataset_builders():
             was_missing = not builder.is_complete()
-            if any(must_stop() for _ in builder.run(device, *task)):
-                return False
+            with listening(record.add, "generate"):
+                if any(must_stop() for _ in builder.run(device, *task)):
+                    return False
             if was_missing and builder.is_complete():
                 logger.info("%s %s.", "Imported" if isinstance(builder, Download) else "Generated", builder.store)
         return True
@@ -54,6 +71,7 @@ class StageRunner:
         """Train from the newest checkpoint on."""
         with collecting_rarely():
             from framework.training.engine.deepspeed_setup import deepspeed_for
+            from framework.training.monitoring.skips import DivergenceError
             from framework.training.trainer import Trainer, TrainingConfig
 
             deepspeed_for(ranks)  # the slowest import of all
@@ -70,7 +88,17 @@ class StageRunner:
             zero=recipe.zero,
             pretrained=recipe.pretrained,
         )
-        return Trainer(config, recipe.run, ranks).train(must_stop)
+        imports = [notice for one in sources if one.dataset for notice in import_notices(one.dataset.manifest)]
+        record = self._record(ranks, recipe.run.notices / "train", bool(recipe.run.checkpoints()), imports)
+        if ranks.is_main:
+            recipe.run.divergence.unlink(missing_ok=True)
+        try:
+            with listening(record.add, "train"):
+                return Trainer(config, recipe.run, ranks).train(must_stop)
+        except DivergenceError as error:
+            if ranks.is_main:  # so that a comparison counts this run
+                write_text(recipe.run.divergence, f"{error}\n")
+            raise
 
     def evaluate(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Score this task's cases from where they were left, and store their results for the report."""
@@ -83,12 +111,36 @@ class StageRunner:
             evaluator = Evaluator(self.recipe.scored_model(checkpoint), self.recipe.evaluate, ranks)
             for case in (case for case in cases if case.checkpoint == checkpoint):
                 dataset = datasets[case.family].open(case.split)
-                result = evaluator.evaluate(dataset, family, case.progress(self.recipe.run), must_stop)
+                record = self._evaluation_record(ranks, case, import_notices(dataset.manifest))
+                with listening(record.add, "evaluate"):
+                    result = evaluator.evaluate(dataset, family, case.progress(self.recipe.run), must_stop)
                 if result is None:
                     return False
                 if ranks.is_main:
                     result.write(self.recipe.run, case)
         return True
+
+    def _evaluation_record(self, ranks: "DeviceMesh", case: Case, of_inputs: Sequence[Notice]) -> NoticeRecord:
+        """Open the record of what happens in scoring a case, which starts anew unless that was left halfway."""
+        recipe = self.recipe
+        if case.checkpoint == "best" and not recipe.scored_run.best_checkpoint():
+            text = "No checkpoint has a finite error on val, so the last weights are scored in place of the best."
+            of_inputs = [*of_inputs, Notice.warning("checkpoint", text)]
+        return self._record(ranks, case.notices(recipe.run), case.progress(recipe.run).exists(), of_inputs)
+
+    def _record(self, ranks: "DeviceMesh", folder: Path, goes_on: bool, of_inputs: Sequence[Notice]) -> NoticeRecord:
+        """Open the record of some work. If the work `goes_on`, what happened in its earlier jobs is kept.
+
+        What is said of its inputs and its resources is kept apart, and holds only until the next job.
+        """
+        record = NoticeRecord(folder)
+        if ranks.is_main:
+            current = NoticeRecord(folder / "current")
+            (current if goes_on else record).clear()
+            current.extend([*of_inputs, *(notice for notice in self.job_notices if notice.kind == RESOURCES)])
+        ranks.world.barrier()
+        record.extend(notice for notice in self.job_notices if notice.kind != RESOURCES)
+        return record
 
     def report(self, with_table: bool = True) -> None:
         """Write metrics.json and report.html, and tell the user where they are."""
@@ -101,7 +153,8 @@ class StageRunner:
         content = recipe.to_json()  # without the cluster's, which may name accounts or hold tokens
         shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate")}
         settings = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
-        table = write_report(recipe.run, self.cases, title, recipe.command, settings)
+        notices = [*self.plan_notices, *self.job_notices]
+        table = write_report(recipe.run, self.cases, title, recipe.command, settings, notices)
         for case in self.cases:
             case.progress(self.recipe.run).unlink(missing_ok=True)
         logger.info("%sReport: %s", f"{table}\n" if with_table else "", self.recipe.run.report)

@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING, Any
 import submitit
 
 from data_tools.files import write_text
+from data_tools.notices import Notice
 from launchers.job.allocator import collecting_rarely
 from launchers.job.journal import Journal
-from launchers.job.messages import describe, send_messages_to
+from launchers.job.messages import describe, listening, send_messages_to
 from launchers.job.processes import find_process, this_process
 from launchers.job.signals import StopRequest, end_on_sigterm
 from launchers.job.stages import ArrayTask, StageRunner
@@ -89,7 +90,7 @@ class Worker:
         """Run the stage. If it is told to stop, have Slurm requeue the job, and return False."""
         if self.job.stage == "report":
             end_on_sigterm()
-            self.runner.report()
+            self.runner.within(self.job, []).report()
             return True
         with collecting_rarely():
             from torch import distributed
@@ -98,14 +99,17 @@ class Worker:
             from launchers.job.devices import device_of
 
         recipe = self.runner.recipe
-        device = device_of(place.local_rank, self.job.on_gpus, may_use_cpu=not recipe.rules.needs_gpus)
+        heard: list[Notice] = []
+        with listening(heard.append, "device"):
+            device = device_of(place.local_rank, self.job.on_gpus, may_use_cpu=not recipe.rules.needs_gpus)
+        runner = self.runner.within(self.job, heard)
         ranks = DeviceMesh() if self.job.stage == "generate" else self._join(place, device)
         if self.job.stage == "generate":
-            finished = self.runner.generate(task, str(device), must_stop)
+            finished = runner.generate(task, str(device), must_stop)
         elif self.job.stage == "train":
-            finished = self.runner.train(task, ranks, must_stop)
+            finished = runner.train(task, ranks, must_stop)
         else:
-            finished = self.runner.evaluate(task, ranks, must_stop)
+            finished = runner.evaluate(task, ranks, must_stop)
         if not finished:
             mark("stopped")
             if ranks.is_main and self.launcher is None:

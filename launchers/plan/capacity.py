@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from data_tools.errors import OpmixError
 from data_tools.memory import machine_memory, require_memory
+from data_tools.notices import Notice
 from data_tools.sources.generation import Generation
 from framework.forecasting.forecaster import meta_model
 from framework.placement.parallelise import check_placement
 from framework.placement.settings import Placement
 from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint
-from launchers.plan.jobs import Job
+from launchers.plan.jobs import RESOURCES, Job
 from launchers.plan.plan import Plan
 
 ASSUMED_GPU_MEMORY = 80 * 10**9
@@ -44,14 +45,15 @@ def check_fit(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
     training = next((job for job in jobs if job.stage == "train"), None)
     if training and recipe.rules.needs_gpus and not training.on_gpus:
         remedy = "Give size=laptop" + (", or name a cluster.partition that has GPUs." if training.site else ".")
-        warnings.append(f"Warning: size={recipe.size} is meant for GPUs, and will train very slowly on CPUs. {remedy}")
+        warnings.append(f"size={recipe.size} is meant for GPUs, and will train very slowly on CPUs. {remedy}")
     if not recipe.dry_run:
         for builder in plan.missing if recipe.cluster.executor == "local" else ():
             if isinstance(builder, Generation):
                 builder.require_memory()
         if training and plan.families:
-            warnings += [f"Warning: {problem}" for problem in _training_warnings(plan, training)]
-    return [replace(job, notes=(*job.notes, *warnings)) for job in jobs]
+            warnings += _training_warnings(plan, training)
+    notices = [Notice.warning(RESOURCES, text) for text in warnings]
+    return [replace(job, notes=(*job.notes, *notices)) for job in jobs]
 
 
 def capacity_of(plan: Plan, job: Job) -> Capacity:

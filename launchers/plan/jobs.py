@@ -4,12 +4,15 @@ import itertools
 from dataclasses import dataclass
 
 from data_tools.errors import OpmixError
+from data_tools.notices import Notice
 from framework.placement.settings import Placement, largest_divisor
 from launchers.config.site import Site
 from launchers.plan.plan import Stage
 
 _CPUS_FOR_A_GPU = 4
 _MOST_LOCAL_TASKS = 4
+
+RESOURCES = "resources"  # the kind of a job's notes
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Job:
     cpus_per_rank: int = 1
     gpu_memory: int | None = None  # in bytes, if it is known
     site: Site | None = None  # on Slurm: with the partition and the limits that were chosen for this job
-    notes: tuple[str, ...] = ()  # for the user, on how they were chosen
+    notes: tuple[Notice, ...] = ()  # for the user, on how they were chosen
 
     def __str__(self) -> str:
         each = f"{'a GPU and ' if self.on_gpus else ''}{self.cpus_per_rank} CPU(s) a rank"

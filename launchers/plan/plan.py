@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from data_tools.notices import Notice
 from data_tools.sources.mix import DatasetBuilder, MixedDataset
 from framework.evaluation.results import Case
 from framework.forecasting.settings import FamilySpec
@@ -30,7 +31,7 @@ class Plan:
     datasets: Sequence[MixedDataset] = ()
     families: Sequence[FamilySpec] = ()  # with stand-in statistics for missing datasets
     cases: Sequence[Case] = ()
-    notes: Sequence[str] = ()  # what was chosen or assumed, for the user
+    notes: Sequence[Notice] = ()  # what was chosen or assumed, for the user
     sizes: Mapping[str, DataSize] = field(default_factory=dict)  # by family
     inner_runs: Sequence[str] = ()  # the folders of a study's runs
 

@@ -1,6 +1,6 @@
 """Make the plan of a recipe, and refuse all that can be refused before a job starts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.files import read_versioned
 from data_tools.format.dataset import Dataset
+from data_tools.notices import Notice
 from data_tools.sources.mix import DatasetBuilder
 from data_tools.stores.locations import is_url
 from framework.evaluation.evaluation_set import EvaluationSet
@@ -15,7 +16,7 @@ from framework.evaluation.results import Case
 from framework.finetuning.transfer import Transfer
 from framework.forecasting.forecaster import meta_model
 from framework.forecasting.inputs.any_family import unscaled_spec
-from framework.forecasting.matching import view_for
+from framework.forecasting.matching import ChannelMap, family_for, view_for
 from framework.forecasting.settings import FamilySpec
 from framework.placement.parallelise import check_placement, has_experts
 from framework.run_folder import MODEL_FILE
@@ -35,7 +36,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     _require_folders(recipe)
     missing = _missing_datasets(recipe)
     if recipe.rules.only_imports:
-        done = [] if missing else [f"{recipe.dataset} holds these files already."]
+        done = [] if missing else [Notice.note("import", f"{recipe.dataset} holds these files already.")]
         return Plan(recipe, generate_stage(list(missing.values())), list(missing.values()), notes=done)
     datasets = recipe.datasets(inputs)
     stored = {d.family: inputs.dataset(str(d.location), cache=d.cache) for d in datasets if d.family not in missing}
@@ -43,6 +44,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     if saved and not recipe.rules.trains:
         families = saved.families
         notes = _evaluation_notes(recipe, saved, stored)
+        _require_matching(recipe, saved, missing.values())
     else:
         specs = {name: FamilySpec.of(dataset.manifest) for name, dataset in stored.items()}
         specs |= {name: unscaled_spec(builder.description) for name, builder in missing.items()}
@@ -51,7 +53,8 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
     if recipe.train.precision == "bf16" and not has_experts(model):
-        notes.append(f"{type(model).__name__} has no Experts, on which train.precision=bf16 acts, so it uses float32.")
+        text = f"{type(model).__name__} has no Experts, on which train.precision=bf16 acts, so it uses float32."
+        notes.append(Notice.note("settings", text))
     left_out = [dataset.family for dataset in datasets if dataset.is_left_out]
     if left_out and not model.takes_any_family:
         raise OpmixError(f"This model cannot forecast {left_out[0]} without training on it. Give data.left_out=[].")
@@ -73,7 +76,8 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     sizes |= {name: size_of_missing(builder, recipe.assume) for name, builder in missing.items()}
     if missing and recipe.run.checkpoints():
         found = f"The data of {', '.join(missing)} that this run trained on are no longer in {recipe.data_dir}"
-        notes.append(f"Warning: {found}, and will be made again. If they have moved, give data_dir=DIR instead.")
+        text = f"{found}, and will be made again. If they have moved, give data_dir=DIR instead."
+        notes.append(Notice.warning("data", text))
     if recipe.dry_run:
         notes += [_assumed(builder, sizes[name]) for name, builder in missing.items() if name not in recipe.data.chosen]
     return Plan(recipe, stages, list(missing.values()), datasets, families, cases, notes, sizes)
@@ -89,12 +93,13 @@ def _missing_datasets(recipe: Recipe) -> dict[str, DatasetBuilder | AssumedDatas
     return missing
 
 
-def _assumed(builder: DatasetBuilder | AssumedDataset, size: DataSize) -> str:
+def _assumed(builder: DatasetBuilder | AssumedDataset, size: DataSize) -> Notice:
     description = builder.description
-    return (
+    return Notice.note(
+        "data",
         f"{builder.name} is not imported yet. This assumes {size.trajectories['train']:,} trajectories to train on, "
         f"each with {size.frames:,} frames of {len(description.fields)} field(s) of shape {description.domain.shape} "
-        "(assume.*). Settings that follow from the values may still change."
+        "(assume.*). Settings that follow from the values may still change.",
     )
 
 
@@ -108,13 +113,15 @@ def _require_folders(recipe: Recipe) -> None:
     recipe.require_same_as_started()
 
 
-def _to_train(recipe: Recipe, specs: list[FamilySpec], saved: SavedModel | None) -> tuple[list[FamilySpec], list[str]]:
+def _to_train(
+    recipe: Recipe, specs: list[FamilySpec], saved: SavedModel | None
+) -> tuple[list[FamilySpec], list[Notice]]:
     """The families of the model to train, and notes on what was chosen for it and what it starts from."""
-    notes = [_chosen_settings(recipe)] if recipe.dataset else []
+    notes = [Notice.note("settings", _chosen_settings(recipe))] if recipe.dataset else []
     if not (saved and recipe.pretrained):
         return specs, notes
     transfer = Transfer(saved, recipe.model, specs, recipe.pretrained)
-    return transfer.families, [*notes, transfer.describe()]
+    return transfer.families, [*notes, Notice.note("finetuning", transfer.describe())]
 
 
 def _chosen_settings(recipe: Recipe) -> str:
@@ -135,7 +142,7 @@ def _chosen_settings(recipe: Recipe) -> str:
     return f"Training for {' or '.join(lengths)}, with {' '.join(settings)}."
 
 
-def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, Dataset]) -> list[str]:
+def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, Dataset]) -> list[Notice]:
     """How the data differ from those that the saved model knows. Data that it cannot read are refused."""
     model = meta_model(saved.settings, saved.families)
     notes = []
@@ -143,8 +150,17 @@ def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, 
         view = view_for(model, dataset, recipe.family or None)
         for split in set(recipe.evaluate.splits) & set(dataset.manifest.splits):
             scored = Dataset(dataset.store, dataset.manifest, split)
-            notes += EvaluationSet(scored, view, recipe.evaluate).channels.notes
+            notes += EvaluationSet(scored, view, recipe.evaluate).notices
     return list(dict.fromkeys(notes))
+
+
+def _require_matching(recipe: Recipe, saved: SavedModel, missing: Iterable[DatasetBuilder | AssumedDataset]) -> None:
+    """Refuse data that the saved model could not read, such as those of another time step, before they are made."""
+    model = meta_model(saved.settings, saved.families)
+    for builder in missing:
+        if not (model.takes_any_family or isinstance(builder, AssumedDataset)):
+            spec = family_for(model.families, builder.description, recipe.family or None, "family=")
+            ChannelMap(spec, builder.description, model.takes_any_step)
 
 
 def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:

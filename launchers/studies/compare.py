@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_tools.errors import OpmixError
-from framework.comparison.aggregation import ComparedRun
+from framework.comparison.aggregation import ComparedRun, families_of
 from framework.run_folder import RunFolder
 from launchers.config.recipe import dotted_items, learning_settings, read_config
 
@@ -26,14 +26,19 @@ def label_runs(paths: Sequence[Path]) -> list[ComparedRun]:
         if not 0 < len(differing) <= _MOST_LABELS:
             labels = {"run": names.setdefault(tuple(labels.values()), str(run.relative_to(parent)))}
         runs.append(ComparedRun(labels, run, {"": run}))
-    return runs
+    return [run._replace(diverged_on=families_of(run, runs)) if _has_diverged(run.run) else run for run in runs]
+
+
+def _has_diverged(run: Path) -> bool:
+    return RunFolder(run).divergence.is_file() and RunFolder(run).config.is_file()
 
 
 def _runs_in(path: Path) -> list[Path]:
-    """The finished runs in or below `path`. A run's own folder is not searched further."""
-    if RunFolder(path).metrics.is_file():
+    """The runs in or below `path` that have finished or diverged. A run's own folder is not searched further."""
+    if RunFolder(path).metrics.is_file() or _has_diverged(path):
         return [path]
-    found = sorted(file.parent for file in path.rglob(RunFolder(path).metrics.name))
+    diverged = (file.parent for file in path.rglob(RunFolder(path).divergence.name) if _has_diverged(file.parent))
+    found = sorted({*diverged, *(file.parent for file in path.rglob(RunFolder(path).metrics.name))})
     if not found:
         cause = "it holds no finished run" if path.is_dir() else "there is no such folder"
         raise OpmixError(f"{path} cannot be compared: {cause}.")

@@ -33,7 +33,7 @@ class StudyRun:
     @property
     def divergence(self) -> Path:
         """The file that says why its training diverged, if it did."""
-        return self.recipe.run.root / "diverged.txt"
+        return self.recipe.run.divergence
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import gc
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from data_tools.files import write_text
+from data_tools.notices import Notice
 from launchers.config.recipe import Recipe
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.studies.definition import Study
@@ -39,13 +40,14 @@ class StudyRunner(StageRunner):
                     run.divergence.unlink(missing_ok=True)
                 tests = (test for test in run.tests.values() if test.run_dir != run.recipe.run_dir)
                 try:
-                    if not all(_complete(recipe, ranks, must_stop) for recipe in (run.recipe, *tests)):
+                    if not all(_complete(one, ranks, must_stop, self.job_notices) for one in (run.recipe, *tests)):
                         return False
                 except DivergenceError as error:
                     logger.warning("%s: %s", run.recipe.run_dir, error)
                     lost = chain if run is chain[0] else [run]  # the later runs of a chain start from its first
                     if ranks.is_main:
                         for one in lost:
+                            one.recipe.write()  # by which `opmix compare` knows it
                             write_text(one.divergence, f"{error}\n")
                     if run is chain[0]:
                         break
@@ -73,12 +75,14 @@ class StudyRunner(StageRunner):
         return [list(self.study.vary[axis]).index(label) for axis, label in run.labels.items()]
 
 
-def _complete(recipe: Recipe, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
+def _complete(
+    recipe: Recipe, ranks: "DeviceMesh", must_stop: Callable[[], bool], job_notices: Sequence[Notice]
+) -> bool:
     """Train, evaluate and report one recipe, whose data exist."""
     from launchers.plan.preflight import make_plan
 
     plan = make_plan(recipe)
-    runner = StageRunner.of(plan)
+    runner = replace(StageRunner.of(plan), job_notices=job_notices)
     ranks.world.barrier()
     if ranks.is_main:
         recipe.write()

@@ -34,14 +34,14 @@ def facts_of(model: Forecaster, split: EvaluationSet) -> dict[str, Any]:
         "wavenumber": "degree" if isinstance(domain, Sphere) else "waves across the domain",
         "fields": seen.fields,
         "units": {name: seen.units.get(name) or data.units.get(own, "") for name, own in split.channels.fields.items()},
-        "dt": data.dt,
+        "dt": data.dt * split.stride,
         "time_unit": step_unit(data.time_units),
         "given_frames": split.given,
         "first_lead": split.skipped + 1,
         "is_later": _is_later(split),
         "parameters": seen.parameters,
         "trained_ranges": trained_ranges,
-        "notes": split.channels.notes,
+        "notes": [notice.text for notice in split.notices if not notice.is_warning],
         "is_left_out": model.takes_any_family and not trained,
     }
 

@@ -8,7 +8,9 @@ import jinja2
 import numpy as np
 
 from data_tools.files import write_json, write_text
+from data_tools.notices import Notice, warnings_among
 from data_tools.viewing.pictures import limits
+from framework.evaluation.notices import gather_notices
 from framework.evaluation.reporting import figures, heat_maps, verdict
 from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.reporting.verdict import number, ratio
@@ -17,27 +19,41 @@ from framework.log_records import read_records
 from framework.run_folder import RunFolder
 
 FORMAT_VERSION = 1
+_PUBLISHED = {
+    "the_well_vrmse": "The Well's VRMSE",
+    "pdebench_nrmse": "PDEBench's nRMSE",
+    "pdebench_frmse_low": "fRMSE, low",
+    "pdebench_frmse_mid": "middle",
+    "pdebench_frmse_high": "high",
+}
 
 
-def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str = "", settings: str = "") -> str:
-    """Write metrics.json and report.html, and return the table of the first case's checkpoint as text."""
+def write_report(
+    run: RunFolder,
+    cases: Sequence[Case],
+    title: str,
+    command: str = "",
+    settings: str = "",
+    notices: Sequence[Notice] = (),
+) -> str:
+    """Write metrics.json and report.html, and return the table of the first case's checkpoint as text.
+
+    `notices` are those of the launch. The jobs have left theirs in the run's folder.
+    """
+    by_case = {case: Result.read(run, case) for case in cases}
+    notices = gather_notices(run, by_case, notices)
     results: dict[str, dict[str, dict[str, Result]]] = {}
     checkpoints: dict[str, dict[str, Any]] = {}
-    for case in cases:
-        result = Result.read(run, case)
+    for case, result in by_case.items():
         results.setdefault(case.checkpoint, {}).setdefault(case.family, {})[case.split] = result
         entry = checkpoints.setdefault(case.checkpoint, {"step": result.details["step"], "families": {}})
         entry["families"].setdefault(case.family, {})[case.split] = result.scores
     main, *others = checkpoints
     metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, "weights": result.details["weights"]}
     metrics |= {**checkpoints[main], "other_checkpoints": {name: checkpoints[name] for name in others}}
-    write_json(run.metrics, metrics)
+    write_json(run.metrics, metrics | {"notices": [notice._asdict() for notice in notices]})
     cases_of_main = {(family, split): one for family, splits in results[main].items() for split, one in splits.items()}
-    warnings = [
-        f"Warning: {family}, {split}: {one.details['warning']}"
-        for (family, split), one in cases_of_main.items()
-        if one.details["warning"]
-    ]
+    warnings = list(map(str, warnings_among(notices)))
     wins = verdict.baseline_wins(cases_of_main)
     page = _template().render(
         title=title,
@@ -47,10 +63,12 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
         summary=verdict.summary(cases_of_main),
         is_beaten=bool(wins),
         warnings=warnings,
+        notes=[notice for notice in notices if not notice.is_warning],
         meanings=_meanings(cases_of_main),
         left_out=[family for (family, _), one in cases_of_main.items() if one.details["is_left_out"]],
         present={key for one in cases_of_main.values() for key in one.scores},
         own_metrics=list(result.scores.get("metrics", ())),
+        published=_PUBLISHED,
         checkpoints=checkpoints,
         training=list(figures.training_charts(curves_of(read_records(run.log)))),
         families={family: _section(splits) for family, splits in results[main].items()},

@@ -10,9 +10,10 @@ from torch import Tensor
 from data_tools.loading.climatology import Climatology
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.ensemble_scores import EnsembleScores
-from framework.evaluation.scoring.metrics import FrameIntegrals, Series
+from framework.evaluation.scoring.metrics import FrameIntegrals, Series, infinite_if_lost
+from framework.evaluation.scoring.published import PublishedScores
 from framework.evaluation.scoring.scores import FrameChunk, Scores
-from framework.evaluation.scoring.spectra import eigenbasis_power
+from framework.evaluation.scoring.spectra import eigenbasis_power, without_gaps
 from framework.forecasting.frames import Frames, by_sample, frames_of
 
 USER_PREFIX = "metrics/"  # before the name of a user's metric, among the rows
@@ -35,6 +36,7 @@ class AllScores(Scores):
         self._baselines = {"persistence": self._new_errors(with_frmse=True)}
         if climatology:
             self._baselines["climatology"] = self._new_errors(with_frmse=False)
+        self._published = {prefix: PublishedScores(self.domain) for prefix in ("", "persistence_")}
         self._anomalies = FrameIntegrals(self.domain)
         self._ensemble = EnsembleScores(self.domain)
         self._metrics = metrics or {}
@@ -44,7 +46,10 @@ class AllScores(Scores):
     def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
         super().add(chunk)
-        self._baselines["persistence"].add(chunk.last_given.expand_as(chunk.truth), chunk.truth)
+        persistence = chunk.last_given.expand_as(chunk.truth)
+        self._baselines["persistence"].add(persistence, chunk.truth)
+        self._published[""].add(chunk.prediction, chunk.truth)
+        self._published["persistence_"].add(persistence, chunk.truth)
         if self._climatology:
             self._add_climatology(chunk, self._climatology)
         if len(chunk.members):
@@ -61,23 +66,32 @@ class AllScores(Scores):
         for baseline, errors in self._baselines.items():
             scores = errors.metrics() | errors.by_lead()
             rows |= {f"{baseline}_{name}": values for name, values in scores.items() if name != "diverged"}
+        for prefix, published in self._published.items():
+            rows |= {prefix + name: values for name, values in published.rows().items()}
         if self._climatology and self.domain.shape:
-            both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
-            rows["acc_by_lead"] = both / (predicted * true).sqrt()
-        rows |= {USER_PREFIX + name: series.values.double() for name, series in self._user_scores.items()}
+            rows["acc_by_lead"] = self._anomaly_correlation()
+        for name, series in self._user_scores.items():
+            rows[USER_PREFIX + name] = _with_lost_frames(series.values.double(), rows["mse_by_lead"], rows["diverged"])
         return rows | self._ensemble.rows() | self._at_end
 
     def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
         """The scores that need only the last chunk, and each rollout's parameters."""
         problem = chunk.problem
-        missing = chunk.truth[:, -1:].isnan()
-        mean = problem.physical(torch.zeros_like(problem.persistence()[None]))
-        truth, prediction = (mean.where(missing, some[:, -1:]).double() for some in (chunk.truth, chunk.prediction))
+        truth, prediction = (some[:, -1:].double() for some in (chunk.truth, chunk.prediction))
+        missing = truth.isnan()
+        has_no_truth = missing.reshape(len(missing), missing.shape[2], -1).all(2, keepdim=True)
+        variance = problem.view.fields.std[:, None].double() ** 2
         rows = {"params": problem.params * problem.view.typical_params}
         for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
-            power = eigenbasis_power(frame, self.domain)[:, 0].nan_to_num(torch.inf, torch.inf)
-            rows[f"spectrum_{name}"] = (power / problem.view.fields.std[:, None].double() ** 2).mean(1)
+            power = infinite_if_lost(eigenbasis_power(without_gaps(frame, missing, self.domain), self.domain)[:, 0])
+            rows[f"spectrum_{name}"] = (power / variance).masked_fill(has_no_truth, torch.nan).nanmean(1)
         return rows
+
+    def _anomaly_correlation(self) -> Tensor:
+        """The ACC, (batch, time, field). A forecast with no anomaly has no skill, and a truth with none has no ACC."""
+        both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
+        correlation = (both / (predicted * true).sqrt()).masked_fill((predicted == 0) & (true > 0), 0)
+        return correlation.masked_fill(predicted.isinf(), -torch.inf)
 
     def _add_climatology(self, chunk: FrameChunk, climatology: Climatology) -> None:
         """Score the climatology as a forecast, and integrate the products of anomalies for their correlation."""
@@ -92,6 +106,16 @@ class AllScores(Scores):
         self._anomalies.add("both", predicted * true)
         self._anomalies.add("predicted", predicted * predicted)
         self._anomalies.add("true", true * true)
+
+
+def _with_lost_frames(values: Tensor, squared_errors: Tensor, diverged: Tensor) -> Tensor:
+    """A user's metric (batch, time), infinite where the forecast is not finite, or has diverged and made it NaN.
+
+    The metric's own value will not do there, since a mean that leaves out missing values leaves out those too.
+    """
+    has_truth = ~squared_errors.isnan().all(2)
+    is_lost = squared_errors.isinf().any(2) | values.isinf() | (values.isnan() & diverged[:, None] & has_truth)
+    return values.masked_fill(is_lost, torch.inf)
 
 
 def _frame_by_frame(chunk: FrameChunk) -> list[Frames]:

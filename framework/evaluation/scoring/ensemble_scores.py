@@ -48,5 +48,7 @@ class EnsembleScores:
         if self._ranks is None:
             return {}
         known = self._integrals["known"]
-        rows = {f"{name}_by_lead": self._integrals[name].nan_to_num(torch.inf, torch.inf) / known for name in _BY_LEAD}
-        return rows | {"rank_histogram": self._ranks / self._ranks.sum(1, keepdim=True)}
+        rows = {f"{name}_by_lead": self._integrals[name] / known for name in _BY_LEAD}
+        is_lost = rows["crps_by_lead"].isinf().flatten(1).any(1, keepdim=True)  # such a member has no rank
+        histogram = self._ranks / self._ranks.sum(1, keepdim=True)
+        return rows | {"rank_histogram": histogram.masked_fill(is_lost, torch.inf)}

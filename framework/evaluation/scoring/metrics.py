@@ -1,4 +1,7 @@
-"""Each trajectory's errors, in physical units and float64. Every mean over space is weighted by area."""
+"""Each trajectory's errors, in physical units and float64. Every mean over space is weighted by area.
+
+In all scores, NaN means no truth, and is left out of means. A forecast that is not finite scores infinity.
+"""
 
 from collections import defaultdict
 
@@ -6,13 +9,18 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
-from framework.evaluation.scoring.spectra import pdebench_power
+from framework.evaluation.scoring.spectra import error_power
 
 BANDS = {"low": slice(0, 5), "mid": slice(5, 13), "high": slice(13, None)}
 WINDOWS = {"0_10": slice(0, 11), "11_25": slice(11, 26), "26_50": slice(26, 51)}
 DIVERGED = 10.0  # an error in one frame of this many standard deviations, of the truth or the training data if larger
 _FLAT = 1e-6  # of the training data's standard deviation, since some fields are as small as that themselves
 _KEPT = 1e-4  # a VRMSE that only the rounding of standardised values causes
+
+
+def infinite_if_lost(values: Tensor) -> Tensor:
+    """Make infinite each value that is not finite, so that no mean leaves it out or cancels it."""
+    return values.nan_to_num(torch.inf, torch.inf, torch.inf)
 
 
 class Series:
@@ -50,9 +58,12 @@ class FrameIntegrals:
         self._series: dict[str, Series] = defaultdict(Series)
 
     def add(self, name: str, values: Tensor) -> Tensor:
-        """Integrate the next frames (batch, time, field, *space) of a quantity, and return those integrals."""
+        """Integrate the next frames (batch, time, field, *space) of a quantity, and return those integrals.
+
+        The quantity must be zero where the truth is missing. An integral that is not finite becomes infinite.
+        """
         self._shares = self._shares.to(values.device)
-        integrals = values.reshape(*values.shape[:3], -1).double() @ self._shares
+        integrals = infinite_if_lost(values.reshape(*values.shape[:3], -1).double() @ self._shares)
         self._series[name].extend(integrals)
         return integrals
 
@@ -89,14 +100,14 @@ class RolloutErrors:
         add("error", error)
         add("squared error", error.square())
         if self._with_frmse:
-            power = pdebench_power(error, self._domain).nan_to_num(torch.inf, torch.inf)
+            power = infinite_if_lost(error_power(error, self._domain))
             self._spectrum = self._spectrum + (power / known[..., None]).sqrt().nansum((1, 2))
 
     def metrics(self) -> dict[str, Tensor]:
         """The scores of all the frames so far."""
         known = self._integrals["known"]
         deviation = self._integrals["deviation"]
-        squared_error = self._integrals["squared error"].nan_to_num(torch.inf, torch.inf)
+        squared_error = self._integrals["squared error"]
         means = (self._integrals["truth"] / known).nan_to_num()
         squared_truth = deviation + known * means.square()
         variance = self._variance(known, means, deviation)
@@ -133,7 +144,7 @@ class RolloutErrors:
     def by_lead(self) -> dict[str, Tensor]:
         """Each frame's mean squared error and mean error, (batch, time, field)."""
         known = self._integrals["known"]
-        squared_error = self._integrals["squared error"].nan_to_num(torch.inf, torch.inf)
+        squared_error = self._integrals["squared error"]
         return {"mse_by_lead": squared_error / known, "bias_by_lead": self._integrals["error"] / known}
 
     def _variance(self, known: Tensor, means: Tensor, deviation: Tensor) -> Tensor:

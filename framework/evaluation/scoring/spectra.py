@@ -25,16 +25,31 @@ def eigenbasis_power(fields: Tensor, domain: Domain) -> Tensor:
     return binned.unflatten(0, fields.shape[:3])
 
 
-def pdebench_power(fields: Tensor, domain: Domain) -> Tensor:
-    """The power as PDEBench's fRMSE defines it: from the FFT's positive quadrant, in the radial bins that fit in it."""
-    if not isinstance(domain, Grid) or not domain.axes:
-        return eigenbasis_power(fields, domain)
-    halves = [size // 2 for size in domain.shape]
+def error_power(fields: Tensor, domain: Domain) -> Tensor:
+    """The power in the bins of `frmse`: those of `quadrant_power` on a grid, and else those of the eigenbasis."""
+    return quadrant_power(fields) if isinstance(domain, Grid) and domain.axes else eigenbasis_power(fields, domain)
+
+
+def quadrant_power(fields: Tensor) -> Tensor:
+    """The power on a grid, from the FFT's positive quadrant, in the radial bins that fit in it."""
+    halves = [size // 2 for size in fields.shape[3:]]
     spectrum = torch.fft.rfftn(fields, dim=tuple(range(3, fields.ndim)), norm="forward")
     quadrant = spectrum[(..., *(slice(half) for half in halves))]
     squares = [torch.arange(half).to(fields).square() for half in halves]
     radius = functools.reduce(lambda total, axis: total[..., None] + axis, squares).sqrt()
     return _binned(quadrant.abs().square().flatten(3), radius.flatten())[..., : min(halves)]
+
+
+def without_gaps(fields: Tensor, missing: Tensor, domain: Domain) -> Tensor:
+    """Fields with no gaps, which have the mean and the variance of the values that are not `missing`."""
+    shares = torch.from_numpy(domain.area_shares()).to(fields)
+
+    def integral(values: Tensor) -> Tensor:
+        return torch.tensordot(values, shares, shares.ndim).view(*fields.shape[:3], *[1] * shares.ndim)
+
+    known = integral((~missing).to(fields))
+    mean = integral(fields.masked_fill(missing, 0)) / known
+    return mean + (fields - mean).masked_fill_(missing, 0) / known.sqrt()
 
 
 def _binned(power: Tensor, wavenumbers: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from framework.evaluation.scoring.all_scores import USER_PREFIX
+from framework.evaluation.scoring.published import is_summed, pdebench_frmse
 
 _WITH_SPREAD = ("vrmse", "nmse", "frmse")
 _ROOTS = {"mse_by_lead": "rmse_by_lead", "variance_by_lead": "spread_by_lead"}  # taken after the mean over rollouts
@@ -25,8 +26,9 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         "median_vrmse": _plain(np.nanmedian(rows["vrmse"])),
     }
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        averages = {name: np.nanmean(values, 0) for name, values in rows.items() if name not in ("diverged", "params")}
-        for name, mean in (averages | _ensemble_totals(averages)).items():
+        averaged = [name for name in rows if name not in ("diverged", "params") and not is_summed(name)]
+        averages = {name: np.nanmean(rows[name], 0) for name in averaged}
+        for name, mean in (averages | _ensemble_totals(averages) | pdebench_frmse(rows)).items():
             for square, root in _ROOTS.items():
                 if name.endswith(square):
                     name = name.replace(square, root)
@@ -47,7 +49,7 @@ def _by_environment(rows: Mapping[str, np.ndarray], environments: Sequence[int])
     for row, number in enumerate(environments):
         rows_of[number].append(row)
     means = {name: [np.nanmean(rows[name][own]) for own in rows_of.values()] for name in _WITH_SPREAD}
-    spreads = {f"{name}_spread": _plain(np.std(values)) for name, values in means.items()}
+    spreads = {f"{name}_spread": _plain(np.nanstd(values)) for name, values in means.items()}
     entries = [dict(zip(means, row, strict=True)) for row in _plain(np.transpose(list(means.values())))]
     return spreads | {"environments": dict(zip(map(str, rows_of), entries, strict=True))}
 
@@ -60,9 +62,14 @@ def _ensemble_totals(means: Mapping[str, np.ndarray]) -> dict[str, Any]:
         np.nanmean(means[f"{name}_by_lead"], 0) for name in ("crps", "mae", "ensemble_variance", "ensemble_mse")
     )
     members = len(means["rank_histogram"]) - 1
-    ratios = np.sqrt((members + 1) / members * variance / mse)  # one for a reliable ensemble of any size
+    ratios = np.sqrt((members + 1) / members * _ratio(variance, mse))  # one for a reliable ensemble of any size
     totals = {"crps_by_field": crps, "mae_by_field": mae, "spread_over_skill_by_field": ratios, "members": members}
-    return totals | {"spread_over_skill": np.nanmean(ratios), "crps_over_mae": np.nanmean(crps / mae)}
+    return totals | {"spread_over_skill": np.nanmean(ratios), "crps_over_mae": np.nanmean(_ratio(crps, mae))}
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """The ratio of two scores, which is infinite if either is."""
+    return np.where(np.isinf(below), np.inf, above / below)
 
 
 def _plain(values: Any) -> Any:

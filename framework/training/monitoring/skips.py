@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from data_tools.errors import OpmixError
 from data_tools.loading.sampler import BatchGroup
+from data_tools.notices import Notice
+from framework.evaluation.notices import SKIPPED_STEP
 
 logger = logging.getLogger(__name__)
 _MOST_IN_A_ROW = 8  # steps, or turns of one family
@@ -52,7 +54,7 @@ class SkippedSteps:
             raise DivergenceError(f"{diverged}, {where}: {cause}. {_LOOK_AT_DATA}")
         if self.count <= _MOST_WARNINGS:
             later = " Later ones are marked in train.jsonl only." if self.count == _MOST_WARNINGS else ""
-            logger.warning("Warning: step %d was skipped, since %s.%s", step, cause, later)
+            logger.warning(Notice.warning(SKIPPED_STEP, f"step {step} was skipped, since {cause}.{later}"))
 
 
 def _data_of(group: BatchGroup) -> str:

@@ -8,6 +8,7 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from data_tools.errors import OpmixError
+from data_tools.notices import Notice
 from launchers.config.recipe import Recipe
 from launchers.executors.executor import Executor, prepare_workers, print_notes, require_usable_folder
 from launchers.executors.slurm.allocation import ASSUMED_GPUS, Cluster
@@ -19,7 +20,7 @@ from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
 from launchers.plan.capacity import check_fit
-from launchers.plan.jobs import Job, job_on
+from launchers.plan.jobs import RESOURCES, Job, job_on
 from launchers.plan.plan import Plan, Stage
 
 
@@ -55,7 +56,8 @@ class SlurmExecutor(Executor):
             others = ", ".join(partition.name for partition in cluster.gpu_partitions)
             found = f"The partition {site.partition} has no GPUs, but these do: {others}."
             notes += (found if others and site.partition else "No partition with GPUs was found.",)
-        return check_fit(plan, [replace(job, notes=notes + job.notes) for job in jobs])
+        notices = tuple(Notice.note(RESOURCES, note) for note in notes)
+        return check_fit(plan, [replace(job, notes=notices + job.notes) for job in jobs])
 
     def run(self, plan: Plan, runner: StageRunner | None = None) -> None:
         """Submit the jobs, and print their ids."""

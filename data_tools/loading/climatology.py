@@ -18,7 +18,7 @@ _MOST_FRAMES_AT_ONCE = 1024  # each has hundreds of harmonics
 _POINTS_AT_ONCE = 2**14
 _MOST_WAVES = 13  # of a cycle: the mean and six harmonics
 _MOST_WAVES_OF_THE_DAY_ALONE = 24
-_SAMPLED_POINTS = 512  # of a field, at which the weather is told from the cycles
+_SAMPLED_POINTS = 256  # of a field, at which the weather is told from the cycles
 # How often the data must go through a cycle: for a model to learn from it, and for the scores to allow for it.
 _FEWEST_REPEATS = {"year": 2.9, "day": 20}
 _FEWEST_REPEATS_FOR_SCORES = {"year": 0.99, "day": 1.99}

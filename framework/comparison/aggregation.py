@@ -115,7 +115,7 @@ def families_of(run: ComparedRun, runs: Sequence[ComparedRun]) -> list[str]:
     """The families on which a run that has no scores would have had some: those of its other seeds, or of any run."""
     scored = [other for other in runs if RunFolder(other.run).metrics.is_file()]
     alike = [other for other in scored if other.labels == run.labels] or scored
-    return list(dict.fromkeys(family for other in alike for family in _metrics_in(other.run)["families"])) or [""]
+    return list(dict.fromkeys(family for other in alike for family in _metrics_in(other.run)["families"]))
 
 
 def _metrics_in(folder: Path) -> dict[str, Any]:

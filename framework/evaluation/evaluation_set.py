@@ -1,6 +1,7 @@
 """The rollouts by which a split of a dataset is scored, in the terms of one of a model's families."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -63,6 +64,7 @@ class EvaluationSet:
             at_step = " at the model's time step" if self.stride > 1 else ""
             found = f"{data.family} has trajectories of only {fewest}{at_step}"
             raise OpmixError(f"The model reads {view.window} frames, and {found}.")
+        self._usual_steps = min(statistics.median_low(lengths) - self.given, settings.max_steps)
         first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
         self.skipped = min(max(first_scored - self.given, 0), self.steps - 1)
         self.members = settings.members
@@ -76,9 +78,14 @@ class EvaluationSet:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        """How the data differ from those that the model knows."""
+        """How the data differ from those that the model knows, and whether a few trajectories cut rollouts short."""
         frames = min(self.view.window + self.steps, _FRAMES_FOR_SCORING)
-        return self.channels.notices + self.channels.time.unevenness(self.batch(self.starts[:1], 0, frames).intervals)
+        intervals = self.batch(self.starts[:1], 0, frames).intervals
+        notices = self.channels.notices + self.channels.time.unevenness(intervals)
+        if self.steps < self._usual_steps:
+            found = f"rollouts end after {self.steps} frame(s), with the shortest trajectory"
+            notices.append(Notice.warning("short_rollouts", f"{found}, though most have room for {self._usual_steps}."))
+        return notices
 
     def domain_of(self, starts: Sequence[RolloutStart]) -> Domain:
         """The domain of a batch, as the model takes it. A rollout with a mesh of its own is alone in its batch."""

@@ -16,6 +16,8 @@ _MOST_LABELS = 4  # with more differences, a run goes by its folder's name
 def label_runs(paths: Sequence[Path]) -> list[ComparedRun]:
     """Find the finished runs in `paths`, and label each by the settings in which it differs from the others."""
     settings = {run: _settings(run) for path in paths for run in _runs_in(path.resolve())}
+    if not any(RunFolder(run).metrics.is_file() for run in settings):
+        raise OpmixError(f"There is no finished run to compare: training diverged in {', '.join(map(str, settings))}.")
     keys = dict.fromkeys(key for some in settings.values() for key in some)
     differing = [key for key in keys if len({some.get(key) for some in settings.values()}) > 1]
     parent = os.path.commonpath([run.parent for run in settings])

@@ -114,6 +114,9 @@ def _against_parameter(results: Results, place: int, name: str) -> Chart:
     for split, result in results.items():
         errors = np.log10(np.maximum(result.pictures["errors"], 1e-12))
         panel.plot(result.pictures["params"][:, place], errors, ".", color=_SPLIT_COLOURS[split], label=split)
+        for value in result.pictures["params"][np.isinf(errors), place]:
+            panel.update_datalim([(value, 0)], updatey=False)
+            panel.text(value, 1, "∞", transform=panel.get_xaxis_transform(), ha="center", color=_SPLIT_COLOURS[split])
     if trained := result.details["trained_ranges"].get(name):
         panel.axvspan(*trained, facecolor="#e3e6ec", edgecolor="#c5cad4", zorder=0)
     low, high = panel.dataLim.intervalx

@@ -150,7 +150,7 @@ def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]], has_self_che
 
 
 def _self_check(scores: Mapping[str, Any]) -> str:
-    return "none" if scores["self_check"] is None else number(scores["self_check"])
+    return "none" if scores["self_check"] is None and not scores.get("self_checked") else number(scores["self_check"])
 
 
 def _template() -> jinja2.Template:

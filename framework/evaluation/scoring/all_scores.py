@@ -69,7 +69,7 @@ class AllScores(Scores):
         for prefix, published in self._published.items():
             rows |= {prefix + name: values for name, values in published.rows().items()}
         if self._climatology and self.domain.shape:
-            rows["acc_by_lead"] = self._anomaly_correlation()
+            rows["acc_by_lead"] = self._anomaly_correlation().masked_fill(rows["mse_by_lead"].isinf(), -torch.inf)
         for name, series in self._user_scores.items():
             rows[USER_PREFIX + name] = _with_lost_frames(series.values.double(), rows["mse_by_lead"], rows["diverged"])
         return rows | self._ensemble.rows() | self._at_end
@@ -90,18 +90,18 @@ class AllScores(Scores):
     def _anomaly_correlation(self) -> Tensor:
         """The ACC, (batch, time, field). A forecast with no anomaly has no skill, and a truth with none has no ACC."""
         both, predicted, true = (self._anomalies[name] for name in ("both", "predicted", "true"))
-        correlation = (both / (predicted * true).sqrt()).masked_fill((predicted == 0) & (true > 0), 0)
-        return correlation.masked_fill(predicted.isinf(), -torch.inf)
+        return (both / (predicted * true).sqrt()).masked_fill((predicted == 0) & (true > 0), 0)
 
     def _add_climatology(self, chunk: FrameChunk, climatology: Climatology) -> None:
         """Score the climatology as a forecast, and integrate the products of anomalies for their correlation."""
         phases = chunk.phases if chunk.phases.size else np.zeros((1, 1, 2))
         normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(chunk.truth)
         overall = self.split.view.fields.mean.view(-1, *[1] * (normals.ndim - 3))
+        has_no_anomaly = normals.isnan() | chunk.truth.isnan()
         normals = overall.where(normals.isnan(), normals).expand_as(chunk.truth)
         self._baselines["climatology"].add(normals, chunk.truth)
         predicted, true = (
-            (some - normals).masked_fill_(chunk.truth.isnan(), 0).double() for some in (chunk.prediction, chunk.truth)
+            (some - normals).masked_fill_(has_no_anomaly, 0).double() for some in (chunk.prediction, chunk.truth)
         )
         self._anomalies.add("both", predicted * true)
         self._anomalies.add("predicted", predicted * predicted)
@@ -111,11 +111,10 @@ class AllScores(Scores):
 def _with_lost_frames(values: Tensor, squared_errors: Tensor, diverged: Tensor) -> Tensor:
     """A user's metric (batch, time), infinite where the forecast is not finite, or has diverged and made it NaN.
 
-    The metric's own value will not do there, since a mean that leaves out missing values leaves out those too.
+    It is NaN where a frame has no truth. In both cases a mean that leaves out NaN would give it a good score.
     """
-    has_truth = ~squared_errors.isnan().all(2)
-    is_lost = squared_errors.isinf().any(2) | values.isinf() | (values.isnan() & diverged[:, None] & has_truth)
-    return values.masked_fill(is_lost, torch.inf)
+    is_lost = squared_errors.isinf().any(2) | values.isinf() | (values.isnan() & diverged[:, None])
+    return values.masked_fill(is_lost, torch.inf).masked_fill(squared_errors.isnan().all(2), torch.nan)
 
 
 def _frame_by_frame(chunk: FrameChunk) -> list[Frames]:

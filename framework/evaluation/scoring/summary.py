@@ -25,6 +25,8 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         "diverged_trajectories": np.flatnonzero(rows["diverged"]).tolist(),
         "median_vrmse": _plain(np.nanmedian(rows["vrmse"])),
     }
+    if "self_check" in rows:  # which is None both if it is infinite and if it could not be made
+        summary["self_checked"] = int((~np.isnan(rows["self_check"])).sum())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         averaged = [name for name in rows if name not in ("diverged", "params") and not is_summed(name)]
         averages = {name: np.nanmean(rows[name], 0) for name in averaged}

@@ -6,6 +6,8 @@ import xarray
 import xskillscore
 
 import opmix
+from data_tools.dates import phases_of_dates
+from data_tools.loading.climatology import Climatology
 from launchers.cli import main
 
 SPACE = ["latitude", "longitude"]
@@ -42,7 +44,12 @@ def test_errors_by_lead_are_those_of_xskillscore(weather):
     scores = run.metrics["families"]["w"]["id"]
     forecast = predicted(run)
     truth = whole.sel(time=forecast.time)
-    normals = whole[:84].groupby("time.month").mean().sel(month=truth.time.dt.month)
+    train = opmix.open_dataset(run.folder.parent / "w", "train")
+    phases = phases_of_dates(truth.time.values, train.description.time_units, "")
+    normals = truth.copy(data=Climatology.of(train, ["year"]).at(phases)[:, 0].astype(float))
+    monthly = whole[:84].groupby("time.month").mean().sel(month=truth.time.dt.month)
+    seasons = 280 + truth.latitude / 5 * np.cos(np.pi * (truth.time.dt.month - 1) / 6)
+    assert abs(normals - seasons).mean() < abs(monthly - seasons).mean()
     last_given = whole.shift(time=1).sel(time=truth.time[0], drop=True).broadcast_like(truth)
     expected = {
         f"{name}{score}_by_lead": function(frames, truth, SPACE, weights)

@@ -77,8 +77,7 @@ def test_the_scores_are_the_same(usual, imported, tmp_path):
 
 def test_the_same_number_in_another_unit_is_another_step(usual, predict):
     found, warnings = predict(usual.assign_coords(time=usual.time.assign_attrs(units="days since 2020-01-01")))
-    assert "24 times the step" in warnings
-    assert abs(found.time[0] - np.datetime64("2020-01-01T06:03")) < np.timedelta64(1, "ms")
+    assert found is None and "time step is 0.05 days, but the model steps by 0.05 hours" in warnings
 
 
 def test_units_that_do_not_convert_are_refused(usual, predict):

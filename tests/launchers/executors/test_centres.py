@@ -134,7 +134,7 @@ def test_the_warning_leaves_time_to_write_the_checkpoint():
         return with_limits(Site(**site), Stage("train", checkpoint_bytes=gigabytes * 10**9), None)
 
     assert [limited(size)[0].warning_seconds for size in (0, 53)] == [120, 590]
-    assert "590 s may be needed" in limited(53, warning_seconds=120)[1][0]
+    assert "590 s may be needed" in limited(53, warning_seconds=120)[1][0].text
 
 
 @pytest.mark.parametrize(

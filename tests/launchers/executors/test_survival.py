@@ -77,6 +77,7 @@ def test_a_run_survives_a_bad_day_bit_for_bit(toys, unbroken, tmp_path, capsys):
     assert RunFolder(run).checkpoints()[-1] == RunFolder(run).checkpoint(step_of(run))
 
     assert "Resumed after step" in finish(start(command, tmp_path))
+    assert (run / "metrics.json").read_text().count(f"{newest.name} is damaged") == 1
     assert distance(weights(run), weights(unbroken)) == 0
     ours, theirs = ([(r["step"], r["loss"]) for r in read_records(f / "train.jsonl")] for f in (run, unbroken))
     assert ours == theirs

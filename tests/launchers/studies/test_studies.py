@@ -64,8 +64,8 @@ def test_the_table_holds_the_mean_and_the_spread_of_the_runs_own_scores(study):
 
 
 def test_a_variant_that_diverges_is_a_row_and_the_rest_go_on(study, capsys):
-    (row,) = (row for row in rows_of(study) if row["model"] == "wild")
-    assert (row["mean"], row["diverged_seeds"]) == ("", "2") and "2 (2 diverged)" in (study / "table.md").read_text()
+    found = {(row["mean"], row["diverged_seeds"]) for row in rows_of(study) if row["model"] == "wild"}
+    assert found == {("inf", "2")} and "2 (2 diverged)" in (study / "table.md").read_text()
     assert main(["status", str(study)]) == 0 and "Table and figure" in capsys.readouterr().out
 
 

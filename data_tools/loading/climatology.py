@@ -82,12 +82,13 @@ class Climatology:
             phases = _since(origin, _phases(stretch, description), months)
             is_odd = _is_odd_turn(done + np.arange(len(phases)), description, cycles)
             done += len(phases)
+            waves, products = harmonics.at(phases), harmonics.products.at(phases)
+            by_half = [(frames, waves[frames], products[frames]) for frames in (is_odd, ~is_odd)]
             for field, centre in enumerate(centres):
                 values = stretch.fields[:, field].reshape(-1, points) - np.float32(centre)
-                fits[field].add(values, phases)
-                for half, frames in zip(halves[field], (is_odd, ~is_odd), strict=True):
-                    if cycles and frames.any():
-                        half.add(values[:, sampled][frames], phases[frames])
+                fits[field].add(values, waves, products)
+                for half, (frames, *own) in zip(halves[field], by_half, strict=True):
+                    half.add(values[:, sampled][frames], *own)
         coefficients = []
         for fit, both_halves, centre in zip(fits, halves, centres, strict=True):
             found = fit.solve(ridges_between(*both_halves) if len(harmonics) > 1 else np.zeros(1))

@@ -68,11 +68,10 @@ class NormalEquations:
         self._frames = np.zeros(len(harmonics.products))  # the sums of the products over all frames
         self._gaps: np.ndarray | None = None  # (point, product): the same over the frames that a point lacks
 
-    def add(self, values: np.ndarray, phases: np.ndarray) -> None:
-        """Take the next frames, (frame, point), and their phases."""
-        products = self.harmonics.products.at(phases)
+    def add(self, values: np.ndarray, waves: np.ndarray, products: np.ndarray) -> None:
+        """Take the next frames, (frame, point), with the harmonics and their products at each."""
         self._frames += products.sum(0)
-        waves = self.harmonics.at(phases).astype(self.projections.dtype)
+        waves = waves.astype(self.projections.dtype)
         for block in _blocks(len(self.projections), len(self._frames)):
             missing = np.isnan(values[:, block])
             self.projections[block] += np.where(missing, 0, values[:, block]).T @ waves

@@ -37,7 +37,8 @@ class TimeStep:
         self.notices: list[Notice] = []
         stride = self._whole_stride()
         if self._is_fixed and not stride:
-            raise OpmixError(f"{self._difference(data.dt)}, which is no whole number of the data's frames. {_REMEDY}")
+            remedy = "Give each trajectory's step as the parameter dt." if "dt" in model.parameters else _REMEDY
+            raise OpmixError(f"{self._difference(data.dt)}, which is no whole number of the data's frames. {remedy}")
         if stride == 1 or self._is_fixed:
             self.step = stride * data.dt
             self.stride = stride

@@ -30,9 +30,11 @@ class RunFolder:
         self.tensorboard = root / "tensorboard"
         self.model = root / "model"
         self.evaluation = root / "evaluation"
+        self.divergence = root / "diverged.txt"  # says why training diverged, if it did
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
         self.records = root / ".opmix"  # of what the launches have written
+        self.notices = self.records / "notices"
 
     def checkpoint(self, step: int) -> Path:
         """The folder of the checkpoint after `step` steps."""

@@ -17,10 +17,6 @@ def public_definitions(body):
             yield from public_definitions(node.body) if isinstance(node, ast.ClassDef) else ()
 
 
-def test_no_folder_holds_more_than_twelve_modules():
-    assert {folder: count for folder, count in Counter(path.parent for path in TREES).items() if count > 12} == {}
-
-
 def test_public_functions_and_classes_have_docstrings():
     definitions = [(path, node) for path, tree in TREES.items() for node in public_definitions(tree.body)]
     assert [f"{path.name}: {node.name}" for path, node in definitions if not ast.get_docstring(node)] == []

@@ -6,6 +6,7 @@ from pathlib import Path
 from data_tools.outputs import Output, Writer
 from framework.comparison.aggregation import ComparedRun, summarise_runs
 from framework.comparison.figure import draw_summary
+from framework.comparison.settings import with_bands
 from framework.comparison.tables import as_csv, as_latex, as_markdown
 
 _FILES = ("table.csv", "table.md", "table.tex", "figure.png")
@@ -24,6 +25,7 @@ def write_comparison(
 ) -> str:
     """Write the runs' table in three formats, and a figure. Return the table and a note of the files."""
     *tables, picture = comparison_outputs(folder, writer)
+    metrics = with_bands(metrics)
     summary = summarise_runs(entries, metrics)
     figure = draw_summary(summary, kind)
     table = as_markdown(summary)

@@ -29,7 +29,7 @@ def require_replaceable_training(run: RunFolder) -> None:
     for folder in (run.tensorboard, run.checkpoint(0).parent):
         require_folder(folder)
     strangers = sorted(set(run.named_like_checkpoints()) - set(run.checkpoints()))
-    for path in (run.model, run.log, *strangers):
+    for path in (run.model, run.log, run.divergence, *strangers):
         run_output(run, path).require_replaceable()
 
 

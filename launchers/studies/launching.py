@@ -45,8 +45,6 @@ def _make_study_plan(runs: StudyRuns, inputs: Inputs) -> Plan:
         raise OpmixError(f"run_dir={recipe.run_dir} holds a single run. Choose another for the study.")
     run_output(recipe.run, recipe.run.config).require_replaceable()
     comparison_outputs(recipe.run.root, run_writer(recipe.run))
-    for run in runs.all:
-        run_output(run.recipe.run, run.divergence).require_replaceable()
     for one in runs.recipes:
         require_replaceable_files(one)
     checked = set()

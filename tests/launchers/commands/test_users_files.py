@@ -93,8 +93,9 @@ def launch(toys, folder, *overrides):
 
 
 def is_never_replaced(path):
-    """Each launch has a journal and an event file of its own, and a checkpoint is only ever pruned."""
-    return path.parts[0] in ("jobs", "tensorboard", "checkpoints")
+    """Each launch has a journal and an event file of its own, a checkpoint is only ever pruned, and notices are named by content."""
+    is_notice = any(part.endswith("notices") for part in path.parts)
+    return is_notice or bool({"jobs", "tensorboard", "checkpoints"} & set(path.parts))
 
 
 def test_a_launch_refuses_a_users_file_at_any_path_that_it_would_replace(toys, run, tmp_path, capsys):
@@ -114,7 +115,7 @@ def test_a_launch_refuses_a_users_file_at_any_path_that_it_would_replace(toys, r
 def test_a_run_goes_on_around_the_users_files_and_overwrites_only_its_own_paths(toys, run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     kept = ["notes.txt", "model/net.py", "checkpoints/step-00000001/notes.txt", "jobs/launch-0002/messages.txt"]
-    kept += [str(path) for path in contents(run) if path.parts[0] == "tensorboard"]
+    kept += [str(path) for path in contents(run) if path.parts[0] == "tensorboard" or "notices" in path.parts]
     planted = plant(folder, list(map(Path, kept)))
     plant(folder, ["report.html", "config.yaml.bak", "model/model.json", "train.jsonl"])
     finish(start(toy_job(toys, folder, *TRAINING, "train.steps=6", "overwrite=true"), tmp_path))

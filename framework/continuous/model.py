@@ -17,7 +17,7 @@ from framework.continuous.equation import MOST_TERMS, Equation
 from framework.continuous.flow import Flow
 from framework.continuous.units import Units
 from framework.continuous.wording import lines_of, physical_terms
-from framework.forecasting.inputs.arguments import can_read_values
+from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.forecasting.view import FamilyView

@@ -19,6 +19,11 @@ class Constraints:
         self._known = torch.ones_like(first) if problem.known is None else problem.known.to(first)
         self._shares = area_shares_of(problem.domain, first)[..., None, None] * self._known
         self._mean = self._mean_of(first)  # of the start, so that rounding does not add up
+        if problem.measured is not None:  # then of the newest frame that owes the least to filled values
+            means = torch.stack([self._mean_of(frame) for frame in problem.frames[: view.window]])
+            counts = torch.stack([mask.reshape(-1, *first.shape[-2:]).sum(0) for mask in problem.measured])
+            newness = torch.arange(view.window, device=first.device)[:, None, None]
+            self._mean = means.gather(0, (counts * view.window + newness).argmax(0, keepdim=True))[0]
 
     def __call__(self, frame: Tensor) -> Tensor:
         """Shift the conserved fields of a standardised frame to their means, and cut the positive ones at zero.

@@ -106,7 +106,7 @@ def with_members(problem: Problem, disturbance: Disturbance) -> Problem:
             return torch.cat([values] * copies, dim=-2)
         return values and values.repeated(copies)  # None, or forcing that is streamed
 
-    names = ("frames", "params", "static", "forcing", "known", "phases")
+    names = ("frames", "params", "static", "forcing", "known", "phases", "measured")
     tensors = {name: repeated(getattr(problem, name)) for name in names}
     intervals = None if problem.intervals is None else problem.intervals.repeat(1, copies)
     return replace(problem, disturb=disturbance, intervals=intervals, **tensors)

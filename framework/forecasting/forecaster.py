@@ -19,9 +19,10 @@ from framework.forecasting import FORECASTERS
 from framework.forecasting.constraints import Constraints
 from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
 from framework.forecasting.inputs.any_family import description_of, unscaled_spec
-from framework.forecasting.inputs.arguments import Params, can_read_values, problem_of, with_date, with_time_step
+from framework.forecasting.inputs.arguments import Params, problem_of, with_date, with_time_step
 from framework.forecasting.inputs.arrays import as_tensor, is_labelled, unlabelled
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
+from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.self_check import self_check, self_check_warning
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -165,7 +166,7 @@ class Forecaster(nn.Module, ABC):
         if self.takes_any_family and spec.description.steady:
             found = f"{spec.description.family} is steady, and this model reads an equation from a history"
             raise OpmixError(f"{found}. Use recipe=fit.")
-        return FamilyView(spec, self.settings, self.memory_factor, self.takes_any_step)
+        return FamilyView(spec, self.settings, self.memory_factor, self.takes_any_step, self.takes_any_family)
 
     def rollout(
         self,
@@ -272,14 +273,16 @@ class Forecaster(nn.Module, ABC):
             domain: As for `rollout`.
 
         Returns:
-            (batch,): the error over that of persistence. At one or more, do not trust a forecast.
+            (batch,): the error over that of persistence. At one or more, do not trust a forecast. It is NaN if the
+            last frame is missing or repeats the one before, or if fewer than three frames have values.
         """
         if not self.takes_any_family:
             raise OpmixError("Only a model that takes any family, such as that of recipe=shared, can check itself.")
         history, static, forcing, *_ = self._tensors_of(family, history, static, forcing)
         view = self._view_of_input(family, history, static, forcing, domain)
         if forcing is not None:  # one more frame is asked for, and not read
-            forcing = forcing[:, [*range(min(history.shape[1], forcing.shape[1])), 0]]
+            given = min(history.shape[1], forcing.shape[1])
+            forcing = forcing[:, [*range(given), given - 1]]
         return self.check_on(problem_of(view, history, 1, None, static, forcing, domain))
 
     def check_on(self, problem: Problem) -> Tensor:

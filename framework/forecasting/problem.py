@@ -1,6 +1,5 @@
 """A batch of one family as a model works on it: standardised, and laid out (…, *space, batch, channel)."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
 from framework.bases.selection import resized
+from framework.forecasting.gaps.filling import interpolated, nearest_in_time, or_training_mean
 from framework.forecasting.view import FamilyView
 
 
@@ -39,14 +39,18 @@ class Problem:
     lesson: Lesson | None = None
     # Disturbs an ensemble's members. It takes the number of a step, the frame before, and the predicted frame.
     disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
+    measured: Tensor | None = None  # (window, *space, batch, field): where the given frames are data; None for all
+    has_gaps_in_targets: bool = False  # known on the host, so that the loss need not wait for the device
 
     @classmethod
     def of_batch(cls, view: FamilyView, batch: Batch, domain: Domain | None = None) -> "Problem":
         """Standardise a batch and move it to the model's device. By default it lies on the domain of training."""
         *arrays, intervals = vars(batch).values()
         *tensors, phases = (torch.from_numpy(array).to(view.increment, non_blocking=True) for array in arrays)
-        problem = cls.of_tensors(view, tensors, domain, has_gaps=bool(np.isnan(batch.fields[:, : view.window]).any()))
-        problem = problem.with_intervals(intervals)
+        inputs = batch.fields[:, : view.window], batch.static, batch.forcing
+        problem = cls.of_tensors(view, tensors, domain, has_gaps=any(np.isnan(values).any() for values in inputs))
+        has_gaps_in_targets = problem.known is not None or bool(np.isnan(batch.fields[:, view.window :]).any())
+        problem = replace(problem.with_intervals(intervals), has_gaps_in_targets=has_gaps_in_targets)
         return replace(problem, phases=phases[:, view.window - 1]) if phases.numel() else problem
 
     def with_intervals(self, intervals: np.ndarray) -> "Problem":
@@ -61,16 +65,37 @@ class Problem:
         """Standardise the first four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
         fields, params, static, forcing = tensors
         frames = view.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
-        known = None
-        if has_gaps and view.window:
-            history = _nearest_in_time(frames[: view.window])
-            known = ~history[-1].isnan()
-            frames = torch.cat([_or_mean(history), frames[view.window :]])
         domain = resized(view.domain, fields.shape[3:]) if domain is None else view.seen_as(domain)
         params = params / view.typical_params if params.shape[1] else params.new_ones(params.shape[0], 1)
-        static = _or_mean(view.static(static.movedim((0, 1), (-2, -1))))
-        forcing = _or_mean(view.forcing(forcing.movedim((0, 2), (-2, -1))))
-        return cls(view, domain, frames, params, static, forcing, known)
+        static = view.static(static.movedim((0, 1), (-2, -1)))
+        forcing = view.forcing(forcing.movedim((0, 2), (-2, -1)))
+        problem = cls(view, domain, frames, params, static, forcing)
+        if not has_gaps:
+            return problem
+        problem = replace(problem, static=problem.filled_input(static[None])[0], forcing=problem.filled_input(forcing))
+        return problem._with_filled_history() if view.window else problem
+
+    def filled_input(self, values: Tensor) -> Tensor:
+        """Standardised static fields or forcing, (time, *space, batch, field), with their gaps filled."""
+        return interpolated(values, self.domain) if self.view.interpolates_gaps else or_training_mean(values)
+
+    def _with_filled_history(self) -> "Problem":
+        history, targets = self.frames[: self.view.window], self.frames[self.view.window :]
+        measured = ~history.isnan()
+        filled = self.filled_input(history if self.view.interpolates_gaps else nearest_in_time(history))
+        return replace(self, frames=torch.cat([filled, targets]), known=measured.any(0), measured=measured)
+
+    def without_last_frame(self) -> "Problem":
+        """The problem of forecasting the last given frame. Nothing of that frame is left in the gaps of the others."""
+        window = self.view.window - 1
+        earlier = replace(self, view=self.view.with_window(window), frames=self.frames[:window])
+        if self.measured is None:
+            return earlier
+        return replace(earlier, frames=earlier.frames.where(self.measured[:window], torch.nan))._with_filled_history()
+
+    def targets(self) -> Tensor:
+        """The frames to predict. They are NaN where they are missing, and at the points that are not forecast."""
+        return self.with_gaps(self.frames[self.view.window :])
 
     def persistence(self) -> Tensor:
         """The last given frame, (*space, batch, field); for a steady family, the training mean."""
@@ -93,16 +118,3 @@ class Problem:
     def with_gaps(self, frames: Tensor) -> Tensor:
         """Put NaN back into standardised frames, at the points where no given frame had a value."""
         return frames if self.known is None else frames.where(self.known, torch.nan)
-
-
-def _nearest_in_time(history: Tensor) -> Tensor:
-    """Fill each gap with the last value before it, or else with the first after it."""
-    frames = list(history)
-    numbers = range(len(history))
-    for source, index in (*itertools.pairwise(numbers), *itertools.pairwise(reversed(numbers))):
-        frames[index] = frames[source].where(frames[index].isnan(), frames[index])
-    return torch.stack(frames)
-
-
-def _or_mean(standardised: Tensor) -> Tensor:
-    return standardised.masked_fill(standardised.isnan(), 0) if standardised.shape[-1] else standardised

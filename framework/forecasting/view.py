@@ -40,12 +40,19 @@ class FamilyView(nn.Module):
     typical_params: Tensor  # (parameter,): each one's root mean square, with the sign of its mean
 
     def __init__(
-        self, spec: FamilySpec, settings: ModelSettings, memory_factor: int = 1, takes_any_step: bool = False
+        self,
+        spec: FamilySpec,
+        settings: ModelSettings,
+        memory_factor: int = 1,
+        takes_any_step: bool = False,
+        takes_any_family: bool = False,
     ) -> None:
         super().__init__()
         self.spec = spec
         self.memory_factor = memory_factor  # the model's, by which batches of rollouts are made smaller
         self.takes_any_step = takes_any_step  # the model's too
+        # A model that fits an equation differentiates its inputs. The others learn from training what a gap looks like.
+        self.interpolates_gaps = takes_any_step or takes_any_family
         self.modes = settings.modes
         self.description = description = spec.description
         self.key = "family:" + description.family.replace("%", "%25").replace(".", "%2E")  # fit for an nn.ModuleDict
@@ -60,7 +67,9 @@ class FamilyView(nn.Module):
         parameters = spec.statistics.get("parameters")
         _register(self, increment=_or_one(abs(increments.typical()) / std if increments else np.ones(len(std))))
         _register(self, typical_params=_or_one(parameters.typical() if parameters else ()))
-        is_constant = np.equal(increments.typical() if increments else spec.statistics["fields"].std, 0)
+        is_constant = np.equal(spec.statistics["fields"].std, 0)
+        if increments:  # a field that was never measured in two frames in a row has none
+            is_constant = np.where(increments.count, np.equal(increments.typical(), 0), is_constant)
         self.conserved = description.among(settings.conserve) if not description.steady else (False,) * len(std)
         self.positive = description.among(settings.positive)
         self.has_constants = bool(is_constant.any())

@@ -15,6 +15,7 @@ from framework.bases.pinned import PinnedGridBasis
 from framework.bases.selection import basis_for, direction_names
 from framework.forecasting.experts import Experts
 from framework.forecasting.forecaster import Forecaster
+from framework.forecasting.gaps.counting import measured_changes
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.forecasting.weight_roles import Channel
@@ -93,9 +94,9 @@ class SharedMixture(Forecaster):
         first = problem.view.window - window
         tokens = _tokens(problem, problem.frames[first : first + window], first)
         fields = problem.frames.shape[-1]
-        weights = _weights(problem, basis, tokens)
-        scales = Scales.of(tokens, weights, basis)
-        tokens = _without_gaps(problem, scales.standardised(tokens))
+        weights, change_weights = _weights(problem, basis, tokens)
+        scales = Scales.of(tokens, weights, change_weights, basis)
+        tokens = scales.standardised(tokens)
         masks = self.masks()
         lags = min(MOST_LAGS, (window - 1) // 2)
         fits = []
@@ -104,7 +105,11 @@ class SharedMixture(Forecaster):
             changes = tokens.diff(dim=-3)[..., lags:, :, :]
             steps = Transitions(tokens[..., :-1, :, :] + jitter, changes[..., fields:], lags, scales, basis)
             target = ((changes - jitter[..., lags:, :, :]) / scales.change)[..., :fields]
-            fits = self._fit(steps, target, weights[..., :fields], masks, len(direction_names(problem.domain)))
+            weights = change_weights[..., :fields]
+            if problem.measured is not None:  # as much in all as if nothing were missing
+                weights = weights[..., lags:, :, :]
+                weights = weights * (target.shape[-3] / weights.flatten(0, -3).sum(0).clamp_min(1e-12))
+            fits = self._fit(steps, target, weights, masks, len(direction_names(problem.domain)))
         unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
         reference = Reference.of(tokens[..., :fields], unexplained, scales, basis)
         return Identified(basis, scales, masks, lags, fits, reference, Envelope.of(tokens[..., :fields], scales, basis))
@@ -117,7 +122,7 @@ class SharedMixture(Forecaster):
         # The last frame is repeated only to bring the forcing of the next one.
         recent = torch.stack([*frames[-1 - identified.lags :], frames[-1]])
         tokens = _tokens(problem, recent, first=step + len(frames) - 1 - identified.lags)
-        tokens = _without_gaps(problem, scales.standardised(tokens))
+        tokens = scales.standardised(tokens)
         driving = tokens[..., -2:, :, fields:].diff(dim=-3)
         steps = Transitions(tokens[..., :-1, :, :], driving, identified.lags, scales, identified.basis)
         if identified.fits:
@@ -129,8 +134,7 @@ class SharedMixture(Forecaster):
         change = steps.changes(estimate)[..., 0, :, :]
         change = change - self.limiter(state + change, step, identified.envelope, unexplained, identified.basis)
         change = self.damping(state, change, step, identified.reference, scales, identified.basis)
-        change = change * scales.spread[:, :fields]
-        return frames[-1] + (change if problem.known is None else change * problem.known)
+        return frames[-1] + change * scales.spread[:, :fields]
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The experts' masks, and the derivatives that they choose among."""
@@ -190,14 +194,18 @@ def _tokens(problem: Problem, frames: Tensor, first: int) -> Tensor:
     return torch.cat(parts, dim=-1).movedim(0, -3)
 
 
-def _weights(problem: Problem, basis: Basis, tokens: Tensor) -> Tensor:
-    """Each point's share of the area, or zero where a field has no value: (*space, 1, batch, token)."""
-    return _without_gaps(problem, basis.area_shares[..., None, None, None].expand_as(tokens[..., :1, :, :]))
+def _weights(problem: Problem, basis: Basis, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights of the tokens' values and of their changes: each point's share of the area, or zero in a field's gap.
 
-
-def _without_gaps(problem: Problem, tokens: Tensor) -> Tensor:
-    """Tokens (*space, time, batch, token) with zeros at the points where a field has no value."""
-    if problem.known is None:
-        return tokens
-    drivers = tokens.shape[-1] - problem.known.shape[-1]
-    return tokens * functional.pad(problem.known.to(tokens), (0, drivers), value=1).unsqueeze(-3)
+    Both are (*space, time, batch, token). With no gaps, one time stands for all.
+    """
+    shares = basis.area_shares[..., None, None, None].expand_as(tokens[..., :1, :, :])
+    if problem.measured is None:
+        return shares, shares
+    measured = problem.measured[-tokens.shape[-3] :]
+    drivers = tokens.shape[-1] - measured.shape[-1]
+    values, changes = (
+        shares * functional.pad(mask.to(tokens), (0, drivers), value=1).movedim(0, -3)
+        for mask in (measured, measured_changes(measured))
+    )
+    return values, changes

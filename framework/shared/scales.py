@@ -24,15 +24,19 @@ class Scales(NamedTuple):
     eigenvalue: Tensor  # (batch,): the squared wavenumber about which the power lies
 
     @classmethod
-    def of(cls, history: Tensor, weights: Tensor, basis: Basis) -> "Scales":
-        """Measure tokens (*space, time, batch, token), whose points have `weights` (*space, 1, batch, token)."""
+    def of(cls, history: Tensor, weights: Tensor, change_weights: Tensor, basis: Basis) -> "Scales":
+        """Measure tokens (*space, time, batch, token), whose values and changes have weights.
+
+        Those have the same axes, and may have one time for all.
+        """
         axes = tuple(range(history.ndim - 2))
 
-        def average(values: Tensor) -> Tensor:
-            return (values * weights).sum(axes) / (weights.sum(axes) * values.shape[-3]).clamp_min(_ROUNDING)
+        def average(values: Tensor, weights: Tensor = weights) -> Tensor:
+            repeats = values.shape[-3] // weights.shape[-3]
+            return (values * weights).sum(axes) / (weights.sum(axes) * repeats).clamp_min(_ROUNDING)
 
-        def root_mean_square(values: Tensor) -> Tensor:
-            return (average(values.square()) + _ROUNDING**2).sqrt()
+        def root_mean_square(values: Tensor, weights: Tensor = weights) -> Tensor:
+            return (average(values.square(), weights) + _ROUNDING**2).sqrt()
 
         magnitude = history.detach().abs().amax(axes)
         magnitude = magnitude.where(magnitude > 0, 1)
@@ -41,16 +45,16 @@ class Scales(NamedTuple):
         if isinstance(basis, PinnedGridBasis):
             centre = centre + basis.wall_value((history - centre).mean(-3))
         spread = root_mean_square(history - centre)
-        values = (history - centre) / spread * (weights > 0)
-        largest_value = values.abs().amax(axes)
+        values = (history - centre) / spread
+        largest_value = (values * (weights > 0)).abs().amax(axes)
         if history.shape[-3] == 1:
             change = _USUAL_CHANGE * root_mean_square(values)
             largest_change = _MOST_USUAL_CHANGES * _USUAL_CHANGE * (largest_value - average(values).abs())
             newest = values
         else:
             changes = values.diff(dim=-3)
-            change = root_mean_square(changes)
-            largest_change = changes.abs().amax(axes)
+            change = root_mean_square(changes, change_weights)
+            largest_change = (changes * (change_weights > 0)).abs().amax(axes)
             newest = torch.cat([values[..., -1:, :, :], changes[..., -1:, :, :] / change], dim=-3)
         eigenvalue = _typical_eigenvalue(newest, basis)
         return cls(centre * magnitude, spread * magnitude, change, largest_change, largest_value, eigenvalue)

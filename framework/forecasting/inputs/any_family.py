@@ -11,6 +11,7 @@ from data_tools.format.samples import samples_of
 from data_tools.format.statistics import Moments, merge_statistics
 from data_tools.geometry.domain import Axis, Domain, Grid
 from data_tools.trajectory import Description
+from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.settings import FamilySpec
 
 _ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over that beside them
@@ -75,9 +76,16 @@ def _judged_grid(history: Tensor) -> Grid:
 def _wraps(values: Tensor) -> bool:
     """Whether no field of (batch, time, field, …, point) bends more across the ends of the last axis than near them."""
     size = values.shape[-1]
-    seam = values[..., [place % size for place in range(-_SEAM_POINTS, _SEAM_POINTS)]].double()
-    bends = seam.diff(2).square().transpose(0, 2).flatten(1, -2).nanmean(1)  # (field, place)
+    places = torch.arange(size, device=values.device)
+    if can_read_values():  # the ends are the outermost points that have values
+        places = places[(~values.isnan()).flatten(0, -2).any(0) | values.isnan().all()]
+    turns = torch.arange(-_SEAM_POINTS, _SEAM_POINTS, device=values.device)
+    nearest = places[turns % len(places)]
+    positions = nearest + size * turns.div(len(places), rounding_mode="floor")
+    seam = values[..., nearest].double()
+    bends = (seam.diff() / positions.diff()).diff() * 2 / (positions[2:] - positions[:-2])
+    bends = bends.square().transpose(0, 2).flatten(1, -2).nanmean(1)  # (field, place)
     across = bends[:, _SEAM_POINTS - 2 : _SEAM_POINTS].sum(1)
     beside = (bends.sum(1) - across) / (_SEAM_POINTS - 2)
     rounding = 1e-12 * seam.square().transpose(0, 2).flatten(1).nanmean(1)
-    return bool((across <= _ROUGHEST_SEAM * beside + rounding).all())
+    return bool(((across <= _ROUGHEST_SEAM * beside + rounding) | rounding.isnan()).all())

@@ -14,6 +14,7 @@ from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain
 from framework.forecasting.inputs.arrays import as_tensor
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning, unfamiliar
+from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 
@@ -63,7 +64,7 @@ def problem_of(
     if params is None or (isinstance(params, Mapping) and not params):
         del inputs["parameters"]
     reads_values = can_read_values()
-    has_gaps = not reads_values or bool(history.isnan().any())
+    has_gaps = not reads_values or any(bool(values.isnan().any()) for values in (history, static, forcing))
     problem = Problem.of_tensors(view, (history, values, static, forcing), domain, has_gaps)
     for message in unfamiliar(view.spec, inputs, problem.domain) if reads_values else ():
         warnings.warn(message, UnfamiliarInputWarning, stacklevel=_CALLER)
@@ -97,11 +98,6 @@ def with_time_step(problem: Problem, dt: float | Sequence[float], gaps: int, ste
         raise OpmixError(f"dt= must be one time, or one for each of the {gaps} gaps between frames; each {allowed}.")
     read = np.broadcast_to(intervals, (len(problem.params), gaps))[:, 1 - problem.view.window - steps :]
     return problem.with_intervals(read)
-
-
-def can_read_values() -> bool:
-    """Whether tensors have values for Python to look at, which they lack under torch.compile and torch.func."""
-    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
 
 
 def _as_tensors(params: Params) -> _Tensors:

@@ -36,6 +36,7 @@ class _StreamedForcing:
     def __init__(self, problem: Problem, frames: int, read: ReadForcing) -> None:
         self.shape = torch.Size([frames, *problem.forcing.shape[1:]])
         self._view = problem.view
+        self._filled = problem.filled_input
         self._read = read
         self._held = problem.forcing[:0]
         self._first = 0
@@ -57,7 +58,7 @@ class _StreamedForcing:
         if start < self._first or stop > self._first + len(self._held):
             end = min(stop + frames_at_once(self.shape[1:].numel()), len(self))
             physical = torch.from_numpy(self._read(start, end)).to(self._held).movedim((0, 2), (-2, -1))
-            physical = torch.cat([physical] * (self.shape[-2] // physical.shape[-2]), dim=-2)  # for an ensemble
-            self._held = self._view.forcing(physical).nan_to_num(0.0)  # a missing value takes the mean
+            filled = self._filled(self._view.forcing(physical))
+            self._held = torch.cat([filled] * (self.shape[-2] // filled.shape[-2]), dim=-2)  # for an ensemble
             self._first = start
         return self._held[start - self._first : stop - self._first : step]

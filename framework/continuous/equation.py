@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 MOST_TERMS = 96
 MOST_SUBSTEPS = 512
+# An error below this share of persistence's is a clear gain. Merely smoothing the noise of frames reaches 0.71.
+CLEAR_MISFIT = 0.6
+_AT_REST = 0.1  # a misfit that a field with no terms has only if it does not change
 # Terms that act on each mode of their own field alone. They make up the linear symbol, which is integrated exactly.
 SYMBOLS = ("laplacian", "derivative", "differences", "damping")
 
@@ -104,6 +107,10 @@ class Equation:
     def __post_init__(self) -> None:
         if len(self.terms) > MOST_TERMS or not 1 <= self.substeps <= MOST_SUBSTEPS:
             raise TypeError(f"an equation has up to {MOST_TERMS} terms and {MOST_SUBSTEPS} substeps")
+
+    def explains(self, field: int) -> bool:
+        """Whether an equation was found for a field: it has terms, or is right to have none."""
+        return any(term.field == field for term in self.terms) or bool(self.misfit and self.misfit[field] < _AT_REST)
 
     def with_values(self, values: Any) -> "Equation":
         """The same terms with other values."""

@@ -1,7 +1,7 @@
 """The mixture in continuous time."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.bases.selection import area_shares_of
+from framework.continuous.assimilation import assimilated
 from framework.continuous.calculus import calculus_for
 from framework.continuous.discovery.search import discover
-from framework.continuous.equation import MOST_TERMS, Equation
+from framework.continuous.equation import CLEAR_MISFIT, MOST_TERMS, Equation
 from framework.continuous.flow import Flow
 from framework.continuous.units import Units
-from framework.continuous.wording import lines_of, physical_terms
+from framework.continuous.wording import lines_of, misfits_of, physical_terms
 from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
@@ -57,6 +58,7 @@ class Context(NamedTuple):
     experts: Prepared
     flow: Flow | None  # None if the equation has no terms
     units: Units
+    history: Tensor  # the given frames, with the equation's estimates in their gaps
     bound: Tensor  # (batch, field), standardised
     correction: Tensor | None  # (field,): the typical size of what the experts add; None if they are not needed
 
@@ -115,8 +117,7 @@ class ContinuousMixture(Mixture):
                 raise OpmixError(f"{family} is solved on the fly, and an equation is found only in a stored dataset.")
             start = replace(Equation.from_json(earlier[family]), stands_alone=False) if family in earlier else None
             equation = discover(view, datasets[family], *self._search, start)
-            misfit = f"Its error is {max(equation.misfit):.2g} of the change in a frame"
-            logger.info("Found for %s:\n  %s\n%s.", family, "\n  ".join(lines_of(equation, view)), misfit)
+            logger.info("The search for the equation of %s gave:\n  %s", family, "\n  ".join(lines_of(equation, view)))
             found[family] = equation.to_json()
             self._shifts(view).reset_parameters()  # any were for another equation
         return found
@@ -127,9 +128,11 @@ class ContinuousMixture(Mixture):
         self._equations = {family: Equation.from_json(content) for family, content in findings.items()}
 
     def review(self, family: str, validation_error: Callable[[], float]) -> None:
-        """Leave out experts that gain nothing. On unfamiliar input they could only do harm."""
+        """Leave out experts that gain nothing on an equation that is clearly right. They could only do harm."""
         equation = self._equations.get(family)
         if not (self._enough and equation and equation.terms) or self._is_complete(family):
+            return
+        if max(equation.misfit) >= CLEAR_MISFIT:
             return
         found = self.findings
         with_experts = validation_error()
@@ -156,8 +159,12 @@ class ContinuousMixture(Mixture):
         return physical_terms(self._trained(self.view(family)), self.view(family))
 
     def equation(self, family: str | None = None) -> str:
-        """The equation as text, with a line for each field."""
+        """The equation as text, with a line for each field that ends in its misfit, or says that none was found."""
         return "\n".join(lines_of(self._trained(self.view(family)), self.view(family)))
+
+    def misfit(self, family: str | None = None) -> dict[str, float | None]:
+        """For each field, its equation's error after one frame over that of persistence; None if none was found."""
+        return misfits_of(self._trained(self.view(family)), self.view(family))
 
     def _trained(self, view: FamilyView) -> Equation:
         equation = self._equations.get(view.description.family, Equation())
@@ -173,13 +180,25 @@ class ContinuousMixture(Mixture):
         largest = start.abs().reshape(-1, *start.shape[-2:]).amax(0)
         bound = _BOUND * torch.maximum(largest, start.new_tensor(units.largest))
         equation = self._equations.get(family)
+        history = problem.frames[: view.window]
         if not (equation and equation.terms):
-            return Context(super().prepare(problem), None, units, bound, view.increment)
+            return Context(super().prepare(problem), None, units, history, bound, view.increment)
         calculus = calculus_for(problem.domain, view.domain, equation.discretisation, start)
         values = self._shifts(view)(equation).expand(problem.params.shape[0], -1)
+        if problem.measured is not None:
+            if view.window > 1 and can_read_values():
+                history = _with_estimates(problem, equation.with_values(values[0].tolist()), units)
+            # The error of an estimate would pass for a wrong coefficient, so only whole histories train those.
+            is_whole = problem.measured.flatten(0, -3).all(0).all(-1, keepdim=True)
+            values = values.where(is_whole, values.detach())
         flow = Flow(equation, calculus, values, problem.params, units.scales, fields)
         errors = start.new_tensor(equation.errors) * start.new_tensor(units.scales[:fields]) / view.fields.std
-        return Context(super().prepare(problem), flow, units, bound, None if self._is_complete(family) else errors)
+        correction = None if self._is_complete(family) else errors
+        return Context(super().prepare(problem), flow, units, history, bound, correction)
+
+    def frames_after(self, problem: Problem, steps: int, context: Context, recompute: bool = False) -> Iterator[Tensor]:
+        """Yield the predicted frames, starting from the equation's estimates of any gaps."""
+        return super().frames_after(replace(problem, frames=context.history), steps, context, recompute)
 
     @staticmethod
     def penalty(context: Context) -> Tensor:  # type: ignore[override]
@@ -192,8 +211,7 @@ class ContinuousMixture(Mixture):
         if context.correction is not None:
             outputs = self._corrections(problem, frames, frame, step, context)
             frame = frame + self._fused(problem, outputs, step, context.correction)
-        frame = frame.clamp(-context.bound, context.bound)
-        return frame if problem.known is None else frame.where(problem.known, frames[-1])
+        return frame.clamp(-context.bound, context.bound)
 
     def _integrated(self, problem: Problem, frame: Tensor, step: int, context: Context) -> Tensor:
         """The equation's forecast of the next frame. Outside training, a sample that blows up gets more substeps."""
@@ -222,23 +240,28 @@ class ContinuousMixture(Mixture):
             change = known[-ago - 1] - known[-ago - 2]
             interval = _interval(problem, now - ago)
             even.insert(0, even[0] - (change if interval is None else change / interval[:, None]))
-        return self.expert_outputs(problem, Step(step, even, view.increment, None), context.experts, forecast)
+        if problem.known is not None:  # so that the experts see where land is, or a solid
+            even = [frame * problem.known for frame in even]
+        return self.expert_outputs(problem, Step(step, even, view.increment, None), context.experts, even[-1])
 
     def _fused(self, problem: Problem, outputs: Tensor, step: int, size: Tensor) -> Tensor:
         adapter = self.adapter(problem.view)
         rate = size * adapter.fusion(outputs, adapter.basis(problem))
+        rate = rate if problem.known is None else rate * problem.known
         interval = _interval(problem, problem.view.window - 1 + step)
         return rate if interval is None else rate * interval[:, None]
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The equation, and the experts' outputs and their share of the change in the first step."""
+        """The equation and its misfit; and any experts' outputs and their share of the change in the first step."""
         view = problem.view
         context = self.prepare(problem)
-        facts: dict[str, Any] = {"equation": lines_of(self._trained(view), view), "neural_share": 0.0}
+        equation = self._trained(view)
+        facts: dict[str, Any] = {"equation": lines_of(equation, view), "misfit": misfits_of(equation, view)}
+        facts["neural_share"] = None  # which experts that are left out do not have
         facts["stages"] = context.flow.equation.order * context.flow.equation.substeps if context.flow else 0
         if context.correction is None:
             return facts, {}
-        frames = list(problem.frames[: view.window])
+        frames = list(context.history)
         forecast = self._integrated(problem, frames[-1], 0, context)
         outputs = self._corrections(problem, frames, forecast, 0, context)
         shares = area_shares_of(problem.domain, forecast)
@@ -248,6 +271,25 @@ class ContinuousMixture(Mixture):
         )
         facts |= {"neural_share": neural / (neural + found or 1), "derivatives": self.adapter(view).derivatives}
         return facts | {"masks": context.experts.masks.int().tolist()}, {"experts": outputs}
+
+
+def _with_estimates(problem: Problem, equation: Equation, units: Units) -> Tensor:
+    """The given frames, with the equation's estimates in their gaps."""
+    assert problem.measured is not None
+    view = problem.view
+    history = problem.frames[: view.window]
+    inputs = [one for step in range(view.window - 1) if (one := units.inputs(problem, step)) is not None]
+    states = assimilated(
+        torch.stack([units.state(frame) for frame in history.detach()]),
+        problem.measured.movedim((-1, -2), (1, 2)),
+        equation,
+        view,
+        problem.domain,
+        problem.params,
+        torch.stack(inputs) if inputs else None,
+        None if problem.intervals is None else problem.intervals[: view.window - 1],
+    )
+    return history.where(problem.measured, torch.stack([units.standardised(state) for state in states]))
 
 
 def _interval(problem: Problem, frame: int) -> Tensor | None:

@@ -23,12 +23,22 @@ def physical_terms(equation: Equation, view: FamilyView) -> dict[str, dict[str, 
     return terms
 
 
+def misfits_of(equation: Equation, view: FamilyView) -> dict[str, float | None]:
+    """Each field's misfit, or None if no equation was found for it."""
+    fields = enumerate(view.description.fields)
+    return {field: equation.misfit[number] if equation.explains(number) else None for number, field in fields}
+
+
 def lines_of(equation: Equation, view: FamilyView) -> list[str]:
-    """One line for each field, such as ∂t u = −1 u ∂x u + 0.01 Δu."""
+    """One line for each field, such as ∂t u = −1 u ∂x u + 0.01 Δu   (misfit 0.002)."""
+    misfits = misfits_of(equation, view)
     lines = []
     for field, terms in physical_terms(equation, view).items():
         parts = [f"{'−' if value < 0 else '+'} {abs(value):.4g} {text}".strip() for text, value in terms.items()]
-        lines.append(f"∂t {field} = {' '.join(parts).removeprefix('+ ') or 0}")
+        if misfits[field] is None:
+            lines.append(f"{field}: no equation found, since none clearly beats persistence")
+        else:
+            lines.append(f"∂t {field} = {' '.join(parts).removeprefix('+ ') or 0}   (misfit {misfits[field]:.2g})")
     return lines
 
 

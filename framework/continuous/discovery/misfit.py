@@ -26,7 +26,7 @@ class Misfit:
         self._known: dict[Equation, Tensor] = {}
         calculus = data.calculus(equation)
         modes = math.prod(calculus.shape)
-        truth = calculus.analyse(data.frames.nan_to_num(0)).reshape(*data.frames.shape[:3], modes)
+        truth = calculus.analyse(data.frames).reshape(*data.frames.shape[:3], modes)
         errors = data.defects(equation)[0].reshape(truth[1:].shape).square()
         bands = (calculus.fineness() * _BANDS).ceil().long().expand(calculus.shape).flatten()
         varying = truth[1:] - truth[1:].mean((0, 2), keepdim=True)
@@ -46,7 +46,8 @@ class Misfit:
         self.floor = float((floors * by_sample).sum())
         self.change = float((changes * by_sample).sum())
         self.state = float((states * by_sample).sum())
-        self._chance = 12 / (errors[:, 0].numel() / 2)  # what the best of many columns gains on noise
+        share = 1.0 if data.counted is None else max(float(data.counted.float().mean()), 1e-3)
+        self._chance = 12 / (share * errors[:, 0].numel() / 2)  # what the best of many columns gains on noise
 
     def residuals(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
         """The weighted errors, (variant, row)."""

@@ -121,7 +121,7 @@ def _effects(misfit: Misfit, equation: Equation, forms: Sequence[Form], some: Te
             ends = torch.stack([inputs[0].lerp(inputs[1], (number + end) / count) for end in (0, 1)])
         *_, end = flow.path(path[-1], ends, piece)
         path.append(end)
-    defect = calculus.analyse((data.frames[1][:, some] - calculus.synthesise(path[-1])).nan_to_num(0))
+    defect = calculus.analyse(data.frames[1][:, some] - calculus.synthesise(path[-1]))
     decay, rising, falling = _quadrature(flow, length / count)
     total = start.new_zeros(len(forms), *start.shape)
     for number, state in enumerate(path):
@@ -132,7 +132,7 @@ def _effects(misfit: Misfit, equation: Equation, forms: Sequence[Form], some: Te
         if number < count:
             total = _times(flow, decay, total) + _times(flow, falling, rates)
     data.work.done += total.numel() * count * 6 * math.ceil(longest)
-    return total
+    return total if data.counted is None else calculus.analyse(calculus.synthesise(total) * data.counted[0][:, some])
 
 
 def _quadrature(flow: Flow, h: Tensor | float) -> tuple[Symbol, Symbol, Symbol]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from framework.continuous.calculus import all_modes
+from framework.continuous.discovery.skill import with_errors
 from framework.continuous.discovery.transitions import SampledTransitions, Work
 from framework.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Factor, Form, Product, Term
 from framework.forecasting.view import FamilyView
@@ -27,7 +28,7 @@ def empty_equation(data: SampledTransitions) -> Equation:
 
     A bounded axis takes sines if those need fewer short waves than cosines.
     """
-    frames = data.frames.nan_to_num(0)
+    frames = data.frames
     equation = Equation(discretisation=all_modes(data.view.domain))
     for axis in range(len(equation.discretisation.modes)):
         chosen = equation.discretisation
@@ -68,7 +69,7 @@ def stiff_equation(data: SampledTransitions, empty: Equation) -> Equation:
 def _power_beyond(data: SampledTransitions, equation: Equation, axis: int) -> Tensor:
     """For each wavenumber along an axis, the power of the frames in it and in all higher ones."""
     calculus = data.calculus(equation)
-    power = calculus.analyse(data.frames.nan_to_num(0)).double().square().movedim(3 + axis, 0).flatten(1).sum(1)
+    power = calculus.analyse(data.frames).double().square().movedim(3 + axis, 0).flatten(1).sum(1)
     wavenumbers = calculus.wavenumbers[axis].flatten()
     numbers = (wavenumbers / wavenumbers[wavenumbers > 0].min()).round().long()
     by_number = power.new_zeros(equation.discretisation.modes[axis] + 1).index_add(0, numbers, power)
@@ -84,17 +85,6 @@ def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
     return float(ordered[int((beyond > _UNTRUSTED * beyond[:1].sum()).sum())]) * 1.001 + 1e-3
 
 
-def with_errors(data: SampledTransitions, equation: Equation) -> Equation:
-    """The equation with its `errors` after one frame, and its `misfit`: those over the change in that frame."""
-    truth = data.frames[1]
-    errors, changes = (
-        (truth - frame).reshape(len(truth), -1).double().square().nanmean(1).nan_to_num(0).sqrt()
-        for frame in (data.forecasts(equation)[0, 0], data.frames[0])
-    )
-    misfit = errors / changes.clamp_min(1e-6)
-    return replace(equation, errors=tuple(errors.tolist()), misfit=tuple(misfit.tolist()))
-
-
 def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_doubtful: bool) -> Equation:
     """The last of some equations that stays bounded on long rollouts, with padding, substeps or damping if need be.
 
@@ -103,7 +93,7 @@ def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_do
     """
     steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
     data = SampledTransitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
-    largest = _TOO_LARGE * data.frames.nan_to_num(0).abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
+    largest = _TOO_LARGE * data.frames.abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
 
     @functools.cache
     def stays_bounded(equation: Equation, factor: float = 1.0) -> bool:

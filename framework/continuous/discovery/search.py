@@ -18,7 +18,8 @@ from framework.continuous.discovery.refinement import (
     with_substeps,
 )
 from framework.continuous.discovery.regression import propose
-from framework.continuous.discovery.safeguards import bounded, empty_equation, stiff_equation, with_errors
+from framework.continuous.discovery.safeguards import bounded, empty_equation, stiff_equation
+from framework.continuous.discovery.skill import only_skilful, with_errors
 from framework.continuous.discovery.transitions import SampledTransitions, Work
 from framework.continuous.equation import MOST_SUBSTEPS, Equation
 from framework.continuous.flow import monomials_of
@@ -31,10 +32,12 @@ _FEWEST_TRANSITIONS = 6
 _MOST_TRANSITIONS = 512
 _LONGEST_STRETCH = 4
 _MOST_ROUNDS = 12
+_MOST_ESTIMATES = 4  # of the gaps, in a round
 _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
 _WORTH_A_CHANGE = 0.1  # of the discretisation or the scheme, in the same units
 _PRICE_OF_FITTING = 0.04  # for each term, in the same units
+_SETTLED = 1e-4  # of the change in a frame: an error for which the gaps are not estimated again
 _POOR = 0.3  # of the change in a frame: an error that leaves much to the experts
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
@@ -43,7 +46,9 @@ _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing t
 def discover(
     view: FamilyView, dataset: Dataset, order: int, tolerance: float, effort: float, earlier: Equation | None = None
 ) -> Equation:
-    """Find the equation of a train split. The result depends on the arguments alone.
+    """Find the equation of a train split. A field for which there is none gets no terms.
+
+    The result depends on the arguments alone.
 
     Args:
         view: The family, as the model sees it.
@@ -68,6 +73,9 @@ def discover(
             driven = search.fitted(misfit_at_start, stiff_equation(stretches, found[0]))
             equation = min(equation, driven, key=misfit_at_start.cost)
             gain = misfit_at_start.cost(found[0]) - misfit_at_start.cost(equation)
+        equation, gain_in_gaps = search.with_gaps_estimated(equation)
+        gain += gain_in_gaps
+        stretches = search.data
         if gain < _WORTH_A_ROUND:
             equation, gain = search.with_other_numerics(equation)
         found.append(equation)
@@ -92,11 +100,11 @@ def discover(
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
         longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
-            refitted = Linearisation(Misfit(longer, equation), equation).fitted(equation)
+            refitted = Linearisation(Misfit(longer.estimated_by(equation), equation), equation).fitted(equation)
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
     if earlier:
         equation = _with_monomials_of(earlier, equation, stretches.params)
-    return with_errors(stretches, equation)
+    return only_skilful(stretches, dataset, equation)
 
 
 def _without(equation: Equation, kind: str) -> Equation:
@@ -119,14 +127,14 @@ class _Search:
     """Improves an equation on single transitions, one round at a time."""
 
     def __init__(self, data: SampledTransitions, order: int, tolerance: float, work: float) -> None:
-        self._data = data
+        self.data = data
         self._order = order
         self._tolerance = tolerance
         self._work = work
 
     def improved(self, equation: Equation) -> tuple[Equation, float]:
         """A better equation, or the same, and by how much its cost is lower."""
-        misfit = Misfit(self._data, equation)
+        misfit = Misfit(self.data, equation)
         before = misfit.cost(equation)
         proposals = propose(misfit, equation, self._order)
         for share in (1.0, 0.5, 0.2):  # the regression is linear, and may overshoot
@@ -141,9 +149,24 @@ class _Search:
                 best = min(best, self.fitted(misfit, start), key=misfit.cost)
         return best, before - misfit.cost(best)
 
+    def with_gaps_estimated(self, equation: Equation) -> tuple[Equation, float]:
+        """Estimate the data's gaps with the equation and fit it again, in turns. Returns the same as `improved`."""
+        total = 0.0
+        for _ in range(_MOST_ESTIMATES if self.data.measured is not None and equation.terms else 0):
+            before = with_errors(self.data, equation).misfit
+            self.data = self.data.estimated_by(equation)
+            linearisation = Linearisation(Misfit(self.data, equation), equation)
+            equation = linearisation.pruned(linearisation.fitted(equation))
+            after = with_errors(self.data, equation).misfit
+            gain = float(np.mean(np.log((np.square(before) + _SETTLED**2) / (np.square(after) + _SETTLED**2))))
+            total += max(gain, 0)
+            if gain < _WORTH_A_ROUND or not equation.terms:
+                break
+        return equation, total
+
     def with_other_numerics(self, equation: Equation) -> tuple[Equation, float]:
         """Like `improved`, but from other discretisations and schemes, for which some terms may have stood in."""
-        misfit = Misfit(self._data, equation)
+        misfit = Misfit(self.data, equation)
         if not equation.terms or misfit.residual(equation).square().sum() < 100 * misfit.floor:
             return equation, 0.0
         plain = _without(equation, "damping")
@@ -151,7 +174,7 @@ class _Search:
         starts += [other for start in starts for other in self._other_schemes(misfit, start)[:1]]
         best = equation
         for start in sorted(starts, key=misfit.cost):
-            is_open = self._data.work.done < self._work / 4 and start != equation
+            is_open = self.data.work.done < self._work / 4 and start != equation
             if is_open and (proposals := [one for one in propose(misfit, start, self._order) if one.terms]):
                 best = min(best, self.fitted(misfit, self._most_promising(misfit, proposals)), key=misfit.cost)
             if misfit.cost(best) < misfit.cost(equation) - 1:
@@ -172,7 +195,7 @@ class _Search:
         return equation
 
     def _most_substeps(self, equation: Equation) -> int:
-        for_a_substep = self._data.cost(replace(equation, order=4, substeps=1)) * (len(equation.terms) + 20)
+        for_a_substep = self.data.cost(replace(equation, order=4, substeps=1)) * (len(equation.terms) + 20)
         return int(np.clip(self._work / 2 / for_a_substep, 4, MOST_SUBSTEPS))
 
     def _with_substeps(self, misfit: Misfit, equation: Equation) -> Equation:

@@ -1,7 +1,7 @@
 """A few short stretches of a train split, in an equation's units, and an equation's errors on them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,15 +9,18 @@ from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from data_tools.loading.batches import Batch
-from data_tools.seeding import random_for
+from framework.continuous.assimilation import assimilated
 from framework.continuous.calculus import Calculus, calculus_for
+from framework.continuous.discovery.stretches import read_stretches
 from framework.continuous.equation import Equation
 from framework.continuous.flow import Flow
 from framework.continuous.units import Units
+from framework.forecasting.gaps.counting import measured_changes
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 
 _VALUES_AT_ONCE = 2**16  # which stay in the cache
+_ESTIMATED_FRAMES = 5  # at the start of a stretch: later ones say little of the first
 
 
 @dataclass(eq=False)
@@ -29,7 +32,7 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class SampledTransitions:
-    """Stretches of trajectories, all of one length. A missing value is NaN, except in the first frame."""
+    """Stretches of trajectories, all of one length. Their gaps hold estimates, to which nothing is fitted."""
 
     view: FamilyView
     frames: Tensor  # (time, field, sample, *space)
@@ -38,26 +41,33 @@ class SampledTransitions:
     intervals: Tensor | None  # (time − 1, sample), unless they are all 1
     scales: list[float]
     work: Work
+    measured: Tensor | None = None  # like `frames`; None if all are
+    counted: Tensor | None = None  # like `frames[1:]`: where a forecast is compared with them; None for everywhere
 
     @classmethod
     def read(cls, view: FamilyView, dataset: Dataset, count: int, steps: int, work: Work) -> "SampledTransitions":
         """Read up to `count` stretches of `steps` transitions, from all over the trajectories and their times."""
-        random = random_for("transitions", count, steps)
-        start_counts = np.array([entry.frames - steps for entry in dataset.entries])
-        total = int(start_counts.sum())
-        count = min(count, total)
-        # Evenly through the trajectories, which are stored by environment.
-        trajectories = np.searchsorted(start_counts.cumsum(), (np.arange(count) + 0.5) * total / count)
-        windows = []
-        for index, taken in zip(*np.unique(trajectories, return_counts=True), strict=True):
-            starts = random.choice(start_counts[index], min(taken, start_counts[index]), replace=False).tolist()
-            windows += [dataset.read(int(index), start, start + steps + 1, remember=True) for start in sorted(starts)]
-        problem = Problem.of_batch(view.with_window(1), Batch.of(windows, dataset.description))
+        batch = Batch.of(read_stretches(dataset, count, steps), dataset.description)
+        problem = Problem.of_batch(view.with_window(steps + 1), batch)
         units = Units(view)
         inputs = [one for step in range(steps) if (one := units.inputs(problem, step)) is not None]
         frames = torch.stack([units.state(frame) for frame in problem.frames])
         stacked = torch.stack(inputs) if inputs else None
-        return cls(view, frames, problem.params, stacked, problem.intervals, units.scales, work)
+        data = cls(view, frames, problem.params, stacked, problem.intervals, units.scales, work)
+        if (measured := problem.measured) is None:
+            return data
+        counted = torch.cat([measured_changes(measured[[0, lead]]) for lead in range(1, steps + 1)])
+        measured, counted = (mask.movedim((-1, -2), (1, 2)) for mask in (measured, counted))
+        return replace(data, measured=measured, counted=counted & _has_inputs(batch))
+
+    def estimated_by(self, equation: Equation) -> "SampledTransitions":
+        """The same stretches, with an equation's estimates in their gaps."""
+        if self.measured is None or not equation.terms:
+            return self
+        frames, measured = (some[:_ESTIMATED_FRAMES] for some in (self.frames, self.measured))
+        inputs, intervals = (None if some is None else some[: len(frames) - 1] for some in (self.inputs, self.intervals))
+        frames = assimilated(frames, measured, equation, self.view, self.view.domain, self.params, inputs, intervals)
+        return replace(self, frames=torch.cat([frames, self.frames[len(frames) :]]))
 
     def calculus(self, equation: Equation) -> Calculus:
         """An equation's calculus on the domain of training."""
@@ -95,5 +105,14 @@ class SampledTransitions:
         return (1 + equation.substeps * equation.order) * (transforms + len(equation.terms) / 4) * samples * for_each
 
     def defects(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
-        """The coefficients of the truth less the `forecasts`."""
-        return self.calculus(equation).analyse((self.frames[1:] - self.forecasts(equation, variants)).nan_to_num(0))
+        """The coefficients of the truth less the `forecasts`, at the points that count."""
+        defects = self.frames[1:] - self.forecasts(equation, variants)
+        return self.calculus(equation).analyse(defects if self.counted is None else defects * self.counted)
+
+
+def _has_inputs(batch: Batch) -> Tensor:
+    """(time − 1, 1, sample, *space): where the inputs of each step were measured, of those that ever are."""
+    static = np.broadcast_to(batch.static[:, None], (*batch.fields.shape[:2], *batch.static.shape[1:]))
+    missing = torch.from_numpy(np.isnan(np.concatenate([static, batch.forcing], axis=2))).movedim(0, 2)
+    lacks_any = missing[:, ~missing.transpose(0, 1).flatten(1).all(1)].any(1, keepdim=True)
+    return ~(lacks_any[1:] | lacks_any[:-1])

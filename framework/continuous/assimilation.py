@@ -1,0 +1,53 @@
+"""Estimate the gaps in some frames with an equation."""
+
+from torch import Tensor
+
+from data_tools.geometry.domain import Domain
+from framework.continuous.calculus import calculus_for
+from framework.continuous.equation import Equation
+from framework.continuous.flow import Flow
+from framework.continuous.units import scales_of
+from framework.forecasting.gaps.estimation import estimated
+from framework.forecasting.view import FamilyView
+
+
+def assimilated(
+    frames: Tensor,
+    measured: Tensor,
+    equation: Equation,
+    view: FamilyView,
+    domain: Domain,
+    params: Tensor,
+    inputs: Tensor | None,
+    intervals: Tensor | None,
+) -> Tensor:
+    """The frames with those values in their gaps with which they follow the equation most closely.
+
+    Args:
+        frames: (time, field, batch, *space), in the equation's units, with a first guess in the gaps.
+        measured: Of the same shape: false in the gaps.
+        equation: With its values.
+        view: The family that it was found for.
+        domain: That of the frames.
+        params: (batch, parameter).
+        inputs: (time − 1, 2, channel, batch, *space), if the family has any.
+        intervals: (time − 1, batch), unless they are all 1.
+    """
+    steps, fields = len(frames) - 1, frames.shape[1]
+    flow = None
+
+    def advance(earlier: Tensor) -> Tensor:
+        """Take all the steps at once, as one larger batch."""
+        nonlocal flow
+        if flow is None:  # built here, in float64 and outside any inference mode
+            calculus = calculus_for(domain, view.domain, equation.discretisation, earlier)
+            repeated = params.detach().to(earlier).repeat(steps, 1)
+            values = earlier.new_tensor([term.value for term in equation.terms]).expand(len(repeated), -1)
+            flow = Flow(equation, calculus, values, repeated, scales_of(view), fields)
+        drivers = None if inputs is None else inputs.detach().to(earlier, copy=True).movedim(0, 2).flatten(2, 3)
+        lengths = None if intervals is None else intervals.to(earlier, copy=True).flatten()
+        later = flow.advance(earlier.movedim((-1, 0, -2), (0, 1, 2)).flatten(1, 2), drivers, lengths)
+        return later.unflatten(1, (steps, -1)).movedim((0, 1, 2), (-1, 0, -2))
+
+    channels_last = (some.movedim((1, 2), (-1, -2)) for some in (frames, measured))
+    return estimated(next(channels_last), next(channels_last), domain, advance).movedim((-1, -2), (1, 2)).contiguous()

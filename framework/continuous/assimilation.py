@@ -20,6 +20,7 @@ def assimilated(
     params: Tensor,
     inputs: Tensor | None,
     intervals: Tensor | None,
+    rounds: int,
 ) -> Tensor:
     """The frames with those values in their gaps with which they follow the equation most closely.
 
@@ -32,6 +33,7 @@ def assimilated(
         params: (batch, parameter).
         inputs: (time − 1, 2, channel, batch, *space), if the family has any.
         intervals: (time − 1, batch), unless they are all 1.
+        rounds: The most Gauss-Newton steps.
     """
     steps, fields = len(frames) - 1, frames.shape[1]
     flow = None
@@ -49,5 +51,5 @@ def assimilated(
         later = flow.advance(earlier.movedim((-1, 0, -2), (0, 1, 2)).flatten(1, 2), drivers, lengths)
         return later.unflatten(1, (steps, -1)).movedim((0, 1, 2), (-1, 0, -2))
 
-    channels_last = (some.movedim((1, 2), (-1, -2)) for some in (frames, measured))
-    return estimated(next(channels_last), next(channels_last), domain, advance).movedim((-1, -2), (1, 2)).contiguous()
+    guess, is_data = (some.movedim((1, 2), (-1, -2)).contiguous() for some in (frames, measured))
+    return estimated(guess, is_data, domain, advance, rounds).movedim((-1, -2), (1, 2)).contiguous()

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _BOUND = 4.0  # times the largest standardised value in training, or at the start
 _MORE_SUBSTEPS = 4  # for a step that has passed the bound
 _MOST_LEEWAY = 0.2
+_ESTIMATING_ROUNDS = 6  # for the gaps of a history
 _LEAST_GAIN = 0.02  # of the error on val, for which the experts are kept
 
 
@@ -288,6 +289,7 @@ def _with_estimates(problem: Problem, equation: Equation, units: Units) -> Tenso
         problem.params,
         torch.stack(inputs) if inputs else None,
         None if problem.intervals is None else problem.intervals[: view.window - 1],
+        _ESTIMATING_ROUNDS,
     )
     return history.where(problem.measured, torch.stack([units.standardised(state) for state in states]))
 

@@ -37,7 +37,7 @@ _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
 _WORTH_A_CHANGE = 0.1  # of the discretisation or the scheme, in the same units
 _PRICE_OF_FITTING = 0.04  # for each term, in the same units
-_SETTLED = 1e-4  # of the change in a frame: an error for which the gaps are not estimated again
+_SETTLED = 1e-3  # of the change in a frame: an error for which the gaps are not estimated again
 _POOR = 0.3  # of the change in a frame: an error that leaves much to the experts
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
@@ -153,7 +153,8 @@ class _Search:
         """Estimate the data's gaps with the equation and fit it again, in turns. Returns the same as `improved`."""
         total = 0.0
         for _ in range(_MOST_ESTIMATES if self.data.measured is not None and equation.terms else 0):
-            before = with_errors(self.data, equation).misfit
+            if max(before := with_errors(self.data, equation).misfit) < _SETTLED:
+                break
             self.data = self.data.estimated_by(equation)
             linearisation = Linearisation(Misfit(self.data, equation), equation)
             equation = linearisation.pruned(linearisation.fitted(equation))

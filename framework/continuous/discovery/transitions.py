@@ -20,6 +20,7 @@ from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 
 _VALUES_AT_ONCE = 2**16  # which stay in the cache
+_ESTIMATING_ROUNDS = 2  # few, since the equation is then fitted again
 _ESTIMATED_FRAMES = 5  # at the start of a stretch: later ones say little of the first
 
 
@@ -66,7 +67,7 @@ class SampledTransitions:
             return self
         frames, measured = (some[:_ESTIMATED_FRAMES] for some in (self.frames, self.measured))
         inputs, intervals = (None if some is None else some[: len(frames) - 1] for some in (self.inputs, self.intervals))
-        frames = assimilated(frames, measured, equation, self.view, self.view.domain, self.params, inputs, intervals)
+        frames = assimilated(frames, measured, equation, self.view, self.view.domain, self.params, inputs, intervals, _ESTIMATING_ROUNDS)
         return replace(self, frames=torch.cat([frames, self.frames[len(frames) :]]))
 
     def calculus(self, equation: Equation) -> Calculus:

@@ -19,40 +19,51 @@ from framework.forecasting.gaps.smoothing import Waves
 Advance = Callable[[Tensor], Tensor]  # forecasts each frame but the first from the one before it, in float64
 
 _BANDS = 16
-_MOST_ROUNDS = 6  # each measures the bands' power again, and takes one Gauss-Newton step
 _WORTH_A_ROUND = 0.3  # in the logarithm of the power, on average over the bands
 _MOST_STEPS = 30  # of conjugate gradients in a round
 _TOLERANCE = 0.03
 _LEAST_POWER = 0.01  # of the defects' mean power in a mode: it bounds the weights, and so the condition number
 _ROUNDING = 1e-7  # of float32
+_EXACT = 3e-6  # of a channel's spread: defects for which no further round is taken
 _PROBE = 1e-5  # of a channel's spread: the step of a finite difference
 
 
-def estimated(frames: Tensor, measured: Tensor, domain: Domain, advance: Advance | None = None) -> Tensor:
+def estimated(frames: Tensor, measured: Tensor, domain: Domain, advance: Advance | None = None, rounds: int = 6) -> Tensor:
     """The frames with estimates where they are not `measured`, and where they hold a finite first guess.
 
-    Each sample is estimated alone. Gradients pass through the measured values, and not through the estimates.
+    Each of up to `rounds` measures the bands' power again, and takes one Gauss-Newton step. Each sample is estimated
+    alone. Gradients pass through the measured values, and not through the estimates.
     """
     with torch.inference_mode(False), torch.no_grad():
         guess = frames.detach().to(torch.float64, copy=True)
         # A channel with no value at all has no scale to go by.
         is_free = ~measured & measured.flatten(0, -3).any(0)
-        analysis = _Analysis(guess, is_free, domain, advance)
+        has_values = (sum_by_sample(frame) > 0 for frame in measured)
+        is_given = torch.stack(list(has_values)).view(len(frames), *[1] * len(domain.shape), -1, 1)
+        is_past_end = is_given.flip(0).cumsum(0).flip(0) == 0
+        # An equation need not run backwards, and it reaches the frames after the last measured one exactly.
+        is_used = (is_given.cumsum(0) > 0) & ~is_past_end if advance else torch.ones_like(is_given)
+        is_free = is_free & is_used
+        analysis = _Analysis(guess, is_free, is_used, domain, advance)
         is_open = sum_by_sample(is_free) > 0
         left = analysis.log_power(guess)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(rounds):
             if not is_open.any():
                 break
             guess = analysis.improved(guess, is_open)
             before, left = left, analysis.log_power(guess)
             is_open = is_open & ((before - left).amax((0, 2)) > _WORTH_A_ROUND)[:, None]
+        if advance:
+            for _ in range(int(is_past_end[1:].sum(0).max())):
+                guess = torch.cat([guess[:1], advance(guess[:-1])]).where(is_past_end, guess)
     return frames.where(measured, guess.to(frames))
 
 
 class _Analysis:
     """The least-squares problem of one batch. Its *rows* are the frames about their mean, and their defects."""
 
-    def __init__(self, guess: Tensor, is_free: Tensor, domain: Domain, advance: Advance | None) -> None:
+    def __init__(self, guess: Tensor, is_free: Tensor, is_used: Tensor, domain: Domain, advance: Advance | None) -> None:
+        self._is_used = is_used[1:] & is_used[:-1]
         self._is_free = is_free
         self._advance = advance
         self._waves = Waves(domain, guess)
@@ -67,7 +78,7 @@ class _Analysis:
         """The kinds of row, in units of each channel's spread. The last is the most exact."""
         rows = [frames - self._mean]
         if self._advance:
-            rows.append(frames[1:] - self._advance(frames[:-1]))
+            rows.append((frames[1:] - self._advance(frames[:-1])) * self._is_used)
         else:
             rows += [frames.diff(order, dim=0) for order in (1, 2) if len(frames) > order]
         return [row / self._spread for row in rows]
@@ -75,7 +86,7 @@ class _Analysis:
     def log_power(self, frames: Tensor) -> Tensor:
         """(kind of row, batch, channel): the mean logarithm of the power in a mode, which the rounds lower."""
         powers = (self._band_power(row)[0] * self._points for row in self._rows(frames))
-        return torch.stack([(power + _ROUNDING**2).log().mean(0) for power in powers])
+        return torch.stack([(power + _EXACT**2).log().mean(0) for power in powers])
 
     def _band_power(self, row: Tensor) -> tuple[Tensor, Tensor]:
         """The mean power of a mode in each mode's band, (mode, batch, channel); and that outside the modes."""

@@ -43,6 +43,12 @@ class Batch:
             intervals=intervals_of(windows, description.dt),
         )
 
+    def has_truth(self, given: int) -> np.ndarray:
+        """(sample, time − given): whether each later frame has a value at some point where a given frame has one."""
+        measured = ~np.isnan(self.fields).reshape(*self.fields.shape[:2], -1)
+        is_forecast = measured[:, :given].any(1, keepdims=True) | (not given)
+        return (measured[:, given:] & is_forecast).any(2)
+
 
 def intervals_of(windows: Sequence[Trajectory], dt: float) -> np.ndarray:
     """The times from each frame to the next over `dt`, (sample, time − 1). Those that are nearly 1 are 1."""

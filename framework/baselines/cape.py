@@ -60,8 +60,10 @@ class Cape(SteppingForecaster):
         basis = self.basis(problem)
         change = self.attention(frames[-1], problem.params, basis)
         if lesson:
-            error = frames[-1] + problem.view.increment * change - lesson.truth[step]
-            context[step] = error.masked_fill(lesson.truth[step].isnan(), 0).square().mean()
+            truth = problem.with_gaps(lesson.truth[step])
+            error = (frames[-1] + problem.view.increment * change - truth).masked_fill(truth.isnan(), 0)
+            measured = (~truth.isnan()).to(error).flatten(0, -3).mean((0, 2))[:, None]  # the share, in each sample
+            context[step] = (error.square() / measured.clamp_min(1e-6)).mean()
         v = self.lift(torch.cat([self.features(problem, frames, step), change], dim=-1))
         return frames[-1] + problem.view.increment * self.head(self.backbone(v, basis))
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.baselines.stepping import SteppingForecaster
+from framework.forecasting.gaps.filling import nearest_in_time
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.mixture.fusion import ZeroLinear
@@ -47,7 +48,8 @@ class Dyad(SteppingForecaster):
         code = self.encoder(problem.frames[:window])
         if not problem.lesson:
             return Dynamics(code, 0.0)
-        later = self.encoder(torch.cat([problem.frames[:window], problem.lesson.truth.nan_to_num(0)])[-window:])
+        frames = torch.cat([problem.frames[:window], problem.with_gaps(problem.lesson.truth)])
+        later = self.encoder(nearest_in_time(frames)[-window:])  # its gaps are filled as those of a history are
         errors = self.to_parameters(code) - problem.params, later - code, code.square().mean(1) - 1
         return Dynamics(code, sum(error.square().mean() for error in errors))
 

@@ -14,6 +14,7 @@ from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 from framework.bases.basis import Basis
 from framework.bases.selection import area_shares_of, basis_for, direction_names
+from framework.forecasting.gaps.filling import interpolated
 from framework.forecasting.problem import Problem
 
 _MOST_SPHERE_DEGREES = 128
@@ -26,7 +27,8 @@ class Frames:
     Attributes:
         prediction: Of shape (batch, time, field, *space). In a loss it is differentiable.
         truth: Of the same shape. NaN marks a missing value.
-        previous: Of the same shape: the frame before each predicted one. The very first is the last that was given.
+        previous: Of the same shape: the frame before each predicted one. The very first is the last that was given,
+            with its gaps filled as the model has them.
         params: Each parameter by name, of shape (batch, 1, 1, 1, …), so that it broadcasts against the frames.
         static: The static fields, of shape (batch, 1, field, *space).
         forcing: The forcing at each predicted frame, of shape (batch, time, field, *space).
@@ -69,7 +71,7 @@ class Frames:
         """Differentiate along each of some axes in turn, in the domain's own units of length.
 
         A periodic axis is differentiated exactly, and a bounded one by second-order differences. On a mesh and on the
-        unit sphere it is the derivative of the part that `basis` holds.
+        unit sphere it is the derivative of the part that `basis` holds. NaN stays where it is, and does not spread.
 
         Args:
             values: Of shape (…, *space).
@@ -79,6 +81,10 @@ class Frames:
             The derivative, in the same shape.
         """
         domain = self.domain
+        missing = values.isnan()
+        if has_gaps := bool(missing.any()):
+            columns = values.reshape(-1, *domain.shape).movedim(0, -1)[None, ..., None]
+            values = interpolated(columns, domain)[0, ..., 0].movedim(-1, 0).reshape(values.shape)
         names = ["south", "east"] if isinstance(domain, Sphere) else list(direction_names(domain))
         for name in axes:
             require_choice("axis", name, names)
@@ -89,7 +95,18 @@ class Frames:
                 columns = values.reshape(-1, *domain.shape).movedim(0, -1).unsqueeze(-1)
                 slopes = self.basis.gradient(self.basis.analyse(columns))[..., place, 0].movedim(-1, 0)
                 values = _inverse_length_unit(domain) * slopes.reshape(values.shape)
-        return values
+        return ignoring_gaps(values.masked_fill(missing, torch.nan) if has_gaps else values)
+
+
+def ignoring_gaps(values: Tensor) -> Tensor:
+    """The values, with a gradient of zero where it would be NaN.
+
+    A term that leaves out a point of NaN still has the gradient 0 × NaN there. A loss that is NaN stays so.
+    """
+    if values.requires_grad:
+        values = values.view_as(values)
+        values.register_hook(lambda gradient: gradient.masked_fill(gradient.isnan(), 0))
+    return values
 
 
 def _inverse_length_unit(domain: Sphere | Mesh) -> float:

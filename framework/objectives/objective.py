@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from data_tools.registry import users_callable
-from framework.forecasting.frames import by_sample, frames_of
+from framework.forecasting.frames import by_sample, frames_of, ignoring_gaps
 from framework.forecasting.problem import Problem
 from framework.objectives.losses import risks_over_persistence, sample_risks
 from framework.objectives.settings import ObjectiveSettings
@@ -26,19 +26,21 @@ class Objective:
     def risks(self, problem: Problem, prediction: Tensor) -> Tensor:
         """(sample, step, risk) of standardised frames: the prediction's, the frequency's, and each of the user's."""
         view = problem.view
-        truth = problem.frames[view.window :]
-        weights = self._field_weights(problem)
+        truth = problem.targets()
+        options = self._field_weights(problem), problem.has_gaps_in_targets
         if self.settings.over_persistence:
-            risks = risks_over_persistence(prediction, truth, problem.persistence(), problem.domain, weights)
+            risks = risks_over_persistence(prediction, truth, problem.persistence(), problem.domain, *options)
         else:
-            risks = sample_risks(prediction, truth, problem.domain, view.fields.std, self.settings.relative, weights)
+            risks = sample_risks(prediction, truth, problem.domain, view.fields.std, self.settings.relative, *options)
         if not self._terms:
             return risks
-        frames = frames_of(problem, 0, *map(problem.physical, (problem.persistence()[None], prediction, truth)))
+        before, predicted, true = map(problem.physical, (problem.persistence()[None], prediction, truth))
         family = view.description.family
         own = []
         for name, term in self._terms.items():
             applies = family in self.settings.terms[name].get("families", [family])
+            own_copy = ignoring_gaps(predicted) if problem.has_gaps_in_targets else predicted
+            frames = frames_of(problem, 0, before, own_copy, true)
             own.append(by_sample(term, frames, f"objective.terms.{name}") if applies else risks.new_zeros(len(risks)))
         return torch.cat([risks, torch.stack(own, dim=-1)[:, None].expand(-1, risks.shape[1], -1)], dim=-1)
 

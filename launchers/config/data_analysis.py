@@ -1,5 +1,6 @@
 """The window and the modes that suit a dataset, judged from its train split alone."""
 
+import itertools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Sphere
 from data_tools.geometry.mesh import Mesh
 from framework.bases.selection import basis_for, kind_of
+from framework.forecasting.gaps.filling import interpolated
 from framework.forecasting.settings import ModelSettings
 
 _WINDOW = 3
@@ -17,6 +19,7 @@ _FEWEST_MODES = 16
 _MODE_STEP = 8
 _MOST_MODES = {1: 128, 2: 32, 3: 12}  # by dimension: a dense kernel grows with their product
 _JUDGED = 8  # trajectories
+_MOST_READ = 16  # frames of each
 _MOST_POINTS = 2**18  # a larger grid is not judged, and takes the most modes
 
 
@@ -63,10 +66,21 @@ def affordable_modes(dataset: Dataset, model: ModelSettings, modes: int, most_we
 
 def _targets(dataset: Dataset) -> torch.Tensor:
     """(*space, sample, field): changes from one frame to the next, or a steady family's fields about their mean."""
+    domain = dataset.description.domain
+    mean = torch.tensor(dataset.manifest.statistics["fields"].mean, dtype=torch.float64)
     targets = []
     for index in sorted({number * len(dataset) // _JUDGED for number in range(_JUDGED)}):
-        middle = (dataset.entries[index].frames - 1) // 2
-        frames = dataset.read(index, middle, min(middle + 2, dataset.entries[index].frames)).fields.astype(np.float64)
-        mean = np.reshape(dataset.manifest.statistics["fields"].mean, (-1, *[1] * (frames.ndim - 2)))
-        targets.append(np.nan_to_num(frames[-1] - (frames[0] if len(frames) > 1 else mean)))
-    return torch.from_numpy(np.stack(targets)).movedim((0, 1), (-2, -1)).contiguous()
+        frames = torch.from_numpy(_measured_frames(dataset, index).astype(np.float64)).movedim(1, -1)
+        targets.append(frames[-1] - (frames[0] if len(frames) > 1 else mean))
+    return interpolated(torch.stack(targets, dim=-2)[None], domain)[0]  # the edges of gaps would count as short waves
+
+
+def _measured_frames(dataset: Dataset, index: int) -> np.ndarray:
+    """Two frames from the middle of a trajectory on, passing over any that are wholly missing; or its only one."""
+    count = dataset.entries[index].frames
+    middle = (count - 1) // 2
+    frames = (dataset.read(index, n, n + 1).fields for n in range(middle, min(middle + _MOST_READ, count)))
+    measured = list(itertools.islice((frame for frame in frames if not np.isnan(frame).all()), 2))
+    return (
+        np.concatenate(measured) if len(measured) == 2 else dataset.read(index, middle, min(middle + 2, count)).fields
+    )

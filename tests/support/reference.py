@@ -61,8 +61,9 @@ def train_plainly(plan, skipped=()):
             lesson = Lesson(truth, environments, step / settings.steps)
             forecast = model(replace(problem, frames=history + noise, lesson=lesson), len(truth))
             errors = Objective(plan.objective).risks(problem, forecast.frames)
+            has_truth = (~problem.targets().isnan()).movedim(-2, 0).flatten(2).any(2).to(errors)
             losses = group_losses(
-                errors, environments, model.penalty(forecast.context), plan.objective, step / settings.steps
+                errors, environments, model.penalty(forecast.context), plan.objective, step / settings.steps, has_truth
             )
             (losses[0] / settings.batch.groups).backward()
         gradients.append({name: parameter.grad.clone() for name, parameter in learning.items()})

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.baselines.series.direct import DirectForecaster
+from framework.forecasting.gaps.filling import nearest_in_time
 from framework.forecasting.settings import FamilySpec, ModelSettings
 
 _WINDOWS_AT_ONCE = 1024
@@ -42,7 +43,7 @@ class Linear(DirectForecaster):
 
     @torch.no_grad()
     def start_from(self, datasets: Mapping[str, Dataset]) -> None:
-        """Solve the regression on the windows of the train split that have no gaps."""
+        """Solve the regression on the windows of the train split, for the values of each future that were measured."""
         view = self.views[0]
         dataset = datasets[view.description.family]
         length = view.window + self.horizon
@@ -50,18 +51,20 @@ class Linear(DirectForecaster):
         if not any(window_counts):
             raise OpmixError(f"No training trajectory has the {length} frames of model.window and the horizon.")
         stride = math.ceil(sum(window_counts) / _MOST_WINDOWS)
-        gram = torch.zeros(length, length, dtype=torch.float64)
-        count = 0
+        products = torch.zeros(view.window, length, dtype=torch.float64)  # of the past with the past and the future
+        counts = torch.zeros(length, dtype=torch.float64)
         for index, windows in enumerate(window_counts):
             for first in range(0, windows, _WINDOWS_AT_ONCE * stride):
                 stop = min(first + _WINDOWS_AT_ONCE * stride, windows) + length - 1
                 series = view.fields(torch.from_numpy(np.array(dataset.read(index, first, stop).fields)))
                 rows = series.double().unfold(0, length, stride).flatten(0, 1)
-                rows = rows[rows.isfinite().all(1)]
-                rows = rows - rows[:, view.window - 1, None]
-                gram += rows.T @ rows
-                count += len(rows)
-        past, future = (gram[: view.window] / max(count, 1)).split([view.window, self.horizon], dim=1)
+                past, future = rows[~rows[:, : view.window].isnan().all(1)].split([view.window, self.horizon], dim=1)
+                if past.isnan().any():  # filled as in a forecast
+                    past = nearest_in_time(past.T).T
+                rows = torch.cat([past, future], dim=1) - past[:, -1:]
+                products += rows[:, : view.window].T @ rows.nan_to_num(0)
+                counts += (~rows.isnan()).sum(0)
+        past, future = (products / counts.clamp_min(1)).split([view.window, self.horizon], dim=1)
         self.regression.weight.copy_(torch.linalg.solve(past + self._ridge * torch.eye(view.window), future).T)
 
     def ahead(self, history: Tensor) -> Tensor:

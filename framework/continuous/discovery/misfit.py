@@ -11,6 +11,7 @@ from framework.continuous.equation import Equation, Form, Monomial
 _BANDS = 16
 _PRICE = 0.01  # of a plain term, in the logarithm of the squared error
 _EXACT = 1e-4  # of the change in a frame: an error that is as good as none
+EXACT_WITH_GAPS = 1e-3  # the same where gaps are estimated: a term that gains less fits only their errors
 _ROUNDING = 1e-7
 
 
@@ -39,7 +40,8 @@ class Misfit:
         by_mode = (1 / (1 + 4 * error / signal.clamp_min(1e-30))).masked_fill(is_fault, 1)[:, None]
         changes = ((truth[1:] - truth[:1]) * by_mode).square().sum(-1, keepdim=True)
         states = truth[1:].square().sum(-1, keepdim=True)
-        floors = (_EXACT**2 * changes + _ROUNDING**2 * states).mean(2, keepdim=True) + 1e-30
+        exact = _EXACT if data.measured is None else EXACT_WITH_GAPS
+        floors = (exact**2 * changes + _ROUNDING**2 * states).mean(2, keepdim=True) + 1e-30
         squares = (errors * by_mode.square()).sum(-1, keepdim=True) + floors
         by_sample = 1 / (squares + squares.median(2, keepdim=True).values)
         self.weights = by_mode * by_sample.sqrt()  # (time, field, sample, mode)

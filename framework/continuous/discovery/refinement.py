@@ -72,6 +72,15 @@ class Linearisation:
         return min(self.fitted(fewer.with_values(selection.values(kept))), equation, key=misfit.cost)
 
 
+def without_needless_terms(misfit: Misfit, equation: Equation) -> Equation:
+    """Like `Linearisation.pruned`, but it tries the equation without each term, and so finds those that saturate."""
+    linearisation = Linearisation(misfit, equation)
+    for key in [term.key for term in equation.terms]:
+        if terms := tuple(term for term in equation.terms if term.key != key):
+            equation = min(equation, linearisation.fitted(replace(equation, terms=terms)), key=misfit.cost)
+    return equation
+
+
 def with_substeps(misfit: Misfit, equation: Equation, tolerance: float, most: int) -> Equation:
     """The fewest substeps whose forecast differs from that of more by well under the equation's own error.
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
-from framework.continuous.discovery.misfit import Misfit
+from framework.continuous.discovery.misfit import EXACT_WITH_GAPS, Misfit
 from framework.continuous.discovery.refinement import (
     Linearisation,
     coarser_schemes,
     other_discretisations,
     with_substeps,
+    without_needless_terms,
 )
 from framework.continuous.discovery.regression import propose
 from framework.continuous.discovery.safeguards import bounded, empty_equation, stiff_equation
@@ -37,7 +38,6 @@ _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
 _WORTH_A_CHANGE = 0.1  # of the discretisation or the scheme, in the same units
 _PRICE_OF_FITTING = 0.04  # for each term, in the same units
-_SETTLED = 1e-3  # of the change in a frame: an error for which the gaps are not estimated again
 _POOR = 0.3  # of the change in a frame: an error that leaves much to the experts
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
@@ -92,6 +92,9 @@ def discover(
         )
         if gain < _WORTH_A_ROUND or stretches.work.done > effort * _WORK:
             break
+    if stretches.measured is not None and equation.terms:  # some may have made up for the first estimates
+        equation = without_needless_terms(Misfit(stretches, equation), equation)
+        found.append(equation)
     if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
         equation = _without(equation, "source")
         found.append(equation)
@@ -153,13 +156,13 @@ class _Search:
         """Estimate the data's gaps with the equation and fit it again, in turns. Returns the same as `improved`."""
         total = 0.0
         for _ in range(_MOST_ESTIMATES if self.data.measured is not None and equation.terms else 0):
-            if max(before := with_errors(self.data, equation).misfit) < _SETTLED:
+            if max(before := with_errors(self.data, equation).misfit) < EXACT_WITH_GAPS:
                 break
             self.data = self.data.estimated_by(equation)
             linearisation = Linearisation(Misfit(self.data, equation), equation)
             equation = linearisation.pruned(linearisation.fitted(equation))
-            after = with_errors(self.data, equation).misfit
-            gain = float(np.mean(np.log((np.square(before) + _SETTLED**2) / (np.square(after) + _SETTLED**2))))
+            errors = np.hypot([before, with_errors(self.data, equation).misfit], EXACT_WITH_GAPS)
+            gain = 2 * float(np.log(errors[0] / errors[1]).mean())
             total += max(gain, 0)
             if gain < _WORTH_A_ROUND or not equation.terms:
                 break

@@ -41,8 +41,7 @@ def _moved(dataset: Dataset, index: int, start: int, steps: int) -> tuple[int, T
     first = max(start - _REACH, 0)
     nearby = dataset.read(index, first, min(start + steps + 1 + _REACH, dataset.entries[index].frames), remember=True)
     counts = (~np.isnan(nearby.fields)).reshape(*nearby.fields.shape[:2], -1).sum(2)
-    needed = np.maximum(_LEAST_SHARE * counts.max(0), np.greater(dataset.manifest.statistics["fields"].count, 0))
-    whole = np.flatnonzero((counts >= needed).all(1))
+    whole = np.flatnonzero((counts > _LEAST_SHARE * counts.max(0)).all(1))
     if len(whole) < 2:
         return None
     # Over lost frames the forcing is known only at the ends, so the shortest transitions come first.

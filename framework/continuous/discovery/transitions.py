@@ -66,8 +66,12 @@ class SampledTransitions:
         if self.measured is None or not equation.terms:
             return self
         frames, measured = (some[:_ESTIMATED_FRAMES] for some in (self.frames, self.measured))
-        inputs, intervals = (None if some is None else some[: len(frames) - 1] for some in (self.inputs, self.intervals))
-        frames = assimilated(frames, measured, equation, self.view, self.view.domain, self.params, inputs, intervals, _ESTIMATING_ROUNDS)
+        inputs, intervals = (
+            None if some is None else some[: len(frames) - 1] for some in (self.inputs, self.intervals)
+        )
+        frames = assimilated(
+            frames, measured, equation, self.view, self.view.domain, self.params, inputs, intervals, _ESTIMATING_ROUNDS
+        )
         return replace(self, frames=torch.cat([frames, self.frames[len(frames) :]]))
 
     def calculus(self, equation: Equation) -> Calculus:

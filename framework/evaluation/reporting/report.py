@@ -28,6 +28,9 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
         results.setdefault(case.checkpoint, {}).setdefault(case.family, {})[case.split] = result
         entry = checkpoints.setdefault(case.checkpoint, {"step": result.details["step"], "families": {}})
         entry["families"].setdefault(case.family, {})[case.split] = result.scores
+        if "misfit" in result.details:
+            found = {"lines": result.details["equation"], "misfit": result.details["misfit"]}
+            entry.setdefault("equations", {})[case.family] = found
     main, *others = checkpoints
     metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, "weights": result.details["weights"]}
     metrics |= {**checkpoints[main], "other_checkpoints": {name: checkpoints[name] for name in others}}
@@ -62,13 +65,17 @@ def write_report(run: RunFolder, cases: Sequence[Case], title: str, command: str
 
 
 def _equations(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
-    """The lines of each family's equation, if the model has found one."""
+    """The lines of each family's equation and its misfit, if the model looks for one."""
     lines = []
     for family, splits in results.items():
         if "equation" in (details := next(iter(splits.values())).details):
-            lines.append(
-                f"The equation of {family}, beside neural experts that carry {details['neural_share']:.0%} of the rate:"
+            share = details["neural_share"]
+            experts = (
+                "with no neural experts"
+                if share is None
+                else f"beside neural experts that carry {share:.0%} of the rate"
             )
+            lines.append(f"The equation of {family}, {experts}:")
             lines += [f"  {line}" for line in details["equation"]]
     return lines
 

@@ -28,7 +28,9 @@ _EXACT = 3e-6  # of a channel's spread: defects for which no further round is ta
 _PROBE = 1e-5  # of a channel's spread: the step of a finite difference
 
 
-def estimated(frames: Tensor, measured: Tensor, domain: Domain, advance: Advance | None = None, rounds: int = 6) -> Tensor:
+def estimated(
+    frames: Tensor, measured: Tensor, domain: Domain, advance: Advance | None = None, rounds: int = 6
+) -> Tensor:
     """The frames with estimates where they are not `measured`, and where they hold a finite first guess.
 
     Each of up to `rounds` measures the bands' power again, and takes one Gauss-Newton step. Each sample is estimated
@@ -62,7 +64,9 @@ def estimated(frames: Tensor, measured: Tensor, domain: Domain, advance: Advance
 class _Analysis:
     """The least-squares problem of one batch. Its *rows* are the frames about their mean, and their defects."""
 
-    def __init__(self, guess: Tensor, is_free: Tensor, is_used: Tensor, domain: Domain, advance: Advance | None) -> None:
+    def __init__(
+        self, guess: Tensor, is_free: Tensor, is_used: Tensor, domain: Domain, advance: Advance | None
+    ) -> None:
         self._is_used = is_used[1:] & is_used[:-1]
         self._is_free = is_free
         self._advance = advance
@@ -107,6 +111,8 @@ class _Analysis:
         powers = [self._band_power(row) for row in rows]
         inside, outside = powers[-1]
         floor = _LEAST_POWER * (inside.mean(0) + outside) + _ROUNDING**2 / self._points
+        # Nothing but the defects says what a frame's mean should be.
+        powers[0] = powers[0][0].masked_fill(self._bands[:, None, None] == 0, torch.inf), powers[0][1]
         weightings = [
             partial(self._waves.weighted, inside=1 / (inside + floor), outside=1 / (outside + floor))
             for inside, outside in powers

@@ -103,6 +103,7 @@ class Equation:
     misfit: tuple[float, ...] = ()  # by field: the error after one frame, over the change in that frame
     errors: tuple[float, ...] = ()  # by field: that error itself
     stands_alone: bool = False  # the trained experts gained nothing on val, and are left out
+    keeps_values: bool = False  # in training, where the error of a filled gap would pass for a wrong coefficient
 
     def __post_init__(self) -> None:
         if len(self.terms) > MOST_TERMS or not 1 <= self.substeps <= MOST_SUBSTEPS:
@@ -118,8 +119,8 @@ class Equation:
         return replace(self, terms=tuple(term._replace(value=float(value)) for term, value in pairs))
 
     def to_json(self) -> dict[str, Any]:
-        """The equation as model.json stores it."""
-        return asdict(self)
+        """The equation as model.json stores it. Only that of data with gaps has `keeps_values`."""
+        return {name: value for name, value in asdict(self).items() if value or name != "keeps_values"}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Equation":

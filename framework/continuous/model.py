@@ -50,6 +50,7 @@ class Shifts(nn.Module):
         """The values of the terms, (term,)."""
         values = self.weight.new_tensor([term.value for term in equation.terms])
         leeway = self.weight.new_tensor([min(equation.misfit[term.field], _MOST_LEEWAY) for term in equation.terms])
+        leeway = leeway * (not equation.keeps_values)
         return values * (self.weight[: len(equation.terms)] * leeway).exp()
 
 
@@ -186,12 +187,8 @@ class ContinuousMixture(Mixture):
             return Context(super().prepare(problem), None, units, history, bound, view.increment)
         calculus = calculus_for(problem.domain, view.domain, equation.discretisation, start)
         values = self._shifts(view)(equation).expand(problem.params.shape[0], -1)
-        if problem.measured is not None:
-            if view.window > 1 and can_read_values():
-                history = _with_estimates(problem, equation.with_values(values[0].tolist()), units)
-            # The error of an estimate would pass for a wrong coefficient, so only whole histories train those.
-            is_whole = problem.measured.flatten(0, -3).all(0).all(-1, keepdim=True)
-            values = values.where(is_whole, values.detach())
+        if problem.measured is not None and view.window > 1 and can_read_values():
+            history = _with_estimates(problem, equation.with_values(values[0].tolist()), units)
         flow = Flow(equation, calculus, values, problem.params, units.scales, fields)
         errors = start.new_tensor(equation.errors) * start.new_tensor(units.scales[:fields]) / view.fields.std
         correction = None if self._is_complete(family) else errors

@@ -107,6 +107,9 @@ def discover(
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
     if earlier:
         equation = _with_monomials_of(earlier, equation, stretches.params)
+    frames = sum(entry.frames for entry in dataset.entries)
+    has_lost_values = min(dataset.manifest.statistics["fields"].count) < (1 - 1e-5) * frames  # above rounding
+    equation = replace(equation, keeps_values=has_lost_values or stretches.measured is not None)
     return only_skilful(stretches, dataset, equation)
 
 

@@ -13,7 +13,7 @@ _TOLERANCE = 1e-4
 
 
 class Waves:
-    """A domain's modes, for frames of the type of `like`. On a mesh or a large sphere they do not hold all of a frame."""
+    """A domain's modes, for frames of the type of `like`. On a mesh or a large sphere they miss some detail."""
 
     def __init__(self, domain: Domain, like: Tensor) -> None:
         is_large = isinstance(domain, Sphere) and domain.exact_degrees > _MOST_SPHERE_DEGREES

@@ -39,3 +39,8 @@ class Counter:
 
 def named(function, **arguments):
     return {"_target_": f"{__name__}.{function.__name__}", **arguments}
+
+
+def slope_error(frames):
+    slopes = frames.derivative(frames.prediction, "x") - frames.derivative(frames.truth, "x")
+    return frames.mean(slopes.square() + (frames.prediction - frames.truth).square())

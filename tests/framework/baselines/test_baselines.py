@@ -250,3 +250,29 @@ def test_the_linear_model_forecasts_sines_of_any_level_exactly(tmp_path):
     assert model.rollout(series[None, 100:124] + 0.1, 12)[0].detach().numpy() == pytest.approx(
         series[124:136] + 0.1, abs=1e-3
     )
+
+
+def test_the_linear_model_learns_from_a_series_that_has_a_gap_in_every_window(tmp_path):
+    series = np.sin(np.arange(3000.0)[:, None] / 5)
+    gappy = np.where(np.arange(3000)[:, None] % 17 == 0, np.nan, series)
+    about = {"family": "f", "domain": Grid(()), "fields": ["a"], "given_frames": 24, "allow_missing": True}
+    write_dataset(tmp_path / "d", {"train": [Trajectory(gappy)]}, **about)
+    dataset = open_dataset(tmp_path / "d")
+    settings = ModelSettings(window=24, forecaster={"_target_": "linear", "horizon": 5})
+    model = meta_model(settings, [FamilySpec.of(dataset.manifest)])
+    allocate(model)
+    model.start_from({"f": dataset})
+    assert model.rollout(series[None, 100:124], 5)[0].detach().numpy() == pytest.approx(series[124:129], abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["cape", "dyad"])
+def test_a_baselines_own_loss_takes_no_gap_for_data(toys, name):
+    model = stirred(name, toys)
+    problem = problem_for(model, toys)
+    level = torch.full_like(problem.frames[:3], 2.0)
+    # CAPE's error is then much the same at every point, and DyAd's gaps are rightly filled by the frame before.
+    truth = level[2:] + 100 * (name == "cape")
+    gappy = truth.index_fill(1, torch.tensor([0, 2]), torch.nan)
+    lessons = (Lesson(one, [0, 1, 2], 0) for one in (truth, gappy))
+    whole, found = (model.penalty(model(replace(problem, frames=level, lesson=one), 1).context) for one in lessons)
+    assert found.item() == pytest.approx(whole.item(), rel=1e-3 if name == "cape" else 1e-6)

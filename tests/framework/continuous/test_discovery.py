@@ -106,11 +106,14 @@ def test_a_bad_time_step_is_refused(model, dt):
         model.rollout(truth([0]), 2, dt=dt)
 
 
-@pytest.mark.parametrize(("errors", "are_kept"), [([0.5, 1.0], True), ([0.99, 1.0], False), ([np.nan, 1.0], False)])
-def test_experts_are_kept_only_if_they_gain_on_val(model, errors, are_kept):
+@pytest.mark.parametrize(
+    ("misfit", "errors", "are_kept"),
+    [(0.5, [0.5, 1.0], True), (0.5, [0.99, 1.0], False), (0.5, [np.nan, 1.0], False), (0.9, [0.99, 1.0], True)],
+)
+def test_experts_are_left_out_only_if_they_gain_nothing_on_a_clear_equation(model, misfit, errors, are_kept):
     model = copy.deepcopy(model)
     ((family, found),) = model.findings.items()
-    model.adopt({family: found | {"misfit": [0.5]}})
+    model.adopt({family: found | {"misfit": [misfit]}})
     model.review(family, iter(errors).__next__)
     model.adopt(json.loads(json.dumps(model.findings)))  # as when it is saved and loaded
     assert model.needs_training == are_kept

@@ -11,6 +11,7 @@ from framework.continuous.equation import Equation, Form, Monomial
 _BANDS = 16
 _PRICE = 0.01  # of a plain term, in the logarithm of the squared error
 _EXACT = 1e-4  # of the change in a frame: an error that is as good as none
+EXACT_WITH_GAPS = 1e-3  # the same where gaps are estimated: a term that gains less fits only their errors
 _ROUNDING = 1e-7
 
 
@@ -26,7 +27,7 @@ class Misfit:
         self._known: dict[Equation, Tensor] = {}
         calculus = data.calculus(equation)
         modes = math.prod(calculus.shape)
-        truth = calculus.analyse(data.frames.nan_to_num(0)).reshape(*data.frames.shape[:3], modes)
+        truth = calculus.analyse(data.frames).reshape(*data.frames.shape[:3], modes)
         errors = data.defects(equation)[0].reshape(truth[1:].shape).square()
         bands = (calculus.fineness() * _BANDS).ceil().long().expand(calculus.shape).flatten()
         varying = truth[1:] - truth[1:].mean((0, 2), keepdim=True)
@@ -39,14 +40,16 @@ class Misfit:
         by_mode = (1 / (1 + 4 * error / signal.clamp_min(1e-30))).masked_fill(is_fault, 1)[:, None]
         changes = ((truth[1:] - truth[:1]) * by_mode).square().sum(-1, keepdim=True)
         states = truth[1:].square().sum(-1, keepdim=True)
-        floors = (_EXACT**2 * changes + _ROUNDING**2 * states).mean(2, keepdim=True) + 1e-30
+        exact = _EXACT if data.measured is None else EXACT_WITH_GAPS
+        floors = (exact**2 * changes + _ROUNDING**2 * states).mean(2, keepdim=True) + 1e-30
         squares = (errors * by_mode.square()).sum(-1, keepdim=True) + floors
         by_sample = 1 / (squares + squares.median(2, keepdim=True).values)
         self.weights = by_mode * by_sample.sqrt()  # (time, field, sample, mode)
         self.floor = float((floors * by_sample).sum())
         self.change = float((changes * by_sample).sum())
         self.state = float((states * by_sample).sum())
-        self._chance = 12 / (errors[:, 0].numel() / 2)  # what the best of many columns gains on noise
+        share = 1.0 if data.counted is None else max(float(data.counted.float().mean()), 1e-3)
+        self._chance = 12 / (share * errors[:, 0].numel() / 2)  # what the best of many columns gains on noise
 
     def residuals(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
         """The weighted errors, (variant, row)."""

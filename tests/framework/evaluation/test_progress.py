@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 from data_tools import open_dataset
+from data_tools.outputs import Output, Writer
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.settings import EvaluationSettings
 from framework.placement.device_mesh import DeviceMesh
@@ -13,6 +14,7 @@ ONE_BY_ONE = EvaluationSettings(batch_size=1)
 
 def evaluate(toys, progress, stop_at=None, settings=ONE_BY_ONE):
     """The result, and the batches that it was about to score."""
+    progress = progress and Output(progress, Writer("a test"))
     asked = itertools.count()
     evaluator = Evaluator(toys / "pretrained", settings, DeviceMesh())
     result = evaluator.evaluate(open_dataset(toys / "torus", "id"), None, progress, lambda: next(asked) == stop_at)

@@ -93,7 +93,7 @@ def launch(toys, folder, *overrides):
 
 
 def is_never_replaced(path):
-    """Each launch has a journal and an event file of its own, a checkpoint is only ever pruned, and notices are named by content."""
+    """Journals, event files and notices get new names, and a checkpoint is only ever pruned."""
     is_notice = any(part.endswith("notices") for part in path.parts)
     return is_notice or bool({"jobs", "tensorboard", "checkpoints"} & set(path.parts))
 

@@ -42,7 +42,7 @@ class Manifest:
     def next_numbers(self, split: str) -> tuple[int, int]:
         """The numbers that a further shard and a further trajectory of a split take."""
         shards = [shard for shard in self.shards if shard.split == split]
-        return len(shards), (shards[-1].samples[-1].trajectory + 1 if shards else 0)
+        return len(shards), max((sample.trajectory for shard in shards for sample in shard.samples), default=-1) + 1
 
     def extended(self, written: Sequence[tuple[ShardRecord, Statistics]]) -> "Manifest":
         """The manifest with further shards, each after those of its split, and with their statistics."""

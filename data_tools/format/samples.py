@@ -4,7 +4,7 @@ import io
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +39,24 @@ class Chunk(NamedTuple):
         return 4 * (channels + len(description.static)) * math.prod(description.domain.shape)
 
 
-def chunks_of(frames: int, description: Description, storage: Storage = PLAIN) -> list[Chunk]:
-    """Cut a trajectory of so many frames into chunks of bounded size."""
+class Ending(NamedTuple):
+    """Where a stored trajectory ends, so that later samples can continue it."""
+
+    trajectory: int  # its number within its split
+    environment: int
+    frames: int
+    chunks: int
+    time: float  # of its last frame
+    conditions: int  # a digest of its parameters, static fields and mesh
+
+
+def chunks_of(
+    frames: int, description: Description, storage: Storage = PLAIN, after: Ending | None = None
+) -> list[Chunk]:
+    """Cut a trajectory of so many frames into chunks of bounded size. With `after`, the first frame is stored."""
+    if after:
+        chunks = chunks_of(frames, description, storage)
+        return [one._replace(number=after.chunks + one.number, repeated=max(one.repeated, 1)) for one in chunks]
     frame_bytes = 4 * len(description.fields) * math.prod(description.domain.shape)
     length = min(max(CHUNK_BYTES // frame_bytes, 2), CHUNK_FRAMES)
     is_large = min(frames, length) * frame_bytes >= INDEXED_BYTES
@@ -105,13 +121,19 @@ def samples_of(
     allow_missing: bool = False,
     storage: Storage = PLAIN,
     chunks: Sequence[Chunk] | None = None,
+    after: Ending | None = None,
 ) -> Iterator[Sample]:
-    """Check trajectory `number` of `split`, and cut it into samples: one for each of `chunks`, by default all."""
+    """Check trajectory `number` of `split`, and cut it into samples: one for each of `chunks`, by default all.
+
+    With `after`, the samples continue a stored trajectory, whose last frame is this one's first.
+    """
     label = f"{description.family}: {split} trajectory {number}"
-    description.check(trajectory, label)
+    (replace(description, given_frames=1) if after else description).check(trajectory, label)
     frames = len(trajectory.fields)
     times = np.arange(frames) * description.dt if trajectory.times is None else np.asarray(trajectory.times, float)
-    for chunk in chunks or chunks_of(frames, description, storage):
+    if after:
+        times = times + (after.time - times[0])
+    for chunk in chunks or chunks_of(frames, description, storage, after):
         first = chunk.read.start
         arrays = {"fields": _as_stored(trajectory.fields[chunk.read], f"{label}: fields", first, allow_missing)}
         if trajectory.forcing is not None:
@@ -120,10 +142,10 @@ def samples_of(
             arrays["static"] = _as_stored(trajectory.static, f"{label}: static", 0, allow_missing)
         header = {
             "family": description.family,
-            "environment": int(trajectory.environment),
+            "environment": after.environment if after else int(trajectory.environment),
             "params": {name: float(trajectory.params[name]) for name in description.parameters},
             "trajectory": number,
-            "first_frame": chunk.stored.start,
+            "first_frame": chunk.stored.start + (after.frames - 1 if after else 0),
             "times": times[chunk.stored].tolist(),
         }
         # No dots: WebDataset ends a key at the first one.

@@ -84,6 +84,12 @@ def _as_half(frames: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
     return scaled.astype(np.float16).reshape(frames.shape), {"centres": centres.tolist(), "scales": scales.tolist()}
 
 
+def in_half_precision(frames: np.ndarray) -> np.ndarray:
+    """The float32 frames that a dataset in half precision gives back for these."""
+    halves, entry = _as_half(frames)
+    return decode(halves.tobytes(), entry, slice(0, len(frames)), frames.shape[1:])
+
+
 def _gzipped(content: Any) -> bytes:
     # Searching for repeats other than runs takes three times as long, and finds few among floats.
     # ISA-L is quicker than zlib, but its bytes depend on the processor.

@@ -15,7 +15,9 @@ from data_tools.files import exclusively
 from data_tools.format.building import require_addable, require_no_dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.oddities import Oddities
-from data_tools.format.samples import samples_of
+from data_tools.format.overlaps.keeping_apart import SplitKeeper
+from data_tools.format.overlaps.stored import StoredFrames
+from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import group_into_shards, shard_name, write_shard
 from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
@@ -75,11 +77,12 @@ def write_dataset(
         precision: "float16" halves the size, with an error of at most 1/8,192 of a field's range in each frame.
         compress: Compress the frames without loss.
         append: Add the trajectories to the dataset at `path`, which must have the same names, domain and time step.
-            It keeps its family, given frames, symmetries, source and storage.
+            It keeps its family, given frames, symmetries, source and storage. Frames that it has already are left out,
+            with a warning, and a trajectory that has grown is continued.
 
     Raises:
-        OpmixError: The folder is in use, there is no trajectory, or one does not fit the names and the domain or has a
-            value that is not finite.
+        OpmixError: The folder is in use, there is no trajectory, one does not fit the names and the domain or has a
+            value that is not finite, or two splits would share frames.
     """
     if domain is None:
         domain, splits = _with_first_mesh(splits)
@@ -91,15 +94,19 @@ def write_dataset(
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed
     oddities = Oddities()
-    watched = {split: _watched(trajectories, split, fields, oddities) for split, trajectories in splits.items()}
     with _destination(store_at(path), append) as store:
         if append:
             manifest = Manifest.read(store)
             require_addable(description, manifest.description, str(store))
         else:
             manifest = Manifest(description, {}, (), dict(source or {}), Storage(precision, compress))
-        written = [shard for split in SPLITS for shard in _write_split(store, manifest, split, watched, allow_missing)]
-        if not written:
+        keeper = SplitKeeper(manifest.description, StoredFrames(store, manifest) if append else None)
+        written: list[tuple[ShardRecord, Statistics]] = []
+        for split in SPLITS:
+            samples = _new_samples(splits.get(split, ()), split, manifest, keeper, oddities, allow_missing)
+            written += _write_split(store, manifest, split, samples)
+        keeper.finish()
+        if not (written or keeper.known):
             raise OpmixError("There is no trajectory to write.")
         manifest.extended(written).write(store)
     for message in oddities.warnings():
@@ -130,17 +137,32 @@ def _destination(store: Store, append: bool) -> Iterator[Store]:
             yield store
 
 
-def _write_split(
-    store: Store, manifest: Manifest, split: str, splits: Mapping[str, Iterable[Trajectory]], allow_missing: bool
-) -> Iterator[tuple[ShardRecord, Statistics]]:
-    """Write a split's trajectories into shards that follow those of the manifest."""
+def _new_samples(
+    trajectories: Iterable[Trajectory],
+    split: str,
+    manifest: Manifest,
+    keeper: SplitKeeper,
+    oddities: Oddities,
+    allow_missing: bool,
+) -> Iterator[Sample]:
+    """The samples that hold what is new in a split's trajectories. `oddities` watches their fields as they are read."""
     description = manifest.description
-    first_shard, first_trajectory = manifest.next_numbers(split)
-    samples = (
-        sample
-        for number, trajectory in enumerate(splits.get(split, ()), first_trajectory)
-        for sample in samples_of(trajectory, description, split, number, allow_missing, manifest.storage)
-    )
+    numbers = itertools.count(manifest.next_numbers(split)[1])
+    for place, trajectory in enumerate(trajectories):
+        label = f"{split} trajectory {place}"
+        for part, after in keeper.new_parts(trajectory, split, label):
+            fields: Any = _WatchedFields(part.fields, label, description.fields, oddities)
+            watched = replace(part, fields=fields)
+            number = after.trajectory if after else next(numbers)
+            yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)
+
+
+def _write_split(
+    store: Store, manifest: Manifest, split: str, samples: Iterable[Sample]
+) -> Iterator[tuple[ShardRecord, Statistics]]:
+    """Write a split's samples into shards that follow those of the manifest."""
+    description = manifest.description
+    first_shard = manifest.next_numbers(split)[0]
     groups = group_into_shards(samples, lambda sample: sample.chunk.size(description))
     for number, content in enumerate(groups, first_shard):
         name = shard_name(split, number)
@@ -148,15 +170,6 @@ def _write_split(
             written = write_shard(path, split, content, description)
             store.put(path, name)
         yield written
-
-
-def _watched(
-    trajectories: Iterable[Trajectory], split: str, names: Sequence[str], oddities: Oddities
-) -> Iterator[Trajectory]:
-    """The trajectories, with fields that `oddities` watches as they are read."""
-    for number, trajectory in enumerate(trajectories):
-        watched: Any = _WatchedFields(trajectory.fields, f"{split} trajectory {number}", names, oddities)
-        yield replace(trajectory, fields=watched)
 
 
 class _WatchedFields:

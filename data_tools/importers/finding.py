@@ -1,8 +1,6 @@
 """List the files that some paths stand for: those in folders and bundles, less the pieces of others."""
 
-import hashlib
 import html
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,38 +13,43 @@ from data_tools.importers.file import File, natural_order, reading
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
 _MOST_NESTED = 2
-_PROBES = 16  # stretches of each file that are hashed
-_PROBE_BYTES = 4096
 
 
 def files_in(paths: Sequence[Path]) -> list[File]:
     """The files that `paths` name. A folder or a bundle stands for all the files in it and below it."""
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise OpmixError("A file is named twice, which would put the same samples in two splits. Name each once.")
+    if len({path.absolute() for path in paths}) < len(paths):
+        raise OpmixError("A file is named twice, which is likely a slip for another. Name each once.")
     for path in paths:
         if not path.exists():
             raise OpmixError(f"There is no file {path}.")
-    files = [file for path in paths for file in _files_at(File(path))]
+    files = list({file.path.absolute(): file for path in paths for file in _files_at(File(path))}.values())
     pieces = {piece for file in files for piece in _pieces_of(file)}
     return [file for file in files if file.path.resolve() not in pieces]
 
 
 def files_below(paths: Sequence[Path]) -> list[Path]:
-    """All the files that are among `paths` or lie below them, with nothing opened."""
-    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    """All the files that are among `paths`, lie below them, or are the pieces of one that is among them."""
+    return [file for path in paths for file in (_below(path) if path.is_dir() else _with_pieces(path))]
 
 
-def digest_of(files: Sequence[Path], facts: object = None) -> str:
-    """A short hash of some JSON, and of the files' sizes and some stretches from all over each."""
-    digest = hashlib.sha256(json.dumps(facts).encode())
-    for path in files:
-        size = path.stat().st_size
-        digest.update(str(size).encode())
-        with path.open("rb") as file:
-            for start in range(0, size, max((size - _PROBE_BYTES) // _PROBES, _PROBE_BYTES)):
-                file.seek(start)
-                digest.update(file.read(_PROBE_BYTES))
-    return digest.hexdigest()[:16]
+def _below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    for child in _children(folder, above):
+        if child.is_dir():
+            yield from _below(child, (*above, folder.resolve()))
+        elif child.is_file():
+            yield child
+
+
+def _with_pieces(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if path.is_file() and path not in above:
+        yield path
+        for piece in sorted(set(_pieces_of(File(path)))):
+            yield from _with_pieces(piece, (*above, path))
+
+
+def _children(folder: Path, above: tuple[Path, ...]) -> list[Path]:
+    """What a folder holds; nothing if a link has led back to one of the folders `above` it."""
+    return [] if folder.resolve() in above else sorted(folder.iterdir(), key=natural_order)
 
 
 def is_openfoam_case(path: Path) -> bool:
@@ -57,13 +60,13 @@ def is_openfoam_case(path: Path) -> bool:
     return any(b"FoamFile" in File(field).head[:2048] for field in first_fields if not field.suffix)
 
 
-def _files_at(file: File) -> Iterator[File]:
+def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
     """The file itself, or all the files in it if it is a folder or a bundle."""
     path = file.path
     if path.is_dir() and not (zarr_stores.is_zarr(path) or is_openfoam_case(path)):
-        for child in sorted(path.iterdir(), key=natural_order):
+        for child in _children(path, above):
             if not child.name.startswith((".", "__MACOSX")):
-                yield from _files_at(File(child, is_named=False, bundles=file.bundles))
+                yield from _files_at(File(child, is_named=False, bundles=file.bundles), (*above, path.resolve()))
         return
     with reading(path):
         if not bundles.is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too

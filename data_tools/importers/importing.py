@@ -1,6 +1,5 @@
 """Write what some files hold as a dataset, or add it to one. The work can be shared out, and goes on after a kill."""
 
-import argparse
 import dataclasses
 import functools
 import itertools
@@ -14,19 +13,22 @@ from tqdm import tqdm
 
 from data_tools.errors import OpmixError, differences, require_choice
 from data_tools.files import as_json, remove
-from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, require_addable, require_no_dataset
-from data_tools.format.dataset import Dataset
+from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, require_no_dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
 from data_tools.format.shards import group_into_shards, shard_name
 from data_tools.format.storage import PLAIN, Storage
-from data_tools.importers.assembly.imported import Imported, describe_axes, planned
-from data_tools.importers.assembly.splitting import Segment, with_environments_of
+from data_tools.importers.assembly.imported import Imported, describe_axes
 from data_tools.importers.assembly.values import Findings
 from data_tools.importers.file import File
-from data_tools.importers.finding import digest_of, files_below
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.processes import in_processes
+from data_tools.importers.splits.appending import Addition
+from data_tools.importers.splits.first_rules import read_like, rules_among
+from data_tools.importers.splits.origin import checksum_of, digest_of, is_made_of, require_unchanged, stamps_of
+from data_tools.importers.splits.planning import planned
+from data_tools.importers.splits.runs import Series
+from data_tools.importers.splits.splitting import Splits
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.retrying import RequestError
@@ -34,8 +36,6 @@ from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description
 
 OPTIONS = (*(option.name for option in dataclasses.fields(ImportOptions)), "family", "precision", "compress", "append")
-_REPEATABLE = ("param", "ood", "symmetry")
-_FEWEST_TO_SPLIT = 3  # trajectories
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class ImportRequest:
     storage: Storage = PLAIN
     append: bool = False
     record: Mapping[str, Any] = field(default_factory=dict)  # goes into the manifest's source
+    rules: Mapping[str, Any] = field(default_factory=dict)  # `options` as they were given
 
     @classmethod
     def of(
@@ -63,21 +64,30 @@ class ImportRequest:
         for name in options:
             require_choice(setting, name, OPTIONS)
         given = {name: value for name, value in options.items() if value is not None}
-        given |= {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
         try:
-            reading = ImportOptions.of(argparse.Namespace(**given))
+            reading = ImportOptions.parsed(given)
         except (AttributeError, TypeError):
             raise OpmixError(f"{setting}={dict(options)} must hold the values that `opmix import` takes.") from None
         storage = Storage(**{name: given[name] for name in ("precision", "compress") if name in given})
-        return cls(sources, location, reading, given.get("family"), storage, bool(given.get("append")), record or {})
+        append = bool(given.get("append"))
+        return cls(sources, location, reading, given.get("family"), storage, append, record or {}, rules_among(given))
 
 
 class _Piece(NamedTuple):
     """One sample to be written."""
 
     trajectory: int
-    segment: Segment
+    series: Series
     chunk: Chunk
+
+
+class _Plan(NamedTuple):
+    """What the files hold, and what becomes of it."""
+
+    imported: Imported
+    description: Description  # that the dataset will have
+    splits: Splits
+    stated: Sequence[str] = ()  # the splits that the files' names chose
 
 
 class Import(Build):
@@ -92,19 +102,26 @@ class Import(Build):
         super().__init__(store, work)
         self.request = request
 
+    @property
+    def _paths(self) -> Sequence[Path]:
+        return () if isinstance(self.request.sources, File) else self.request.sources
+
     @functools.cached_property
-    def _content(self) -> str:
-        """A digest of what the files hold, wherever they lie."""
-        sources = self.request.sources
-        return uuid.uuid4().hex if isinstance(sources, File) else digest_of(files_below(sources))
+    def _checksum(self) -> str:
+        """A digest of all that the files hold, wherever they lie."""
+        return uuid.uuid4().hex if isinstance(self.request.sources, File) else checksum_of(self._paths)
+
+    @functools.cached_property
+    def _stamps(self) -> dict[Path, tuple[int, int, int]]:
+        """The state of the files before they were read."""
+        return stamps_of(self._paths)
 
     @functools.cached_property
     def tag(self) -> str:
-        """A digest of the files, the options and the dataset that is added to."""
+        """A digest of the state of the files, the options and the dataset that is added to."""
         request = self.request
-        files = [] if isinstance(request.sources, File) else files_below(request.sources)
         settings = (request.options, self._start.description.family, request.storage, self._start.fingerprint())
-        return digest_of((), [self._content, repr(settings), [file.stat().st_mtime_ns for file in files]])
+        return digest_of([list(self._stamps.values()) or self._checksum, repr(settings)])
 
     @functools.cached_property
     def _before(self) -> Manifest | None:
@@ -112,46 +129,35 @@ class Import(Build):
         return Manifest.read(self.store) if self.request.append else None
 
     @functools.cached_property
-    def _imported(self) -> Imported:
-        options = self.request.options
-        stored = self._before.description if self._before else None
-        imported = Imported(self.request.sources, options, self.request.family, stored)
-        if self._before and not options.split and len(imported.items) < _FEWEST_TO_SPLIT:
-            imported.options = replace(imported.options, split={"train": 1.0})  # or they would be cut in time
-        return imported
+    def _planned(self) -> _Plan:
+        request = self.request
+        _ = self._stamps
+        if self._before:
+            return self._planned_addition(self._before)
+        imported = Imported(request.sources, request.options, request.family)
+        plan = _Plan(imported, *planned(imported))
+        symmetries_of(plan.description)  # refuses any that is malformed
+        return plan
 
-    @functools.cached_property
-    def _planned(self) -> tuple[Description, dict[str, list[Segment]]]:
-        """The dataset's description, and the segments of the files that go into each split."""
-        description, splits = planned(self._imported)
-        symmetries_of(description)  # refuses any that is malformed
-        if not self._before:
-            return description, splits
-        require_addable(description, self._before.description, str(self.store))
-        splits = {name: with_environments_of(self._environments(name), some) for name, some in splits.items()}
-        return self._before.description, splits
-
-    def _environments(self, split: str) -> dict[int, Mapping[str, float]]:
-        """The parameters of the stored environments that `split` shares its numbers with. Only "ood" has its own."""
-        assert self._before is not None
-        known: dict[int, Mapping[str, float]] = {}
-        for name in self._before.splits:
-            if (name == "ood") != (split == "ood"):
-                continue
-            dataset = Dataset(self.store, self._before, name)
-            members = {entry.environment: index for index, entry in enumerate(dataset.entries)}
-            known |= {environment: dataset.read(index, 0, 1).params for environment, index in members.items()}
-        return known
+    def _planned_addition(self, before: Manifest) -> _Plan:
+        request = self.request
+        imported, assumed = read_like(request.sources, request.rules, self.store, before)
+        addition = Addition(imported, self.store, before, has_own_shares=bool(request.options.split))
+        splits = addition.splits()
+        if assumed and not addition.known:
+            found = f"These files do not hold {assumed[0]}, and are not those for which the first import gave it."
+            raise OpmixError(f"{found} Give their own value, as in --param {assumed[0]}=0.1.")
+        return _Plan(imported, before.description, splits)
 
     @property
     def description(self) -> Description:  # type: ignore[override]
         """The description that the dataset will have, from a look at the files."""
-        return self._planned[0]
+        return self._planned.description
 
     @property
     def splits(self) -> tuple[str, ...]:
         """The splits that the files give."""
-        return tuple(self._planned[1])
+        return tuple(self._planned.splits)
 
     @property
     def _start(self) -> Manifest:
@@ -165,15 +171,17 @@ class Import(Build):
         shards = {}
         for split in SPLITS:
             first_shard, first_trajectory = start.next_numbers(split)
+            numbers = itertools.count(first_trajectory)
+            every = self._planned.splits.get(split, ())
             pieces = (
-                _Piece(number, segment, chunk)
-                for number, segment in enumerate(self._planned[1].get(split, ()), first_trajectory)
-                for chunk in chunks_of(len(segment.frames), start.description, start.storage)
+                _Piece(number, series, chunk)
+                for number, series in [(one.after.trajectory if one.after else next(numbers), one) for one in every]
+                for chunk in chunks_of(len(series.frames), start.description, start.storage, series.after)
             )
             groups = group_into_shards(pieces, lambda piece: piece.chunk.size(start.description))
             for number, group in enumerate(groups, first_shard):
                 content = list(group)
-                trajectories = range(content[0].trajectory, content[-1].trajectory + 1)
+                trajectories = range(min(one.trajectory for one in content), max(one.trajectory for one in content) + 1)
                 shards[PlannedShard(shard_name(split, number), split, trajectories)] = content
         return shards
 
@@ -190,38 +198,56 @@ class Import(Build):
             except OpmixError:
                 if not self.store.has_manifest:  # or another task has just finished
                     raise
-        source = Manifest.read(self.store).source
+        manifest = Manifest.read(self.store)
         if self.request.append:
-            return self._content in (part.get("content") for part in (source, *source.get("added", ())))
-        asked = as_json(self.request.record.get("request", {"content": self._content}))
-        recorded = source.get("request", source)
-        if changes := differences({key: recorded.get(key, {}) for key in asked}, asked):
-            found = f"{self.store} was imported from other files or with other options ({'; '.join(changes[:5])})."
+            parts = (manifest.source, *manifest.source.get("added", ()))
+            return any((one.get("checksum"), one.get("rules")) == (self._checksum, self.request.rules) for one in parts)
+        asked = as_json(self.request.record.get("request", {}))
+        recorded = manifest.source.get("request", {})
+        changes = differences({key: recorded.get(key, {}) for key in asked}, asked)
+        if changes or (self.request.sources and not self._has_same_files):
+            found = "; ".join(changes[:5]) or "what the files hold has changed"
+            found = f"{self.store} was imported from other files or with other options ({found})."
             raise OpmixError(f"{found} Choose another folder, or delete that one.")
         return True
 
+    @functools.cached_property
+    def _has_same_files(self) -> bool:
+        """Whether the files hold what they did when the finished dataset was imported."""
+        manifest = Manifest.read(self.store)
+        if "checksum" in manifest.source:
+            return manifest.source["checksum"] == self._checksum
+        request = self.request
+        return is_made_of(Imported(request.sources, request.options, request.family), self.store, manifest)
+
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""
-        self._imported.findings = Findings()
-        by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.segment))
-        for (number, segment), pieces in by_trajectory:
+        imported = self._planned.imported
+        imported.findings = Findings()
+        storage = self._start.storage
+        by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.series))
+        for (number, series), pieces in by_trajectory:
             chunks = [piece.chunk for piece in pieces]
-            trajectory = self._imported.trajectory(segment, reported=chunks[0].read.start + chunks[0].repeated)
-            yield from samples_of(trajectory, self.description, shard.split, number, True, self._start.storage, chunks)
+            trajectory = series.trajectory(imported, reported=chunks[0].read.start + chunks[0].repeated)
+            yield from samples_of(
+                trajectory, self.description, shard.split, number, True, storage, chunks, series.after
+            )
 
     def remarks(self) -> Any:
         """What was odd in the shard's values."""
-        return self._imported.findings.to_json()
+        return self._planned.imported.findings.to_json()
 
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest, with the notes of all the shards, and give a new folder its name."""
-        imported = self._imported
+        imported = self._planned.imported
         findings = Findings()
         for receipt in receipts:
             findings.extend(receipt.remarks)
         notes = list(dict.fromkeys([*imported.notes, *self._notes(), *findings.notes()]))
         source = {"format": imported.format, "files": imported.files, "axes": describe_axes(imported.recordings[0])}
-        source |= {"notes": notes, "content": self._content, **self.request.record}
+        source |= {"notes": notes, "checksum": self._checksum, "rules": self.request.rules}
+        source |= {"stated": self._planned.stated, **self.request.record}
+        require_unchanged(imported, self._stamps)
         if self._before:
             source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}
         written = [(receipt.shard, receipt.statistics) for receipt in receipts]
@@ -270,9 +296,9 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
     with work.store.sole_writer():
         if not request.append:
             require_no_dataset(work.store)
-        elif work.is_complete():
+        elif work.is_complete() or not work.plan():
             work.tidy()
-            raise OpmixError(f"{work.store} holds these files already, so they are not added again.")
+            raise OpmixError(f"{work.store} holds these files already: none of their frames is new.")
         shards = work.plan()
         try:
             done = in_processes(work.make, shards, workers)

@@ -23,6 +23,7 @@ _ALIASES = {
     "longitude": "lon longitude",
 }
 MEANINGS = {alias: meaning for meaning, aliases in _ALIASES.items() for alias in aliases.split()}
+_REPEATABLE = ("param", "ood", "symmetry")
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 
@@ -88,6 +89,12 @@ class ImportOptions:
                     shown = " ".join(text) if isinstance(text, list) else text
                     raise OpmixError(f"--{option.name} {shown} is not of the form {form}.") from None
         return cls(**values)
+
+    @classmethod
+    def parsed(cls, given: Mapping[str, Any]) -> "ImportOptions":
+        """As `of`, from a mapping in which an option that may be repeated is a list, or one text."""
+        lists = {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
+        return cls.of(argparse.Namespace(**{**given, **lists}))
 
     def names(self, array: str) -> bool:
         """Whether --fields or --inputs asks for this array, or for one of its channels."""

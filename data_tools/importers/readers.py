@@ -1,7 +1,6 @@
 """Recognise each file by its content, and read it with the module that knows it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from data_tools.errors import OpmixError
@@ -13,7 +12,7 @@ from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_fi
 from data_tools.importers.formats.tables import csv_files, parquet
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Recording, split_named, split_of_folder
+from data_tools.importers.recording import Recording
 
 # The first that recognises a file reads it. With --axes, the user has said what the known layouts would.
 _LAYOUTS = (well, pdebench, pdearena, fno, neuraloperator)
@@ -69,7 +68,4 @@ def read_files(
     for recording in recordings:
         recording.check()
         notes += [note for note in recording.notes if note not in notes]
-    named = [one.split or split_named(one.path.stem) or split_of_folder(one.path) for one in recordings]
-    if "train" in named:  # or a lone test.npy would be all for testing
-        recordings = [replace(recording, split=split) for recording, split in zip(recordings, named, strict=True)]
     return ", ".join(dict.fromkeys(formats)), recordings

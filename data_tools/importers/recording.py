@@ -25,6 +25,9 @@ _SPLIT_WORDS = {"train": "train", "training": "train", "val": "val", "valid": "v
 _MOST_SAMPLES = 10**7
 _MOST_FRAMES = 10**8
 _SAMPLES_AT_ONCE = 8 * 2**20  # bytes
+_PROBED_POINTS = 256  # of each frame
+_PROBED_AT = 0.382  # of each axis: off the middle, where a symmetric field may vanish
+_Window = tuple[range, ...]
 _Member = TypeVar("_Member")
 _Key = TypeVar("_Key")
 _blocks: cachetools.LRUCache[Any, np.ndarray] = cachetools.LRUCache(2 * BLOCK_BYTES, lambda block: block.nbytes + 1024)
@@ -56,19 +59,24 @@ class Labelled:
         """The length of the axis with this meaning; 1 if there is none, and the product if there are several."""
         return math.prod(size for name, size in zip(self.axes, self.stored.shape, strict=True) if name == axis)
 
-    def read(self, sample: int, frames: range) -> np.ndarray:
-        """Some frames of one sample: (time, component, *space). Small samples are read many at once."""
+    def read(self, sample: int, frames: range, window: _Window = ()) -> np.ndarray:
+        """Some frames of one sample: (time, component, *space). Small samples are read many at once.
+
+        A `window` gives the points to read on each axis of space.
+        """
         sample = sample if self.samples > 1 else 0
         together = _SAMPLES_AT_ONCE * self.samples // (self.stored.size * self.stored.dtype.itemsize)
         if not together:
-            return self._block(range(sample, sample + 1), frames)[0]
+            return self._block(range(sample, sample + 1), frames, window)[0]
         first = sample - sample % together
-        return self._block(range(first, first + together), range(self.frames))[sample - first, _as_slice(frames)]
+        block = self._block(range(first, first + together), range(self.frames), window)
+        return block[sample - first, _as_slice(frames)]
 
     @cachetools.cached(_blocks)
-    def _block(self, samples: range, frames: range) -> np.ndarray:
+    def _block(self, samples: range, frames: range, window: _Window) -> np.ndarray:
         """Read some frames of some samples, as (sample, time, component, *space)."""
         spans = {SAMPLE: _as_slice(samples), TIME: _as_slice(frames)}
+        spans |= {axis: _as_slice(span) for axis, span in zip(self.space, window, strict=False) if self.size(axis) > 1}
         with reading(self.path):
             values = self._fast_access.read(tuple(spans.get(axis, slice(None)) for axis in self.axes))
         wanted = (SAMPLE, TIME, FIELD, *self.space)
@@ -114,16 +122,27 @@ class Field:
         """The number of frames in all its parts together."""
         return sum(part.array.frames for part in self.parts)
 
-    def read(self, sample: int, frames: range) -> np.ndarray:
+    def read(self, sample: int, frames: range, window: _Window = ()) -> np.ndarray:
         """Some frames of one sample, as real values: (time, *space)."""
         pieces = []
         for array, component, convert in self.parts:
             if inside := frames[bisect_left(frames, 0) : bisect_left(frames, array.frames)]:
-                values = array.read(sample, range(inside.start, inside[-1] + 1, inside.step))[:, component]
+                values = array.read(sample, range(inside.start, inside[-1] + 1, inside.step), window)[:, component]
                 values = values.imag if self.imaginary else values.real
                 pieces.append(values if convert == NO_CONVERSION else convert(values))
             frames = range(frames.start - array.frames, frames.stop - array.frames, frames.step)  # in the next part
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def probe(self, sample: int, frames: range, points: Sequence[range]) -> np.ndarray:
+        """A short line of values through each frame, (time, value), from among the `points` of each axis."""
+        rising = [span if span.step > 0 else span[::-1] for span in points]
+        lengths = [*[1] * len(points), _PROBED_POINTS][1:]
+        starts = [int(_PROBED_AT * max(len(span) - length, 0)) for span, length in zip(rising, lengths, strict=True)]
+        window = tuple(span[at : at + length] for span, at, length in zip(rising, starts, lengths, strict=True))
+        count = max(BLOCK_BYTES // 8 // math.prod(span[-1] + 1 for span in rising), 1)  # a reader may take whole frames
+        blocks = [self.read(sample, frames[at : at + count], window) for at in range(0, len(frames), count)]
+        shape = (len(frames), *map(len, window))
+        return np.broadcast_to(np.concatenate(blocks), shape).reshape(len(frames), -1)
 
     def locate(self, frame: int) -> tuple[Labelled, int]:
         """The array that holds a frame, and its index there."""
@@ -181,6 +200,7 @@ class Recording:
     given_frames: int | None = None  # where the format has a task of its own
     params: dict[str, np.ndarray] = field(default_factory=dict)  # one value, or one for each sample
     split: str | None = None
+    published_test: range = range(0)  # the samples that the format's benchmark tests on
     run: str | None = None  # recordings of one run follow each other in time
     lines: np.ndarray | None = None  # of each frame, in a text file
     notes: list[str] = field(default_factory=list)
@@ -280,6 +300,11 @@ def split_named(text: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def split_called(name: str) -> str | None:
+    """The split that has just this name, if any."""
+    return _SPLIT_WORDS.get(name.lower())
+
+
 def split_of_folder(path: Path) -> str | None:
     """The split that a file's folder is named after, if any."""
-    return _SPLIT_WORDS.get(path.resolve().parent.name.lower())
+    return split_called(path.resolve().parent.name)

@@ -1,7 +1,7 @@
-"""Assemble what some files hold into trajectories, and divide those into splits."""
+"""Assemble what some files hold into trajectories."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from data_tools.errors import OpmixError
 from data_tools.geometry.domain import same_geometry
 from data_tools.geometry.mesh import Meshes
 from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
-from data_tools.importers.assembly.domains import find_geometry
+from data_tools.importers.assembly.domains import Geometry, find_geometry
 from data_tools.importers.assembly.frame_times import with_frame_times
 from data_tools.importers.assembly.harmonising import harmonised
 from data_tools.importers.assembly.joining import join_recordings, require_same_space
-from data_tools.importers.assembly.splitting import Segment, split_segments
+from data_tools.importers.assembly.named_splits import with_named_splits
 from data_tools.importers.assembly.time_steps import find_timeline
-from data_tools.importers.assembly.values import Findings, LazyFrames
+from data_tools.importers.assembly.values import Findings, LazyFrames, UncheckedFrames
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File
 from data_tools.importers.finding import files_in
@@ -27,15 +27,25 @@ from data_tools.importers.readers import read_files
 from data_tools.importers.recording import Field, Recording, group_by
 from data_tools.trajectory import Description, Trajectory
 
-_MOST_GIVEN_FRAMES = 10
-_MOST_GIVEN_OF_A_SERIES = 96
 _MOST_AXES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One trajectory of the files, or a stretch of one."""
+
+    recording: int
+    sample: int
+    frames: range
+    params: Mapping[str, float]
+    split: str | None = None  # that its file or its group is named after
+    is_published_test: bool = False
 
 
 class Imported:
     """The trajectories that some files hold, and their description. Values are read when the fields are sliced.
 
-    If they are to be added to a dataset, `like` is its description.
+    If they are to be added to a dataset, `like` is its description, and `is_named` says whether names chose its splits.
     """
 
     def __init__(
@@ -44,6 +54,7 @@ class Imported:
         options: ImportOptions,
         family: str | None = None,
         like: Description | None = None,
+        is_named: bool = False,
     ) -> None:
         if like and not like.steady:
             options = replace(options, given_frames=like.given_frames)
@@ -54,6 +65,7 @@ class Imported:
         # Kept, because a temporary folder of unpacked files lasts only as long as they do.
         self._files = [sources] if isinstance(sources, File) else files_in(sources)
         self.format, found = read_files(self._files, first_path, options, self.notes)
+        found = with_named_splits(found, [] if isinstance(sources, File) else sources, bool(like), is_named)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
         recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
@@ -94,7 +106,8 @@ class Imported:
         for number, (recording, timeline) in enumerate(zip(self.recordings, self._timelines, strict=True)):
             for sample in range(recording.samples):
                 params = {name: float(values[sample]) for name, values in sorted(recording.params.items())}
-                segments.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split))
+                is_test = sample in recording.published_test
+                segments.append(Segment(number, sample, range(len(timeline.frames)), params, recording.split, is_test))
         if len({len(segment.frames) > 1 for segment in segments}) > 1:
             short = min(self.recordings, key=lambda recording: recording.frames).path
             raise OpmixError(f"{short} has one frame, and other files have more. Leave it out, or give --join time.")
@@ -109,26 +122,48 @@ class Imported:
         rows = np.atleast_2d(times)
         return rows[segment.sample % len(rows), segment.frames.start : segment.frames.stop]
 
-    def trajectory(self, segment: Segment, reported: int = 0) -> Trajectory:
+    def times(self, segment: Segment) -> np.ndarray:
+        """The times that a dataset stores for a segment's frames."""
+        rows = np.atleast_2d(self._timelines[segment.recording].times)
+        return rows[segment.sample % len(rows), segment.frames.start : segment.frames.stop]
+
+    def path_of(self, segment: Segment) -> Path:
+        """The file in which a segment's trajectory starts."""
+        return self.recordings[segment.recording].path
+
+    def label(self, segment: Segment) -> str:
+        """A segment's trajectory, in words for a message."""
+        recording = self.recordings[segment.recording]
+        return recording.path.name + (f" (trajectory {segment.sample})" if recording.samples > 1 else "")
+
+    def probe(self, segment: Segment) -> np.ndarray:
+        """A few values of each frame of a whole trajectory, (time, value), from the same points in every file."""
+        recording = self.recordings[segment.recording]
+        frames = self._timelines[segment.recording].frames
+        span = range(frames[frames >= 0].min(), frames.max() + 1, int(np.gcd.reduce(np.diff(frames[frames >= 0]))) or 1)
+        values = recording.fields[0].probe(segment.sample, span, self._geometry_of(recording).points)
+        return values[(np.maximum(frames, span.start) - span.start) // span.step]
+
+    def _geometry_of(self, recording: Recording) -> Geometry:
+        return find_geometry(recording, self.options, []) if self.description.has_own_meshes else self.geometry
+
+    def trajectory(self, segment: Segment, reported: int = 0, is_checked: bool = True) -> Trajectory:
         """A segment as a trajectory whose fields and forcing are read when they are sliced.
 
-        What is odd in its first `reported` frames has been noted before.
+        What is odd in its first `reported` frames has been noted before. Unless it `is_checked`, nothing is.
         """
         recording = self.recordings[segment.recording]
         timeline = self._timelines[segment.recording]
         span = slice(segment.frames.start, segment.frames.stop)
         groups = _groups(recording)
         mesh = recording.mesh if self.description.has_own_meshes else None
-        geometry = find_geometry(recording, self.options, []) if mesh else self.geometry
-        lazy: Any = partial(
-            LazyFrames, recording, segment.recording, segment.sample, geometry, self.options, self.findings
-        )
-        times = np.atleast_2d(timeline.times)
+        kind, findings = (LazyFrames, self.findings) if is_checked else (UncheckedFrames, Findings())
+        geometry = self._geometry_of(recording)
+        lazy: Any = partial(kind, recording, segment.recording, segment.sample, geometry, self.options, findings)
         return Trajectory(
             lazy(groups["fields"], timeline.frames[span], reported),
             segment.params,
-            environment=segment.environment,
-            times=times[segment.sample % len(times), span],
+            times=self.times(segment),
             static=lazy(groups["static"], np.zeros(1, int))[:][0] if groups["static"] else None,
             forcing=lazy(groups["forcing"], timeline.frames[span], reported) if groups["forcing"] else None,
             mesh=mesh,
@@ -162,19 +197,6 @@ def _groups(recording: Recording) -> dict[str, list[Field]]:
         "static": [field for field in inputs if field.frames == 1],
         "forcing": [field for field in inputs if field.frames > 1],
     }
-
-
-def planned(imported: Imported) -> tuple[Description, dict[str, list[Segment]]]:
-    """The description that the dataset will have, and the segments that make up each of its splits."""
-    description = imported.description
-    given = 0 if description.steady else imported.options.given_frames or imported.recordings[0].given_frames
-    splits = split_segments(imported.items, imported.options, (given or 1) + 1, imported.notes)
-    if given is None:
-        third = min(len(segment.frames) for segments in splits.values() for segment in segments) // 3
-        given = min(max(third, 1), _MOST_GIVEN_FRAMES if description.domain.shape else _MOST_GIVEN_OF_A_SERIES)
-    if description.steady:  # whose one frame is stored at time zero
-        description = replace(description, time_units="", calendar="")
-    return replace(description, given_frames=given, symmetries=tuple(imported.options.symmetry)), splits
 
 
 def describe_axes(recording: Recording) -> dict[str, str]:

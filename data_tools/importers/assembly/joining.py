@@ -1,9 +1,11 @@
 """Join the recordings of several files: fields that belong together, and times that follow each other."""
 
+import filecmp
 import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -102,11 +104,17 @@ def _join_in_time(recordings: list[Recording], options: ImportOptions, notes: li
 def _require_numbered(recordings: Sequence[Recording]) -> None:
     """Refuse files of one bare array each whose names differ in more than numbers and splits.
 
-    u.npy and v.npy are likely two fields; run_1.npy and run_2.npy are not.
+    u.npy and v.npy are likely two fields; run_1.npy and run_2.npy are not. A copy may have any name.
     """
-    names = [recording.path.stem for recording in recordings]
-    words = [re.findall(r"[^\W\d_]+", re.sub(r"\de[-+]?\d", "", name)) for name in names]
-    if len({tuple(itertools.filterfalse(split_named, some)) for some in words}) > 1:
+
+    def words(path: Path) -> tuple[str, ...]:
+        found = re.findall(r"[^\W\d_]+", re.sub(r"\de[-+]?\d", "", path.stem))
+        return tuple(itertools.filterfalse(split_named, found))
+
+    paths = [recording.path for recording in recordings]
+    *odd, usual = sorted(group_by(paths, words).values(), key=len)
+    if not all(any(filecmp.cmp(path, other, shallow=False) for other in usual) for path in itertools.chain(*odd)):
+        names = [path.stem for path in paths]
         problem = f"{', '.join(names[:4])} may be fields of the same trajectories, more trajectories, or later times."
         raise OpmixError(f"{problem} Give --join fields, --join samples or --join time.")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.importers.assembly.repeats import unrepeated_frames
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.units import conversion, months_in, step_unit
@@ -29,7 +30,8 @@ class Timeline:
 
 def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]) -> Timeline:
     """Apply --frames, --drop-repeats, --allow-missing and --dt to a recording. Uneven steps need --uneven."""
-    frames = np.arange(recording.frames)[options.frames]
+    goes_by_times = options.drop_repeats and recording.times is not None
+    frames = (np.arange(recording.frames) if goes_by_times else unrepeated_frames(recording, notes))[options.frames]
     if len(frames) < min(2, recording.frames):
         raise OpmixError(f"--frames leaves {len(frames)} of the {recording.frames} frames of {recording.path}.")
     if recording.times is None or len(frames) == 1:

@@ -81,6 +81,13 @@ class LazyFrames:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         frames = self.frames[span]
+        values = self._values(frames)
+        start = range(len(self))[span].start
+        self._report(values, frames, start, first_new=max(self.reported - start, 0))
+        self.reported = max(self.reported, start + len(frames))
+        return values
+
+    def _values(self, frames: np.ndarray) -> np.ndarray:
         values = np.empty((len(frames), *self.shape[1:]), np.float32)
         values[frames < 0] = np.nan
         count = max(_VALUES_AT_ONCE // math.prod(self.recording.space.values()), 1)
@@ -89,9 +96,6 @@ class LazyFrames:
             some = present[at : at + count]
             for channel, field in enumerate(self.fields):
                 values[some, channel] = self._read(field, frames[some])
-        start = range(len(self))[span].start
-        self._report(values, frames, start, first_new=max(self.reported - start, 0))
-        self.reported = max(self.reported, start + len(frames))
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:
@@ -177,6 +181,13 @@ class LazyFrames:
         trajectory = [f"trajectory {self.sample}"] if array.samples > 1 else []
         where = f"frame {index}" if self.recording.lines is None else f"line {self.recording.lines[frame]}"
         return ", ".join([array.path.name, *group, *trajectory, where])
+
+
+class UncheckedFrames(LazyFrames):
+    """The same values, of which none is refused or reported."""
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        return self._values(self.frames[span])
 
 
 def _first(found: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """PDEBench's HDF5 files, in all their layouts."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from data_tools.importers.options import FIELD, SAMPLE, TIME, UNUSED, ImportOpti
 from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, numbers_among
 
 NAME = "PDEBench"
+_ONE_IN = 10  # trajectories is for testing
 _COMPRESSIBLE = ("density", "pressure", "Vx", "Vy", "Vz")
 _SIMULATION_PARAMETERS = ("Du", "Dv", "k", "dam_radius", "D", "por", "rho_s", "k_f", "n_f", "sol")
 
@@ -22,13 +24,22 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording for the file, or one for each group where each trajectory has a group."""
+    """One recording for the file, or one for each group where each trajectory has a group.
+
+    PDEBench tests on the first tenth of a stacked file, and on the last tenth of the groups.
+    """
     if (layout := _layout(file.archive)) == "stacked":
-        return [_stacked(file.path, file.archive)]
+        recording = _stacked(file.path, file.archive)
+        recording.published_test = range(recording.samples // _ONE_IN)
+        return [recording]
     if layout == "incompressible":
         return [_incompressible(file.path, file.archive)]
     groups = file.archive.groups()
-    return [_group(file.path, name, groups[name]) for name in sorted(groups, key=natural_order)]
+    tested = set(sorted(groups)[len(groups) * (_ONE_IN - 1) // _ONE_IN :] if len(groups) >= _ONE_IN else ())
+    return [
+        replace(_group(file.path, name, groups[name]), published_test=range(name in tested))
+        for name in sorted(groups, key=natural_order)
+    ]
 
 
 def _layout(archive: Archive) -> str | None:

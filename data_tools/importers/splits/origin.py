@@ -1,0 +1,63 @@
+"""Tell whether files are still those that a dataset, or an unfinished import, was made from."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from data_tools.errors import OpmixError
+from data_tools.format.manifest import Manifest
+from data_tools.format.overlaps.stored import StoredFrames
+from data_tools.importers.assembly.imported import Imported
+from data_tools.importers.finding import files_below
+from data_tools.stores.store import Store
+
+_READERS = 4  # threads
+
+
+def checksum_of(sources: Sequence[Path]) -> str:
+    """A hash of every byte of the files, and of their names within the folders among `sources`."""
+    files = [(source, file) for source in sources for file in files_below([source])]
+    names = [str(file.relative_to(source)) if source.is_dir() else "" for source, file in files]
+    with ThreadPoolExecutor(_READERS) as threads:
+        return digest_of([names, list(threads.map(_checksum, (file for _, file in files)))])
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def stamps_of(sources: Sequence[Path]) -> dict[Path, tuple[int, int, int]]:
+    """What any write to each file changes, with nothing read. A program can set back its mtime, but not its ctime."""
+    found = {file: file.stat() for file in files_below(sources)}
+    return {file: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in found.items()}
+
+
+def require_unchanged(imported: Imported, stamps: Mapping[Path, tuple[int, int, int]]) -> None:
+    """Refuse an import if a file that it took values from no longer has its stamp."""
+    read = {part.array.path for one in imported.recordings for field in one.fields for part in field.parts}
+    for file, stamp in stamps_of(sorted(read)).items():
+        if stamps.get(file, stamp) != stamp:
+            raise OpmixError(f"{file} has changed while it was being imported. Import it once it is finished.")
+
+
+def digest_of(facts: object) -> str:
+    """A short hash of some JSON."""
+    return xxh3_128_hexdigest(json.dumps(facts).encode())
+
+
+def is_made_of(imported: Imported, store: Store, manifest: Manifest) -> bool:
+    """Whether a dataset that has no checksum of its files was imported from these, judged by the frames."""
+    stored = StoredFrames(store, manifest)
+    digests = [stored.digests_of(imported.trajectory(item, is_checked=False)) for item in imported.items]
+    ours = np.concatenate([one.frames + np.uint64(one.conditions) for one in digests])
+    theirs = np.concatenate([one.digests.frames + np.uint64(one.digests.conditions) for one in stored.held])
+    if "added" not in manifest.source:
+        return bool(np.isin(theirs, ours).all())
+    gaps = sum(one.split in ("val", "id") and one.start_time > 0 for one in stored.held)  # of a split in time
+    return np.count_nonzero(~np.isin(ours, theirs)) <= gaps

@@ -1,0 +1,76 @@
+"""Plan the splits of a new dataset, so that no frame lies in two."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from data_tools.format.manifest import SPLITS
+from data_tools.format.overlaps.owners import FrameOwners
+from data_tools.format.overlaps.sharing import groups_of, number_shared_frames
+from data_tools.importers.assembly.imported import Imported
+from data_tools.importers.splits.probing import digests_of_suspects
+from data_tools.importers.splits.runs import Series, whole_series
+from data_tools.importers.splits.splitting import SplitRules, Splits, require_rules_apply
+from data_tools.trajectory import Description
+
+_MOST_GIVEN_FRAMES = 10
+_MOST_GIVEN_OF_A_SERIES = 96
+
+
+def planned(imported: Imported) -> tuple[Description, Splits, list[str]]:
+    """The description that the dataset will have, the series of each split, and the splits that the files state."""
+    description = imported.description
+    options = imported.options
+    given = 0 if description.steady else options.given_frames or imported.recordings[0].given_frames
+    series = linked(whole_series(imported, digests_of_suspects(imported)))
+    require_rules_apply(series, options.ood)
+    rules = SplitRules(options, series)
+    splits = rules.split(series, (given or 1) + 1, imported.notes)
+    if given is None:
+        third = min(len(one.frames) for some in splits.values() for one in some) // 3
+        given = min(max(third, 1), _MOST_GIVEN_FRAMES if description.domain.shape else _MOST_GIVEN_OF_A_SERIES)
+    if description.steady:  # whose one frame is stored at time zero
+        description = replace(description, time_units="", calendar="")
+    description = replace(description, given_frames=given, symmetries=tuple(options.symmetry))
+    return description, kept_apart(splits, rules, given + 1, imported.notes), rules.stated_among(series)
+
+
+def linked(series: Sequence[Series]) -> list[Series]:
+    """The series, with the numbers of the frames that they still share, and the groups that those make."""
+    suspects = {at: one.digests for at, one in enumerate(series) if one.digests is not None}
+    numbers = number_shared_frames(list(suspects.values()))
+    results = list(series)
+    for at, own, group in zip(suspects, numbers, groups_of(numbers), strict=True):
+        results[at] = replace(series[at], numbers=own, group=group)
+    return results
+
+
+def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: list[str]) -> Splits:
+    """Cut out of each split the frames that another has. Train keeps them, unless that leaves a split empty."""
+    placed = [(split, one) for split, some in splits.items() for one in some]
+    for direction in (1, -1):
+        owners = FrameOwners(fewest, repeats=True)
+        pieces: dict[tuple[str, Series], list[tuple[str, Series]]] = {}
+        for split, one in sorted(
+            placed, key=lambda pair: (not rules.stated(pair[1]), direction * SPLITS.index(pair[0]))
+        ):
+            if one.digests is None or one.numbers is None:
+                continue
+            numbers = one.numbers[one.frames]
+            if owners.splits_of(numbers) <= {split}:
+                owners.add(numbers, split)
+                continue
+            stretches = owners.place(numbers, one.digests.conditions, split == "ood", split)
+            pieces[split, one] = [(stretch.split, one.cut(stretch)) for stretch in stretches]
+        results: Splits = {}
+        for split, one in (piece for pair in placed for piece in pieces.get(pair, [pair])):
+            results.setdefault(split, []).append(one)
+        if results.keys() >= splits.keys():
+            break
+    if pieces:
+        notes.append(
+            f"{len(pieces)} trajectories share frames with another split, and are cut so that only it has them."
+        )
+    if owners.lost:
+        notes.append(f"Warning: {owners.lost} frame(s) between those are too few for a trajectory, and are left out.")
+    notes += [f"Warning: no frame is left for the {split} split." for split in splits if split not in results]
+    return {split: results[split] for split in SPLITS if split in results}

@@ -63,8 +63,8 @@ def write_waves(folder: Path, domain: Domain, frames: int, trajectories: int = 2
         phase = 6 * domain.positions.sum(1)
     else:
         phase = sum(np.meshgrid(*(2 * np.pi * np.arange(size) / size for size in domain.shape), indexing="ij"))
-    wave = Trajectory(np.sin(np.add.outer(np.arange(frames, dtype="f4") / 5, phase.astype("f4")))[:, None])
-    splits = {"train": [wave] * trajectories, "val": [wave], "id": [wave]}
+    wave = np.sin(np.add.outer(np.arange(frames, dtype="f4") / 5, phase.astype("f4")))[:, None]
+    splits = {"train": [Trajectory(wave)] * trajectories, "val": [Trajectory(0.9 * wave)], "id": [Trajectory(-wave)]}
     write_dataset(folder, splits, family="waves", domain=domain, fields=["u"], given_frames=3)
     return folder
 

@@ -170,6 +170,12 @@ def require_no_dataset(store: Store) -> None:
 
 def require_addable(new: Description, stored: Description, place: str) -> None:
     """Refuse trajectories that do not fit the dataset at `place`, to which they are to be added."""
+    if changes := misfits(new, stored):
+        raise OpmixError(f"These data cannot be added to {place}, which differs from them ({'; '.join(changes)}).")
+
+
+def misfits(new: Description, stored: Description) -> list[str]:
+    """The ways in which trajectories do not fit a dataset."""
 
     def facts(description: Description) -> dict[str, Any]:
         names = ("fields", "parameters", "static", "forcing", "steady", "time_units", "calendar")
@@ -183,5 +189,4 @@ def require_addable(new: Description, stored: Description, place: str) -> None:
         changes.append(f"domain: {stored.domain} -> {new.domain}")
     if "dt" not in stored.parameters and not math.isclose(new.dt, stored.dt, rel_tol=_SAME_STEP):
         changes.append(f"dt: {stored.dt:g} -> {new.dt:g}")
-    if changes:
-        raise OpmixError(f"These data cannot be added to {place}, which differs from them ({'; '.join(changes)}).")
+    return changes

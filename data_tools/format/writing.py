@@ -4,7 +4,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.files import exclusively
 from data_tools.format.building import require_addable, require_no_dataset
+from data_tools.format.dataset import Dataset
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.overlaps.keeping_apart import SplitKeeper
@@ -28,6 +29,8 @@ from data_tools.stores.locations import store_at
 from data_tools.stores.store import ShardRecord, Store
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description, Trajectory
+
+_Written = tuple[ShardRecord, Statistics]
 
 
 def write_dataset(
@@ -54,7 +57,8 @@ def write_dataset(
 ) -> None:
     """Stream trajectories into a dataset. They appear all together, or not at all.
 
-    It warns of a trajectory that blows up, and of a field whose variation float32 would round away.
+    It warns of a trajectory that blows up, and of a field whose variation float32 would round away. Frames that
+    two splits are given stay only in the one that is held out, with a warning.
 
     Args:
         path: The folder to make, or an address such as `s3://bucket/name`. It must not exist, or be empty.
@@ -82,7 +86,7 @@ def write_dataset(
 
     Raises:
         OpmixError: The folder is in use, there is no trajectory, one does not fit the names and the domain or has a
-            value that is not finite, or two splits would share frames.
+            value that is not finite, or the splits cannot be kept apart.
     """
     if domain is None:
         domain, splits = _with_first_mesh(splits)
@@ -101,15 +105,17 @@ def write_dataset(
         else:
             manifest = Manifest(description, {}, (), dict(source or {}), Storage(precision, compress))
         keeper = SplitKeeper(manifest.description, StoredFrames(store, manifest) if append else None)
-        written: list[tuple[ShardRecord, Statistics]] = []
+        written: list[_Written] = []
         for split in SPLITS:
             samples = _new_samples(splits.get(split, ()), split, manifest, keeper, oddities, allow_missing)
             written += _write_split(store, manifest, split, samples)
-        keeper.finish()
+        for split, kept in keeper.cuts().items():
+            trajectories = keeper.cut_anew(Dataset(store, manifest.extended(written), split), split, kept)
+            written = _with_split_replaced(store, manifest, written, split, trajectories)
         if not (written or keeper.known):
             raise OpmixError("There is no trajectory to write.")
         manifest.extended(written).write(store)
-    for message in oddities.warnings():
+    for message in [*keeper.warnings, *oddities.warnings()]:
         warnings.warn(message, stacklevel=2)
 
 
@@ -157,9 +163,7 @@ def _new_samples(
             yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)
 
 
-def _write_split(
-    store: Store, manifest: Manifest, split: str, samples: Iterable[Sample]
-) -> Iterator[tuple[ShardRecord, Statistics]]:
+def _write_split(store: Store, manifest: Manifest, split: str, samples: Iterable[Sample]) -> Iterator[_Written]:
     """Write a split's samples into shards that follow those of the manifest."""
     description = manifest.description
     first_shard = manifest.next_numbers(split)[0]
@@ -170,6 +174,28 @@ def _write_split(
             written = write_shard(path, split, content, description)
             store.put(path, name)
         yield written
+
+
+def _with_split_replaced(
+    store: Store, empty: Manifest, written: list[_Written], split: str, trajectories: Iterable[Trajectory]
+) -> list[_Written]:
+    """Write a split again. The trajectories are read from its old shards, so those stay until all are written."""
+    description = empty.description
+    samples = (
+        sample
+        for number, trajectory in enumerate(trajectories)
+        for sample in samples_of(trajectory, description, split, number, True, empty.storage)
+    )
+    with ExitStack() as scratch:
+        drafts = {}
+        for number, content in enumerate(group_into_shards(samples, lambda sample: sample.chunk.size(description))):
+            path = scratch.enter_context(store.scratch(shard_name(split, number)))
+            drafts[path] = write_shard(path, split, content, description)
+        for path in drafts:
+            store.put(path, path.name)
+    for shard, _ in [one for one in written if one[0].split == split][len(drafts) :]:
+        store.remove(shard.file)
+    return [*(one for one in written if one[0].split != split), *drafts.values()]
 
 
 class _WatchedFields:

@@ -27,7 +27,7 @@ from data_tools.importers.splits.appending import Addition
 from data_tools.importers.splits.first_rules import read_like, rules_among
 from data_tools.importers.splits.origin import checksum_of, digest_of, is_made_of, require_unchanged, stamps_of
 from data_tools.importers.splits.planning import planned
-from data_tools.importers.splits.runs import Series
+from data_tools.importers.splits.runs import ImportedRun
 from data_tools.importers.splits.splitting import Splits
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
@@ -77,7 +77,7 @@ class _Piece(NamedTuple):
     """One sample to be written."""
 
     trajectory: int
-    series: Series
+    run: ImportedRun
     chunk: Chunk
 
 
@@ -174,9 +174,9 @@ class Import(Build):
             numbers = itertools.count(first_trajectory)
             every = self._planned.splits.get(split, ())
             pieces = (
-                _Piece(number, series, chunk)
-                for number, series in [(one.after.trajectory if one.after else next(numbers), one) for one in every]
-                for chunk in chunks_of(len(series.frames), start.description, start.storage, series.after)
+                _Piece(number, run, chunk)
+                for number, run in [(one.after.trajectory if one.after else next(numbers), one) for one in every]
+                for chunk in chunks_of(len(run.frames), start.description, start.storage, run.after)
             )
             groups = group_into_shards(pieces, lambda piece: piece.chunk.size(start.description))
             for number, group in enumerate(groups, first_shard):
@@ -205,6 +205,8 @@ class Import(Build):
         asked = as_json(self.request.record.get("request", {}))
         recorded = manifest.source.get("request", {})
         changes = differences({key: recorded.get(key, {}) for key in asked}, asked)
+        if asked and self.request.sources and not recorded:
+            changes.append("no launch imported it")
         if changes or (self.request.sources and not self._has_same_files):
             found = "; ".join(changes[:5]) or "what the files hold has changed"
             found = f"{self.store} was imported from other files or with other options ({found})."
@@ -225,13 +227,11 @@ class Import(Build):
         imported = self._planned.imported
         imported.findings = Findings()
         storage = self._start.storage
-        by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.series))
-        for (number, series), pieces in by_trajectory:
+        by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.run))
+        for (number, run), pieces in by_trajectory:
             chunks = [piece.chunk for piece in pieces]
-            trajectory = series.trajectory(imported, reported=chunks[0].read.start + chunks[0].repeated)
-            yield from samples_of(
-                trajectory, self.description, shard.split, number, True, storage, chunks, series.after
-            )
+            trajectory = run.trajectory(imported, reported=chunks[0].read.start + chunks[0].repeated)
+            yield from samples_of(trajectory, self.description, shard.split, number, True, storage, chunks, run.after)
 
     def remarks(self) -> Any:
         """What was odd in the shard's values."""
@@ -246,7 +246,8 @@ class Import(Build):
         notes = list(dict.fromkeys([*imported.notes, *self._notes(), *findings.notes()]))
         source = {"format": imported.format, "files": imported.files, "axes": describe_axes(imported.recordings[0])}
         source |= {"notes": notes, "checksum": self._checksum, "rules": self.request.rules}
-        source |= {"stated": self._planned.stated, **self.request.record}
+        source |= {"stated": self._planned.stated, "ignores_names": imported.ignores_names}
+        source |= {"own_step": imported.own_step, **self.request.record}
         require_unchanged(imported, self._stamps)
         if self._before:
             source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}

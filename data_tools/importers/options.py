@@ -171,6 +171,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "fields": (_renamings, "A,B or NEW=OLD, with each name once"),
     "inputs": (_renamings, "A,B or NEW=OLD, with each name once"),
     "param": (_parameters, "NAME=VALUE"),
+    "fill_value": (float, "-9999"),
     "frames": (_frames, "START:STOP:STEP"),
     "periodic": (lambda text: tuple(_comma_separated(text)), "x,y or none"),
     "length": (lambda text: tuple(map(float, text.split(","))), "2 or 2,1"),

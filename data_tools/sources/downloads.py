@@ -69,15 +69,11 @@ class Download:
 
     @functools.cached_property
     def _import(self) -> "Import":
-        from data_tools.importers.finding import files_below
         from data_tools.importers.importing import Import, ImportRequest
 
-        paths = self._paths()
-        asked: dict[str, Any] = {"options": self.settings.options}
-        if paths:
-            asked["bytes"] = {file.name: file.stat().st_size for file in files_below(paths)}
+        record = {"request": {"options": self.settings.options}}
         options = {"family": self.name, **self.settings.options}
-        return Import(ImportRequest.of(paths, self._location, options, "data.download.options", {"request": asked}))
+        return Import(ImportRequest.of(self._paths(), self._location, options, "data.download.options", record))
 
     def _paths(self) -> list[Path]:
         if not self._files:

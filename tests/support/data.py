@@ -72,9 +72,9 @@ def generated(family, folder, **sizes):
     return open_dataset(folder)
 
 
-def write_large(location, frames=70, trajectories=2, **options):
+def write_large(location, frames=70, trajectories=2, seed=0, **options):
     """Smooth fields of very different sizes, in samples that are read frame by frame. Returns the arrays."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     shapes = {"fields": (frames, 2), "forcing": (frames, 1), "static": (2,)}
     arrays = {
         name: random.standard_normal((trajectories, *shape, 40, 30)).cumsum(-1).astype(np.float32)
@@ -86,7 +86,6 @@ def write_large(location, frames=70, trajectories=2, **options):
     train = [Trajectory(**{name: values[number] for name, values in arrays.items()}) for number in range(trajectories)]
     names = {"fields": ["a", "b"], "static": ["s", "t"], "forcing": ["f"]}
     domain = Grid((Axis("x", 40), Axis("y", 30)))
-    write_dataset(
-        location, {"train": train, "id": train[:1]}, family="large", domain=domain, given_frames=2, **names, **options
-    )
+    splits = {"train": train, "id": [Trajectory(**{name: -values[0] for name, values in arrays.items()})]}
+    write_dataset(location, splits, family="large", domain=domain, given_frames=2, **names, **options)
     return arrays

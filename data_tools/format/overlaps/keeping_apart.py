@@ -1,30 +1,42 @@
 """Keep apart the splits that a user gives, as their trajectories are written one after another."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.format.dataset import Dataset
 from data_tools.format.overlaps.digests import Digests, digests_of
 from data_tools.format.overlaps.owners import FrameOwners
 from data_tools.format.overlaps.sharing import number_shared_frames
 from data_tools.format.overlaps.spliced import Spliced
-from data_tools.format.overlaps.stored import StoredFrames
+from data_tools.format.overlaps.stored import StoredFrames, lazily_read
 from data_tools.format.samples import Ending
 from data_tools.trajectory import Description, Trajectory
 
+_FIRST_TO_KEEP = ("ood", "id", "val", "train")  # the frames that two splits were given
+
+
+class _Given(NamedTuple):
+    """What is kept of a trajectory once it is written."""
+
+    split: str
+    label: str
+    digests: Digests
+    times: np.ndarray | None
+
 
 class SplitKeeper:
-    """Leaves out the frames that a dataset has already, and refuses any that would lie in two splits."""
+    """Leaves out the frames that a dataset has already, and finds those that two splits were given."""
 
     def __init__(self, description: Description, stored: StoredFrames | None = None) -> None:
         self.known = 0  # frames that were left out
+        self.warnings: list[str] = []
         self._description = description
         self._stored = stored
-        self._given: list[tuple[str, str, Digests]] = []  # each trajectory's split and label
+        self._given: list[_Given] = []
         self._continued: set[tuple[str, Ending]] = set()
 
     def new_parts(self, trajectory: Trajectory, split: str, label: str) -> Iterator[tuple[Trajectory, Ending | None]]:
@@ -35,7 +47,9 @@ class SplitKeeper:
             return
         compared = trajectory if self._description.has_own_meshes else replace(trajectory, mesh=None)
         digests = self._stored.digests_of(compared) if self._stored else digests_of(compared)
-        self._given.append((split, label, digests))
+        self._given.append(
+            _Given(split, label, digests, None if trajectory.times is None else np.array(trajectory.times))
+        )
         if self._stored is None:
             yield trajectory, None
             return
@@ -55,18 +69,39 @@ class SplitKeeper:
             self._continued |= {(split, after)} if after else set()
             yield _cut(trajectory, frames, self._description.dt), after
 
-    def finish(self) -> None:
-        """Refuse the trajectories if two of different splits share frames, and warn of frames that were left out."""
-        owners = FrameOwners(1)
-        numbered = number_shared_frames([digests for *_, digests in self._given])
-        for at, ((split, label, _), numbers) in enumerate(zip(self._given, numbered, strict=True)):
-            if owners.splits_of(numbers) - {split}:
-                earlier = zip(self._given[:at], numbered, strict=False)
-                shared = numbers[numbers >= 0]
-                raise _conflict(label, next(o[1] for o, n in earlier if o[0] != split and np.isin(shared, n).any()))
-            owners.add(numbers, split)
+    def cuts(self) -> dict[str, list[list[range]]]:
+        """For each split that must give up frames to a held-out one, the stretches that each trajectory keeps.
+
+        It is refused when adding to a dataset, and if nothing would be left to train on.
+        """
+        owners = FrameOwners(self._description.given_frames + 1, repeats=True)
+        numbered = zip(self._given, number_shared_frames([one.digests for one in self._given]), strict=True)
+        kept: dict[str, list[list[range]]] = {}
+        conflicts: dict[str, list[tuple[str, str]]] = {}
+        for one, numbers in sorted(numbered, key=lambda pair: _FIRST_TO_KEEP.index(pair[0].split)):
+            if others := owners.splits_of(numbers) - {one.split}:
+                conflicts.setdefault(one.split, []).append((one.label, f"the {min(others)} split"))
+                stretches = owners.place(numbers, one.digests.conditions, one.split == "ood", one.split)
+                spans = [stretch.frames for stretch in stretches if stretch.split == one.split]
+            else:
+                owners.add(numbers, one.split)
+                spans = [range(len(numbers))]
+            kept.setdefault(one.split, []).append(spans)
+        for split, ((label, other), *more) in conflicts.items():
+            if self._stored or (split == "train" and not any(kept[split])):
+                raise _conflict(label, other)
+            found = f"{label} shares frames with {other}" + (f", as do {len(more)} more" if more else "")
+            self.warnings.append(f"{found}. No frame may lie in two splits, so {split} is written without them.")
         if self.known:
-            warnings.warn(f"{self.known} frame(s) are in the dataset already, and are not added again.", stacklevel=3)
+            self.warnings.append(f"{self.known} frame(s) are in the dataset already, and are not added again.")
+        return {split: kept[split] for split in conflicts}
+
+    def cut_anew(self, written: Dataset, split: str, kept: list[list[range]]) -> Iterator[Trajectory]:
+        """The stretches that `cuts` gave for a split, from the trajectories as they were first written."""
+        given = [one for one in self._given if one.split == split]
+        for index, (one, spans) in enumerate(zip(given, kept, strict=True)):
+            for span in spans:
+                yield _cut(replace(lazily_read(written, index), times=one.times), span, self._description.dt)
 
 
 def _arrays(trajectory: Trajectory) -> tuple[np.ndarray | None, ...]:

@@ -41,11 +41,10 @@ class StoredFrames:
 
     def _read(self, dataset: Dataset, index: int) -> Held:
         entry = dataset.entries[index]
-        first, last = (dataset.read(index, frame, frame + 1, remember=True) for frame in (0, entry.frames - 1))
+        first = lazily_read(dataset, index)
+        last = dataset.read(index, entry.frames - 1, entry.frames, remember=True)
         assert first.times is not None and last.times is not None
-        names = [name for name in ("fields", "forcing") if getattr(first, name) is not None]
-        lazy: Any = {name: _StoredArray(dataset, index, name, getattr(first, name).shape[1:]) for name in names}
-        digests = digests_of(replace(first, **lazy), self._rounding)
+        digests = digests_of(first, self._rounding)
         shard, sample = entry.chunks[-1]
         counts = (sample.trajectory, entry.environment, entry.frames, len(entry.chunks))
         ending = Ending(*counts, float(last.times[0]), digests.conditions)
@@ -94,6 +93,14 @@ class StoredFrames:
             if one.digests.is_telling[-1]:
                 holders.setdefault(one.digests.frames[-1], []).append(at)
         return holders
+
+
+def lazily_read(dataset: Dataset, index: int) -> Trajectory:
+    """A stored trajectory whose fields and forcing are read when they are sliced. It has only its first time."""
+    first = dataset.read(index, 0, 1, remember=True)
+    names = [name for name in ("fields", "forcing") if getattr(first, name) is not None]
+    lazy: Any = {name: _StoredArray(dataset, index, name, getattr(first, name).shape[1:]) for name in names}
+    return replace(first, **lazy)
 
 
 class _StoredArray:

@@ -30,8 +30,13 @@ class Geometry:
         return values[(..., *(span if size > 1 else slice(1) for span, size in zip(spans, sizes, strict=True)))]
 
 
-def find_geometry(recording: Recording, options: ImportOptions, notes: list[str]) -> Geometry:
-    """The recording's mesh, a sphere if its coordinates cover the globe, or else a plane grid."""
+def find_geometry(
+    recording: Recording, options: ImportOptions, notes: list[str], like: Domain | None = None
+) -> Geometry:
+    """The recording's mesh, a sphere if its coordinates cover the globe, or else a plane grid.
+
+    Boundaries that are not stated are those of `like`, the domain of a dataset that is added to.
+    """
     space = recording.space
     if recording.mesh is not None:
         _refuse_grid_options(options, "a mesh", "periodic", "boundary", "length", "geometry")
@@ -49,13 +54,19 @@ def find_geometry(recording: Recording, options: ImportOptions, notes: list[str]
     points |= region
     if options.geometry != "plane" and not region and (globe := _globe(recording, coordinates, points, options, notes)):
         return globe
-    return _plane(recording, coordinates, points, options, notes)
+    known = {axis.name: axis.boundary for axis in like.axes} if isinstance(like, Grid) else {}
+    return _plane(recording, coordinates, points, options, notes, known)
 
 
 def _plane(
-    recording: Recording, coordinates: dict[str, np.ndarray], points: _Points, options: ImportOptions, notes: list[str]
+    recording: Recording,
+    coordinates: dict[str, np.ndarray],
+    points: _Points,
+    options: ImportOptions,
+    notes: list[str],
+    known: dict[str, str],
 ) -> Geometry:
-    """The geometry of a plane grid. A boundary that neither the options nor the file state is judged by the values."""
+    """The geometry of a plane grid. A boundary that is neither stated nor `known` is judged by the values."""
     space = recording.space
     for name in options.periodic or ():
         require_choice("--periodic", {"lon": "longitude"}.get(name, name), space)
@@ -72,6 +83,7 @@ def _plane(
         edges = [_Edges(values, 1 + place, span) for values in frames if values.shape[1 + place] > 1]
         is_cut = len(span) < space[name]
         boundary = (options.boundary or "open") if is_cut else _stated_boundary(recording, name, along, options)
+        boundary = boundary or known.get(name)
         if boundary is None:
             boundary = _judged_boundary(edges, may_wrap=along is None or _is_even(along[list(span)]))
             judged.append(f"{name} {boundary}")

@@ -16,7 +16,7 @@ from data_tools.importers.assembly.domains import Geometry, find_geometry
 from data_tools.importers.assembly.frame_times import with_frame_times
 from data_tools.importers.assembly.harmonising import harmonised
 from data_tools.importers.assembly.joining import join_recordings, require_same_space
-from data_tools.importers.assembly.named_splits import with_named_splits
+from data_tools.importers.assembly.named_splits import Naming, with_named_splits
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import Findings, LazyFrames, UncheckedFrames
 from data_tools.importers.containers.archive import abridged
@@ -45,7 +45,7 @@ class Segment:
 class Imported:
     """The trajectories that some files hold, and their description. Values are read when the fields are sliced.
 
-    If they are to be added to a dataset, `like` is its description, and `is_named` says whether names chose its splits.
+    If they are to be added to a dataset, `like` is its description.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Imported:
         options: ImportOptions,
         family: str | None = None,
         like: Description | None = None,
-        is_named: bool = False,
+        naming: Naming = Naming.BESIDE_TRAIN,
     ) -> None:
         if like and not like.steady:
             options = replace(options, given_frames=like.given_frames)
@@ -65,7 +65,7 @@ class Imported:
         # Kept, because a temporary folder of unpacked files lasts only as long as they do.
         self._files = [sources] if isinstance(sources, File) else files_in(sources)
         self.format, found = read_files(self._files, first_path, options, self.notes)
-        found = with_named_splits(found, [] if isinstance(sources, File) else sources, bool(like), is_named)
+        found, self.ignores_names = with_named_splits(found, [] if isinstance(sources, File) else sources, naming)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
         recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
@@ -74,7 +74,7 @@ class Imported:
             recording.check()
             if not has_own_meshes:
                 require_same_space(recordings[0], recording)
-        self.geometry = find_geometry(recordings[0], options, self.notes)
+        self.geometry = find_geometry(recordings[0], options, self.notes, like.domain if like else None)
         if has_own_meshes:
             self.notes.append("The meshes differ, so each trajectory keeps its own.")
         self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
@@ -126,6 +126,19 @@ class Imported:
         """The times that a dataset stores for a segment's frames."""
         rows = np.atleast_2d(self._timelines[segment.recording].times)
         return rows[segment.sample % len(rows), segment.frames.start : segment.frames.stop]
+
+    @property
+    def own_step(self) -> float | None:
+        """The time step that the first file gives, whatever --dt says; None if it gives none."""
+        first = self.recordings[0]
+        if first.times is None or first.frames == 1:
+            return first.dt
+        return float(np.median(np.nan_to_num(np.diff(first.times.astype(float)))))
+
+    def is_in_half_precision(self, recording: int) -> bool:
+        """Whether a recording's files hold any of its values in float16."""
+        fields = self.recordings[recording].fields
+        return any(part.array.stored.dtype == np.float16 for field in fields for part in field.parts)
 
     def path_of(self, segment: Segment) -> Path:
         """The file in which a segment's trajectory starts."""

@@ -127,6 +127,10 @@ def _chains(recordings: list[Recording], is_one_run: bool) -> list[list[Recordin
         folders = list(group_by(recordings, lambda one: one.path.parent).values())
         if len(starts) > 1 and len(folders) > 1 and not is_one_run:  # each folder may hold the parts of a run
             return [chain for folder in folders for chain in _chains(folder, False)]
+        if len(starts) > 1 and len(times) == len(recordings) and (copies := _copies(recordings, len(starts))):
+            # A copy of several frames is later known by its content, and noted.
+            chains = _chains([one for one in recordings if one not in copies], is_one_run)
+            return chains + [[one] for one in recordings if one in copies and one.frames > 1]
         if is_one_run:
             return [sorted(recordings, key=lambda one: natural_order(one.path))]
         return [[one] for one in recordings]
@@ -141,6 +145,14 @@ def _chains(recordings: list[Recording], is_one_run: bool) -> list[list[Recordin
             chains.append([])
         chains[-1].append(later)
     return chains
+
+
+def _copies(recordings: list[Recording], starts: int) -> set[Recording]:
+    """The files that are copies of others, if it is only because of those that there are so few starting times."""
+    alike = group_by(recordings, lambda one: None if one.times is None else one.times.tobytes()).values()
+    pairs = [(first.path, other) for first, *others in alike for other in others]
+    are_copies = (path != one.path and filecmp.cmp(path, one.path, shallow=False) for path, one in pairs)
+    return {one for _, one in pairs} if len(alike) == starts and all(are_copies) else set()
 
 
 def _unchanging(chain: list[Recording], kind: str) -> dict[str, np.ndarray]:

@@ -3,27 +3,36 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 
 from data_tools.importers.recording import Recording, split_called, split_named, split_of_folder
 
 
-def with_named_splits(
-    recordings: Sequence[Recording], sources: Sequence[Path], is_added: bool, is_named: bool
-) -> list[Recording]:
-    """Give each recording the split that is named nearest to it.
+class Naming(Enum):
+    """Which names choose a split."""
 
-    A folder that holds all the files says nothing of them, unless they are added to a dataset: then each of `sources`
-    counts, and every folder does if the dataset's splits came from names.
-    """
-    paths = [Path(os.path.abspath(one.path)) for one in recordings]  # noqa: PTH100 - a link counts by where it lies
-    around = [Path(os.path.abspath(source)).parent for source in sources] if is_added else []  # noqa: PTH100
+    BESIDE_TRAIN = auto()  # those that tell the files apart, if one is train; or a lone test.npy would all be tested on
+    OF_SOURCES = auto()  # any within the paths that were given: for files that are added to a dataset
+    OF_ANY_FOLDER = auto()  # also those above: for files that are added to one whose splits came from names
+
+
+def with_named_splits(
+    recordings: Sequence[Recording], sources: Sequence[Path], naming: Naming
+) -> tuple[list[Recording], bool]:
+    """Give each recording the split that is named nearest to it. Also returns whether names were passed over."""
+    paths = [_absolute(one.path) for one in recordings]
+    around = [] if naming is Naming.BESIDE_TRAIN else [_absolute(source).parent for source in sources]
     top = Path(os.path.commonpath([*(path.parent for path in paths), *around]))
     named = []
     for recording, path in zip(recordings, paths, strict=True):
-        folders = (path if is_named else path.relative_to(top)).parts[:-1]
+        folders = (path if naming is Naming.OF_ANY_FOLDER else path.relative_to(top)).parts[:-1]
         above = next(filter(None, map(split_called, reversed(folders))), None)
         named.append(recording.split or split_named(path.stem) or above or split_of_folder(path))
-    if not (is_added or "train" in named):  # or a lone test.npy would be all for testing
-        return list(recordings)
-    return [replace(recording, split=split) for recording, split in zip(recordings, named, strict=True)]
+    if naming is Naming.BESIDE_TRAIN and "train" not in named:
+        return list(recordings), any(named)
+    return [replace(recording, split=split) for recording, split in zip(recordings, named, strict=True)], False
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))  # not resolved: a link counts by where it lies

@@ -10,10 +10,11 @@ from data_tools.format.overlaps.owners import FrameOwners
 from data_tools.format.overlaps.sharing import groups_of, number_shared_frames
 from data_tools.format.overlaps.stored import StoredFrames
 from data_tools.importers.assembly.imported import Imported
+from data_tools.importers.recording import group_by
 from data_tools.importers.splits.first_rules import ood_rules_behind, recorded_rules, stated_splits
 from data_tools.importers.splits.planning import kept_apart
 from data_tools.importers.splits.probing import rounding_of
-from data_tools.importers.splits.runs import Series, whole_series
+from data_tools.importers.splits.runs import ImportedRun, whole_runs
 from data_tools.importers.splits.splitting import (
     SplitRules,
     Splits,
@@ -40,9 +41,9 @@ class Addition:
             imported.notes.append(f"Like the stored ood split, these go there: {', '.join(rule.text for rule in ood)}.")
             options = replace(options, ood=(*options.ood, *ood))
         digests = [self._stored.digests_of(imported.trajectory(item, is_checked=False)) for item in imported.items]
-        self._series = whole_series(imported, digests)
-        require_rules_apply(self._series, options.ood, may_hold_for_none=True)
-        self._rules = SplitRules(options, self._series)
+        self._runs = whole_runs(imported, digests)
+        require_rules_apply(self._runs, options.ood, may_hold_for_none=True)
+        self._rules = SplitRules(options, self._runs, has_own_shares)
         self._stated = stated_splits(self._source)
         self._train_ends = max((one.ending.time for one in held if one.split == "train"), default=0)
         starts = [one.start_time for one in held if one.split in ("val", "id")]
@@ -50,13 +51,13 @@ class Addition:
         self._sizes = None if has_own_shares else Counter(one.split for one in held if one.split != "ood")
 
     def splits(self) -> Splits:
-        """The series that each split gains."""
+        """The runs that each split gains."""
         grown, unrelated = self._grown_and_unrelated()
-        later = [one for one in unrelated if self._comes_after_training(one)]
+        by_time = group_by(unrelated, self._comes_after_training)
+        rest, later = by_time.get(False, []), by_time.get(True, [])
         if later:
             last = next(split for split in ("id", "val") if any(one.split == split for one in self._held))
             self._imported.notes.append(f"The dataset is split in time, so what is later than train joins {last}.")
-        rest = [one for one in unrelated if one not in set(later)] if later else unrelated
         splits = self._rules.split(rest, self._fewest, self._imported.notes, self._sizes, self._shares())
         if later:
             splits[last] = splits.get(last, []) + later
@@ -72,19 +73,19 @@ class Addition:
                 results.setdefault(split, []).append(one)
         return results
 
-    def _grown_and_unrelated(self) -> tuple[Splits, list[Series]]:
-        """The new stretches of the runs that the dataset has frames of, and the series that have nothing of it."""
+    def _grown_and_unrelated(self) -> tuple[Splits, list[ImportedRun]]:
+        """The new stretches of the runs that the dataset has frames of, and the runs that have nothing of it."""
         count = len(self._held)
-        numbers = number_shared_frames([one.digests for one in (*self._held, *self._series) if one.digests])
+        numbers = number_shared_frames([one.digests for one in (*self._held, *self._runs) if one.digests])
         groups = groups_of(numbers)
         owners = FrameOwners(self._fewest)
         for held, own in zip(self._held, numbers, strict=False):
             owners.add(own, held.split, held.ending)
-        marks = zip(self._series, numbers[count:], groups[count:], strict=True)
-        series = [replace(one, numbers=own, group=group) for one, own, group in marks]
-        self._rules.require_agreement(series)
-        waiting = [one for one, group in zip(series, groups[count:], strict=True) if group < count]
-        unrelated = [one for one, group in zip(series, groups[count:], strict=True) if group >= count]
+        marks = zip(self._runs, numbers[count:], groups[count:], strict=True)
+        runs = [replace(one, numbers=own, group=group) for one, own, group in marks]
+        self._rules.require_agreement(runs)
+        waiting = [one for one, group in zip(runs, groups[count:], strict=True) if group < count]
+        unrelated = [one for one, group in zip(runs, groups[count:], strict=True) if group >= count]
         grown: Splits = {}
         while ready := [one for one in waiting if one.numbers is not None and owners.splits_of(one.numbers)]:
             for one in ready:
@@ -95,39 +96,39 @@ class Addition:
             self._imported.notes.append(f"Warning: {owners.lost} new frame(s) are too few for a trajectory.")
         return grown, [one for one in (*waiting, *unrelated) if not self._is_held(one)]
 
-    def _place(self, series: Series, owners: FrameOwners, grown: Splits) -> None:
-        """Put the new stretches of a series beside the frames that the dataset has of it."""
-        assert series.numbers is not None and series.digests is not None
-        present = owners.splits_of(series.numbers)
-        stated = self._rules.stated(series) if series.named else None
-        wrong = present - {stated, "ood"} if stated else present & self._stated if "train" in series.named else None
+    def _place(self, run: ImportedRun, owners: FrameOwners, grown: Splits) -> None:
+        """Put the new stretches of a run beside the frames that the dataset has of it."""
+        assert run.numbers is not None and run.digests is not None
+        present = owners.splits_of(run.numbers)
+        stated = self._rules.stated(run) if run.named else None
+        wrong = present - {stated, "ood"} if stated else present & self._stated if "train" in run.named else None
         if wrong:
-            name, path = next(iter(series.named.items()))
+            name, path = next(iter(run.named.items()))
             found = f"{path} is named for {name}, but {self._store} has its frames in the {min(wrong)} split."
             raise OpmixError(f"{found} Leave that file out, or import all the files into a new folder.")
-        conditions = series.digests.conditions
-        is_ood = self._rules.is_ood(series) or (present == {"ood"} and self._has_ood_under(conditions))
-        self.known += len(series.frames)
-        for stretch in owners.place(series.numbers, conditions, is_ood):
+        conditions = run.digests.conditions
+        is_ood = self._rules.is_ood(run) or (present == {"ood"} and self._has_ood_under(conditions))
+        self.known += len(run.frames)
+        for stretch in owners.place(run.numbers, conditions, is_ood):
             # A record at rest may lie in all its splits with no frame that tells where.
-            if not (self._is_split_in_time and self._stored.holds(series.digests.frames[stretch.frames]).all()):
-                grown.setdefault(stretch.split, []).append(series.cut(stretch))
+            if not (self._is_split_in_time and self._stored.holds(run.digests.frames[stretch.frames]).all()):
+                grown.setdefault(stretch.split, []).append(run.cut(stretch))
                 self.known -= len(stretch.frames) - bool(stretch.after)
 
     def _has_ood_under(self, conditions: int) -> bool:
         return any(one.split == "ood" and one.digests.conditions == conditions for one in self._held)
 
-    def _is_held(self, series: Series) -> bool:
-        """Whether the dataset has a series although none of its frames is telling."""
-        assert series.digests is not None
-        is_held = self._stored.take_twin(series.digests)
-        is_held = is_held or (self._is_split_in_time and bool(self._stored.holds(series.digests.frames).all()))
-        self.known += is_held * len(series.frames)
+    def _is_held(self, run: ImportedRun) -> bool:
+        """Whether the dataset has a run although none of its frames is telling."""
+        assert run.digests is not None
+        is_held = self._stored.take_twin(run.digests)
+        is_held = is_held or (self._is_split_in_time and bool(self._stored.holds(run.digests.frames).all()))
+        self.known += is_held * len(run.frames)
         return is_held
 
-    def _comes_after_training(self, series: Series) -> bool:
-        is_free = self._sizes is not None and not (series.named or self._rules.is_ood(series))
-        return is_free and self._is_split_in_time and self._imported.times(series.parts[0])[0] > self._train_ends
+    def _comes_after_training(self, run: ImportedRun) -> bool:
+        is_free = self._sizes is not None and not (run.named or self._rules.is_ood(run))
+        return is_free and self._is_split_in_time and self._imported.times(run.parts[0])[0] > self._train_ends
 
     def _shares(self) -> Mapping[str, float]:
         """The shares of the first import, where --split did not give them."""

@@ -15,17 +15,21 @@ from data_tools.format.building import require_addable
 from data_tools.format.manifest import Manifest
 from data_tools.format.overlaps.stored import Held
 from data_tools.importers.assembly.imported import Imported
+from data_tools.importers.assembly.named_splits import Naming
 from data_tools.importers.file import File
 from data_tools.importers.options import ImportOptions, OodRule
 from data_tools.stores.store import Store
 
 _OF_THE_FILES = ("axes", "fields", "inputs", "join", "decimal")  # options that another kind of file may not take
+_SAME_STEP = 0.02  # of a step
 _READING = {option.name for option in dataclasses.fields(ImportOptions)}
 
 
 def rules_among(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the options of `opmix import` that say how files are read and split, as JSON."""
     given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if "fill_value" in given:  # which may be infinite, as no number of JSON is
+        given["fill_value"] = str(given["fill_value"])
     return {name: np.asarray(value).tolist() for name, value in given.items() if name in _READING}
 
 
@@ -46,28 +50,44 @@ def read_like(
     sources: Sequence[Path] | File, given: Mapping[str, Any], store: Store, before: Manifest
 ) -> tuple[Imported, list[str]]:
     """Read files as a dataset's first import did. Also returns the parameters that took its values."""
+    source = before.source
+    recorded = rules_among(recorded_rules(source) or {})
+    first = ImportOptions.parsed(recorded)
+    naming = Naming.BESIDE_TRAIN if source.get("ignores_names") else Naming.OF_SOURCES
+    naming = Naming.OF_ANY_FOLDER if stated_splits(source) else naming
     errors = []
-    for options, assumed in _inherited(before.source, given):
+    for options, assumed in _inherited(first, source, given):
         try:
-            imported = Imported(sources, options, None, before.description, bool(stated_splits(before.source)))
+            imported = Imported(sources, options, None, before.description, naming)
             require_addable(imported.description, before.description, str(store))
         except OpmixError as error:
             errors.append(error)
             continue
-        first = ImportOptions.parsed(recorded_rules(before.source) or {})
-        kept = [name for name in rules_among(recorded_rules(before.source) or {}) if name not in given]
-        if kept := [name for name in kept if getattr(options, name) == getattr(first, name) or name == "ood"]:
+        if first.dt and "dt" not in given:
+            _require_same_step(imported, first.dt, source.get("own_step", imported.own_step))
+        kept = [name for name in recorded if name not in given and getattr(options, name) == getattr(first, name)]
+        if kept:
             imported.notes.append(f"As in the first import: --{', --'.join(kept).replace('_', '-')}.")
         return imported, assumed
     raise errors[0]
 
 
-def _inherited(source: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[tuple[ImportOptions, list[str]]]:
+def _require_same_step(imported: Imported, dt: float, earlier: float | None) -> None:
+    """Refuse to take the first import's --dt for files whose own times are neither so nor as its files' were."""
+    own = imported.own_step
+    steps = (dt / (imported.options.frames.step or 1), earlier)
+    if own and not any(step and math.isclose(own, step, rel_tol=_SAME_STEP) for step in steps):
+        found = f"These files have a time step of {own:g}, and the first import gave its own --dt {dt:g}."
+        raise OpmixError(f"{found} Give --dt {dt:g} if that holds for these too, or import them apart.")
+
+
+def _inherited(
+    first: ImportOptions, source: Mapping[str, Any], given: Mapping[str, Any]
+) -> Iterator[tuple[ImportOptions, list[str]]]:
     """The options to try in turn for files that are added, each with the parameters that take an earlier value.
 
     Those that are `given` come before those of the first import, except that all --ood rules hold.
     """
-    first = ImportOptions.parsed(recorded_rules(source) or {})
     own = ImportOptions.parsed(given)
     later = [rule for part in source.get("added", ()) for rule in ImportOptions.parsed(part.get("rules", {})).ood]
     options = replace(first, **{name: getattr(own, name) for name in rules_among(given)})

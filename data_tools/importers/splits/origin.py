@@ -10,7 +10,9 @@ import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from data_tools.errors import OpmixError
+from data_tools.format.building import misfits
 from data_tools.format.manifest import Manifest
+from data_tools.format.overlaps.digests import spans_of
 from data_tools.format.overlaps.stored import StoredFrames
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.finding import files_below
@@ -53,11 +55,15 @@ def digest_of(facts: object) -> str:
 
 def is_made_of(imported: Imported, store: Store, manifest: Manifest) -> bool:
     """Whether a dataset that has no checksum of its files was imported from these, judged by the frames."""
+    if misfits(imported.description, manifest.description):
+        return False
     stored = StoredFrames(store, manifest)
     digests = [stored.digests_of(imported.trajectory(item, is_checked=False)) for item in imported.items]
-    ours = np.concatenate([one.frames + np.uint64(one.conditions) for one in digests])
+    ours = [one.frames + np.uint64(one.conditions) for one in digests]
     theirs = np.concatenate([one.digests.frames + np.uint64(one.digests.conditions) for one in stored.held])
-    if "added" not in manifest.source:
-        return bool(np.isin(theirs, ours).all())
-    gaps = sum(one.split in ("val", "id") and one.start_time > 0 for one in stored.held)  # of a split in time
-    return np.count_nonzero(~np.isin(ours, theirs)) <= gaps
+    is_new = np.split(~np.isin(np.concatenate(ours), theirs), np.cumsum(list(map(len, ours)))[:-1])
+    new = [(span, len(mask)) for mask in is_new for span in spans_of(mask)]
+    # A split in time leaves out one frame before each held-out stretch.
+    are_gaps = all(len(span) == 1 and 0 < span.start < frames - 1 for span, frames in new)
+    are_gaps &= len(new) <= sum(one.split in ("val", "id") and one.start_time != 0 for one in stored.held)
+    return are_gaps and ("added" in manifest.source or bool(np.isin(theirs, np.concatenate(ours)).all()))

@@ -8,7 +8,7 @@ from data_tools.format.overlaps.owners import FrameOwners
 from data_tools.format.overlaps.sharing import groups_of, number_shared_frames
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.splits.probing import digests_of_suspects
-from data_tools.importers.splits.runs import Series, whole_series
+from data_tools.importers.splits.runs import ImportedRun, whole_runs
 from data_tools.importers.splits.splitting import SplitRules, Splits, require_rules_apply
 from data_tools.trajectory import Description
 
@@ -17,30 +17,30 @@ _MOST_GIVEN_OF_A_SERIES = 96
 
 
 def planned(imported: Imported) -> tuple[Description, Splits, list[str]]:
-    """The description that the dataset will have, the series of each split, and the splits that the files state."""
+    """The description that the dataset will have, the runs of each split, and the splits that the files state."""
     description = imported.description
     options = imported.options
     given = 0 if description.steady else options.given_frames or imported.recordings[0].given_frames
-    series = linked(whole_series(imported, digests_of_suspects(imported)))
-    require_rules_apply(series, options.ood)
-    rules = SplitRules(options, series)
-    splits = rules.split(series, (given or 1) + 1, imported.notes)
+    runs = linked(whole_runs(imported, digests_of_suspects(imported)))
+    require_rules_apply(runs, options.ood)
+    rules = SplitRules(options, runs)
+    splits = rules.split(runs, (given or 1) + 1, imported.notes)
     if given is None:
         third = min(len(one.frames) for some in splits.values() for one in some) // 3
         given = min(max(third, 1), _MOST_GIVEN_FRAMES if description.domain.shape else _MOST_GIVEN_OF_A_SERIES)
     if description.steady:  # whose one frame is stored at time zero
         description = replace(description, time_units="", calendar="")
     description = replace(description, given_frames=given, symmetries=tuple(options.symmetry))
-    return description, kept_apart(splits, rules, given + 1, imported.notes), rules.stated_among(series)
+    return description, kept_apart(splits, rules, given + 1, imported.notes), rules.stated_among(runs)
 
 
-def linked(series: Sequence[Series]) -> list[Series]:
-    """The series, with the numbers of the frames that they still share, and the groups that those make."""
-    suspects = {at: one.digests for at, one in enumerate(series) if one.digests is not None}
+def linked(runs: Sequence[ImportedRun]) -> list[ImportedRun]:
+    """The runs, with the numbers of the frames that they still share, and the groups that those make."""
+    suspects = {at: one.digests for at, one in enumerate(runs) if one.digests is not None}
     numbers = number_shared_frames(list(suspects.values()))
-    results = list(series)
+    results = list(runs)
     for at, own, group in zip(suspects, numbers, groups_of(numbers), strict=True):
-        results[at] = replace(series[at], numbers=own, group=group)
+        results[at] = replace(runs[at], numbers=own, group=group)
     return results
 
 
@@ -49,7 +49,7 @@ def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: list[str])
     placed = [(split, one) for split, some in splits.items() for one in some]
     for direction in (1, -1):
         owners = FrameOwners(fewest, repeats=True)
-        pieces: dict[tuple[str, Series], list[tuple[str, Series]]] = {}
+        pieces: dict[tuple[str, ImportedRun], list[tuple[str, ImportedRun]]] = {}
         for split, one in sorted(
             placed, key=lambda pair: (not rules.stated(pair[1]), direction * SPLITS.index(pair[0]))
         ):

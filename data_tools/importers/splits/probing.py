@@ -10,8 +10,7 @@ from data_tools.importers.assembly.imported import Imported, Segment
 
 def rounding_of(imported: Imported) -> Rounding | None:
     """How frames are rounded to be compared: to float16, if any file holds its copy in that."""
-    arrays = (part.array for one in imported.recordings for field in one.fields for part in field.parts)
-    is_half = any(array.stored.dtype == np.float16 for array in arrays)
+    is_half = any(map(imported.is_in_half_precision, range(len(imported.recordings))))
     return (lambda frames: frames.astype(np.float16)) if is_half else None
 
 

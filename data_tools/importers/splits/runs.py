@@ -22,7 +22,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class ImportedRun:
     """The frames of one run, or a stretch of them, which become one trajectory of the dataset."""
 
     parts: tuple[Segment, ...]  # one after another. Each but the first starts just after a frame that they share
@@ -30,8 +30,8 @@ class Series:
     named: Mapping[str, Path]  # the splits that its files or groups are named after, each with such a file
     is_published_test: bool = False
     digests: Digests | None = None  # of all its parts; None if it is known to share no frame
-    numbers: np.ndarray | None = None  # of the frames that it shares with other series
-    group: int | None = None  # the same for series that shared frames link
+    numbers: np.ndarray | None = None  # of the frames that it shares with other runs
+    group: int | None = None  # the same for runs that shared frames link
     environment: int = 0
     after: Ending | None = None  # the stored trajectory that it continues
 
@@ -40,7 +40,7 @@ class Series:
         """The run's parameters."""
         return self.parts[0].params
 
-    def cut(self, stretch: Stretch) -> "Series":
+    def cut(self, stretch: Stretch) -> "ImportedRun":
         """A stretch of its own frames."""
         return replace(self, frames=self.frames[stretch.frames.start : stretch.frames.stop], after=stretch.after)
 
@@ -67,14 +67,15 @@ class Series:
         return replace(pieces[0], params=self.params, environment=self.environment, times=np.concatenate(times), **lazy)
 
 
-def whole_series(imported: Imported, digests: Sequence[Digests | None]) -> list[Series]:
-    """A series for each run, in the order of the files. `digests` are those of the imported trajectories."""
+def whole_runs(imported: Imported, digests: Sequence[Digests | None]) -> list[ImportedRun]:
+    """The runs, in the order of the files. `digests` are those of the imported trajectories."""
     items = imported.items
     known = {at: one for at, one in enumerate(digests) if one is not None}
     overlaps = sorted(_overlaps(known, items), key=lambda overlap: -overlap[2])
     within: dict[int, int] = {}  # each copy, and a trajectory that holds all its frames
-    for first, second, count, _ in overlaps:
-        if count == len(known[second]) and (len(known[first]), -first) > (count, -second):
+    worth = {at: (len(one), not imported.is_in_half_precision(items[at].recording), -at) for at, one in known.items()}
+    for first, second, _, goes_on in overlaps:
+        if not goes_on and worth[first] > worth[second]:
             within.setdefault(second, first)
     following = _successors([one for one in overlaps if not within.keys() & one[:2] and one[3]])
     copies = group_by(sorted(within), lambda copy: _last(copy, within))
@@ -87,7 +88,7 @@ def whole_series(imported: Imported, digests: Sequence[Digests | None]) -> list[
         members = [member for at, _ in chain for member in (at, *copies.get(at, ()))]
         parts = tuple(replace(items[at], frames=items[at].frames[count:]) for at, count in chain)
         spans = zip(chain, parts, strict=True)
-        found[min(members)] = Series(
+        found[min(members)] = ImportedRun(
             parts,
             range(sum(len(part.frames) for part in parts)),
             {split: imported.path_of(items[at]) for at in members if (split := items[at].split)},

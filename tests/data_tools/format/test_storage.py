@@ -51,7 +51,7 @@ def test_stock_webdataset_decodes_it_as_the_docs_say(tmp_path, options):
             scales, centres = (np.float32(sample["json"]["index"]["fields"][key]) for key in ("scales", "centres"))
             values = values * scales[..., None, None] + centres[..., None, None]
         pieces.append(values)
-    assert_stored(np.concatenate(pieces), arrays["fields"][0], options)
+    assert_stored(np.concatenate(pieces), -arrays["fields"][0], options)
 
 
 def test_only_the_frames_of_a_window_are_read(tmp_path, monkeypatch):
@@ -119,8 +119,8 @@ def test_the_statistics_of_large_frames_count_each_frame_and_step_once(tmp_path,
 def test_a_dataset_that_is_added_to_is_like_one_written_at_once(tmp_path):
     arrays = np.random.default_rng(0).standard_normal((5, 4, 1, 6)).astype(np.float32)
     names = {"family": "f", "domain": Grid((Axis("x", 6),)), "fields": ["u"]}
-    write_dataset(tmp_path / "whole", {"train": map(Trajectory, arrays), "id": [Trajectory(arrays[0])]}, **names)
-    write_dataset(tmp_path / "d", {"train": map(Trajectory, arrays[:2]), "id": [Trajectory(arrays[0])]}, **names)
+    write_dataset(tmp_path / "whole", {"train": map(Trajectory, arrays), "id": [Trajectory(-arrays[0])]}, **names)
+    write_dataset(tmp_path / "d", {"train": map(Trajectory, arrays[:2]), "id": [Trajectory(-arrays[0])]}, **names)
     before = open_dataset(tmp_path / "d").manifest
     with pytest.raises(OpmixError, match=r"cannot be added.*dt: 1 -> 2"):
         write_dataset(tmp_path / "d", {"train": map(Trajectory, arrays[2:])}, **names, dt=2, append=True)

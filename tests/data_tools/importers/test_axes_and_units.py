@@ -27,8 +27,14 @@ from tests.support.labelled import opened, plane, saved
 def test_a_file_in_other_terms_is_put_in_the_first_ones(imported, tmp_path, change):
     run = plane(u="K")
     run.x.attrs["units"] = "km"
-    dataset = imported(saved(run, tmp_path / "a.nc"), saved(change(run), tmp_path / "b.nc"), *WHOLE)
-    assert_allclose(stacked(dataset)[:, :, 0], [run.u, run.u], atol=1e-6)
+    other = run.assign(u=(-run.u).assign_attrs(run.u.attrs))
+    files = [
+        saved(run, tmp_path / "a.nc"),
+        saved(change(other), tmp_path / "b.nc"),
+        saved(change(run), tmp_path / "c.nc"),
+    ]
+    dataset = imported(*files, *WHOLE)  # of which the last is known as a copy of the first
+    assert_allclose(stacked(dataset)[:, :, 0], [run.u, other.u], atol=1e-6)
     assert (dataset.description.units, dataset.description.dt) == ({"u": "K", "x": "km"}, 0.5)
 
 

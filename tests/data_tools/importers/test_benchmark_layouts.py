@@ -32,7 +32,7 @@ def test_pdebench_in_one_dimension_with_a_file_for_each_viscosity(tmp_path, impo
     assert_allclose(dataset.description.domain.points()[0], centres(X, 2), atol=1e-6)
     held_out = open_dataset(imported.out, "id")
     assert [(t.params, t.environment) for t in held_out] == [({"Nu": 0.01}, 0), ({"Nu": 0.1}, 1)]
-    assert_array_equal(stacked(held_out)[:, :, 0], values[:2, -1])
+    assert_array_equal(stacked(held_out)[:, :, 0], values[:2, 0])
     assert_array_equal(stacked(open_dataset(imported.out, "ood"))[:, :, 0], values[2])
 
 
@@ -129,7 +129,8 @@ def test_the_well_goes_by_its_flags_and_its_lists_of_names(tmp_path, imported, t
         "boundary_conditions/second": {"bc_type": "wall", "associated_dims": ["y"]},
     }
     root = {"simulation_parameters": ["Ra"], "Ra": 1e6, "n_trajectories": N}
-    for split in ("train", "valid", "test"):
+    for split, offset in (("train", 2), ("valid", 1), ("test", 0)):
+        fields["pressure"] = (0, last[..., 0] + offset, True, True, full)
         well(
             tmp_path / split / "a.hdf5",
             {"x": centres(X), "y": chebyshev},
@@ -179,7 +180,7 @@ def test_pdearena_smoke_takes_its_step_from_dt_and_its_split_from_the_group(tmp_
         "buo_y": [0.2, 0.3, 0.4, 0.5],
     }
     files = [
-        hdf5(tmp_path / f"{n}.h5", {f"{group}/{k}": v for k, v in arrays.items()})
+        hdf5(tmp_path / f"{n}.h5", {f"{group}/{k}": v for k, v in (arrays | {"u": arrays["u"] + (1 - n)}).items()})
         for n, group in enumerate(("train", "test"))
     ]
     about = imported(*files).description

@@ -39,7 +39,7 @@ def test_a_comsol_sweep_over_two_expressions(tmp_path, imported, separator):
 def test_meshgraphnets(tmp_path, imported):
     values = noise(4, 5, 11, 3)
     records(tmp_path / "train.tfrecord", values)
-    records(tmp_path / "test.tfrecord", values[:2])
+    records(tmp_path / "test.tfrecord", -values[:2])
     about = imported(tmp_path, "--dt", "0.008").description
     assert imported.sizes() == {"train": 3, "val": 1, "id": 2}
     assert (about.fields, about.static, about.dt) == (("velocity_x", "velocity_y", "pressure"), ("node_type",), 0.008)

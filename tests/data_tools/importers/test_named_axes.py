@@ -29,7 +29,7 @@ def climate(path, lat=GAUSS, lon=AROUND, times=MONTHS, axes=("time", "lat", "lon
         if packed:
             variable.scale_factor = -0.002
             variable.add_offset = 10.0
-        variable[:] = signature(grid["time"], grid["lat"], grid["lon"]) + grid.get("level", 0)
+        variable[:] = signature(grid["time"], grid["lat"], grid["lon"]) + grid.get(axes[1], 0) * (len(axes) > 3)
         for gap in options.get("gaps", ()):
             variable[gap] = np.ma.masked
     return path

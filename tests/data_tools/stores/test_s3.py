@@ -33,12 +33,14 @@ def names_in(url):
 @pytest.mark.parametrize("cache", [None, "cache"])
 def test_a_dataset_is_written_read_and_added_to(bucket, tmp_path, cache):
     url = f"{bucket}/my data [1]"
-    arrays = write_large(url, compress=True)
+    write_large(url, compress=True)
     write_large(tmp_path / "d", compress=True)
     assert open_dataset(url).manifest == open_dataset(tmp_path / "d").manifest
     with pytest.raises(OpmixError, match="holds a dataset"):
         write_large(url)
-    write_large(url, append=True)
+    with pytest.warns(UserWarning, match="in the dataset already"):
+        write_large(url, append=True)
+    arrays = write_large(url, seed=1, append=True)
     dataset = open_dataset(url, "train", cache=cache and tmp_path / cache)
     assert len(dataset) == 4
     assert_array_equal(dataset.read(3, 60, 66).fields, arrays["fields"][1, 60:66])

@@ -20,7 +20,9 @@ NAME = "_<script>alert(1)</script> $\\é/$"
 
 
 def test_the_report_shows_divergence_and_keeps_names_as_text(tmp_path):
-    splits = {split: [Trajectory(np.random.default_rng(0).random((4, 1, 8)))] for split in ("train", "id")}
+    splits = {
+        split: [Trajectory(np.random.default_rng(n).random((4, 1, 8)))] for n, split in enumerate(("train", "id"))
+    }
     write_dataset(tmp_path / "d", splits, family=NAME, domain=Grid((Axis("x", 8),)), fields=["<b>u"])
     model = Mixture(model_settings(), [FamilySpec.of(Manifest.read(tmp_path / "d"))])
     run = RunFolder(tmp_path)

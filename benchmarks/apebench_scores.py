@@ -26,6 +26,7 @@ BEST_PUBLISHED = {
     "kolmogorov_2d": 0.689,
 }
 HELD_OUT = 4
+SCORING = ("evaluate.splits=[val]", "evaluate.max_steps=20")
 
 
 def main() -> None:
@@ -43,7 +44,7 @@ def main() -> None:
             write_training_data(options.folder, name)
         start = time.perf_counter()
         run = options.out / name
-        launch(run, options.threads, *options.overrides, f"dataset={dataset}", "evaluate.max_steps=20")
+        launch(run, options.threads, *options.overrides, f"dataset={dataset}", *SCORING)
         minutes = (time.perf_counter() - start) / 60
         model = opmix.load(run)
         error = score(model, np.load(options.folder / f"{name}-test.npy", mmap_mode="r"))
@@ -52,11 +53,11 @@ def main() -> None:
 
 
 def write_training_data(folder: Path, name: str) -> None:
-    """Store a scenario's training trajectories as a dataset. Its `id` is its `val`: no run sees the test set."""
+    """Store a scenario's training trajectories as a dataset. It has no `id`: no run sees the test set."""
     trajectories = [opmix.Trajectory(fields) for fields in np.load(folder / f"{name}-train.npy", mmap_mode="r")]
     _, fields, *shape = trajectories[0].fields.shape
     axes = [opmix.Axis(axis, size) for axis, size in zip("xy", shape, strict=False)]
-    splits = {"train": trajectories[HELD_OUT:], "val": trajectories[:HELD_OUT], "id": trajectories[:HELD_OUT]}
+    splits = {"train": trajectories[HELD_OUT:], "val": trajectories[:HELD_OUT]}
     unforced_axes = axes[:1] if "kolmogorov" in name else axes  # Kolmogorov flow is forced along y
     shifts = [f"{axis.name}={axis.name}+s" for axis in unforced_axes]
     about = {"domain": opmix.Grid(tuple(axes)), "fields": list("uv"[:fields]), "given_frames": 1, "symmetries": shifts}

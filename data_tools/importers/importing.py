@@ -6,6 +6,7 @@ import itertools
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ class Import(Build):
         return () if isinstance(self.request.sources, File) else self.request.sources
 
     @functools.cached_property
-    def _checksum(self) -> str:
+    def checksum(self) -> str:
         """A digest of all that the files hold, wherever they lie."""
         return uuid.uuid4().hex if isinstance(self.request.sources, File) else checksum_of(self._paths)
 
@@ -121,7 +122,7 @@ class Import(Build):
         """A digest of the state of the files, the options and the dataset that is added to."""
         request = self.request
         settings = (request.options, self._start.description.family, request.storage, self._start.fingerprint())
-        return digest_of([list(self._stamps.values()) or self._checksum, repr(settings)])
+        return digest_of([list(self._stamps.values()) or self.checksum, repr(settings)])
 
     @functools.cached_property
     def _before(self) -> Manifest | None:
@@ -201,7 +202,7 @@ class Import(Build):
         manifest = Manifest.read(self.store)
         if self.request.append:
             parts = (manifest.source, *manifest.source.get("added", ()))
-            return any((one.get("checksum"), one.get("rules")) == (self._checksum, self.request.rules) for one in parts)
+            return any((one.get("checksum"), one.get("rules")) == (self.checksum, self.request.rules) for one in parts)
         asked = as_json(self.request.record.get("request", {}))
         recorded = manifest.source.get("request", {})
         changes = differences({key: recorded.get(key, {}) for key in asked}, asked)
@@ -218,7 +219,7 @@ class Import(Build):
         """Whether the files hold what they did when the finished dataset was imported."""
         manifest = Manifest.read(self.store)
         if "checksum" in manifest.source:
-            return manifest.source["checksum"] == self._checksum
+            return manifest.source["checksum"] == self.checksum
         request = self.request
         return is_made_of(Imported(request.sources, request.options, request.family), self.store, manifest)
 
@@ -244,8 +245,9 @@ class Import(Build):
         for receipt in receipts:
             findings.extend(receipt.remarks)
         notes = list(dict.fromkeys([*imported.notes, *self._notes(), *findings.notes()]))
-        source = {"format": imported.format, "files": imported.files, "axes": describe_axes(imported.recordings[0])}
-        source |= {"notes": notes, "checksum": self._checksum, "rules": self.request.rules}
+        source: dict[str, Any] = {"format": imported.format, "files": imported.files}
+        source |= {"axes": describe_axes(imported.recordings[0])}
+        source |= {"notes": notes, "checksum": self.checksum, "rules": self.request.rules}
         source |= {"stated": self._planned.stated, "ignores_names": imported.ignores_names}
         source |= {"own_step": imported.own_step, **self.request.record}
         require_unchanged(imported, self._stamps)
@@ -303,7 +305,11 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
         shards = work.plan()
         try:
             done = in_processes(work.make, shards, workers)
-            list(tqdm(done, total=len(shards), unit="shard", leave=False, delay=2, disable=None))
+            next(done)  # the workers are forked by now, so a thread is safe
+            with ThreadPool(1) as thread:
+                hashing = thread.apply_async(lambda: work.checksum)
+                list(tqdm(done, total=len(shards), initial=1, unit="shard", leave=False, delay=2, disable=None))
+                hashing.get()
             work.finish()
         except BaseException as error:
             is_fault_of_the_files = isinstance(error, OpmixError) and not isinstance(error, RequestError)

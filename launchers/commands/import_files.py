@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
     add("--out", required=True, metavar="DIR", help="a folder, or an address such as s3://BUCKET/NAME")
-    add("--append", action="store_true", help="add the files to the dataset that is there")
+    add("--append", action="store_true", help="add what is new in the files, with the options of the first import")
     add("--family", help="its name in a mix; by default the first file's")
     add("--split", metavar="train=0.8,val=0.1,id=0.1", help="shares of the trajectories, or of the time")
     add("--ood", action="append", metavar="'nu>0.05'", help="or nu=0.05:0.1; these trajectories become the ood split")

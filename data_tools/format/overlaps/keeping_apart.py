@@ -56,8 +56,8 @@ class SplitKeeper:
         relatives = self._stored.relatives(digests)
         *theirs, numbers = number_shared_frames([*(one.digests for one in relatives), digests])
         owners = FrameOwners(self._description.given_frames + 1)
-        for one, frames in sorted(zip(relatives, theirs, strict=True), key=lambda pair: pair[0].split != split):
-            owners.add(frames, one.split, None if (one.split, one.ending) in self._continued else one.ending)
+        for one, own in sorted(zip(relatives, theirs, strict=True), key=lambda pair: pair[0].split != split):
+            owners.add(own, one.split, None if (one.split, one.ending) in self._continued else one.ending)
         if others := owners.splits_of(numbers) - {split}:
             raise _conflict(label, f"the dataset's {min(others)} split")
         if not owners.splits_of(numbers) and not self._stored.take_twin(digests, split):

@@ -4,7 +4,6 @@ Unrelated runs may start from one state, end in one, rest in one, or be blank. W
 through one. But they do not take the same step from one frame to the next.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -51,9 +50,9 @@ def _telling_width(every: Digests, holders: np.ndarray) -> int:
     """How many frames in a row must agree to rule out chance. It is more than one only for a time series."""
     if every.frame_size >= _FEWEST_VALUES:
         return 1
-    moving = (every.frames + holders.astype(np.uint64))[every.moves]
+    moving = (every.frames + holders.astype(np.uint64))[every.moves & np.append(True, np.diff(every.frames) != 0)]
     is_coarse = len(np.unique(moving)) < 0.99 * len(moving)
-    return math.ceil((_FEWEST_COARSE_VALUES if is_coarse else _FEWEST_VALUES) / every.frame_size)
+    return (_FEWEST_COARSE_VALUES if is_coarse else _FEWEST_VALUES) // every.frame_size
 
 
 def _equal_stretches(every: Digests, holders: np.ndarray, width: int) -> np.ndarray:

@@ -92,7 +92,7 @@ def _join_in_time(recordings: list[Recording], options: ImportOptions, notes: li
     first = recordings[0]
     is_forced = options.join == "time"
     runs = [recordings] if is_forced else list(group_by(recordings, lambda one: (one.run, one.split)).values())
-    chains = [chain for run in runs for chain in _chains(run, is_forced or run[0].run is not None)]
+    chains = [chain for run in runs for chain in _chains(run, is_forced or run[0].run is not None, options)]
     field = first.fields[0]
     if len(chains) < len(recordings):
         notes.append(f"{len(recordings)} files follow each other in time, as {len(chains)} run(s) (--join).")
@@ -119,17 +119,17 @@ def _require_numbered(recordings: Sequence[Recording]) -> None:
         raise OpmixError(f"{problem} Give --join fields, --join samples or --join time.")
 
 
-def _chains(recordings: list[Recording], is_one_run: bool) -> list[list[Recording]]:
+def _chains(recordings: list[Recording], is_one_run: bool, options: ImportOptions) -> list[list[Recording]]:
     """Sort recordings into lists in which each continues the one before."""
     times = [one.times for one in recordings if one.times is not None and one.times.ndim == 1]
     starts = {float(some[0]) for some in times}
     if len(starts) < len(recordings):  # the times cannot put them in order
         folders = list(group_by(recordings, lambda one: one.path.parent).values())
         if len(starts) > 1 and len(folders) > 1 and not is_one_run:  # each folder may hold the parts of a run
-            return [chain for folder in folders for chain in _chains(folder, False)]
+            return [chain for folder in folders for chain in _chains(folder, False, options)]
         if len(starts) > 1 and len(times) == len(recordings) and (copies := _copies(recordings, len(starts))):
             # A copy of several frames is later known by its content, and noted.
-            chains = _chains([one for one in recordings if one not in copies], is_one_run)
+            chains = _chains([one for one in recordings if one not in copies], is_one_run, options)
             return chains + [[one] for one in recordings if one in copies and one.frames > 1]
         if is_one_run:
             return [sorted(recordings, key=lambda one: natural_order(one.path))]
@@ -139,12 +139,24 @@ def _chains(recordings: list[Recording], is_one_run: bool) -> list[list[Recordin
     for (earlier, before), (later, after) in itertools.pairwise(dated):
         steps = np.concatenate([np.diff(before), np.diff(after)])
         goes_on = not steps.size or 0 <= after[0] - before[-1] <= 1.5 * np.median(steps)
+        if goes_on and after[0] == before[-1] and not options.drop_repeats:
+            goes_on = _restarts(earlier, later)
         is_alike = earlier.samples == later.samples and earlier.params.keys() == later.params.keys()
         is_alike = is_alike and all(np.array_equal(v, later.params[k]) for k, v in earlier.params.items())
         if not (is_one_run or (goes_on and is_alike)):
             chains.append([])
         chains[-1].append(later)
     return chains
+
+
+def _restarts(earlier: Recording, later: Recording) -> bool:
+    """Whether a recording that starts at another's last time starts near its last frame, and so is no other run."""
+    if earlier.frames == 1 or earlier.space != later.space:
+        return True
+    field = max(earlier.fields, key=lambda one: (one.role == "field", one.frames))
+    before, last = field.read(0, range(field.frames)[-2:]).astype(float)[[0, -1]]
+    (first,) = next(one for one in later.fields if one.name == field.name).read(0, range(1))
+    return bool(np.nansum(np.abs(first - last)) <= np.nansum(np.abs(last - before)) / 2)
 
 
 def _copies(recordings: list[Recording], starts: int) -> set[Recording]:

@@ -28,7 +28,7 @@ class _Contents:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.fields = [field for field in recording.fields if field.frames == recording.frames]
-        self.digest = functools.cache(lambda frame: xxh3_64_intdigest(self.values(frame)))
+        self.digest = functools.cache(lambda frame: xxh3_64_intdigest(self.values(frame).data))
 
     def values(self, frame: int) -> np.ndarray:
         """All the values of a frame, flat."""
@@ -65,7 +65,7 @@ def _without_seams(contents: _Contents) -> np.ndarray:
         return kept
     probes = digest_each(canonical(field.probe(0, range(recording.frames), list(map(range, recording.space.values())))))
     for section in later:
-        starts = np.flatnonzero(probes[kept] == probes[section[0]])
+        starts = np.flatnonzero(probes[kept] == probes[section[0]]).tolist()
         count = next((count for start in starts if (count := _overlap(contents, kept, start, section))), 0)
         kept = np.concatenate([kept, section[count:]])
     return kept

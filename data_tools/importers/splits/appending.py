@@ -76,7 +76,8 @@ class Addition:
     def _grown_and_unrelated(self) -> tuple[Splits, list[ImportedRun]]:
         """The new stretches of the runs that the dataset has frames of, and the runs that have nothing of it."""
         count = len(self._held)
-        numbers = number_shared_frames([one.digests for one in (*self._held, *self._runs) if one.digests])
+        ours = [one.digests for one in self._runs if one.digests]
+        numbers = number_shared_frames([*(one.digests for one in self._held), *ours])
         groups = groups_of(numbers)
         owners = FrameOwners(self._fewest)
         for held, own in zip(self._held, numbers, strict=False):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +25,13 @@ def checksum_of(sources: Sequence[Path]) -> str:
     """A hash of every byte of the files, and of their names within the folders among `sources`."""
     files = [(source, file) for source in sources for file in files_below([source])]
     names = [str(file.relative_to(source)) if source.is_dir() else "" for source, file in files]
-    with ThreadPoolExecutor(_READERS) as threads:
-        return digest_of([names, list(threads.map(_checksum, (file for _, file in files)))])
+    with ThreadPool(_READERS) as threads:  # which, unlike an executor's, Ctrl-C does not wait for
+        return digest_of([names, threads.map(_checksum, [file for _, file in files])])
 
 
 def _checksum(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def stamps_of(sources: Sequence[Path]) -> dict[Path, tuple[int, int, int]]:

@@ -47,7 +47,7 @@ class ImportedRun:
     def trajectory(self, imported: Imported, reported: int = 0) -> Trajectory:
         """The trajectory, whose frames are read when they are sliced. Its first `reported` have been read before."""
         pieces = []
-        times = []
+        times: list[np.ndarray] = []
         start = 0
         shift = 0.0  # from a part's own times to the first part's
         clock = imported.times(self.parts[0])

@@ -99,6 +99,14 @@ def test_restarts_that_overlap_are_one_run(tmp_path, overlap, join, clock):
     assert_allclose(whole.times, np.arange(30) * (1 if clock == "none" else 0.05))
 
 
+def test_a_run_that_starts_when_another_ends_is_not_its_restart(tmp_path):
+    runs = noise(2, 11, 8)
+    for start, run in zip((0, 10), runs, strict=True):
+        timed(run, start).to_netcdf(tmp_path / f"run_{start}.nc")
+    import_dataset(sorted(tmp_path.iterdir()), tmp_path / "out", split="train=1")
+    assert_array_equal(stacked(open_dataset(tmp_path / "out"))[:, :, 0], runs)
+
+
 def test_a_link_among_the_parts_of_a_run_does_not_part_them(tmp_path):
     run = noise(30, 8)
     for start in (0, 10, 20):

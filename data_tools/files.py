@@ -73,12 +73,6 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def require_free(folder: Path) -> None:
-    """Refuse a path that exists, unless it is an empty folder."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise OpmixError(f"{folder} exists and is not empty. Choose another folder, or delete this one first.")
-
-
 @contextmanager
 def draft_of(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Yield a free, hidden name beside `path`. Whatever is left there when the block ends is removed."""
@@ -93,21 +87,12 @@ def draft_of(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def atomically(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
+def atomically(path: Path) -> Iterator[Path]:
     """Yield a free name beside `path`; the file or folder made there becomes `path` if the block succeeds."""
-    with draft_of(path, keep_suffix) as draft:
+    with draft_of(path) as draft:
         yield draft
         flush_to_disk(draft)
         draft.replace(path)
-
-
-@contextmanager
-def exclusively(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
-    """As `atomically`, for long work: it refuses a second writer, and removes what a killed one left."""
-    with sole_writer_of(path):
-        remove_drafts(path)
-        with atomically(path, keep_suffix) as draft:
-            yield draft
 
 
 @contextmanager

@@ -164,9 +164,10 @@ def replace_parts(path: Path, draft: Path, parts: Sequence[str]) -> None:
     if entries and not draft.is_dir():
         raise OpmixError(f"{path} is a folder, and a file is to be written there. Choose another name.")
     if len(outdated) < len(entries):
-        for entry in outdated:
+        # An index goes first and comes last, so that it never describes files that are not all there.
+        for entry in sorted(outdated, key=lambda entry: entry.suffix != ".json"):
             remove(entry)
-        for entry in draft.iterdir():
+        for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):
             entry.replace(path / entry.name)
         draft.rmdir()
         return

@@ -9,16 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError, differences
-from data_tools.files import UNFINISHED, require_free
+from data_tools.files import UNFINISHED
+from data_tools.format.destination import PROGRESS
 from data_tools.format.samples import Sample
 from data_tools.format.shards import write_shard
 from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
 from data_tools.geometry.domain import same_geometry
-from data_tools.stores.folder import Folder
-from data_tools.stores.store import MANIFEST, ShardRecord, Store
+from data_tools.stores.store import ShardRecord, Store
 from data_tools.trajectory import Description
 
-PROGRESS = ".progress"
 _SAME_STEP = 0.02  # time steps that differ by less than this share count as equal
 
 
@@ -157,15 +156,6 @@ class Build(ABC):
 
 def _receipt_name(shard: PlannedShard) -> str:
     return f"{PROGRESS}/{shard.file}.json"
-
-
-def require_no_dataset(store: Store) -> None:
-    """Refuse a place that is in use. At an address, the shards of a write that was cut short may lie there."""
-    if isinstance(store, Folder):
-        require_free(store.path.resolve())
-    elif any(not re.fullmatch(r"\..*|\w+-\d+\.tar", name) for name in store.names()):
-        held = "a dataset" if store.size_of(MANIFEST) else "other files"
-        raise OpmixError(f"{store} is not empty: it holds {held}. Choose another address, or delete those first.")
 
 
 def require_addable(new: Description, stored: Description, place: str) -> None:

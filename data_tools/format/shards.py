@@ -22,6 +22,7 @@ from data_tools.stores.store import SampleRecord, ShardRecord
 from data_tools.trajectory import Description
 
 SHARD_BYTES = 256 * 2**20  # of frames in float32, at which a shard is full
+TAR_OWNER = "opmix"  # the user and the group of every member
 _BYTES_AT_ONCE = 2**22  # in a batch that is handed to the writing thread
 _MOST_WAITING = 3  # batches
 _Item = TypeVar("_Item")
@@ -117,7 +118,7 @@ def _tar_writer(file: _HashedFile) -> Any:
         def tarmode(*_: Any) -> str:
             return "w"  # its own mode copies each member in pieces of 10 kB
 
-    tar = Unbuffered(file, "opmix", "opmix", encoder=False, mtime=0)
+    tar = Unbuffered(file, TAR_OWNER, TAR_OWNER, encoder=False, mtime=0)
     tar.tarstream.copybufsize = 2**30
     return tar
 

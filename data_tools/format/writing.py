@@ -4,16 +4,16 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from data_tools.errors import OpmixError, require_choice
-from data_tools.files import exclusively
-from data_tools.format.building import require_addable, require_no_dataset
+from data_tools.format.building import require_addable
 from data_tools.format.dataset import Dataset
+from data_tools.format.destination import destination
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.overlaps.keeping_apart import SplitKeeper
@@ -24,7 +24,7 @@ from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
 from data_tools.geometry.domain import Domain
 from data_tools.geometry.mesh import Meshes
-from data_tools.stores.folder import Folder
+from data_tools.outputs import Writer
 from data_tools.stores.locations import store_at
 from data_tools.stores.store import ShardRecord, Store
 from data_tools.symmetries import symmetries_of
@@ -54,6 +54,7 @@ def write_dataset(
     precision: str = "float32",
     compress: bool = False,
     append: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Stream trajectories into a dataset. They appear all together, or not at all.
 
@@ -83,6 +84,7 @@ def write_dataset(
         append: Add the trajectories to the dataset at `path`, which must have the same names, domain and time step.
             It keeps its family, given frames, symmetries, source and storage. Frames that it has already are left out,
             with a warning, and a trajectory that has grown is continued.
+        overwrite: Replace any dataset at `path`. Other files there stay.
 
     Raises:
         OpmixError: The folder is in use, there is no trajectory, one does not fit the names and the domain or has a
@@ -98,7 +100,7 @@ def write_dataset(
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed
     oddities = Oddities()
-    with _destination(store_at(path), append) as store:
+    with destination(store_at(path), Writer("write_dataset", overwrite, "overwrite=True"), append) as store:
         if append:
             manifest = Manifest.read(store)
             require_addable(description, manifest.description, str(store))
@@ -128,19 +130,6 @@ def _with_first_mesh(splits: Mapping[str, Iterable[Trajectory]]) -> tuple[Meshes
                 raise OpmixError("domain=None is for trajectories that each have a mesh, and the first has none.")
             return Meshes.like(first.mesh), {**splits, split: itertools.chain([first], rest)}
     raise OpmixError("There is no trajectory to write.")
-
-
-@contextmanager
-def _destination(store: Store, append: bool) -> Iterator[Store]:
-    """Where the shards go. A new folder is hidden until it is whole. Elsewhere, only the manifest makes them count."""
-    if not append:
-        require_no_dataset(store)
-    if isinstance(store, Folder) and not append:
-        with exclusively(store.path.resolve()) as draft:
-            yield Folder(draft)
-    else:
-        with store.sole_writer():
-            yield store
 
 
 def _new_samples(

@@ -14,7 +14,15 @@ from tqdm import tqdm
 
 from data_tools.errors import OpmixError, differences, require_choice
 from data_tools.files import as_json, remove
-from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt, require_no_dataset
+from data_tools.format.building import Build, PlannedShard, Receipt
+from data_tools.format.destination import (
+    PROGRESS,
+    claim,
+    make_way,
+    publish_folder,
+    require_free_place,
+    require_free_shard_names,
+)
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
 from data_tools.format.shards import group_into_shards, shard_name
@@ -30,6 +38,7 @@ from data_tools.importers.splits.origin import checksum_of, digest_of, is_made_o
 from data_tools.importers.splits.planning import planned
 from data_tools.importers.splits.runs import ImportedRun
 from data_tools.importers.splits.splitting import Splits
+from data_tools.outputs import Writer
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.retrying import RequestError
@@ -37,6 +46,7 @@ from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description
 
 OPTIONS = (*(option.name for option in dataclasses.fields(ImportOptions)), "family", "precision", "compress", "append")
+_COMMAND = Writer("opmix import")
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class ImportRequest:
     append: bool = False
     record: Mapping[str, Any] = field(default_factory=dict)  # goes into the manifest's source
     rules: Mapping[str, Any] = field(default_factory=dict)  # `options` as they were given
+    writer: Writer = _COMMAND
 
     @classmethod
     def of(
@@ -60,6 +71,7 @@ class ImportRequest:
         options: Mapping[str, Any],
         setting: str = "option",
         record: Mapping[str, Any] | None = None,
+        writer: Writer = _COMMAND,
     ) -> "ImportRequest":
         """A request with the options of `opmix import`, as its command line gives them. Errors call them `setting`."""
         for name in options:
@@ -71,7 +83,8 @@ class ImportRequest:
             raise OpmixError(f"{setting}={dict(options)} must hold the values that `opmix import` takes.") from None
         storage = Storage(**{name: given[name] for name in ("precision", "compress") if name in given})
         append = bool(given.get("append"))
-        return cls(sources, location, reading, given.get("family"), storage, append, record or {}, rules_among(given))
+        rules = rules_among(given)
+        return cls(sources, location, reading, given.get("family"), storage, append, record or {}, rules, writer)
 
 
 class _Piece(NamedTuple):
@@ -102,6 +115,7 @@ class Import(Build):
             work = Folder(folder.with_name(f".{folder.name}.importing"))
         super().__init__(store, work)
         self.request = request
+        self._has_published = False
 
     @property
     def _paths(self) -> Sequence[Path]:
@@ -192,9 +206,11 @@ class Import(Build):
 
     def is_complete(self) -> bool:
         """Whether the dataset holds these files. One that was made of others is refused, unless it is added to."""
+        if self.request.writer.overwrite and not (self.request.append or self.request.record):
+            return self._has_published  # a command that may overwrite always does; a launch's tasks must look
         if not (self.request.append or self.store.has_manifest):
             try:
-                require_no_dataset(self.store)
+                require_free_place(self.store, self.request.writer)
                 return False
             except OpmixError:
                 if not self.store.has_manifest:  # or another task has just finished
@@ -208,20 +224,45 @@ class Import(Build):
         changes = differences({key: recorded.get(key, {}) for key in asked}, asked)
         if asked and self.request.sources and not recorded:
             changes.append("no launch imported it")
-        if changes or (self.request.sources and not self._has_same_files):
-            found = "; ".join(changes[:5]) or "what the files hold has changed"
-            found = f"{self.store} was imported from other files or with other options ({found})."
-            raise OpmixError(f"{found} Choose another folder, or delete that one.")
-        return True
+        if not changes and (not self.request.sources or self._has_same_files(manifest)):
+            return True
+        if self.request.writer.overwrite:
+            return False
+        found = "; ".join(changes[:5]) or "what the files hold has changed"
+        found = f"{self.store} was imported from other files or with other options ({found})."
+        raise OpmixError(f"{found} Choose another folder, or give {self.request.writer.option} to replace it.")
+
+    def is_repeat(self) -> bool:
+        """Whether the same import has made the dataset that is there, and nothing has changed it since."""
+        try:
+            manifest = Manifest.read(self.store)
+            source = manifest.source
+            request = self.request
+            if (source.get("rules"), manifest.storage) != (request.rules, request.storage) or "added" in source:
+                return False
+            for shard in manifest.shards:
+                self.store.check(shard, content=not self.store.is_remote)
+        except OpmixError:
+            return False
+        return source.get("checksum") == self.checksum and manifest.description.family == self.description.family
+
+    def begin(self) -> None:
+        """Refuse to write over a user's files, and claim a place that is written to directly."""
+        if self._before:
+            require_free_shard_names(self.store, [shard.file for shard in self._before.shards], self.request.writer)
+            claim(self.store)
+        elif self.work is self.store:
+            make_way(self.store, self.request.writer)
+
+    def _has_same_files(self, manifest: Manifest) -> bool:
+        """Whether the files hold what they did when the finished dataset was imported."""
+        return manifest.source["checksum"] == self.checksum if "checksum" in manifest.source else self._has_same_frames
 
     @functools.cached_property
-    def _has_same_files(self) -> bool:
-        """Whether the files hold what they did when the finished dataset was imported."""
-        manifest = Manifest.read(self.store)
-        if "checksum" in manifest.source:
-            return manifest.source["checksum"] == self.checksum
+    def _has_same_frames(self) -> bool:
         request = self.request
-        return is_made_of(Imported(request.sources, request.options, request.family), self.store, manifest)
+        imported = Imported(request.sources, request.options, request.family)
+        return is_made_of(imported, self.store, Manifest.read(self.store))
 
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""
@@ -260,7 +301,8 @@ class Import(Build):
             for name in set(self.work.names()) - {shard.file for shard in manifest.shards}:
                 if name.endswith(".tar"):  # of an earlier try with other options
                     self.work.remove(name)
-            self.work.path.replace(self.store.path.resolve())
+            publish_folder(self.work.path, self.store, self.request.writer)
+        self._has_published = True
 
     def _notes(self) -> list[str]:
         if self.description.steady and not (self.description.static or self.description.parameters):
@@ -298,11 +340,14 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
     work = Import(request)
     with work.store.sole_writer():
         if not request.append:
-            require_no_dataset(work.store)
+            if not request.writer.overwrite and work.is_repeat():
+                return
+            require_free_place(work.store, request.writer)
         elif work.is_complete() or not work.plan():
             work.tidy()
             raise OpmixError(f"{work.store} holds these files already: none of their frames is new.")
         shards = work.plan()
+        work.begin()
         try:
             done = in_processes(work.make, shards, workers)
             next(done)  # the workers are forked by now, so a thread is safe

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from data_tools.errors import OpmixError
 from data_tools.format.building import PlannedShard
+from data_tools.outputs import Writer
 from data_tools.stores.locations import Location, store_at
 from data_tools.trajectory import Description
 
@@ -28,15 +29,17 @@ class DownloadSettings:
 class Download:
     """The work of importing files into a dataset at `location`, with the methods of a Generation.
 
-    `files` is a file, a folder or a pattern, and may be "" once they are imported.
+    `files` is a file, a folder or a pattern, and may be "" once they are imported. With `overwrite`, a dataset that
+    was made of other files is replaced.
     """
 
-    def __init__(self, settings: DownloadSettings, files: str, location: Location) -> None:
+    def __init__(self, settings: DownloadSettings, files: str, location: Location, overwrite: bool = False) -> None:
         self.settings = settings
         self.name = settings.family
         self.store = store_at(location)
         self._location = location
         self._files = files
+        self._writer = Writer("opmix launch", overwrite, "overwrite=true")
 
     def is_complete(self) -> bool:
         """Whether the import is done. A folder that was made from other files or options is refused."""
@@ -73,7 +76,9 @@ class Download:
 
         record = {"request": {"options": self.settings.options}}
         options = {"family": self.name, **self.settings.options}
-        return Import(ImportRequest.of(self._paths(), self._location, options, "data.download.options", record))
+        return Import(
+            ImportRequest.of(self._paths(), self._location, options, "data.download.options", record, self._writer)
+        )
 
     def _paths(self) -> list[Path]:
         if not self._files:

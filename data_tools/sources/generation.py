@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from data_tools.errors import OpmixError, differences, require_at_least
 from data_tools.files import as_json, parse_json
-from data_tools.format.building import PROGRESS, Build, PlannedShard, Receipt
+from data_tools.format.building import Build, PlannedShard, Receipt
+from data_tools.format.destination import PROGRESS, remove_dataset, require_free_shard_names
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import shard_name
 from data_tools.memory import require_memory
+from data_tools.outputs import Writer
 from data_tools.seeding import random_for
 from data_tools.sources.solved import solve
 from data_tools.stores.locations import Location, store_at
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from data_tools.solvers.family import Family
 
 _SOURCE = f"{PROGRESS}/source.json"
+_WRITER = Writer("opmix generate", option="--overwrite to `opmix generate`")  # a launch shares its data with others
 _POINTS_PER_CPU_BATCH = 2**15  # stays in cache
 _DIVERGED = 1e8  # a field this large has blown up
 _BYTES_FOR_A_VALUE = 24  # of a trajectory, with the copies for solving, storing and statistics
@@ -101,12 +105,24 @@ class Generation(Build):
                 self.store.check(shard)
             return True
         if has_other_files:
-            raise OpmixError(f"{self.store} holds other files, and is no dataset. Choose another folder.")
+            remedy = f"Choose another folder, or give {_WRITER.option} to write among them."
+            raise OpmixError(f"{self.store} holds other files, and is no dataset. {remedy}")
         return False
 
     def begin(self) -> None:
         """Record the settings, so that a later job with other settings is refused."""
+        require_free_shard_names(self.store, (), _WRITER)
         self.store.write_json(_SOURCE, self._source)
+
+    def overwrite(self) -> None:
+        """Delete any other dataset at the place, and begin there among whatever other files it has."""
+        with suppress(OpmixError):
+            if not self.is_complete():
+                self.begin()
+            return
+        self.require_memory()
+        remove_dataset(self.store)
+        self.begin()
 
     def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
         """Solve task `task`'s share of the missing shards. What cannot fit is refused before any folder is made."""
@@ -122,7 +138,7 @@ class Generation(Build):
 
     def _require_same(self, source: dict[str, Any]) -> None:
         if changes := differences(source, self._source):
-            remedy = "Choose another data folder, or delete this one."
+            remedy = f"Choose another data folder, delete this one, or give {_WRITER.option}."
             raise OpmixError(f"{self.store} holds a dataset made with other settings ({'; '.join(changes)}). {remedy}")
 
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from launchers.commands.inspect import show_dataset
+from launchers.options import add_overwrite_option
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--resolution", type=int, help="points along a side, or latitudes, in place of the size's")
     add("--seed", type=int, default=0)
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting of the solver")
+    add_overwrite_option(parser)
 
 
 def run(options: Namespace) -> None:
@@ -34,6 +36,8 @@ def run(options: Namespace) -> None:
     import torch
 
     generation = Generation(data.generations(options.out)[0].family, data.generation, options.out)
+    if options.overwrite:
+        generation.overwrite()
     shards = generation.run("cuda" if torch.cuda.is_available() else "cpu")
     list(tqdm(shards, desc=options.family, total=len(generation.plan()), unit="shard", leave=False, disable=None))
     show_dataset(options.out)

@@ -1,9 +1,9 @@
 """`opmix import`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from launchers.commands.inspect import show_dataset
+from launchers.options import add_overwrite_option, path
 
 _USUAL_WORKERS = 8
 
@@ -11,7 +11,7 @@ _USUAL_WORKERS = 8
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the files, the dataset's folder, and how to split them."""
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
+    add("files", nargs="+", type=path, metavar="FILE", help="files, or folders of them")
     add("--out", required=True, metavar="DIR", help="a folder, or an address such as s3://BUCKET/NAME")
     add("--append", action="store_true", help="add what is new in the files, with the options of the first import")
     add("--family", help="its name in a mix; by default the first file's")
@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--precision", choices=("float32", "float16"), help="float16 errs by at most 1/8,192 of a frame's range")
     add("--compress", action="store_true", help="without loss")
     add("--workers", type=int, metavar="N", help="processes; by default one for every two cores, and at most 8")
+    add_overwrite_option(parser)
     add_reading_options(parser)
 
 
@@ -31,13 +32,15 @@ def run(options: Namespace) -> None:
 
     from data_tools.errors import require_at_least
     from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
+    from data_tools.outputs import Writer
     from launchers.job.allocator import keep_freed_memory
 
     keep_freed_memory()
     if options.workers is None:  # each has two threads
         options.workers = min(max((psutil.cpu_count(logical=False) or 1) // 2, 1), _USUAL_WORKERS)
     require_at_least(1, "--", options, "workers")
-    request = ImportRequest.of(options.files, options.out, {name: getattr(options, name) for name in OPTIONS})
+    given = {name: getattr(options, name) for name in OPTIONS}
+    request = ImportRequest.of(options.files, options.out, given, writer=Writer("opmix import", options.overwrite))
     import_files(request, options.workers)
     show_dataset(options.out, verify=False)
 

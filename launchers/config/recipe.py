@@ -121,8 +121,9 @@ class Recipe:
         """What makes each of the datasets in `data_dir`."""
         download = self.data.download
         if self.rules.only_imports:
-            return [Download(download, self.files, self.dataset)]
-        imports = [Download(download, self.files, within(self.data_dir, download.family))] if download.family else []
+            return [Download(download, self.files, self.dataset, self.overwrite)]
+        place = within(self.data_dir, download.family)
+        imports = [Download(download, self.files, place, self.overwrite)] if download.family else []
         return [*self.data.generations(self.data_dir), *imports]
 
     def with_absolute_inputs(self) -> "Recipe":

@@ -13,14 +13,13 @@ from tests.support.awkward import KINDS
 from tests.support.models import FUSIONS, rollout_arguments, save, stirred
 
 
-def test_an_export_is_the_model_in_two_files(toys, tmp_path, capsys):
+def test_an_export_is_the_model_in_two_files(toys, tmp_path):
     save(stirred(toys), tmp_path / "run" / "model")
     command = ["export", str(tmp_path / "run"), "--out", str(tmp_path / "out")]
     assert main(command) == 0
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model.json", "weights.safetensors"]
     arguments = rollout_arguments(toys, "box")
     assert torch.equal(framework.load(tmp_path / "out").rollout(**arguments), stirred(toys).rollout(**arguments))
-    assert main(command) == 1 and "not empty" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

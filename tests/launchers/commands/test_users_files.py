@@ -5,12 +5,16 @@ import random
 import shutil
 from pathlib import Path
 
+import fsspec
+import numpy as np
 import pytest
 
 import opmix
+from data_tools.format.destination import claim
+from data_tools.stores.locations import store_at
 from launchers.cli import main
 from tests.support.launching import SMALL_STUDY, finish, start, toy_job
-from tests.support.planting import contents, plant, survive
+from tests.support.planting import MINE, contents, plant, survive
 
 COMMANDS = {
     "netcdf": "predict {model} {torus} --steps 2 --out f.nc",
@@ -71,6 +75,81 @@ def test_a_command_replaces_its_own_untouched_output_and_nothing_else(command, t
             assert contents(folder) == before, names
     assert not command(folder, overwrite=True) and not command(folder)
     assert list(contents(folder)) == written
+
+
+def dataset_writers(folder):
+    """Each takes the dataset's folder and whether to overwrite, and raises or returns 1 if it is refused."""
+    values = np.random.default_rng(0).standard_normal((8, 6, 16)).astype(np.float32)
+    for number, half in enumerate((values[:4], values[4:])):
+        np.save(folder / f"{number}.npy", half)
+
+    def cli(*words):
+        return lambda out, overwrite=False: main([*map(str, words), "--out", str(out), *["--overwrite"] * overwrite])
+
+    def python(runs, **options):
+        splits = {"train": [opmix.Trajectory(one[:, None]) for one in runs]}
+        names = {"family": "f", "domain": opmix.Grid([opmix.Axis("x", 16)]), "fields": ["u"]}
+        return lambda out, overwrite=False: opmix.write_dataset(out, splits, **names, **options, overwrite=overwrite)
+
+    axes = ("--axes", "sample,time,x", "--split", "train=1")
+    return {
+        "import": (cli("import", folder / "0.npy", *axes), cli("import", folder / "1.npy", *axes, "--append")),
+        "write_dataset": (python(values[:4]), python(values[4:], append=True)),
+        "generate": (cli("generate", "burgers_1d", "--size", "smoke"), None),
+    }
+
+
+def is_refused(write, folder):
+    try:
+        return bool(write(folder))
+    except opmix.OpmixError:
+        return True
+
+
+@pytest.mark.parametrize("name", ["import", "write_dataset", "generate"])
+def test_a_dataset_is_written_over_no_file_unless_the_user_says_so(name, tmp_path):
+    write, _ = dataset_writers(tmp_path)[name]
+    assert not write(tmp_path / "own")
+    written = contents(tmp_path / "own")
+    assert is_refused(write, tmp_path / "own") == (name == "write_dataset")  # which cannot know that it is a repeat
+    assert contents(tmp_path / "own") == written
+    for number, path in enumerate(path for path in (*written, Path("notes.txt")) if not path.name.startswith(".")):
+        planted = plant(folder := tmp_path / f"new {number}", [path])
+        assert is_refused(write, folder) and contents(folder) == planted, path
+        if path.suffix != ".png":
+            used = shutil.copytree(tmp_path / "own", tmp_path / f"used {number}")
+            planted = plant(used, [path])
+            is_refused(write, used)
+            assert survive(planted, used), path
+    for place in (tmp_path / "used 1", tmp_path / "used 2", folder):
+        assert not write(place, overwrite=True)
+        assert written.items() <= contents(place).items()
+    assert survive(planted, used) and (folder / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("name", ["import", "write_dataset"])
+@pytest.mark.parametrize("was_cut_short", [False, True])
+def test_appending_replaces_no_file_that_is_named_like_its_next_shard(name, was_cut_short, tmp_path):
+    write, append = dataset_writers(tmp_path)[name]
+    write(folder := tmp_path / "data")
+    if was_cut_short:
+        claim(store_at(folder))
+    plant(folder, [Path("train-00001.tar")])
+    before = contents(folder)
+    assert is_refused(append, folder) and contents(folder) == before
+    if was_cut_short:
+        shutil.copy(folder / "train-00000.tar", folder / "train-00001.tar")
+    assert not append(folder, overwrite=not was_cut_short) and len(opmix.open_dataset(folder)) == 8
+
+
+def test_a_users_own_tars_at_an_address_are_not_taken_for_leftovers(tmp_path):
+    write, _ = dataset_writers(tmp_path)["write_dataset"]
+    address = f"memory://{tmp_path.name}"
+    with fsspec.open(f"{address}/train-00000.tar", "wb") as file:
+        file.write(MINE)
+    assert is_refused(write, address) and store_at(address).read_file("train-00000.tar") == MINE
+    for _ in range(2):
+        assert not write(address, overwrite=True) and len(opmix.open_dataset(address)) == 4
 
 
 def test_a_forecast_does_not_replace_its_input_nor_a_preview_a_forecast(toys, tmp_path, capsys):

@@ -15,6 +15,7 @@ from data_tools.stores.store import MANIFEST, ShardRecord, Store
 from data_tools.trajectory import UNIT_KEYS, Description
 
 FORMAT_VERSION = 2
+WARNINGS = "opmix_warnings"  # the key in `source` of those that `write_dataset` gave
 SPLITS: tuple[str, ...] = ("train", "val", "id", "ood")
 
 
@@ -32,6 +33,15 @@ class Manifest:
     def splits(self) -> tuple[str, ...]:
         """The splits that have shards, in the order of `SPLITS`."""
         return tuple(split for split in SPLITS if any(shard.split == split for shard in self.shards))
+
+    @property
+    def notes(self) -> list[str]:
+        """What was said when the dataset was written or added to. `source` may be any JSON of a user."""
+        added = self.source.get("added")
+        parts = [self.source, *(added if isinstance(added, list) else ())]
+        notes = [part.get("notes") for part in parts if isinstance(part, dict)]
+        lines = [line for some in notes for line in (some if isinstance(some, list) else [some])]
+        return list(dict.fromkeys(line for line in (*lines, *self.source.get(WARNINGS, ())) if isinstance(line, str)))
 
     def fingerprint(self) -> str:
         """A short hash that is equal for datasets of equal content, wherever they lie."""

@@ -14,7 +14,7 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.format.building import require_addable
 from data_tools.format.dataset import Dataset
 from data_tools.format.destination import destination
-from data_tools.format.manifest import SPLITS, Manifest
+from data_tools.format.manifest import SPLITS, WARNINGS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.overlaps.keeping_apart import SplitKeeper
 from data_tools.format.overlaps.stored import StoredFrames
@@ -24,6 +24,7 @@ from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
 from data_tools.geometry.domain import Domain
 from data_tools.geometry.mesh import Meshes
+from data_tools.notices import Notice
 from data_tools.outputs import Writer
 from data_tools.stores.locations import store_at
 from data_tools.stores.store import ShardRecord, Store
@@ -116,6 +117,8 @@ def write_dataset(
             written = _with_split_replaced(store, manifest, written, split, trajectories)
         if not (written or keeper.known):
             raise OpmixError("There is no trajectory to write.")
+        if odd := [str(Notice.warning("values", message)) for message in oddities.warnings()]:
+            manifest = replace(manifest, source=manifest.source | {WARNINGS: manifest.source.get(WARNINGS, []) + odd})
         manifest.extended(written).write(store)
     for message in [*keeper.warnings, *oddities.warnings()]:
         warnings.warn(message, stacklevel=2)

@@ -40,6 +40,7 @@ def inspect_dataset(location: Location, verify: bool = True) -> dict[str, Any]:
         }
     facts = {"path": str(dataset.store), "verified": verify, **manifest.description.to_json()}
     facts["storage"] = str(manifest.storage.on(manifest.description.domain.shape))
+    facts["notes"] = manifest.notes
     return {**facts, "splits": splits, "statistics": statistics_to_json(manifest.statistics), "source": manifest.source}
 
 
@@ -82,8 +83,7 @@ def as_text(facts: dict[str, Any]) -> str:
         lines.append(f"  split {split}: {contents}, {size['shards']} shard(s), {size['bytes'] / 1e6:.1f} MB")
     if facts["storage"] != str(PLAIN):
         lines.append(f"  stored in {facts['storage']}")
-    parts = (facts["source"], *facts["source"].get("added", ()))
-    lines += [f"  note: {note}" for note in dict.fromkeys(note for part in parts for note in part.get("notes", ()))]
+    lines += [f"  note: {note}" for note in facts["notes"]]
     if "preview" in facts:
         lines.append(f"  preview: {facts['preview'] or _NO_PREVIEW}")
     return "\n".join(lines)

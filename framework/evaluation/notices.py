@@ -65,9 +65,7 @@ def _file_name(notice: Notice) -> str:
 
 def import_notices(manifest: Manifest) -> list[Notice]:
     """What was said when a dataset was imported, and when it was added to."""
-    parts = (manifest.source, *manifest.source.get("added", ()))
-    lines = (line for part in parts for line in part.get("notes", ()))
-    return [Notice.parse("import", line).about(manifest.description.family) for line in lines]
+    return [Notice.parse("import", line).about(manifest.description.family) for line in manifest.notes]
 
 
 def gather_notices(run: RunFolder, results: Mapping[Case, Result], of_launch: Sequence[Notice]) -> list[Notice]:

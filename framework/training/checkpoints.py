@@ -157,6 +157,9 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. Damaged ones after it are set aside, with a warning."""
+        if self.world.rank == 0:  # not in the background, since a new draft may take the name of a killed job's
+            for leftover in self.run.checkpoint(0).parent.glob(f".step-*{UNFINISHED}"):
+                remove(leftover)
         checkpoint, damaged = newest_whole_checkpoint(self.run, self.world)
         if checkpoint:
             require_same_inputs(checkpoint.model.folder, checkpoint.datasets, self.fingerprints)
@@ -177,8 +180,6 @@ class Checkpoints:
         """Delete old checkpoints in the background. One that the user has changed, or added a file to, stays."""
         checkpoints = self.run.checkpoints()
         best = self.run.best_checkpoint()
-        for leftover in checkpoints[-1].parent.glob(f".*step-*{UNFINISHED}"):
-            self._writer.submit(remove, leftover)
         for folder in checkpoints[: -self.keep]:
             if folder != best:
                 self._writer.submit(run_output(self.run, folder).remove)

@@ -153,9 +153,10 @@ def _restarts(earlier: Recording, later: Recording) -> bool:
     """Whether a recording that starts at another's last time starts near its last frame, and so is no other run."""
     if earlier.frames == 1 or earlier.space != later.space:
         return True
-    field = max(earlier.fields, key=lambda one: (one.role == "field", one.frames))
+    theirs = {one.name: one for one in later.fields}
+    field = max(earlier.fields, key=lambda one: (one.name in theirs, one.role == "field", one.frames))
     before, last = field.read(0, range(field.frames)[-2:]).astype(float)[[0, -1]]
-    (first,) = next(one for one in later.fields if one.name == field.name).read(0, range(1))
+    (first,) = theirs[field.name].read(0, range(1))
     return bool(np.nansum(np.abs(first - last)) <= np.nansum(np.abs(last - before)) / 2)
 
 

@@ -44,7 +44,8 @@ def main() -> None:
                 raise SystemExit("The import failed.")
             seconds = time.perf_counter() - start
             size = path.stat().st_size / 1e9
-            print(f"{size:.1f} GB as ({axes}): {seconds:.0f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+            cost = f"{seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)"
+            print(f"{size:.1f} GB as ({axes}): {cost}, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,12 @@ def canonical(values: np.ndarray) -> np.ndarray:
     return result
 
 
+def in_float16(frames: np.ndarray) -> np.ndarray:
+    """The rounding for frames of which some copy was saved in float16."""
+    with np.errstate(over="ignore"):
+        return frames.astype(np.float16)
+
+
 def spans_of(mask: np.ndarray) -> list[range]:
     """The stretches in which a mask is true."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))

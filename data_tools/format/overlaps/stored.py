@@ -9,11 +9,13 @@ import numpy as np
 
 from data_tools.format.dataset import Dataset
 from data_tools.format.manifest import Manifest
-from data_tools.format.overlaps.digests import Digests, Rounding, digests_of
+from data_tools.format.overlaps.digests import Digests, Rounding, digests_of, in_float16
 from data_tools.format.samples import Ending
 from data_tools.format.storage import in_half_precision
 from data_tools.stores.store import Store
 from data_tools.trajectory import Trajectory
+
+_FEWEST_LEVELS = 8  # of a frame, or it may hold round numbers by chance
 
 
 class Held(NamedTuple):
@@ -30,10 +32,11 @@ class StoredFrames:
     """Reads a whole dataset once, to know its frames. They are compared with others after `rounding`."""
 
     def __init__(self, store: Store, manifest: Manifest, rounding: Rounding | None = None) -> None:
-        self._rounding = rounding
         self._is_half = manifest.storage.on(manifest.description.domain.shape).precision == "float16"
         datasets = [Dataset(store, manifest, split) for split in manifest.splits]
-        self.held = [self._read(dataset, index) for dataset in datasets for index in range(len(dataset))]
+        places = [(dataset, index) for dataset in datasets for index in range(len(dataset))]
+        self._rounding = rounding or (in_float16 if any(_was_float16(*place) for place in places) else None)
+        self.held = [self._read(*place) for place in places]
         frames = np.concatenate([one.digests.frames for one in self.held])
         order = np.argsort(frames, kind="stable")
         self._sorted = frames[order]
@@ -93,6 +96,13 @@ class StoredFrames:
             if one.digests.is_telling[-1]:
                 holders.setdefault(one.digests.frames[-1], []).append(at)
         return holders
+
+
+def _was_float16(dataset: Dataset, index: int) -> bool:
+    """Whether a trajectory's last frame has many values, and all are numbers of float16."""
+    frames = dataset.entries[index].frames
+    values = dataset.read(index, frames - 1, frames, remember=True).fields
+    return np.array_equal(values, in_float16(values), equal_nan=True) and len(np.unique(values)) >= _FEWEST_LEVELS
 
 
 def lazily_read(dataset: Dataset, index: int) -> Trajectory:

@@ -4,14 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_tools.format.overlaps.digests import Digests, Rounding, canonical, digest_each, digests_of, spans_of
+from data_tools.format.overlaps.digests import (
+    Digests,
+    Rounding,
+    canonical,
+    digest_each,
+    digests_of,
+    in_float16,
+    spans_of,
+)
 from data_tools.importers.assembly.imported import Imported, Segment
 
 
 def rounding_of(imported: Imported) -> Rounding | None:
     """How frames are rounded to be compared: to float16, if any file holds its copy in that."""
     is_half = any(map(imported.is_in_half_precision, range(len(imported.recordings))))
-    return (lambda frames: frames.astype(np.float16)) if is_half else None
+    return in_float16 if is_half else None
 
 
 def digests_of_suspects(imported: Imported) -> list[Digests | None]:
@@ -22,8 +30,7 @@ def digests_of_suspects(imported: Imported) -> list[Digests | None]:
     rounding = rounding_of(imported)
     if not imported.description.domain.shape:  # a time series has no more values than a probe
         return [digests_of(imported.trajectory(item, is_checked=False), rounding) for item in items]
-    with np.errstate(over="ignore"):
-        probes = [digest_each(canonical((rounding or np.asarray)(imported.probe(item)))) for item in items]
+    probes = [digest_each(canonical((rounding or np.asarray)(imported.probe(item)))) for item in items]
     keys, counts = np.unique(np.concatenate(list(map(np.unique, probes))), return_counts=True)
     is_suspect = np.isin(np.concatenate(probes), keys[counts > 1])
     masks = np.split(is_suspect, np.cumsum(list(map(len, probes)))[:-1])

@@ -81,6 +81,14 @@ def test_a_test_folder_is_held_out_unless_the_first_import_passed_over_that_name
     assert [len(some) for some in lengths(tmp_path / "test").values()] == [4, 1, 1]
 
 
+@pytest.mark.parametrize("types", [("f2", "f4"), ("f4", "f2")])
+def test_frames_are_known_again_in_a_file_of_another_precision(tmp_path, types):
+    runs = noise(4, 6, 16)
+    out, _ = import_runs(tmp_path, runs[:3].astype(types[0]))
+    import_dataset(save_runs(tmp_path / "more", runs.astype(types[1])), out, append=True)
+    assert lengths(out) == {"train": [6, 6], "val": [6], "id": [6]}
+
+
 def test_another_kind_of_file_does_not_need_the_first_ones_axes(tmp_path):
     runs = noise(4, 6, 8)
     out, _ = import_runs(tmp_path, runs[:3])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from data_tools.errors import OpmixError
 from data_tools.format.manifest import SPLITS, Manifest
+from data_tools.format.overlaps.digests import Digests
 from data_tools.format.overlaps.owners import FrameOwners
 from data_tools.format.overlaps.sharing import groups_of, number_shared_frames
 from data_tools.format.overlaps.stored import StoredFrames
@@ -48,6 +49,7 @@ class Addition:
         self._train_ends = max((one.ending.time for one in held if one.split == "train"), default=0)
         starts = [one.start_time for one in held if one.split in ("val", "id")]
         self._is_split_in_time = min(starts, default=self._train_ends) > self._train_ends
+        self._last_split = "id" if "id" in manifest.splits else "val"
         self._sizes = None if has_own_shares else Counter(one.split for one in held if one.split != "ood")
 
     def splits(self) -> Splits:
@@ -55,11 +57,10 @@ class Addition:
         grown, unrelated = self._grown_and_unrelated()
         by_time = group_by(unrelated, self._comes_after_training)
         rest, later = by_time.get(False, []), by_time.get(True, [])
-        if later:
-            last = next(split for split in ("id", "val") if any(one.split == split for one in self._held))
-            self._imported.notes.append(f"The dataset is split in time, so what is later than train joins {last}.")
         splits = self._rules.split(rest, self._fewest, self._imported.notes, self._sizes, self._shares())
         if later:
+            last = self._last_split
+            self._imported.notes.append(f"The dataset is split in time, so what is later than train joins {last}.")
             splits[last] = splits.get(last, []) + later
         splits = kept_apart(splits, self._rules, self._fewest, self._imported.notes)
         if self.known:
@@ -111,10 +112,16 @@ class Addition:
         is_ood = self._rules.is_ood(run) or (present == {"ood"} and self._has_ood_under(conditions))
         self.known += len(run.frames)
         for stretch in owners.place(run.numbers, conditions, is_ood):
-            # A record at rest may lie in all its splits with no frame that tells where.
-            if not (self._is_split_in_time and self._stored.holds(run.digests.frames[stretch.frames]).all()):
+            new = run.digests.cut(stretch.frames[bool(stretch.after) :])
+            if stretch.split == self._last_split or not self._rests_in_the_dataset(new):
                 grown.setdefault(stretch.split, []).append(run.cut(stretch))
                 self.known -= len(stretch.frames) - bool(stretch.after)
+
+    def _rests_in_the_dataset(self, digests: Digests) -> bool:
+        """Whether frames may be a stretch at rest of a record that is split in time, with none that tells where."""
+        return (
+            self._is_split_in_time and not digests.is_telling.any() and bool(self._stored.holds(digests.frames).all())
+        )
 
     def _has_ood_under(self, conditions: int) -> bool:
         return any(one.split == "ood" and one.digests.conditions == conditions for one in self._held)
@@ -123,7 +130,7 @@ class Addition:
         """Whether the dataset has a run although none of its frames is telling."""
         assert run.digests is not None
         is_held = self._stored.take_twin(run.digests)
-        is_held = is_held or (self._is_split_in_time and bool(self._stored.holds(run.digests.frames).all()))
+        is_held = is_held or (self._rests_in_the_dataset(run.digests) and not self._comes_after_training(run))
         self.known += is_held * len(run.frames)
         return is_held
 

@@ -45,6 +45,23 @@ def test_a_record_that_grew_keeps_its_order_in_time(tmp_path, precision):
         import_dataset(record(values, 0, 150), out, append=True)
 
 
+@pytest.mark.parametrize("kind", ["readings", "rest"])
+def test_a_record_grows_by_frames_that_equal_earlier_ones(tmp_path, kind):
+    values = np.round(noise(300, 1) * 4) if kind == "readings" else noise(300, 8)
+    values[260:] = values[100:140][::-1] if kind == "readings" else values[259]
+    for stop in (270, 273, 300):
+        import_dataset(record(values, 0, stop).squeeze(drop=True), tmp_path / "out", append=stop > 270)
+    assert lengths(tmp_path / "out") == {"train": [188], "val": [40], "id": [70]}
+
+
+def test_a_record_that_came_to_rest_early_is_not_added_again(tmp_path):
+    values = noise(100, 8)
+    values[75:] = values[75]
+    import_dataset(record(values, 0, 100), tmp_path / "out")
+    with pytest.raises(OpmixError, match="none of their frames is new"):
+        import_dataset(record(values, 0, 100), tmp_path / "out", append=True)
+
+
 def test_a_folder_that_grew_keeps_the_options_and_the_shares(tmp_path):
     runs = noise(20, 20, 16)
     options = {"frames": "::2", "stride": 2, "dt": 0.5, "fields": "heat", "split": "train=0.6,val=0.2,id=0.2"}

@@ -122,6 +122,11 @@ def _moments(count: np.ndarray, mean: np.ndarray, variance: np.ndarray, low: np.
 Statistics = Mapping[str, Moments]
 
 
+def lacks_values(statistics: Statistics, frames: int) -> bool:
+    """Whether any value is missing from the fields of the `frames` frames that these statistics describe."""
+    return min(statistics["fields"].count) < (1 - 1e-9) * frames
+
+
 def merge_statistics(parts: Iterable[Statistics]) -> Statistics:
     """Combine the statistics of separate parts of a dataset, group by group."""
     total: dict[str, Moments] = {}

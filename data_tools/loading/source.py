@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from data_tools.errors import require_at_least
 from data_tools.format.dataset import Dataset
-from data_tools.format.statistics import Statistics
+from data_tools.format.statistics import Statistics, lacks_values
 from data_tools.loading.order import shuffled_item
 from data_tools.seeding import random_for
 from data_tools.trajectory import Description, Trajectory
@@ -52,6 +52,7 @@ class Source(ABC):
     validation: Dataset | None = None
     weight: float = 1.0  # how often it is drawn, beside the other sources
     fusion: str = "sum"  # the setting of that name for this family
+    has_gaps: bool = False  # some values of its fields are missing
     is_remote: bool = False  # reading waits for a network, so a step's windows are asked for all at once
 
     @abstractmethod
@@ -81,6 +82,7 @@ class ShardSource(Source):
         self.weight = weight
         self.fusion = fusion
         self.is_remote = dataset.store.is_remote
+        self.has_gaps = lacks_values(self.statistics, sum(entry.frames for entry in dataset.entries))
         self._scored_only = scored_only
         self._fewest_frames = min(entry.frames for entry in dataset.entries)
         members: dict[int, list[int]] = {}

@@ -37,15 +37,20 @@ def sample_risks(
     `weights` (field,) scale each field's squares.
     """
     missing = _missing(truth, has_gaps)
-    known = _known_shares(truth, missing, domain).mean(2).clamp_min(1e-6)
     difference = prediction - truth
     if weights is not None:
         gains = weights.sqrt()
         difference, truth = difference * gains, truth * gains
+    known = None if missing is None else _known_shares(truth, missing, domain).mean(2).clamp_min(1e-6)
+
+    def mean_squares(frames: Tensor) -> Tensor:
+        squares = _mean_squares_by_field(frames, missing, domain).mean(2)
+        return squares if known is None else squares / known
+
     if not relative:
-        return _mean_squares_by_field(difference * std, missing, domain).mean(2) / known
-    error, size = (_mean_squares_by_field(values, missing, domain).mean(2).cumsum(-1) for values in (difference, truth))
-    return ((error / known + 1e-12) / (size / known + _SMALLEST_TRUTH)).sqrt()
+        return mean_squares(difference * std)
+    error, size = (mean_squares(values).cumsum(-1) for values in (difference, truth))
+    return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
 
 
 def risks_over_persistence(
@@ -61,14 +66,19 @@ def risks_over_persistence(
     Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
     """
     missing = _missing(truth, has_gaps)
-    known = _known_shares(truth, missing, domain)
     error, persistence = (
         _mean_squares_by_field(frames - truth, missing, domain).cumsum(-1) for frames in (prediction, last_given)
     )
-    persistence = persistence.mean(1, keepdim=True) / known.mean(1, keepdim=True).clamp_min(1e-6)
-    ratio = (error / known.clamp_min(1e-6) + 1e-6 * _ROUNDING) / (persistence + _ROUNDING)
-    has_values = (known > 0).to(ratio)
-    risks = (ratio / _GOOD_ENOUGH**2).log1p() * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
+    persistence = persistence.mean(1, keepdim=True)
+    if missing is not None:
+        known = _known_shares(truth, missing, domain)
+        error = error / known.clamp_min(1e-6)
+        persistence = persistence / known.mean(1, keepdim=True).clamp_min(1e-6)
+    ratio = (error + 1e-6 * _ROUNDING) / (persistence + _ROUNDING)
+    risks = (ratio / _GOOD_ENOUGH**2).log1p()
+    if missing is not None:  # the mean is over the fields that have values
+        has_values = (known > 0).to(risks)
+        risks = risks * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
     return (risks if weights is None else risks * weights[:, None]).mean(2) / 2
 
 
@@ -79,10 +89,8 @@ def _missing(truth: Tensor, has_gaps: bool | None) -> Tensor | None:
     return truth.isnan() if has_gaps else None
 
 
-def _known_shares(truth: Tensor, missing: Tensor | None, domain: Domain) -> Tensor:
-    """The share of the area that has values, in a shape that broadcasts to (sample, step, field, 1)."""
-    if missing is None:
-        return truth.new_ones(1, 1, 1, 1)
+def _known_shares(truth: Tensor, missing: Tensor, domain: Domain) -> Tensor:
+    """The share of the area that has values, (sample, step, field, 1)."""
     shares = area_shares_of(domain, truth)
     return torch.tensordot(shares, (~missing).to(truth).movedim(0, -2), shares.ndim)[..., None]
 
@@ -117,21 +125,33 @@ def group_losses(
     """
     shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
     averaging = torch.tensor(shares, dtype=risks.dtype).to(risks, non_blocking=True)
-    has_truth = risks.new_ones(risks.shape[:2]) if has_truth is None else has_truth
-    cell_shares = averaging @ has_truth  # (environment, step)
-    by_environment = torch.tensordot(averaging, risks * has_truth[..., None], dims=1)
-    by_environment = by_environment / cell_shares.clamp_min(1e-9)[..., None]
-    counts = (cell_shares > 0).to(risks)
-    prediction, frequency, *own = by_environment.sum((0, 1)) / counts.sum().clamp_min(1)
-    compared = by_environment[..., 0]
-    if (axis := {"parameters": 1, "steps": 0, "both": None}[settings.environments]) is not None:
-        compared = compared.sum(axis) / counts.sum(axis).clamp_min(1)
-        counts = counts.amax(axis)
-    mean = compared.sum() / counts.sum().clamp_min(1)
-    invariance = (counts * (compared - mean).square()).sum() / (counts.sum() - 1).clamp_min(1)
+    averaged = {"parameters": 1, "steps": 0, "both": None}[settings.environments]
+    if has_truth is None:
+        by_environment = torch.tensordot(averaging, risks, dims=1)
+        prediction, frequency, *own = by_environment.mean((0, 1))
+        compared = by_environment[..., 0] if averaged is None else by_environment[..., 0].mean(averaged)
+        invariance = compared.var() if compared.numel() > 1 else compared.new_zeros(())
+    else:
+        (prediction, frequency, *own), invariance = _where_there_is_truth(risks, averaging, has_truth, averaged)
     diversity = torch.as_tensor(penalty).to(prediction)
     loss = prediction + settings.invariance_at(progress) * invariance
     loss = loss + settings.frequency * frequency + settings.diversity * diversity
     for term, value in zip(settings.terms.values(), own, strict=True):
         loss = loss + term.get("weight", 1.0) * value
     return torch.stack([loss, prediction, invariance, frequency, diversity, *own])
+
+
+def _where_there_is_truth(
+    risks: Tensor, averaging: Tensor, has_truth: Tensor, averaged: int | None
+) -> tuple[Tensor, Tensor]:
+    """The mean of each risk and the variance of the first, over those environments and steps that have a truth."""
+    shares = averaging @ has_truth.to(risks)  # (environment, step)
+    cells = torch.tensordot(averaging, risks * has_truth[..., None], dims=1) / shares.clamp_min(1e-9)[..., None]
+    counts = (shares > 0).to(risks)
+    means = cells.sum((0, 1)) / counts.sum().clamp_min(1)
+    compared = cells[..., 0]
+    if averaged is not None:
+        compared = compared.sum(averaged) / counts.sum(averaged).clamp_min(1)
+        counts = counts.amax(averaged)
+    deviations = compared - compared.sum() / counts.sum().clamp_min(1)
+    return means, (counts * deviations.square()).sum() / (counts.sum() - 1).clamp_min(1)

@@ -68,7 +68,11 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
     is_coupled = count > 1 and objective.settings.invariance_at(progress) > 0
     with torch.no_grad():
         known = [_risks(engine, local, part, objective, progress)[0] for part in parts[1:]] if is_coupled else None
-    has_truth = np.concatenate([one.batch.has_truth(local.group.history) for one in local.singles or [local]])
+    has_truth = None
+    if local.group.source.has_gaps:
+        flags = np.concatenate([one.batch.has_truth(local.group.history) for one in local.singles or [local]])
+        on_device = torch.from_numpy(flags[: len(own)]).to(engine.ranks.device, torch.float32)
+        has_truth = all_gather_samples(data, on_device, sizes)
     done: list[Tensor] = []
     for number, part in enumerate(parts):
         risks, penalty = _risks(engine, local, part, objective, progress)
@@ -81,10 +85,8 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
             risks = torch.cat([*done[:-1], risks, *later])
             penalty = torch.as_tensor(penalty)
             penalty = penalty.detach().lerp(penalty, 1 / count)  # each micro-batch has its share of that gradient
-        flags = torch.from_numpy(has_truth[: len(risks), :, None]).to(risks, non_blocking=True)
-        gathered = all_gather_samples(data, torch.cat([risks, flags], dim=-1), sizes)
-        all_risks, all_flags = gathered[..., :-1], gathered[..., -1].detach()
-        losses = group_losses(all_risks, environments, penalty, objective.settings, progress, all_flags)
+        all_risks = all_gather_samples(data, risks, sizes)
+        losses = group_losses(all_risks, environments, penalty, objective.settings, progress, has_truth)
         # An infinite loss can have a finite gradient, and it is by the gradient that a step is skipped.
         engine.backward(losses[0] * torch.where(losses[0].isfinite(), count, torch.nan))
     return losses.detach()

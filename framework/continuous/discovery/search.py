@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
+from data_tools.format.statistics import lacks_values
 from framework.continuous.discovery.misfit import EXACT_WITH_GAPS, Misfit
 from framework.continuous.discovery.refinement import (
     Linearisation,
@@ -107,8 +108,7 @@ def discover(
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
     if earlier:
         equation = _with_monomials_of(earlier, equation, stretches.params)
-    frames = sum(entry.frames for entry in dataset.entries)
-    has_lost_values = min(dataset.manifest.statistics["fields"].count) < (1 - 1e-5) * frames  # above rounding
+    has_lost_values = lacks_values(dataset.manifest.statistics, sum(entry.frames for entry in dataset.entries))
     equation = replace(equation, keeps_values=has_lost_values or stretches.measured is not None)
     return only_skilful(stretches, dataset, equation)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from framework.forecasting.gaps.least_squares import conjugate_gradients, sum_by_sample
-from framework.forecasting.gaps.smoothing import Waves
+from framework.forecasting.gaps.smoothing import Modes
 
 Advance = Callable[[Tensor], Tensor]  # forecasts each frame but the first from the one before it, in float64
 
@@ -70,10 +70,10 @@ class _Analysis:
         self._is_used = is_used[1:] & is_used[:-1]
         self._is_free = is_free
         self._advance = advance
-        self._waves = Waves(domain, guess)
-        self._shares = self._waves.shares
+        self._modes = Modes(domain, guess)
+        self._shares = self._modes.shares
         self._points = self._shares.numel()
-        self._bands = (_BANDS * self._waves.fineness - 1e-3).ceil().long()
+        self._bands = (_BANDS * self._modes.fineness - 1e-3).ceil().long()
         self._mean = guess.flatten(0, -3).mean(0)
         spread = (guess - self._mean).square().flatten(0, -3).mean(0).sqrt()
         self._spread = (spread + _ROUNDING * self._mean.abs()).clamp_min(1e-100)
@@ -94,13 +94,13 @@ class _Analysis:
 
     def _band_power(self, row: Tensor) -> tuple[Tensor, Tensor]:
         """The mean power of a mode in each mode's band, (mode, batch, channel); and that outside the modes."""
-        coefficients = self._waves.analyse(row)
-        counts = self._waves.basis.multiplicities[:, None, None]
+        coefficients = self._modes.analyse(row)
+        counts = self._modes.basis.multiplicities[:, None, None]
         power = counts * coefficients.square().sum(1).mean(1)
         total, count = (
             some.new_zeros(_BANDS + 1, *some.shape[1:]).index_add(0, self._bands, some) for some in (power, counts)
         )
-        rest = (self._shares * (row - self._waves.synthesise(coefficients)).square()).flatten(0, -3).sum(0)
+        rest = (self._shares * (row - self._modes.synthesise(coefficients)).square()).flatten(0, -3).sum(0)
         return (total / count)[self._bands], rest / len(row) / self._points
 
     def improved(self, frames: Tensor, is_open: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ class _Analysis:
         # Nothing but the defects says what a frame's mean should be.
         powers[0] = powers[0][0].masked_fill(self._bands[:, None, None] == 0, torch.inf), powers[0][1]
         weightings = [
-            partial(self._waves.weighted, inside=1 / (inside + floor), outside=1 / (outside + floor))
+            partial(self._modes.weighted, inside=1 / (inside + floor), outside=1 / (outside + floor))
             for inside, outside in powers
         ]
         # In these units the unknowns of all channels and points weigh about the same.

@@ -12,7 +12,7 @@ _MOST_STEPS = 60
 _TOLERANCE = 1e-4
 
 
-class Waves:
+class Modes:
     """A domain's modes, for frames of the type of `like`. On a mesh or a large sphere they miss some detail."""
 
     def __init__(self, domain: Domain, like: Tensor) -> None:
@@ -44,11 +44,11 @@ def smoothest(frames: Tensor, missing: Tensor, domain: Domain, order: int) -> Te
     """
     with torch.no_grad():
         guess = frames.double()
-        waves = Waves(domain, guess)
-        weights = waves.fineness[:, None, None] ** (2 * order)
+        modes = Modes(domain, guess)
+        weights = modes.fineness[:, None, None] ** (2 * order)
 
         def slope(values: Tensor) -> Tensor:
-            return missing * waves.weighted(values, weights, 1.0)
+            return missing * modes.weighted(values, weights, 1.0)
 
         level = guess.flatten(0, -3).mean(0)  # or a large offset would bend the frames at a wall that holds them at 0
         guess = guess + conjugate_gradients(slope, -slope(guess - level), _TOLERANCE, _MOST_STEPS)

@@ -8,6 +8,7 @@ import torch
 
 from data_tools import Axis, Grid, open_dataset
 from data_tools.loading.batches import Batch
+from framework.forecasting.frames import Frames
 from framework.forecasting.problem import Problem
 from framework.objectives.losses import group_losses, risks_over_persistence, sample_risks
 from framework.objectives.objective import Objective
@@ -60,16 +61,23 @@ def test_samples_and_steps_with_no_truth_are_as_if_they_were_not_there(compared)
     torch.testing.assert_close(found, group_losses(risks[:3, :2], [0, 0, 1], 0.0, settings, 1.0))
 
 
+def test_a_gap_does_not_spread_through_a_derivative():
+    x, y = (2 * np.pi * points for points in SQUARE.points())
+    lost = np.random.default_rng(0).random(x.shape) < 0.1
+    values = torch.from_numpy(np.where(lost, np.nan, np.sin(x + y)))[None, None, None]
+    slopes = Frames(values, values, values, {}, values, values, None, SQUARE).derivative(values, "x")
+    np.testing.assert_allclose(slopes[0, 0, 0], np.where(lost, np.nan, 2 * np.pi * np.cos(x + y)), atol=0.05)
+
+
 def test_a_users_term_counts_the_measured_values_and_has_a_finite_gradient(toys):
     dataset = open_dataset(toys / "line", "id")
     batch = Batch.of(list(dataset), dataset.description)
-    x = np.arange(batch.fields.shape[-1]) / batch.fields.shape[-1]
-    whole = np.broadcast_to(3 + np.sin(2 * np.pi * x, dtype=np.float32), batch.fields.shape).copy()
+    whole = np.full_like(batch.fields, 3)
     gappy = whole.copy()
     gappy[:, 2:, :, 3] = np.nan
     view = untrained(toys).view("line")
     exact, problem = (Problem.of_batch(view, replace(batch, fields=fields)) for fields in (whole, gappy))
     prediction = (exact.targets() + 0.5 / view.fields.std).requires_grad_()
     term = Objective(ObjectiveSettings(terms={"slopes": named(slope_error)})).risks(problem, prediction)[..., 2]
-    assert term.detach() == pytest.approx(0.25, rel=0.02)
+    assert term.detach() == pytest.approx(0.25, rel=1e-3)
     assert torch.autograd.grad(term.sum(), prediction)[0].isfinite().all()

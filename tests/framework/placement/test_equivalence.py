@@ -51,6 +51,7 @@ QUICK = [
     ((2, 1, 1), 1, REFINED),
     # With two data ranks, one has two micro-batches and the other one.
     *((p, zero, {"micro_batch": 1}) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]),
+    ((2, 1, 1), 3, {"micro_batch": 1, "families": ["masked"]}),  # some samples have no truth
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
 ]
 FULL = [

@@ -11,3 +11,8 @@ def built_outside_graph(build: Callable[..., Built], owners: tuple[Any, ...], *a
     from framework.bases.constants import CONSTANTS, name_of_built  # loads the compiler, which takes over a second
 
     return getattr(CONSTANTS, name_of_built(build, [id(owner) for owner in owners], *owners, *arguments))
+
+
+def can_read_values() -> bool:
+    """Whether tensors have values for Python to look at, which they lack under torch.compile and torch.func."""
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())

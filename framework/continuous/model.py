@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.bases.selection import area_shares_of
+from framework.bases.tracing import can_read_values
 from framework.continuous.assimilation import assimilated
 from framework.continuous.calculus import calculus_for
 from framework.continuous.discovery.search import discover
@@ -18,7 +19,6 @@ from framework.continuous.equation import CLEAR_MISFIT, MOST_TERMS, Equation
 from framework.continuous.flow import Flow
 from framework.continuous.units import Units
 from framework.continuous.wording import lines_of, misfits_of, physical_terms
-from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.forecasting.view import FamilyView

@@ -15,6 +15,7 @@ from data_tools.errors import OpmixError, suggestion
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
 from data_tools.memory import require_memory
+from framework.bases.tracing import can_read_values
 from framework.forecasting import FORECASTERS
 from framework.forecasting.constraints import Constraints
 from framework.forecasting.ensembles import UNCALIBRATED, Calibration, Disturbance, require_members, with_members
@@ -22,7 +23,6 @@ from framework.forecasting.inputs.any_family import description_of, unscaled_spe
 from framework.forecasting.inputs.arguments import Params, problem_of, with_date, with_time_step
 from framework.forecasting.inputs.arrays import as_tensor, is_labelled, unlabelled
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning
-from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.self_check import self_check, self_check_warning
 from framework.forecasting.settings import FamilySpec, ModelSettings

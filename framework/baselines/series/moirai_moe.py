@@ -14,8 +14,8 @@ from framework.baselines.series.direct import DirectForecaster
 from framework.baselines.series.moirai_weights import HEADS, published_weights
 from framework.bases.basis import Transform
 from framework.bases.selection import basis_for, kind_of
+from framework.bases.tracing import can_read_values
 from framework.forecasting.experts import Experts
-from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.settings import FamilySpec, ModelSettings
 from framework.operators.backbones.attention import head_width
 

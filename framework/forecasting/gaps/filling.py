@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
+from framework.bases.tracing import can_read_values
 from framework.forecasting.gaps.estimation import estimated
 from framework.forecasting.gaps.smoothing import smoothest
-from framework.forecasting.inputs.tracing import can_read_values
 
 
 def nearest_in_time(frames: Tensor) -> Tensor:

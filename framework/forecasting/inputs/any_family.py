@@ -11,7 +11,7 @@ from data_tools.format.samples import samples_of
 from data_tools.format.statistics import Moments, merge_statistics
 from data_tools.geometry.domain import Axis, Domain, Grid
 from data_tools.trajectory import Description
-from framework.forecasting.inputs.tracing import can_read_values
+from framework.bases.tracing import can_read_values
 from framework.forecasting.settings import FamilySpec
 
 _ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over that beside them

@@ -12,9 +12,9 @@ from torch import Tensor
 from data_tools.dates import is_dated, phases_of_dates
 from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain
+from framework.bases.tracing import can_read_values
 from framework.forecasting.inputs.arrays import as_tensor
 from framework.forecasting.inputs.familiarity import UnfamiliarInputWarning, unfamiliar
-from framework.forecasting.inputs.tracing import can_read_values
 from framework.forecasting.problem import Problem
 from framework.forecasting.view import FamilyView
 

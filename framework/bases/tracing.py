@@ -1,7 +1,9 @@
-"""Build domains and bases while torch.compile traces a model. It cannot follow NumPy or SciPy, and need not."""
+"""Tell when a model is traced, and build domains and bases outside the graph, which cannot follow NumPy or SciPy."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import torch
 
 Built = TypeVar("Built")
 

@@ -1,7 +1,9 @@
-"""Build domains and bases while torch.compile traces a model. It cannot follow NumPy or SciPy, and need not."""
+"""Tell when a model is traced, and build domains and bases outside the graph, which cannot follow NumPy or SciPy."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import torch
 
 Built = TypeVar("Built")
 
@@ -11,3 +13,8 @@ def built_outside_graph(build: Callable[..., Built], owners: tuple[Any, ...], *a
     from framework.bases.constants import CONSTANTS, name_of_built  # loads the compiler, which takes over a second
 
     return getattr(CONSTANTS, name_of_built(build, [id(owner) for owner in owners], *owners, *arguments))
+
+
+def can_read_values() -> bool:
+    """Whether tensors have values for Python to look at, which they lack under torch.compile and torch.func."""
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())

@@ -53,6 +53,7 @@ QUICK = [
     ((2, 1, 1), 1, REFINED),
     # With two data ranks, one has two micro-batches and the other one.
     *((p, zero, {"micro_batch": 1}) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]),
+    ((2, 1, 1), 3, {"micro_batch": 1, "families": ["masked"]}),  # some samples have no truth
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
     *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero in range(4) for groups in (1, 2)),
 ]

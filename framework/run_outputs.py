@@ -1,6 +1,6 @@
 """The files of a run as outputs, which only a launch may replace.
 
-The log grows, and the runs of version 0.1 have no records. So those files are known by their content.
+The log grows, and the runs of version 0.1.0 have no records. So those files are known by their content.
 """
 
 import functools

@@ -228,6 +228,8 @@ class Import(Build):
             return True
         if self.request.writer.overwrite:
             return False
+        names = {part for path in self._stamps for part in path.parts}  # a Zarr store or a case is a folder
+        changes += [f"{name} is missing" for name in manifest.source.get("files", ()) if names and name not in names]
         found = "; ".join(changes[:5]) or "what the files hold has changed"
         found = f"{self.store} was imported from other files or with other options ({found})."
         raise OpmixError(f"{found} Choose another folder, or give {self.request.writer.option} to replace it.")

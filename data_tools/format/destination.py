@@ -103,7 +103,7 @@ def _is_left_over(store: Store, name: str, names: Collection[str]) -> bool:
     """Whether a file is a shard of a write that has begun in this place. In a folder, its first header must agree."""
     if not (_SHARD.fullmatch(name) and PROGRESS in names):
         return False
-    if not isinstance(store, Folder):
+    if not isinstance(store, Folder) or store.size_of(name) == 0:  # as a power cut may leave it
         return True
     with suppress(OSError, tarfile.TarError), tarfile.open(store.path / name, "r:") as tar:
         return (first := tar.next()) is not None and first.uname == TAR_OWNER

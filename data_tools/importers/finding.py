@@ -9,10 +9,12 @@ from data_tools.errors import OpmixError
 from data_tools.importers import bundles
 from data_tools.importers.containers import zarr_stores
 from data_tools.importers.file import File, natural_order, reading
+from data_tools.stores.store import MANIFEST
 
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
 _MOST_NESTED = 2
+_ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
 def files_in(paths: Sequence[Path]) -> list[File]:
@@ -28,7 +30,7 @@ def files_in(paths: Sequence[Path]) -> list[File]:
 
 
 def files_below(paths: Sequence[Path]) -> list[Path]:
-    """All the files that are among `paths`, lie below them, or are the pieces of one that is among them."""
+    """The files that are among `paths`, may be read below them, or are the pieces of one that is among them."""
     return [file for path in paths for file in (_below(path) if path.is_dir() else _with_pieces(path))]
 
 
@@ -48,8 +50,18 @@ def _with_pieces(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _children(folder: Path, above: tuple[Path, ...]) -> list[Path]:
-    """What a folder holds; nothing if a link has led back to one of the folders `above` it."""
-    return [] if folder.resolve() in above else sorted(folder.iterdir(), key=natural_order)
+    """What a folder holds that may be data; nothing if a link has led back to one of the folders `above` it."""
+    if folder.resolve() in above:
+        return []
+    return [child for child in sorted(folder.iterdir(), key=natural_order) if not _is_passed_over(child)]
+
+
+def _is_passed_over(path: Path) -> bool:
+    """Whether a path is hidden, or is a dataset or a run of opmix, as when `--out` lies among the files."""
+    if path.name.startswith((".", "__MACOSX")):
+        return path.name not in _ZARR_METADATA
+    is_dataset = (path / MANIFEST).is_file() and any(path.glob("*-00000.tar"))
+    return is_dataset or (path / ".opmix").is_dir()
 
 
 def is_openfoam_case(path: Path) -> bool:
@@ -65,7 +77,7 @@ def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
     path = file.path
     if path.is_dir() and not (zarr_stores.is_zarr(path) or is_openfoam_case(path)):
         for child in _children(path, above):
-            if not child.name.startswith((".", "__MACOSX")):
+            if child.name not in _ZARR_METADATA:
                 yield from _files_at(File(child, is_named=False, bundles=file.bundles), (*above, path.resolve()))
         return
     with reading(path):

@@ -30,7 +30,12 @@ from launchers.config.recipe import Recipe
 from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
 from launchers.plan.own_code import check_own_code
 from launchers.plan.plan import Plan, Stage, generate_stage
-from launchers.plan.run_files import require_replaceable_files, require_replaceable_training, require_resumable
+from launchers.plan.run_files import (
+    require_replaceable_files,
+    require_replaceable_results,
+    require_replaceable_training,
+    require_resumable,
+)
 
 
 def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
@@ -67,6 +72,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
+    require_replaceable_results(recipe.run, cases)
     stages = generate_stage(list(missing.values()))
     if recipe.rules.trains:
         has_training_left = not _is_trained(recipe, families)

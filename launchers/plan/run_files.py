@@ -1,8 +1,9 @@
 """Refuse a launch that would replace a user's files, or that cannot go on from the run's checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from data_tools.outputs import require_folder
+from framework.evaluation.results import Case
 from framework.placement.process_group import ProcessGroup
 from framework.run_folder import RunFolder
 from framework.run_outputs import run_output
@@ -11,17 +12,21 @@ from launchers.config.recipe import Recipe
 
 
 def require_replaceable_files(recipe: Recipe) -> None:
-    """Refuse a run folder in which the settings, the scores or the report would take the place of a user's files."""
+    """Refuse a run folder in which the settings, metrics.json or the report would take the place of a user's files."""
     run = recipe.run
     outputs = [run.config]
     require_folder(run.root / "jobs")
     if not recipe.rules.only_imports:
         outputs += [run.metrics, run.report]
-        for folder in (run.evaluation / checkpoint for checkpoint in recipe.evaluate.checkpoints):
-            require_folder(folder)
-            outputs += sorted(path for suffix in ("json", "npz") for path in folder.glob(f"*.*.{suffix}"))
     for path in outputs:
         run_output(run, path).require_replaceable()
+
+
+def require_replaceable_results(run: RunFolder, cases: Sequence[Case]) -> None:
+    """Refuse a run folder in which the scores of these cases would take the place of a user's files."""
+    for case in cases:
+        for output in (case.progress(run), *(run_output(run, case.path(run, suffix)) for suffix in (".json", ".npz"))):
+            output.require_replaceable()
 
 
 def require_replaceable_training(run: RunFolder) -> None:

@@ -151,4 +151,4 @@ def test_only_an_earlier_forecast_is_replaced(forecast, tmp_path, capsys, out):
     source = saved(plane().assign_attrs(source="a solver"), tmp_path / f"a{out[8:]}")
     assert forecast(source, out=out).identical(forecast(source, out=out))
     assert main(["predict", *map(str, [tmp_path / "model", source, "--steps", 1, "--out", source])]) == 1
-    assert "no earlier prediction" in capsys.readouterr().err and opened(source).sizes["time"] == 6
+    assert "is an input" in capsys.readouterr().err and opened(source).sizes["time"] == 6

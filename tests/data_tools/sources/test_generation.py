@@ -1,4 +1,5 @@
 import contextlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -71,7 +72,7 @@ def test_generation_resumes_by_shard_and_is_then_cached(tmp_path):
     shards = generation("broken").run()
     for _ in range(3):
         next(shards)
-    (tmp_path / "broken/train-00001.tar").write_bytes(b"cut short")
+    os.truncate(tmp_path / "broken/train-00001.tar", 3000)
     before = stamps(tmp_path / "broken")
     assert not generation("broken").is_complete()
     list(generation("broken").run())

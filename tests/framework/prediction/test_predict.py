@@ -97,4 +97,4 @@ def test_only_an_earlier_prediction_is_replaced(toys, model, capsys):
         assert len(file["time"]) == 2
         del file.attrs["source"]
     assert predict(toys / "line", "--steps", 1, "--out", "p.h5") == 1
-    assert "no earlier prediction" in capsys.readouterr().err
+    assert "has changed since" in capsys.readouterr().err

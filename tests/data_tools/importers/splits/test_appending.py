@@ -172,3 +172,13 @@ def test_a_file_that_changes_during_an_import_is_never_stored_half_and_half(tmp_
         list(work)
     import_files(request)
     assert_array_equal([one.fields[:, 0] for one in open_dataset(tmp_path / "out")], np.load(path))
+
+
+def test_a_dataset_that_lies_among_its_own_files_is_not_read_as_one_of_them(tmp_path):
+    runs = np.random.default_rng(0).standard_normal((6, 5, 16)).astype(np.float32)
+    options = {"axes": "time,x", "join": "samples", "split": "train=1"}
+    for count, more in ((3, {}), (3, {}), (6, {"append": True})):
+        for number in range(count):
+            np.save(tmp_path / f"run_{number}.npy", runs[number])
+        import_dataset(tmp_path, tmp_path / "data", **options, **more)
+    assert np.array_equal([one.fields[:, 0] for one in open_dataset(tmp_path / "data")], runs)

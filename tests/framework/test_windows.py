@@ -62,7 +62,7 @@ def test_lightning_trains_a_model_that_is_then_saved(toys, tmp_path):
 def test_save_loses_nothing_and_stores_nothing_that_would_not_load(toys, tmp_path):
     model = stirred(toys, families=["torus"])
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(opmix.OpmixError, match="holds more than a saved model"):
+    with pytest.raises(opmix.OpmixError, match="did not write"):
         opmix.save(model, tmp_path)
     next(model.parameters()).data.fill_(torch.nan)
     with pytest.raises(opmix.OpmixError, match="is not finite"):

@@ -56,5 +56,6 @@ def test_components_are_one_vector_again(imported, tmp_path):
 def test_a_folder_of_the_users_is_kept_and_several_trajectories_are_refused(predict, tmp_path, capsys):
     assert predict("torus", "--out", "p.pvd") == 1 and "Give --trajectories 0" in capsys.readouterr().err
     (tmp_path / "q_frames").mkdir()
+    (tmp_path / "q_frames/notes.txt").write_text("mine")
     assert predict("torus", "--trajectories", "0", "--out", "q.pvd") == 1
-    assert "q_frames exists" in capsys.readouterr().err and not list(tmp_path.glob("*.pvd"))
+    assert "q_frames holds a file" in capsys.readouterr().err and not list(tmp_path.glob("*.pvd"))

@@ -51,7 +51,7 @@ def test_an_import_that_was_cut_short_goes_on(bucket, tmp_path, monkeypatch):
     file = npy(tmp_path / "u.npy", noise(10, 6, 8))
     options = {"axes": "sample,time,x"}
     list(itertools.islice(Import(ImportRequest.of([file], f"{bucket}/d", options)).run(), 1))
-    assert names_in(bucket) == ["train-00000.tar", "train-00000.tar.json"]
+    assert names_in(bucket) == ["claim.json", "train-00000.tar", "train-00000.tar.json"]
     for out in (f"{bucket}/d", "d"):
         assert main(["import", str(file), "--axes", options["axes"], "--workers", "2", "--out", out]) == 0
     assert open_dataset(f"{bucket}/d").manifest == open_dataset("d").manifest

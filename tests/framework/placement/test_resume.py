@@ -106,9 +106,9 @@ def test_resuming_on_the_same_placement_is_exact(runs, zero):
 def test_scores_do_not_depend_on_the_placement(runs, placement, family):
     (found,), (expected,) = runs[1][placement, family], runs[1][(1, 1, 1), family]
     assert found["trajectories"] == 5
-    published = ("the_well_vrmse", "pdebench_nrmse", "pdebench_frmse_low")
+    published = ("the_well_vrmse", "pdebench_nrmse", *["pdebench_frmse_low"] * (family == "box"))  # on grids only
     for key in ("vrmse", "nmse", "frmse", "vrmse_by_step", "vrmse_spread", "persistence_vrmse", *published):
-        assert found.get(key) == pytest.approx(expected.get(key), rel=1e-5)  # the sphere has no fRMSE of PDEBench's
+        assert found[key] == pytest.approx(expected[key], rel=1e-5)
 
 
 def test_bf16_acts_and_stays_close_to_float32(runs):

@@ -62,21 +62,22 @@ class Output:
 
     def require_replaceable(self) -> None:
         """Refuse the path if writing there would lose anything. Call it before any work."""
-        for file in (self.path, self.record):
-            require_folder(file.parent)
+        require_all_replaceable([self])
+
+    def objection(self) -> str | None:
+        """Why the output may not be written, if there is a reason."""
         if self.writer.overwrite:
-            return
-        remedy = f"Choose another place, or give {self.writer.option} to replace it."
+            return None
         place = self.path.resolve()
         if any(given.resolve().is_relative_to(place) for given in self.writer.inputs):
-            raise OpmixError(f"{self.path} is an input of this command. {remedy}")
+            return f"{self.path} is an input of this command."
         if not (foreign := list(itertools.islice(self.foreign_files(), _MOST_NAMED))):
-            return
+            return None
         cause = f"{self.writer.name} did not write, or that has changed since"
         if foreign[0] in (self.path, self.record):
-            raise OpmixError(f"{foreign[0]} is a file that {cause}. {remedy}")
+            return f"{foreign[0]} is a file that {cause}."
         names = ", ".join(str(file.relative_to(self.path)) for file in foreign)
-        raise OpmixError(f"{self.path} holds a file that {cause} ({names}). {remedy}")
+        return f"{self.path} holds a file that {cause} ({names})."
 
     def foreign_files(self) -> Iterator[Path]:
         """The files at the path that the writer did not write, or that have changed since."""
@@ -149,6 +150,19 @@ class Output:
     def _write_record(self, versions: Sequence[Checksums]) -> None:
         content = {"format_version": FORMAT_VERSION, "writer": self.writer.name, "versions": versions}
         write_json(self.record, content, indent=None)
+
+
+def require_all_replaceable(outputs: Sequence[Output]) -> None:
+    """Refuse a command's outputs if any would lose something. It names all that overwriting would replace."""
+    for output in outputs:
+        require_folder(output.path.parent)
+        require_folder(output.record.parent)
+    refused = [(output, objection) for output in outputs if (objection := output.objection())]
+    if refused:
+        (first, objection), *others = refused
+        also = f" Also in the way: {', '.join(str(output.path) for output, _ in others)}." if others else ""
+        remedy = f"Choose another place, or give {first.writer.option} to replace {'them' if others else 'it'}."
+        raise OpmixError(f"{objection}{also} {remedy}")
 
 
 def require_folder(path: Path, setting: str = "") -> None:

@@ -18,14 +18,12 @@ _CREATORS = {".h5": hdf5_file, ".hdf5": hdf5_file, ".nc": netcdf_file, ".nc4": n
 _SERIES = ".pvd"
 
 
-def require_writable(path: Path, writer: Writer) -> None:
-    """Refuse a path with an unknown suffix, or at which anything lies but an earlier forecast, as it was written."""
+def forecast_outputs(path: Path, writer: Writer) -> list[Output]:
+    """All that a forecast at `path` consists of. An unknown suffix is refused."""
     suffix = path.suffix.lower()
     if suffix not in (*_CREATORS, _SERIES):
         raise OpmixError(f"{path} must end in .h5 or .hdf5 for HDF5, .nc for NetCDF, .zarr, or .pvd for ParaView.")
-    Output(path, writer).require_replaceable()
-    if suffix == _SERIES:
-        frames_output(path, writer).require_replaceable()
+    return [Output(path, writer), frames_output(path, writer)] if suffix == _SERIES else [Output(path, writer)]
 
 
 @contextmanager

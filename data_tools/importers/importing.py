@@ -42,6 +42,7 @@ from data_tools.outputs import Writer
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.retrying import RequestError
+from data_tools.stores.store import MANIFEST
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description
 
@@ -342,7 +343,7 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
     work = Import(request)
     with work.store.sole_writer():
         if not request.append:
-            if not request.writer.overwrite and work.is_repeat():
+            if MANIFEST in work.store.names() and not request.writer.overwrite and work.is_repeat():
                 return
             require_free_place(work.store, request.writer)
         elif work.is_complete() or not work.plan():

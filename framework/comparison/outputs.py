@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_tools.outputs import Output, Writer
+from data_tools.outputs import Output, Writer, require_all_replaceable
 from framework.comparison.aggregation import ComparedRun, summarise_runs
 from framework.comparison.figure import draw_summary
 from framework.comparison.settings import with_bands
@@ -15,8 +15,7 @@ _FILES = ("table.csv", "table.md", "table.tex", "figure.png")
 def comparison_outputs(folder: Path, writer: Writer) -> list[Output]:
     """The three tables and the figure. They are refused if any cannot be replaced."""
     outputs = [Output(folder / name, writer) for name in _FILES]
-    for output in outputs:
-        output.require_replaceable()
+    require_all_replaceable(outputs)
     return outputs
 
 

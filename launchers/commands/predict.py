@@ -28,14 +28,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Write a forecast file, and say what it holds."""
-    from data_tools.forecasts.writing import require_writable
-    from data_tools.outputs import Output, Writer
+    from data_tools.forecasts.writing import forecast_outputs
+    from data_tools.outputs import Output, Writer, require_all_replaceable
 
     writer = Writer("opmix predict", options.overwrite, inputs=[options.model, *map(Path, options.sources)])
-    require_writable(options.out, writer)
     film = Output(options.animation, writer) if options.animation else None
-    if film:
-        film.require_replaceable()
+    require_all_replaceable(forecast_outputs(options.out, writer) + ([film] if film else []))
     import torch
 
     from data_tools.importers.options import ImportOptions

@@ -32,8 +32,6 @@ from launchers.plan.own_code import check_own_code
 from launchers.plan.plan import Plan, Stage, generate_stage
 from launchers.plan.run_files import (
     require_replaceable_files,
-    require_replaceable_results,
-    require_replaceable_training,
     require_resumable,
 )
 
@@ -44,6 +42,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     _require_folders(recipe)
     missing = _missing_datasets(recipe)
     if recipe.rules.only_imports:
+        require_replaceable_files(recipe)
         done = [] if missing else [Notice.note("import", f"{recipe.dataset} holds these files already.")]
         return Plan(recipe, generate_stage(list(missing.values())), list(missing.values()), notes=done)
     datasets = recipe.datasets(inputs)
@@ -72,15 +71,14 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
-    require_replaceable_results(recipe.run, cases)
+    has_training_left = recipe.rules.trains and not _is_trained(recipe, families)
+    require_replaceable_files(recipe, cases, has_training_left)
     stages = generate_stage(list(missing.values()))
     if recipe.rules.trains:
-        has_training_left = not _is_trained(recipe, families)
         fingerprints = {name: stored[name].manifest.fingerprint() if name in stored else "" for name in model.families}
         require_resumable(recipe, input_fingerprints(fingerprints, saved), has_training_left)
-        if has_training_left:
-            require_replaceable_training(recipe.run)
-            stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
+    if has_training_left:
+        stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
     stages += [Stage("evaluate", len(cases), recipe.placement.model_ranks), Stage("report")]
     sizes = {name: size_of_stored(dataset) for name, dataset in stored.items()}
     sizes |= {name: size_of_missing(builder, recipe.assume) for name, builder in missing.items()}
@@ -118,7 +116,6 @@ def _require_folders(recipe: Recipe) -> None:
         raise OpmixError(f"run_dir={recipe.run_dir} must be a folder that all the jobs can reach, and not an address.")
     for name in ("run_dir", "data_dir"):
         require_folder(Path(getattr(recipe, name)), f"{name}=")
-    require_replaceable_files(recipe)
     recipe.require_same_as_started()
 
 

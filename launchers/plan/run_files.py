@@ -2,40 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 
-from data_tools.outputs import require_folder
+from data_tools.outputs import require_all_replaceable, require_folder
 from framework.evaluation.results import Case
 from framework.placement.process_group import ProcessGroup
-from framework.run_folder import RunFolder
 from framework.run_outputs import run_output
 from framework.training.checkpoints import newest_whole_checkpoint, read_state, require_same_inputs, require_steps_left
 from launchers.config.recipe import Recipe
 
 
-def require_replaceable_files(recipe: Recipe) -> None:
-    """Refuse a run folder in which the settings, metrics.json or the report would take the place of a user's files."""
+def require_replaceable_files(recipe: Recipe, cases: Sequence[Case] = (), trains: bool = False) -> None:
+    """Refuse a run folder in which the settings, the scores or any training would take the place of a user's files."""
     run = recipe.run
-    outputs = [run.config]
-    require_folder(run.root / "jobs")
-    if not recipe.rules.only_imports:
-        outputs += [run.metrics, run.report]
-    for path in outputs:
-        run_output(run, path).require_replaceable()
-
-
-def require_replaceable_results(run: RunFolder, cases: Sequence[Case]) -> None:
-    """Refuse a run folder in which the scores of these cases would take the place of a user's files."""
-    for case in cases:
-        for output in (case.progress(run), *(run_output(run, case.path(run, suffix)) for suffix in (".json", ".npz"))):
-            output.require_replaceable()
-
-
-def require_replaceable_training(run: RunFolder) -> None:
-    """Refuse a run folder in which the log, the model or a checkpoint would take the place of a user's files."""
-    for folder in (run.tensorboard, run.checkpoint(0).parent):
+    folders = [run.root / "jobs"]
+    paths = [run.config] if recipe.rules.only_imports else [run.config, run.metrics, run.report]
+    if trains:
+        folders += [run.tensorboard, run.checkpoint(0).parent]
+        strangers = sorted(set(run.named_like_checkpoints()) - set(run.checkpoints()))
+        paths += [run.model, run.log, run.divergence, *strangers]
+    paths += [case.path(run, suffix) for case in cases for suffix in (".json", ".npz")]
+    for folder in folders:
         require_folder(folder)
-    strangers = sorted(set(run.named_like_checkpoints()) - set(run.checkpoints()))
-    for path in (run.model, run.log, run.divergence, *strangers):
-        run_output(run, path).require_replaceable()
+    require_all_replaceable([run_output(run, path) for path in paths] + [case.progress(run) for case in cases])
 
 
 def require_resumable(recipe: Recipe, fingerprints: Mapping[str, str], has_training_left: bool) -> None:

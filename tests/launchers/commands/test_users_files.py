@@ -191,6 +191,13 @@ def test_a_launch_refuses_a_users_file_at_any_path_that_it_would_replace(toys, r
         assert "overwrite=true" in capsys.readouterr().err and contents(folder) == before, name
 
 
+def test_a_refusal_names_all_that_overwriting_would_replace(toys, tmp_path, capsys):
+    plant(tmp_path, list(map(Path, ("config.yaml", "report.html", "model/net.py", "train.jsonl"))))
+    assert launch(toys, tmp_path) == 1
+    message = capsys.readouterr().err
+    assert all(f"{tmp_path}/{name}" in message for name in ("config.yaml", "report.html", "model", "train.jsonl"))
+
+
 def test_a_run_goes_on_around_the_users_files_and_overwrites_only_its_own_paths(toys, run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     kept = ["notes.txt", "model/net.py", "checkpoints/step-00000001/notes.txt", "jobs/launch-0002/messages.txt"]

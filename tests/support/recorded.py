@@ -9,10 +9,12 @@ import hashlib
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
+from data_tools.format.manifest import Manifest
 from framework.log_records import read_records
 from launchers.config.catalogue import choices
 from launchers.config.composition import compose
@@ -65,7 +67,7 @@ _KINDS = {
     "download": "recipe=pdebench files=pdebench",
     "fit": "recipe=fit dataset=torus",
     "finetune": "recipe=finetune dataset=torus checkpoint=opmix-small",
-    "evaluate": "recipe=evaluate dataset=torus checkpoint=opmix-small family=burgers",
+    "evaluate": "recipe=evaluate dataset=quick_torus checkpoint=opmix-small family=burgers",
 }
 _NARROW = "model.width=8 model.modes=6"
 
@@ -74,6 +76,8 @@ def write_inputs(folder):
     """The datasets and files that the commands name."""
     for family in ("torus", "globe"):
         write_toy(folder / family, family)
+    manifest = Manifest.read(quick := write_toy(folder / "quick_torus", "torus"))
+    replace(manifest, description=replace(manifest.description, dt=0.05)).write(quick)  # the step of `burgers`
     write_download("pdebench", folder / "pdebench")
 
 

@@ -13,7 +13,10 @@ from data_tools.units import conversion, months_in, step_unit
 
 _SAME_STEP = 0.005  # times are often stored rounded
 _EVEN = 0.15  # months differ by a tenth
-_REMEDY = "Fine-tune the model on these data, or train one with recipe=continuous, which takes any step."
+_REMEDY = (
+    "If that is not the data's true step, give it with --dt when you import them. Otherwise fine-tune the model on "
+    "these data, or train one with recipe=continuous, which takes any step."
+)
 
 ReadFrames = Callable[[int, int], Trajectory]  # of one trajectory, from a start to a stop
 

@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 
 from data_tools import Trajectory, write_dataset
-from data_tools.files import read_json, remove, write_json
+from data_tools.files import read_json, remove
 from data_tools.format.manifest import Manifest
 from data_tools.notices import Notice
 from framework.evaluation.reporting import figures
 from framework.forecasting.settings import FamilySpec
 from framework.mixture.model import Mixture
 from framework.placement.device_mesh import DeviceMesh
+from framework.placement.process_group import ProcessGroup
+from framework.run_outputs import run_output
 from framework.saving.models import write_whole_model
 from framework.training import trainer
+from framework.training.checkpoints import Checkpoints
 from framework.training.engine import deepspeed_setup
 from framework.training.monitoring.skips import DivergenceError
 from launchers.cli import main
@@ -67,13 +70,14 @@ def in_training(monkeypatch, tmp_path):
     def train(config, run, must_stop):
         while events:
             events.pop()()
-        run.checkpoint(config.train.steps).mkdir(parents=True)
         inputs = {source.description.family: source.fingerprint for source in config.sources}
-        write_json(run.checkpoint(config.train.steps) / "training.json", {"format_version": 1, "datasets": inputs})
         model = Mixture(config.model, [FamilySpec(s.description, s.statistics, s.fusion) for s in config.sources])
-        remove(run.model)
-        run.model.mkdir()
-        write_whole_model(run.model, model, config.train.steps)
+        checkpoints = Checkpoints(run, inputs, 1, ProcessGroup())
+        checkpoints.begin(SimpleNamespace(model=model, weights=list, moments=list), config.train.steps)
+        checkpoints.close()
+        with run_output(run, run.model).writing() as draft:
+            draft.mkdir()
+            write_whole_model(draft, model, config.train.steps)
         return True
 
     monkeypatch.setattr(deepspeed_setup, "deepspeed_for", lambda ranks: None)
@@ -95,7 +99,8 @@ def test_notices_last_through_resumes_and_relaunches_while_they_hold(data, tmp_p
     assert {IDLE, *events, *imports} == {notice for notice in first if notice.kind != "settings"}
     assert launch(*job, "train.steps=2") == first  # nothing is trained
 
-    records = [{"step": step, "skipped": step > 1, "family_loss": {"line": None}} for step in (1, 2, 3)]
+    lost = {"steps": 3, "grad_norm": None, "family_loss": {"line": None}}
+    records = [{"step": step, "skipped": step > 1, **lost} for step in (1, 2, 3)]
     (run / "train.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     second = launch(*job, "train.steps=3", heard=[ON_THE_CPU])
     texts = "\n".join(notice.text for notice in second)
@@ -109,9 +114,9 @@ def test_notices_last_through_resumes_and_relaunches_while_they_hold(data, tmp_p
 
 
 def test_what_the_plan_and_the_evaluation_both_say_is_said_once(toys, tmp_path):
-    fields = np.random.default_rng(0).standard_normal((5, 2, 9, 6))
+    usual, fields = np.random.default_rng(0).standard_normal((2, 5, 2, 9, 6))
     splits = {
-        "id": [Trajectory(fields)],
+        "id": [Trajectory(usual)],
         "ood": [Trajectory(fields * np.where(np.arange(5) < 3, 1e30, 1)[:, None, None, None])],
     }
     write_dataset(tmp_path / "d", splits, family="torus", domain=DOMAINS["torus"], fields=["a", "b"], given_frames=3)

@@ -33,15 +33,17 @@ def run(options: Namespace) -> None:
     from data_tools.errors import require_at_least
     from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
     from data_tools.outputs import Writer
-    from launchers.job.allocator import keep_freed_memory
+    from launchers.job.allocator import keep_freed_memory, release_freed_memory
 
-    keep_freed_memory()
+    keeps_memory = keep_freed_memory()
     if options.workers is None:  # each has two threads
         options.workers = min(max((psutil.cpu_count(logical=False) or 1) // 2, 1), _USUAL_WORKERS)
     require_at_least(1, "--", options, "workers")
     given = {name: getattr(options, name) for name in OPTIONS}
     request = ImportRequest.of(options.files, options.out, given, writer=Writer("opmix import", options.overwrite))
     import_files(request, options.workers)
+    if keeps_memory:
+        release_freed_memory()
     show_dataset(options.out, verify=False)
 
 

@@ -24,6 +24,11 @@ def keep_freed_memory() -> bool:
     return bool(libc.mallopt(_MMAP_MAX, 0) and libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1))
 
 
+def release_freed_memory() -> None:
+    """Hand back what `keep_freed_memory` has kept, before work that would only add to it."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
     """Run Python's garbage collector less often within the block.

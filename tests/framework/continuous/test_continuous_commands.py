@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 import xarray
 
 import opmix
@@ -69,5 +68,6 @@ def test_any_placement_takes_the_same_steps_and_resumes_exactly(toys, tmp_path):
         run_on_ranks(count, cases, toys, folder)
     whole, halted, *placed = (opmix.load(tmp_path / name) for name in ("one", "halted", "experts", "space"))
     assert whole.findings == halted.findings and distance(halted.state_dict(), whole.state_dict()) == 0
-    assert all(torch.any(weight != 0) for name, weight in whole.named_parameters() if "shifts" in name)
+    # The noise on `globe` lies mostly outside the sphere's modes, so it has no equation, and no coefficient to learn.
+    assert [bool(weight.any()) for name, weight in whole.named_parameters() if "shifts" in name] == [True, False]
     assert all(distance(model.state_dict(), whole.state_dict()) < 1e-5 for model in placed)

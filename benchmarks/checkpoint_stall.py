@@ -11,9 +11,9 @@ import torch
 from benchmarks.placement_cost import MODEL, TRAIN, write_noise
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.settings import EvaluationSettings
-from framework.objectives.settings import ObjectiveSettings
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from framework.training.checkpoints import Checkpoints, checkpoint_bytes
+from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.job.allocator import keep_freed_memory

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from data_tools import open_dataset, write_dataset
 from data_tools.files import read_json
-from framework.forecasting.forecaster import Forecaster
-from framework.windows import Windows
+from framework.inference.forecaster import Forecaster
+from framework.training.windows import Windows
+from opmix import open_dataset, write_dataset
 
 TIMED = 8  # trajectories
 PROGRAM = [sys.executable, "-c", "import sys; from launchers.cli import main; sys.exit(main())"]

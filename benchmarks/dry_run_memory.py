@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import multiprocessing
 
-from data_tools import Axis, Grid, Sphere, Trajectory, write_dataset
 from data_tools.files import read_json, write_json
 from data_tools.geometry.domain import Domain
 from framework.placement.device_mesh import DeviceMesh
@@ -21,6 +20,7 @@ from launchers.job.rendezvous import join
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.plan.capacity import workload_of
 from launchers.plan.preflight import make_plan
+from opmix import Axis, Grid, Sphere, Trajectory, write_dataset
 
 TIMEOUT = timedelta(minutes=10)
 SHORT = "cluster=local data.only=[] train.steps=3 train.checkpoint_every=1 train.rollout=2 train.rollout_start=0"

@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from data_tools import open_dataset
+from opmix import open_dataset
 
 
 def main() -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.commands import launch, write_few_trajectories
-from data_tools import open_dataset
 from framework.saving.models import open_model
+from opmix import open_dataset
 
 
 def main() -> None:

@@ -20,12 +20,12 @@ import numpy as np
 import psutil
 
 from benchmarks.commands import PROGRAM, opmix
-from data_tools import Axis, Grid, Mesh, Sphere, Trajectory, open_dataset, write_dataset
 from data_tools.files import sha256_of
 from data_tools.geometry.domain import Domain
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
+from opmix import Axis, Grid, Mesh, Sphere, Trajectory, open_dataset, write_dataset
 
 _SHORT_FIT = ("recipe=fit", "cluster=local", "evaluate.splits=[id]", "train.rollout=2", "evaluate.max_steps=2")
 
@@ -74,7 +74,7 @@ def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
     import torch
 
     from framework.evaluation.scoring.metrics import rollout_metrics
-    from framework.objectives.losses import sample_risks
+    from framework.training.objectives.losses import sample_risks
 
     def work(sphere: Sphere) -> None:
         prediction, truth = torch.randn(2, 1, *sphere.shape, 1, 1)
@@ -198,7 +198,7 @@ def _report(folder: Path, environments: int) -> tuple[float, float, float]:
     from framework.evaluation.reporting.report import write_report
     from framework.evaluation.results import Case
     from framework.evaluation.scoring.summary import summarise
-    from framework.run_folder import RunFolder
+    from framework.saving.run_folder import RunFolder
 
     start = time.perf_counter()
     write_report(RunFolder(folder), [Case("last", "waves", "id")], "a long run")

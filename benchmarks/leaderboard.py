@@ -23,10 +23,10 @@ from filelock import FileLock, Timeout
 from benchmarks.commands import rollout_seconds
 from data_tools.files import read_json, write_json
 from framework.evaluation.evaluator import Evaluator
-from framework.log_records import read_records
+from framework.inference.loading import load
 from framework.placement.device_mesh import DeviceMesh
-from framework.run_folder import RunFolder
-from framework.saving.models import load
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
 from framework.training.monitoring.skips import DivergenceError
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.composition import compose

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch import multiprocessing
 
-from data_tools import Axis, Grid, Trajectory, write_dataset
 from data_tools.files import read_json, write_json
 from data_tools.loading.source import BatchSettings
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.settings import ModelSettings
-from framework.objectives.settings import ObjectiveSettings
+from framework.models.settings import ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
+from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.settings import TrainSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.job.rendezvous import join
+from opmix import Axis, Grid, Trajectory, write_dataset
 
 BACKBONE = {"_target_": "spectral", "layers": 6, "order": 2, "norm": True}
 MODEL = ModelSettings(experts=2, width=64, modes=48, window=4, backbone=BACKBONE)

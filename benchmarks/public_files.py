@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.commands import opmix
-from data_tools import open_dataset
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.settings import EvaluationSettings
 from framework.placement.device_mesh import DeviceMesh
-from framework.run_folder import located_model
+from framework.saving.run_folder import located_model
+from opmix import open_dataset
 
 FILES = {
     "Burgers with a shock": "pinns/burgers_shock.mat",

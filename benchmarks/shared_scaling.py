@@ -8,15 +8,15 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from data_tools import open_dataset
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.forecaster import Forecaster
-from framework.forecasting.matching import view_for
+from framework.inference.matching import view_for
+from framework.models.model import Model
 from framework.placement.process_group import ProcessGroup
-from framework.run_folder import RunFolder
 from framework.saving.models import open_model
+from framework.saving.run_folder import RunFolder
+from opmix import open_dataset
 
 
 def main() -> None:
@@ -44,7 +44,7 @@ def training_minutes(run: Path) -> float:
     return sum(json.loads(line)["seconds"] for line in RunFolder(run).log.read_text().splitlines()) / 60
 
 
-def ratio_to_persistence(model: Forecaster, folder: Path) -> float:
+def ratio_to_persistence(model: Model, folder: Path) -> float:
     """The model's VRMSE on a dataset's `id` split, over that of persistence."""
     dataset = open_dataset(folder, "id")
     split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings())

@@ -19,10 +19,10 @@ _ACCEPTED = {int: (int,), float: (int, float), bool: (bool,), str: (str,)}
 
 
 class BuiltIn(NamedTuple):
-    """One of opmix's own classes. Both paths are within its registry's package."""
+    """One of opmix's own classes."""
 
-    path: str  # where it lies today
-    alias: str | None = None  # where it lay in format version 1, which stores it by that path
+    path: str  # where it lies today, within its registry's package
+    alias: str | None = None  # the whole path by which format version 1 stores it
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Registry:
         """The one spelling of a class that is stored, so that a run keeps its folder whichever was typed."""
         short = self._short_name(name)
         alias = self.built_in[short].alias if short else None
-        return f"{self.package}.{alias}" if alias else short or name
+        return alias or short or name
 
     def is_own(self, name: str) -> bool:
         """Whether loading `name` would import opmix's own code only."""
-        return name in self.built_in or name.startswith(f"{self.package}.")
+        return self._short_name(name) is not None
 
     def load(self, setting: str, name: str) -> Any:
         """The class with a short name, an alias or a dotted path. Errors name the `setting` that gave it."""
@@ -80,7 +80,8 @@ class Registry:
         return target(**given, **options)
 
     def _short_name(self, name: str) -> str | None:
-        by_path = {f"{self.package}.{path}": short for short, paths in self.built_in.items() for path in paths if path}
+        by_path = {f"{self.package}.{one.path}": short for short, one in self.built_in.items()}
+        by_path |= {one.alias: short for short, one in self.built_in.items() if one.alias}
         return name if name in self.built_in else by_path.get(name)
 
 

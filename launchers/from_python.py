@@ -11,7 +11,7 @@ from typing import Any
 from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
 from data_tools.files import read_json
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 
 _SECONDS_BETWEEN_LOOKS = 5
 

@@ -7,20 +7,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from data_tools import Axis, Grid, Mesh, OpmixError, Sphere, Trajectory, open_dataset, write_dataset
+    from data_tools.errors import OpmixError
+    from data_tools.format.dataset import open_dataset
+    from data_tools.format.writing import write_dataset
+    from data_tools.geometry.domain import Axis, Grid, Sphere
+    from data_tools.geometry.mesh import Mesh
     from data_tools.importers.from_python import import_dataset
     from data_tools.solvers.family import Family, Range, Solution
-    from data_tools.trajectory import Description
-    from framework import SpectralOperator, UnfamiliarInputWarning, load
+    from data_tools.trajectory import Description, Trajectory
     from framework.bases.basis import Basis, Kind, Lines, Transform
-    from framework.forecasting.forecaster import Forecaster
-    from framework.forecasting.frames import Frames
-    from framework.forecasting.problem import Problem
-    from framework.operators.adopted import Adopted
-    from framework.operators.backbone import Backbone
-    from framework.operators.converted.converting import from_neuraloperator
-    from framework.saving.models import save
-    from framework.windows import Windows
+    from framework.inference.familiarity import UnfamiliarInputWarning
+    from framework.inference.forecaster import Forecaster
+    from framework.inference.loading import load, save
+    from framework.layers.adopted import Adopted
+    from framework.layers.backbone import Backbone
+    from framework.layers.converted.converting import from_neuraloperator
+    from framework.layers.spectral_operator import SpectralOperator
+    from framework.models.frames import Frames
+    from framework.models.problem import Problem
+    from framework.training.windows import Windows
     from launchers.from_python import Run, launch
 
 __all__ = ["Axis", "Grid", "Mesh", "OpmixError", "Sphere", "Trajectory", "open_dataset", "write_dataset"]
@@ -30,27 +35,35 @@ __all__ += ["Frames", "Run", "Windows", "from_neuraloperator", "launch", "save"]
 __all__ += ["Adopted", "Backbone", "Basis", "Family", "Forecaster"]
 __all__ += ["Description", "Kind", "Lines", "Problem", "Range", "Solution", "Transform"]
 
-_MODULES = (  # searched in this order, so that a name which needs no torch does not load it
-    "data_tools",
-    "data_tools.trajectory",
-    "data_tools.importers.from_python",
-    "launchers.from_python",
-    "framework",
-    "framework.bases.basis",
-    "framework.operators.adopted",
-    "framework.forecasting.forecaster",
-    "framework.forecasting.frames",
-    "framework.saving.models",
-    "framework.windows",
-    "framework.operators.converted.converting",
-    "data_tools.solvers.family",
-)
+_NAMES_BY_MODULE = {
+    "data_tools.errors": ("OpmixError",),
+    "data_tools.format.dataset": ("open_dataset",),
+    "data_tools.format.writing": ("write_dataset",),
+    "data_tools.geometry.domain": ("Axis", "Grid", "Sphere"),
+    "data_tools.geometry.mesh": ("Mesh",),
+    "data_tools.importers.from_python": ("import_dataset",),
+    "data_tools.solvers.family": ("Family", "Range", "Solution"),
+    "data_tools.trajectory": ("Description", "Trajectory"),
+    "framework.bases.basis": ("Basis", "Kind", "Lines", "Transform"),
+    "framework.inference.familiarity": ("UnfamiliarInputWarning",),
+    "framework.inference.forecaster": ("Forecaster",),
+    "framework.inference.loading": ("load", "save"),
+    "framework.layers.adopted": ("Adopted",),
+    "framework.layers.backbone": ("Backbone",),
+    "framework.layers.converted.converting": ("from_neuraloperator",),
+    "framework.layers.spectral_operator": ("SpectralOperator",),
+    "framework.models.frames": ("Frames",),
+    "framework.models.problem": ("Problem",),
+    "framework.training.windows": ("Windows",),
+    "launchers.from_python": ("Run", "launch"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return next(getattr(module, name) for module in map(importlib.import_module, _MODULES) if hasattr(module, name))
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

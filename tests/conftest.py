@@ -4,7 +4,7 @@ import torch
 from tests.support.awkward import KINDS, write_awkward
 from tests.support.data import CORPUS, DOMAINS, generated, write_toy
 from tests.support.importing import Importer
-from tests.support.models import save, stirred
+from tests.support.models import randomised, save
 
 
 def pytest_runtest_setup(item):
@@ -31,5 +31,5 @@ def toys(tmp_path_factory):
         generated(family, folder / name)
     for kind in KINDS:
         write_awkward(folder / kind, kind)
-    save(stirred(folder, families=["box", "torus"]), folder / "pretrained")
+    save(randomised(folder, families=["box", "torus"]), folder / "pretrained")
     return folder

@@ -15,7 +15,7 @@ from launchers.studies.definition import read_study
 from launchers.studies.planning import compose_study
 from tests.support.docs import DOCS, PAGES, TUTORIAL, blocks_of, commands_of, files_of
 from tests.support.launching import OPMIX, finish, start
-from tests.support.models import family_specs, model_settings, rollout_arguments, stirred
+from tests.support.models import family_specs, model_settings, randomised, rollout_arguments
 
 EXAMPLES = [code for page in PAGES if page != TUTORIAL for code in blocks_of(page.read_text(), "python")]
 
@@ -45,7 +45,7 @@ def test_the_tutorials_forecast_beats_persistence(tmp_path, monkeypatch, capsys)
 def test_the_example_of_a_users_own_module_is_an_expert(toys, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(files_of((DOCS / "how-to/add-backbone.md").read_text())["mine.py"])
     monkeypatch.syspath_prepend(tmp_path)
-    model = stirred(toys, families=["torus"], backbone={"_target_": "mine.Convolution", "size": 3})
+    model = randomised(toys, families=["torus"], backbone={"_target_": "mine.Convolution", "size": 3})
     model.rollout(**rollout_arguments(toys, "torus")).sum().backward()
     assert [weight.grad.any() for weight in model.experts["0"].backbone.parameters()] == [True, True]
 

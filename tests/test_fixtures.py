@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import opmix
-from data_tools import open_dataset
 from data_tools.files import read_json
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
 from launchers.cli import main
+from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.launching import MAIN_JOB, finish, start
 from tests.support.reference import distance

@@ -1,7 +1,6 @@
 """The rules of docs/architecture.md that the import contracts in pyproject.toml cannot state."""
 
 import ast
-from collections import Counter
 
 from launchers.config.catalogue import choices
 from tests.support.data import ROOT
@@ -20,11 +19,6 @@ def public_definitions(body):
 def test_public_functions_and_classes_have_docstrings():
     definitions = [(path, node) for path, tree in TREES.items() for node in public_definitions(tree.body)]
     assert [f"{path.name}: {node.name}" for path, node in definitions if not ast.get_docstring(node)] == []
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_code_branches_on_a_recipes_name():

@@ -3,27 +3,30 @@
 from data_tools.registry import BuiltIn, Registry
 
 _BUILT_IN = {
-    "airfoil_plume": BuiltIn("diffusion.airfoil_plume.AirfoilPlume", "airfoil_plume.AirfoilPlume"),
-    "burgers": BuiltIn("fluids.burgers.Burgers", "burgers.Burgers"),
-    "burgers_1d": BuiltIn("fluids.burgers_1d.Burgers1d", "burgers_1d.Burgers1d"),
-    "compressible": BuiltIn("fluids.compressible.Compressible", "compressible.Compressible"),
-    "darcy": BuiltIn("diffusion.darcy.Darcy", "darcy.Darcy"),
+    "airfoil_plume": BuiltIn("diffusion.airfoil_plume.AirfoilPlume", "data_tools.solvers.airfoil_plume.AirfoilPlume"),
+    "burgers": BuiltIn("fluids.burgers.Burgers", "data_tools.solvers.burgers.Burgers"),
+    "burgers_1d": BuiltIn("fluids.burgers_1d.Burgers1d", "data_tools.solvers.burgers_1d.Burgers1d"),
+    "compressible": BuiltIn("fluids.compressible.Compressible", "data_tools.solvers.compressible.Compressible"),
+    "darcy": BuiltIn("diffusion.darcy.Darcy", "data_tools.solvers.darcy.Darcy"),
     "diffusion_reaction": BuiltIn(
-        "diffusion.diffusion_reaction.DiffusionReaction", "diffusion_reaction.DiffusionReaction"
+        "diffusion.diffusion_reaction.DiffusionReaction", "data_tools.solvers.diffusion_reaction.DiffusionReaction"
     ),
-    "fixed_viscosity": BuiltIn("fluids.fixed_viscosity.FixedViscosity", "fixed_viscosity.FixedViscosity"),
-    "heat": BuiltIn("diffusion.heat.Heat", "heat.Heat"),
+    "fixed_viscosity": BuiltIn(
+        "fluids.fixed_viscosity.FixedViscosity", "data_tools.solvers.fixed_viscosity.FixedViscosity"
+    ),
+    "heat": BuiltIn("diffusion.heat.Heat", "data_tools.solvers.heat.Heat"),
     "lobed_plates": BuiltIn("diffusion.lobed_plates.LobedPlates"),
-    "navier_stokes": BuiltIn("fluids.navier_stokes.NavierStokes", "navier_stokes.NavierStokes"),
+    "navier_stokes": BuiltIn("fluids.navier_stokes.NavierStokes", "data_tools.solvers.navier_stokes.NavierStokes"),
     "pdebench_diffusion_reaction": BuiltIn(
         "diffusion.pdebench_diffusion_reaction.PdebenchDiffusionReaction",
-        "pdebench_diffusion_reaction.PdebenchDiffusionReaction",
+        "data_tools.solvers.pdebench_diffusion_reaction.PdebenchDiffusionReaction",
     ),
-    "pendulum": BuiltIn("pendulum.Pendulum", "pendulum.Pendulum"),
+    "pendulum": BuiltIn("pendulum.Pendulum", "data_tools.solvers.pendulum.Pendulum"),
     "random_equations": BuiltIn("corpus.random_equations.RandomEquations"),
-    "shallow_water": BuiltIn("fluids.shallow_water.ShallowWater", "shallow_water.ShallowWater"),
+    "shallow_water": BuiltIn("fluids.shallow_water.ShallowWater", "data_tools.solvers.shallow_water.ShallowWater"),
     "spherical_shallow_water": BuiltIn(
-        "fluids.spherical_shallow_water.SphericalShallowWater", "spherical_shallow_water.SphericalShallowWater"
+        "fluids.spherical_shallow_water.SphericalShallowWater",
+        "data_tools.solvers.spherical_shallow_water.SphericalShallowWater",
     ),
 }
 _LEFT_OUT = {

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from framework.bases.precision import without_autocast
-from framework.compiled.tables import contract
+from framework.kernels.tables import contract
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Sphere
 from framework.bases.basis import Basis, Kind, Lines, Transform, along_lines, as_table, low_pass
-from framework.compiled.legendre import along_latitudes
+from framework.kernels.legendre import along_latitudes
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _TABLE_ENTRIES_AT_ONCE = 2**21

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Axis
 from framework.bases.basis import as_table, low_pass
-from framework.compiled.tables import contract
+from framework.kernels.tables import contract
 
 # An FFT with the copies around it costs about as much, for each point, as a GEMM of this many rows for each factor of
 # two in the axis's length. `opmix bench transforms` measures both.

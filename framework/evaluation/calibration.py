@@ -5,8 +5,9 @@ from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.rollouts import Predict, start_of
-from framework.forecasting.ensembles import Calibration, Disturbance, with_members
-from framework.forecasting.problem import Problem
+from framework.inference.ensembles import Disturbance, with_members
+from framework.models.calibration import Calibration
+from framework.models.problem import Problem
 
 _LOCALITIES = (0.0, 0.5, 0.9)
 _MOST_ROLLOUTS = 16

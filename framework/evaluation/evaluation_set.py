@@ -14,9 +14,9 @@ from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
 from data_tools.notices import Notice
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.inputs.streaming import ReadForcing
-from framework.forecasting.matching import ChannelMap
-from framework.forecasting.view import FamilyView
+from framework.inference.matching import ChannelMap
+from framework.inference.streaming import ReadForcing
+from framework.models.view import FamilyView
 
 _MOST_VALUES = 2**25  # in the frames of one batch
 _FRAMES_FOR_SCORING = 12  # as many as the copies that are made of a frame to score it

@@ -26,10 +26,12 @@ from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.scores import FrameChunk
 from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.ensembles import UNCALIBRATED, Calibration
-from framework.forecasting.forecaster import Forecaster, meta_model
-from framework.forecasting.matching import view_for
-from framework.forecasting.self_check import self_check_warning
+from framework.inference.ensembles import UNCALIBRATED
+from framework.inference.forecaster import Forecaster, as_forecaster
+from framework.inference.matching import view_for
+from framework.inference.self_check import self_check_warning
+from framework.models.calibration import Calibration
+from framework.models.model import meta_model
 from framework.placement.device_mesh import DeviceMesh
 from framework.saving.models import SavedModel
 
@@ -42,7 +44,7 @@ class Evaluator:
     def __init__(self, model_folder: Path, settings: EvaluationSettings, ranks: DeviceMesh) -> None:
         allow_tf32(False)  # training in the same process may have allowed it
         saved = SavedModel(model_folder, ranks.world)
-        self._model = saved.build(ranks)
+        self._model = as_forecaster(saved.build(ranks))
         self._settings = settings
         self._ranks = ranks
         self._fingerprint = saved.weights.fingerprint

@@ -11,8 +11,8 @@ from data_tools.files import read_json, write_json
 from data_tools.format.manifest import Manifest
 from data_tools.notices import Notice
 from framework.evaluation.results import Case, Result
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
 
 SKIPPED_STEP = "skipped_step"  # a kind that is not recorded: the training log has them all, and none that was undone
 _MOST_OF_A_KIND = 20  # from one process, since a warning with a number in it may come anew in every step

@@ -12,8 +12,8 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_json
 from data_tools.notices import Notice
 from data_tools.outputs import Output
-from framework.run_folder import RunFolder
-from framework.run_outputs import run_output
+from framework.saving.run_folder import RunFolder
+from framework.saving.run_outputs import run_output
 
 
 @dataclass(frozen=True)

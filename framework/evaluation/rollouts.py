@@ -11,17 +11,18 @@ from torch import Tensor
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.scores import FrameChunk, Scores
-from framework.forecasting.ensembles import Calibration, Disturbance, with_members
-from framework.forecasting.forecaster import Forecast
-from framework.forecasting.inputs.streaming import frames_at_once, with_forcing_from
-from framework.forecasting.problem import Problem
+from framework.inference.ensembles import Disturbance, with_members
+from framework.inference.streaming import frames_at_once, with_forcing_from
+from framework.models.calibration import Calibration
+from framework.models.model import Rollout
+from framework.models.problem import Problem
 from framework.placement.process_group import ProcessGroup
 
 
 class Predict(Protocol):
-    """A Forecaster, or the engine that runs one."""
+    """A Model, or the engine that runs one."""
 
-    def __call__(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None]) -> Forecast:
+    def __call__(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None]) -> Rollout:
         """Hand `each` the frames as they are predicted."""
 
 

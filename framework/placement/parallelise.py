@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from torch import nn
 
 from data_tools.errors import OpmixError
-from framework.forecasting.experts import experts_of
-from framework.forecasting.forecaster import Forecaster
-from framework.operators.kernels import DenseKernel
+from framework.layers.kernels import DenseKernel
+from framework.models.experts import experts_of
+from framework.models.model import Model
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallel_experts import ParallelExperts
 from framework.placement.process_group import ProcessGroup
@@ -30,7 +30,7 @@ class WeightShard:
             self.parameter.register_hook(lambda gradient: space.all_reduce(gradient, "weights"))
 
 
-def check_placement(model: Forecaster, placement: Placement) -> None:
+def check_placement(model: Model, placement: Placement) -> None:
     """Refuse a placement that leaves a rank with no expert, no row or no mode, and name one that works."""
     groups = experts_of(model).values()
     if not groups and placement.model_ranks > 1:
@@ -53,7 +53,7 @@ def check_placement(model: Forecaster, placement: Placement) -> None:
     raise OpmixError(f"{problem}. On the same {placement.ranks} ranks, use {working}.")
 
 
-def parallelise(model: Forecaster, ranks: DeviceMesh, bf16: bool = False) -> Forecaster:
+def parallelise(model: Model, ranks: DeviceMesh, bf16: bool = False) -> Model:
     """Leave only this rank's experts and modes in a model that is on the meta device, and return it."""
     check_placement(model, Placement(ranks.data.size, ranks.expert.size, ranks.space.size))
     for name, experts in experts_of(model).items():
@@ -61,7 +61,7 @@ def parallelise(model: Forecaster, ranks: DeviceMesh, bf16: bool = False) -> For
     return model
 
 
-def weight_shards(model: Forecaster, ranks: DeviceMesh) -> list[WeightShard]:
+def weight_shards(model: Model, ranks: DeviceMesh) -> list[WeightShard]:
     """What this rank holds of each weight, under the names and rows of the whole model."""
     in_experts = {module for experts in experts_of(model).values() for module in experts.modules()}
     shards = []
@@ -78,6 +78,6 @@ def weight_shards(model: Forecaster, ranks: DeviceMesh) -> list[WeightShard]:
     return shards
 
 
-def has_experts(model: Forecaster) -> bool:
+def has_experts(model: Model) -> bool:
     """Whether any part of a model can be placed on the expert and space axes, or run in bf16."""
     return bool(experts_of(model))

@@ -7,19 +7,16 @@ from typing import Any
 
 import torch
 
-from data_tools.addresses import local_path
-from data_tools.errors import OpmixError, differences
+from data_tools.errors import OpmixError
 from data_tools.files import read_versioned, write_json
-from data_tools.outputs import Output, Writer
-from framework.forecasting.ensembles import Calibration
-from framework.forecasting.forecaster import Forecaster, meta_model
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.operators.initialisation import allocate
+from framework.layers.initialisation import allocate
+from framework.models.calibration import Calibration
+from framework.models.model import Model, meta_model
+from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
-from framework.run_folder import MODEL_FILE, RunFolder, located_model
-from framework.run_outputs import MODEL_PARTS
+from framework.saving.run_folder import MODEL_FILE, RunFolder, located_model
 from framework.saving.tensor_files import (
     Index,
     NamedRows,
@@ -34,7 +31,7 @@ FORMAT_VERSION = 1
 
 def write_model(
     folder: Path,
-    model: Forecaster,
+    model: Model,
     weights: Iterable[NamedRows],
     step: int,
     world: ProcessGroup,
@@ -46,9 +43,7 @@ def write_model(
         write_model_file(folder, model, index, step, planned_steps)
 
 
-def write_model_file(
-    folder: Path, model: Forecaster, weights: Index, step: int, planned_steps: int | None = None
-) -> None:
+def write_model_file(folder: Path, model: Model, weights: Index, step: int, planned_steps: int | None = None) -> None:
     """Write model.json, with the index of the weights that are in the folder. A run may end before `planned_steps`."""
     content = {"format_version": FORMAT_VERSION, "step": step, "settings": model.settings.to_json()}
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
@@ -61,7 +56,7 @@ def write_model_file(
     write_json(folder / MODEL_FILE, content, indent=None)
 
 
-def write_whole_model(folder: Path, model: Forecaster, step: int) -> None:
+def write_whole_model(folder: Path, model: Model, step: int) -> None:
     """Write a model that this one process holds whole."""
     weights = ((shard.name, shard.rows, shard.parameter.float()) for shard in weight_shards(model, DeviceMesh()))
     write_model(folder, model, weights, step, ProcessGroup())
@@ -92,7 +87,7 @@ class SavedModel:
             raise OpmixError(f"Loading {self.folder} would import {foreign}. If you trust that code, pass {how}.")
 
     @torch.no_grad()
-    def build(self, ranks: DeviceMesh | None = None) -> Forecaster:
+    def build(self, ranks: DeviceMesh | None = None) -> Model:
         """Build a model that the caller trusts: this rank's shard of it on its device, or all of it on the CPU."""
         model = meta_model(self.settings, self.families)
         # So that a false model.json cannot ask for more memory than its files fill.
@@ -123,46 +118,3 @@ def open_model(path: str | os.PathLike[str], trust: bool, how_to_trust: str) -> 
     saved = SavedModel(RunFolder(located_model(path)).newest_model())
     saved.require_trust(trust, how_to_trust)
     return saved
-
-
-def load(path: str | os.PathLike[str], *, trust: bool = False) -> Forecaster:
-    """Load a trained model, whole and on the CPU. Nothing is unpickled.
-
-    Args:
-        path: A run, a checkpoint, an export, "opmix-base" or "opmix-small".
-        trust: Let the model import a backbone, basis or forecaster that is not opmix's own.
-
-    Returns:
-        The model, an `nn.Module` whose `rollout` makes forecasts.
-    """
-    return open_model(path, trust, "trust=True").build()
-
-
-def save(model: Forecaster, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Store a model that `load` returned, after training it further. `load` and `checkpoint=` read it back.
-
-    Args:
-        model: The model, on any device. It may be compiled, or wrapped in DistributedDataParallel.
-        path: A new or empty folder; or one that `save` wrote and nobody has changed since, which is replaced.
-        overwrite: Replace any model in the folder. Its other files stay.
-
-    Raises:
-        OpmixError: The folder holds something else, a weight is not finite, or layers were added or resized.
-    """
-    while not isinstance(model, Forecaster) and (inner := getattr(model, "_orig_mod", getattr(model, "module", None))):
-        model = inner
-    if not isinstance(model, Forecaster):
-        raise OpmixError(f"opmix.save takes what opmix.load returned, and not a {type(model).__name__}.")
-    output = Output(
-        local_path(path).expanduser().resolve(), Writer("opmix.save", overwrite, "overwrite=True"), MODEL_PARTS
-    )
-    output.require_replaceable()
-    built = meta_model(model.settings, list(model.families.values()))
-    shapes = ({name: tuple(weight.shape) for name, weight in one.named_parameters()} for one in (built, model))
-    if changes := differences(*shapes):
-        raise OpmixError(f"The model's weights have changed their shapes, so it could not be loaded: {changes[0]}.")
-    if diverged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
-        raise OpmixError(f"{diverged[0]} is not finite, so training has diverged. Nothing was saved.")
-    with output.writing() as draft:
-        draft.mkdir()
-        write_whole_model(draft, model, model.trained_steps)

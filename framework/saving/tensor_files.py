@@ -18,7 +18,7 @@ from data_tools.errors import OpmixError
 from data_tools.files import UNFINISHED, DiskFullError, flush_to_disk, sha256_of, writing_to
 from data_tools.outputs import Output
 from framework.placement.process_group import ProcessGroup
-from framework.run_outputs import indexed_checksums
+from framework.saving.run_outputs import indexed_checksums
 
 Index = dict[str, Any]  # "files": size and checksum by file; "tensors": [file, first row, last row + 1] for each piece
 NamedRows = tuple[str, range, Tensor]  # a tensor's name, some of its rows, and their values

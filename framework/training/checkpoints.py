@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError, differences
 from data_tools.files import UNFINISHED, NewerFormatError, read_versioned, remove, write_json
-from framework.forecasting.forecaster import Forecaster
+from framework.models.model import Model
 from framework.placement.process_group import ProcessGroup
-from framework.run_folder import TRAINING_FILE, RunFolder
-from framework.run_outputs import run_output
 from framework.saving.models import SavedModel, write_model_file
+from framework.saving.run_folder import TRAINING_FILE, RunFolder
+from framework.saving.run_outputs import run_output
 from framework.saving.tensor_files import Index, TensorFiles, host_copies, joint_index, shared_draft, write_own_file
 from framework.training.engine.engine import Engine
 from framework.training.progress import TrainingProgress
@@ -48,7 +48,7 @@ def input_fingerprints(sources: dict[str, str], pretrained: SavedModel | None) -
     return sources | ({"the starting checkpoint": pretrained.weights.fingerprint} if pretrained else {})
 
 
-def checkpoint_bytes(model: Forecaster, settings: TrainSettings) -> int:
+def checkpoint_bytes(model: Model, settings: TrainSettings) -> int:
     """The size of a checkpoint of a whole model: its weights, two moments, and any average."""
     copies = 4 if settings.average > 1 else 3
     return copies * sum(weight.nbytes for weight in model.parameters())
@@ -95,7 +95,7 @@ def require_steps_left(checkpoint: Checkpoint, settings: TrainSettings) -> None:
 class _Unfinished(NamedTuple):
     """A checkpoint whose files are being written."""
 
-    model: Forecaster
+    model: Model
     step: int
     state: dict[str, Any]  # for training.json
     draft: Path

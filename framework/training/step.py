@@ -10,12 +10,12 @@ from torch import Tensor
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import BatchGroup
-from framework.forecasting.problem import Lesson, Problem
-from framework.objectives.losses import group_losses
-from framework.objectives.objective import Objective
+from framework.models.problem import Lesson, Problem
 from framework.placement.collectives import all_gather_samples
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.engine import Engine
+from framework.training.objectives.losses import group_losses
+from framework.training.objectives.objective import Objective
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,26 +21,27 @@ from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.scores import Scores
 from framework.evaluation.settings import EvaluationSettings
-from framework.finetuning.settings import Pretrained
-from framework.finetuning.transfer import Transfer
-from framework.forecasting.forecaster import meta_model
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.objectives.losses import TERMS
-from framework.objectives.objective import Objective
-from framework.objectives.settings import ObjectiveSettings
-from framework.operators.initialisation import allocate, initialise
+from framework.inference.forecaster import as_forecaster
+from framework.layers.initialisation import allocate, initialise
+from framework.models.model import meta_model
+from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
-from framework.run_folder import RunFolder
-from framework.run_outputs import run_output
 from framework.saving.models import SavedModel, write_model
+from framework.saving.run_folder import RunFolder
+from framework.saving.run_outputs import run_output
 from framework.saving.tensor_files import shared_draft
 from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
+from framework.training.finetuning.settings import Pretrained
+from framework.training.finetuning.transfer import Transfer
 from framework.training.monitoring.callbacks import Callbacks
 from framework.training.monitoring.clock import Clock
 from framework.training.monitoring.log import TrainingLog
 from framework.training.monitoring.skips import DivergenceError, SkippedSteps
+from framework.training.objectives.losses import TERMS
+from framework.training.objectives.objective import Objective
+from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
@@ -96,7 +97,7 @@ class Trainer:
         config = self._config
         families = [FamilySpec(source.description, source.statistics, source.fusion) for source in config.sources]
         transfer = Transfer(saved, config.model, families, config.pretrained) if saved and config.pretrained else None
-        model = meta_model(config.model, transfer.families if transfer else families)
+        model = as_forecaster(meta_model(config.model, transfer.families if transfer else families))  # for callbacks
         allocate(parallelise(model, self._ranks, bf16=config.train.precision == "bf16"))
         initialise(model, config.seed)
         if transfer:

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """End the jobs of the run's latest launch."""
-    from framework.run_folder import RunFolder
+    from framework.saving.run_folder import RunFolder
     from launchers.executors.status import cancel_run
 
     print(cancel_run(RunFolder(options.run)))

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     """Write the tables and the figure of some finished runs, and print the table."""
     from data_tools.outputs import Writer
-    from framework.comparison.outputs import write_comparison
+    from framework.evaluation.comparison.outputs import write_comparison
     from launchers.studies.compare import label_runs
 
     writer = Writer("opmix compare", options.overwrite)

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Export a model, and list what was written."""
-    from framework.exporting.export import export
+    from framework.inference.exporting.export import export
 
     graphs = [kind for kind, is_wanted in (("onnx", options.onnx), ("torch", options.torch_export)) if is_wanted]
     lines = export(options.run, options.out, graphs, options.family, options.shape, options.trust, options.overwrite)

@@ -38,13 +38,14 @@ def run(options: Namespace) -> None:
 
     from data_tools.importers.options import ImportOptions
     from framework.bases.precision import allow_tf32
-    from framework.prediction.initial_states import open_initial_states
-    from framework.prediction.predicting import Prediction
+    from framework.inference.forecaster import as_forecaster
+    from framework.inference.initial_states import open_initial_states
+    from framework.inference.predicting import Prediction
     from framework.saving.models import open_model
 
     allow_tf32(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = open_model(options.model, options.trust, "--trust").build().to(device)
+    model = as_forecaster(open_model(options.model, options.trust, "--trust").build()).to(device)
     reading = ImportOptions.of(options)
     states = open_initial_states(options.sources, options.of_split, reading, model, options.family)
     chosen = states.choose(options.trajectories)

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     """Print how each stage of the run's latest launch stands. Returns 1 if one has failed."""
-    from framework.run_folder import RunFolder
+    from framework.saving.run_folder import RunFolder
     from launchers.executors.status import run_status
 
     folder = RunFolder(options.run)

@@ -10,8 +10,8 @@ from data_tools.format.dataset import Dataset
 from data_tools.sources.downloads import DownloadSettings
 from data_tools.stores.locations import store_at, within
 from data_tools.stores.store import NoDatasetError
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.run_folder import RunFolder
+from framework.models.settings import FamilySpec, ModelSettings
+from framework.saving.run_folder import RunFolder
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe, read_config, with_defaults

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from data_tools.format.dataset import Dataset
 from data_tools.loading.climatology import cycles_of
-from framework.forecasting.forecaster import forecaster_class
+from framework.models.model import forecaster_class
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.data_analysis import affordable_modes, needed_modes, needed_window
 from launchers.config.recipe import Recipe, with_defaults, with_section_defaults

@@ -17,7 +17,7 @@ from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError, suggestion
 from data_tools.solvers import FAMILIES
 from data_tools.sources.mix import FamilySettings
-from framework.operators import BACKBONES
+from framework.layers import BACKBONES
 from launchers.config.catalogue import RECIPES, SIZES
 from launchers.config.recipe import Recipe, dotted_items
 

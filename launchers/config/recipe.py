@@ -17,12 +17,12 @@ from data_tools.sources.downloads import Download
 from data_tools.sources.mix import DatasetBuilder, DataSettings, MixedDataset
 from data_tools.stores.locations import store_at, within
 from framework.evaluation.settings import EvaluationSettings
-from framework.finetuning.settings import FinetuneSettings, Pretrained
-from framework.forecasting.settings import ModelSettings
-from framework.objectives.settings import ObjectiveSettings
+from framework.models.settings import ModelSettings
 from framework.placement.settings import Placement
-from framework.run_folder import MODEL_FILE, RunFolder, located_model
-from framework.run_outputs import config_text, has_own_config, run_output
+from framework.saving.run_folder import MODEL_FILE, RunFolder, located_model
+from framework.saving.run_outputs import config_text, has_own_config, run_output
+from framework.training.finetuning.settings import FinetuneSettings, Pretrained
+from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.settings import TrainSettings
 from launchers.config.assumptions import Assumptions
 from launchers.config.inputs import Inputs

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.files import flush_to_disk
-from framework.forecasting.forecaster import Forecaster
-from framework.forecasting.problem import Problem
+from framework.models.model import Model
+from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
 from launchers.diagnostics.findings import Check
 from launchers.job.devices import gpu_problem, listed_gpus
@@ -24,7 +24,7 @@ _BYTES = 64 * 2**20  # to send, and to write
 _ROUNDS = 3
 
 
-def checks_in_job(ranks: DeviceMesh, was_given_gpus: bool, model: Forecaster, folder: Path) -> list[Check]:
+def checks_in_job(ranks: DeviceMesh, was_given_gpus: bool, model: Model, folder: Path) -> list[Check]:
     """The checks, in order. `model` is a small one on the CPU, and `folder` is on the file system of the runs."""
     return [
         Check("job's devices", partial(_devices, ranks, was_given_gpus), "Then run this again."),
@@ -47,7 +47,7 @@ def _devices(ranks: DeviceMesh, was_given_gpus: bool) -> str:
     return "; ".join(place for place, _ in answers)
 
 
-def _results(ranks: DeviceMesh, model: Forecaster) -> str:
+def _results(ranks: DeviceMesh, model: Model) -> str:
     expected = _forecasts_and_gradients(copy.deepcopy(model).double())
     found = _forecasts_and_gradients(copy.deepcopy(model).to(ranks.device))
     errors = [float((ours.cpu() - truth).norm() / truth.norm()) for ours, truth in zip(found, expected, strict=True)]
@@ -57,7 +57,7 @@ def _results(ranks: DeviceMesh, model: Forecaster) -> str:
     return f"forecasts and gradients are within {max(errors):.1g} of the CPU's in float64"
 
 
-def _forecasts_and_gradients(model: Forecaster) -> list[Tensor]:
+def _forecasts_and_gradients(model: Model) -> list[Tensor]:
     """Each family's forecast and gradient on random inputs. The weights get noise first, since some start at zero."""
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_tools.files import read_json, write_json
+from framework.inference.loading import load
 from framework.placement.device_mesh import DeviceMesh
-from framework.saving.models import load
 from launchers.diagnostics.findings import Finding
 from launchers.diagnostics.in_job import checks_in_job
 from launchers.job.stages import ArrayTask, StageRunner

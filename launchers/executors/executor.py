@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_tools.errors import OpmixError
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from launchers.executors.snapshot import take_snapshot
 from launchers.executors.status import active_study_of, is_active
 from launchers.job.journal import Journal

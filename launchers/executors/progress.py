@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from framework.log_records import last_record, loss_of
+from framework.saving.log_records import last_record, loss_of
 
 _BAR = "train {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}{postfix}]"
 

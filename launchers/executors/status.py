@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from data_tools.errors import OpmixError
-from framework.log_records import last_record, loss_of
-from framework.run_folder import RunFolder
+from framework.saving.log_records import last_record, loss_of
+from framework.saving.run_folder import RunFolder
 from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.job.processes import find_process, is_here

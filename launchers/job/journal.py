@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_tools.files import DiskFullError, atomically, read_json, write_json
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 
 _SECONDS_BETWEEN_BEATS = 1
 _BEATS_TO_WAIT = 8

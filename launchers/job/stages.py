@@ -13,7 +13,7 @@ from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.notices import NoticeRecord, import_notices
 from framework.evaluation.results import Case
-from framework.run_outputs import run_output
+from framework.saving.run_outputs import run_output
 from launchers.config.recipe import Recipe, learning_settings
 from launchers.job.allocator import collecting_rarely, keep_freed_memory
 from launchers.job.messages import listening

@@ -9,7 +9,7 @@ from data_tools.errors import OpmixError
 from data_tools.memory import machine_memory, require_memory
 from data_tools.notices import Notice
 from data_tools.sources.generation import Generation
-from framework.forecasting.forecaster import meta_model
+from framework.models.model import meta_model
 from framework.placement.parallelise import check_placement
 from framework.placement.settings import Placement
 from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint

@@ -8,7 +8,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.stores.locations import store_at
 from data_tools.stores.store import NoDatasetError
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from launchers.config.composition import values_of
 from launchers.config.recipe import read_config
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from data_tools.notices import Notice
 from data_tools.sources.mix import DatasetBuilder, MixedDataset
 from framework.evaluation.results import Case
-from framework.forecasting.settings import FamilySpec
+from framework.models.settings import FamilySpec
 from launchers.config.recipe import Recipe
 from launchers.plan.data_sizes import AssumedDataset, DataSize
 

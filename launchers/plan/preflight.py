@@ -14,16 +14,16 @@ from data_tools.outputs import require_folder
 from data_tools.sources.mix import DatasetBuilder
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.results import Case
-from framework.finetuning.transfer import Transfer
-from framework.forecasting.forecaster import meta_model
-from framework.forecasting.inputs.any_family import unscaled_spec
-from framework.forecasting.matching import ChannelMap, family_for, view_for
-from framework.forecasting.settings import FamilySpec
+from framework.inference.any_family import unscaled_spec
+from framework.inference.matching import ChannelMap, family_for, view_for
+from framework.models.model import meta_model
+from framework.models.settings import FamilySpec
 from framework.placement.parallelise import check_placement, has_experts
-from framework.run_folder import MODEL_FILE
-from framework.run_outputs import run_output
 from framework.saving.models import FORMAT_VERSION, SavedModel
+from framework.saving.run_folder import MODEL_FILE
+from framework.saving.run_outputs import run_output
 from framework.training.checkpoints import checkpoint_bytes, input_fingerprints
+from framework.training.finetuning.transfer import Transfer
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe

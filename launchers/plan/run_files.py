@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from data_tools.outputs import require_all_replaceable, require_folder
 from framework.evaluation.results import Case
 from framework.placement.process_group import ProcessGroup
-from framework.run_outputs import run_output
+from framework.saving.run_outputs import run_output
 from framework.training.checkpoints import newest_whole_checkpoint, read_state, require_same_inputs, require_steps_left
 from launchers.config.recipe import Recipe
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_tools.errors import OpmixError
-from framework.comparison.aggregation import ComparedRun, families_of
-from framework.run_folder import RunFolder
+from framework.evaluation.comparison.aggregation import ComparedRun, families_of
+from framework.saving.run_folder import RunFolder
 from launchers.config.recipe import dotted_items, learning_settings, read_config
 
 _MOST_LABELS = 4  # with more differences, a run goes by its folder's name

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
-from framework.comparison.outputs import comparison_outputs
-from framework.run_outputs import run_output, run_writer
+from framework.evaluation.comparison.outputs import comparison_outputs
+from framework.saving.run_outputs import run_output, run_writer
 from launchers.config.inputs import Inputs
 from launchers.executors.choice import executor_for
 from launchers.job.allocator import collecting_rarely

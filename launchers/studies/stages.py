@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from data_tools.notices import Notice
-from framework.run_outputs import run_output, run_writer
+from framework.saving.run_outputs import run_output, run_writer
 from launchers.config.recipe import Recipe
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.studies.definition import Study
@@ -57,8 +57,8 @@ class StudyRunner(StageRunner):
 
     def report(self, with_table: bool = True) -> None:
         """Write the study's tables and figure."""
-        from framework.comparison.aggregation import ComparedRun
-        from framework.comparison.outputs import write_comparison
+        from framework.evaluation.comparison.aggregation import ComparedRun
+        from framework.evaluation.comparison.outputs import write_comparison
 
         runs = [
             ComparedRun(

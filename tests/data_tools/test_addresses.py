@@ -6,9 +6,9 @@ import string
 
 import pytest
 
-from data_tools import OpmixError
 from data_tools.addresses import Address, without_secrets
 from data_tools.stores.locations import within
+from opmix import OpmixError
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from data_tools import OpmixError
 from data_tools.outputs import Output, Writer
+from opmix import OpmixError
 
 WRITER = Writer("one command")
 ALLOWED = Writer("one command", overwrite=True)

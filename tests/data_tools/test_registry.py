@@ -2,12 +2,12 @@
 
 import pytest
 
-from data_tools import OpmixError
 from data_tools.solvers import FAMILIES
 from framework.bases import BASES
-from framework.forecasting import FORECASTERS
-from framework.operators import BACKBONES
+from framework.layers import BACKBONES
+from framework.models import FORECASTERS
 from launchers.config.composition import compose
+from opmix import OpmixError
 
 STORED_BY_VERSION_1 = [
     (BACKBONES, "spectral", "framework.operators.spectral.Spectral"),
@@ -53,7 +53,7 @@ def test_each_short_name_has_a_class_of_its_own(registry):
 
 
 def test_a_run_keeps_its_folder_whichever_spelling_was_typed():
-    spellings = ("mlp", "framework.operators.mlp.Mlp", "framework.operators.backbones.mlp.Mlp")
+    spellings = ("mlp", "framework.operators.mlp.Mlp", "framework.layers.backbones.mlp.Mlp")
     common = ["recipe=imooe", "cluster=local", "+model.backbone.hidden=3"]
     assert len({compose([*common, f"model.backbone._target_={name}"]).run_dir for name in spellings}) == 1
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
 from data_tools.solvers.diffusion.darcy import Darcy
@@ -22,6 +21,7 @@ from data_tools.solvers.numerics.conduction import Conduction
 from data_tools.symmetries import Symmetry, symmetries_of
 from data_tools.trajectory import Description
 from launchers.cli import main
+from opmix import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 
 SQUARE = Grid([Axis("x", 4), Axis("y", 4)])
 

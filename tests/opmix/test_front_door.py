@@ -1,6 +1,5 @@
-"""`import opmix` hands on the public names, lazily, and the paths that earlier manuals gave still work."""
+"""`import opmix` hands on the public names, lazily."""
 
-import importlib
 import subprocess
 import sys
 
@@ -8,16 +7,6 @@ import pytest
 
 import opmix
 from tests.support.data import ROOT
-
-RELEASED = {
-    "data_tools": "Axis Grid Mesh OpmixError Sphere Trajectory open_dataset write_dataset",
-    "data_tools.solvers.family": "Family Range Solution",
-    "data_tools.trajectory": "Description",
-    "framework": "SpectralOperator UnfamiliarInputWarning load",
-    "framework.bases.basis": "Basis",
-    "framework.operators.adopted": "Adopted",
-    "framework.operators.backbone": "Backbone",
-}
 
 
 def modules_after(code):
@@ -35,12 +24,6 @@ def test_datasets_need_no_torch():
 
 def test_the_commands_help_loads_no_library():
     assert not {"torch", "numpy", "hydra"} & modules_after("import launchers.cli; launchers.cli.parser().format_help()")
-
-
-@pytest.mark.parametrize("module", RELEASED)
-def test_a_released_path_gives_the_same_object(module):
-    for name in RELEASED[module].split():
-        assert getattr(opmix, name) is getattr(importlib.import_module(module), name)
 
 
 @pytest.mark.parametrize("name", opmix.__all__)

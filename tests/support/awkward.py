@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_tools import Axis, Grid, Mesh, Trajectory, write_dataset
+from opmix import Axis, Grid, Mesh, Trajectory, write_dataset
 
 KINDS = ("steady", "masked", "mesh", "series")
 BOX = Grid([Axis("x", 6, boundary="open"), Axis("y", 5, boundary="open")])

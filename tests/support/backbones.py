@@ -2,7 +2,7 @@
 
 
 def _spec(target, **settings):
-    return {"_target_": f"framework.operators.{target}", **settings}
+    return {"_target_": f"framework.layers.{target}", **settings}
 
 
 BACKBONES = {

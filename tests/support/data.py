@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data_tools import Axis, Grid, Sphere, Trajectory, open_dataset, write_dataset
 from data_tools.solvers.corpus.random_equations import RandomEquations
 from data_tools.sources.generation import Generation, GenerationSettings, SplitSize
+from opmix import Axis, Grid, Sphere, Trajectory, open_dataset, write_dataset
 
 ROOT = Path(__file__).resolve().parents[2]
 PUBLIC = ROOT.parent / "shared" / "data"

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.special import sph_harm_y
 
-from data_tools import Axis, Grid, Sphere, Trajectory, write_dataset
+from opmix import Axis, Grid, Sphere, Trajectory, write_dataset
 
 TIMES = 0.1 * np.arange(9)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_tools import Axis, Grid, Trajectory, write_dataset
+from opmix import Axis, Grid, Trajectory, write_dataset
 
 LINE = Grid((Axis("x", 48, 2 * np.pi),))
 TERMS = {"u": {"u": -0.2, "Δu": 0.05, "∂x u": -1.0}}

@@ -5,9 +5,9 @@ import shutil
 import h5py
 import numpy as np
 
-from data_tools import open_dataset
 from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
 from launchers.cli import main, parser
+from opmix import open_dataset
 
 WHOLE = ("--split", "train=1")
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from framework.log_records import last_record
+from framework.saving.log_records import last_record
 from tests.support.data import ROOT
 
 MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]

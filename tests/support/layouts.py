@@ -6,8 +6,8 @@ import netCDF4
 import numpy as np
 from tfrecord import TFRecordWriter
 
-from data_tools import Mesh
 from launchers.config.catalogue import RECIPES, choices
+from opmix import Mesh
 from tests.support.importing import hdf5, noise
 
 DOWNLOADS = [name for name in choices("recipe") if "Needs files=" in (RECIPES / f"recipe/{name}.yaml").read_text()]

@@ -9,12 +9,13 @@ from data_tools.loading.source import BatchSettings
 from data_tools.sources.mix import MixedDataset
 from data_tools.sources.solved import SolvedSource
 from framework.evaluation.settings import EvaluationSettings
-from framework.finetuning.settings import FinetuneSettings, Pretrained
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.mixture.model import Mixture
-from framework.objectives.settings import ObjectiveSettings
-from framework.operators.initialisation import initialise
+from framework.inference.forecaster import as_forecaster
+from framework.layers.initialisation import initialise
+from framework.models.mixture.model import Mixture
+from framework.models.settings import FamilySpec, ModelSettings
 from framework.saving.models import write_whole_model
+from framework.training.finetuning.settings import FinetuneSettings, Pretrained
+from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.settings import TrainSettings
 from framework.training.trainer import TrainingConfig
 from tests.support.data import CORPUS
@@ -44,12 +45,12 @@ def family_specs(toys, families=FUSIONS):
 
 
 def untrained(toys, seed=0, families=FUSIONS, **changes):
-    model = Mixture(model_settings(**changes), family_specs(toys, families))
+    model = as_forecaster(Mixture(model_settings(**changes), family_specs(toys, families)))
     initialise(model, seed)
     return model
 
 
-def stirred(toys, **changes):
+def randomised(toys, **changes):
     """With no weight at zero, so that every part of it acts."""
     model = untrained(toys, **changes)
     generator = torch.Generator().manual_seed(0)

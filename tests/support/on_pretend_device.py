@@ -9,14 +9,14 @@ from unittest import mock
 
 import torch
 
-from data_tools import open_dataset
 from framework.evaluation.evaluator import Evaluator
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from framework.training.engine.deepspeed_setup import deepspeed_for
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.config.composition import compose
 from launchers.job.rendezvous import join_alone
 from launchers.job.stages import ArrayTask, StageRunner
+from opmix import open_dataset
 from tests.support import pretend_device
 from tests.support.models import toy_plan
 

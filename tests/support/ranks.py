@@ -11,16 +11,16 @@ from unittest import mock
 
 import torch
 
-from data_tools import open_dataset
-from framework.compiled.calling import without_kernels
 from framework.evaluation.evaluator import Evaluator
+from framework.kernels.calling import without_kernels
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from framework.training.monitoring.skips import DivergenceError
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer
 from launchers.job.rendezvous import join
+from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.models import toy_plan
 
@@ -63,7 +63,7 @@ def whole(pieces, ranks):
 
 def steps(ranks, toys, as_on_gpu=False, **plan):
     if as_on_gpu:  # the experts run as one batch, and no C kernel runs
-        with mock.patch("framework.forecasting.experts.gains_by_batching", return_value=True), without_kernels():
+        with mock.patch("framework.models.experts.gains_by_batching", return_value=True), without_kernels():
             return steps(ranks, toys, **plan)
     plan = toy_plan(toys, **plan)
     trainer = Trainer(plan, RunFolder(Path("unused")), ranks)

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from data_tools.format.manifest import Manifest
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
 from launchers.config.catalogue import choices
 from launchers.config.composition import compose
 from launchers.studies.definition import read_study

@@ -5,16 +5,16 @@ from dataclasses import replace
 import torch
 
 from data_tools.loading.sampler import Sampler
-from framework.finetuning.transfer import Transfer
-from framework.forecasting.forecaster import meta_model
-from framework.forecasting.problem import Lesson, Problem
-from framework.forecasting.settings import FamilySpec
-from framework.objectives.losses import group_losses
-from framework.objectives.objective import Objective
-from framework.operators.initialisation import allocate, initialise
+from framework.layers.initialisation import allocate, initialise
+from framework.models.model import meta_model
+from framework.models.problem import Lesson, Problem
+from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
 from framework.saving.models import SavedModel
+from framework.training.finetuning.transfer import Transfer
+from framework.training.objectives.losses import group_losses
+from framework.training.objectives.objective import Objective
 
 
 def train_plainly(plan, skipped=()):

@@ -3,15 +3,18 @@
 import numpy as np
 import torch
 
-from framework.operators.initialisation import initialise
-from framework.shared.model import SharedMixture
+from framework.inference.forecaster import as_forecaster
+from framework.layers.initialisation import initialise
+from framework.models.shared.model import SharedMixture
 from tests.support.data import CORPUS
 from tests.support.models import SHARED, family_specs, model_settings
 
 
 def shared_model(toys, stir=0.0, **changes):
     """Untrained, it has only its regression. `stir` moves every weight, so that all its parts act."""
-    model = SharedMixture(model_settings(**SHARED | changes), family_specs(toys, CORPUS), passes=2, terms=2)
+    model = as_forecaster(
+        SharedMixture(model_settings(**SHARED | changes), family_specs(toys, CORPUS), passes=2, terms=2)
+    )
     initialise(model, 0)
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from data_tools import Axis, Grid, Trajectory
 from data_tools.format.statistics import Moments
 from data_tools.loading.source import Source, Window
 from data_tools.seeding import random_for
 from data_tools.trajectory import Description
+from opmix import Axis, Grid, Trajectory
 
 
 class TravellingWaves(Source):

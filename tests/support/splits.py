@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from data_tools import open_dataset
 from data_tools.importers.from_python import import_dataset
+from opmix import open_dataset
 
 BARE = {"axes": "time,x", "periodic": "x"}
 

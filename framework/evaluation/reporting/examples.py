@@ -11,14 +11,14 @@ from data_tools.viewing.pictures import is_flat
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.reporting.film import Film, picture_of
 from framework.evaluation.rollouts import roll_out, start_of
-from framework.forecasting.forecaster import Forecaster
+from framework.models.model import Model
 
 _WORST = 5
 _MOST_DOTS = 1000  # in the picture of the error against a parameter
 _FRAMES = 8  # of a film
 
 
-def facts_of(model: Forecaster, split: EvaluationSet) -> dict[str, Any]:
+def facts_of(model: Model, split: EvaluationSet) -> dict[str, Any]:
     """Describe the data of a split, as the model takes them."""
     data, seen = split.dataset.description, split.view.description
     domain = split.channels.domain
@@ -57,7 +57,7 @@ def _is_later(split: EvaluationSet) -> bool:
 
 
 def examples_of(
-    model: Forecaster, split: EvaluationSet, rows: dict[str, np.ndarray]
+    model: Model, split: EvaluationSet, rows: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Roll out the report's examples, and return facts about them and their pictures.
 

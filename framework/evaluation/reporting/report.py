@@ -14,9 +14,9 @@ from framework.evaluation.reporting import figures, heat_maps, verdict
 from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.reporting.verdict import number, ratio
 from framework.evaluation.results import Case, Result
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
-from framework.run_outputs import run_output
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
+from framework.saving.run_outputs import run_output
 
 FORMAT_VERSION = 1
 _PUBLISHED = {

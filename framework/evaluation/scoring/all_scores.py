@@ -14,7 +14,7 @@ from framework.evaluation.scoring.metrics import FrameIntegrals, Series, infinit
 from framework.evaluation.scoring.published import PublishedScores
 from framework.evaluation.scoring.scores import FrameChunk, Scores
 from framework.evaluation.scoring.spectra import eigenbasis_power, without_gaps
-from framework.forecasting.frames import Frames, by_sample, frames_of
+from framework.models.frames import Frames, by_sample, frames_of
 
 USER_PREFIX = "metrics/"  # before the name of a user's metric, among the rows
 

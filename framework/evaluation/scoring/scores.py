@@ -8,7 +8,7 @@ from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.scoring.metrics import RolloutErrors
-from framework.forecasting.problem import Problem
+from framework.models.problem import Problem
 
 
 class FrameChunk(NamedTuple):

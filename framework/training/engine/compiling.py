@@ -2,16 +2,16 @@
 
 import torch
 
-from framework.forecasting.experts import experts_of
-from framework.forecasting.forecaster import Forecaster
-from framework.operators.backbone import Backbone
+from framework.layers.backbone import Backbone
+from framework.models.experts import experts_of
+from framework.models.model import Model
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.settings import TrainSettings
 
 _GRAPHS_FOR_A_FAMILY = 16  # with and without gradients, for each size of batch
 
 
-def prepare_experts(model: Forecaster, settings: TrainSettings, ranks: DeviceMesh, zero: int) -> None:
+def prepare_experts(model: Model, settings: TrainSettings, ranks: DeviceMesh, zero: int) -> None:
     """Decide whether a model's experts may run as a batch, and compile them if the settings ask for it."""
     groups = experts_of(model).values()
     for experts in groups:
@@ -33,7 +33,7 @@ def prepare_experts(model: Forecaster, settings: TrainSettings, ranks: DeviceMes
             module.compile(dynamic=False, mode=mode)
 
 
-def _copy_gradients(model: Forecaster) -> None:
+def _copy_gradients(model: Model) -> None:
     """Keep `.grad` out of a CUDA graph's memory, which the next micro-batch's replay would write over."""
     for parameter in model.parameters():
         if parameter.requires_grad:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from framework.bases.precision import allow_tf32
-from framework.forecasting.forecaster import Forecast, Forecaster
-from framework.forecasting.problem import Problem
+from framework.models.model import Model, Rollout
+from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import WeightShard, weight_shards
 from framework.saving.tensor_files import NamedRows, TensorFiles
@@ -36,7 +36,7 @@ class Engine:
 
     def __init__(
         self,
-        model: Forecaster,
+        model: Model,
         ranks: DeviceMesh,
         settings: TrainSettings,
         zero: int,
@@ -95,7 +95,7 @@ class Engine:
             "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each pass
         }
 
-    def forecast(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None] | None = None) -> Forecast:
+    def forecast(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None] | None = None) -> Rollout:
         """Call the model through DeepSpeed."""
         if torch.is_grad_enabled():
             self._families.add(problem.view.description.family)
@@ -208,7 +208,7 @@ class Engine:
         self._steps = step
 
 
-def micro_batch_size(model: Forecaster, settings: TrainSettings, samples: int) -> int:
+def micro_batch_size(model: Model, settings: TrainSettings, samples: int) -> int:
     """How many of its `samples` of a group a rank runs at once. Samples on meshes of their own go one by one."""
     if any(spec.description.has_own_meshes for spec in model.families.values()):
         return 1

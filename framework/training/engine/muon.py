@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from framework.forecasting.forecaster import Forecaster
+from framework.models.model import Model
 from framework.training.engine.adam import MOMENTUM, Update
 from framework.training.engine.partitions import ZeroPartition
 
@@ -18,7 +18,7 @@ _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
 _ITERATIONS = 5
 
 
-def matrices_of(model: Forecaster) -> dict[Tensor, str | None]:
+def matrices_of(model: Model) -> dict[Tensor, str | None]:
     """The weights that Muon takes, each with the one family that it belongs to, or None."""
     roles = model.weight_roles()
     weights = (module.weight for module in model.modules() if isinstance(module, nn.Linear))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from framework.forecasting.forecaster import Forecaster
+from framework.models.model import Model
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.adam import MOMENTS, Adam, Update
 from framework.training.engine.muon import Muon, matrices_of
@@ -23,7 +23,7 @@ class Optimiser(torch.optim.Optimizer):
     update: Update
 
     def __init__(
-        self, model: Forecaster, weights: Sequence[Tensor], settings: TrainSettings, low_ranks: Mapping[Tensor, LowRank]
+        self, model: Model, weights: Sequence[Tensor], settings: TrainSettings, low_ranks: Mapping[Tensor, LowRank]
     ) -> None:
         self._settings = settings
         self._low_ranks = low_ranks

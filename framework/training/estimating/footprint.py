@@ -11,10 +11,10 @@ from data_tools.format.reading import CACHE_BYTES
 from framework.bases.selection import forget_bases
 from framework.evaluation.evaluation_set import batch_size_for
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.experts import experts_of
-from framework.forecasting.forecaster import Forecaster, meta_model
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.forecasting.view import FamilyView
+from framework.models.experts import experts_of
+from framework.models.model import Model, meta_model
+from framework.models.settings import FamilySpec, ModelSettings
+from framework.models.view import FamilyView
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
@@ -127,7 +127,7 @@ def _validation(load: Workload, rehearsal: Rehearsal, view: FamilyView) -> int:
     return rehearsal.validation(view, batch, steps)
 
 
-def _memory(load: Workload, model: Forecaster, tables: int, passing: dict[str, int], samples: int) -> dict[str, int]:
+def _memory(load: Workload, model: Model, tables: int, passing: dict[str, int], samples: int) -> dict[str, int]:
     """The parts of a rank's memory, in a step or at the start, whichever needs more."""
     zero = load.zero
     data = load.placement.data or 1

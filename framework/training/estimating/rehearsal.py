@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from framework.evaluation.scoring.metrics import RolloutErrors
-from framework.forecasting.forecaster import Forecaster
-from framework.forecasting.inputs.streaming import frames_at_once
-from framework.forecasting.problem import Problem
-from framework.forecasting.view import FamilyView
-from framework.objectives.losses import sample_risks
+from framework.inference.streaming import frames_at_once
+from framework.models.model import Model
+from framework.models.problem import Problem
+from framework.models.view import FamilyView
 from framework.training.estimating.tally import MetaAutocast, Tally
+from framework.training.objectives.losses import sample_risks
 
 WORK = ("kernels", "flops", "moved")
 _FRAMES_FOR_A_LOSS = 10  # that the loss holds for each frame of a rollout: the truth, the error, their spectra
@@ -25,7 +25,7 @@ _FRAMES_FOR_A_LOSS = 10  # that the loss holds for each frame of a rollout: the 
 class Rehearsal:
     """Measures a rank's shard of a model on the meta device. Its collectives add what they would send to `sent`."""
 
-    model: Forecaster
+    model: Model
     sent: Counter[str]
     on_cpu: bool
     is_bf16: bool

@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from data_tools.errors import OpmixError
 from data_tools.files import write_text
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 
 # Not the paths, among which a URL may hold a password.
 _SHARED_SETTINGS = ("recipe", "size", "seed", "zero", "placement", "model", "objective", "train", "versions")

@@ -7,7 +7,7 @@ from typing import Any
 
 from data_tools.errors import OpmixError
 from data_tools.registry import users_callable
-from framework.forecasting.forecaster import Forecaster
+from framework.models.model import Model
 
 
 class Callbacks:
@@ -22,7 +22,7 @@ class Callbacks:
             if name in states and hasattr(callback, "load_state_dict"):
                 callback.load_state_dict(states[name])
 
-    def __call__(self, record: dict[str, Any], model: Forecaster) -> bool:
+    def __call__(self, record: dict[str, Any], model: Model) -> bool:
         """Call them all, and return whether any asks to stop."""
         stops = False
         for name, callback in self._callbacks.items():

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from data_tools.files import atomically, writing_to
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
-from framework.run_outputs import run_output
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
+from framework.saving.run_outputs import run_output
 from framework.training.monitoring.boards import Board, TensorBoard, WeightsAndBiases
 
 _BOARD_EVERY = 10  # steps; TensorBoard's writer checksums in Python, and holds up the training thread meanwhile

@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from framework.forecasting.problem import Problem
-from framework.log_records import read_records
-from framework.mixture.model import Mixture
-from framework.objectives.losses import group_losses, sample_risks
-from framework.operators.initialisation import initialise
-from framework.run_folder import RunFolder
+from framework.layers.initialisation import initialise
+from framework.models.mixture.model import Mixture
+from framework.models.problem import Problem
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
+from framework.training.objectives.losses import group_losses, sample_risks
 from framework.training.step import LocalBatch
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.commands.bench.measuring import Bench, heading, row

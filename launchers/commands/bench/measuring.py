@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from framework.compiled.calling import without_kernels
+from framework.kernels.calling import without_kernels
 
 Step = Callable[[], object]
 Times = dict[str, list[float]]  # the seconds of each round, by the step's name

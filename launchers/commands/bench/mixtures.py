@@ -13,18 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools import Axis, Grid, Trajectory, open_dataset
+from data_tools.format.dataset import open_dataset
 from data_tools.format.manifest import Manifest
 from data_tools.format.samples import samples_of
 from data_tools.format.shards import shard_name, write_shard
 from data_tools.format.statistics import Moments
+from data_tools.geometry.domain import Axis, Grid
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
-from data_tools.trajectory import Description
-from framework.forecasting.problem import Problem
-from framework.forecasting.settings import FamilySpec, ModelSettings
-from framework.mixture.model import Mixture
-from framework.objectives.losses import sample_risks
+from data_tools.trajectory import Description, Trajectory
+from framework.models.mixture.model import Mixture
+from framework.models.problem import Problem
+from framework.models.settings import FamilySpec, ModelSettings
+from framework.training.objectives.losses import sample_risks
 from launchers.commands.bench import measuring
 from launchers.commands.bench.measuring import Bench, Step, cost_of, heading, milliseconds, ratios, row, with_spread
 from launchers.config.composition import compose

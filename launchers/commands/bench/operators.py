@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.functional import mse_loss
 
-from framework.operators.spectral_operator import SpectralOperator
+from framework.layers.spectral_operator import SpectralOperator
 from launchers.commands.bench import measuring
 from launchers.commands.bench.measuring import Bench, Times, heading, ratios, row
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
-from framework.operators.backbone import Backbone
+from framework.layers.backbone import Backbone
 
 
 class PlainLayer(nn.Module):

@@ -12,11 +12,11 @@ from data_tools.seeding import random_for
 from data_tools.solvers.family import Environment, Family
 from data_tools.sources.solved import solve
 from data_tools.trajectory import Trajectory
-from framework.forecasting.forecaster import Forecaster
-from framework.forecasting.inputs.any_family import unscaled_spec
-from framework.forecasting.problem import Problem
-from framework.objectives.losses import risks_over_persistence
-from framework.saving.models import load
+from framework.inference.any_family import unscaled_spec
+from framework.inference.loading import load
+from framework.models.model import Model
+from framework.models.problem import Problem
+from framework.training.objectives.losses import risks_over_persistence
 from launchers.commands.bench.measuring import Bench, Step, heading, milliseconds, row, training_step
 from launchers.config.composition import compose
 
@@ -53,7 +53,7 @@ def _solved_batch(family: Family, numbers: Iterator[int]) -> Batch:
     return Batch.of(trajectories, family.description())
 
 
-def _loss(model: Forecaster, problem: Problem) -> Tensor:
+def _loss(model: Model, problem: Problem) -> Tensor:
     truth = problem.frames[problem.view.window :][:FRAMES]
     prediction = model(problem, len(truth)).frames
     return risks_over_persistence(prediction, truth, problem.persistence(), problem.domain).mean()

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import Mesh, Sphere, open_dataset
 from launchers.cli import main
+from opmix import Mesh, Sphere, open_dataset
 from tests.support.awkward import KINDS
 from tests.support.labelled import plane, saved
-from tests.support.models import FUSIONS, save, stirred
+from tests.support.models import FUSIONS, randomised, save
 from tests.support.vtk import read_by_vtk
 
 pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarnin
 @pytest.fixture
 def predict(toys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save(stirred(toys, families=[*FUSIONS, *KINDS]), tmp_path / "model")
+    save(randomised(toys, families=[*FUSIONS, *KINDS]), tmp_path / "model")
     return lambda family, *options: main(["predict", "model", str(toys / family), "--steps", "3", *options])
 
 
@@ -47,7 +47,7 @@ def test_vtk_reads_each_value_at_its_place_and_time(toys, predict, tmp_path, fam
 def test_components_are_one_vector_again(imported, tmp_path):
     source = saved(plane(u_x="", p="", u_y=""), tmp_path / "a.nc")
     imported(source, "--split", "train=1")
-    save(stirred(tmp_path, families=["out"]), tmp_path / "model")
+    save(randomised(tmp_path, families=["out"]), tmp_path / "model")
     assert main(["predict", *map(str, [tmp_path / "model", source, "--steps", 1, "--out", tmp_path / "p.pvd"])]) == 0
     _, arrays = read_by_vtk(tmp_path / "p_frames/000000.vtr")
     assert {name: values.shape for name, values in arrays.items()} == {"u": (20, 2), "p": (20,)}

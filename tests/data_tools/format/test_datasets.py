@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import webdataset
 
-from data_tools import Axis, Grid, OpmixError, Sphere, Trajectory, open_dataset, write_dataset
 from data_tools.format import shards
 from data_tools.viewing.inspection import inspect_dataset
-from framework.forecasting.settings import FamilySpec
+from framework.models.settings import FamilySpec
+from opmix import Axis, Grid, OpmixError, Sphere, Trajectory, open_dataset, write_dataset
 from tests.support.data import write_toy
 
 LINE = Grid((Axis("x", 5),))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
+from opmix import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 from tests.support.data import ROOT
 from tests.support.importing import noise
 

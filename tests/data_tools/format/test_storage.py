@@ -5,11 +5,11 @@ import pytest
 import webdataset
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 from data_tools.format import samples
 from data_tools.format.storage import HALF_PRECISION_ERROR
 from data_tools.stores.folder import Folder
 from data_tools.viewing.inspection import as_text, inspect_dataset
+from opmix import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 from tests.support.data import write_large
 
 STORAGES = [{}, {"compress": True}, {"precision": "float16"}, {"precision": "float16", "compress": True}]

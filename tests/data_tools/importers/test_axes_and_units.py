@@ -8,7 +8,7 @@ import xarray
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
+from opmix import Axis, Grid, Trajectory, open_dataset, write_dataset
 from tests.support.importing import WHOLE, boundaries, noise, stacked
 from tests.support.labelled import opened, plane, saved
 

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
-from data_tools import Sphere, open_dataset
+from opmix import Sphere, open_dataset
 from tests.support.importing import WHOLE, boundaries, hdf5, matlab_73, noise, stacked
 from tests.support.layouts import well
 

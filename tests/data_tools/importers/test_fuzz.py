@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from data_tools import OpmixError
+from opmix import OpmixError
 from tests.support.importing import noise, npy, npz
 
 TOKENS = [

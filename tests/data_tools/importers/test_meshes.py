@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import open_dataset
+from opmix import open_dataset
 from tests.support.importing import WHOLE, noise, npz, stacked
 from tests.support.layouts import MESH, POINTS, records
 

@@ -6,7 +6,7 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import Grid, Mesh, Sphere
+from opmix import Grid, Mesh, Sphere
 from tests.support.importing import WHOLE, boundaries, noise, stacked
 
 GAUSS = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(6)[0]))

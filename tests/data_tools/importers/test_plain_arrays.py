@@ -15,11 +15,11 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
-from data_tools import open_dataset
 from data_tools.format import samples
 from data_tools.importers import recording
 from data_tools.importers.containers import archive, numpy_files
 from launchers.cli import main
+from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.importing import WHOLE, boundaries, hdf5, matlab_73, noise, npy, npz, stacked
 

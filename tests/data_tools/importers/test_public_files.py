@@ -9,8 +9,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import loadmat, netcdf_file
 
-from data_tools import Sphere, open_dataset
 from launchers.cli import main
+from opmix import Sphere, open_dataset
 from tests.support.data import public_file
 from tests.support.importing import WHOLE, boundaries, stacked
 

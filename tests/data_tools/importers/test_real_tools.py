@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from data_tools import Grid
+from opmix import Grid
 from tests.support.data import ROOT
 from tests.support.importing import WHOLE
 

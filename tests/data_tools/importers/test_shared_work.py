@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from data_tools import OpmixError, open_dataset
 from data_tools.format import samples, shards
 from data_tools.importers.from_python import import_dataset
 from data_tools.importers.importing import Import, ImportRequest, import_files
 from launchers.cli import main
+from opmix import OpmixError, open_dataset
 from tests.support.importing import hdf5, noise, stacked
 from tests.support.launching import OPMIX, finish, start, wait_for
 

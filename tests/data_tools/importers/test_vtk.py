@@ -9,7 +9,7 @@ from vtkmodules.vtkFiltersGeneral import vtkDataSetTriangleFilter
 from vtkmodules.vtkImagingCore import vtkRTAnalyticSource
 from vtkmodules.vtkIOParallelXML import vtkXMLPUnstructuredGridWriter
 
-from data_tools import Grid
+from opmix import Grid
 from tests.support.importing import WHOLE
 from tests.support.vtk import points_of, with_arrays
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools import OpmixError, open_dataset
 from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
 from data_tools.solvers.diffusion.heat import Heat
 from data_tools.solvers.fluids.burgers import Burgers
@@ -15,6 +14,7 @@ from data_tools.solvers.fluids.navier_stokes import NavierStokes
 from data_tools.solvers.fluids.shallow_water import ShallowWater
 from data_tools.solvers.fluids.spherical_shallow_water import SphericalShallowWater
 from data_tools.sources.generation import Generation
+from opmix import OpmixError, open_dataset
 from tests.support.data import generated, tiny_generation
 
 FAMILIES = [DiffusionReaction(12), NavierStokes(8), Burgers(8), ShallowWater(16), Heat(16), SphericalShallowWater(8)]

@@ -8,10 +8,10 @@ import fsspec
 import pytest
 from numpy.testing import assert_array_equal
 
-import framework
-from data_tools import OpmixError, open_dataset
+import opmix
 from data_tools.importers.importing import Import, ImportRequest
 from launchers.cli import main
+from opmix import OpmixError, open_dataset
 from tests.support.data import write_large
 from tests.support.importing import noise, npy, stacked
 from tests.support.launching import MAIN_JOB, OPMIX, finish, refusal, start
@@ -65,7 +65,7 @@ def test_a_run_generates_into_a_bucket_and_trains_as_from_a_folder(bucket, tmp_p
         start([*job, f"data_dir={data}", f"run_dir={run}"], tmp_path) for run, data in (("a", bucket), ("b", "d"))
     ]:
         finish(process)
-    assert distance(*(framework.load(tmp_path / name).state_dict() for name in "ab")) == 0
+    assert distance(*(opmix.load(tmp_path / name).state_dict() for name in "ab")) == 0
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in (tmp_path / "a/config.yaml").read_text()
 
 

@@ -6,10 +6,10 @@ import time
 import pytest
 from numpy.testing import assert_array_equal
 
-from data_tools import OpmixError, open_dataset
 from data_tools.stores import remote, retrying
 from launchers.cli import main
 from launchers.config.composition import compose
+from opmix import OpmixError, open_dataset
 from tests.support.data import write_large, write_toy
 from tests.support.importing import stacked
 from tests.support.launching import OPMIX, finish, refusal, start

@@ -5,9 +5,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from data_tools import Axis, Grid, Mesh, Sphere
 from framework.bases.pinned import PinnedGridBasis
 from framework.bases.selection import basis_for
+from opmix import Axis, Grid, Mesh, Sphere
 
 LIKE = torch.zeros((), dtype=torch.float64)
 

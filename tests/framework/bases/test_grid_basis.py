@@ -7,9 +7,9 @@ import pytest
 import torch
 from scipy import fft
 
-from data_tools import Axis, Grid
 from framework.bases.selection import basis_for
-from framework.operators.kernels import DenseKernel
+from framework.layers.kernels import DenseKernel
+from opmix import Axis, Grid
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 # Every parity of size and modes, prime and unequal sizes, exactly the Nyquist mode, and more modes than points.

@@ -5,10 +5,10 @@ import pytest
 import torch
 from scipy.special import sph_harm_y
 
-from data_tools import Mesh, Sphere
 from data_tools.geometry import eigenmodes
 from framework.bases import sphere_power
 from framework.bases.selection import basis_for, full_spectrum
+from opmix import Mesh, Sphere
 
 
 @pytest.mark.parametrize("is_kept", [True, False])

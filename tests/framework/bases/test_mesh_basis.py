@@ -4,9 +4,9 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.spatial import ConvexHull
 
-from data_tools import Mesh, OpmixError
 from framework.bases.basis import low_pass
 from framework.bases.selection import basis_for
+from opmix import Mesh, OpmixError
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-import framework
-from data_tools import Grid, OpmixError
+import opmix
 from framework.bases.basis import Basis, Kind, Lines, along_lines, as_table
-from tests.support.models import rollout_arguments, save, stirred
+from opmix import Grid, OpmixError
+from tests.support.models import randomised, rollout_arguments, save
 
 NAME = f"{__name__}.Legendre"
 
@@ -47,7 +47,7 @@ class Legendre(Basis):
 
 
 def test_it_takes_the_families_that_it_serves_and_needs_trust(toys, tmp_path):
-    model = stirred(toys, families=["line", "torus"], basis=NAME)
+    model = randomised(toys, families=["line", "torus"], basis=NAME)
     kernels = model.experts["0"].backbone.layers[0].dense
     assert list(kernels) == ["legendre", "fourier_fourier"]
     arguments = rollout_arguments(toys, "line")
@@ -55,8 +55,8 @@ def test_it_takes_the_families_that_it_serves_and_needs_trust(toys, tmp_path):
     assert kernels["legendre"].weight.grad.flatten(1).any(1).tolist() == [True] * 4 + [False] * 2
     save(model, tmp_path / "model")
     with pytest.raises(OpmixError, match=f"would import {NAME}"):
-        framework.load(tmp_path / "model")
-    assert torch.equal(framework.load(tmp_path / "model", trust=True).rollout(**arguments), model.rollout(**arguments))
+        opmix.load(tmp_path / "model")
+    assert torch.equal(opmix.load(tmp_path / "model", trust=True).rollout(**arguments), model.rollout(**arguments))
 
 
 @pytest.mark.parametrize(
@@ -69,4 +69,4 @@ def test_it_takes_the_families_that_it_serves_and_needs_trust(toys, tmp_path):
 )
 def test_a_basis_that_cannot_serve_is_refused(toys, name, message):
     with pytest.raises(OpmixError, match=message):
-        stirred(toys, families=["torus"], basis=name)
+        randomised(toys, families=["torus"], basis=name)

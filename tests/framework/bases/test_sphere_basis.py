@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch_harmonics
 
-from data_tools import Sphere
 from framework.bases.selection import basis_for
-from framework.operators.kernels import DenseKernel
+from framework.layers.kernels import DenseKernel
+from opmix import Sphere
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 GRIDS = ["legendre-gauss", "equiangular", "cell-centred"]

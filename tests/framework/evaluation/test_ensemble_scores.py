@@ -4,9 +4,9 @@ import torch
 import xarray
 import xskillscore
 
-from data_tools import Axis, Grid
 from framework.evaluation.scoring.ensemble_scores import EnsembleScores
 from framework.evaluation.scoring.scores import FrameChunk
+from opmix import Axis, Grid
 
 DIMS = ["member", "sample", "time", "field", "x"]
 

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools import open_dataset, write_dataset
 from data_tools.loading.climatology import Climatology
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.ensembles import Calibration
+from framework.models.calibration import Calibration
 from framework.placement.process_group import ProcessGroup
+from opmix import open_dataset, write_dataset
 from tests.support.data import DOMAINS
-from tests.support.models import stirred
+from tests.support.models import randomised
 
 METRICS = {"mean": lambda frames: frames.mean((frames.prediction - frames.truth).abs())}
 OF_ENSEMBLE = ("crps", "ensemble", "spread_over", "rank")
@@ -26,7 +26,7 @@ NOT_MEANS = ("trajectories", "steps", "diverged", "median", "members", "environm
 
 def summary(toys, dataset, spoil=lambda frame: None):
     """The scores, if `spoil` changes each frame (*space, rollout and then member, field) on its way to them."""
-    model = stirred(toys, families=["torus"])
+    model = randomised(toys, families=["torus"])
 
     def predict(problem, steps, each):
         def spoilt(frame):

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools import Axis, Grid, Sphere, open_dataset
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.metrics import rollout_metrics
 from framework.evaluation.scoring.summary import summarise
 from framework.evaluation.settings import EvaluationSettings
 from framework.placement.process_group import ProcessGroup
-from tests.support.models import stirred
+from opmix import Axis, Grid, Sphere, open_dataset
+from tests.support.models import randomised
 
 PLANE = Grid((Axis("x", 32), Axis("y", 30)))
 
@@ -70,7 +70,7 @@ def test_a_diverged_rollout_is_counted_and_stays_in_the_mean(value):
 
 @pytest.mark.parametrize("batch_size", [1, 2, 16])
 def test_each_trajectory_counts_once_and_given_frames_do_not(toys, batch_size):
-    model = stirred(toys)
+    model = randomised(toys)
     dataset = open_dataset(toys / "torus", "id")
     split = EvaluationSet(dataset, model.view("torus"), EvaluationSettings(batch_size=batch_size))
     rows = score_rollouts(model, split, split.starts, ProcessGroup())

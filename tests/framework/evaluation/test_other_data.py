@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data_tools import OpmixError, Sphere, Trajectory, open_dataset, write_dataset
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.settings import EvaluationSettings
 from framework.placement.device_mesh import DeviceMesh
+from opmix import OpmixError, Sphere, Trajectory, open_dataset, write_dataset
 from tests.support.data import DOMAINS
 from tests.support.importing import noise
-from tests.support.models import save, stirred
+from tests.support.models import randomised, save
 
 
 @pytest.fixture
 def evaluate(toys, tmp_path):
-    save(stirred(toys), tmp_path / "model")
+    save(randomised(toys), tmp_path / "model")
 
     def scored(trajectories, family=None, settings=None, **about):
         about = {"family": "mine", "domain": DOMAINS["globe"], "fields": "ab", "given_frames": 3} | about
@@ -45,7 +45,9 @@ def test_another_grid_with_several_rollouts_from_one_long_trajectory(toys, evalu
     settings = EvaluationSettings(max_steps=4, rollouts_per_trajectory=9)
     result = evaluate([Trajectory(fields)], settings=settings, domain=sphere)
     windows = np.stack([fields[start : start + 7] for start in (0, 7, 14)])
-    errors = stirred(toys).rollout(windows[:, :3], 4, family="globe", domain=sphere).detach().numpy() - windows[:, 3:]
+    errors = (
+        randomised(toys).rollout(windows[:, :3], 4, family="globe", domain=sphere).detach().numpy() - windows[:, 3:]
+    )
     assert result.scores["mse"] == pytest.approx((errors**2 * sphere.area_shares()).sum((3, 4)).mean(), rel=1e-5)
     assert any(notice.is_warning and "the data lack rate" in notice.text for notice in result.notices)
 

@@ -3,11 +3,11 @@
 import itertools
 from dataclasses import replace
 
-from data_tools import open_dataset
 from data_tools.outputs import Output, Writer
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.settings import EvaluationSettings
 from framework.placement.device_mesh import DeviceMesh
+from opmix import open_dataset
 
 ONE_BY_ONE = EvaluationSettings(batch_size=1)
 

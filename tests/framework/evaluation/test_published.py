@@ -8,12 +8,12 @@ import pytest
 import torch
 from the_well.benchmark.metrics import VRMSE
 
-from data_tools import Axis, Grid, Sphere, open_dataset
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.scoring.published import PublishedScores, pdebench_frmse
 from framework.evaluation.settings import EvaluationSettings
+from framework.inference.loading import load
 from framework.placement.device_mesh import DeviceMesh
-from framework.saving.models import load
+from opmix import Axis, Grid, Sphere, open_dataset
 from tests.support.models import rollout_arguments
 
 

@@ -4,16 +4,16 @@ import re
 import numpy as np
 import torch
 
-from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
 from data_tools.format.manifest import Manifest
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.reporting.report import write_report
 from framework.evaluation.results import Case
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.settings import FamilySpec
-from framework.mixture.model import Mixture
+from framework.models.mixture.model import Mixture
+from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
+from opmix import Axis, Grid, Trajectory, open_dataset, write_dataset
 from tests.support.models import model_settings, save
 
 NAME = "_<script>alert(1)</script> $\\é/$"

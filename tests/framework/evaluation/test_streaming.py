@@ -4,16 +4,16 @@ import h5py
 import numpy as np
 import pytest
 
-from data_tools import open_dataset
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.settings import EvaluationSettings
-from framework.forecasting.inputs import streaming
+from framework.inference import streaming
+from framework.inference.loading import load
 from framework.placement.process_group import ProcessGroup
-from framework.saving.models import load
 from launchers.cli import main
 from launchers.commands.bench.measuring import StepCounter
+from opmix import open_dataset
 from tests.support.data import write_toy
 
 

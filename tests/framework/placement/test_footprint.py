@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from framework.forecasting.forecaster import meta_model
-from framework.operators.initialisation import allocate, initialise
+from framework.layers.initialisation import allocate, initialise
+from framework.models.model import meta_model
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup

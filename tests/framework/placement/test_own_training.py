@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-import framework
-from framework.log_records import read_records
+import opmix
+from framework.saving.log_records import read_records
 from tests.support.models import toy_plan
 from tests.support.own_code import Counter, named, roughness
 from tests.support.ranks import run_on_ranks
@@ -89,12 +89,12 @@ def test_patience_ends_a_run_with_its_best_weights(runs):
 
 def test_a_callback_stops_every_rank(runs):
     assert [record["seen"] for record in log(runs / "stopped")] == [1, 2]
-    assert framework.load(runs / "stopped").trained_steps == 2
+    assert opmix.load(runs / "stopped").trained_steps == 2
 
 
 @pytest.mark.parametrize("name", ["averaged", "patient averaged"])
 def test_a_run_that_ends_early_still_has_the_average_of_its_weights(runs, name):
-    steps = range(1, framework.load(runs / name).trained_steps + 1)
+    steps = range(1, opmix.load(runs / name).trained_steps + 1)
     raw = [weights(runs / f"{name}/checkpoints/step-{step:08}") for step in steps]
     mean = {key: sum(one[key] for one in raw) / len(raw) for key in raw[0]}
     assert distance(weights(runs / name), mean) < 1e-6 < distance(raw[-1], mean)

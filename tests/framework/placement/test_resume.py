@@ -2,7 +2,7 @@
 
 import pytest
 
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
 from tests.support.models import REFINED, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly

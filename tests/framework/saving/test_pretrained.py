@@ -6,8 +6,8 @@ import torch
 from scipy.integrate import solve_ivp
 from scipy.ndimage import laplace
 
-import framework
-from framework.run_folder import located_model
+import opmix
+from framework.saving.run_folder import located_model
 from launchers.config.composition import compose
 
 PAPER = {"id": 5.15e-3, "ood": 4.23e-2}
@@ -27,7 +27,7 @@ def solved(du, dv, k, random):
     return solve_ivp(rate, (0, 20), np.ravel([u, 1 - u]), t_eval=range(21), rtol=1e-5).y.T.reshape(21, 2, 64, 64)
 
 
-@pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+@pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 @pytest.mark.parametrize("split", PAPER)
 def test_opmix_small_beats_the_papers_error_on_diffusion_reaction(split):
     random = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def test_opmix_small_beats_the_papers_error_on_diffusion_reaction(split):
     truth = torch.tensor(np.stack([solved(*row, random) for row in drawn]), dtype=torch.float32)
     params = dict(zip(("Du", "Dv", "k"), torch.tensor(drawn.T), strict=True))
     with torch.no_grad():
-        found = framework.load("opmix-small").rollout(truth[:, :10], 11, family="diffusion_reaction", params=params)
+        found = opmix.load("opmix-small").rollout(truth[:, :10], 11, family="diffusion_reaction", params=params)
     errors = (found - truth[:, 10:]).square().flatten(1).sum(1) / truth[:, 10:].square().flatten(1).sum(1)
     assert errors.mean() < PAPER[split]
 
@@ -48,7 +48,7 @@ def test_opmix_base_forecasts_a_drifting_and_spreading_field_with_no_family(shap
     frames = [280 + 40 * np.fft.ifftn(start * np.exp(rate * time)).real for time in range(21)]
     truth = torch.tensor(np.stack(frames), dtype=torch.float32)[None, :, None]
     with torch.no_grad():
-        forecast = framework.load("opmix-base").rollout(truth[:, :10], 11)
+        forecast = opmix.load("opmix-base").rollout(truth[:, :10], 11)
     assert (forecast - truth[:, 10:]).norm() < 0.05 * (truth[:, 9:10] - truth[:, 10:]).norm()
 
 
@@ -57,7 +57,7 @@ def test_opmix_base_forecasts_a_drifting_and_spreading_field_with_no_family(shap
 )
 def test_a_model_is_small_and_is_what_its_recipe_builds(name, command):
     recipe = compose([*command.split(), "cluster=local"])
-    model = framework.load(name)
+    model = opmix.load(name)
     trained = [family for family in recipe.data.chosen if family not in recipe.data.left_out]
     assert model.settings == recipe.model and list(model.families) == trained
     assert sum(file.stat().st_size for file in located_model(name).iterdir()) < 10e6
@@ -66,4 +66,4 @@ def test_a_model_is_small_and_is_what_its_recipe_builds(name, command):
 def test_a_folder_of_that_name_comes_first(toys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "opmix-small").symlink_to(toys / "pretrained")
-    assert list(framework.load("opmix-small").families) == ["box", "torus"]
+    assert list(opmix.load("opmix-small").families) == ["box", "torus"]

@@ -7,7 +7,7 @@ import torch
 
 from data_tools.files import DiskFullError
 from framework.placement.process_group import ProcessGroup
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from framework.training import checkpoints as checkpointing
 from framework.training.checkpoints import Checkpoints
 from tests.support.models import untrained

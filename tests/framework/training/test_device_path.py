@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-import framework
+import opmix
 from tests.support.data import CORPUS, ROOT
 from tests.support.models import REFINED, SHARED, toy_plan
 from tests.support.reference import distance, train_plainly
@@ -38,7 +38,7 @@ def test_the_device_catches_a_mix_up(outcomes):
 @pytest.mark.parametrize("name", PLANS)
 def test_a_run_that_stops_and_resumes_on_the_device_ends_like_plain_torch_on_the_cpu(outcomes, toys, name):
     expected = train_plainly(toy_plan(toys, **PLANS[name]))[2].state_dict()
-    assert distance(framework.load(outcomes[0] / name).state_dict(), expected) < 1e-5
+    assert distance(opmix.load(outcomes[0] / name).state_dict(), expected) < 1e-5
     assert 0 < outcomes[1][name] < 10
 
 

@@ -3,7 +3,7 @@ import json
 import psutil
 import pytest
 
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
 from launchers.cli import main
 from tests.support.launching import finish, start, step_of, toy_job, wait_for
 

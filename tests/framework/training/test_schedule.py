@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from data_tools import OpmixError
 from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
+from opmix import OpmixError
 from tests.support.own_code import halving, named
 
 

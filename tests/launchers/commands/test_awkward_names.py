@@ -6,8 +6,8 @@ import json
 
 import numpy as np
 
-from data_tools import Axis, Grid, Trajectory, write_dataset
 from launchers.cli import main
+from opmix import Axis, Grid, Trajectory, write_dataset
 from tests.support.launching import MAIN_JOB, finish, start
 
 FAMILY = """=../<b>ü, "50%" $x^$ 'y'"""

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import yaml
 
-import framework
-from data_tools import OpmixError, open_dataset
-from framework.run_folder import RunFolder
+import opmix
+from framework.saving.run_folder import RunFolder
 from launchers.cli import main
 from launchers.job.journal import Journal
+from opmix import OpmixError, open_dataset
 from tests.support.data import write_toy
 from tests.support.launching import MAIN_JOB, finish, refusal, start
 
@@ -134,7 +134,7 @@ def test_a_link_in_a_dataset_is_not_written_through(dataset, tmp_path):
         (lambda m: m["settings"]["backbone"].update(layers=10**9), "from 1 to 256"),
         (lambda m: m["settings"]["backbone"].update(_target_="trap.Backbone"), "would import trap.Backbone"),
         (lambda m: m["settings"].update(basis="trap.Basis"), "would import trap.Basis"),
-        (lambda m: m["settings"].update(backbone={"_target_": "framework.operators.layer.Tensor"}), "not a subclass"),
+        (lambda m: m["settings"].update(backbone={"_target_": "framework.layers.layer.Tensor"}), "not a subclass"),
         (lambda m: m.update(format_version=2), "Upgrade opmix"),
     ],
 )
@@ -192,7 +192,7 @@ def test_newer_metrics_are_not_compared(run, capsys):
 def test_a_resume_on_other_data_says_which_changed(run, tmp_path):
     other = write_toy(tmp_path / "torus", "torus", seed=1)
     message = refusal(start([*MAIN_JOB, *job(other, run, "train.steps=6")], run))
-    assert "The data have changed" in message and "torus: " in message and framework.load(run)
+    assert "The data have changed" in message and "torus: " in message and opmix.load(run)
 
 
 def test_a_run_that_is_older_than_a_setting_goes_on(run, toys, capsys):

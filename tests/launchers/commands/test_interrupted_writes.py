@@ -7,15 +7,15 @@ import numpy as np
 import psutil
 import pytest
 
-import framework
-from data_tools import open_dataset
+import opmix
 from data_tools.format.manifest import Manifest
-from framework.run_folder import RunFolder
+from framework.saving.run_folder import RunFolder
 from launchers.cli import main
 from launchers.job.journal import Journal
+from opmix import open_dataset
 from tests.support.full_disk import small_disk
 from tests.support.launching import MAIN_JOB, OPMIX, finish, refusal, start, step_of, toy_job, wait_for
-from tests.support.models import save, stirred
+from tests.support.models import randomised, save
 from tests.support.reference import distance
 
 WRITERS = ["generate", "import", "export", "predict"]
@@ -26,7 +26,7 @@ def commands(toys, tmp_path_factory):
     """Each writes far more than 64 kB, to the path that is added to it."""
     folder = tmp_path_factory.mktemp("inputs")
     np.save(folder / "u.npy", np.random.default_rng(0).standard_normal((100, 12, 32, 32)).astype(np.float32))
-    save(stirred(toys, families=["torus"], width=64, modes=24), folder / "model")
+    save(randomised(toys, families=["torus"], width=64, modes=24), folder / "model")
     return {
         "generate": ["generate", "heat", "--size", "smoke", "--resolution", "32", "--out"],
         "import": ["import", str(folder / "u.npy"), "--axes", "sample,time,x,y", "--out"],
@@ -88,7 +88,7 @@ def test_a_disk_that_fills_during_training_costs_no_saved_step(toys, tmp_path):
         disk.resize("64m")
         assert saved and f"Resumed after step {saved}." in finish(start(command, tmp_path))
         finish(start(toy_job(toys, tmp_path / "roomy", *settings), tmp_path))
-        assert distance(*(framework.load(root).state_dict() for root in (run.root, tmp_path / "roomy"))) == 0
+        assert distance(*(opmix.load(root).state_dict() for root in (run.root, tmp_path / "roomy"))) == 0
 
 
 def test_ctrl_c_at_each_stage_leaves_no_process(tmp_path):
@@ -133,4 +133,4 @@ def test_two_launches_share_one_data_folder(tmp_path):
     for launcher in [start([*command, f"run_dir={name}"], tmp_path) for name in "ab"]:
         finish(launcher)
     assert len(open_dataset(tmp_path / "data/smoke/heat", "train")) == 8
-    assert distance(*(framework.load(tmp_path / name).state_dict() for name in "ab")) == 0
+    assert distance(*(opmix.load(tmp_path / name).state_dict() for name in "ab")) == 0

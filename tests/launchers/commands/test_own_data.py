@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-import framework
-from data_tools import Axis, Grid, Trajectory, open_dataset, write_dataset
+import opmix
 from launchers.cli import main
 from launchers.config.composition import compose
+from opmix import Axis, Grid, Trajectory, open_dataset, write_dataset
 from tests.support.awkward import KINDS
 from tests.support.data import ROOT, write_toy
 from tests.support.importing import npz
@@ -83,7 +83,7 @@ def test_finetune_on_a_mesh_leaves_the_shared_weights_alone(fitted, toys):
     ]
     output = finish(start([*LAUNCH, *overrides], fitted[0]))
     assert re.search(r"all geometries +[\d,]+ +0  frozen", output) and "The adapter of mesh is new" in output
-    before, after = (framework.load(fitted[0] / name).state_dict() for name in ("fit", "tuned"))
+    before, after = (opmix.load(fitted[0] / name).state_dict() for name in ("fit", "tuned"))
     shared = before.keys() & after.keys()
     assert shared and all(torch.equal(before[name], after[name]) for name in shared)
     assert scores(fitted[0] / "tuned")["vrmse"] < scores(fitted[0] / "tuned")["persistence_vrmse"]

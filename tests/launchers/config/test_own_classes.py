@@ -6,17 +6,18 @@ import sys
 import pytest
 import torch
 
-import framework
-from data_tools import OpmixError
+import opmix
 from launchers.cli import main
+from opmix import OpmixError
 from tests.support.launching import MAIN_JOB, finish, start
 
 MODULE = """
 import torch
-from data_tools import Axis, Grid
+from opmix import Axis
+from opmix import Grid
 from data_tools.solvers.family import Family, Range, Solution
 from data_tools.trajectory import Description
-from framework.operators.backbone import Backbone
+from framework.layers.backbone import Backbone
 
 
 class Decay(Family):
@@ -73,6 +74,6 @@ def test_they_are_generated_trained_and_loaded_on_trust(tmp_path, monkeypatch):
 
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(OpmixError, match="trust=True"):
-        framework.load(tmp_path / "run")
+        opmix.load(tmp_path / "run")
     assert "my_module" not in sys.modules
-    assert framework.load(tmp_path / "run", trust=True).rollout(torch.ones(1, 2, 1, 64), 3).shape == (1, 3, 1, 64)
+    assert opmix.load(tmp_path / "run", trust=True).rollout(torch.ones(1, 2, 1, 64), 3).shape == (1, 3, 1, 64)

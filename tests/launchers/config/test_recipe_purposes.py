@@ -10,7 +10,7 @@ import yaml
 
 import opmix
 from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
-from framework.log_records import read_records
+from framework.saving.log_records import read_records
 from launchers.config.catalogue import choices
 from tests.support.data import generated
 from tests.support.launching import MAIN_JOB, finish, start

@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 import yaml
 
-from data_tools import open_dataset
 from data_tools.errors import differences
 from data_tools.solvers.fluids.navier_stokes import NavierStokes
-from framework.operators import BACKBONES
+from framework.layers import BACKBONES
 from launchers.cli import main
 from launchers.config.catalogue import RECIPES, choices, generated_families
 from launchers.config.composition import compose
 from launchers.config.recipe import learning_settings
+from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.launching import MAIN_JOB, finish, start
 from tests.support.layouts import DOWNLOADS, write_download
-from tests.support.models import save, stirred
+from tests.support.models import randomised, save
 
 LAUNCH = [sys.executable, MAIN_JOB[1]]
 
@@ -31,7 +31,7 @@ def arguments_of(recipe, toys, folder):
     if recipe in DOWNLOADS:
         return [f"files={write_download(recipe, folder / 'down, loads')}"]
     if recipe in ("finetune", "evaluate"):
-        save(stirred(toys, families=["torus"]), folder / "saved")
+        save(randomised(toys, families=["torus"]), folder / "saved")
         return [f"checkpoint={folder / 'saved'}", f"dataset={toys / 'torus'}"]
     return [f"dataset={toys / 'torus'}"] * (recipe in ("fit", "continuous"))
 

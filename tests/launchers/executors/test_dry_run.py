@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from data_tools import OpmixError
 from launchers.cli import main
 from launchers.config.composition import compose, compose_sweep
 from launchers.config.site import Site
 from launchers.job import scheduler
+from opmix import OpmixError
 from tests.support.centres import dry_run
 
 SITE = """\

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-import framework
-from framework.log_records import read_records
+import opmix
+from framework.saving.log_records import read_records
 from tests.support.launching import finish, start, toy_job
 from tests.support.reference import distance
 
@@ -32,7 +32,7 @@ def test_gpus_train_what_the_cpu_trains(toys, on_cpu, tmp_path, gpus, overrides)
         pytest.skip(f"it needs {gpus} GPUs")
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
     assert "a GPU" in finish(start(toy_job(toys, tmp_path, "cluster=local", *overrides.split()), tmp_path, env=visible))
-    assert distance(*(framework.load(run).state_dict() for run in (tmp_path, on_cpu))) < 1e-3
+    assert distance(*(opmix.load(run).state_dict() for run in (tmp_path, on_cpu))) < 1e-3
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])

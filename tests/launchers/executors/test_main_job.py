@@ -9,10 +9,10 @@ import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import framework
-from data_tools import open_dataset
-from framework.log_records import read_records
+import opmix
+from framework.saving.log_records import read_records
 from launchers.cli import main
+from opmix import open_dataset
 from tests.support.launching import MAIN_JOB, finish, start
 
 GENERATED = ["diffusion_reaction", "navier_stokes", "burgers", "shallow_water", "heat", "spherical_shallow_water"]
@@ -54,7 +54,7 @@ def test_every_family_is_scored_beside_persistence(smoke):
 
 
 def test_the_loaded_model_gives_the_reported_score(smoke):
-    model = framework.load(smoke[0])
+    model = opmix.load(smoke[0])
     errors = []
     for trajectory in open_dataset(smoke[0].parent / "some data" / "heat", "ood"):
         drivers = {"params": trajectory.params, "static": trajectory.static[None], "forcing": trajectory.forcing[None]}

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-import framework
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
+import opmix
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
 from launchers.cli import main
 from launchers.executors.status import is_active, run_status
 from launchers.job.journal import Journal
@@ -101,7 +101,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
     ] * 2
 
     finish(start([*MAIN_JOB, "cluster=local", "run_dir=unbroken", *settings], tmp_path))
-    assert distance(*(framework.load(folder).state_dict() for folder in (run, tmp_path / "unbroken"))) == 0
+    assert distance(*(opmix.load(folder).state_dict() for folder in (run, tmp_path / "unbroken"))) == 0
 
 
 def test_with_no_site_file_each_stage_of_the_main_job_lands_in_its_partition(tmp_path):

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
 from launchers.cli import main
 from launchers.job.journal import Journal
 from launchers.job.processes import find_process

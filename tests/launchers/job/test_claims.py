@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from data_tools import OpmixError
 from framework.placement.settings import Placement
 from launchers.config.composition import compose
 from launchers.config.site import Site
@@ -15,6 +14,7 @@ from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.plan.jobs import Hardware, job_on
 from launchers.plan.plan import Plan, Stage
+from opmix import OpmixError
 
 
 class VoidLock(contextlib.nullcontext):

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from data_tools import OpmixError
 from launchers.job import devices
+from opmix import OpmixError
 
 
 @pytest.mark.parametrize(

@@ -11,17 +11,16 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from data_tools import Trajectory, write_dataset
 from data_tools.files import read_json, remove
 from data_tools.format.manifest import Manifest
 from data_tools.notices import Notice
 from framework.evaluation.reporting import figures
-from framework.forecasting.settings import FamilySpec
-from framework.mixture.model import Mixture
+from framework.models.mixture.model import Mixture
+from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.process_group import ProcessGroup
-from framework.run_outputs import run_output
 from framework.saving.models import write_whole_model
+from framework.saving.run_outputs import run_output
 from framework.training import trainer
 from framework.training.checkpoints import Checkpoints
 from framework.training.engine import deepspeed_setup
@@ -33,6 +32,7 @@ from launchers.job.messages import listening
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.plan.jobs import RESOURCES, Job
 from launchers.plan.preflight import make_plan
+from opmix import Trajectory, write_dataset
 from tests.support.data import DOMAINS, write_toy
 
 ON_THE_CPU = Notice.warning("device", "this job runs on the <CPU>.")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from data_tools import OpmixError
 from launchers.config.composition import compose
 from launchers.plan.preflight import make_plan
+from opmix import OpmixError
 
 OWN = "tests.support.own_code"
 

@@ -7,8 +7,8 @@ import pytest
 import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools import OpmixError, open_dataset
 from data_tools.importers.from_python import import_dataset
+from opmix import OpmixError, open_dataset
 from tests.support.importing import hdf5, noise, npy, stacked
 from tests.support.splits import BARE, as_set, frames_by_split, import_runs, lengths, save_runs
 

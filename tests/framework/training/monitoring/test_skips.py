@@ -2,9 +2,9 @@
 
 import pytest
 
-import framework
-from framework.log_records import read_records
-from framework.run_folder import RunFolder
+import opmix
+from framework.saving.log_records import read_records
+from framework.saving.run_folder import RunFolder
 from tests.support.models import toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
@@ -35,13 +35,13 @@ def runs(toys, tmp_path_factory):
 def test_the_step_changes_nothing_on_any_rank(runs, toys, placement, zero):
     run = runs[0] / f"{placement} {zero}"
     expected = train_plainly(toy_plan(toys, **PLAN), skipped=[2])[2]
-    assert distance(framework.load(run).state_dict(), expected.state_dict()) < 1e-5
+    assert distance(opmix.load(run).state_dict(), expected.state_dict()) < 1e-5
     history = list(read_records(run / "train.jsonl"))
     assert [record["step"] for record in history if record["skipped"]] == [3] and history[2]["loss"] is None
 
 
 def test_a_run_resumes_exactly_from_a_skipped_step_even_if_its_first_was_one(runs):
-    assert distance(*(framework.load(runs[0] / name).state_dict() for name in ("halted", "unbroken"))) == 0
+    assert distance(*(opmix.load(runs[0] / name).state_dict() for name in ("halted", "unbroken"))) == 0
 
 
 @pytest.mark.parametrize(

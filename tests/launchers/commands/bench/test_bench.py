@@ -6,12 +6,12 @@ import sys
 import pytest
 import torch
 
-from data_tools import Axis, Grid
 from framework.bases.selection import basis_for
-from framework.operators.spectral import Spectral
+from framework.layers.spectral import Spectral
 from launchers.commands.bench.measuring import StepCounter
 from launchers.commands.bench.parts import PARTS
 from launchers.commands.bench.plain import Plain
+from opmix import Axis, Grid
 from tests.support.data import ROOT
 
 

@@ -1,1 +1,0 @@
-"""From what a user hands to a model, to a checked `Problem`."""

@@ -1,0 +1,88 @@
+"""An export is a saved model in one piece, with any graphs and their description beside it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_tools.errors import OpmixError
+from data_tools.files import write_json
+from data_tools.outputs import Output, Writer
+from framework.inference.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
+from framework.inference.exporting.one_step import OneStep
+from framework.models.model import Model
+from framework.saving.models import open_model, write_whole_model
+from framework.saving.run_outputs import MODEL_PARTS
+
+FORMAT_VERSION = 1
+GRAPHS_FILE = "graphs.json"
+_SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
+_PARTS = (*MODEL_PARTS, GRAPHS_FILE, "*.onnx", "*.onnx.data", "*.pt2")
+_DESCRIBED = ("dt", "fields", "parameters", "static", "forcing")
+_AGREEMENT = 1e-4  # of the largest value of each field
+
+
+def export(
+    source: Path,
+    folder: Path,
+    graphs: Sequence[str],
+    family: str | None,
+    shape: Sequence[int] | None,
+    trust: bool,
+    overwrite: bool = False,
+) -> list[str]:
+    """Export a model into `folder`, with `graphs` among "onnx" and "torch". Returns a line for each thing written."""
+    output = Output(folder.resolve(), Writer("opmix export", overwrite, inputs=[source]), _PARTS)
+    output.require_replaceable()
+    if "onnx" in graphs:
+        require_onnx()
+    if not graphs and (family or shape):
+        raise OpmixError("--family and --shape choose the graphs. Add --onnx or --torch-export.")
+    saved = open_model(source, trust, "--trust")
+    model = saved.build().requires_grad_(False)
+    if "onnx" in graphs and model.takes_any_family:
+        raise OpmixError("ONNX has no linear solver, with which this model reads an equation. Use --torch-export.")
+    families = [family] if family else list(model.families)
+    steps = {name: _step(model, name, shape) for name in families} if graphs else {}
+    count = sum(weight.numel() for weight in model.parameters())
+    lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
+    with output.writing_alone() as draft:
+        draft.mkdir()
+        write_whole_model(draft, model, saved.step)
+        described: dict[str, Any] = {}
+        for number, (name, step) in enumerate(steps.items()):
+            stem = name if re.fullmatch(r"\w[\w.-]*", name) else f"family-{number}"
+            paths = [draft / f"{stem}{_SUFFIXES[kind]}" for kind in graphs]
+            program = traced(step)
+            lines += [_write_graph(program, step, path) for path in paths]
+            described[name] = {
+                "files": [path.name for path in paths],
+                "inputs": {key: ["batch", *sizes] for key, sizes in step.inputs.items()},
+                "output": OUTPUT,
+                **{key: getattr(model.families[name].description, key) for key in _DESCRIBED},
+            }
+        if described:
+            write_json(draft / GRAPHS_FILE, {"format_version": FORMAT_VERSION, "families": described})
+    return lines
+
+
+def _write_graph(program: torch.export.ExportedProgram, step: OneStep, path: Path) -> str:
+    """Write a graph, check it against the model on other inputs and batch sizes than were traced, and say so."""
+    graph = write_onnx(program, step, path) if path.suffix == ".onnx" else write_torch(program, path)
+    errors = []
+    for inputs in map(step.example, (1, 3)):
+        expected, found = (values.transpose(0, 1).flatten(1) for values in (step(*inputs), graph(*inputs)))
+        errors.append(((found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e-30)).max())
+    difference = float(torch.stack(errors).max())
+    if not difference <= _AGREEMENT:  # which refuses NaN too
+        raise OpmixError(f"{path.name} differs from the model by {difference:.1e}, so nothing was written.")
+    return f"  {path.name}: ({', '.join(step.inputs)}) to {OUTPUT}; within {difference:.1e} of the model"
+
+
+def _step(model: Model, family: str, shape: Sequence[int] | None) -> OneStep:
+    domain = model.view(family).description.domain
+    if shape and len(shape) != len(domain.shape):
+        raise OpmixError(f"--shape has {len(shape)} sizes, but {family} lives on a {domain}. Choose with --family.")
+    return OneStep(model, family, domain.resized(shape or domain.shape))

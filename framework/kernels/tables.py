@@ -1,0 +1,48 @@
+"""A product of a small table with wide values. BLAS libraries are tuned for square shapes, and are slow at it."""
+
+import ctypes
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from framework.kernels.building import build
+from framework.kernels.calling import as_struct, can_fuse, suits_kernels
+
+_STRIP = 32  # floats
+_LARGEST_TABLE = 2**16  # entries: it is read again for each strip, so it must stay in cache
+_FEWEST_PRODUCTS = 2**21  # below it, the call costs what the kernel saves
+
+
+def contract(table: Tensor, values: Tensor) -> Tensor:
+    """Multiply a table (i, j) with values (batch, j, k) into (batch, i, k). torch.matmul would copy the values."""
+    if can_fuse() and _is_suited(table, values) and (library := build("tables", WIDTH=_STRIP)):
+        return _Contraction.apply(values.contiguous(), table, library)
+    if len(values) == 1:
+        return torch.mm(table, values.squeeze(0)).unsqueeze(0)
+    return torch.bmm(table.expand(len(values), -1, -1), values)
+
+
+def _is_suited(table: Tensor, values: Tensor) -> bool:
+    pays = table.numel() <= _LARGEST_TABLE and len(table) * values.numel() >= _FEWEST_PRODUCTS
+    fits = values.shape[1] == table.shape[1] and values.shape[2] % _STRIP == 0
+    return pays and fits and not table.requires_grad and suits_kernels(table, values)
+
+
+class _Contraction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, table: Tensor, library: ctypes.CDLL) -> Tensor:
+        ctx.table = table
+        is_transposed = not table.is_contiguous()
+        stored = table.T.contiguous() if is_transposed else table
+        batches, _, columns = values.shape
+        threads = torch.get_num_threads()
+        out = values.new_empty(batches, len(table), columns)
+        scratch = values.new_empty(threads, table.shape[1], _STRIP)
+        sizes = (batches, *table.shape, columns // _STRIP, threads)
+        library.transform(as_struct(*sizes, is_transposed, stored, values, out, scratch))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        return contract(ctx.table.T, grad_out), None, None

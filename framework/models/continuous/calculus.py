@@ -1,0 +1,249 @@
+"""Exact derivatives and products in an eigenbasis of the Laplacian.
+
+An integrator calls these hundreds of times a frame on a few channels, so space comes last here: fields are
+(…, *space), and coefficients (…, *modes). The squares of the coefficients sum to the field's mean square.
+"""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
+from data_tools.geometry.mesh import Mesh
+from framework.bases.basis import as_table
+from framework.bases.selection import basis_for
+from framework.bases.tracing import built_outside_graph
+from framework.models.continuous.equation import Discretisation, Form
+
+_MOST_REAL_MODES = {1: 1024, 2: 256, 3: 96}  # along an axis, by dimension
+_MODES_OFF_A_GRID = 64
+
+
+class Calculus(ABC):
+    """The transforms, derivatives and eigenvalues with which an equation is evaluated on one domain.
+
+    Attributes:
+        eigenvalues: Those of −Δ, in a shape that broadcasts over the modes.
+        shape: The shape of one field's coefficients.
+        wavenumbers: The modes' wavenumbers along each axis of a grid.
+    """
+
+    eigenvalues: Tensor
+    shape: tuple[int, ...]
+    wavenumbers: Sequence[Tensor] = ()
+
+    @abstractmethod
+    def analyse(self, field: Tensor) -> Tensor:
+        """From the given points to coefficients."""
+
+    @abstractmethod
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        """From coefficients to the given points."""
+
+    @abstractmethod
+    def at_points(self, coefficients: Tensor, along: int | None) -> Tensor:
+        """A field, or its derivative along one direction, at the points where products are taken."""
+
+    @abstractmethod
+    def from_points(self, values: Tensor, along: int | None) -> Tensor:
+        """The coefficients of values at those points, or of their derivative."""
+
+    def times_i(self, coefficients: Tensor) -> Tensor:
+        """Multiply by i: shift each wave along the last axis, which must be periodic, by a quarter of its period."""
+        raise NotImplementedError
+
+    def symbol(self, form: Form) -> Tensor:
+        """The factor on each mode of one of `SYMBOLS`. For an odd derivative, it is to be applied after `times_i`."""
+        if form.kind == "laplacian":
+            return (-self.eigenvalues) ** form.power
+        return -(self.fineness() - form.power / 6).clamp_min(0).square()
+
+    def fineness(self) -> Tensor:
+        """Each mode's wavenumber over the highest."""
+        return (self.eigenvalues / self.eigenvalues.max().clamp_min(1e-30)).sqrt()
+
+
+def length_unit(domain: Domain) -> float:
+    """The length in which the longest half wave has the wavenumber one."""
+    if isinstance(domain, Sphere):
+        return 1.0
+    extents = np.ptp(domain.positions, axis=0) if isinstance(domain, Mesh) else [axis.length for axis in domain.axes]
+    return float(max(extents, default=math.pi)) / math.pi
+
+
+def all_modes(domain: Domain) -> Discretisation:
+    """The discretisation with every mode of a grid, up to a limit. Other domains have no choices."""
+    if not isinstance(domain, Grid):
+        return Discretisation()
+    highest = []
+    for axis in domain.axes:
+        size = axis.size if axis.nodes is None else int(axis.length / np.diff(axis.points()).max())
+        highest.append(max(min(size, _MOST_REAL_MODES.get(len(domain.axes), 16)) // (1 + axis.periodic), 1))
+    return Discretisation(tuple(highest), tuple(highest), (False,) * len(highest))
+
+
+class GridCalculus(Calculus):
+    """The calculus of a grid, with a matrix for each axis. A periodic axis has its cosines, and then its sines."""
+
+    def __init__(self, given: Grid, trained: Grid, chosen: Discretisation, like: Tensor) -> None:
+        self._unit = length_unit(trained)
+        self._spacings = [axis.spacing / self._unit for axis in trained.axes]
+        choices = zip(given.axes, trained.axes, chosen.modes, chosen.product_modes, chosen.sines, strict=True)
+        self._axes = [_AxisMatrices(*one, chosen, self._unit, like) for one in choices]
+        self.shape = tuple(len(axis.wavenumbers) for axis in self._axes)
+        later = reversed(range(len(self.shape)))
+        self.wavenumbers = [axis.wavenumbers.view(-1, *[1] * n) for axis, n in zip(self._axes, later, strict=True)]
+        self.eigenvalues = sum((k.square() for k in self.wavenumbers), like.new_zeros(()))
+        half = self.shape[-1] // 2 if self.shape else 0
+        self._signs = as_table(np.repeat([1.0, -1.0], half), like)
+        self._finest = [math.pi / spacing for spacing in self._spacings]
+
+    def analyse(self, field: Tensor) -> Tensor:
+        """From the given points to coefficients."""
+        return _along_axes([axis.analysis for axis in self._axes], field)
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        """From coefficients to the given points."""
+        return _along_axes([axis.synthesis for axis in self._axes], coefficients)
+
+    def at_points(self, coefficients: Tensor, along: int | None) -> Tensor:
+        """A field or its derivative on the training grid, or on a padded one."""
+        return _along_axes([axis.to_points[n == along] for n, axis in enumerate(self._axes)], coefficients)
+
+    def from_points(self, values: Tensor, along: int | None) -> Tensor:
+        """The coefficients of values on that grid. A derivative is taken by parts, so nothing flows through a wall."""
+        return _along_axes([axis.from_points[n == along] for n, axis in enumerate(self._axes)], values)
+
+    def times_i(self, coefficients: Tensor) -> Tensor:
+        """Multiply by i: swap the cosines and the sines of the last axis, and change the sign of one of them."""
+        return coefficients.roll(self.shape[-1] // 2, -1) * self._signs
+
+    def symbol(self, form: Form) -> Tensor:
+        """The factor on each mode, also for derivatives along the axes and for differences."""
+        if form.kind == "derivative":
+            chosen = self.wavenumbers if form.along is None else [self.wavenumbers[form.along]]
+            return (-1) ** (form.power // 2) * functools.reduce(torch.add, (k**form.power for k in chosen))
+        if form.kind == "differences":
+            pairs = zip(self.wavenumbers, self._spacings, strict=True)
+            return -functools.reduce(torch.add, ((2 / h * (k * h / 2).sin()).square() for k, h in pairs))
+        return super().symbol(form)
+
+    def fineness(self) -> Tensor:
+        """Each mode's largest wavenumber along an axis, over the highest that the training grid has."""
+        shares = (k / finest for k, finest in zip(self.wavenumbers, self._finest, strict=True))
+        return functools.reduce(torch.maximum, shares, torch.zeros_like(self.eigenvalues))
+
+
+class _AxisMatrices:
+    """The matrices of one axis. Those for products are pairs: for the values, and for the derivative."""
+
+    def __init__(
+        self,
+        given: Axis,
+        trained: Axis,
+        highest: int,
+        in_products: int,
+        has_sines: bool,
+        chosen: Discretisation,
+        unit: float,
+        like: Tensor,
+    ) -> None:
+        if trained.periodic:
+            numbers = np.tile(np.arange(highest + 1), 2)
+            is_sine = np.arange(len(numbers)) > highest
+        else:
+            numbers = np.arange(1, highest + 1) if has_sines else np.arange(min(highest + 1, trained.size))
+            is_sine = np.full(len(numbers), has_sines)
+        half_waves = numbers * (1 + trained.periodic)
+        wavenumbers = half_waves * math.pi / trained.length * unit
+        self.wavenumbers = as_table(wavenumbers, like)
+
+        def waves(axis: Axis, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """The waves and their slopes as (point, mode), and the inverse of the first."""
+            places = (axis.points() - trained.origin) / trained.length
+            phases = np.pi * np.outer(places, half_waves) - np.pi / 2 * is_sine
+            amplitudes = np.where(numbers, math.sqrt(2), 1.0 - is_sine) * (is_kept & (half_waves <= axis.size))
+            values = amplitudes * np.cos(phases)
+            roots = np.sqrt(axis.shares())
+            inverse = np.linalg.pinv(values * roots[:, None], 0.03) * roots
+            return values, -amplitudes * wavenumbers * np.sin(phases), inverse
+
+        values, _, inverse = waves(given, numbers >= 0)
+        self.synthesis = as_table(values, like)
+        self.analysis = as_table(inverse, like)
+        # Products are taken on the training grid, or on a coarser one if the waves are long. Padding adds half again.
+        size = trained.size if half_waves.max() >= trained.size // 2 else 2 * int(half_waves.max()) + 2
+        if chosen.is_padded:
+            size = 3 * size // 2
+        points = Axis("x", size, trained.length, trained.boundary, trained.origin)
+        values, slopes, inverse = waves(points, numbers <= in_products)
+        self.to_points = as_table(values, like), as_table(slopes, like)
+        if not chosen.cuts_results:
+            _, slopes, inverse = waves(points, numbers >= 0)
+        self.from_points = as_table(inverse, like), as_table(-slopes.T / points.size, like)
+
+
+def _along_axes(tables: Sequence[Tensor], values: Tensor) -> Tensor:
+    """Apply one matrix along each of the last axes."""
+    if tables:
+        values = values @ tables[-1].T
+    for later, table in enumerate(reversed(tables[:-1]), 1):
+        inner = values.shape[-later:]
+        rows = values.reshape(-1, table.shape[1], math.prod(inner))
+        values = torch.bmm(table.expand(rows.shape[0], -1, -1), rows).view(*values.shape[: -later - 1], -1, *inner)
+    return values
+
+
+class BasisCalculus(Calculus):
+    """The calculus of a sphere or a mesh, from its `Basis`. The modes are (mode, part)."""
+
+    def __init__(self, given: Domain, trained: Domain, like: Tensor) -> None:
+        self._basis = basis_for(given, _MODES_OFF_A_GRID, like, trained)
+        self._axes = len(given.shape)
+        self.eigenvalues = self._basis.eigenvalues[:, None]
+        self.shape = tuple(self._basis.analyse(like.new_zeros(*given.shape, 1, 1)).shape[:2])
+        self._basis.gradient(like.new_zeros(*self.shape, 1, 1))  # builds its tables before any tracing
+
+    def analyse(self, field: Tensor) -> Tensor:
+        """From the given points to coefficients."""
+        columns = field.reshape(-1, *field.shape[-self._axes :]).movedim(0, -1)[..., None].contiguous()
+        return self._basis.analyse(columns)[..., 0].movedim(-1, 0).reshape(*field.shape[: -self._axes], *self.shape)
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        """From coefficients to the given points."""
+        return self.at_points(coefficients, None)
+
+    def at_points(self, coefficients: Tensor, along: int | None) -> Tensor:
+        """A field or its derivative at the given points."""
+        columns = coefficients.reshape(-1, *self.shape).movedim(0, -1)[..., None].contiguous()
+        values = self._basis.synthesise(columns) if along is None else self._basis.gradient(columns)[..., along, :]
+        return values[..., 0].movedim(-1, 0).reshape(*coefficients.shape[:-2], *values.shape[:-2])
+
+    def from_points(self, values: Tensor, along: int | None) -> Tensor:
+        """The coefficients of values at the given points. The library has no derivative of a product here."""
+        return self.analyse(values)
+
+
+def calculus_for(given: Domain, trained: Domain, chosen: Discretisation, like: Tensor) -> Calculus:
+    """The calculus of an equation that was found on the domain `trained`, for fields that are `given` on another."""
+    if torch.compiler.is_dynamo_compiling():
+        choices = chosen.modes, chosen.product_modes, chosen.sines, chosen.is_padded, chosen.cuts_results
+        return built_outside_graph(_build, (given, trained), choices, like.device, like.dtype)
+    return _build(given, trained, tuple(vars(chosen).values()), like.device, like.dtype)
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _build(
+    given: Domain, trained: Domain, choices: Sequence[Any], device: torch.device, dtype: torch.dtype
+) -> Calculus:
+    like = torch.empty(0, device=device, dtype=dtype)
+    if isinstance(given, Grid) and isinstance(trained, Grid):
+        return GridCalculus(given, trained, Discretisation(*choices), like)
+    return BasisCalculus(given, trained, like)

@@ -1,0 +1,122 @@
+"""A batch of one family as a model works on it: standardised, and laid out (…, *space, batch, channel)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.geometry.domain import Domain
+from data_tools.loading.batches import Batch
+from framework.bases.selection import resized
+from framework.models.gaps.filling import interpolated, nearest_in_time, or_training_mean
+from framework.models.view import FamilyView
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What a model is told only in training, for a curriculum or a loss of its own."""
+
+    truth: Tensor  # (time, *space, batch, field): the frames to predict
+    environments: Sequence[int]  # of each sample
+    progress: float  # the share of training that is done
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A batch of initial-value problems of one family, standardised by its `view`."""
+
+    view: FamilyView
+    domain: Domain
+    frames: Tensor  # (time, *space, batch, field): the view's window, then any targets
+    params: Tensor  # (batch, parameter), each over its typical value; one column of ones if there is none
+    static: Tensor  # (*space, batch, field)
+    forcing: Tensor  # (time, *space, batch, field), from the first frame to the last that is predicted
+    known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
+    phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
+    intervals: Tensor | None = None  # (time − 1, batch): from each frame to the next, over `dt`, unless all are 1
+    lesson: Lesson | None = None
+    # Disturbs an ensemble's members. It takes the number of a step, the frame before, and the predicted frame.
+    disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
+    measured: Tensor | None = None  # (window, *space, batch, field): where the given frames are data; None for all
+    # A model calls this in each step in which it may bound a forecast, with (batch,): whether a bound acted.
+    on_bound: Callable[[int, Tensor], None] | None = None
+    has_gaps_in_targets: bool = False  # known on the host, so that the loss need not wait for the device
+
+    @classmethod
+    def of_batch(cls, view: FamilyView, batch: Batch, domain: Domain | None = None) -> "Problem":
+        """Standardise a batch and move it to the model's device. By default it lies on the domain of training."""
+        *arrays, intervals = vars(batch).values()
+        *tensors, phases = (torch.from_numpy(array).to(view.increment, non_blocking=True) for array in arrays)
+        inputs = batch.fields[:, : view.window], batch.static, batch.forcing
+        problem = cls.of_tensors(view, tensors, domain, has_gaps=any(np.isnan(values).any() for values in inputs))
+        has_gaps_in_targets = problem.known is not None or bool(np.isnan(batch.fields[:, view.window :]).any())
+        problem = replace(problem.with_intervals(intervals), has_gaps_in_targets=has_gaps_in_targets)
+        return replace(problem, phases=phases[:, view.window - 1]) if phases.numel() else problem
+
+    def with_intervals(self, intervals: np.ndarray) -> "Problem":
+        """The problem with these times between its frames, (batch, time − 1), over the family's `dt`."""
+        is_even = (intervals == 1).all()
+        return replace(self, intervals=None if is_even else torch.from_numpy(intervals.T.copy()).to(self.params))
+
+    @classmethod
+    def of_tensors(
+        cls, view: FamilyView, tensors: Sequence[Tensor], domain: Domain | None, has_gaps: bool
+    ) -> "Problem":
+        """Standardise the first four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
+        fields, params, static, forcing = tensors
+        frames = view.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
+        domain = resized(view.domain, fields.shape[3:]) if domain is None else view.seen_as(domain)
+        params = params / view.typical_params if params.shape[1] else params.new_ones(params.shape[0], 1)
+        static = view.static(static.movedim((0, 1), (-2, -1)))
+        forcing = view.forcing(forcing.movedim((0, 2), (-2, -1)))
+        problem = cls(view, domain, frames, params, static, forcing)
+        if not has_gaps:
+            return problem
+        problem = replace(problem, static=problem.filled_input(static[None])[0], forcing=problem.filled_input(forcing))
+        return problem._with_filled_history() if view.window else problem
+
+    def filled_input(self, values: Tensor) -> Tensor:
+        """Standardised static fields or forcing, (time, *space, batch, field), with their gaps filled."""
+        return interpolated(values, self.domain) if self.view.interpolates_gaps else or_training_mean(values)
+
+    def _with_filled_history(self) -> "Problem":
+        history, targets = self.frames[: self.view.window], self.frames[self.view.window :]
+        measured = ~history.isnan()
+        filled = self.filled_input(history if self.view.interpolates_gaps else nearest_in_time(history))
+        return replace(self, frames=torch.cat([filled, targets]), known=measured.any(0), measured=measured)
+
+    def without_last_frame(self) -> "Problem":
+        """The problem of forecasting the last given frame. Nothing of that frame is left in the gaps of the others."""
+        window = self.view.window - 1
+        earlier = replace(self, view=self.view.with_window(window), frames=self.frames[:window])
+        if self.measured is None:
+            return earlier
+        return replace(earlier, frames=earlier.frames.where(self.measured[:window], torch.nan))._with_filled_history()
+
+    def targets(self) -> Tensor:
+        """The frames to predict. They are NaN where they are missing, and at the points that are not forecast."""
+        return self.with_gaps(self.frames[self.view.window :])
+
+    def persistence(self) -> Tensor:
+        """The last given frame, (*space, batch, field); for a steady family, the training mean."""
+        if self.view.window:
+            return self.frames[self.view.window - 1]
+        return self.frames.new_zeros(self.frames.shape[1:])
+
+    def physical(self, frames: Tensor) -> Tensor:
+        """Turn standardised (time, *space, batch, field) into physical (batch, time, field, *space)."""
+        return self.view.fields.restore(frames).movedim((-2, -1), (0, 2)).contiguous()
+
+    def predicted(self, frames: Tensor) -> Tensor:
+        """Like `physical`, for predicted frames. It keeps rounding from taking a `model.positive` field below zero."""
+        physical = self.physical(frames)
+        if not any(self.view.positive):
+            return physical
+        floors = physical.new_tensor([0.0 if is_positive else -torch.inf for is_positive in self.view.positive])
+        return physical.clamp_min(floors.view(-1, *[1] * len(self.domain.shape)))
+
+    def with_gaps(self, frames: Tensor) -> Tensor:
+        """Put NaN back into standardised frames, at the points where no given frame had a value."""
+        return frames if self.known is None else frames.where(self.known, torch.nan)

@@ -1,0 +1,77 @@
+"""An expert of the shared mixture: one backbone, through which every token passes, and the features that it reads."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from framework.bases.basis import Transform
+from framework.layers import BACKBONES
+from framework.models.mixture.expert import MaskedLift
+from framework.models.mixture.fusion import ZeroLinear
+from framework.models.settings import ModelSettings
+from framework.models.shared.transitions import Transitions
+
+DERIVATIVES = ("Laplacian", "Laplacian of the change", "squared gradient")  # among which the masks choose
+_FEATURES = 8 + len(DERIVATIVES)
+_LARGEST_FEATURE = 4
+_LARGEST_GAIN = 8  # of the Laplacian, over that at the sample's own eigenvalue
+_NATIVE_EIGENVALUE = 100  # at which a smooth kernel's starting rates are spread about the sample's own
+
+
+class TokenExpert(nn.Module):
+    """Reads a token's features and those of the others together, and gives a correction and `terms` candidate terms."""
+
+    def __init__(self, settings: ModelSettings, terms: int) -> None:
+        super().__init__()
+        width = settings.width
+        self.lift = MaskedLift(_FEATURES, width)
+        self.lift_others = MaskedLift(_FEATURES, width, bias=False)
+        self.backbone = BACKBONES.build("model.backbone", settings.backbone, width=width, kinds=[])
+        self.hidden = nn.Linear(width, width)
+        self.correction = ZeroLinear(width, 1)
+        self.terms = nn.Linear(width, terms, bias=False)
+
+    def forward(
+        self, number: int, key: str, basis: Transform, own: Tensor, others: Tensor, eigenvalue: Tensor, masks: Tensor
+    ) -> Tensor:
+        """From the three `expert_inputs` to (*space, batch, 1 + term)."""
+        v = self.lift(own, masks[number]) + self.lift_others(others, masks[number])
+        v = self.backbone(v, basis, _NATIVE_EIGENVALUE / eigenvalue)
+        v = v + functional.gelu(self.hidden(v))
+        return torch.cat([self.correction(v), self.terms(v)], dim=-1)
+
+
+def expert_inputs(steps: Transitions, estimate: Tensor, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each token's features, those of the other tokens together, and its sample's eigenvalue.
+
+    Each step of each token is a sample of its own: the shapes are (*space, time × batch × token, feature) and
+    (time × batch × token, 1). `unexplained` (batch, field) says how far `estimate` can be trusted.
+    """
+    basis = steps.basis
+    scales = steps.scales
+    signals = steps.signals(estimate)
+    state = signals.state
+    leading = state.shape[-3:]
+    coming, change, earlier = (
+        values / scales.change for values in (signals.estimate, signals.change, signals.earlier_change)
+    )
+    is_field, doubt = (
+        functional.pad(values, (0, leading[-1] - steps.fields)).expand_as(state)
+        for values in (torch.ones_like(unexplained), unexplained**0.25)
+    )
+    pace = scales.change.clamp_max(1).sqrt().expand_as(state)
+    values = [state, coming, coming - change, change - earlier, signals.walls, is_field, doubt, pace]
+
+    eigenvalue = scales.eigenvalue[:, None].expand(leading).reshape(-1, 1)
+    spectrum = basis.analyse(torch.stack([state, coming], -1).flatten(-4, -2))
+    x = basis.eigenvalues.view(-1, 1, 1, 1) / eigenvalue
+    softening = 1 + x / _LARGEST_GAIN
+    laplacians = basis.synthesise(spectrum * x / softening)
+    steepness = basis.gradient(spectrum[..., :1] * (eigenvalue * softening).rsqrt()).square().sum(-2)
+
+    own = torch.cat([torch.stack(values, -1).flatten(-4, -2), laplacians, steepness], -1)
+    own = _LARGEST_FEATURE * torch.tanh(own / _LARGEST_FEATURE).unflatten(-2, leading)
+    others = (own.sum(-2, keepdim=True) - own) / math.sqrt(max(leading[-1] - 1, 1))
+    return own.flatten(-4, -2), others.flatten(-4, -2), eigenvalue

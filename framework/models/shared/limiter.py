@@ -1,0 +1,73 @@
+"""Keep each band of wavenumbers from growing far beyond what the history suggests.
+
+A history shows little of the waves that are faint in it, so a fit may let those grow, and a rollout then blows up.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from framework.bases.basis import Basis
+from framework.models.mixture.fusion import ZeroLinear
+from framework.models.shared.scales import Scales
+
+_BANDS = 12  # each is centred at twice the eigenvalue of the one before, and the second at the sample's own
+_FAINT = 1e-4  # of the mean square change in a frame: the power that any band may have
+_MARGIN = 1.0  # at the start, the logarithm of the power that is allowed, over that which is expected
+_FEATURES = 6
+_HIDDEN = 16
+
+
+class Envelope(NamedTuple):
+    """The power of each band in a history. All but the first are (batch, field, band)."""
+
+    bands: Tensor  # (mode, batch, band): each mode's shares in the bands, which sum to one
+    faint: Tensor  # the power that is added to each band's
+    log_peak: Tensor
+    growth: Tensor  # of the logarithm in the last frame, if that set the peak, and else zero
+
+    @classmethod
+    def of(cls, history: Tensor, scales: Scales, basis: Basis) -> "Envelope":
+        """Measure standardised fields (*space, time, batch, field)."""
+        times, _, fields = history.shape[-3:]
+        place = (2 * basis.eigenvalues[:, None] / scales.eigenvalue).clamp(1, 2 ** (_BANDS - 1)).log2()
+        bands = (1 - (place[..., None] - torch.arange(_BANDS).to(place)).abs()).clamp_min(0)
+        faint = _FAINT * scales.change[:, :fields, None].square()
+        spectrum = basis.analyse(history.movedim(-3, -2).flatten(-2))
+        log_power = (_power(spectrum, bands, basis).unflatten(1, (times, fields)) + faint[:, None]).log()
+        log_peak = log_power.amax(1)
+        return cls(bands, faint, log_peak, log_peak - log_power[:, : max(times - 1, 1)].amax(1))
+
+
+class Limiter(nn.Module):
+    """Learns how much power to allow in each band. Below that, a forecast is left exactly as it is."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.GELU(), ZeroLinear(_HIDDEN, 1))
+
+    def forward(self, state: Tensor, step: int, envelope: Envelope, unexplained: Tensor, basis: Basis) -> Tensor:
+        """What to take away from a standardised state (*space, batch, field) that was predicted in `step`."""
+        peak = envelope.log_peak
+        expected_growth = envelope.growth * (step + 1)
+        features = [
+            (peak - envelope.faint.log()) / 8,
+            peak / 8,
+            expected_growth.log1p(),
+            unexplained[..., None].log().expand_as(peak) / 8,
+            torch.linspace(-1, 1, _BANDS).to(peak).expand_as(peak),
+            torch.full_like(peak, step + 1).log(),
+        ]
+        allowed = peak + expected_growth + _MARGIN + 8 * self.network(torch.stack(features, -1))[..., 0]
+        spectrum = basis.analyse(state)
+        excess = ((_power(spectrum, envelope.bands, basis) + envelope.faint).log() - allowed).relu()
+        # The cut sets in smoothly, and a large excess is cut back to just above what is allowed.
+        log_gains = -excess.square() / (1 + excess) / 2
+        cuts = -torch.einsum("mbk,bfk->mbf", envelope.bands, log_gains).expm1()
+        return basis.synthesise(spectrum * cuts[:, None])
+
+
+def _power(spectrum: Tensor, bands: Tensor, basis: Basis) -> Tensor:
+    """From coefficients (mode, part, batch, channel) to the mean square in each band, (batch, channel, band)."""
+    return torch.einsum("mbc,mbk->bck", spectrum.square().sum(1) * basis.multiplicities[:, None, None], bands)

@@ -1,0 +1,211 @@
+"""The shared mixture."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from data_tools.errors import OpmixError
+from framework.bases.basis import Basis
+from framework.bases.pinned import PinnedGridBasis
+from framework.bases.selection import basis_for, direction_names
+from framework.models.experts import Experts
+from framework.models.gaps.counting import measured_changes
+from framework.models.mixture.masks import Masks, similarity
+from framework.models.model import Model
+from framework.models.problem import Problem
+from framework.models.settings import FamilySpec, ModelSettings
+from framework.models.shared.damping import Damping, Reference
+from framework.models.shared.expert import DERIVATIVES, TokenExpert, expert_inputs
+from framework.models.shared.jitter import Jitter
+from framework.models.shared.limiter import Envelope, Limiter
+from framework.models.shared.regression import Fit, Regression
+from framework.models.shared.scales import Scales
+from framework.models.shared.terms import TermLibrary, Terms
+from framework.models.shared.transitions import MOST_LAGS, Transitions, points_last
+from framework.models.weight_roles import Channel
+
+_MOST_PASSES = 16
+_MOST_TERMS = 64
+_MOST_FITTED_POINTS = 2**17  # over all the frames of a history, of which the newest _FITTED_FRAMES are always fitted
+_FITTED_FRAMES = 10
+Fusion = Callable[[int, Terms, Tensor], Fit]  # from a pass's number, its terms and the estimate so far
+
+
+@dataclass(frozen=True, eq=False)
+class Identified:
+    """What the model has read from the histories of a batch."""
+
+    basis: Basis
+    scales: Scales
+    masks: Tensor
+    lags: int
+    fits: Sequence[Fit]  # one for each pass; none if there was only one frame
+    reference: Reference
+    envelope: Envelope
+
+
+class SharedMixture(Model):
+    """A mixture of operator experts whose fusion is fitted to each sample's own history.
+
+    The change in a frame is a sum of candidate terms: filters of the fields, their products, and `terms` outputs of
+    each expert. A sparse regression on the history weights them. Each of the `passes` sees the estimate of the one
+    before, as a corrector does, and the experts run after the first.
+    """
+
+    takes_any_family = True
+    memory_factor = 16
+
+    def __init__(
+        self, settings: ModelSettings, families: Sequence[FamilySpec], passes: int = 3, terms: int = 4
+    ) -> None:
+        super().__init__(settings, families)
+        if not (2 <= passes <= _MOST_PASSES and 1 <= terms <= _MOST_TERMS):
+            limits = f"2 to {_MOST_PASSES} passes and 1 to {_MOST_TERMS} terms"
+            raise OpmixError(f"model.forecaster has passes={passes} and terms={terms}. Use {limits}.")
+        if settings.backbone.get("kernel") != "smooth" or settings.other_backbones or "." in settings.basis:
+            raise OpmixError("The shared model's weights must fit any grid. Use backbone=smooth, and a built-in basis.")
+        experts = range(settings.experts)
+        derivatives = [Channel(name) for name in DERIVATIVES]
+        self.masks = Masks(len(experts), derivatives, learns=settings.derivatives == "masked", limit=math.inf)
+        self.experts = Experts({str(number): TokenExpert(settings, terms) for number in experts}, kinds=[])
+        # The experts run after the first pass, so only the later ones have their terms.
+        self.libraries = nn.ModuleList([TermLibrary(expert_terms=0, expert_fluxes=0)])
+        for _ in range(passes - 1):
+            self.libraries.append(TermLibrary(expert_terms=terms * len(experts), expert_fluxes=len(experts)))
+        self.regressions = nn.ModuleList(Regression() for _ in range(passes))
+        self.jitter = Jitter()
+        self.damping = Damping()
+        self.limiter = Limiter()
+
+    @staticmethod
+    def penalty(identified: Identified) -> Tensor:
+        """How alike the experts' masks are."""
+        return similarity(identified.masks)
+
+    def prepare(self, problem: Problem) -> Identified:
+        """Measure each sample's scales, and fit the terms to all the steps of its history."""
+        basis = self._basis(problem)
+        window = min(problem.view.window, max(_MOST_FITTED_POINTS // basis.area_shares.numel(), _FITTED_FRAMES))
+        first = problem.view.window - window
+        tokens = _tokens(problem, problem.frames[first : first + window], first)
+        fields = problem.frames.shape[-1]
+        weights, change_weights = _weights(problem, basis, tokens)
+        scales = Scales.of(tokens, weights, change_weights, basis)
+        tokens = scales.standardised(tokens)
+        masks = self.masks()
+        lags = min(MOST_LAGS, (window - 1) // 2)
+        fits = []
+        if window > 1:
+            jitter = self.jitter(tokens, scales, basis)[..., :-1, :, :]
+            changes = tokens.diff(dim=-3)[..., lags:, :, :]
+            steps = Transitions(tokens[..., :-1, :, :] + jitter, changes[..., fields:], lags, scales, basis)
+            target = ((changes - jitter[..., lags:, :, :]) / scales.change)[..., :fields]
+            weights = change_weights[..., :fields]
+            if problem.measured is not None:  # as much in all as if nothing were missing
+                weights = weights[..., lags:, :, :]
+                weights = weights * (target.shape[-3] / weights.flatten(0, -3).sum(0).clamp_min(1e-12))
+            fits = self._fit(steps, target, weights, masks, len(direction_names(problem.domain)))
+        unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
+        reference = Reference.of(tokens[..., :fields], unexplained, scales, basis)
+        return Identified(basis, scales, masks, lags, fits, reference, Envelope.of(tokens[..., :fields], scales, basis))
+
+    def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
+        """Apply the fitted terms to the newest frames, and damp the result as far as it is in doubt."""
+        scales = identified.scales
+        unexplained = identified.reference.unexplained
+        fields = frames[-1].shape[-1]
+        # The last frame is repeated only to bring the forcing of the next one.
+        recent = torch.stack([*frames[-1 - identified.lags :], frames[-1]])
+        tokens = _tokens(problem, recent, first=step + len(frames) - 1 - identified.lags)
+        tokens = scales.standardised(tokens)
+        driving = tokens[..., -2:, :, fields:].diff(dim=-3)
+        steps = Transitions(tokens[..., :-1, :, :], driving, identified.lags, scales, identified.basis)
+        if identified.fits:
+            estimate = self._estimate(steps, identified.masks, lambda number, *_: identified.fits[number])
+        else:
+            correction, _ = self._run_experts(steps, steps.no_change(), unexplained, identified.masks)
+            estimate = steps.bounded(correction)
+        state = tokens[..., -1, :, :fields]
+        change = steps.changes(estimate)[..., 0, :, :]
+        change = change - self.limiter(state + change, step, identified.envelope, unexplained, identified.basis)
+        change = self.damping(state, change, step, identified.reference, scales, identified.basis)
+        return frames[-1] + change * scales.spread[:, :fields]
+
+    def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The experts' masks, and the derivatives that they choose among."""
+        return {"fusion": "regression", "derivatives": DERIVATIVES, "masks": self.masks().int().tolist()}, {}
+
+    def _basis(self, problem: Problem) -> Basis:
+        domain = problem.domain
+        modes = [min(size, self.settings.modes) for size in domain.shape]
+        return basis_for(domain, modes, problem.frames, own=PinnedGridBasis if PinnedGridBasis.serves(domain) else None)
+
+    def _fit(self, steps: Transitions, target: Tensor, weights: Tensor, masks: Tensor, directions: int) -> list[Fit]:
+        """Fit each pass to the changes `target` (*space, step, batch, field), whose points have `weights`."""
+        count = target.shape[-3]
+        weights = points_last(weights.expand_as(target)) / count
+        target = points_last(target)
+        log_waves = steps.scales.eigenvalue.log() * directions / 2
+        fits = []
+
+        def regress(number: int, terms: Terms, estimate: Tensor) -> Fit:
+            penalties = cast(TermLibrary, self.libraries[number]).expectations(terms.shapes, steps.fields)
+            gram = terms.gram_matrix(target - estimate, weights)
+            fits.append(self.regressions[number](gram, penalties, count, log_waves))
+            return fits[-1]
+
+        self._estimate(steps, masks, regress)
+        return fits
+
+    def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> Tensor:
+        """Run all the passes, each of which adds to the estimate of the steps' changes."""
+        estimate = steps.no_change()
+        learned = None
+        for number, library in enumerate(self.libraries):
+            terms = cast(TermLibrary, library).terms(steps, estimate, learned)
+            fit = fusion(number, terms, estimate)
+            estimate = steps.bounded(estimate + terms.combined(fit.coefficients))
+            if learned is None:
+                correction, learned = self._run_experts(steps, estimate, fit.unexplained, masks)
+                estimate = estimate + correction
+        return estimate
+
+    def _run_experts(
+        self, steps: Transitions, estimate: Tensor, unexplained: Tensor, masks: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The experts' correction of an estimate, and their terms (*space, time, batch, token, channel)."""
+        own, others, eigenvalue = expert_inputs(steps, estimate, unexplained)
+        outputs = self.experts("", steps.basis, (own, others), (eigenvalue, masks))
+        outputs = outputs.unflatten(-2, (*steps.driving.shape[-3:-1], steps.tokens.shape[-1]))
+        correction = points_last(outputs[..., : steps.fields, 0].sum(0)) * unexplained.sqrt()[..., None]
+        return correction, outputs[..., 1:].movedim(0, -1).flatten(-2)
+
+
+def _tokens(problem: Problem, frames: Tensor, first: int) -> Tensor:
+    """Join frames (time, *space, batch, field), from number `first` on, with the static fields and the forcing."""
+    parts = [frames, problem.static.expand(len(frames), *problem.static.shape)]
+    if problem.view.description.forcing:
+        parts.append(problem.forcing[first : first + len(frames)])
+    return torch.cat(parts, dim=-1).movedim(0, -3)
+
+
+def _weights(problem: Problem, basis: Basis, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights of the tokens' values and of their changes: each point's share of the area, or zero in a field's gap.
+
+    Both are (*space, time, batch, token). With no gaps, one time stands for all.
+    """
+    shares = basis.area_shares[..., None, None, None].expand_as(tokens[..., :1, :, :])
+    if problem.measured is None:
+        return shares, shares
+    measured = problem.measured[-tokens.shape[-3] :]
+    drivers = tokens.shape[-1] - measured.shape[-1]
+    values, changes = (
+        shares * functional.pad(mask.to(tokens), (0, drivers), value=1).movedim(0, -3)
+        for mask in (measured, measured_changes(measured))
+    )
+    return values, changes

@@ -1,0 +1,77 @@
+"""The fusion: a sparse regression of the history's changes on the candidate terms, for each sample and field."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from framework.models.shared.constants import constant_like
+
+_ROUNDS = 3
+_LEAST_PENALTY = 2e-6  # of a term's own size: less would magnify the rounding of the terms
+# The logarithm of a term's penalty is linear in: one, and the logarithms of the share of the change that is left
+# unexplained, of the number of transitions, of the number of waves in the domain, and of the term's last weight.
+_STARTING_RULE = (-4.0, 0.8, -0.5, -0.5, -0.7)
+_LEAST_UNEXPLAINED = 1e-7
+
+
+class Fit(NamedTuple):
+    """What a regression found."""
+
+    coefficients: Tensor  # (batch, field, term)
+    unexplained: Tensor  # (batch, field): the mean square of what is left of the target
+
+
+class _Gram(torch.autograd.Function):
+    """rows @ rows.mT, whose backward pass needs one product and not two."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        """From (…, row, sample) to (…, row, row)."""
+        ctx.save_for_backward(rows)
+        return rows @ rows.mT
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        """The gradient of the rows."""
+        return (gradient + gradient.mT) @ ctx.saved_tensors[0]
+
+
+def gram_matrix(terms: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """The weighted inner products, in float64, of terms (…, term, sample) and, last, a target (…, sample)."""
+    rows = torch.cat([terms, target[..., None, :]], dim=-2) * weights.sqrt()[..., None, :]
+    return _Gram.apply(rows.double())  # in float32, a third of the gradient could be rounding
+
+
+class Regression(nn.Module):
+    """Ridge regression, repeated with lighter penalties on the terms that mattered. The penalties' rule is learned."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rule = nn.Parameter(torch.empty(_ROUNDS, len(_STARTING_RULE)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Start from a rule that works untrained: the parameter holds only the departure from it."""
+        nn.init.zeros_(self.rule)
+
+    def forward(self, gram: Tensor, log_penalty: Tensor, transitions: int, log_waves: Tensor) -> Fit:
+        """Fit a target of size near one, from its `gram_matrix` with the terms.
+
+        `log_penalty` (field, term) is what each term's kind adds to the rule, and `log_waves` is (batch,).
+        """
+        sizes = (gram.diagonal(dim1=-2, dim2=-1)[..., :-1] + 1e-12).sqrt()
+        correlations = gram[..., :-1, :-1] / sizes[..., None] / sizes[..., None, :]
+        target = gram[..., :-1, -1] / sizes
+        total = gram[..., -1:, -1]
+        unexplained = total / 100
+        weights = (total + 1e-12).sqrt() / 10
+        for bias, by_error, by_transitions, by_waves, by_weight in constant_like(gram, _STARTING_RULE) + 2 * self.rule:
+            from_data = bias + by_transitions * math.log(transitions) + by_waves * log_waves[:, None, None]
+            importance = weights.square() + 1e-4 * total + 1e-12
+            from_fit = by_error * (unexplained + 1e-8).log() + by_weight * importance.log()
+            penalty = (10 * log_penalty + from_data + from_fit).clamp_max(20).exp() + _LEAST_PENALTY
+            weights = torch.linalg.solve_ex(correlations + penalty.diag_embed(), target[..., None]).result[..., 0]
+            unexplained = (total - (weights * (target + penalty * weights)).sum(-1, keepdim=True)).clamp_min(0)
+        return Fit((weights / sizes).to(log_penalty), (unexplained[..., 0] + _LEAST_UNEXPLAINED).to(log_penalty))

@@ -1,0 +1,79 @@
+"""Steps from one frame to the next, as the terms and the experts read them.
+
+A *token* is a field, a static field or a forcing field. The fields come first, and only they are predicted.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from framework.bases.basis import Basis
+from framework.models.shared.scales import Scales
+
+MOST_LAGS = 2
+_MOST_GROWTH = 2  # of a token, over its largest value in the history, that the terms follow
+_MOST_SPEEDUP = 4  # of a change, over the largest in the history
+
+
+class Signals(NamedTuple):
+    """What is known of each token at the start of a step. Each is (*space, time, batch, token)."""
+
+    state: Tensor
+    estimate: Tensor  # of the change in this step; for a forcing field, the true one
+    change: Tensor  # in the step before
+    earlier_change: Tensor
+    state_at_walls: Tensor
+    walls: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """Consecutive steps of a batch: all those of its history, or the one that is being predicted.
+
+    An *estimate* of their changes is (batch, field, point × time), in units of `scales.change`.
+    """
+
+    tokens: Tensor  # (*space, time, batch, token), standardised: `lags` frames, and then the start of each step
+    driving: Tensor  # (*space, step, batch, token − field): the known changes of the tokens that are no fields
+    lags: int
+    scales: Scales
+    basis: Basis
+
+    @property
+    def fields(self) -> int:
+        """How many of the tokens are predicted."""
+        return self.tokens.shape[-1] - self.driving.shape[-1]
+
+    def no_change(self) -> Tensor:
+        """The estimate of persistence."""
+        return points_last(torch.zeros_like(self.tokens[..., self.lags :, :, : self.fields]))
+
+    def bounded(self, estimate: Tensor) -> Tensor:
+        """The estimate, with no change far larger than any in the history."""
+        limit = (_MOST_SPEEDUP * self.scales.largest_change / self.scales.change)[:, : self.fields, None]
+        return estimate.clamp(-limit, limit)
+
+    def changes(self, estimate: Tensor) -> Tensor:
+        """An estimate as (*space, step, batch, field), in units of `scales.spread`."""
+        shape = (*self.driving.shape[:-1], self.fields)
+        return estimate.movedim(-1, 0).reshape(shape) * self.scales.change[:, : self.fields]
+
+    def signals(self, estimate: Tensor) -> Signals:
+        """The signals of each step. A history too short to show an earlier change repeats the later one."""
+        limit = _MOST_GROWTH * self.scales.largest_value
+        state = self.tokens[..., self.lags :, :, :].clamp(-limit, limit)
+        steps = state.shape[-3]
+        changes = self.tokens.diff(dim=-3)
+        past = [changes.narrow(-3, self.lags - ago, steps) for ago in range(1, self.lags + 1)]
+        past += [past[-1] if past else torch.zeros_like(state)] * (MOST_LAGS - self.lags)
+        coming = torch.cat([self.changes(estimate), self.driving], dim=-1)
+        walls = self.basis.walls()
+        walls = torch.zeros_like(state) if walls is None else walls[..., None, None, None].expand_as(state)
+        return Signals(state, coming, past[0], past[1], walls * (state + coming / 2), walls)
+
+
+def points_last(values: Tensor) -> Tensor:
+    """From (*space, time, batch, field) to (batch, field, point × time)."""
+    return values.flatten(0, -3).permute(1, 2, 0)

@@ -1,0 +1,69 @@
+"""Where everything lies in a run's folder."""
+
+import os
+from pathlib import Path
+
+from data_tools.addresses import local_path
+from data_tools.errors import OpmixError
+from data_tools.files import read_json
+
+MODEL_FILE = "model.json"
+TRAINING_FILE = "training.json"
+_PRETRAINED = Path(__file__).parents[1] / "pretrained"
+
+
+def located_model(path: str | os.PathLike[str]) -> Path:
+    """The folder that `path` names; or, if there is none, the model of that name that comes with opmix."""
+    folder = local_path(path).expanduser()
+    shipped = {file.parent.name: file.parent for file in _PRETRAINED.glob(f"*/{MODEL_FILE}")}
+    return folder if folder.exists() else shipped.get(os.fspath(path), folder)
+
+
+class RunFolder:
+    """The paths of a run's files. With `overwrite`, the user lets a launch replace any file at one of them."""
+
+    def __init__(self, root: Path, overwrite: bool = False) -> None:
+        self.root = root
+        self.overwrite = overwrite
+        self.config = root / "config.yaml"
+        self.log = root / "train.jsonl"
+        self.tensorboard = root / "tensorboard"
+        self.model = root / "model"
+        self.evaluation = root / "evaluation"
+        self.divergence = root / "diverged.txt"  # says why training diverged, if it did
+        self.metrics = root / "metrics.json"
+        self.report = root / "report.html"
+        self.records = root / ".opmix"  # of what the launches have written
+        self.notices = self.records / "notices"
+
+    def checkpoint(self, step: int) -> Path:
+        """The folder of the checkpoint after `step` steps."""
+        return self.root / "checkpoints" / f"step-{step:08d}"
+
+    def checkpoints(self) -> list[Path]:
+        """The checkpoints that are there, oldest first."""
+        named = self.named_like_checkpoints()
+        return [folder for folder in named if (folder / MODEL_FILE).exists() or (folder / TRAINING_FILE).exists()]
+
+    def named_like_checkpoints(self) -> list[Path]:
+        """The checkpoints, and whatever other programs have left under such names."""
+        return sorted(self.root.glob("checkpoints/step-" + "[0-9]" * 8))
+
+    def best_checkpoint(self) -> Path | None:
+        """The checkpoint with the lowest error on `val`; the later of two that are equal."""
+        scores = {}
+        for folder in reversed(self.checkpoints()):
+            try:
+                scores[folder] = float(read_json(folder / TRAINING_FILE)["val_vrmse"])
+            except (OSError, OpmixError, KeyError, TypeError):
+                continue  # not validated, diverged or damaged
+        return min(scores, key=scores.__getitem__, default=None)
+
+    def newest_model(self) -> Path:
+        """The folder itself if it is a saved model; else the run's last weights, or its newest checkpoint."""
+        for folder in (self.root, self.model, *reversed(self.checkpoints())):
+            if (folder / MODEL_FILE).is_file():
+                return folder
+        if not self.root.is_dir():
+            raise OpmixError(f"{self.root} holds no model: there is no such folder.")
+        raise OpmixError(f"{self.root} holds no model: it has no {MODEL_FILE}, no model/ and no checkpoint.")

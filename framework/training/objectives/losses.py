@@ -1,0 +1,157 @@
+"""Loss = prediction + invariance + frequency + diversity. The last is the model's own penalty.
+
+The user's own terms come after them.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from data_tools.geometry.domain import Domain
+from framework.bases.selection import area_shares_of, full_spectrum
+from framework.models.gaps.smoothing import smoothest
+from framework.training.objectives.settings import ObjectiveSettings
+
+TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
+# In variances of the training data: keeps a relative loss bounded where the truth passes through its mean.
+_SMALLEST_TRUTH = 1e-2
+_GOOD_ENOUGH = 3e-3  # of the error of persistence: below it, a smaller error gains little
+_ROUNDING = 1e-10  # in variances of the training data
+
+
+def sample_risks(
+    prediction: Tensor,
+    truth: Tensor,
+    domain: Domain,
+    std: Tensor,
+    relative: bool,
+    weights: Tensor | None = None,
+    has_gaps: bool | None = None,
+) -> Tensor:
+    """The prediction and frequency risks, (sample, step, 2), of standardised (step, *space, sample, field).
+
+    Relative: the L2 and H1 norms of the error over those of the truth.
+    Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
+    Points where the truth is NaN are left out; `has_gaps` says whether there are any, which saves looking.
+    `weights` (field,) scale each field's squares.
+    """
+    missing = _missing(truth, has_gaps)
+    difference = prediction - truth
+    if weights is not None:
+        gains = weights.sqrt()
+        difference, truth = difference * gains, truth * gains
+    known = None if missing is None else _known_shares(truth, missing, domain).mean(2).clamp_min(1e-6)
+
+    def mean_squares(frames: Tensor) -> Tensor:
+        squares = _mean_squares_by_field(frames, missing, domain).mean(2)
+        return squares if known is None else squares / known
+
+    if not relative:
+        return mean_squares(difference * std)
+    error, size = (mean_squares(values).cumsum(-1) for values in (difference, truth))
+    return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
+
+
+def risks_over_persistence(
+    prediction: Tensor,
+    truth: Tensor,
+    last_given: Tensor,
+    domain: Domain,
+    weights: Tensor | None = None,
+    has_gaps: bool | None = None,
+) -> Tensor:
+    """Risks like `sample_risks`: logarithms of each field's error over that of persistence in the whole rollout.
+
+    Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
+    """
+    missing = _missing(truth, has_gaps)
+    error, persistence = (
+        _mean_squares_by_field(frames - truth, missing, domain).cumsum(-1) for frames in (prediction, last_given)
+    )
+    persistence = persistence.mean(1, keepdim=True)
+    if missing is not None:
+        known = _known_shares(truth, missing, domain)
+        error = error / known.clamp_min(1e-6)
+        persistence = persistence / known.mean(1, keepdim=True).clamp_min(1e-6)
+    ratio = (error + 1e-6 * _ROUNDING) / (persistence + _ROUNDING)
+    risks = (ratio / _GOOD_ENOUGH**2).log1p()
+    if missing is not None:  # the mean is over the fields that have values
+        has_values = (known > 0).to(risks)
+        risks = risks * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
+    return (risks if weights is None else risks * weights[:, None]).mean(2) / 2
+
+
+def _missing(truth: Tensor, has_gaps: bool | None) -> Tensor | None:
+    """Where the truth is NaN, or None if it is nowhere."""
+    if has_gaps is None:
+        has_gaps = not truth.is_meta and bool(truth.isnan().any())
+    return truth.isnan() if has_gaps else None
+
+
+def _known_shares(truth: Tensor, missing: Tensor, domain: Domain) -> Tensor:
+    """The share of the area that has values, (sample, step, field, 1)."""
+    shares = area_shares_of(domain, truth)
+    return torch.tensordot(shares, (~missing).to(truth).movedim(0, -2), shares.ndim)[..., None]
+
+
+def _mean_squares_by_field(frames: Tensor, missing: Tensor | None, domain: Domain) -> Tensor:
+    """Mean squares over space, (sample, step, field, 2): plain, and weighted by ‖ξ‖². Missing points add nothing.
+
+    The wavenumber ξ counts whole waves across the domain.
+    """
+    basis = full_spectrum(domain, like=frames)
+    field = (frames if missing is None else frames.masked_fill(missing, 0)).movedim(0, -2).flatten(-3, -2)
+    plain = torch.tensordot(basis.area_shares, field.square(), dims=basis.area_shares.ndim)
+    if missing is not None:  # the edges of zeros would count as short waves
+        field = smoothest(field[None], missing.movedim(0, -2).flatten(-3, -2)[None], domain, order=1)[0]
+    power = basis.power(field)
+    weighted = torch.tensordot(basis.multiplicities * basis.eigenvalues / 4, power, dims=1)
+    return torch.stack([plain, weighted], dim=-1).unflatten(0, (-1, len(frames)))
+
+
+def group_losses(
+    risks: Tensor,
+    environments: Sequence[int],
+    penalty: Tensor | float,
+    settings: ObjectiveSettings,
+    progress: float,
+    has_truth: Tensor | None = None,
+) -> Tensor:
+    """The losses of one whole group of samples: the `TERMS`, and then the user's own.
+
+    They follow from its `Objective.risks`, each sample's environment, and the model's own penalty. `has_truth`
+    (sample, step) is zero for a frame that is wholly missing, which is left out, and else one.
+    """
+    shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
+    averaging = torch.tensor(shares, dtype=risks.dtype).to(risks, non_blocking=True)
+    averaged = {"parameters": 1, "steps": 0, "both": None}[settings.environments]
+    if has_truth is None:
+        by_environment = torch.tensordot(averaging, risks, dims=1)
+        prediction, frequency, *own = by_environment.mean((0, 1))
+        compared = by_environment[..., 0] if averaged is None else by_environment[..., 0].mean(averaged)
+        invariance = compared.var() if compared.numel() > 1 else compared.new_zeros(())
+    else:
+        (prediction, frequency, *own), invariance = _where_there_is_truth(risks, averaging, has_truth, averaged)
+    diversity = torch.as_tensor(penalty).to(prediction)
+    loss = prediction + settings.invariance_at(progress) * invariance
+    loss = loss + settings.frequency * frequency + settings.diversity * diversity
+    for term, value in zip(settings.terms.values(), own, strict=True):
+        loss = loss + term.get("weight", 1.0) * value
+    return torch.stack([loss, prediction, invariance, frequency, diversity, *own])
+
+
+def _where_there_is_truth(
+    risks: Tensor, averaging: Tensor, has_truth: Tensor, averaged: int | None
+) -> tuple[Tensor, Tensor]:
+    """The mean of each risk and the variance of the first, over those environments and steps that have a truth."""
+    shares = averaging @ has_truth.to(risks)  # (environment, step)
+    cells = torch.tensordot(averaging, risks * has_truth[..., None], dims=1) / shares.clamp_min(1e-9)[..., None]
+    counts = (shares > 0).to(risks)
+    means = cells.sum((0, 1)) / counts.sum().clamp_min(1)
+    compared = cells[..., 0]
+    if averaged is not None:
+        compared = compared.sum(averaged) / counts.sum(averaged).clamp_min(1)
+        counts = counts.amax(averaged)
+    deviations = compared - compared.sum() / counts.sum().clamp_min(1)
+    return means, (counts * deviations.square()).sum() / (counts.sum() - 1).clamp_min(1)

@@ -18,7 +18,7 @@ from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance
 
 SMOKE = ("size=smoke", "cluster=local")
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from tests.support.labelled import plane, saved
 from tests.support.models import FUSIONS, randomised, save
 from tests.support.vtk import read_by_vtk
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 @pytest.fixture

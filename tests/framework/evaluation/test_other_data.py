@@ -38,7 +38,7 @@ def test_fields_go_by_name_or_else_in_order(toys, tmp_path, evaluate, fields, ch
     assert result.scores == expected and "mine is taken as the model's globe." in result.details["notes"]
 
 
-@pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+@pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 def test_another_grid_with_several_rollouts_from_one_long_trajectory(toys, evaluate):
     sphere = Sphere(11, 16, "equiangular")
     fields = 3 + noise(23, 2, 11, 16)

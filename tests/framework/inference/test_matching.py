@@ -17,7 +17,7 @@ from tests.support.importing import WHOLE
 from tests.support.labelled import opened, plane, saved
 from tests.support.models import randomised, save
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.awkward import KINDS
 from tests.support.importing import WHOLE, noise, npy, stacked
 from tests.support.models import FUSIONS, randomised, rollout_arguments, save
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from tests.support.data import DOMAINS
 from tests.support.models import randomised, rollout_arguments
 
 
-@pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning", "ignore:The ensemble is not calibrated")
+@pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning", "ignore:The ensemble is not calibrated")
 @pytest.mark.parametrize("family", ["box", "globe"])
 @pytest.mark.parametrize("members", [None, 2])
 def test_a_mean_is_kept_and_a_field_stays_positive(toys, family, members):

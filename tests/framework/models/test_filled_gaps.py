@@ -14,7 +14,7 @@ from tests.support.gaps import plume, write_with_gaps
 from tests.support.models import model_settings
 from tests.support.shared import drifting
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 def mixture_for(folder, pattern, **settings):

@@ -15,7 +15,7 @@ from framework.models.settings import FamilySpec
 from tests.support.equations import TIMES, burgers, pair, write_equation
 from tests.support.models import model_settings
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 BURGERS = {"u": {"nu Δu": 1, "u ∂x u": -1}}
 
 

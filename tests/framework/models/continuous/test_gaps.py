@@ -14,7 +14,7 @@ from framework.models.settings import FamilySpec
 from tests.support.gaps import LINE, TERMS, plume, with_gaps, write_with_gaps
 from tests.support.models import model_settings
 
-pytestmark = pytest.mark.filterwarnings("ignore::framework.UnfamiliarInputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 
 def found(folder, solve, pattern, **about):

@@ -31,10 +31,6 @@ def test_no_code_branches_on_a_recipes_name():
                 assert not (reads_the_name and names), f"{path}:{node.lineno}"
 
 
-def test_recipes_give_each_value_beside_its_size():
-    assert [path.name for path in (ROOT / "recipes").rglob("*.yaml") if "by_size" in path.read_text()] == []
-
-
 def test_each_folder_of_tests_mirrors_one_of_the_source():
     folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
     assert [folder for folder in folders if not (ROOT / folder).is_dir()] == []

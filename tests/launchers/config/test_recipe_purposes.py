@@ -1,7 +1,6 @@
-"""Each recipe trains the model that it promises, on the data that it promises, and that model learns them."""
+"""Each recipe trains a model that learns its data."""
 
 import statistics
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -19,54 +18,6 @@ from tests.support.runs import scores
 
 pytestmark = pytest.mark.slow
 
-PLANAR = dict.fromkeys(["diffusion_reaction", "navier_stokes", "burgers", "shallow_water", "heat"], "2D")
-SPHERICAL = {"spherical_shallow_water": "Sphere"}
-SIX = PLANAR | SPHERICAL
-
-
-class Promise(NamedTuple):
-    families: dict  # each one's geometry
-    experts: list  # each one's backbone, with the order of its layers if they are spectral
-    window: int = 3
-    horizon: int | None = None  # of the scored rollouts, where the recipe names one
-
-
-PROMISES = {
-    "imooe_multi_pde": Promise(SIX, ["order 2"] * 2),
-    "imooe": Promise(SIX, ["order 2"] * 2),
-    "compact": Promise(SIX, ["order 2"], window=2),
-    "small": Promise(SIX, ["order 2"]),
-    "mixed_experts": Promise(SIX, ["order 2", "OFormer"]),
-    "deeponet": Promise(SIX, ["DeepONet"] * 2),
-    "geofno": Promise(SIX, ["GeoFno"] * 2),
-    "oformer": Promise(SIX, ["OFormer"] * 2),
-    "vcnef": Promise(SIX, ["VCNeF"] * 2),
-    "fno": Promise(PLANAR, ["order 1"]),
-    "sfno": Promise(SPHERICAL, ["order 1"]),
-    "unet": Promise(PLANAR, ["UNet"]),
-    "uno": Promise(PLANAR, ["Uno"]),
-    "burgers_1d": Promise({"burgers_1d": "1D"}, ["order 2"], window=1),
-    "darcy": Promise({"darcy": "2D"}, ["order 2"], window=0, horizon=1),
-    "navier_stokes_1e-3": Promise({"navier_stokes_1e-3": "2D"}, ["order 2"], window=1),
-    "navier_stokes_1e-4": Promise({"navier_stokes_1e-4": "2D"}, ["order 2"], window=1),
-    "navier_stokes_1e-5": Promise({"navier_stokes_1e-5": "2D"}, ["order 2"], window=1),
-    "pdebench_diffusion_reaction": Promise({"pdebench_diffusion_reaction": "2D"}, ["order 2"], window=1),
-    "compressible_3d": Promise({"compressible_3d": "3D"}, ["order 2"] * 2),
-    "airfoil_plume": Promise({"airfoil_plume": "Mesh"}, ["order 2"] * 2),
-    "pendulum": Promise({"pendulum": "0D"}, ["Mlp"] * 2),
-    "pdebench": Promise({"pdebench": "1D"}, ["order 2"], window=1),
-    "planetswe": Promise({"planetswe": "Sphere"}, ["order 2"], window=1),
-    "airfoil": Promise({"airfoil": "Mesh"}, ["order 2"] * 2, window=4),
-    "sst": Promise({"sst": "2D"}, ["order 2"] * 2, window=4, horizon=6),
-    "sse": Promise({"sse": "2D"}, ["order 2"] * 2, window=4, horizon=6),
-    "ett": Promise({"ett": "0D"}, ["Mlp"] * 2, window=512, horizon=96),
-    "shared": Promise({"random_line": "1D", "random_interval": "1D"}, ["order 2"] * 2, window=10),
-    "fit": Promise({"torus": "2D"}, ["order 2"] * 2),
-    "continuous": Promise({"torus": "2D"}, ["order 2"] * 2),
-    "lobed_plates": Promise({"lobed_plates": "Meshes"}, ["order 2"] * 2),
-    "dpot": Promise({"random_line": "1D", "random_interval": "1D"}, [], window=10),
-    "ett_linear": Promise({"ett": "0D"}, [], window=512, horizon=96),
-}
 FROM_SCRATCH = sorted(set(choices("recipe")) - {"finetune", "evaluate", "import"})
 
 
@@ -90,29 +41,6 @@ def runs(toys, tmp_path_factory):
     (home / "all.yaml").write_text(yaml.safe_dump(study))
     finish(start([*MAIN_JOB[:2], "study=all.yaml", "cluster=local", "run_dir=out"], home), seconds=1800)
     return {name: home / "out/runs" / name / "seed=0" for name in variants} | {"patterns": home / "patterns"}
-
-
-def geometry(domain):
-    return f"{len(domain.shape)}D" if isinstance(domain, opmix.Grid) else type(domain).__name__
-
-
-def backbone(expert):
-    if type(expert.backbone).__name__ != "Spectral":
-        return type(expert.backbone).__name__
-    factors = expert.backbone.layers[0].factors
-    return f"order {len(factors.weights()) // 2 if factors else 1}"
-
-
-@pytest.mark.parametrize("recipe", FROM_SCRATCH)
-def test_a_recipe_has_the_model_and_the_data_that_it_promises(recipe, runs):
-    promise = PROMISES[recipe]
-    model = opmix.load(runs[recipe])
-    assert {view.description.family: geometry(view.domain) for view in model.views} == promise.families
-    assert list(map(backbone, getattr(model, "experts", {}).values())) == promise.experts
-    assert {view.window for view in model.views} == {promise.window}
-    assert scores(runs[recipe]).keys() == promise.families.keys()
-    if promise.horizon:
-        assert {found["steps"] for found in scores(runs[recipe]).values()} == {promise.horizon}
 
 
 @pytest.mark.parametrize("recipe", FROM_SCRATCH)

@@ -12,6 +12,7 @@ from data_tools.errors import OpmixError
 from data_tools.geometry.mesh import Mesh
 from data_tools.seeding import random_for
 from framework.bases.selection import area_shares_of, basis_for
+from framework.inference.error_estimates import Estimator
 from framework.models.calibration import Calibration
 from framework.models.problem import Problem
 
@@ -73,6 +74,33 @@ class Disturbance:
     def mean(self, values: Tensor) -> Tensor:
         """The mean of values (*space, …) over space, weighted by area."""
         return torch.tensordot(self.shares.to(values), values, self.shares.ndim)
+
+
+class _EstimatedDisturbance(Disturbance):
+    """Keeps each member as far from the control as the control's estimated error. Where that is unknown, it guesses."""
+
+    def __init__(self, problem: Problem, estimator: Estimator, members: range, keys: Sequence[Key]) -> None:
+        super().__init__(problem, Calibration.guessed(problem.frames.shape[-1]), members, keys)
+        self._estimator = estimator
+
+    def differences(self, step: int, control: Tensor, grown: Tensor, change: Tensor) -> Tensor:
+        """Shrink the differences that have grown too large, and add noise to the others."""
+        wanted = self._estimator(step, control[..., 0, :, :]).error
+        noise = self.noise(change)
+        present, added = (self.mean(some.detach().square()) for some in (grown, noise))
+        gain = (wanted / present.sqrt()).nan_to_num(1).clamp_max(1)
+        level = ((wanted.square() - present).clamp_min(0) / added).sqrt().nan_to_num(0, 0)
+        is_known = wanted.isfinite()
+        return gain.where(is_known, 1) * grown + level.where(is_known, self.calibration.noises[0][0]) * noise
+
+
+def ensemble_of(
+    problem: Problem, members: range, keys: Sequence[Key], calibration: Calibration | None, estimator: Estimator
+) -> Problem:
+    """The problem `with_members`, which are spread by the family's `calibration`, or else by the estimated error."""
+    if calibration:
+        return with_members(problem, Disturbance(problem, calibration, members, keys))
+    return with_members(problem, _EstimatedDisturbance(problem, estimator, members, keys))
 
 
 def with_members(problem: Problem, disturbance: Disturbance) -> Problem:

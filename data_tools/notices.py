@@ -41,6 +41,22 @@ class Notice(NamedTuple):
         return _WARNING * self.is_warning + self.text
 
 
+class Notices(list[Notice]):
+    """The notices that some work gathers. They are of its `kind`, unless they name their own."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def note(self, text: str, kind: str | None = None) -> None:
+        """Add a note."""
+        self.append(Notice.note(kind or self._kind, text))
+
+    def warn(self, text: str, kind: str | None = None) -> None:
+        """Add a warning."""
+        self.append(Notice.warning(kind or self._kind, text))
+
+
 def warnings_among(notices: Iterable[Notice]) -> list[Notice]:
     """The notices that are warnings."""
     return [notice for notice in notices if notice.is_warning]

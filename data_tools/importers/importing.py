@@ -288,7 +288,7 @@ class Import(Build):
         findings = Findings()
         for receipt in receipts:
             findings.extend(receipt.remarks)
-        notes = list(dict.fromkeys([*imported.notes, *self._notes(), *findings.notes()]))
+        notes = list(dict.fromkeys(map(str, [*imported.notes, *self._notes(), *findings.notes()])))
         source: dict[str, Any] = {"format": imported.format, "files": imported.files}
         source |= {"axes": describe_axes(imported.recordings[0])}
         source |= {"notes": notes, "checksum": self.checksum, "rules": self.request.rules}

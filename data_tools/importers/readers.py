@@ -13,6 +13,7 @@ from data_tools.importers.formats.tables import csv_files, parquet
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
+from data_tools.notices import Notices
 
 # The first that recognises a file reads it. With --axes, the user has said what the known layouts would.
 _LAYOUTS = (well, pdebench, pdearena, fno, neuraloperator)
@@ -39,7 +40,7 @@ _MOST_NAMED = 12
 
 
 def read_files(
-    files: Sequence[File], source: Path, options: ImportOptions, notes: list[str]
+    files: Sequence[File], source: Path, options: ImportOptions, notes: Notices
 ) -> tuple[str, list[Recording]]:
     """Read the files, and return the names of their formats and all their recordings. `source` names them in errors."""
     readers = _FORMATS if options.axes else (*_LAYOUTS, *_FORMATS)
@@ -55,7 +56,7 @@ def read_files(
             recordings += reader.read(file, options)
             in_container = reader is not meshio_files and file.archive.kind
         if in_container and file.archive.not_numbers:
-            notes.append(f"Not numbers, and left out: {abridged(file.archive.not_numbers, _MOST_NAMED)}.")
+            notes.note(f"Not numbers, and left out: {abridged(file.archive.not_numbers, _MOST_NAMED)}.")
         formats.append(f"{reader.NAME} ({file.archive.kind})" if in_container else reader.NAME)
     for file in unknown:
         if (file.is_named and not (recordings and file.path.suffix in (".json", ".yaml"))) or not file.head:
@@ -64,8 +65,9 @@ def read_files(
     if not recordings:
         raise OpmixError(f"{source} holds no file in the formats that opmix reads: {_KNOWN}.")
     if unknown:
-        notes.append(f"Not data, and left out: {abridged([file.path.name for file in unknown], _MOST_NAMED)}.")
+        notes.note(f"Not data, and left out: {abridged([file.path.name for file in unknown], _MOST_NAMED)}.")
     for recording in recordings:
         recording.check()
-        notes += [note for note in recording.notes if note not in notes]
+        for text in recording.notes:
+            notes.note(text)
     return ", ".join(dict.fromkeys(formats)), recordings

@@ -137,8 +137,8 @@ def _of_files(paths: list[Path], options: ImportOptions, model: Model, family: s
     is_untimed = first.times is None and first.dt is None and options.dt is None
     scale = trained.dt / description.dt if is_untimed else 1.0
     description = replace(description, dt=description.dt * scale)
-    # The importer's notes on what the model has settled are dropped. They are known by their endings.
-    settled = ("(--periodic, --boundary).", *["(--length)."] * is_bare, *["(--dt)."] * is_untimed)
+    # The importer's notes on what the model has settled are dropped.
+    settled = ("boundaries", *["no_coordinates"] * is_bare, *["no_times"] * is_untimed)
     is_assumed = model.takes_any_family  # it has no domain or time step of its own
 
     def read(index: int, start: int, stop: int) -> Trajectory:
@@ -151,7 +151,9 @@ def _of_files(paths: list[Path], options: ImportOptions, model: Model, family: s
         return imported.stored_times(imported.items[index]) * scale, 0
 
     def notes() -> list[str]:
-        return [note for note in imported.notes if is_assumed or not note.endswith(settled)] + imported.findings.notes()
+        return [
+            str(note) for note in imported.notes + imported.findings.notes() if is_assumed or note.kind not in settled
+        ]
 
     lengths = [len(item.frames) for item in imported.items]
     return InitialStates(spec, description, lengths, read, times_near, notes, partial(layout_like, imported))

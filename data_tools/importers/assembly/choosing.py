@@ -10,11 +10,12 @@ from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import reading
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Field, Recording
+from data_tools.notices import Notices
 
 _ROUNDING = 1e-6  # of the largest real part: an imaginary part below it is what an inverse FFT leaves
 
 
-def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
     """Apply --fields and --inputs.
 
     Each recording gets the same fields in the same order, of the role "field" or "input", and all real.
@@ -28,7 +29,7 @@ def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes
     if not fields:
         raise OpmixError(f"{first.path} has no field left to predict. Name one with --fields.")
     if left := [field.name for field in first.fields if field.name not in (*fields.values(), *inputs.values())]:
-        notes.append(f"Left out: {', '.join(left)} (--fields, --inputs).")
+        notes.note(f"Left out: {', '.join(left)} (--fields, --inputs).")
     complex_names = {old for old in (*fields.values(), *inputs.values()) if _is_complex(old, recordings, notes)}
     chosen = []
     for recording in recordings:
@@ -83,7 +84,7 @@ def _require_equal_frames(recording: Recording, fields: Sequence[Field]) -> None
             raise OpmixError(f"{recording.path}: {problem} {hint}")
 
 
-def _is_complex(name: str, recordings: Sequence[Recording], notes: list[str]) -> bool:
+def _is_complex(name: str, recordings: Sequence[Recording], notes: Notices) -> bool:
     """Whether a field has an imaginary part that is more than rounding, in any recording."""
     parts = [part for one in recordings for field in one.fields if field.name == name for part in field.parts]
     arrays = [part.array for part in parts if part.array.stored.dtype.kind == "c"]
@@ -96,14 +97,14 @@ def _is_complex(name: str, recordings: Sequence[Recording], notes: list[str]) ->
                 real = np.fmax(real, np.fmax.reduce(np.abs(block.real), axis=None), dtype=float)
                 imaginary = np.fmax(imaginary, np.fmax.reduce(np.abs(block.imag), axis=None), dtype=float)
     if imaginary > _ROUNDING * real:
-        notes.append(f"{name} is complex, and becomes two fields.")
+        notes.note(f"{name} is complex, and becomes two fields.")
         return True
-    notes.append(f"{name} is stored as complex, with an imaginary part of at most {imaginary:.1g}, which is dropped.")
+    notes.note(f"{name} is stored as complex, with an imaginary part of at most {imaginary:.1g}, which is dropped.")
     return False
 
 
 def _with_scalars(
-    recordings: Sequence[Recording], options: ImportOptions, notes: list[str], needed: Sequence[str] | None
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Sequence[str] | None
 ) -> list[Recording]:
     """Make parameters of the scalars and attributes that differ between trajectories, or that --param names."""
     asked = {name if given is None else given for name, given in options.param.items() if not isinstance(given, tuple)}
@@ -118,16 +119,16 @@ def _with_scalars(
         if name in asked or is_wanted:
             taken.append(name)
         elif differs:
-            notes.append(f"{name} may only number the trajectories, and is left out (--param {name}={name}).")
+            notes.note(f"{name} may only number the trajectories, and is left out (--param {name}={name}).")
     scalars = dict.fromkeys(name for recording in recordings for name in recording.scalars)
     if left := [name for name in scalars if name not in taken and name not in options.param]:
-        notes.append(f"Numbers that are left out: {abridged(left, 12)} (--param {left[0]}={left[0]}).")
+        notes.note(f"Numbers that are left out: {abridged(left, 12)} (--param {left[0]}={left[0]}).")
     pairs = zip(recordings, held, strict=True)
     return [replace(one, params={name: numbers[name] for name in taken} | one.params) for one, numbers in pairs]
 
 
 def choose_parameters(
-    recordings: Sequence[Recording], options: ImportOptions, notes: list[str], needed: Sequence[str] | None = None
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Sequence[str] | None = None
 ) -> list[Recording]:
     """Apply --param. Each recording gets the same parameters, and a value of each for every sample.
 

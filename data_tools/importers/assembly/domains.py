@@ -8,6 +8,7 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.geometry.domain import SPHERE_GRIDS, Axis, Domain, Grid, Sphere
 from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
+from data_tools.notices import Notices
 
 _JUDGED_VALUES = 2**22
 _JUDGED_SAMPLES = 16
@@ -30,9 +31,7 @@ class Geometry:
         return values[(..., *(span if size > 1 else slice(1) for span, size in zip(spans, sizes, strict=True)))]
 
 
-def find_geometry(
-    recording: Recording, options: ImportOptions, notes: list[str], like: Domain | None = None
-) -> Geometry:
+def find_geometry(recording: Recording, options: ImportOptions, notes: Notices, like: Domain | None = None) -> Geometry:
     """The recording's mesh, a sphere if its coordinates cover the globe, or else a plane grid.
 
     Boundaries that are not stated are those of `like`, the domain of a dataset that is added to.
@@ -63,7 +62,7 @@ def _plane(
     coordinates: dict[str, np.ndarray],
     points: _Points,
     options: ImportOptions,
-    notes: list[str],
+    notes: Notices,
     known: dict[str, str],
 ) -> Geometry:
     """The geometry of a plane grid. A boundary that is neither stated nor `known` is judged by the values."""
@@ -78,7 +77,7 @@ def _plane(
     judged = []
     for place, (name, span) in enumerate(points.items()):
         if span.step < 0:
-            notes.append(f"{name} is turned to run upwards.")
+            notes.note(f"{name} is turned to run upwards.")
         along = coordinates.get(name)
         edges = [_Edges(values, 1 + place, span) for values in frames if values.shape[1 + place] > 1]
         is_cut = len(span) < space[name]
@@ -90,17 +89,19 @@ def _plane(
         ends_agree = len(span) > 2 and edges and all(edge.repeat for edge in edges)
         if boundary == "periodic" and ends_agree and (options.periodic or not all(edge.are_flat for edge in edges)):
             span = span[:-1]
-            notes.append(f"The last point of {name} repeats the first, and is left out.")
+            notes.note(f"The last point of {name} repeats the first, and is left out.")
         length = options.length[place % len(options.length)] if options.length else None
         axis = _axis(name, None if along is None else along[list(span)], len(span), boundary, length, options.stride)
         if axis.nodes is not None:
-            notes.append(f"{name} is unevenly spaced. {_UNEVEN_NOTE}")
+            notes.note(f"{name} is unevenly spaced. {_UNEVEN_NOTE}")
         axes.append(axis)
         kept.append(span[:: options.stride])
     if judged:
-        notes.append(f"Boundaries, judged from the values at the edges: {', '.join(judged)} (--periodic, --boundary).")
+        text = f"Boundaries, judged from the values at the edges: {', '.join(judged)} (--periodic, --boundary)."
+        notes.note(text, "boundaries")
     if options.length is None and (unknown := [name for name in space if name not in coordinates]):
-        notes.append(f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length).")
+        text = f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length)."
+        notes.note(text, "no_coordinates")
     return Geometry(Grid(tuple(axes)), tuple(kept))
 
 
@@ -141,7 +142,7 @@ def _rising(recording: Recording, name: str, coordinates: np.ndarray | None, siz
 
 
 def _globe(
-    recording: Recording, coordinates: dict[str, np.ndarray], points: _Points, options: ImportOptions, notes: list[str]
+    recording: Recording, coordinates: dict[str, np.ndarray], points: _Points, options: ImportOptions, notes: Notices
 ) -> Geometry | None:
     """The geometry of a whole sphere; None if the points make no such grid."""
     grid = options.geometry or recording.sphere_grid
@@ -157,17 +158,17 @@ def _globe(
             problem = f"the longitudes do not go evenly round the globe, as --geometry {grid} needs."
             raise OpmixError(f"{recording.path}: {problem}")
         if grid is None or count is None:
-            notes.append("The latitudes and longitudes are no global grid, and are taken as a plane (--geometry).")
+            notes.note("The latitudes and longitudes are no global grid, and are taken as a plane (--geometry).")
             return None
         if rows.step < 0:
-            notes.append("Latitudes are turned to run from north to south.")
+            notes.note("Latitudes are turned to run from north to south.")
         if count < len(columns):
-            notes.append("The last longitude repeats the first, and is left out.")
+            notes.note("The last longitude repeats the first, and is left out.")
         columns = columns[:count]
         first_longitude = float(coordinates["longitude"][columns[0]])
     elif grid is not None:
         rows, columns = (range(len(span)) for span in points.values())
-        notes.append("The rows are taken to run from north to south, and the columns eastwards from 0°.")
+        notes.note("The rows are taken to run from north to south, and the columns eastwards from 0°.")
     else:
         return None
     _refuse_grid_options(options, "a sphere (--geometry)", "periodic", "boundary", "length")

@@ -8,6 +8,7 @@ import numpy as np
 
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording, group_by
+from data_tools.notices import Notices
 from data_tools.units import times_of_digits
 
 _TIME = re.compile(r"t|time|(sim|simulation|physical|current)_?time|time_?value", re.IGNORECASE)
@@ -17,7 +18,7 @@ _DECIMAL = re.compile(r"(|.*[^\w.]|.*_|(?:|.*[\W_])t(?:ime)?)(\d+(?:\.\d+)?(?:e[
 _SAYS_TIME = re.compile(r"(.*[\W_])?t(ime)?[\W_]?", re.IGNORECASE)
 
 
-def with_frame_times(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def with_frame_times(recordings: Sequence[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
     """Give each recording of a single frame its time and its run, where those can be found."""
     results = list(recordings)
     if options.join == "samples":
@@ -46,7 +47,7 @@ def _numbered_run(recording: Recording) -> str | None:
     return str(recording.path.parent / stem.rstrip("0123456789")) if stem[-1:].isdigit() else None
 
 
-def _from_numbers(frames: list[Recording], notes: list[str]) -> list[Recording] | None:
+def _from_numbers(frames: list[Recording], notes: Notices) -> list[Recording] | None:
     """The frames, at the times that an array or an attribute such as t gives."""
     held = [frame.attributes | frame.scalars | frame.params for frame in frames]
     for name in filter(_TIME.fullmatch, held[0]):
@@ -58,9 +59,9 @@ def _from_numbers(frames: list[Recording], notes: list[str]) -> list[Recording] 
     is_one_run = len({time[0] for time in times}) == len(times)
     changing = {key for frame in frames for key in frame.params if _differs(key, frames)} - {name}
     dropped = changing if is_one_run else set(filter(_COUNTER.fullmatch, changing))
-    notes.append(f"Each frame's time is its {name} (--join samples keeps it as a parameter).")
+    notes.note(f"Each frame's time is its {name} (--join samples keeps it as a parameter).")
     if dropped:
-        notes.append(f"Left out, as they change from frame to frame: {', '.join(sorted(dropped))}.")
+        notes.note(f"Left out, as they change from frame to frame: {', '.join(sorted(dropped))}.")
     results = []
     for frame, time in zip(frames, times, strict=True):
         params = {key: values for key, values in frame.params.items() if key != name and key not in dropped}
@@ -73,7 +74,7 @@ def _differs(name: str, frames: list[Recording]) -> bool:
     return not all(np.array_equal(frame.params.get(name, ()), frames[0].params.get(name, ())) for frame in frames)
 
 
-def _from_names(frames: list[Recording], options: ImportOptions, notes: list[str]) -> list[Recording] | None:
+def _from_names(frames: list[Recording], options: ImportOptions, notes: Notices) -> list[Recording] | None:
     """The frames, at the dates or the decimal numbers that end their names. Whole numbers only put them in order."""
     stems = [frame.path.stem for frame in frames]
     dates = [re.sub(r"\D", "", found[2]) for stem in stems if (found := _DATE.fullmatch(stem))]
@@ -90,5 +91,5 @@ def _from_names(frames: list[Recording], options: ImportOptions, notes: list[str
         return None
     if len(set(times)) < len(frames):
         return None
-    notes.append("Each frame's time is taken from its file's name (--dt, --join).")
+    notes.note("Each frame's time is taken from its file's name (--dt, --join).")
     return [replace(f, times=times[at : at + 1], time_units=units, run=repr(series)) for at, f in enumerate(frames)]

@@ -8,13 +8,14 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Recording
+from data_tools.notices import Notices
 from data_tools.units import NO_CONVERSION, conversion, converted_times, same_calendar, step_unit
 
 APART = "Import them apart."
 _EVEN = 0.02  # of a step
 
 
-def harmonised(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def harmonised(recordings: Sequence[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
     """The recordings, each with the first one's order of axes and points, and its units for times and fields."""
     recordings = [_with_longitudes_in_a_row(recording, options, notes) for recording in recordings]
     first = recordings[0]
@@ -55,7 +56,7 @@ def _reordered(recording: Recording, axis: str, order: np.ndarray, coordinates: 
     return replace(_with_arrays(recording, taken), coordinates=coordinates_by_axis, file_points=file_points)
 
 
-def _with_longitudes_in_a_row(recording: Recording, options: ImportOptions, notes: list[str]) -> Recording:
+def _with_longitudes_in_a_row(recording: Recording, options: ImportOptions, notes: Notices) -> Recording:
     """Join the two halves of a region that lies across the meridian at which the file's longitudes start."""
     stored = recording.coordinates.get("longitude")
     if stored is None or len(stored) < 3 or not np.isfinite(stored).all():
@@ -73,7 +74,7 @@ def _with_longitudes_in_a_row(recording: Recording, options: ImportOptions, note
     row = np.concatenate([circle[start:] - 360, circle[:start]])
     if _is_even(unwrapped) or len(row) < len(stored) or not _is_even(row):
         return recording
-    notes.append("The longitudes lie on both sides of the meridian at which they start, and are put in one row.")
+    notes.note("The longitudes lie on both sides of the meridian at which they start, and are put in one row.")
     return _reordered(recording, "longitude", np.roll(order, -start), row)
 
 
@@ -82,11 +83,11 @@ def _is_even(coordinates: np.ndarray) -> bool:
     return bool(np.ptp(steps) <= 2 * _EVEN * abs(np.median(steps)))
 
 
-def _on_axes_of(first: Recording, other: Recording, notes: list[str]) -> Recording:
+def _on_axes_of(first: Recording, other: Recording, notes: Notices) -> Recording:
     """`other`, with the order of axes, the units of coordinates and the order of points that `first` has."""
     space = list(first.space)
     if list(other.space) != space and sorted(other.space) == sorted(space):
-        notes.append(f"{other.path.name} has its axes in another order, and is transposed to {', '.join(space)}.")
+        notes.note(f"{other.path.name} has its axes in another order, and is transposed to {', '.join(space)}.")
         other = _with_arrays(other, lambda array: Labelled(array.path, array.name, array.stored, array.axes, space))
     for axis, wanted in first.coordinates.items():
         if axis not in other.coordinates:
@@ -97,7 +98,7 @@ def _on_axes_of(first: Recording, other: Recording, notes: list[str]) -> Recordi
         values = other.coordinates[axis] if convert == NO_CONVERSION else convert(other.coordinates[axis])
         other = replace(other, coordinates=other.coordinates | {axis: values}, axis_units=first.axis_units)
         if len(values) == len(wanted) and (order := _matching_order(axis, values, wanted)) is not None:
-            notes.append(f"{other.path.name} has the points of {axis} in another order, and is put in the first's.")
+            notes.note(f"{other.path.name} has the points of {axis} in another order, and is put in the first's.")
             other = _reordered(other, axis, order, wanted)
     return other
 
@@ -133,7 +134,7 @@ def _in_times_of(first: Recording, other: Recording, options: ImportOptions) -> 
         raise OpmixError(f"{difference}. {APART} Or give --join samples with --dt.") from None
 
 
-def _in_units_of(first: Field, source: Recording, other: Field, options: ImportOptions, notes: list[str]) -> Field:
+def _in_units_of(first: Field, source: Recording, other: Field, options: ImportOptions, notes: Notices) -> Field:
     """`other` in the units of `first`, which is a field of `source`. A field that will not be used stays as it is."""
     is_used = options.names(other.name) or (other.role != "spare" and options.fields is None)
     if other.units == first.units or not is_used:
@@ -143,7 +144,7 @@ def _in_units_of(first: Field, source: Recording, other: Field, options: ImportO
         found = f"{path} has {other.name} in {other.units}, and {source.path} in {first.units}, which do not convert."
         raise OpmixError(f"{found} {APART}")
     if not other.units:
-        notes.append(f"Warning: some files give no units for {other.name}, which is taken to be in {first.units}.")
+        notes.warn(f"some files give no units for {other.name}, which is taken to be in {first.units}.")
     elif convert != NO_CONVERSION:
-        notes.append(f"{other.name} is converted from {other.units} to {first.units}.")
+        notes.note(f"{other.name} is converted from {other.units} to {first.units}.")
     return replace(other, units=first.units, parts=tuple(part._replace(convert=convert) for part in other.parts))

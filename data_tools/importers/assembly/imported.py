@@ -25,6 +25,7 @@ from data_tools.importers.finding import files_in
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.readers import read_files
 from data_tools.importers.recording import Field, Recording, group_by
+from data_tools.notices import Notices
 from data_tools.trajectory import Description, Trajectory
 
 _MOST_AXES_SHOWN = 8
@@ -59,7 +60,7 @@ class Imported:
         if like and not like.steady:
             options = replace(options, given_frames=like.given_frames)
         self.options = options
-        self.notes: list[str] = []
+        self.notes = Notices("import")
         self.findings = Findings()
         first_path = sources.path if isinstance(sources, File) else sources[0]
         # Kept, because a temporary folder of unpacked files lasts only as long as they do.
@@ -76,12 +77,12 @@ class Imported:
                 require_same_space(recordings[0], recording)
         self.geometry = find_geometry(recordings[0], options, self.notes, like.domain if like else None)
         if has_own_meshes:
-            self.notes.append("The meshes differ, so each trajectory keeps its own.")
+            self.notes.note("The meshes differ, so each trajectory keeps its own.")
         self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
         steps = np.concatenate([timeline.steps for timeline in self._timelines])
         if np.ptp(steps) > 0.02 * steps.mean() or (like and "dt" in like.parameters and "dt" not in options.param):
             extent = f"{steps.min():g} to {steps.max():g}"
-            self.notes.append(f"Each trajectory has a time step of its own, {extent}: the parameter dt.")
+            self.notes.note(f"Each trajectory has a time step of its own, {extent}: the parameter dt.")
             for recording, timeline in zip(recordings, self._timelines, strict=True):
                 recording.params = recording.params | {"dt": timeline.steps}
         self.recordings = choose_parameters(recordings, options, self.notes, like.parameters if like else None)
@@ -158,7 +159,11 @@ class Imported:
         return values[(np.maximum(frames, span.start) - span.start) // span.step]
 
     def _geometry_of(self, recording: Recording) -> Geometry:
-        return find_geometry(recording, self.options, []) if self.description.has_own_meshes else self.geometry
+        return (
+            find_geometry(recording, self.options, Notices("import"))
+            if self.description.has_own_meshes
+            else self.geometry
+        )
 
     def trajectory(self, segment: Segment, reported: int = 0, is_checked: bool = True) -> Trajectory:
         """A segment as a trajectory whose fields and forcing are read when they are sliced.

@@ -14,9 +14,10 @@ from data_tools.importers.assembly.harmonising import APART
 from data_tools.importers.file import natural_order
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Field, Recording, group_by, split_named
+from data_tools.notices import Notices
 
 
-def join_recordings(recordings: Sequence[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def join_recordings(recordings: Sequence[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
     """Join recordings in time, and then by their fields, into some that all have the same fields.
 
     Whatever is not joined is a further trajectory.
@@ -41,7 +42,7 @@ def join_recordings(recordings: Sequence[Recording], options: ImportOptions, not
         held = [f"{len(some)} like {some[0].path.name} with {', '.join(sorted(names))}" for names, some in groups]
         problem = f"The files hold different fields that do not pair up: {'; '.join(held)}."
         raise OpmixError(f"{problem} Choose among them with --fields.")
-    notes.append("The files hold different fields of the same trajectories, and are joined.")
+    notes.note("The files hold different fields of the same trajectories, and are joined.")
     return [_join_fields(partners) for partners in zip(*series, strict=True)]
 
 
@@ -85,7 +86,7 @@ def require_same_space(first: Recording, other: Recording) -> None:
             raise OpmixError(f"{other.path} has other values of {axis} than {first.path}. {APART}")
 
 
-def _join_in_time(recordings: list[Recording], options: ImportOptions, notes: list[str]) -> list[Recording]:
+def _join_in_time(recordings: list[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
     """Join those recordings that continue each other. All have the same fields."""
     if len(recordings) == 1 or options.join == "samples":
         return recordings
@@ -95,7 +96,7 @@ def _join_in_time(recordings: list[Recording], options: ImportOptions, notes: li
     chains = [chain for run in runs for chain in _chains(run, is_forced or run[0].run is not None, options)]
     field = first.fields[0]
     if len(chains) < len(recordings):
-        notes.append(f"{len(recordings)} files follow each other in time, as {len(chains)} run(s) (--join).")
+        notes.note(f"{len(recordings)} files follow each other in time, as {len(chains)} run(s) (--join).")
     elif options.join is None and field.is_anonymous and field.parts[0].array.name == first.path.stem:
         _require_numbered(recordings)
     return list(map(_concatenate, chains))

@@ -8,17 +8,18 @@ from xxhash import xxh3_64_intdigest
 
 from data_tools.format.overlaps.digests import canonical, digest_each
 from data_tools.importers.recording import Recording
+from data_tools.notices import Notices
 
 _FEWEST_VALUES = 4  # that do not agree by chance
 
 
-def unrepeated_frames(recording: Recording, notes: list[str]) -> np.ndarray:
+def unrepeated_frames(recording: Recording, notes: Notices) -> np.ndarray:
     """The recording's frames, less those that a restart has written again with the same values."""
     contents = _Contents(recording)
     kept = _without_seams(contents) if recording.times is None else _without_repeated_times(contents, recording.times)
     if repeated := np.setdiff1d(np.arange(recording.frames), kept).tolist():
         found = f"{len(repeated)} frame(s) repeat those before a restart"
-        notes.append(f"{recording.path.name}: {found}, and are left out, first at {recording.place(repeated[0])}.")
+        notes.note(f"{recording.path.name}: {found}, and are left out, first at {recording.place(repeated[0])}.")
     return kept
 
 

@@ -8,6 +8,7 @@ from data_tools.errors import OpmixError
 from data_tools.importers.assembly.repeats import unrepeated_frames
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
+from data_tools.notices import Notices
 from data_tools.units import conversion, months_in, step_unit
 
 _EVEN = 0.01  # of a step: times are often stored rounded
@@ -28,7 +29,7 @@ class Timeline:
         return cls(frames, np.arange(len(frames)) * dt, np.array([dt]))
 
 
-def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]) -> Timeline:
+def find_timeline(recording: Recording, options: ImportOptions, notes: Notices) -> Timeline:
     """Apply --frames, --drop-repeats, --allow-missing and --dt to a recording. Uneven steps need --uneven."""
     goes_by_times = options.drop_repeats and recording.times is not None
     frames = (np.arange(recording.frames) if goes_by_times else unrepeated_frames(recording, notes))[options.frames]
@@ -36,17 +37,17 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
         raise OpmixError(f"--frames leaves {len(frames)} of the {recording.frames} frames of {recording.path}.")
     if recording.times is None or len(frames) == 1:
         if len(frames) > 1 and options.dt is None and recording.dt is None:
-            notes.append("The file has no times, so a step of its own is taken as 1 (--dt).")
+            notes.note("The file has no times, so a step of its own is taken as 1 (--dt).", "no_times")
         return Timeline.even(frames, options.dt or (recording.dt or 1.0) * (options.frames.step or 1))
     stored = recording.times.reshape(-1, recording.frames)
     if (np.diff(stored[0, frames]) <= 0).all() and np.ptp(stored[0, frames]) > 0:
         frames = frames[::-1]
-        notes.append("The newest frame comes first, so the order is turned.")
+        notes.note("The newest frame comes first, so the order is turned.")
     if options.drop_repeats:
         kept = np.unique(stored[0, frames], return_index=True)[1]
         if dropped := np.delete(frames, kept).tolist():
             first = recording.place(dropped[0])
-            notes.append(f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {first}.")
+            notes.note(f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {first}.")
         if len(kept) == 1:
             found = f"All the frames of {recording.path} have one time, so --drop-repeats leaves one."
             raise OpmixError(f"{found} Leave that option out, and give the step with --dt.")
@@ -54,15 +55,13 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: list[str]
     if options.dt is not None and not options.allow_missing:
         return Timeline.even(frames, options.dt)
     if options.uneven and options.dt is None and ((gaps := np.diff(stored[:, frames].astype(np.float64))) > 0).all():
-        notes.append(
-            "The times are kept as they are. Only recipe=continuous reads them; other models take them as even."
-        )
+        notes.note("The times are kept as they are. Only recipe=continuous reads them; other models take them as even.")
         return Timeline(frames, stored[:, frames].astype(np.float64), np.array([float(f"{np.median(gaps):.3g}")]))
     return _evenly_spaced(recording, frames, stored, options, notes)
 
 
 def _evenly_spaced(
-    recording: Recording, frames: np.ndarray, stored: np.ndarray, options: ImportOptions, notes: list[str]
+    recording: Recording, frames: np.ndarray, stored: np.ndarray, options: ImportOptions, notes: Notices
 ) -> Timeline:
     """The timeline of frames whose `stored` times (sample, frame) lie whole steps apart, with any gaps filled in."""
     counts, *others = (_steps_between(recording, frames, row[frames], options, notes) for row in stored)
@@ -81,7 +80,7 @@ def _evenly_spaced(
     if (rounding := _rounding(stored[:, frames])) > _EVEN * steps.min() and np.ptp(np.diff(times)) <= 2 * rounding:
         steps = np.array([_roundest(step, rounding / places[-1]) for step in steps])
         times = np.stack([_unrounded(row, step, rounding) for row, step in zip(times, steps, strict=True)])
-        notes.append(f"The times are rounded to {rounding:g}, and are taken as {steps[0]:g} apart (--dt).")
+        notes.note(f"The times are rounded to {rounding:g}, and are taken as {steps[0]:g} apart (--dt).")
     return Timeline(filled, times, steps)
 
 
@@ -105,7 +104,7 @@ def _unrounded(times: np.ndarray, step: float, rounding: float) -> np.ndarray:
 
 
 def _steps_between(
-    recording: Recording, frames: np.ndarray, times: np.ndarray, options: ImportOptions, notes: list[str]
+    recording: Recording, frames: np.ndarray, times: np.ndarray, options: ImportOptions, notes: Notices
 ) -> np.ndarray:
     """How many steps lie between each two frames. The origin of the times is not read: it is often no valid date."""
     gaps = np.diff(times.astype(np.float64))
@@ -118,9 +117,9 @@ def _steps_between(
     if np.ptp(gaps) > 0 and (months := months_in(typical, unit)) and (day := conversion("days", unit)):
         slack = 2.6 * day.scale
         typical = 30.44 * months * day.scale
-        notes.append(f"Frames are {months} month(s) apart, and count as even steps.")
+        notes.note(f"Frames are {months} month(s) apart, and count as even steps.")
     if unit:
-        notes.append(f"Time is counted in {unit}.")
+        notes.note(f"Time is counted in {unit}.")
     counts = np.round(np.nan_to_num(gaps) / typical)
     is_whole = (np.abs(gaps - counts * typical) <= slack) & (counts >= 1)
     can_fill = is_whole.all() and counts.sum() <= (1 + _MOST_ADDED) * len(counts)

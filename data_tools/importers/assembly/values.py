@@ -12,6 +12,7 @@ from data_tools.format.oddities import Oddities
 from data_tools.importers.assembly.domains import Geometry
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Field, Recording
+from data_tools.notices import Notice
 
 _VALUES_AT_ONCE = 2**22
 _USUAL_FILL_VALUES = np.array([-999, -9999, -32767, -32768, 1e20, -1e20, 1e36, 9.96921e36], np.float32)
@@ -26,10 +27,13 @@ class Findings:
         self._places: dict[str, list[str]] = {}
         self._counts: dict[str, int] = {}
         self._once: set[str] = set()
+        self._warnings: set[str] = set()
         self.oddities = Oddities()
 
-    def add(self, kind: str, place: str, once: bool = False) -> None:
+    def add(self, kind: str, place: str, once: bool = False, is_warning: bool = False) -> None:
         """Count an oddity at a place. With `once`, only the first of its kind counts."""
+        if is_warning:
+            self._warnings.add(kind)
         if once:
             self._once.add(kind)
         if not (once and kind in self._places):
@@ -40,7 +44,7 @@ class Findings:
     def to_json(self) -> dict[str, Any]:
         """The findings, in the form that `extend` takes."""
         kinds = [[kind, places, self._counts[kind], kind in self._once] for kind, places in self._places.items()]
-        return {"kinds": kinds, "oddities": self.oddities.to_json()}
+        return {"kinds": kinds, "warnings": sorted(self._warnings), "oddities": self.oddities.to_json()}
 
     def extend(self, later: dict[str, Any]) -> None:
         """Merge in the `to_json` of the findings in the values that follow."""
@@ -48,13 +52,15 @@ class Findings:
             for place in places:
                 self.add(kind, place, once)
             self._counts[kind] += count - len(places)
+        self._warnings.update(later.get("warnings", ()))
         self.oddities.extend(later["oddities"])
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Notice]:
         """A sentence for each kind of oddity."""
         more = {kind: f"; and {n - _MOST_NAMED} more" for kind, n in self._counts.items() if n > _MOST_NAMED}
-        found = [f"{kind}: {'; '.join(places)}{more.get(kind, '')}." for kind, places in self._places.items()]
-        return found + [f"Warning: {message}" for message in self.oddities.warnings()]
+        texts = {kind: f"{kind}: {'; '.join(places)}{more.get(kind, '')}." for kind, places in self._places.items()}
+        found = [Notice("values", "warning" if kind in self._warnings else "note", texts[kind]) for kind in texts]
+        return found + [Notice.warning("values", message) for message in self.oddities.warnings()]
 
 
 @dataclass(eq=False)
@@ -138,9 +144,9 @@ class LazyFrames:
     def _report_fill_values(self, field: Field, frames: np.ndarray, ends: np.ndarray) -> None:
         """Warn of usual fill values among `ends` (2, frame), which are each frame's lowest and highest value."""
         for fill in np.intersect1d(ends, _USUAL_FILL_VALUES):
-            kind = f"Warning: {field.name} holds {fill:g}. If that marks missing values, give --fill-value={fill:g}"
+            kind = f"{field.name} holds {fill:g}. If that marks missing values, give --fill-value={fill:g}"
             frame = frames[np.argmax((ends == fill).any(0))]
-            self.findings.add(kind, self._place(field, frame), once=True)
+            self.findings.add(kind, self._place(field, frame), once=True, is_warning=True)
 
     def _watch_sizes(self, field: Field, rows: np.ndarray, sizes: np.ndarray, start: int) -> None:
         """Watch for a blow-up in `sizes`, the largest magnitudes of the frames from `start` on."""

@@ -39,7 +39,7 @@ class Addition:
         self._held = held = self._stored.held
         options = imported.options
         if recorded_rules(self._source) is None and (ood := ood_rules_behind(held)):
-            imported.notes.append(f"Like the stored ood split, these go there: {', '.join(rule.text for rule in ood)}.")
+            imported.notes.note(f"Like the stored ood split, these go there: {', '.join(rule.text for rule in ood)}.")
             options = replace(options, ood=(*options.ood, *ood))
         digests = [self._stored.digests_of(imported.trajectory(item, is_checked=False)) for item in imported.items]
         self._runs = whole_runs(imported, digests)
@@ -60,11 +60,11 @@ class Addition:
         splits = self._rules.split(rest, self._fewest, self._imported.notes, self._sizes, self._shares())
         if later:
             last = self._last_split
-            self._imported.notes.append(f"The dataset is split in time, so what is later than train joins {last}.")
+            self._imported.notes.note(f"The dataset is split in time, so what is later than train joins {last}.")
             splits[last] = splits.get(last, []) + later
         splits = kept_apart(splits, self._rules, self._fewest, self._imported.notes)
         if self.known:
-            self._imported.notes.append(f"{self.known} frame(s) are not new to the dataset, and are not added.")
+            self._imported.notes.note(f"{self.known} frame(s) are not new to the dataset, and are not added.")
         added = [(split, one) for split in SPLITS for one in (*grown.get(split, ()), *splits.get(split, ()))]
         results: Splits = {}
         for is_ood in (False, True):  # whose environments are numbered apart
@@ -95,7 +95,7 @@ class Addition:
             placed = set(ready)
             waiting = [one for one in waiting if one not in placed]
         if owners.lost:
-            self._imported.notes.append(f"Warning: {owners.lost} new frame(s) are too few for a trajectory.")
+            self._imported.notes.warn(f"{owners.lost} new frame(s) are too few for a trajectory.")
         return grown, [one for one in (*waiting, *unrelated) if not self._is_held(one)]
 
     def _place(self, run: ImportedRun, owners: FrameOwners, grown: Splits) -> None:

@@ -67,7 +67,7 @@ def read_like(
             _require_same_step(imported, first.dt, source.get("own_step", imported.own_step))
         kept = [name for name in recorded if name not in given and getattr(options, name) == getattr(first, name)]
         if kept:
-            imported.notes.append(f"As in the first import: --{', --'.join(kept).replace('_', '-')}.")
+            imported.notes.note(f"As in the first import: --{', --'.join(kept).replace('_', '-')}.")
         return imported, assumed
     raise errors[0]
 

@@ -10,6 +10,7 @@ from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.splits.probing import digests_of_suspects
 from data_tools.importers.splits.runs import ImportedRun, whole_runs
 from data_tools.importers.splits.splitting import SplitRules, Splits, require_rules_apply
+from data_tools.notices import Notices
 from data_tools.trajectory import Description
 
 _MOST_GIVEN_FRAMES = 10
@@ -44,7 +45,7 @@ def linked(runs: Sequence[ImportedRun]) -> list[ImportedRun]:
     return results
 
 
-def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: list[str]) -> Splits:
+def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: Notices) -> Splits:
     """Cut out of each split the frames that another has. Train keeps them, unless that leaves a split empty."""
     placed = [(split, one) for split, some in splits.items() for one in some]
     for direction in (1, -1):
@@ -67,10 +68,10 @@ def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: list[str])
         if results.keys() >= splits.keys():
             break
     if pieces:
-        notes.append(
-            f"{len(pieces)} trajectories share frames with another split, and are cut so that only it has them."
-        )
+        notes.note(f"{len(pieces)} trajectories share frames with another split, and are cut so that only it has them.")
     if owners.lost:
-        notes.append(f"Warning: {owners.lost} frame(s) between those are too few for a trajectory, and are left out.")
-    notes += [f"Warning: no frame is left for the {split} split." for split in splits if split not in results]
+        notes.warn(f"{owners.lost} frame(s) between those are too few for a trajectory, and are left out.")
+    for split in splits:
+        if split not in results:
+            notes.warn(f"no frame is left for the {split} split.")
     return {split: results[split] for split in SPLITS if split in results}

@@ -97,11 +97,11 @@ def whole_runs(imported: Imported, digests: Sequence[Digests | None]) -> list[Im
         )
     if within:
         names = _listing(imported, sorted(within))
-        imported.notes.append(f"{len(within)} trajectories only repeat frames of others, and are left out: {names}.")
+        imported.notes.note(f"{len(within)} trajectories only repeat frames of others, and are left out: {names}.")
     if following:
         joined = sorted(later | following.keys())
         result = f"are joined into {len(joined) - len(later)}: {_listing(imported, joined)}"
-        imported.notes.append(f"{len(joined)} trajectories overlap, and {result}.")
+        imported.notes.note(f"{len(joined)} trajectories overlap, and {result}.")
     return [found[at] for at in sorted(found)]
 
 

@@ -12,6 +12,7 @@ from data_tools.format.manifest import SPLITS
 from data_tools.importers.options import ImportOptions, OodRule
 from data_tools.importers.recording import group_by
 from data_tools.importers.splits.runs import ImportedRun
+from data_tools.notices import Notices
 
 _SHARES = {"train": 0.8, "val": 0.1, "id": 0.1}
 _SHARES_OF_TIME = {"train": 0.7, "val": 0.15, "id": 0.15}
@@ -62,7 +63,7 @@ class SplitRules:
         self,
         runs: Sequence[ImportedRun],
         fewest_frames: int,
-        notes: list[str],
+        notes: Notices,
         before: Mapping[str, int] | None = None,
         usual: Mapping[str, float] = _SHARES,
     ) -> Splits:
@@ -77,12 +78,10 @@ class SplitRules:
         splits = group_by(with_environments(by_rule.get(False, [])), self.stated)
         pool = splits.pop(None, [])
         if stated := self.stated_among(runs):
-            notes.append(
-                f"The {' and '.join(stated)} split comes from the names of the files or their groups (--split)."
-            )
+            notes.note(f"The {' and '.join(stated)} split comes from the names of the files or their groups (--split).")
         if any(one.is_published_test and not one.named for one in runs):
             effect = "come last in stored order" if given else "make the id split"
-            notes.append(f"The trajectories that the benchmark tests on {effect} (--split).")
+            notes.note(f"The trajectories that the benchmark tests on {effect} (--split).")
         shares = given or {split: share for split, share in usual.items() if split not in splits}
         if before is not None:
             added = _split_trajectories(pool, _sizes_to_keep(shares, before, len(pool)), notes)
@@ -147,7 +146,7 @@ def _sizes_to_keep(shares: Mapping[str, float], before: Mapping[str, int], count
     return {first: count - sum(sizes.values())} | sizes
 
 
-def _split_trajectories(pool: list[ImportedRun], sizes: Mapping[str, int], notes: list[str]) -> Splits:
+def _split_trajectories(pool: list[ImportedRun], sizes: Mapping[str, int], notes: Notices) -> Splits:
     """Give whole trajectories to the splits, in stored order, with a like share of each environment."""
     counts = Counter(one.environment for one in pool)
     seen = Counter[int]()
@@ -160,10 +159,10 @@ def _split_trajectories(pool: list[ImportedRun], sizes: Mapping[str, int], notes
     if (chosen := _whole_groups(groups, sizes)) is None:
         chosen = dict(zip(ranked, np.repeat(list(sizes), list(sizes.values())).tolist(), strict=True))
     elif len(groups) < len(pool):
-        notes.append(f"{sum(len(some) for some in groups if some[1:])} trajectories that share frames stay together.")
+        notes.note(f"{sum(len(some) for some in groups if some[1:])} trajectories that share frames stay together.")
     if len(set(chosen.values())) > 1:
         within = ", within each environment" if len(counts) > 1 else ""
-        notes.append(f"Trajectories are split in stored order{within} (--split).")
+        notes.note(f"Trajectories are split in stored order{within} (--split).")
     return group_by(pool, chosen.__getitem__)
 
 
@@ -193,9 +192,7 @@ def _whole_groups(groups: Sequence[list[ImportedRun]], sizes: Mapping[str, int])
     return chosen | {one: first for group in left.values() for one in group}
 
 
-def _split_time(
-    pool: list[ImportedRun], shares: dict[str, float], fewest: int, fixed: bool, notes: list[str]
-) -> Splits:
+def _split_time(pool: list[ImportedRun], shares: dict[str, float], fewest: int, fixed: bool, notes: Notices) -> Splits:
     """Cut each trajectory into stretches of `fewest` frames or more. Splits may be dropped, unless they are `fixed`."""
     shortest = min(len(run.frames) for run in pool)
     while not _consecutive_ranges(shortest, shares, fewest, _GAP) and len(shares) > 1:
@@ -204,7 +201,7 @@ def _split_time(
             raise OpmixError(f"{problem} Name fewer splits, as in --split train=0.7,id=0.3 or --split train=1.")
         dropped = "val" if "val" in shares else "id"
         shares = {split: share for split, share in shares.items() if split != dropped}
-        notes.append(f"There is too little for the {dropped} split.")
+        notes.note(f"There is too little for the {dropped} split.")
     splits: Splits = {}
     for run in pool:
         spans = _consecutive_ranges(len(run.frames), shares, fewest, _GAP) or {"train": run.frames}
@@ -212,7 +209,7 @@ def _split_time(
             splits.setdefault(split, []).append(replace(run, frames=span))
     if len(spans) > 1:
         described = ", ".join(f"{split} {span.start}–{span.stop - 1}" for split, span in spans.items())
-        notes.append(f"The split is in time, with a gap; frames: {described} (--split).")
+        notes.note(f"The split is in time, with a gap; frames: {described} (--split).")
     return splits
 
 

@@ -91,7 +91,14 @@ nav:
       - reference/metrics.md
       - reference/formats.md
       - reference/faults.md
+  - Measurements:
       - reference/results.md
+      - reference/results/main-job.md
+      - reference/results/fit.md
+      - reference/results/opmix-base.md
+      - reference/results/opmix-small.md
+      - reference/results/continuous.md
+      - reference/results/papers.md
       - reference/leaderboard.md
       - reference/speed.md
       - reference/scaling.md

@@ -39,7 +39,7 @@ def home(tmp_path):
 def run(home, *command, cwd=None):
     bare = {"PATH": str(home / "tools"), "PYTHONPATH": "", "XDG_CACHE_HOME": str(home / "cache")}
     cache = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
-    return finish(start(list(map(os.fspath, command)), cwd or home, env=bare | {"UV_CACHE_DIR": cache}))
+    return finish(start(list(map(os.fspath, command)), cwd or home, fresh=True, env=bare | {"UV_CACHE_DIR": cache}))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git", "lowest bounds"])

@@ -7,6 +7,7 @@ import time
 
 from framework.saving.log_records import last_record
 from tests.support.data import ROOT
+from tests.support.warm import warm_python
 
 MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]
 OPMIX = [sys.executable, "-c", "import sys, launchers.cli; sys.exit(launchers.cli.main())"]
@@ -20,10 +21,13 @@ def toy_job(toys, run, *overrides):
     return [*MAIN_JOB, "size=smoke", "data.only=[]", extra, f"run_dir={run}", "evaluate.splits=[id]", *overrides]
 
 
-def start(command, cwd, **options):
+def start(command, cwd, fresh=False, **options):
+    """Start a command as a group of processes. Its Python is the warm one, unless it is to be `fresh` or has a GPU."""
     environment = os.environ | ENVIRONMENT | options.pop("env", {})
+    if not (fresh or environment["CUDA_VISIBLE_DEVICES"]):
+        command = [warm_python() if word == sys.executable else word for word in command]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **pipes, **options)
+    return subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **pipes, **options)
 
 
 def finish(process, status=0, seconds=600):

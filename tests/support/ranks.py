@@ -23,6 +23,7 @@ from launchers.job.rendezvous import join
 from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.models import toy_plan
+from tests.support.warm import warm_python
 
 TIMEOUT = timedelta(seconds=120)
 
@@ -34,7 +35,7 @@ def run_on_ranks(count, cases, toys, folder):
     with (folder / "log").open("w") as log:
         processes = [
             subprocess.Popen(
-                [sys.executable, "-m", "tests.support.ranks", str(rank), str(count), str(toys), str(folder)],
+                [warm_python(), "-m", "tests.support.ranks", str(rank), str(count), str(toys), str(folder)],
                 cwd=ROOT,
                 env=environment,
                 stdout=log,

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -10,6 +9,7 @@ import opmix
 from tests.support.data import CORPUS, ROOT
 from tests.support.models import REFINED, SHARED, toy_plan
 from tests.support.reference import distance, train_plainly
+from tests.support.warm import warm_python
 
 PLANS = {
     "refined": {"steps": 4, **REFINED},
@@ -25,7 +25,7 @@ def outcomes(toys, tmp_path_factory):
     paper = ["recipe=imooe_multi_pde", "size=paper", f"data.only=[{','.join(MOST_KERNELS)}]"]
     cases = {name: {"action": "train", "run": str(folder / name), **plan} for name, plan in PLANS.items()}
     cases |= {"mixed": {"action": "mix_devices"}, "counts": {"action": "count", "overrides": paper}}
-    command = [sys.executable, "-m", "tests.support.on_pretend_device", toys, json.dumps(list(cases.values()))]
+    command = [warm_python(), "-m", "tests.support.on_pretend_device", toys, json.dumps(list(cases.values()))]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr[-4000:]
     return folder, dict(zip(cases, json.loads(ran.stdout.splitlines()[-1]), strict=True))

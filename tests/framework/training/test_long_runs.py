@@ -12,7 +12,9 @@ from tests.support.launching import finish, start, step_of, toy_job, wait_for
 def test_memory_is_flat_over_2000_steps(toys, tmp_path):
     settings = ["cluster=local", "train.steps=100000", "train.rollout_start=0", "model.backbone.layers=1"]
     launcher = start(
-        toy_job(toys, tmp_path, *settings, "train.checkpoint_every=100", "train.validate_every=200"), tmp_path
+        toy_job(toys, tmp_path, *settings, "train.checkpoint_every=100", "train.validate_every=200"),
+        tmp_path,
+        fresh=True,
     )
     try:
         wait_for(lambda: step_of(tmp_path) >= 250, pause=0.2)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import psutil
@@ -63,7 +64,7 @@ def test_after_a_kill_the_same_command_finishes_and_tidies_up(commands, writer, 
     out, whole = tmp_path / "killed" / "[out].h5", tmp_path / "whole.h5"
     process = start([*OPMIX, *commands[writer], out], tmp_path)
     wait_for(lambda: any(out.parent.rglob("*.unfinished")) or process.poll() is not None, pause=0.001)
-    process.send_signal(signal.SIGSTOP)
+    os.killpg(process.pid, signal.SIGSTOP)
     if writer != "generate":  # whose jobs share the work
         assert main([*commands[writer], str(out)]) == 1
         assert "Another process is writing" in capsys.readouterr().err and not out.exists()
@@ -100,28 +101,29 @@ def test_ctrl_c_at_each_stage_leaves_no_process(tmp_path):
 
     moments = [
         lambda: has_begun("generate"),
-        lambda: any(run.root.glob("jobs/*/train/*_submitted.pkl")),
+        lambda: any(run.root.glob("jobs/*/train/*_submitted.pkl")),  # while a fresh Python starts
         lambda: step_of(run.root) > 3,
         lambda: has_begun("evaluate"),
         lambda: has_begun("report"),
     ]
     for number, moment in enumerate(moments):
         # A shell starts its background jobs with SIGINT ignored, and the tests may be one.
-        launcher = start(command, tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        launcher = start(command, tmp_path, fresh=number == 1, preexec_fn=heed)
         wait_for(lambda moment=moment, launcher=launcher: moment() or launcher.poll() is not None)
         os.killpg(launcher.pid, signal.SIGINT)
         assert "interrupted" in refusal(launcher, 130)
-        wait_for(lambda launcher=launcher: not in_session(launcher.pid), seconds=10)
+        wait_for(lambda launcher=launcher: not in_group(launcher.pid), seconds=10)
         if number == 2:
             assert run.checkpoints()[-1] == run.checkpoint(step_of(run.root))
     assert "Report:" in finish(start(command, tmp_path))
 
 
-def in_session(leader):
+def in_group(leader):
     found = []
     for process in psutil.process_iter():
         try:
-            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+            if os.getpgid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
         except (ProcessLookupError, psutil.NoSuchProcess):
             continue

@@ -27,7 +27,7 @@ def smoke(tmp_path_factory, toys):
         (home / package / "__init__.py").write_text("raise SystemExit('the wrong package')")
     run = home / "my run, é $HOME 'a'"
     command = [*MAIN_JOB, "size=smoke", f"run_dir={run}", "data_dir=some data", f"data.extra=['{toys / 'line'}']"]
-    output = finish(start([*command, "evaluate.checkpoints=[last,best]"], home, env={"PATH": os.devnull}))
+    output = finish(start([*command, "evaluate.checkpoints=[last,best]"], home, fresh=True, env={"PATH": os.devnull}))
     return run, output, command
 
 

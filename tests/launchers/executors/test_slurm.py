@@ -105,7 +105,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
 
 
 def test_with_no_site_file_each_stage_of_the_main_job_lands_in_its_partition(tmp_path):
-    finish(start([*MAIN_JOB, "size=smoke", "data.only=[heat]", "run_dir=out"], tmp_path))
+    finish(start([*MAIN_JOB, "size=smoke", "data.only=[heat]", "run_dir=out"], tmp_path, fresh=True))
     queue = slurm("squeue", "--noheader", "--format=%j %P").splitlines()
     assert set(queue) == {"opmix-generate debug", "opmix-train gpu", "opmix-evaluate gpu", "opmix-report debug"}
     wait_until_idle(tmp_path / "out")

@@ -123,6 +123,6 @@ def test_torchrun_trains_the_same_model(toys, unbroken, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [*torchrun, *loopback, *toy_job(toys, tmp_path, *SETTINGS, "placement.expert=2")[1:]]
-    assert "Report:" in finish(start(command, tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"}))
+    assert "Report:" in finish(start(command, tmp_path, fresh=True, env={"GLOO_SOCKET_IFNAME": "lo"}))
     assert distance(weights(tmp_path), weights(unbroken)) < 1e-5
     assert main(["status", str(tmp_path)]) == 0

@@ -1,0 +1,42 @@
+"""A stand-in for `python` that starts with torch, DeepSpeed and the other libraries already imported.
+
+A launch starts five Pythons or more, and each takes seconds to import them. So server.py imports them once, and
+client.py has it fork a process for each command. That process has the client's arguments, streams, folder, variables
+and process group, and imports opmix for itself. The Pythons that it starts are warm too.
+
+A test needs a fresh Python if it is about what is imported, what a library reads as it loads, or a GPU.
+"""
+
+import atexit
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+# Read now, before a test changes it.
+_ENVIRONMENT = os.environ | {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
+
+
+@functools.cache
+def warm_python():
+    """The path of the stand-in. The first call starts its server, which ends with this process."""
+    folder = Path(tempfile.mkdtemp(prefix="warm-"))
+    atexit.register(shutil.rmtree, folder)
+    python, address = folder / "python", folder / "socket"
+    client = shlex.join([sys.executable, "-I", "-S", str(_HERE / "client.py"), str(address)])
+    python.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+    python.chmod(0o700)
+    server = subprocess.Popen(
+        [sys.executable, "-P", "-u", _HERE / "server.py", address, python],
+        env=_ENVIRONMENT | {"PYTHONPATH": ""},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    atexit.register(server.communicate)  # which closes its input
+    assert b"ready\n" in server.stdout, "the server of warm Pythons did not start"
+    return str(python)

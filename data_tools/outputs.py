@@ -129,9 +129,34 @@ class Output:
             new = {name: (known or {}).get(name) or sha256_of(file) for name, file in _files_of(draft)}
             former = [] if self.writer.overwrite or not self.path.exists() else self._versions()
             self._write_record([new, *former])  # first, so that a kill at any point leaves a file that is known
-            replace_parts(self.path, draft, self.parts)
+            self.replace_by(draft)
             if former:
                 self._write_record([new])
+
+    def replace_by(self, draft: Path) -> None:
+        """Move a draft to the path, and ask nothing. Of a folder that is there, the entries that are no parts stay."""
+        path = self.path
+        entries = list(path.iterdir()) if path.is_dir() and not path.is_symlink() else []
+        outdated = list(filter(self.is_part, entries))
+        if entries and not draft.is_dir():
+            raise OpmixError(f"{path} is a folder, and a file is to be written there. Choose another name.")
+        if len(outdated) < len(entries):
+            # An index goes first and comes last, so that it never describes files that are not all there.
+            for entry in sorted(outdated, key=lambda entry: entry.suffix != ".json"):
+                remove(entry)
+            for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):
+                entry.replace(path / entry.name)
+            draft.rmdir()
+            return
+        with draft_of(path) as aside:
+            try:
+                if (draft.is_dir() or path.is_dir()) and os.path.lexists(path):  # only files replace each other at once
+                    path.rename(aside)
+                draft.replace(path)
+            finally:
+                if os.path.lexists(aside) and not path.exists():
+                    aside.rename(path)
+            flush_to_disk(path.parent)
 
     def remove(self) -> None:
         """Delete the output, unless it holds anything that is not the writer's. That is left as it is."""
@@ -169,31 +194,6 @@ def require_folder(path: Path, setting: str = "") -> None:
     """Refuse a path at which there is no folder, and none can be made. The error puts `setting` before it."""
     if not (existing := next(parent for parent in (path, *path.parents) if parent.exists())).is_dir():
         raise OpmixError(f"{setting}{path} cannot be a folder, because {existing} is a file. Choose another place.")
-
-
-def replace_parts(path: Path, draft: Path, parts: Sequence[str]) -> None:
-    """Move a draft to `path`. Of a folder that is there, the entries that match none of `parts` stay."""
-    entries = list(path.iterdir()) if path.is_dir() and not path.is_symlink() else []
-    outdated = [entry for entry in entries if any(fnmatchcase(entry.name, pattern) for pattern in parts)]
-    if entries and not draft.is_dir():
-        raise OpmixError(f"{path} is a folder, and a file is to be written there. Choose another name.")
-    if len(outdated) < len(entries):
-        # An index goes first and comes last, so that it never describes files that are not all there.
-        for entry in sorted(outdated, key=lambda entry: entry.suffix != ".json"):
-            remove(entry)
-        for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):
-            entry.replace(path / entry.name)
-        draft.rmdir()
-        return
-    with draft_of(path) as aside:
-        try:
-            if (draft.is_dir() or path.is_dir()) and os.path.lexists(path):  # only files replace each other at once
-                path.rename(aside)
-            draft.replace(path)
-        finally:
-            if os.path.lexists(aside) and not path.exists():
-                aside.rename(path)
-        flush_to_disk(path.parent)
 
 
 def _files_of(path: Path) -> Iterator[tuple[str, Path]]:

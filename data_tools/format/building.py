@@ -3,19 +3,17 @@
 import contextlib
 import json
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError, differences
-from data_tools.files import UNFINISHED
-from data_tools.format.destination import PROGRESS
+from data_tools.format.destination import PROGRESS, Destination
 from data_tools.format.samples import Sample
 from data_tools.format.shards import write_shard
 from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
 from data_tools.geometry.domain import same_geometry
-from data_tools.stores.store import ShardRecord, Store
+from data_tools.stores.store import ShardRecord
 from data_tools.trajectory import Description
 
 _SAME_STEP = 0.02  # time steps that differ by less than this share count as equal
@@ -38,16 +36,16 @@ class Receipt(NamedTuple):
 
 
 class Build(ABC):
-    """The work of making the dataset in `store`. Its bytes do not depend on who did which part of it, or when.
+    """The work of making the dataset at `place`. Its bytes do not depend on who did which part of it, or when.
 
-    Shards go into `work` as they are finished, each with a receipt. A receipt counts only if it has this `tag`.
+    Each finished shard gets a receipt. A receipt counts only if it has this `tag`.
     """
 
     description: Description
 
-    def __init__(self, store: Store, work: Store | None = None) -> None:
-        self.store = store
-        self.work = work or store
+    def __init__(self, place: Destination) -> None:
+        self.place = place
+        self.store = place.store
 
     @property
     def tag(self) -> str | None:
@@ -70,8 +68,9 @@ class Build(ABC):
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest, from the receipts of all the shards."""
 
-    def begin(self) -> None:  # noqa: B027
+    def begin(self) -> None:
         """Prepare the place. Each task calls this before its first shard."""
+        self.place.begin()
 
     def remarks(self) -> Any:
         """JSON about the shard whose `samples` were drawn last, which its receipt carries to `publish`."""
@@ -93,16 +92,17 @@ class Build(ABC):
 
     def make(self, shard: PlannedShard, device: str = "cpu") -> None:
         """Write one shard and its receipt, unless that is done."""
+        work = self.place.work
         with self._unless_finished(), self._lock(shard.file):
             if self._is_written(shard):
                 return
-            with self.work.scratch(shard.file) as path:
+            with work.scratch(shard.file) as path:
                 record, statistics = write_shard(path, shard.split, self.samples(shard, device), self.description)
                 if not self._is_written(shard):  # by another node, whose rounding may differ
-                    self.work.remove(_receipt_name(shard))
-                    self.work.put(path, shard.file)
+                    work.remove(_receipt_name(shard))
+                    work.put(path, shard.file)
                     receipt = {"shard": record.to_json(), "statistics": statistics_to_json(statistics)}
-                    self.work.write_json(_receipt_name(shard), receipt | {"tag": self.tag, "remarks": self.remarks()})
+                    work.write_json(_receipt_name(shard), receipt | {"tag": self.tag, "remarks": self.remarks()})
 
     def finish(self) -> None:
         """If all the shards are written, publish the dataset, and remove all that only the work on it needed."""
@@ -116,18 +116,12 @@ class Build(ABC):
                 else:
                     self.publish(receipts[::-1])
         if self.is_complete():
-            self.tidy()
-
-    def tidy(self) -> None:
-        """Remove the receipts, the locks and the drafts of killed tasks."""
-        for name in self.store.names():
-            if name == PROGRESS or re.fullmatch(rf"\.(.*\.tar|manifest.*)\.(lock|.*{UNFINISHED})", name):
-                self.store.remove(name)
+            self.place.tidy()
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[None]:
-        """Lock a file of `work` for writing. A full disk is reported under the name of `store`, which users know."""
-        with self.store.reporting_full_disk(), self.work.lock(name):
+        """Lock a file for writing. A full disk is reported under the name of `store`, which users know."""
+        with self.store.reporting_full_disk(), self.place.work.lock(name):
             yield
 
     @contextlib.contextmanager
@@ -144,12 +138,12 @@ class Build(ABC):
 
     def _receipt(self, shard: PlannedShard) -> Receipt | None:
         """Read a shard's receipt. It is None unless it has this build's tag, and the shard has the size it states."""
-        if (stored := self.work.read_file(_receipt_name(shard))) is None:
+        if (stored := self.place.work.read_file(_receipt_name(shard))) is None:
             return None
         with contextlib.suppress(ValueError):  # a damaged receipt is as good as none
             content = json.loads(stored)
             record = ShardRecord.from_json(content["shard"])
-            if content.get("tag") == self.tag and self.work.size_of(shard.file) == record.size:
+            if content.get("tag") == self.tag and self.place.work.size_of(shard.file) == record.size:
                 return Receipt(record, statistics_from_json(content["statistics"]), content.get("remarks"))
         return None
 

@@ -49,10 +49,10 @@ class Manifest:
         content = [described, [shard.sha256 for shard in self.shards]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
-    def next_numbers(self, split: str) -> tuple[int, int]:
-        """The numbers that a further shard and a further trajectory of a split take."""
-        shards = [shard for shard in self.shards if shard.split == split]
-        return len(shards), max((sample.trajectory for shard in shards for sample in shard.samples), default=-1) + 1
+    def next_trajectory(self, split: str) -> int:
+        """The number that a further trajectory of a split takes."""
+        numbers = (sample.trajectory for shard in self.shards if shard.split == split for sample in shard.samples)
+        return max(numbers, default=-1) + 1
 
     def extended(self, written: Sequence[tuple[ShardRecord, Statistics]]) -> "Manifest":
         """The manifest with further shards, each after those of its split, and with their statistics."""

@@ -13,7 +13,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.building import require_addable
 from data_tools.format.dataset import Dataset
-from data_tools.format.destination import destination
+from data_tools.format.destination import Destination
 from data_tools.format.manifest import SPLITS, WARNINGS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.overlaps.keeping_apart import SplitKeeper
@@ -27,11 +27,12 @@ from data_tools.geometry.mesh import Meshes
 from data_tools.notices import Notice
 from data_tools.outputs import Writer
 from data_tools.stores.locations import store_at
-from data_tools.stores.store import ShardRecord, Store
+from data_tools.stores.store import ShardRecord
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description, Trajectory
 
 _Written = tuple[ShardRecord, Statistics]
+_Shards = Iterator[tuple[str, Iterator[Sample]]]
 
 
 def write_dataset(
@@ -85,7 +86,7 @@ def write_dataset(
         append: Add the trajectories to the dataset at `path`, which must have the same names, domain and time step.
             It keeps its family, given frames, symmetries, source and storage. Frames that it has already are left out,
             with a warning, and a trajectory that has grown is continued.
-        overwrite: Replace any dataset at `path`. Other files there stay.
+        overwrite: Replace any dataset at `path`, once the new one is whole. Other files there stay.
 
     Raises:
         OpmixError: The folder is in use, there is no trajectory, one does not fit the names and the domain or has a
@@ -101,7 +102,8 @@ def write_dataset(
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed
     oddities = Oddities()
-    with destination(store_at(path), Writer("write_dataset", overwrite, "overwrite=True"), append) as store:
+    place = Destination(store_at(path), Writer("write_dataset", overwrite, "overwrite=True"), append)
+    with place.writing_alone() as store:
         if append:
             manifest = Manifest.read(store)
             require_addable(description, manifest.description, str(store))
@@ -111,15 +113,18 @@ def write_dataset(
         written: list[_Written] = []
         for split in SPLITS:
             samples = _new_samples(splits.get(split, ()), split, manifest, keeper, oddities, allow_missing)
-            written += _write_split(store, manifest, split, samples)
+            for name, content in _shards_of(place, manifest.description, split, samples):
+                with store.scratch(name) as draft:
+                    written.append(write_shard(draft, split, content, manifest.description))
+                    store.put(draft, name)
         for split, kept in keeper.cuts().items():
             trajectories = keeper.cut_anew(Dataset(store, manifest.extended(written), split), split, kept)
-            written = _with_split_replaced(store, manifest, written, split, trajectories)
+            written = _with_split_replaced(place, manifest, written, split, trajectories)
         if not (written or keeper.known):
             raise OpmixError("There is no trajectory to write.")
         if odd := [str(Notice.warning("values", message)) for message in oddities.warnings()]:
             manifest = replace(manifest, source=manifest.source | {WARNINGS: manifest.source.get(WARNINGS, []) + odd})
-        manifest.extended(written).write(store)
+        place.publish(manifest.extended(written))
     for message in [*keeper.warnings, *oddities.warnings()]:
         warnings.warn(message, stacklevel=2)
 
@@ -145,7 +150,7 @@ def _new_samples(
 ) -> Iterator[Sample]:
     """The samples that hold what is new in a split's trajectories. `oddities` watches their fields as they are read."""
     description = manifest.description
-    numbers = itertools.count(manifest.next_numbers(split)[1])
+    numbers = itertools.count(manifest.next_trajectory(split))
     for place, trajectory in enumerate(trajectories):
         label = f"{split} trajectory {place}"
         for part, after in keeper.new_parts(trajectory, split, label):
@@ -155,21 +160,14 @@ def _new_samples(
             yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)
 
 
-def _write_split(store: Store, manifest: Manifest, split: str, samples: Iterable[Sample]) -> Iterator[_Written]:
-    """Write a split's samples into shards that follow those of the manifest."""
-    description = manifest.description
-    first_shard = manifest.next_numbers(split)[0]
+def _shards_of(place: Destination, description: Description, split: str, samples: Iterable[Sample]) -> _Shards:
+    """Group a split's samples into shards, each with its name."""
     groups = group_into_shards(samples, lambda sample: sample.chunk.size(description))
-    for number, content in enumerate(groups, first_shard):
-        name = shard_name(split, number)
-        with store.scratch(name) as path:
-            written = write_shard(path, split, content, description)
-            store.put(path, name)
-        yield written
+    return ((shard_name(split, number), group) for number, group in enumerate(groups, place.first_shard(split)))
 
 
 def _with_split_replaced(
-    store: Store, empty: Manifest, written: list[_Written], split: str, trajectories: Iterable[Trajectory]
+    place: Destination, empty: Manifest, written: list[_Written], split: str, trajectories: Iterable[Trajectory]
 ) -> list[_Written]:
     """Write a split again. The trajectories are read from its old shards, so those stay until all are written."""
     description = empty.description
@@ -180,13 +178,13 @@ def _with_split_replaced(
     )
     with ExitStack() as scratch:
         drafts = {}
-        for number, content in enumerate(group_into_shards(samples, lambda sample: sample.chunk.size(description))):
-            path = scratch.enter_context(store.scratch(shard_name(split, number)))
+        for name, content in _shards_of(place, description, split, samples):
+            path = scratch.enter_context(place.work.scratch(name))
             drafts[path] = write_shard(path, split, content, description)
         for path in drafts:
-            store.put(path, path.name)
+            place.work.put(path, path.name)
     for shard, _ in [one for one in written if one[0].split == split][len(drafts) :]:
-        store.remove(shard.file)
+        place.work.remove(shard.file)
     return [*(one for one in written if one[0].split != split), *drafts.values()]
 
 

@@ -60,7 +60,7 @@ def _is_passed_over(path: Path) -> bool:
     """Whether a path is hidden, or is a dataset or a run of opmix, as when `--out` lies among the files."""
     if path.name.startswith((".", "__MACOSX")):
         return path.name not in _ZARR_METADATA
-    is_dataset = (path / MANIFEST).is_file() and any(path.glob("*-00000.tar"))
+    is_dataset = (path / MANIFEST).is_file() and any(path.glob("*-[0-9]*.tar"))
     return is_dataset or (path / ".opmix").is_dir()
 
 

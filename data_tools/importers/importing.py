@@ -13,16 +13,9 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from data_tools.errors import OpmixError, differences, require_choice
-from data_tools.files import as_json, remove
+from data_tools.files import as_json
 from data_tools.format.building import Build, PlannedShard, Receipt
-from data_tools.format.destination import (
-    PROGRESS,
-    claim,
-    make_way,
-    publish_folder,
-    require_free_place,
-    require_free_shard_names,
-)
+from data_tools.format.destination import Destination
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
 from data_tools.format.shards import group_into_shards, shard_name
@@ -39,7 +32,6 @@ from data_tools.importers.splits.planning import planned
 from data_tools.importers.splits.runs import ImportedRun
 from data_tools.importers.splits.splitting import Splits
 from data_tools.outputs import Writer
-from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.retrying import RequestError
 from data_tools.stores.store import MANIFEST
@@ -109,14 +101,8 @@ class Import(Build):
     """The work of one import. A new folder is written under a hidden name, and appears when it is whole."""
 
     def __init__(self, request: ImportRequest) -> None:
-        store = store_at(request.location)
-        work = store
-        if isinstance(store, Folder) and not request.append:
-            folder = store.path.resolve()
-            work = Folder(folder.with_name(f".{folder.name}.importing"))
-        super().__init__(store, work)
+        super().__init__(Destination(store_at(request.location), request.writer, request.append))
         self.request = request
-        self._has_published = False
 
     @property
     def _paths(self) -> Sequence[Path]:
@@ -186,8 +172,7 @@ class Import(Build):
         start = self._start
         shards = {}
         for split in SPLITS:
-            first_shard, first_trajectory = start.next_numbers(split)
-            numbers = itertools.count(first_trajectory)
+            numbers = itertools.count(start.next_trajectory(split))
             every = self._planned.splits.get(split, ())
             pieces = (
                 _Piece(number, run, chunk)
@@ -195,7 +180,7 @@ class Import(Build):
                 for chunk in chunks_of(len(run.frames), start.description, start.storage, run.after)
             )
             groups = group_into_shards(pieces, lambda piece: piece.chunk.size(start.description))
-            for number, group in enumerate(groups, first_shard):
+            for number, group in enumerate(groups, self.place.first_shard(split)):
                 content = list(group)
                 trajectories = range(min(one.trajectory for one in content), max(one.trajectory for one in content) + 1)
                 shards[PlannedShard(shard_name(split, number), split, trajectories)] = content
@@ -208,10 +193,10 @@ class Import(Build):
     def is_complete(self) -> bool:
         """Whether the dataset holds these files. One that was made of others is refused, unless it is added to."""
         if self.request.writer.overwrite and not (self.request.append or self.request.record):
-            return self._has_published  # a command that may overwrite always does; a launch's tasks must look
+            return self.place.is_published  # a command that may overwrite always does; a launch's tasks must look
         if not (self.request.append or self.store.has_manifest):
             try:
-                require_free_place(self.store, self.request.writer)
+                self.place.require_free()
                 return False
             except OpmixError:
                 if not self.store.has_manifest:  # or another task has just finished
@@ -248,14 +233,6 @@ class Import(Build):
         except OpmixError:
             return False
         return source.get("checksum") == self.checksum and manifest.description.family == self.description.family
-
-    def begin(self) -> None:
-        """Refuse to write over a user's files, and claim a place that is written to directly."""
-        if self._before:
-            require_free_shard_names(self.store, [shard.file for shard in self._before.shards], self.request.writer)
-            claim(self.store)
-        elif self.work is self.store:
-            make_way(self.store, self.request.writer)
 
     def _has_same_files(self, manifest: Manifest) -> bool:
         """Whether the files hold what they did when the finished dataset was imported."""
@@ -298,14 +275,7 @@ class Import(Build):
         if self._before:
             source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}
         written = [(receipt.shard, receipt.statistics) for receipt in receipts]
-        manifest = replace(self._start, source=source).extended(written)
-        manifest.write(self.work)
-        if isinstance(self.work, Folder) and isinstance(self.store, Folder) and self.work is not self.store:
-            for name in set(self.work.names()) - {shard.file for shard in manifest.shards}:
-                if name.endswith(".tar"):  # of an earlier try with other options
-                    self.work.remove(name)
-            publish_folder(self.work.path, self.store, self.request.writer)
-        self._has_published = True
+        self.place.publish(replace(self._start, source=source).extended(written))
 
     def _notes(self) -> list[str]:
         if self.description.steady and not (self.description.static or self.description.parameters):
@@ -315,28 +285,6 @@ class Import(Build):
             ]
         return []
 
-    def tidy(self) -> None:
-        """Remove what only the work needed, with the hidden folder, which a late task may have made again."""
-        super().tidy()
-        if isinstance(self.work, Folder) and self.work is not self.store:
-            Folder(self.work.path.parent).remove(self.work.path.name)
-
-    @property
-    def has_progress(self) -> bool:
-        """Whether any shard is finished."""
-        return any(self.work.size_of(shard.file) for shard in self.plan())
-
-    def discard(self) -> None:
-        """Remove what this import has written, if it is not complete."""
-        if self.is_complete():
-            return
-        if isinstance(self.work, Folder) and self.work is not self.store:
-            remove(self.work.path)
-            return
-        for name in (PROGRESS, *(shard.file for shard in self.plan())):
-            self.work.remove(name)
-        self.tidy()
-
 
 def import_files(request: ImportRequest, workers: int = 1) -> None:
     """Do a whole import on this machine. Shards that an earlier try has finished are kept."""
@@ -345,9 +293,9 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
         if not request.append:
             if MANIFEST in work.store.names() and not request.writer.overwrite and work.is_repeat():
                 return
-            require_free_place(work.store, request.writer)
+            work.place.require_free()
         elif work.is_complete() or not work.plan():
-            work.tidy()
+            work.place.tidy()
             raise OpmixError(f"{work.store} holds these files already: none of their frames is new.")
         shards = work.plan()
         work.begin()
@@ -361,6 +309,6 @@ def import_files(request: ImportRequest, workers: int = 1) -> None:
             work.finish()
         except BaseException as error:
             is_fault_of_the_files = isinstance(error, OpmixError) and not isinstance(error, RequestError)
-            if is_fault_of_the_files or not work.has_progress:
-                work.discard()
+            if is_fault_of_the_files or not any(work.place.work.size_of(shard.file) for shard in shards):
+                work.place.discard([shard.file for shard in shards])
             raise

@@ -1,9 +1,9 @@
 """Solve a family's equation into a dataset."""
 
 import dataclasses
+import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from data_tools.errors import OpmixError, differences, require_at_least
 from data_tools.files import as_json, parse_json
 from data_tools.format.building import Build, PlannedShard, Receipt
-from data_tools.format.destination import PROGRESS, remove_dataset, require_free_shard_names
+from data_tools.format.destination import PROGRESS, Destination
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import shard_name
@@ -69,7 +69,7 @@ class Generation(Build):
     """The work of solving one family's equation into a dataset at `location`."""
 
     def __init__(self, family: "Family", settings: GenerationSettings, location: Location) -> None:
-        super().__init__(store_at(location))
+        super().__init__(Destination(store_at(location), _WRITER, in_place=True))
         self.family = family
         self.settings = settings
         self.description = family.description()
@@ -88,11 +88,14 @@ class Generation(Build):
         for split in self.splits:
             size = getattr(self.settings, split)
             parts = _batches(range(size.environments * size.trajectories), self.settings.trajectories_per_shard)
-            shards += [PlannedShard(shard_name(split, index), split, numbers) for index, numbers in enumerate(parts)]
+            numbered = enumerate(parts, self.place.first_shard(split))
+            shards += [PlannedShard(shard_name(split, index), split, numbers) for index, numbers in numbered]
         return shards
 
     def is_complete(self) -> bool:
         """Whether the dataset is finished. A folder of other files, or of a dataset with other settings, is refused."""
+        if self.place.writer.overwrite:
+            return self.place.is_published
         # In this order, the answer holds even while another job starts or finishes the dataset.
         has_other_files = any(not name.startswith(".") for name in self.store.names())
         if started := self.store.read_file(_SOURCE):
@@ -111,18 +114,22 @@ class Generation(Build):
 
     def begin(self) -> None:
         """Record the settings, so that a later job with other settings is refused."""
-        require_free_shard_names(self.store, (), _WRITER)
-        self.store.write_json(_SOURCE, self._source)
+        super().begin()
+        if not self.place.writer.overwrite:
+            self.store.write_json(_SOURCE, self._source)
 
     def overwrite(self) -> None:
-        """Delete any other dataset at the place, and begin there among whatever other files it has."""
-        with suppress(OpmixError):
+        """If the place holds anything else, write the dataset whole, and then let it replace any that is there."""
+        try:
             if not self.is_complete():
                 self.begin()
-            return
-        self.require_memory()
-        remove_dataset(self.store)
-        self.begin()
+        except OpmixError:
+            self.place = Destination(self.store, dataclasses.replace(_WRITER, overwrite=True))
+
+    @property
+    def tag(self) -> str | None:
+        """The settings, where `begin` has not recorded them."""
+        return json.dumps(self._source) if self.place.writer.overwrite else None
 
     def run(self, device: str = "cpu", task: int = 0, tasks: int = 1) -> Iterator[PlannedShard]:
         """Solve task `task`'s share of the missing shards. What cannot fit is refused before any folder is made."""
@@ -173,4 +180,4 @@ class Generation(Build):
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest."""
         empty = Manifest(self.description, {}, (), self._source)
-        empty.extended([receipt[:2] for receipt in receipts]).write(self.store)
+        self.place.publish(empty.extended([receipt[:2] for receipt in receipts]))

@@ -85,15 +85,15 @@ def test_a_link_is_the_users_and_what_it_points_to_is_never_touched(tmp_path):
 
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_a_kill_around_the_rename_leaves_an_output_that_is_still_known(tmp_path, monkeypatch, is_replaced):
-    def killed(path, draft, parts):
+    def killed(output, draft):
         if is_replaced:
-            draft.replace(path)
+            draft.replace(output.path)
         raise KeyboardInterrupt
 
     output = Output(tmp_path / "out", WRITER)
     output.write_text("first")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("data_tools.outputs.replace_parts", killed)
+        patch.setattr(Output, "replace_by", killed)
         output.write_text("second")
     output.write_text("third")
     assert output.path.read_text() == "third"

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import opmix
-from data_tools.format.destination import claim
+from data_tools.format.destination import Destination
+from data_tools.outputs import Writer
 from data_tools.stores.locations import store_at
 from launchers.cli import main
 from tests.support.launching import SMALL_STUDY, finish, start, toy_job
@@ -133,7 +134,7 @@ def test_appending_replaces_no_file_that_is_named_like_its_next_shard(name, was_
     write, append = dataset_writers(tmp_path)[name]
     write(folder := tmp_path / "data")
     if was_cut_short:
-        claim(store_at(folder))
+        Destination(store_at(folder), Writer("test"), append=True).begin()
     plant(folder, [Path("train-00001.tar")])
     before = contents(folder)
     assert is_refused(append, folder) and contents(folder) == before

@@ -8,7 +8,7 @@ import opmix
 from benchmarks.commands import TIMED, rollout_seconds
 from data_tools.seeding import random_for
 from data_tools.solvers.family import Family
-from data_tools.sources.solved import solve
+from data_tools.sources.generation import solve
 from launchers.config.composition import compose_family
 
 

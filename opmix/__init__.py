@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from framework.inference.loading import load, save
     from framework.layers.adopted import Adopted
     from framework.layers.backbone import Backbone
-    from framework.layers.converted.converting import from_neuraloperator
+    from framework.layers.converted import from_neuraloperator
     from framework.layers.spectral_operator import SpectralOperator
     from framework.models.frames import Frames
     from framework.models.problem import Problem

@@ -20,7 +20,7 @@ from data_tools.forecasts.layout import (
 from data_tools.geometry.domain import Grid, Sphere
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.containers.archive import Stored
-from data_tools.importers.formats.cf.times import DAYS_AS_DIGITS, is_timelike
+from data_tools.importers.formats.cf import DAYS_AS_DIGITS, is_timelike
 from data_tools.importers.options import FIELD, SAMPLE, TIME
 from data_tools.importers.recording import Labels, Recording
 from data_tools.units import conversion, digits_of_times, step_unit

@@ -14,10 +14,9 @@ from typing import Any, BinaryIO, TypeVar
 from isal import isal_zlib
 
 from data_tools.files import atomically
-from data_tools.format.own_mesh import encode_mesh
 from data_tools.format.samples import Sample
 from data_tools.format.statistics import Statistics, merge_statistics
-from data_tools.format.storage import PLAIN, Encoded, encode
+from data_tools.format.storage import PLAIN, Encoded, encode, encode_mesh
 from data_tools.stores.store import SampleRecord, ShardRecord
 from data_tools.trajectory import Description
 

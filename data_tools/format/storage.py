@@ -1,4 +1,4 @@
-"""How a sample's frames become bytes that can be read back one frame at a time."""
+"""How a sample's frames become bytes that can be read back one frame at a time, and how its mesh does."""
 
 import io
 import math
@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from data_tools.errors import require_choice
+from data_tools.geometry.mesh import Mesh
 
 HALF_PRECISION_ERROR = 2**-13  # at the most, as a share of the range of a field in one frame
 _FEWEST_POINTS = 256  # of a field; with fewer, the index of a frame would outweigh what is saved
@@ -125,3 +128,26 @@ def _decompressed(stored: memoryview, sizes: Sequence[int], count: int, dtype: n
             frame[:, byte] = plane
         stored = stored[size:]
     return values.view(dtype)
+
+
+def encode_mesh(mesh: Mesh) -> bytes:
+    """A safetensors file of the mesh and of all the eigenmodes that a model or a loss may take."""
+    from data_tools.geometry.finite_elements import MOST_MODES, eigenmodes  # imports SciPy
+
+    values, vectors = eigenmodes(mesh, min(MOST_MODES, int(np.count_nonzero(mesh.area_shares()))))
+    arrays = {"positions": mesh.positions, "cells": mesh.cells, "eigenvalues": values}
+    arrays["eigenvectors"] = vectors.astype(np.float32)
+    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def decode_mesh(stored: bytes) -> Mesh:
+    """Read what `encode_mesh` wrote."""
+    try:
+        arrays = load(stored)
+    except SafetensorError as error:
+        raise ValueError(error) from None
+    mesh = Mesh(arrays["positions"], arrays["cells"])
+    if arrays["eigenvectors"].shape != (*mesh.shape, len(arrays["eigenvalues"])):
+        raise ValueError("its eigenvectors do not fit its mesh")
+    mesh.stored_modes = arrays["eigenvalues"], arrays["eigenvectors"]
+    return mesh

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers import matlab, numpy_files, torch_files, zarr_stores
+from data_tools.importers.containers import saved_arrays, zarr_stores
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.text import decoded
 
@@ -55,17 +55,17 @@ class File:
         if zarr_stores.is_zarr(self.path):
             return zarr_stores.open_zarr(self.path)
         if self.head.startswith(b"\x93NUMPY"):
-            return numpy_files.open_npy(self.path)
+            return saved_arrays.open_npy(self.path)
         if is_zip and b".npy" in self.head[:300]:
-            return numpy_files.open_npz(self.path)
+            return saved_arrays.open_npz(self.path)
         if self.head.startswith(b"\x80\x02\x8a\x0a") or (is_zip and b"data.pkl" in self.head[:300]):
-            return torch_files.open_torch(self.path)
+            return saved_arrays.open_torch(self.path)
         if any(self.head.startswith(_HDF5, start) for start in (0, 512, 1024, 2048, 4096)):
             return self._hdf5()
         if self.head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
             return self._netcdf()
         if self.head.startswith(b"MATLAB") or self.head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
-            return matlab.open_matlab(self.path)
+            return saved_arrays.open_matlab(self.path)
         return Archive("", {})
 
     def _hdf5(self) -> Archive:
@@ -74,7 +74,7 @@ class File:
         archive = open_hdf5(self.path)
         arrays = archive.arrays.values()
         if self.head.startswith(b"MATLAB") or any("MATLAB_class" in array.attrs for array in arrays):
-            return matlab.from_hdf5(archive)
+            return saved_arrays.matlab_from_hdf5(archive)
         if "_NCProperties" in archive.root or any("_Netcdf4Dimid" in array.attrs for array in arrays):
             return self._netcdf()
         return archive

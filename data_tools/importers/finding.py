@@ -1,12 +1,16 @@
 """List the files that some paths stand for: those in folders and bundles, less the pieces of others."""
 
+import gzip
 import html
 import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from data_tools.errors import OpmixError
-from data_tools.importers import bundles
 from data_tools.importers.containers import zarr_stores
 from data_tools.importers.file import File, natural_order, reading
 from data_tools.stores.store import MANIFEST
@@ -15,6 +19,9 @@ _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDat
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
 _MOST_NESTED = 2
 _ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_MOST_MEMBERS = 10**6
+_MOST_EXPANSION = 5000  # bytes for each of the bundle's; zip and gzip reach about 1,000 on a file of zeros
+_SMALL = 2**30  # bytes, which any bundle may expand to
 
 
 def files_in(paths: Sequence[Path]) -> list[File]:
@@ -81,12 +88,12 @@ def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
                 yield from _files_at(File(child, is_named=False, bundles=file.bundles), (*above, path.resolve()))
         return
     with reading(path):
-        if not bundles.is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too
+        if not _is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too
             yield file
         elif len(file.bundles) >= _MOST_NESTED:
             raise OpmixError(f"{path} lies within {_MOST_NESTED} archives, which is the limit. Unpack them yourself.")
         else:
-            folder, keeper = bundles.unpacked(path)
+            folder, keeper = _unpacked(path)
             yield from _files_at(File(folder, is_named=False, bundles=(*file.bundles, keeper)))
 
 
@@ -99,3 +106,45 @@ def _pieces_of(file: File) -> list[Path]:
     if file.path.suffix == ".h5":  # Dedalus keeps each process's part in a folder of the file's name
         return [piece.resolve() for piece in file.path.with_suffix("").glob(f"{file.path.stem}_p[0-9]*.h5")]
     return []
+
+
+def _is_bundle(path: Path, head: bytes) -> bool:
+    """Whether a file, which starts with `head`, holds other files."""
+    is_compressed = head.startswith((b"BZh", b"\xfd7zXZ"))
+    is_tar = head[257:262] == b"ustar" or (is_compressed and tarfile.is_tarfile(path))
+    return is_tar or head.startswith((b"PK\x03\x04", b"\x1f\x8b"))
+
+
+def _unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
+    """Unpack a bundle into a folder of its name. Returns that, and the temporary directory that deletes it."""
+    keeper = tempfile.TemporaryDirectory(prefix="opmix-")
+    folder = Path(keeper.name, path.name)
+    folder.mkdir()
+    if tarfile.is_tarfile(path):
+        with tarfile.open(path) as tar:
+            size = 0
+            for count, member in enumerate(tar):
+                size += member.size
+                _require_space(path, folder, count, size, member.size)
+                tar.extract(member, folder, filter="data")  # which refuses paths and links that lead outside
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            _require_space(path, folder, len(archive.infolist()), size, size)
+            archive.extractall(folder)
+    else:
+        with gzip.open(path) as source, (folder / path.stem).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+    return folder, keeper
+
+
+def _require_space(path: Path, folder: Path, members: int, size: int, unwritten: int) -> None:
+    """Refuse a bundle that is past the limits, or whose `unwritten` bytes do not fit on the disk of `folder`."""
+    if members > _MOST_MEMBERS or size > max(_MOST_EXPANSION * path.stat().st_size, _SMALL):
+        limit = f"{_MOST_MEMBERS:,} files, or {_MOST_EXPANSION:,} times its size"
+        raise OpmixError(f"{path} unpacks to more than the limit of {limit}. Unpack it yourself, if you trust it.")
+    if unwritten > (free := shutil.disk_usage(folder).free):
+        found = (
+            f"{path} unpacks to {size / 1e9:,.1f} GB or more, and {folder.parent.parent} has {free / 1e9:,.1f} free."
+        )
+        raise OpmixError(f"{found} Set TMPDIR to a larger disk.")

@@ -25,16 +25,14 @@ from data_tools.importers.assembly.values import Findings
 from data_tools.importers.file import File
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.processes import in_processes
-from data_tools.importers.splits.appending import Addition
-from data_tools.importers.splits.first_rules import read_like, rules_among
+from data_tools.importers.splits.appending import Addition, read_like, rules_among
 from data_tools.importers.splits.origin import checksum_of, digest_of, is_made_of, require_unchanged, stamps_of
 from data_tools.importers.splits.planning import planned
 from data_tools.importers.splits.runs import ImportedRun
 from data_tools.importers.splits.splitting import Splits
 from data_tools.outputs import Writer
 from data_tools.stores.locations import Location, store_at
-from data_tools.stores.retrying import RequestError
-from data_tools.stores.store import MANIFEST
+from data_tools.stores.store import MANIFEST, RequestError
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Description
 

@@ -6,10 +6,8 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
-from data_tools.importers.formats import plain_arrays, py_pde, tiff
-from data_tools.importers.formats.cf import grib, named_axes
+from data_tools.importers.formats import csv_files, grib, named_axes, parquet, plain_arrays, py_pde, tiff
 from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_files, openfoam, vtk_files
-from data_tools.importers.formats.tables import csv_files, parquet
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording

@@ -1,19 +1,24 @@
 """Mix sources into training steps. What a step holds depends only on the seed and the step."""
 
+import itertools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
-from data_tools.loading.order import WeightedRoundRobin
-from data_tools.loading.prefetch import read_concurrently
-from data_tools.loading.source import BatchSettings, Source, Window
+from data_tools.loading.source import BatchSettings, Source, WeightedRoundRobin, Window
 from data_tools.seeding import random_for
 from data_tools.symmetries import Symmetry, symmetries_of
 from data_tools.trajectory import Trajectory
+
+_MOST_REQUESTS = 16
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -92,3 +97,26 @@ class Sampler:
         pairs = zip(self._sources, self._histories, strict=True)
         frames = [min(rollout, source.longest_rollout(history)) for source, history in pairs]
         return statistics.fmean(frames, [source.weight for source in self._sources])
+
+
+def read_ahead(read: Callable[[int], Result], steps: Iterable[int], readers: int) -> Generator[Result, None, None]:
+    """Yield what `read` gives for each step in turn, while `readers` threads work on the steps that follow.
+
+    Reading a file, checksums, decompression and copying all release the GIL.
+    """
+    pool = ThreadPoolExecutor(readers)
+    submitted = (pool.submit(read, step) for step in steps)
+    try:
+        upcoming = deque(itertools.islice(submitted, readers))
+        while upcoming:
+            result = upcoming.popleft().result()
+            upcoming.extend(itertools.islice(submitted, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_concurrently(read: Callable[[int], Result], slots: Sequence[int]) -> list[Result]:
+    """Call `read` on all the slots in threads, so that their waits for a server overlap. The results are in order."""
+    with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
+        return list(pool.map(read, slots))

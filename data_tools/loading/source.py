@@ -1,15 +1,20 @@
 """Where the training samples of one family come from."""
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from data_tools.errors import require_at_least
 from data_tools.format.dataset import Dataset
 from data_tools.format.statistics import Statistics, lacks_values
-from data_tools.loading.order import shuffled_item
 from data_tools.seeding import random_for
 from data_tools.trajectory import Description, Trajectory
+
+_TURNS_PER_CYCLE = 1000
 
 
 @dataclass(frozen=True)
@@ -116,3 +121,29 @@ class ShardSource(Source):
 
     def _earliest_start(self, history: int) -> int:
         return self.description.given_frames - history if self._scored_only else 0
+
+
+def shuffled_item(position: int, count: int, *keys: int | str) -> tuple[int, int]:
+    """(item, epoch) at `position` of an endless sequence in which each epoch is a new shuffle of range(count)."""
+    epoch, place = divmod(position, count)
+    return int(_permutation(count, *keys, epoch)[place]), epoch
+
+
+@functools.lru_cache(maxsize=1024)
+def _permutation(count: int, *keys: int | str) -> np.ndarray:
+    return random_for(*keys).permutation(count)
+
+
+class WeightedRoundRobin:
+    """Turns shared out in proportion to weights, and spread evenly, so that short runs get the right mix too."""
+
+    def __init__(self, weights: Sequence[float]) -> None:
+        self._quotas = [max(1, round(_TURNS_PER_CYCLE * weight / sum(weights))) for weight in weights]
+        due = [((turn + 0.5) / quota, taker, turn) for taker, quota in enumerate(self._quotas) for turn in range(quota)]
+        self._cycle = [(taker, turn) for _, taker, turn in sorted(due)]
+
+    def __getitem__(self, position: int) -> tuple[int, int]:
+        """Whose turn it is at `position`, and how many turns they have had before."""
+        cycles, place = divmod(position, len(self._cycle))
+        taker, turn = self._cycle[place]
+        return taker, cycles * self._quotas[taker] + turn

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from data_tools.geometry.domain import Grid
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Range, Solution
-from data_tools.solvers.numerics.stepping import record, runge_kutta
+from data_tools.solvers.numerics import record, runge_kutta
 from data_tools.trajectory import Description
 
 DT = 0.5

@@ -1,9 +1,9 @@
-"""Solve a family's equation into a dataset."""
+"""Solve a family's equation: into a dataset, or as training needs each sample."""
 
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +12,15 @@ import numpy as np
 from data_tools.errors import OpmixError, differences, require_at_least
 from data_tools.files import as_json, parse_json
 from data_tools.format.building import Build, PlannedShard, Receipt
+from data_tools.format.dataset import Dataset
 from data_tools.format.destination import PROGRESS, Destination
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import shard_name
+from data_tools.loading.source import BatchSettings, ShardSource, Window
 from data_tools.memory import require_memory
 from data_tools.outputs import Writer
 from data_tools.seeding import random_for
-from data_tools.sources.solved import solve
 from data_tools.stores.locations import Location, store_at
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Trajectory
@@ -32,6 +33,7 @@ _WRITER = Writer("opmix generate", option="--overwrite to `opmix generate`")  # 
 _POINTS_PER_CPU_BATCH = 2**15  # stays in cache
 _DIVERGED = 1e8  # a field this large has blown up
 _BYTES_FOR_A_VALUE = 24  # of a trajectory, with the copies for solving, storing and statistics
+_KEYS = 2**62
 
 
 @dataclass(frozen=True)
@@ -181,3 +183,53 @@ class Generation(Build):
         """Write the manifest."""
         empty = Manifest(self.description, {}, (), self._source)
         self.place.publish(empty.extended([receipt[:2] for receipt in receipts]))
+
+
+def solve(
+    family: "Family", params: Sequence[Mapping[str, float]], draws: Sequence[np.ndarray], device: str = "cpu"
+) -> list[dict[str, Any]]:
+    """Solve some draws as one batch, and return the arrays of each trajectory by name."""
+    import torch
+
+    columns = {key: torch.tensor([p[key] for p in params], dtype=torch.float64, device=device) for key in params[0]}
+    with torch.no_grad():
+        solution = family.solve(torch.from_numpy(np.stack(draws)).to(device, torch.float64), columns)
+    parts = {name: part for name, part in solution._asdict().items() if isinstance(part, torch.Tensor)}
+    mesh = {"mesh": solution.mesh} if solution.mesh else {}
+    return [{name: part[row].cpu().numpy() for name, part in parts.items()} | mesh for row in range(len(draws))]
+
+
+class SolvedSource(ShardSource):
+    """A new trajectory of `family` for each window. The stored `dataset` gives the statistics and the val split."""
+
+    def __init__(
+        self, family: "Family", dataset: Dataset, weight: float = 1.0, fusion: str = "sum", scored_only: bool = False
+    ) -> None:
+        super().__init__(dataset, weight, fusion, scored_only)
+        self._family = family
+
+    def windows(self, seed: int, turn: int, batch: BatchSettings, history: int, rollout: int) -> list[Window]:
+        """Windows whose numbers of trajectory and environment are random keys, from which `read` solves them."""
+        random = random_for(seed, self.description.family, "solved", turn)
+        environments = random.integers(_KEYS, size=batch.environments).repeat(batch.samples).tolist()
+        trajectories = random.integers(_KEYS, size=batch.group_size).tolist()
+        length = history + rollout
+        starts = random.integers(self._earliest_start(history), self._fewest_frames - length + 1, batch.group_size)
+        drawn = zip(trajectories, environments, starts.tolist(), strict=True)
+        return [Window(trajectory, environment, start, start + length) for trajectory, environment, start in drawn]
+
+    def read(self, window: Window) -> Trajectory:
+        """Solve a window's trajectory, with parameters drawn as those of the train split are."""
+        from data_tools.solvers.family import Environment
+
+        count = len(self._environments)
+        environment = Environment(window.environment % count, count, ood=False)
+        own = random_for("trajectory", window.trajectory)
+        params = self._family.parameters(environment, random_for("environment", window.environment), own)
+        (arrays,) = solve(self._family, [params], [self._family.draw(params, own)])
+        mesh = arrays.pop("mesh", None)
+        frames = slice(window.start, window.stop)
+        cut: dict[str, Any] = {
+            name: (values if name == "static" else values[frames]).astype(np.float32) for name, values in arrays.items()
+        }
+        return Trajectory(params=params, environment=window.environment, mesh=mesh, **cut)

@@ -9,8 +9,7 @@ from data_tools.format.dataset import Dataset, open_dataset
 from data_tools.loading.source import ShardSource
 from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download, DownloadSettings
-from data_tools.sources.generation import Generation, GenerationSettings
-from data_tools.sources.solved import SolvedSource
+from data_tools.sources.generation import Generation, GenerationSettings, SolvedSource
 from data_tools.stores.locations import Location, within
 
 DatasetBuilder = Generation | Download

@@ -25,6 +25,14 @@ class NoDatasetError(OpmixError):
         self.location = location
 
 
+class RequestError(OpmixError):
+    """A request has failed for good. `status` is the server's last answer, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class SampleRecord(NamedTuple):
     """Where a sample lies: `frames` frames of a trajectory, from `first_frame` on, in `size` bytes at `offset`.
 

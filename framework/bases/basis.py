@@ -7,7 +7,6 @@ part, or on the sphere all the orders of one degree.
 
 import copy
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from framework.bases.precision import without_autocast
-from framework.kernels.tables import contract
+from framework.kernels.tables import along_lines
 
 
 @dataclass(frozen=True)
@@ -305,12 +304,6 @@ def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:
 def derivative_axes(dimensions: int) -> list[tuple[int, ...]]:
     """The axes of each derivative, in the order that every basis gives them."""
     return [axes for order in (1, 2) for axes in itertools.combinations_with_replacement(range(dimensions), order)]
-
-
-def along_lines(table: Tensor, values: Tensor) -> Tensor:
-    """Apply a table (i, j) along the last axis of space: (…, j, batch, channel) gives (…, i, batch, channel)."""
-    *outer, length, batch, channels = values.shape
-    return contract(table, values.reshape(math.prod(outer), length, -1)).view(*outer, len(table), batch, channels)
 
 
 def as_table(values: np.ndarray, like: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.geometry.domain import Axis, Grid
+from data_tools.geometry.domain import Axis, Domain, Grid
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
-from framework.bases.waves import Gemm, Waves, forced_method
+from framework.bases.waves import Gemm, Sines, Waves, forced_method
 
 
 def _outer(operation: np.ufunc, vectors: Sequence[np.ndarray]) -> np.ndarray:
@@ -158,3 +158,26 @@ class GridBasis(Basis):
             values = values.reshape(math.prod(self._shape[:axis]), count, -1)
             values = self._transforms[axis].synthesise(values, derivative)
         return values
+
+
+class PinnedGridBasis(GridBasis):
+    """A grid's basis with sines along its `zero_value` axes, so that a wave comes back from their walls upside down."""
+
+    @staticmethod
+    def serves(domain: Domain) -> bool:
+        """Whether the domain is a grid with such an axis."""
+        return isinstance(domain, Grid) and any(axis.boundary == "zero_value" for axis in domain.axes)
+
+    @staticmethod
+    def waves_along(axis: Axis) -> type[Waves]:
+        """The class of the functions along one axis: sines between walls of zero value."""
+        return Sines if axis.boundary == "zero_value" else Waves
+
+    def wall_value(self, field: Tensor) -> Tensor:
+        """The value (batch, channel) at which a field (*space, batch, channel) is held, in whatever units it has.
+
+        It is the constant whose removal leaves the smoothest sum of sines.
+        """
+        constant = self.analyse(torch.ones_like(field[..., :1, :1]))
+        weighted = constant * (self.eigenvalues / self.eigenvalues.max()).view(-1, 1, 1, 1) ** 4
+        return (weighted * self.analyse(field)).sum((0, 1)) / (weighted * constant).sum()

@@ -8,8 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from data_tools.geometry.eigenmodes import MOST_MODES, eigenmodes
-from data_tools.geometry.finite_elements import by_cell, cell_gradients
+from data_tools.geometry.finite_elements import MOST_MODES, by_cell, cell_gradients, eigenmodes
 from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases.basis import Basis, Kind, Lines, as_table, derivative_axes, low_pass
 

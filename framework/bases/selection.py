@@ -14,7 +14,7 @@ from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases import BASES
 from framework.bases.basis import Basis, Kind
-from framework.bases.sphere_power import SpherePower
+from framework.bases.sphere import SpherePower
 from framework.bases.tracing import built_outside_graph
 from framework.bases.waves import forced_method
 

@@ -96,6 +96,23 @@ class Waves:
         return Fft(self, like) if chosen == "fft" and not self.is_shifted else Gemm(self, like)
 
 
+class Sines(Waves):
+    """The first `modes` sines of a bounded axis."""
+
+    def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
+        super().__init__(axis, modes, already_complex, trained)
+        self.half_waves = self.numbers + 1
+        self.multiplicities = np.where(self.half_waves == axis.size, 0.5, 1.0)  # the last one alternates in sign
+
+    def amplitudes(self, derivative: int | None = None) -> np.ndarray:
+        """Each mode's factor (mode,) on exp(iπ × half waves × position), of which a sine is then the real part."""
+        return -1j * np.where(self.numbers == 0, math.sqrt(2), 1) * super().amplitudes(derivative)
+
+    def transform(self, like: Tensor, chosen: str | None) -> "Gemm":
+        """Build the transform, which for sines is always a GEMM."""
+        return Gemm(self, like)
+
+
 class Gemm:
     """The transform along one axis, or along some of its `points`, as a product with a table."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.models.gaps.counting import measured_changes
+from framework.models.gaps import measured_changes
 from framework.models.problem import Problem
 
 _FEWEST_FRAMES = 3  # two show a change, and the third tests it

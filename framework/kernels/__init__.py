@@ -1,1 +1,1 @@
-"""Kernels in C for float32 on a CPU. Each is compiled at first use, and torch stands in where it cannot be."""
+"""The hot operations. Each has a plain formula, and for float32 on a CPU a kernel in C that is compiled when needed."""

@@ -1,4 +1,4 @@
-// The two ends of a spectral layer and their gradients. operators/fused/plain.py defines them.
+// The two ends of a spectral layer and their gradients. layer_ends/plain.py defines them.
 
 #include <math.h>
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from framework.kernels.building import build
-from framework.kernels.calling import as_struct, can_fuse, suits_kernels
+from framework.kernels.calling import as_struct, build, can_fuse, suits_kernels
 
 _STRIP = 32  # floats
 _ROUNDING = 2e-7

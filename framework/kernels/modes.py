@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from framework.kernels.building import build
-from framework.kernels.calling import NARROWEST_VECTOR, as_struct, can_fuse, differentiate_plainly, suits_kernels
+from framework.kernels.calling import NARROWEST_VECTOR, as_struct, build, can_fuse, differentiate_plainly, suits_kernels
 
 _FEWEST_PRODUCTS = 2**19  # below it, the call costs what the kernel saves
 

@@ -1,13 +1,13 @@
 """A product of a small table with wide values. BLAS libraries are tuned for square shapes, and are slow at it."""
 
 import ctypes
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from framework.kernels.building import build
-from framework.kernels.calling import as_struct, can_fuse, suits_kernels
+from framework.kernels.calling import as_struct, build, can_fuse, suits_kernels
 
 _STRIP = 32  # floats
 _LARGEST_TABLE = 2**16  # entries: it is read again for each strip, so it must stay in cache
@@ -21,6 +21,12 @@ def contract(table: Tensor, values: Tensor) -> Tensor:
     if len(values) == 1:
         return torch.mm(table, values.squeeze(0)).unsqueeze(0)
     return torch.bmm(table.expand(len(values), -1, -1), values)
+
+
+def along_lines(table: Tensor, values: Tensor) -> Tensor:
+    """Apply a table (i, j) along the last axis of space: (…, j, batch, channel) gives (…, i, batch, channel)."""
+    *outer, length, batch, channels = values.shape
+    return contract(table, values.reshape(math.prod(outer), length, -1)).view(*outer, len(table), batch, channels)
 
 
 def _is_suited(table: Tensor, values: Tensor) -> bool:

@@ -11,8 +11,7 @@ from framework.bases.basis import Transform
 from framework.bases.precision import autocast_type
 from framework.bases.selection import basis_for, kind_of, resized
 from framework.kernels.calling import can_fuse
-from framework.layers.layer import SpectralLayer
-from framework.layers.spectral import Spectral
+from framework.layers.spectral import Spectral, SpectralLayer
 
 _CHANNELS_FOR_EACH_INPUT = 6  # with fewer, forming the lifted field is as quick
 

@@ -14,7 +14,7 @@ from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 from framework.bases.basis import Basis
 from framework.bases.selection import area_shares_of, basis_for, direction_names
-from framework.models.gaps.filling import interpolated
+from framework.models.gaps import interpolated
 from framework.models.problem import Problem
 
 _MOST_SPHERE_DEGREES = 128

@@ -10,7 +10,7 @@ from torch import Tensor
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
 from framework.bases.selection import resized
-from framework.models.gaps.filling import interpolated, nearest_in_time, or_training_mean
+from framework.models.gaps import interpolated, nearest_in_time, or_training_mean
 from framework.models.view import FamilyView
 
 

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from data_tools.loading.prefetch import read_ahead
-from data_tools.loading.sampler import Sampler
+from data_tools.loading.sampler import Sampler, read_ahead
 from data_tools.loading.source import Source
 from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet

@@ -10,7 +10,7 @@ from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Sphere
 from data_tools.geometry.mesh import Mesh
 from framework.bases.selection import basis_for, kind_of
-from framework.models.gaps.filling import interpolated
+from framework.models.gaps import interpolated
 from framework.models.settings import ModelSettings
 
 _WINDOW = 3

@@ -75,7 +75,7 @@ def _harmonics() -> str:
 
 
 def _compiler() -> str:
-    from framework.kernels.building import build
+    from framework.kernels.calling import build
 
     if build("legendre", WIDTH=32):
         return "the fused kernels build"

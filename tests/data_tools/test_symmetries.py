@@ -6,18 +6,13 @@ import torch
 
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
-from data_tools.solvers.diffusion.darcy import Darcy
-from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
-from data_tools.solvers.diffusion.heat import Heat
-from data_tools.solvers.diffusion.pdebench_diffusion_reaction import PdebenchDiffusionReaction
+from data_tools.solvers.burgers import Burgers, Burgers1d
+from data_tools.solvers.compressible import Compressible
+from data_tools.solvers.conduction import Conduction, Darcy, Heat
+from data_tools.solvers.diffusion_reaction import DiffusionReaction, PdebenchDiffusionReaction
 from data_tools.solvers.family import Environment
-from data_tools.solvers.fluids.burgers import Burgers
-from data_tools.solvers.fluids.burgers_1d import Burgers1d
-from data_tools.solvers.fluids.compressible import Compressible
-from data_tools.solvers.fluids.fixed_viscosity import FixedViscosity
-from data_tools.solvers.fluids.navier_stokes import NavierStokes
-from data_tools.solvers.fluids.spherical_shallow_water import SphericalShallowWater
-from data_tools.solvers.numerics.conduction import Conduction
+from data_tools.solvers.navier_stokes import FixedViscosity, NavierStokes
+from data_tools.solvers.spherical_shallow_water import SphericalShallowWater
 from data_tools.symmetries import Symmetry, symmetries_of
 from data_tools.trajectory import Description
 from launchers.cli import main

@@ -9,9 +9,9 @@ import torch
 import xarray
 
 import opmix
-from data_tools.geometry import eigenmodes
-from data_tools.solvers.diffusion.lobed_plates import DT, LobedPlates, plate
-from data_tools.sources.solved import solve
+from data_tools.geometry import finite_elements
+from data_tools.solvers.lobed_plates import DT, LobedPlates, plate
+from data_tools.sources.generation import solve
 from launchers.cli import main
 from tests.support.data import generated
 from tests.support.ranks import run_on_ranks
@@ -55,9 +55,9 @@ def test_meshes_come_back_from_the_shards_with_their_modes(tmp_path):
     for index, expected in enumerate(written):
         found = dataset.read(index, 60, 68)
         assert found.mesh == expected.mesh and found.fields == pytest.approx(expected.fields[60:68])
-        solved = eigenmodes.eigenmodes(expected.mesh, 5).values
-        with mock.patch.object(eigenmodes, "_solved", side_effect=AssertionError):
-            assert eigenmodes.eigenmodes(found.mesh, 5).values == pytest.approx(solved)
+        solved = finite_elements.eigenmodes(expected.mesh, 5).values
+        with mock.patch.object(finite_elements, "_solved", side_effect=AssertionError):
+            assert finite_elements.eigenmodes(found.mesh, 5).values == pytest.approx(solved)
     means = [(one.fields[:, 0] @ one.mesh.area_shares()).mean() for one in written]
     assert dataset.manifest.statistics["fields"].mean[0] == pytest.approx(np.mean(means))
     with pytest.raises(opmix.OpmixError, match="domain=None"):

@@ -6,8 +6,8 @@ from data_tools.format.dataset import open_dataset
 from data_tools.format.manifest import Manifest
 from data_tools.loading.batches import Batch
 from data_tools.loading.source import BatchSettings
+from data_tools.sources.generation import SolvedSource
 from data_tools.sources.mix import MixedDataset
-from data_tools.sources.solved import SolvedSource
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise

@@ -9,8 +9,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.format.overlaps.digests import Digests, digests_of
-from data_tools.format.overlaps.owners import FrameOwners
-from data_tools.format.overlaps.sharing import number_shared_frames
+from data_tools.format.overlaps.sharing import FrameOwners, number_shared_frames
 from data_tools.format.overlaps.spliced import Spliced
 from data_tools.format.overlaps.stored import StoredFrames, lazily_read
 from data_tools.format.samples import Ending

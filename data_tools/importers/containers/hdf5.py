@@ -9,8 +9,7 @@ import h5py
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric
-from data_tools.importers.containers.packing import unpack
+from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric, unpack
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MOST_COMPONENTS = 3

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Archive, Stored, is_numeric
-from data_tools.importers.containers.packing import unpack
+from data_tools.importers.containers.archive import Archive, Stored, is_numeric, unpack
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from data_tools.importers.containers.archive import Key, Stored
-from data_tools.importers.containers.packing import unpack
+from data_tools.importers.containers.archive import Key, Stored, unpack
 from data_tools.importers.file import File, require_extra
 from data_tools.importers.formats.plain_arrays import given_axes
 from data_tools.importers.options import FIELD, NOT_SPACE, SAMPLE, TIME, ImportOptions

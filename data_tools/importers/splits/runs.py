@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.format.overlaps.digests import Digests, concatenated
-from data_tools.format.overlaps.owners import Stretch
-from data_tools.format.overlaps.sharing import UNSHARED, number_shared_frames
+from data_tools.format.overlaps.sharing import UNSHARED, Stretch, number_shared_frames
 from data_tools.format.overlaps.spliced import Spliced
 from data_tools.format.samples import Ending
 from data_tools.importers.assembly.imported import Imported, Segment

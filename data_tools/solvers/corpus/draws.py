@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.equation import Box
 
 _SLOWEST_PACE = 0.05
 _FASTEST_PACE = 1.8

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from framework.bases.basis import Kind, Transform
 from framework.layers.backbone import Backbone, perceptron
-from framework.layers.backbones.positions import Phases, sinusoids
+from framework.layers.backbones.tokens import Phases, sinusoids
 
 _CHANNELS = 4  # that a sensor reads
 _SHARPNESS = 4.0  # at the start

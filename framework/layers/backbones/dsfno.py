@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
 from framework.layers.backbone import Backbone, perceptron
-from framework.layers.kernels import DenseKernel
+from framework.layers.spectral import DenseKernel
 
 
 class Dsfno(Backbone):

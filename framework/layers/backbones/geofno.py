@@ -11,7 +11,7 @@ from data_tools.geometry.domain import Axis, Grid
 from framework.bases.basis import Kind, Transform
 from framework.bases.selection import basis_for, kind_of, mode_names
 from framework.layers.backbone import Backbone, perceptron
-from framework.layers.kernels import DenseKernel
+from framework.layers.spectral import DenseKernel
 
 _MARGIN = 0.8  # of the torus that a bounded axis starts on, so that its two ends do not meet
 

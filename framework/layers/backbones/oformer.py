@@ -8,8 +8,7 @@ from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
 from framework.layers.backbone import Backbone, perceptron
-from framework.layers.backbones.attention import attend, head_width
-from framework.layers.backbones.positions import Phases, sinusoids
+from framework.layers.backbones.tokens import Phases, attend, head_width, sinusoids
 
 
 class OFormer(Backbone):

@@ -10,8 +10,7 @@ from torch.nn import functional
 from framework.bases.basis import Basis, Kind
 from framework.layers.backbone import perceptron
 from framework.layers.convolution import Convolution
-from framework.layers.kernels import DenseKernel
-from framework.layers.spectral import Spectral
+from framework.layers.spectral import DenseKernel, Spectral
 from framework.models.baselines.stepping import SteppingForecaster, mean_of
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.problem import Problem

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from framework.layers.convolution import Convolution
 from framework.models.baselines.stepping import SteppingForecaster
-from framework.models.gaps.filling import nearest_in_time
+from framework.models.gaps import nearest_in_time
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings

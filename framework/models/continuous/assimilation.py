@@ -7,7 +7,7 @@ from framework.models.continuous.calculus import calculus_for
 from framework.models.continuous.equation import Equation
 from framework.models.continuous.flow import Flow
 from framework.models.continuous.units import scales_of
-from framework.models.gaps.estimation import estimated
+from framework.models.gaps import estimated
 from framework.models.view import FamilyView
 
 

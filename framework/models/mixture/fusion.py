@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
-from framework.layers.layer import SpectralLayer
+from framework.layers.spectral import SpectralLayer
 from framework.models.weight_roles import Channel, WeightAxes, labelled
 
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.bases.selection import BUILT_IN, mode_names
-from framework.layers.kernels import DenseKernel
-from framework.layers.spectral import Spectral
+from framework.layers.spectral import DenseKernel, Spectral
 from framework.models.experts import Experts, Stacked
 from framework.models.mixture.adapter import Adapter
 from framework.models.mixture.expert import Expert

@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from framework.bases.basis import Basis
-from framework.bases.pinned import PinnedGridBasis
+from framework.bases.grid import PinnedGridBasis
 from framework.bases.selection import basis_for, direction_names
 from framework.models.experts import Experts
-from framework.models.gaps.counting import measured_changes
+from framework.models.gaps import measured_changes
 from framework.models.mixture.masks import Masks, similarity
 from framework.models.model import Model
 from framework.models.problem import Problem

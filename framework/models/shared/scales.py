@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from framework.bases.basis import Basis
-from framework.bases.pinned import PinnedGridBasis
+from framework.bases.grid import PinnedGridBasis
 
 _ROUNDING = 1e-6  # of float32
 _USUAL_CHANGE = 0.1  # of a field's spread in one frame, where one frame is all there is

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from data_tools.format.reading import CACHE_BYTES
+from data_tools.format.dataset import CACHE_BYTES
 from framework.bases.selection import forget_bases
 from framework.evaluation.evaluation_set import batch_size_for
 from framework.evaluation.settings import EvaluationSettings

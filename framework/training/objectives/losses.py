@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from framework.bases.selection import area_shares_of, full_spectrum
-from framework.models.gaps.smoothing import smoothest
+from framework.models.gaps import smoothest
 from framework.training.objectives.settings import ObjectiveSettings
 
 TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")

@@ -10,7 +10,7 @@ from torch import Tensor
 from data_tools.loading.batches import Batch
 from data_tools.seeding import random_for
 from data_tools.solvers.family import Environment, Family
-from data_tools.sources.solved import solve
+from data_tools.sources.generation import solve
 from data_tools.trajectory import Trajectory
 from framework.inference.any_family import unscaled_spec
 from framework.inference.loading import load

@@ -3,9 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from data_tools.loading.order import WeightedRoundRobin
 from data_tools.loading.sampler import Sampler
-from data_tools.loading.source import BatchSettings, ShardSource
+from data_tools.loading.source import BatchSettings, ShardSource, WeightedRoundRobin
 from data_tools.seeding import random_for
 from opmix import open_dataset
 

@@ -9,10 +9,9 @@ from scipy import special
 
 from data_tools.errors import OpmixError
 from data_tools.loading.source import BatchSettings
-from data_tools.solvers.corpus.box import Box
-from data_tools.solvers.corpus.equation import CorpusEquation, ExplicitTerm
+from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm
 from data_tools.solvers.corpus.random_equations import RandomEquations
-from data_tools.sources.solved import SolvedSource
+from data_tools.sources.generation import SolvedSource
 from tests.support.data import generated
 from tests.support.integrating import relative_error
 

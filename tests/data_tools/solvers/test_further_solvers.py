@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from scipy import linalg, ndimage, sparse, special
 from scipy.sparse.linalg import spsolve
 
-from data_tools.solvers.diffusion.airfoil_plume import AirfoilPlume
-from data_tools.solvers.diffusion.darcy import Darcy
-from data_tools.solvers.diffusion.pdebench_diffusion_reaction import PdebenchDiffusionReaction
-from data_tools.solvers.fluids.burgers_1d import Burgers1d
-from data_tools.solvers.fluids.compressible import GAMMA, Compressible
-from data_tools.solvers.fluids.fixed_viscosity import FixedViscosity
+from data_tools.solvers.airfoil_plume import AirfoilPlume
+from data_tools.solvers.burgers import Burgers1d
+from data_tools.solvers.compressible import GAMMA, Compressible
+from data_tools.solvers.conduction import Darcy
+from data_tools.solvers.diffusion_reaction import PdebenchDiffusionReaction
+from data_tools.solvers.navier_stokes import FixedViscosity
 from data_tools.solvers.pendulum import Pendulum
 from tests.support.data import generated
 from tests.support.integrating import integrated, relative_error

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from data_tools.solvers import FAMILIES
 from data_tools.solvers.family import Environment
-from data_tools.sources.solved import solve
+from data_tools.sources.generation import solve
 from tests.support.integrating import integrated, relative_error
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import ndimage, optimize
 
-from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
-from data_tools.solvers.diffusion.heat import Heat
-from data_tools.solvers.fluids.burgers import Burgers
-from data_tools.solvers.fluids.navier_stokes import NavierStokes
-from data_tools.solvers.fluids.shallow_water import ShallowWater
+from data_tools.solvers.burgers import Burgers
+from data_tools.solvers.conduction import Heat
+from data_tools.solvers.diffusion_reaction import DiffusionReaction
+from data_tools.solvers.navier_stokes import NavierStokes
+from data_tools.solvers.shallow_water import ShallowWater
 from tests.support.data import generated
 from tests.support.integrating import integrated, relative_error
 

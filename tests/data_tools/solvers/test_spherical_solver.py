@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch_harmonics.examples import ShallowWaterSolver
 
-from data_tools.solvers.fluids.spherical_shallow_water import GRAVITY, RADIUS, SphericalShallowWater
+from data_tools.solvers.spherical_shallow_water import GRAVITY, RADIUS, SphericalShallowWater
 from tests.support.data import generated
 
 

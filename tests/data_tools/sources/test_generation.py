@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
-from data_tools.solvers.diffusion.heat import Heat
-from data_tools.solvers.fluids.burgers import Burgers
-from data_tools.solvers.fluids.navier_stokes import NavierStokes
-from data_tools.solvers.fluids.shallow_water import ShallowWater
-from data_tools.solvers.fluids.spherical_shallow_water import SphericalShallowWater
+from data_tools.solvers.burgers import Burgers
+from data_tools.solvers.conduction import Heat
+from data_tools.solvers.diffusion_reaction import DiffusionReaction
+from data_tools.solvers.navier_stokes import NavierStokes
+from data_tools.solvers.shallow_water import ShallowWater
+from data_tools.solvers.spherical_shallow_water import SphericalShallowWater
 from data_tools.sources.generation import Generation
 from opmix import OpmixError, open_dataset
 from tests.support.data import generated, tiny_generation

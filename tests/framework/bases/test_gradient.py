@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from framework.bases.pinned import PinnedGridBasis
+from framework.bases.grid import PinnedGridBasis
 from framework.bases.selection import basis_for
 from opmix import Axis, Grid, Mesh, Sphere
 

@@ -5,19 +5,19 @@ import pytest
 import torch
 from scipy.special import sph_harm_y
 
-from data_tools.geometry import eigenmodes
-from framework.bases import sphere_power
+from data_tools.geometry import finite_elements
 from framework.bases.selection import basis_for, full_spectrum
+from framework.bases.sphere import SpherePower
 from opmix import Mesh, Sphere
 
 
 @pytest.mark.parametrize("is_kept", [True, False])
 @pytest.mark.parametrize("sphere", [Sphere(70, 141), Sphere(81, 160, "equiangular"), Sphere(7, 9, "cell-centred", 30)])
 def test_the_power_by_degree_and_its_gradient_are_those_of_the_whole_basis(sphere, is_kept, monkeypatch):
-    monkeypatch.setattr(sphere_power, "_MOST_BYTES_KEPT", 2**40 * is_kept)
+    monkeypatch.setattr("framework.bases.sphere._MOST_BYTES_KEPT", 2**40 * is_kept)
     field = torch.randn(*sphere.shape, 2, 3, dtype=torch.float64, requires_grad=True)
     results = []
-    for spectrum in (sphere_power.SpherePower(sphere, (), field, sphere), basis_for(sphere, None, field)):
+    for spectrum in (SpherePower(sphere, (), field, sphere), basis_for(sphere, None, field)):
         power = spectrum.power(field)
         results.append([power, *torch.autograd.grad(spectrum.eigenvalues @ power.flatten(1).sum(1), field)])
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-6)
@@ -33,27 +33,27 @@ def test_a_harmonic_on_a_weather_grid_has_all_its_power_in_its_degree():
 
 def test_a_large_mesh_has_the_same_modes_and_solves_them_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(eigenmodes, "MOST_MODES", 40)
+    monkeypatch.setattr(finite_elements, "MOST_MODES", 40)
     x, y = np.meshgrid(np.linspace(0, 1, 40), np.linspace(0, 1, 40))
     mesh = Mesh(np.stack([x.ravel(), y.ravel()], 1) + np.random.default_rng(0).normal(0, 1e-3, (1600, 2)))
-    expected = eigenmodes.eigenmodes(mesh, 30)
-    monkeypatch.setattr(eigenmodes, "_LARGE", 1000)
-    found = eigenmodes.eigenmodes(mesh, 30)
+    expected = finite_elements.eigenmodes(mesh, 30)
+    monkeypatch.setattr(finite_elements, "_LARGE", 1000)
+    found = finite_elements.eigenmodes(mesh, 30)
     np.testing.assert_allclose(found.values, expected.values, rtol=1e-9)
     np.testing.assert_allclose(np.abs(mesh.area_shares() @ (found.vectors * expected.vectors)), 1, atol=1e-5)
     (stored,) = tmp_path.rglob("*.npz")
     for is_damaged in (True, False):
-        eigenmodes._of_large_mesh.cache_clear()
+        finite_elements._of_large_mesh.cache_clear()
         if is_damaged:
             stored.write_bytes(stored.read_bytes()[:999])
         else:
-            monkeypatch.delattr(eigenmodes, "_solved")
-        np.testing.assert_array_equal(eigenmodes.eigenmodes(mesh, 30).vectors, found.vectors)
+            monkeypatch.delattr(finite_elements, "_solved")
+        np.testing.assert_array_equal(finite_elements.eigenmodes(mesh, 30).vectors, found.vectors)
 
 
 def test_modes_that_the_block_solver_leaves_unconverged_are_solved_again(monkeypatch):
     mesh = Mesh(np.random.default_rng(0).random((1600, 2)))
-    expected = eigenmodes._solved(mesh, 12)
-    monkeypatch.setattr(eigenmodes, "_LARGE", 1000)
-    monkeypatch.setattr(eigenmodes, "_TOLERANCE", -1)
-    np.testing.assert_array_equal(eigenmodes._solved(mesh, 12).vectors, expected.vectors)
+    expected = finite_elements._solved(mesh, 12)
+    monkeypatch.setattr(finite_elements, "_LARGE", 1000)
+    monkeypatch.setattr(finite_elements, "_TOLERANCE", -1)
+    np.testing.assert_array_equal(finite_elements._solved(mesh, 12).vectors, expected.vectors)

@@ -6,7 +6,7 @@ import torch
 import torch_harmonics
 
 from framework.bases.selection import basis_for
-from framework.layers.kernels import DenseKernel
+from framework.layers.spectral import DenseKernel
 from opmix import Sphere
 
 DOUBLE = torch.empty(0, dtype=torch.float64)

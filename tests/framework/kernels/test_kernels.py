@@ -11,12 +11,11 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from framework.bases.selection import basis_for
-from framework.kernels import building, legendre, modes, tables
+from framework.kernels import calling, legendre, modes, tables
 from framework.kernels.calling import without_kernels
-from framework.kernels.folding import fold
-from framework.kernels.layer_ends import Kernels, kernels_for
-from framework.layers import layer
-from framework.layers.fused import tiled
+from framework.kernels.layer_ends import tiled
+from framework.kernels.layer_ends.compiled import Kernels, fold, kernels_for
+from framework.layers import spectral
 from opmix import Axis, Grid, Mesh, SpectralOperator, Sphere
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
@@ -42,9 +41,9 @@ def threads():
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache $x"))
-    building.build.cache_clear()
+    calling.build.cache_clear()
     yield tmp_path / "cache $x"
-    building.build.cache_clear()
+    calling.build.cache_clear()
 
 
 def compare(monkeypatch, module, domain, v, residual, worker=Kernels, modes=5):
@@ -60,14 +59,14 @@ def compare(monkeypatch, module, domain, v, residual, worker=Kernels, modes=5):
     with torch.no_grad():
         assert torch.equal(module(v, basis_for(domain, modes, v), None, residual), found[0])
     with monkeypatch.context() as patch:
-        patch.setattr(layer, "can_fuse", lambda: False)
+        patch.setattr(spectral, "can_fuse", lambda: False)
         for own, truth in zip(found, run(copy.deepcopy(module).double(), v.double()), strict=True):
             torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 
 
 def layer_on(domain, width, modes=5, **settings):
     torch.manual_seed(0)
-    return layer.SpectralLayer(width, [basis_for(domain, modes, torch.empty(0)).kind], **settings)
+    return spectral.SpectralLayer(width, [basis_for(domain, modes, torch.empty(0)).kind], **settings)
 
 
 @pytest.mark.parametrize("width", [8, 20, 24, 32, 64])  # each shape of register block, and each width of vector
@@ -230,11 +229,11 @@ def test_the_cache_serves_a_node_with_no_compiler_and_a_damaged_one_is_passed_ov
     v = torch.empty(9, 2, 8)
     assert kernels_for(v, 8, TABLE, 0)
     (library,) = (empty_cache / "opmix").iterdir()
-    building.build.cache_clear()
+    calling.build.cache_clear()
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
         assert kernels_for(v, 8, TABLE, 0)
-    building.build.cache_clear()
+    calling.build.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache / "other"))
     (empty_cache / "other/opmix").mkdir(parents=True)
     (empty_cache / "other/opmix" / library.name).write_bytes(b"")

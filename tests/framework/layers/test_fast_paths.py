@@ -8,8 +8,8 @@ import torch
 
 from framework.bases.selection import basis_for
 from framework.bases.waves import Fft, Gemm, transforms_by
-from framework.layers import layer
-from framework.layers.fused import tiled
+from framework.kernels.layer_ends import tiled
+from framework.layers import spectral
 from opmix import Axis, Grid, Mesh, SpectralOperator, Sphere
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
@@ -40,11 +40,11 @@ def values_and_gradients(function, inputs):
 )
 def test_the_fused_layer_in_tiles_of_any_size(monkeypatch, device, domain, order, norm, residual):
     basis = basis_for(domain, 4, DOUBLE.to(device))
-    module = layer.SpectralLayer(5, [basis.kind], order=order, norm=norm, kernel="both").to(device, torch.float64)
+    module = spectral.SpectralLayer(5, [basis.kind], order=order, norm=norm, kernel="both").to(device, torch.float64)
     v = torch.randn(*domain.shape, 5, 2, dtype=torch.float64, device=device).transpose(-1, -2).requires_grad_()
     arguments = (lambda: module(v, basis, None, residual), [v, *module.parameters()])
     with monkeypatch.context() as patch:
-        patch.setattr(layer, "can_fuse", lambda: False)
+        patch.setattr(spectral, "can_fuse", lambda: False)
         expected = values_and_gradients(*arguments)
     for size in (1, 2**20):
         monkeypatch.setattr(tiled, "_TILE_BYTES", size)

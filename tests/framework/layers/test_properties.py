@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from framework.bases.selection import basis_for
-from framework.layers.layer import SpectralLayer
+from framework.layers.spectral import SpectralLayer
 from opmix import Axis, Grid, SpectralOperator, Sphere
 
 DOUBLE = torch.empty(0, dtype=torch.float64)

@@ -3,8 +3,7 @@ import torch
 from torch.nn import functional
 
 from framework.bases.selection import basis_for
-from framework.layers.kernels import SmoothKernel
-from framework.layers.layer import SpectralLayer
+from framework.layers.spectral import SmoothKernel, SpectralLayer
 from opmix import Axis, Grid, OpmixError, SpectralOperator
 
 

@@ -33,7 +33,10 @@ def test_loading_imports_no_training_library(saved):
     ("change", "message"),
     [
         (lambda model: model["settings"]["backbone"].update(_target_="this.Zen"), "pass trust=True"),
-        (lambda model: model["settings"]["backbone"].update(_target_="framework.layers.layer.nn"), "pass trust=True"),
+        (
+            lambda model: model["settings"]["backbone"].update(_target_="framework.layers.spectral.nn"),
+            "pass trust=True",
+        ),
         (lambda model: model.update(format_version=2), "Upgrade opmix"),
         (lambda model: model["weights"]["tensors"].popitem(), "does not hold all of"),
         (lambda model: model["weights"]["tensors"].update(a=[["../b.safetensors", 0, 1]]), "not one of its own"),

@@ -8,7 +8,7 @@ import torch
 import yaml
 
 import opmix
-from data_tools.solvers.diffusion.diffusion_reaction import DiffusionReaction
+from data_tools.solvers.diffusion_reaction import DiffusionReaction
 from framework.saving.log_records import read_records
 from launchers.config.catalogue import choices
 from tests.support.data import generated

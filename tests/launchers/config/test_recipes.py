@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from data_tools.errors import differences
-from data_tools.solvers.fluids.navier_stokes import NavierStokes
+from data_tools.solvers.navier_stokes import NavierStokes
 from framework.layers import BACKBONES
 from launchers.cli import main
 from launchers.config.catalogue import RECIPES, choices, generated_families

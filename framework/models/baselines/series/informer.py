@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from framework.layers.backbone import perceptron
-from framework.layers.backbones.attention import head_width
+from framework.layers.backbones.tokens import head_width
 from framework.models.baselines.series.direct import DirectForecaster
 from framework.models.settings import FamilySpec, ModelSettings
 

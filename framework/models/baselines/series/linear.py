@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.models.baselines.series.direct import DirectForecaster
-from framework.models.gaps.filling import nearest_in_time
+from framework.models.gaps import nearest_in_time
 from framework.models.settings import FamilySpec, ModelSettings
 
 _WINDOWS_AT_ONCE = 1024

@@ -15,7 +15,7 @@ from framework.models.continuous.discovery.stretches import read_stretches
 from framework.models.continuous.equation import Equation
 from framework.models.continuous.flow import Flow
 from framework.models.continuous.units import Units
-from framework.models.gaps.counting import measured_changes
+from framework.models.gaps import measured_changes
 from framework.models.problem import Problem
 from framework.models.view import FamilyView
 

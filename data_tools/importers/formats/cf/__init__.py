@@ -1,1 +1,0 @@
-"""Files whose axes have names, and which follow the CF conventions as far as they follow any."""

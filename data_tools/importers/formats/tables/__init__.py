@@ -1,1 +1,0 @@
-"""Files of rows and columns."""

@@ -1,0 +1,243 @@
+"""The random terms of an equation: explicit ones, and linear ones with constant coefficients, which are exact."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from data_tools.solvers.corpus.draws import Draws, log_uniform
+from data_tools.solvers.corpus.equation import CorpusEquation, ExplicitTerm, State
+
+_PEAK = 2.2  # of a field of size one
+_FASTEST_WAVE = 2.6  # the highest wavenumber that is not strongly damped
+
+
+class DrawnEquation(NamedTuple):
+    """An equation, and the patterns that its varying coefficients and its moving source follow if it has them."""
+
+    equation: CorpusEquation
+    fixed_pattern: np.ndarray  # (*space)
+    moving_pattern: Callable[[float], np.ndarray]  # from a time to (*space)
+
+
+def draw_equation(draws: Draws, needs_fixed_pattern: bool, needs_moving_pattern: bool) -> DrawnEquation:
+    """Draw an equation with a few of the kinds of term. The two flags make sure that a term follows that pattern."""
+    is_planar = draws.box.dimensions == 2
+    steepening_chances = ((self_advection, 0.25), (nonlinear_flux, 0.15), (squared_gradient, 0.06))
+    steepening = [kind(draws) for kind, chance in steepening_chances if draws.happens(chance)]
+    chances = (
+        (reaction, 0.5),
+        (saturating_reaction, 0.1),
+        (nonlocal_advection, 0.25 if is_planar else 0.06),
+        (gradient_coupling, 0.15 if draws.fields > 1 else 0),
+    )
+    chosen = steepening + [kind(draws) for kind, chance in chances if draws.happens(chance)]
+    if draws.happens(0.06):
+        chosen.append(varying_diffusion(draws, None))
+    fixed, first, second = draws.patterns(3)
+    if needs_fixed_pattern or draws.happens(0.1):
+        kinds = (varying_diffusion, varying_velocity, varying_growth)
+        chosen.append(kinds[draws.random.integers(len(kinds))](draws, fixed))
+    if draws.happens(0.4 if needs_fixed_pattern else 0.18):
+        chosen.append(source(draws, lambda _: fixed))
+    frequencies = (draws.rate(), draws.rate())
+
+    def moving(time: float) -> np.ndarray:
+        return np.float32(np.cos(frequencies[0] * time)) * first + np.float32(np.sin(frequencies[1] * time)) * second
+
+    if needs_moving_pattern or draws.happens(0.04):
+        chosen.append(source(draws, moving))
+    # Enough to spread a shock over a few cells. Without it, only dispersion can keep a front from breaking.
+    shock_viscosity = 0.04 * sum(term.fastest_rate for term in steepening) * draws.happens(0.75)
+    return DrawnEquation(CorpusEquation(draws.box, random_linear_part(draws, shock_viscosity), chosen), fixed, moving)
+
+
+def reaction(draws: Draws) -> ExplicitTerm:
+    """A sparse polynomial of the fields up to the third degree, with cubes that keep them bounded."""
+    count = draws.fields
+    rate = draws.rate()
+    linear = draws.weights(count, count, density=0.7)
+    products = draws.random.integers(count, size=(3, 2 * count))
+    is_cubic = (draws.weights(2 * count) > 0).astype(np.float32)
+    gains = draws.weights(count, 2 * count, density=0.6 / count) * (1 - 0.5 * is_cubic)
+    saturation = abs(draws.weights(count)) * draws.random.choice((0.15, 1), p=(0.3, 0.7)).item()
+    offset = 0.4 * draws.weights(count) * draws.happens(0.3)
+
+    def evaluate(state: State) -> np.ndarray:
+        u = state.values
+        first, second, third = u[products]
+        monomials = first * second * (1 + is_cubic * (third - 1))
+        return rate * (offset + (linear * u).sum(1) + (gains * monomials).sum(1) - saturation * u * u * u)
+
+    return ExplicitTerm(evaluate, 8 * rate)
+
+
+def saturating_reaction(draws: Draws) -> ExplicitTerm:
+    """A bounded function of a mix of the fields, which no polynomial is."""
+    shapes = (np.sin, np.tanh, lambda mixed: 1 / (1 + mixed * mixed))
+    shape = shapes[draws.random.integers(len(shapes))]
+    inner = 2.5 * draws.weights(draws.fields, draws.fields, density=0.6)
+    outer = draws.rate() * draws.weights(draws.fields)
+    return ExplicitTerm(lambda state: outer * shape((inner * state.values).sum(1)), 3 * float(abs(outer).max()))
+
+
+def self_advection(draws: Draws) -> ExplicitTerm:
+    """The fields are carried by a velocity whose components are among them. This steepens them into shocks."""
+    dimensions = draws.box.dimensions
+    carriers = (draws.random.integers(draws.fields) + np.arange(dimensions)) % draws.fields
+    speed = draws.speed()
+    gains = speed * (draws.weights(dimensions) if draws.happens(0.5) else 1)
+    return _transport(lambda state: gains * state.values[carriers], speed, is_flux=False)
+
+
+def nonlinear_flux(draws: Draws) -> ExplicitTerm:
+    """Each field is conserved, and its flux is a product of two fields, or of one and a bounded function."""
+    partners = draws.random.integers(draws.fields, size=(draws.box.dimensions, draws.fields))
+    speed = draws.speed()
+    gains = speed / 2 * draws.weights(draws.box.dimensions, draws.fields, density=0.8)
+    shape = np.positive if draws.happens(0.7) else lambda u: 2 * u * u / (1 + u * u)
+    rate = speed * _PEAK * _FASTEST_WAVE
+    return ExplicitTerm(lambda state: gains * state.values * shape(state.values[partners]), rate, is_flux=True)
+
+
+def nonlocal_advection(draws: Draws) -> ExplicitTerm:
+    """The fields are carried by the gradient of one field's potential, which in two dimensions is usually turned."""
+    box = draws.box
+    speed = draws.speed()
+    relative = np.where(box.wavenumber > 0, box.wavenumber / draws.wavenumber, np.inf)
+    kernel = relative ** -draws.random.choice((1, 2), p=(0.25, 0.75))
+    kernel = (kernel * speed / draws.wavenumber * draws.random.choice((-1, 1))).astype(np.float32)
+    origin = draws.random.integers(draws.fields)
+    is_turned = box.dimensions == 2 and draws.happens(0.85)
+
+    def velocity(state: State) -> np.ndarray:
+        slopes = box.gradient(kernel * state.coefficients[origin])
+        return np.stack([slopes[1], -slopes[0]]) if is_turned else slopes / 2
+
+    return _transport(velocity, speed, is_flux=not is_turned)
+
+
+def squared_gradient(draws: Draws) -> ExplicitTerm:
+    """Each field grows with the square of its slope, as a moving surface does."""
+    speed = draws.speed()
+    gains = speed / draws.wavenumber / 3 * draws.weights(draws.fields, density=0.7)
+    return ExplicitTerm(lambda state: gains * (state.gradient**2).sum(0), speed * _PEAK * _FASTEST_WAVE)
+
+
+def gradient_coupling(draws: Draws) -> ExplicitTerm:
+    """One field drives others by its gradient, and they drive it by their divergence, as in sound."""
+    speed = draws.speed()
+    first, *others = draws.random.permutation(draws.fields)
+    coupling = np.zeros((draws.box.dimensions, draws.fields, draws.fields), np.float32)
+    for axis, other in enumerate(others[: draws.box.dimensions]):
+        coupling[axis, first, other] = coupling[axis, other, first] = speed
+    gains = coupling.reshape(coupling.shape + (1,) * draws.box.dimensions)
+    return ExplicitTerm(lambda state: (gains * state.values).sum(2), 2 * speed * _FASTEST_WAVE, is_flux=True)
+
+
+def varying_diffusion(draws: Draws, pattern: np.ndarray | None) -> ExplicitTerm:
+    """Diffusion whose strength follows a pattern in space, or with none the field itself."""
+    diffusivity = min(draws.rate(0.1, 0.8) / draws.wavenumber**2, 0.8 / draws.box.dimensions)
+
+    def flux(state: State) -> np.ndarray:
+        return -diffusivity * (1 + 0.9 * np.tanh(state.values if pattern is None else pattern)) * state.gradient
+
+    return ExplicitTerm(flux, 1.9 * diffusivity * draws.box.dimensions * np.pi**2, is_flux=True)
+
+
+def varying_velocity(draws: Draws, pattern: np.ndarray) -> ExplicitTerm:
+    """Advection by a fixed flow, whose speed along each axis follows a pattern."""
+    speed = draws.speed()
+    dimensions = draws.box.dimensions
+    velocity = speed * (draws.weights(dimensions) * pattern / 2 + draws.weights(dimensions) / 2)
+    return _transport(lambda _: velocity, speed * 0.7, is_flux=False)
+
+
+def varying_growth(draws: Draws, pattern: np.ndarray) -> ExplicitTerm:
+    """Growth and decay at a rate that follows a pattern."""
+    rate = draws.rate(0.15, 0.7)
+    growth = rate * draws.weights(draws.fields, density=0.7) * np.tanh(pattern)
+    return ExplicitTerm(lambda state: (growth - 0.2 * rate * state.values**2) * state.values, 4 * rate)
+
+
+def source(draws: Draws, pattern: Callable[[float], np.ndarray]) -> ExplicitTerm:
+    """A forcing that does not depend on the fields. `pattern` gives its shape at a time."""
+    gains = draws.rate(0.15, 0.8) * draws.weights(draws.fields, density=0.6)
+    return ExplicitTerm(lambda state: gains * pattern(state.time), draws.pace)
+
+
+def _transport(velocity: Callable[[State], np.ndarray], speed: float, is_flux: bool) -> ExplicitTerm:
+    """Advection by a velocity (axis, *space). As a flux, it conserves what it carries."""
+    rate = speed * _PEAK * _FASTEST_WAVE
+    if is_flux:
+        return ExplicitTerm(lambda state: velocity(state)[:, None] * state.values, rate, is_flux=True)
+    return ExplicitTerm(lambda state: -(velocity(state)[:, None] * state.gradient).sum(0), rate)
+
+
+def random_linear_part(draws: Draws, least_diffusivity: float) -> np.ndarray:
+    """L of u_t = L u, (field, field, *modes). It always damps the waves that are too short for the grid."""
+    box = draws.box
+    linear = np.zeros((draws.fields, draws.fields, *box.wavenumber.shape), complex)
+    shared = _drift(draws) if draws.happens(0.2) else 0
+    too_short = -2 * ((box.wavevector / 2.8) ** 12).sum(0) - least_diffusivity * box.wavenumber**2
+    is_dissipative = draws.happens(0.8)
+    chances = (
+        (_dissipation, 0.9 if is_dissipative else 0.0),
+        (_instability, 0.15),
+        (_drift, 0.12),
+        (_dispersion, 0.15),
+    )
+    for field in range(draws.fields):
+        own = [kind(draws) for kind, chance in chances if draws.happens(chance)]
+        linear[field, field] = sum(own) + shared + too_short
+    if draws.fields > 1 and draws.happens(0.35):
+        one, other = draws.random.choice(draws.fields, 2, replace=False)
+        linear[one, other], linear[other, one] = _oscillation(draws)
+    return linear
+
+
+def _relative(draws: Draws) -> np.ndarray:
+    """Each mode's wavenumber over the equation's own."""
+    return draws.box.wavenumber / draws.wavenumber
+
+
+def _dissipation(draws: Draws) -> np.ndarray:
+    """Diffusion, sometimes stronger along one axis, and sometimes of a fractional or a higher order."""
+    box = draws.box
+    stretch = abs(draws.weights(box.dimensions)) if draws.happens(0.12) else 1
+    relative = np.linalg.norm(stretch * box.wavevector, axis=0) / draws.wavenumber
+    order = draws.random.choice((2, 4, draws.random.uniform(0.7, 3)), p=(0.75, 0.13, 0.12))
+    return -draws.rate(0.01, 0.6) * relative**order
+
+
+def _instability(draws: Draws) -> np.ndarray:
+    """A band of wavenumbers that grow, between shorter waves that decay and longer ones that may."""
+    squared = (_relative(draws) / draws.random.uniform(0.9, 1.6)) ** 2
+    return draws.rate(0.15, 0.8) * (1 - log_uniform(draws.random, 0.6, 4) * (squared - 1) ** 2)
+
+
+def _drift(draws: Draws) -> np.ndarray:
+    """Advection at a constant velocity, along the periodic axes."""
+    return 1j * draws.rate(0.3, 2) * _along_a_direction(draws)
+
+
+def _dispersion(draws: Draws) -> np.ndarray:
+    """A drift whose speed depends on the wavenumber."""
+    power = draws.random.choice((2, draws.random.uniform(0.5, 3)), p=(0.6, 0.4))
+    return 1j * draws.rate(0.03, 0.6) * _along_a_direction(draws) * _relative(draws) ** power
+
+
+def _along_a_direction(draws: Draws) -> np.ndarray:
+    box = draws.box
+    components = draws.weights(box.dimensions) * box.wavevector / draws.wavenumber
+    return components[box.periodic_axes].sum(0)
+
+
+def _oscillation(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """How each of two fields drives the other, so that they carry waves. Their frequency rises with the wavenumber."""
+    gap = draws.random.uniform(0, 1) * draws.happens(0.3)
+    frequency = (_relative(draws) ** 2 + gap) ** draws.random.choice((0.25, 0.5, 1), p=(0.15, 0.55, 0.3))
+    rate = draws.rate()
+    if draws.happens(0.5):  # an equation of second order in time: one field is the other's rate of change
+        return np.full_like(frequency, rate), -rate * frequency**2
+    return rate * frequency, -rate * frequency

@@ -1,1 +1,0 @@
-"""neuraloperator's trained FNOs, on opmix's layers."""

@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
-    settings = open_model(options.checkpoint, False, "nothing").settings.to_json()
+    settings = vars(open_model(options.checkpoint, False, "nothing").settings).copy()
     backbone = settings.pop("backbone")
     same_model = [f"model.{name}={value}" for name, value in settings.items()]
     same_model += [f"model.backbone.{name}={value}" for name, value in backbone.items()]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from data_tools.addresses import with_whole_addresses
 from data_tools.errors import OpmixError, suggestion
@@ -18,45 +18,38 @@ from data_tools.errors import OpmixError, suggestion
 _ACCEPTED = {int: (int,), float: (int, float), bool: (bool,), str: (str,)}
 
 
-class BuiltIn(NamedTuple):
-    """One of opmix's own classes."""
-
-    path: str  # where it lies today, within its registry's package
-    alias: str | None = None  # the whole path by which format version 1 stores it
-
-
 @dataclass(frozen=True)
 class Registry:
     """The subclasses of `base` that opmix has, by short names that stay the same when their files move.
 
-    Classes are named as text, and imported only when they are asked for.
+    Classes are named as text, by their paths within `package`, and imported only when they are asked for.
     """
 
     package: str
     base: str
-    built_in: Mapping[str, BuiltIn]
+    public_base: str  # the name under which users subclass it
+    built_in: Mapping[str, str]
+    stored_package: str | None = None  # version 0.1.0 stored a class as STORED_PACKAGE.SHORT_NAME.CLASS
 
-    def stored_name(self, name: str) -> str:
-        """The one spelling of a class that is stored, so that a run keeps its folder whichever was typed."""
-        short = self._short_name(name)
-        alias = self.built_in[short].alias if short else None
-        return alias or short or name
+    def short_name(self, name: str) -> str:
+        """The short name of a built-in class, however it is spelt. Any other name comes back as it is."""
+        for short, path in self.built_in.items():
+            if name in (f"{self.package}.{path}", f"{self.stored_package}.{short}.{path.rpartition('.')[2]}"):
+                return short
+        return name
 
     def is_own(self, name: str) -> bool:
         """Whether loading `name` would import opmix's own code only."""
-        return self._short_name(name) is not None
+        return self.short_name(name) in self.built_in
 
     def load(self, setting: str, name: str) -> Any:
-        """The class with a short name, an alias or a dotted path. Errors name the `setting` that gave it."""
-        short = self._short_name(name)
-        if not short and "." not in name:
+        """The class with a short name or a dotted path. Errors name the `setting` that gave it."""
+        path = self.built_in.get(self.short_name(name))
+        if not path and "." not in name:
             raise OpmixError(f"{setting}={name} is not known. {suggestion(name, self.built_in)}")
-        try:
-            target = _imported(f"{self.package}.{self.built_in[short].path}" if short else name)
-        except (ImportError, AttributeError, ValueError, TypeError) as error:
-            raise OpmixError(f"{setting}={name} cannot be imported: {error}.") from None
-        if not (inspect.isclass(target) and issubclass(target, _imported(self.base))):
-            raise OpmixError(f"{setting}={name} is not a subclass of {self.base}.")
+        target = _imported(setting, f"{self.package}.{path}" if path else name)
+        if not (inspect.isclass(target) and issubclass(target, _imported(setting, f"{self.package}.{self.base}"))):
+            raise OpmixError(f"{setting}={name} is not a subclass of {self.public_base}.")
         if inspect.isabstract(target):
             raise OpmixError(f"{setting}={name} lacks {', '.join(sorted(vars(target)['__abstractmethods__']))}.")
         return target
@@ -78,11 +71,6 @@ class Registry:
         except TypeError as error:
             raise OpmixError(f"{setting} does not fit {target.__name__}: {error}.") from None
         return target(**given, **options)
-
-    def _short_name(self, name: str) -> str | None:
-        by_path = {f"{self.package}.{one.path}": short for short, one in self.built_in.items()}
-        by_path |= {one.alias: short for short, one in self.built_in.items() if one.alias}
-        return name if name in self.built_in else by_path.get(name)
 
 
 def users_callable(setting: str, spec: Any, *leading: Any) -> Any:
@@ -107,10 +95,7 @@ def users_target(setting: str, spec: Any) -> Any:
         raise OpmixError(f"{setting} needs a function or a class, as in +{setting}._target_=my_file.my_function.")
     if name.startswith("__main__."):
         raise OpmixError(f"{setting}._target_={name} cannot be found by a job. Put it in a file, and name that.")
-    try:
-        target = _imported(name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise OpmixError(f"{setting}._target_={name} cannot be imported: {error}.") from None
+    target = _imported(f"{setting}._target_", name)
     if not callable(target):
         raise OpmixError(f"{setting}._target_={name} is neither a function nor a class.")
     return target
@@ -154,6 +139,9 @@ def _importing_package() -> str:
     return next((package for package in packages if "importlib" not in package), "")
 
 
-def _imported(path: str) -> Any:
+def _imported(setting: str, path: str) -> Any:
     module, _, attribute = path.rpartition(".")
-    return getattr(USERS_MODULES.import_named(module), attribute)
+    try:
+        return getattr(USERS_MODULES.import_named(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise OpmixError(f"{setting}={path} cannot be imported: {error}.") from None

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from data_tools.errors import OpmixError
 from data_tools.stores.locations import store_at
-from launchers.config.composition import compose, compose_sweep
+from launchers.config.composition import compose, compose_sweep, values_of
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
+from launchers.config.stored_runs import explaining_moved_data
 from launchers.job.allocator import collecting_rarely
-from launchers.plan.moved_data import explaining_moved_data
 
 
 def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> list[Recipe]:
     """Launch one run, or with `multirun` each run of a sweep. All are checked before the first starts."""
-    with explaining_moved_data(overrides):
+    with explaining_moved_data(values_of(overrides).get("run_dir")):
         return _launch(overrides, multirun, under_torchrun)
 
 

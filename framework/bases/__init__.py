@@ -1,7 +1,6 @@
 """Truncated eigenbases of the Laplacian: the only code that knows geometry."""
 
-from data_tools.registry import BuiltIn, Registry
+from data_tools.registry import Registry
 
-_PATHS = {"grid": "grid.GridBasis", "sphere": "sphere.SphereBasis", "mesh": "mesh.MeshBasis"}
-_BUILT_IN = {name: BuiltIn(path) for name, path in _PATHS.items()}
-BASES = Registry("framework.bases", "framework.bases.basis.Basis", _BUILT_IN)
+_BUILT_IN = {"grid": "grid.GridBasis", "sphere": "sphere.SphereBasis", "mesh": "mesh.MeshBasis"}
+BASES = Registry("framework.bases", "basis.Basis", "opmix.Basis", _BUILT_IN)

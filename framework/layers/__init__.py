@@ -1,17 +1,17 @@
 """Spectral layers, and the networks made of them."""
 
-from data_tools.registry import BuiltIn, Registry
+from data_tools.registry import Registry
 
 _BUILT_IN = {
-    "spectral": BuiltIn("spectral.Spectral", "framework.operators.spectral.Spectral"),
-    "cno": BuiltIn("backbones.cno.Cno"),
-    "dsfno": BuiltIn("backbones.dsfno.Dsfno"),
-    "deeponet": BuiltIn("backbones.deeponet.DeepONet", "framework.operators.deeponet.DeepONet"),
-    "geofno": BuiltIn("backbones.geofno.GeoFno", "framework.operators.geofno.GeoFno"),
-    "mlp": BuiltIn("backbones.mlp.Mlp", "framework.operators.mlp.Mlp"),
-    "oformer": BuiltIn("backbones.oformer.OFormer", "framework.operators.oformer.OFormer"),
-    "unet": BuiltIn("backbones.unet.UNet", "framework.operators.unet.UNet"),
-    "uno": BuiltIn("backbones.uno.Uno", "framework.operators.uno.Uno"),
-    "vcnef": BuiltIn("backbones.vcnef.VCNeF", "framework.operators.vcnef.VCNeF"),
+    "spectral": "spectral.Spectral",
+    "cno": "backbones.cno.Cno",
+    "dsfno": "backbones.dsfno.Dsfno",
+    "deeponet": "backbones.deeponet.DeepONet",
+    "geofno": "backbones.geofno.GeoFno",
+    "mlp": "backbones.mlp.Mlp",
+    "oformer": "backbones.oformer.OFormer",
+    "unet": "backbones.unet.UNet",
+    "uno": "backbones.uno.Uno",
+    "vcnef": "backbones.vcnef.VCNeF",
 }
-BACKBONES = Registry("framework.layers", "framework.layers.backbone.Backbone", _BUILT_IN)
+BACKBONES = Registry("framework.layers", "backbone.Backbone", "opmix.Backbone", _BUILT_IN, "framework.operators")

@@ -1,6 +1,6 @@
 """All that is needed to build a model: its settings, and what it knows of each family."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from data_tools.dates import CYCLES
@@ -13,7 +13,6 @@ from framework.layers import BACKBONES
 from framework.models import FORECASTERS
 
 FUSIONS = ("sum", "network")
-_NEWER = ("forecaster", "conserve", "positive", "cycles", "anomalies")  # settings that format version 1 lacks
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class ModelSettings:
     experts: int = 2
     width: int = 64
     modes: int = 16
-    backbone: dict[str, Any] = field(default_factory=lambda: {"_target_": "framework.operators.spectral.Spectral"})
+    backbone: dict[str, Any] = field(default_factory=lambda: {"_target_": "spectral"})
     other_backbones: list[dict[str, Any]] = field(default_factory=list)  # the experts take all the backbones in turn
     basis: str = "boundaries"  # "fourier" treats every axis of a grid as periodic; or the dotted name of a Basis
     derivatives: str = "masked"  # each expert learns which to read; or "all", or "none"
@@ -68,9 +67,12 @@ class ModelSettings:
         named += [(FORECASTERS, str(self.forecaster.get("_target_")))] if self.forecaster else []
         return [name for registry, name in named if not registry.is_own(name)]
 
-    def to_json(self) -> dict[str, Any]:
-        """The settings as they are stored. Those that format version 1 lacks are there only if they are set."""
-        return {name: value for name, value in asdict(self).items() if value or name not in _NEWER}
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "ModelSettings":
+        """Read stored settings. Those that are absent have their defaults, and backbones get their short names."""
+        settings = cls(**content)
+        first, *others = (one | {"_target_": BACKBONES.short_name(one["_target_"])} for one in settings.backbones)
+        return replace(settings, backbone=first, other_backbones=others)
 
 
 @dataclass(frozen=True)

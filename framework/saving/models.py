@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def write_model(
 
 def write_model_file(folder: Path, model: Model, weights: Index, step: int, planned_steps: int | None = None) -> None:
     """Write model.json, with the index of the weights that are in the folder. A run may end before `planned_steps`."""
-    content = {"format_version": FORMAT_VERSION, "step": step, "settings": model.settings.to_json()}
+    content = {"format_version": FORMAT_VERSION, "step": step, "settings": asdict(model.settings)}
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
     if planned_steps not in (None, step):
         content["planned_steps"] = planned_steps
@@ -73,7 +74,7 @@ class SavedModel:
         content = read_versioned(path, FORMAT_VERSION)
         try:
             self.step: int = content["step"]
-            self.settings = ModelSettings(**content["settings"])
+            self.settings = ModelSettings.from_json(content["settings"])
             self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
             self.calibrations = {family: Calibration(**one) for family, one in content.get("ensembles", {}).items()}
             self.findings: dict[str, Any] = dict(content.get("findings", {}))

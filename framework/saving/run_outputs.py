@@ -38,9 +38,17 @@ def config_text(content: dict[str, Any]) -> str:
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
 
+def read_yaml(path: Path) -> Any:
+    """The content of a YAML file, by libyaml where that is installed, which is ten times as quick."""
+    with path.open("rb") as file:  # of a stream, an error quotes no line, which may hold a secret
+        return yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 def has_own_config(run: RunFolder) -> bool:
     """Whether the folder's config.yaml is a run's, even if it has been edited, and not a file of another program."""
-    return run.config.is_file() and (_is_run(run) or _launch_settings(run.config) is not None)
+    return run.config.is_file() and (
+        run_output(run, run.config).record.exists() or _launch_settings(run.config) is not None
+    )
 
 
 def indexed_checksums(folder: Path) -> Checksums:
@@ -69,7 +77,7 @@ def _is_own_file(run: RunFolder, path: Path) -> bool:
 def _launch_settings(path: Path) -> dict[str, Any] | None:
     """The content of a config.yaml, if it has the versions that a launch notes there."""
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-        if "opmix" in (content := yaml.safe_load(path.read_bytes()))["versions"]:
+        if "opmix" in (content := read_yaml(path))["versions"]:
             return content
     return None
 

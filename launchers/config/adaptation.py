@@ -14,7 +14,8 @@ from framework.models.settings import FamilySpec, ModelSettings
 from framework.saving.run_folder import RunFolder
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, read_config, with_defaults
+from launchers.config.recipe import Recipe, with_defaults
+from launchers.config.stored_runs import read_config
 
 _EXAMPLES = {
     "dataset": "DIR, a folder that `opmix import` made",
@@ -96,7 +97,7 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     if not runs:
         raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.")
     config = read_config(runs[0])
-    generated = recipe.with_folders().data_dir if "data_dir" in given else config["data_dir"]
+    generated = recipe.data_dir if "data_dir" in given else config["data_dir"]
     known = {spec.description.family for spec in families}
     names = (
         *(name for name, entry in config["data"]["families"].items() if entry["solver"]),
@@ -106,10 +107,10 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     if lost := [path for path in folders if not store_at(path).has_manifest]:
         remedy = "If it has moved, give the folder that now holds it as data_dir=DIR. Or give dataset=DIR."
         raise OpmixError(f"The run's dataset {lost[0]} is no longer there. {remedy}")
-    left_out = (within(generated, name) for name in config["data"].get("left_out", ()))
+    left_out = (within(generated, name) for name in config["data"]["left_out"])
     folders += [path for path in left_out if store_at(path).has_manifest]
     extra = [location for location in (config["dataset"], *config["data"]["extra"]) if location]
-    recipe = replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra])).with_absolute_inputs()
+    recipe = replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra])).with_absolute_paths()
     for location in recipe.data.extra[len(folders) :]:
         try:
             store_at(location).manifest()

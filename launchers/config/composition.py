@@ -20,8 +20,9 @@ from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
 from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, with_section_defaults
+from launchers.config.recipe import Recipe
 from launchers.config.site import read_site
+from launchers.config.stored_runs import in_its_folder
 
 _GROUPS = ("recipe", "size", "model", "backbone", "data")
 # Paths and names are text, and not for Hydra's grammar, in which commas, brackets and most letters are special.
@@ -46,9 +47,9 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     settings = [override for override in overrides if override.partition("=")[0] not in (*_GROUPS, *_TEXT)]
     recipe = merge(size_of(overrides), [f"cluster={cluster}", *groups], settings, site)
     paths: dict[str, Any] = {key: given[key] for key in _PATHS if key in given}
-    recipe = replace(recipe, **paths, command=_command(overrides)).with_absolute_inputs()
+    recipe = replace(recipe, **paths, command=_command(overrides)).with_absolute_paths()
     keys = list(map(key_of, overrides))
-    return _as_started(adapt(recipe, keys, inputs or Inputs()), keys)
+    return in_its_folder(adapt(recipe, keys, inputs or Inputs()), keys)
 
 
 def compose_family(family: str, overrides: Sequence[str] = ()) -> DataSettings:
@@ -82,16 +83,6 @@ def _shown(override: str) -> str:
     return f"{key_of(override)}=…" if key_of(override).startswith("cluster.setup") else without_secrets(override)
 
 
-def _as_started(recipe: Recipe, given: Sequence[str]) -> Recipe:
-    """The recipe with its folders; or, if a released opmix has started this run, with the defaults that it had then."""
-    former = with_section_defaults(recipe, given, recipe.rules.formerly)
-    if former != recipe:
-        former = former.with_folders()
-        if former.has_started():
-            return former
-    return recipe.with_folders()
-
-
 def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> list[Recipe]:
     """One recipe for each point of a sweep such as seed=0,1,2, each with a run folder of its own."""
     text = [override for override in overrides if key_of(override) in _TEXT]
@@ -107,7 +98,7 @@ def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> lis
         swept = [override for override in points[place] if any(override not in other for other in points)]
         parent = local_path(values_of(text).get("run_dir") or f"runs/{recipe.recipe}-{recipe.size}-sweep")
         run_dir = parent / re.sub(r"[^\w.,=+-]", "_", ",".join(map(_public, swept)))
-        recipes[place] = _as_started(replace(recipe, run_dir=str(run_dir)), list(map(key_of, points[place])))
+        recipes[place] = in_its_folder(replace(recipe, run_dir=str(run_dir)), list(map(key_of, points[place])))
     if len({recipe.run_dir for recipe in recipes}) < len(recipes):
         raise OpmixError("The sweep has the same point twice. Give each value once.")
     return recipes

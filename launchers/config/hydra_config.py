@@ -11,23 +11,13 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
 
 from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError, suggestion
-from data_tools.solvers import FAMILIES
 from data_tools.sources.mix import FamilySettings
-from framework.layers import BACKBONES
-from launchers.config.catalogue import RECIPES, SIZES
-from launchers.config.recipe import Recipe, dotted_items
-
-
-def _by_size(*values: Any, _root_: DictConfig) -> Any:
-    """${by_size:SMOKE,LAPTOP,PAPER,LARGE} in a user's file. The last value stands for the sizes after it too."""
-    return values[min(SIZES.index(_root_.size), len(values) - 1)]
-
-
-OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
+from launchers.config.catalogue import RECIPES
+from launchers.config.recipe import Recipe, dotted_items, use_short_names
 
 
 def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mapping[str, Any] | None) -> Recipe:
@@ -51,12 +41,14 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
         message = without_secrets(str(cause).splitlines()[0])
         if str(key).startswith("cluster.setup"):  # the library quotes the value, which may hold a secret
             message = "it must be a list of shell commands. Give them in a site file, where they are taken as written."
+        elif isinstance(cause, UnsupportedInterpolationType) and "by_size" in message:
+            message = "${by_size:…} is not known. Put each size's values under its name: smoke, laptop, paper or large."
         raise OpmixError(f"{key}: {message}" if key else message) from None
 
 
 @functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups
 def _composed(size: str, added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
-    """Run Hydra, and give built-in classes their stored names. `site` is JSON, since the cache must hash it."""
+    """Run Hydra, and give built-in classes their short names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
     _store_files(size)
     schema = _writable(OmegaConf.structured(Recipe))
@@ -66,11 +58,7 @@ def _composed(size: str, added_families: Iterable[str], site: str, *overrides: s
     store.store("site", json.loads(site) or {}, group="cluster")
     with hydra.initialize(config_path=None, version_base="1.3"):
         config = hydra.compose("config", [f"size={size}", *overrides])
-    backbones = [(BACKBONES, spec) for spec in (config.model.backbone, *config.model.other_backbones)]
-    solvers = [(FAMILIES, family.solver) for family in config.data.families.values()]
-    for registry, spec in [*backbones, *solvers]:
-        if "_target_" in spec:
-            spec._target_ = registry.stored_name(str(spec._target_))
+    use_short_names(config)
     return config
 
 

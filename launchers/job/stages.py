@@ -14,7 +14,8 @@ from data_tools.sources.mix import MixedDataset
 from framework.evaluation.notices import NoticeRecord, import_notices
 from framework.evaluation.results import Case
 from framework.saving.run_outputs import run_output
-from launchers.config.recipe import Recipe, learning_settings
+from launchers.config.recipe import Recipe
+from launchers.config.stored_runs import learning_settings
 from launchers.job.allocator import collecting_rarely, keep_freed_memory
 from launchers.job.messages import listening
 from launchers.plan.jobs import RESOURCES, Job

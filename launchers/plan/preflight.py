@@ -27,6 +27,7 @@ from framework.training.finetuning.transfer import Transfer
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from launchers.config.inputs import Inputs
 from launchers.config.recipe import Recipe
+from launchers.config.stored_runs import require_same_as_started
 from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
 from launchers.plan.own_code import check_own_code
 from launchers.plan.plan import Plan, Stage, generate_stage
@@ -116,7 +117,7 @@ def _require_folders(recipe: Recipe) -> None:
         raise OpmixError(f"run_dir={recipe.run_dir} must be a folder that all the jobs can reach, and not an address.")
     for name in ("run_dir", "data_dir"):
         require_folder(Path(getattr(recipe, name)), f"{name}=")
-    recipe.require_same_as_started()
+    require_same_as_started(recipe)
 
 
 def _to_train(

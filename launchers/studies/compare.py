@@ -8,7 +8,8 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from framework.evaluation.comparison.aggregation import ComparedRun, families_of
 from framework.saving.run_folder import RunFolder
-from launchers.config.recipe import dotted_items, learning_settings, read_config
+from launchers.config.recipe import dotted_items
+from launchers.config.stored_runs import identity, read_config
 
 _MOST_LABELS = 4  # with more differences, a run goes by its folder's name
 
@@ -49,9 +50,7 @@ def _runs_in(path: Path) -> list[Path]:
 
 def _settings(run: Path) -> dict[str, str]:
     config = read_config(RunFolder(run))
-    content = learning_settings(config) | {key: config[key] for key in ("recipe", "dataset", "checkpoint", "evaluate")}
-    content["train"]["steps"] = config["train"]["steps"]
-    content["data"]["extra"] = config["data"]["extra"]
+    content = identity(config) | {"evaluate": config["evaluate"]}
     del content["seed"]
     leaves = {key: value for key, value in dotted_items(content) if not isinstance(value, dict)}
     return {key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for key, v in leaves.items()}

@@ -3,7 +3,6 @@
 size: large
 rules:
   needs_gpus: true
-  formerly: {train: {precision: float32}}
 data:
   resolution: 128
   latitudes: 128

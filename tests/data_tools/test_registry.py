@@ -44,7 +44,7 @@ def test_every_spelling_finds_one_class_and_is_stored_as_one(registry, short, st
     assert target.__name__ == stored.rpartition(".")[2]
     for spelling in (short, stored, f"{target.__module__}.{target.__name__}"):
         assert registry.load("setting", spelling) is target
-        assert registry.stored_name(spelling) == stored and registry.is_own(spelling)
+        assert registry.short_name(spelling) == short and registry.is_own(spelling)
 
 
 @pytest.mark.parametrize("registry", [BACKBONES, BASES, FAMILIES, FORECASTERS], ids=lambda registry: registry.base)
@@ -59,7 +59,7 @@ def test_a_run_keeps_its_folder_whichever_spelling_was_typed():
 
 
 def test_a_users_class_is_stored_as_it_was_typed_and_is_not_trusted():
-    assert BACKBONES.stored_name("mine.Mlp") == "mine.Mlp" and not BACKBONES.is_own("mine.Mlp")
+    assert BACKBONES.short_name("mine.Mlp") == "mine.Mlp" and not BACKBONES.is_own("mine.Mlp")
     assert not BACKBONES.is_own("framework.operators_of_mine.Mlp")
 
 
@@ -68,7 +68,7 @@ def test_a_users_class_is_stored_as_it_was_typed_and_is_not_trusted():
     [
         ({"_target_": "spectrl"}, "Did you mean spectral?"),
         ({"_target_": "no_such_module.Network"}, "cannot be imported"),
-        ({"_target_": "torch.nn.Linear"}, "is not a subclass"),
+        ({"_target_": "torch.nn.Linear"}, "is not a subclass of opmix.Backbone"),
         ({"_target_": "mlp", "layer": 2}, "Did you mean layers?"),
         ({"_target_": "mlp", "layers": "two"}, "must be of type int"),
     ],

@@ -11,11 +11,10 @@ import yaml
 
 from data_tools.errors import differences
 from data_tools.solvers.navier_stokes import NavierStokes
-from framework.layers import BACKBONES
 from launchers.cli import main
 from launchers.config.catalogue import RECIPES, choices, generated_families
 from launchers.config.composition import compose
-from launchers.config.recipe import learning_settings
+from launchers.config.stored_runs import learning_settings
 from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.launching import MAIN_JOB, finish, start
@@ -81,7 +80,7 @@ def test_a_backbone_takes_the_place_of_a_recipes_own(recipe, backbone, toys):
     composed = compose(overrides)
     own = yaml.safe_load((RECIPES / f"backbone/{backbone}.yaml").read_text())
     assert composed.model.backbone.keys() == own.keys() - {"sizes"}
-    assert composed.model.backbone["_target_"] == BACKBONES.stored_name(own["_target_"])
+    assert composed.model.backbone["_target_"] == own["_target_"]
 
 
 def test_a_baseline_has_none_of_the_mixtures_parts():

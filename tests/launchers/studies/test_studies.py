@@ -124,15 +124,8 @@ def test_a_choice_of_data_takes_the_place_of_the_family_axis():
 
 
 @pytest.mark.parametrize(("size", "steps"), [("smoke", 5), ("laptop", 60), ("paper", 700), ("large", 700)])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        "recipe=pendulum train.steps=${by_size:5,60,700}",
-        {"all": "recipe=pendulum train.steps=700", "smoke": "train.steps=5", "laptop": "train.steps=60"},
-    ],
-    ids=["by position", "by name"],
-)
-def test_a_study_gives_each_size_its_own_value(settings, size, steps, tmp_path):
+def test_a_study_gives_each_size_its_own_value(size, steps, tmp_path):
+    settings = {"all": "recipe=pendulum train.steps=700", "smoke": "train.steps=5", "laptop": "train.steps=60"}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"settings": settings, "vary": {"a": {"b": ""}}, "seeds": "0"}))
     (run,) = compose_study(read_study(str(tmp_path / "mine.yaml")), ["cluster=local", f"size={size}"]).all
     assert run.recipe.train.steps == steps
@@ -154,6 +147,7 @@ def test_a_study_gives_each_size_its_own_value(settings, size, steps, tmp_path):
         ("vary: {a: {b: ''}}\ntests: {t: model.width=4}", "only data.* and evaluate.*"),
         ("vary: {a: {b: ''}}\nseeds: many", "whole numbers"),
         ("vary: {a: {b: ''}}\nmetrics: [accuracy]", "not a score"),
+        ("vary: {a: {b: 'train.steps=${by_size:5,60}'}}", "under its name: smoke, laptop"),
         ("vary: [", "mine.yaml"),
     ],
 )

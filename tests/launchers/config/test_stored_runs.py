@@ -1,0 +1,85 @@
+"""A command finds its run by the settings that the run has stored, whatever its folder is called."""
+
+import shutil
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import pytest
+import yaml
+
+from launchers.config.composition import compose
+from launchers.config.stored_runs import read_config
+from launchers.studies.definition import read_study
+from launchers.studies.planning import compose_study
+from tests.support.data import ROOT
+
+RELEASED = ROOT / "tests/fixtures/format-1-run"
+COMMAND = (RELEASED / "settings.txt").read_text().split()
+
+
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch):
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+def begin(recipe):
+    recipe.run.checkpoint(1).mkdir(parents=True)
+    (recipe.run.checkpoint(1) / "training.json").touch()
+    recipe.write()
+
+
+def test_a_released_run_is_found_before_and_after_its_settings_are_written_anew():
+    (folder,) = Path.cwd().glob("runs/*")
+    recipe = compose(COMMAND)
+    assert recipe.run.root == folder
+    assert read_config(recipe.run)["model"] == asdict(recipe.model)
+    recipe.write()
+    stored = yaml.safe_load(recipe.run.config.read_text())
+    assert stored["model"]["other_backbones"][0]["_target_"] == "oformer"
+    for section in ("data", "model", "objective", "train", "finetune", "evaluate"):
+        assert list(stored[section]) == [one.name for one in fields(getattr(recipe, section))]
+    assert compose([*COMMAND, "train.readers=1"]).run.root == folder
+
+
+@pytest.mark.parametrize("other", ["seed=1", "train.steps=9", "train.schedule=cosine", "train.precision=bf16"])
+def test_other_settings_get_a_new_folder(other):
+    assert not compose([*COMMAND, other]).run.root.exists()
+
+
+def test_another_runs_damaged_settings_stand_in_no_launchs_way():
+    Path("runs/mixed_experts-smoke-000000").mkdir()
+    Path("runs/mixed_experts-smoke-000000/config.yaml").write_text("model: [")
+    assert compose(COMMAND).run.checkpoints()
+
+
+def test_a_run_in_float32_that_has_not_begun_is_not_taken_for_one_in_bf16():
+    job = ["recipe=pendulum", "size=large", "cluster=local"]
+    queued = compose([*job, "train.precision=float32"])
+    queued.write()
+    assert compose(job).train.precision == "bf16" and compose(job).run_dir != queued.run_dir
+
+
+def study_runs(*overrides):
+    Path("mine.yaml").write_text("vary: {experts: {one: model.experts=1, two: model.experts=2}}")
+    return compose_study(read_study("mine.yaml"), [*overrides, "cluster=local", "seeds=0"])
+
+
+def test_a_study_is_found_under_another_name_and_goes_on_in_its_precision():
+    job = ["recipe=pendulum", "size=large"]
+    started = study_runs(*job, "train.precision=float32")
+    started.recipe.write()
+    begin(started.all[0].recipe)
+    renamed = started.recipe.run.root.rename(Path.cwd() / "runs/mine-large-000000")
+    found = study_runs(*job)
+    assert found.recipe.run.root == renamed
+    assert [run.recipe.train.precision for run in found.all] == ["float32"] * 2
+    assert not study_runs(*job, "model.width=4").recipe.run.root.exists()
+
+
+def test_a_study_finds_its_data_by_their_settings():
+    Path("data/smoke/000000").mkdir()
+    Path("data/smoke/burgers").rename("data/smoke/000000/burgers")
+    job = [word for word in COMMAND if word.startswith(("size=", "data."))]
+    assert Path(study_runs("recipe=imooe", *job).recipe.data_dir).name == "000000"
+    assert not Path(study_runs("recipe=imooe", *job, "data.generation.seed=1").recipe.data_dir).exists()

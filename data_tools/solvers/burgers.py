@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_tools.errors import require_at_least
 from data_tools.geometry.domain import Axis, Grid
+from data_tools.geometry.waves import positions_of, wave_table
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Range, Solution
-from data_tools.solvers.numerics import Torus, heun, outflow, pad_periodic, record, runge_kutta
+from data_tools.solvers.numerics import Torus, heun, outflow, pad_periodic, record
 from data_tools.trajectory import Description
 
 SIDE = 4.0
@@ -35,10 +34,7 @@ class Burgers(Family):
     refinement: int = 3  # solved on a grid this much finer than the stored one
 
     ranges: ClassVar = {"nu": Range([(5e-3, 5e-2)], [(2.5e-3, 4e-3), (6e-2, 1e-1)])}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(2, "Burgers: ", self, "refinement")
+    least_settings: ClassVar = {"refinement": 2}
 
     def description(self) -> Description:
         """The velocity (u, v) on a periodic square."""
@@ -51,7 +47,7 @@ class Burgers(Family):
         cosines, sines = random.standard_normal((2, 2, len(modes), len(modes)))
 
         def waves(size: int) -> np.ndarray:
-            along_axis = np.exp(2j * np.pi * np.outer(np.arange(size) / size, modes))
+            along_axis = wave_table(positions_of(size, is_periodic=True), modes, unit=2 * np.pi)
             return (along_axis @ (cosines - 1j * sines) @ along_axis.T).real
 
         # The peak is found on one fixed grid, so that every resolution starts from the same function.
@@ -61,23 +57,20 @@ class Burgers(Family):
     def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
         """Integrate pseudo-spectrally on the finer grid, and keep every `refinement`-th point."""
         size = self.resolution * self.refinement
-        torus = Torus(size, SIDE, drawn.device)
-        d_dx, d_dy = torus.gradient
-        minus_dealiased = -torus.dealiased
+        torus = Torus(drawn.float(), SIDE)
+        d_dx, d_dy = 1j * torus.wavevector
 
         def tendency(spectrum: Tensor) -> Tensor:
-            u, v = torus.to_grid(spectrum).split(1, dim=1)
-            advection = (u * torus.to_grid(d_dx * spectrum)).addcmul_(v, torus.to_grid(d_dy * spectrum))
-            return minus_dealiased * torch.fft.rfft2(advection)
+            u, v = torus.values(spectrum).split(1, dim=1)
+            return -torus.spectrum((u * torus.values(d_dx * spectrum)).addcmul_(v, torus.values(d_dy * spectrum)))
 
         # Fronts can be thinner than a cell, and would ring without the subgrid viscosity.
         viscosity = params["nu"].float().view(-1, 1, 1, 1) + torus.subgrid_viscosity(speed=0.5)
+        decay_rate = viscosity * torus.squared_wavenumber
         fastest = 2 * (1 + DRIFT) * 2 * math.pi / SIDE * size / 3
         steps = math.ceil(DT * fastest / 2.5)
-
-        start = torch.fft.rfft2(drawn.float()) * torus.dealiased
-        step = runge_kutta(tendency, DT / steps, viscosity * torus.squared_wavenumber)
-        return Solution(record(start, step, frames=FRAMES, substeps=steps, observe=torus.sampler(self.refinement)))
+        fields = torus.integrate(decay_rate, tendency, dt=DT, frames=FRAMES, substeps=steps, stride=self.refinement)
+        return Solution(fields)
 
 
 @dataclass(frozen=True)
@@ -87,12 +80,7 @@ class Burgers1d(Family):
     nu: float = 1e-3
     frames: int = 201
     refinement: int = 2  # solved on a grid this much finer than the stored one
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, "Burgers1d: ", self, "refinement")
-        require_at_least(0, "Burgers1d: ", self, "nu")
-        self.require_frames(self.frames, given=1)
+    least_settings: ClassVar = {"refinement": 1, "nu": 0, "frames": 2}
 
     def description(self) -> Description:
         """The field u at the cell centres, of which one frame is given."""

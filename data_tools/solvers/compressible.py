@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_tools.geometry.domain import Axis, Grid
+from data_tools.geometry.waves import positions_of, wave_table
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Range, Solution
 from data_tools.solvers.numerics import heun, outflow, pad_periodic, record
 from data_tools.trajectory import Description
@@ -37,10 +38,7 @@ class Compressible(Family):
     frames: int = 21
 
     ranges: ClassVar = {"shear_viscosity": _VISCOSITIES, "bulk_viscosity": _VISCOSITIES}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_frames(self.frames)
+    least_settings: ClassVar = {"frames": GIVEN_FRAMES + 1}
 
     def description(self) -> Description:
         """Density, velocity and pressure at the cell centres of a periodic cube."""
@@ -53,7 +51,7 @@ class Compressible(Family):
         modes = np.arange(-HIGHEST_WAVE, HIGHEST_WAVE + 1)
         squares = functools.reduce(np.add.outer, [modes**2] * 3)
         real, imaginary = random.standard_normal((2, 3, *squares.shape)) * (squares > 0) / np.maximum(squares, 1)
-        waves = np.exp(2j * np.pi * np.outer((np.arange(self.resolution) + 0.5) / self.resolution, modes))
+        waves = wave_table(positions_of(self.resolution, is_periodic=False), modes, unit=2 * np.pi)
         velocity = np.einsum("cijk,xi,yj,zk->cxyz", real + 1j * imaginary, waves, waves, waves, optimize=True).real
         velocity *= MACH / np.sqrt(3 * np.mean(velocity**2))
         uniform = np.ones_like(velocity[:1])

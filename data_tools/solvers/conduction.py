@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_tools.geometry.domain import Axis, Grid
+from data_tools.geometry.waves import positions_of, wave_table
 from data_tools.solvers.family import GIVEN_FRAMES, SQUARE, BatchParams, Family, Params, Range, Solution
 from data_tools.trajectory import Description
 
@@ -64,7 +65,7 @@ def cosine_field(size: int, count: int, shift: int, random: np.random.Generator,
     It has `count` cosines along each axis and no mean, so every size samples the same field.
     """
     modes = np.arange(count)
-    cosines = np.cos(np.pi * np.outer((np.arange(size) + 0.5) / size, modes)) * np.where(modes, math.sqrt(2), 1)
+    cosines = wave_table(positions_of(size, False), modes, "zero_flux", np.pi, np.where(modes, math.sqrt(2), 1))
     amplitude = 1 / (np.pi**2 * (modes[:, None] ** 2 + modes**2) + shift)
     amplitude[0, 0] = 0
     if std:
@@ -111,7 +112,7 @@ class Heat(Family):
 
     def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
         """Sum the exact responses of the modes that the source excites, with no time steps."""
-        x = torch.from_numpy((np.arange(self.resolution) + 0.5) / self.resolution).to(drawn.device)
+        x = torch.from_numpy(positions_of(self.resolution, is_periodic=False)).to(drawn.device)
         m1, m2, frequency = (math.pi * params[name].view(-1, 1, 1) for name in ("m1", "m2", "m3"))
         pattern = AMPLITUDE * torch.sin(m1 * x[:, None]) * torch.sin(m2 * x)
         rates, modes = _modes_excited_by(Conduction(drawn[:, 0]), pattern)

@@ -32,10 +32,7 @@ class DiffusionReaction(Family):
         "Dv": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
         "k": Range([(5e-3, 1e-2)], [(1e-2, 1.5e-2)]),
     }
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_frames(self.frames)
+    least_settings: ClassVar = {"frames": GIVEN_FRAMES + 1}
 
     def description(self) -> Description:
         """The fields u and v on a square with zero-flux walls."""
@@ -76,7 +73,7 @@ def react(start: Tensor, params: BatchParams, dt: float, frames: int, max_dv: fl
 
     steps = max(min_steps, math.ceil(dt * 8 * max_dv / spacing**2 / 2))
     step = runge_kutta(tendency, dt / steps)
-    return record(start.float(), step, frames=frames, substeps=steps, observe=torch.clone)
+    return record(start.float(), step, frames=frames, substeps=steps)
 
 
 @dataclass(frozen=True)
@@ -84,10 +81,7 @@ class PdebenchDiffusionReaction(Family):
     """The system as PDEBench poses it: patterns that grow from white noise, with fixed coefficients."""
 
     frames: int = 101
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_frames(self.frames, given=1)
+    least_settings: ClassVar = {"frames": 2}
 
     def description(self) -> Description:
         """The fields u and v on [−1, 1]², of which one frame is given."""

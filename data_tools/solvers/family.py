@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from data_tools.errors import OpmixError, require_at_least
+from data_tools.errors import require_at_least
 from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 
@@ -66,17 +66,14 @@ class Family(ABC):
 
     ranges: ClassVar[Mapping[str, Range]] = {}  # with none, there is no `ood` split
     untold: ClassVar[tuple[str, ...]] = ()  # parameters that shape a trajectory, and are not stored for a model to read
+    least_settings: ClassVar[Mapping[str, float]] = {}  # lower values are refused
     # Raise this when a change alters the solutions: datasets made before are then no longer reused.
     revision: ClassVar[int] = 1
     is_endless: ClassVar[bool] = False  # training solves new trajectories as it goes, and reads none from the shards
 
     def __post_init__(self) -> None:
-        require_at_least(8, f"{type(self).__name__}: ", self, "resolution")
-
-    def require_frames(self, frames: int, given: int = GIVEN_FRAMES) -> None:
-        """Refuse a number of frames that leaves none to predict after those that a model is given."""
-        if frames <= given:
-            raise OpmixError(f"{type(self).__name__}: frames={frames} leaves none to predict after the {given} given.")
+        for setting, least in {"resolution": 8, **self.least_settings}.items():
+            require_at_least(least, f"{type(self).__name__}: ", self, setting)
 
     @abstractmethod
     def description(self) -> Description:

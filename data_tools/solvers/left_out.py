@@ -1,8 +1,9 @@
 """Named equations that are left out of pretraining, to judge it by. They share no code with the corpus."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Range, Solution
-from data_tools.solvers.numerics import Step, record, runge_kutta
+from data_tools.solvers.numerics import Step, Torus, record, runge_kutta
 from data_tools.trajectory import Description
 
 DRAG = 0.1
@@ -31,10 +32,7 @@ class NamedEquation(Family):
     boundary: ClassVar[str] = "periodic"
     dt: ClassVar[float]
     fewest_points: ClassVar[int]  # that resolve the solution
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_frames(self.frames)
+    least_settings: ClassVar = {"frames": GIVEN_FRAMES + 1}
 
     def description(self) -> Description:
         """The equation's fields, with the names of its `ranges` as parameters."""
@@ -63,13 +61,6 @@ class NamedEquation(Family):
         line = Axis("x", self.points, self.length, self.boundary).points()
         return np.stack(np.meshgrid(*[line] * self.dimensions, indexing="ij"))
 
-    def random_waves(self, count: int, highest: int, random: np.random.Generator) -> np.ndarray:
-        """(*space): a sum of sines of up to `highest` waves a side, with a root mean square near one."""
-        numbers = random.integers(-highest, highest + 1, (count, self.dimensions))
-        numbers[~numbers.any(1)] = 1
-        phases = np.moveaxis(self.positions(), 0, -1) @ numbers.T / self.length + random.random(count)
-        return np.sin(2 * np.pi * phases) @ random.uniform(0, math.sqrt(6 / count), count)
-
     def random_bumps(self, count: int, width: float, random: np.random.Generator) -> np.ndarray:
         """(*space): the highest of some Gaussians of height one. `width` is a share of the side."""
         centres = random.uniform(0.25, 0.75, (count, self.dimensions))
@@ -77,46 +68,42 @@ class NamedEquation(Family):
         return np.exp(-((distances / (width * random.uniform(0.8, 1.2, count))) ** 2)).max(-1)
 
 
-@dataclass(frozen=True)
-class PeriodicEquation(NamedEquation):
-    """A named equation that is solved pseudo-spectrally."""
+class RandomWaves(NamedTuple):
+    """An initial state: a sum of so many `sines`, of up to `highest` waves a side."""
 
+    amplitude: float  # about its root mean square
+    sines: int
+    highest: int
+
+
+class PeriodicEquation(NamedEquation):
+    """A named equation û_t = tendency(û) − decay_rate û, which is solved pseudo-spectrally."""
+
+    start: ClassVar[RandomWaves]
     substeps: ClassVar[int]
     unseen_frames: ClassVar[int] = 0  # before the first stored one, in which the initial state is forgotten
 
-    def wavevector(self, like: Tensor) -> Tensor:
-        """(axis, *modes), laid out like the output of `spectrum`."""
-        spacing = self.length / self.points / (2 * math.pi)
-        lines = [torch.fft.fftfreq(self.points, spacing)] * (self.dimensions - 1)
-        return torch.stack(torch.meshgrid(*lines, torch.fft.rfftfreq(self.points, spacing), indexing="ij")).to(like)
+    @abstractmethod
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """The decay rate and the tendency. Each parameter broadcasts over (batch, field, *space)."""
 
-    def spectrum(self, values: Tensor) -> Tensor:
-        """The Fourier transform of (…, *space)."""
-        return torch.fft.rfftn(values, dim=tuple(range(-self.dimensions, 0)))
+    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
+        """(1, *space): the random waves of `start`."""
+        amplitude, count, highest = self.start
+        numbers = random.integers(-highest, highest + 1, (count, self.dimensions))
+        numbers[~numbers.any(1)] = 1
+        phases = np.moveaxis(self.positions(), 0, -1) @ numbers.T / self.length + random.random(count)
+        return amplitude * (np.sin(2 * np.pi * phases) @ random.uniform(0, math.sqrt(6 / count), count))[None]
 
-    def values(self, spectrum: Tensor) -> Tensor:
-        """The inverse of `spectrum`."""
-        return torch.fft.irfftn(spectrum, (self.points,) * self.dimensions)
-
-    def by_sample(self, parameter: Tensor) -> Tensor:
-        """A parameter (batch,) in a shape that broadcasts over (batch, field, *space)."""
-        return parameter.view(-1, 1, *[1] * self.dimensions)
-
-    def integrate(self, start: Tensor, decay_rate: Tensor, tendency: Step) -> Tensor:
-        """The stored frames of û_t = tendency(û) − decay_rate û, from the values `start` (batch, field, *space)."""
-        is_kept = 3 * self.wavevector(start).abs().amax(0) * self.length / (2 * math.pi) < self.points - 0.5
-        step = runge_kutta(lambda spectrum: tendency(spectrum) * is_kept, self.dt / self.substeps, decay_rate)
-        frames = record(
-            self.spectrum(start) * is_kept,
-            step,
-            frames=self.unseen_frames + self.frames,
-            substeps=self.substeps,
-            observe=lambda spectrum: self.stored(self.values(spectrum)),
-        )
-        return frames[:, self.unseen_frames :]
+    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
+        """Integrate the `terms`."""
+        torus = Torus(drawn, self.length)
+        terms = self.terms(torus, {name: values.view(-1, 1, *[1] * self.dimensions) for name, values in params.items()})
+        frames = self.unseen_frames + self.frames
+        fields = torus.integrate(*terms, dt=self.dt, frames=frames, substeps=self.substeps, stride=self.refinement)
+        return Solution(fields[:, self.unseen_frames :])
 
 
-@dataclass(frozen=True)
 class KortewegDeVries(PeriodicEquation):
     """Long waves that break up into solitons: u_t + u u_x + β u_xxx = 0."""
 
@@ -127,20 +114,16 @@ class KortewegDeVries(PeriodicEquation):
     fewest_points = 256
     substeps = 40
     unseen_frames = 16
+    start = RandomWaves(amplitude=0.6, sines=8, highest=4)
     ranges: ClassVar = {"beta": Range([(0.7, 1.3)], [(0.5, 0.6), (1.5, 2.0)])}
 
-    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
-        """(1, x): a few long waves."""
-        return 0.6 * self.random_waves(8, 4, random)[None]
-
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        (k,) = self.wavevector(drawn)
-        dispersion = -1j * self.by_sample(params["beta"]) * k**3
-        return Solution(self.integrate(drawn, dispersion, lambda u: -0.5j * k * self.spectrum(self.values(u) ** 2)))
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Dispersion, and the advection of u by itself."""
+        (k,) = torus.wavevector
+        dispersion = -1j * params["beta"] * k**3
+        return dispersion, lambda u: -0.5j * k * torus.spectrum(torus.values(u) ** 2)
 
 
-@dataclass(frozen=True)
 class KuramotoSivashinsky(PeriodicEquation):
     """A chaotic flame front: u_t + u u_x + u_xx + ν u_xxxx = 0."""
 
@@ -151,20 +134,16 @@ class KuramotoSivashinsky(PeriodicEquation):
     fewest_points = 128
     substeps = 20
     unseen_frames = 40
+    start = RandomWaves(amplitude=0.5, sines=16, highest=8)
     ranges: ClassVar = {"nu": Range([(0.9, 1.1)], [(0.7, 0.8), (1.2, 1.4)])}
 
-    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
-        """(1, x): random waves, which the unseen frames turn into chaos."""
-        return 0.5 * self.random_waves(16, 8, random)[None]
-
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        (k,) = self.wavevector(drawn)
-        decay_rate = self.by_sample(params["nu"]) * k**4 - k**2
-        return Solution(self.integrate(drawn, decay_rate, lambda u: -0.5j * k * self.spectrum(self.values(u) ** 2)))
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Long waves grow and short ones decay, and advection couples them."""
+        (k,) = torus.wavevector
+        decay_rate = params["nu"] * k**4 - k**2
+        return decay_rate, lambda u: -0.5j * k * torus.spectrum(torus.values(u) ** 2)
 
 
-@dataclass(frozen=True)
 class Wave(NamedEquation):
     """A plucked string with fixed ends: u_tt = c² u_xx. Its fields are the displacement and the velocity."""
 
@@ -193,7 +172,6 @@ class Wave(NamedEquation):
         return Solution(self.stored(series @ harmonics))
 
 
-@dataclass(frozen=True)
 class AllenCahn(PeriodicEquation):
     """Two phases that separate: u_t = ε² Δu + u − u³."""
 
@@ -203,19 +181,15 @@ class AllenCahn(PeriodicEquation):
     dt = 0.5
     fewest_points = 64
     substeps = 4
+    start = RandomWaves(amplitude=0.3, sines=32, highest=4)
     ranges: ClassVar = {"epsilon": Range([(0.025, 0.035)], [(0.02, 0.023), (0.038, 0.045)])}
 
-    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
-        """(1, x, y): a nearly even mix of the phases."""
-        return 0.3 * self.random_waves(32, 4, random)[None]
-
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        decay_rate = self.by_sample(params["epsilon"]) ** 2 * self.wavevector(drawn).square().sum(0) - 1
-        return Solution(self.integrate(drawn, decay_rate, lambda u: -self.spectrum(self.values(u) ** 3)))
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Diffusion and growth, and the cube that bounds them."""
+        decay_rate = params["epsilon"] ** 2 * torus.squared_wavenumber - 1
+        return decay_rate, lambda u: -torus.spectrum(torus.values(u) ** 3)
 
 
-@dataclass(frozen=True)
 class SwiftHohenberg(PeriodicEquation):
     """Convection rolls that grow out of noise: u_t = r u − (1 + Δ)² u − u³."""
 
@@ -225,19 +199,15 @@ class SwiftHohenberg(PeriodicEquation):
     dt = 0.5
     fewest_points = 64
     substeps = 10
+    start = RandomWaves(amplitude=0.2, sines=64, highest=6)
     ranges: ClassVar = {"r": Range([(0.4, 0.7)], [(0.25, 0.35), (0.8, 1.0)])}
 
-    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
-        """(1, x, y): small random waves."""
-        return 0.2 * self.random_waves(64, 6, random)[None]
-
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        decay_rate = (1 - self.wavevector(drawn).square().sum(0)) ** 2 - self.by_sample(params["r"])
-        return Solution(self.integrate(drawn, decay_rate, lambda u: -self.spectrum(self.values(u) ** 3)))
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Growth near the wavenumber one, and the cube that bounds it."""
+        decay_rate = (1 - torus.squared_wavenumber) ** 2 - params["r"]
+        return decay_rate, lambda u: -torus.spectrum(torus.values(u) ** 3)
 
 
-@dataclass(frozen=True)
 class GrayScott(PeriodicEquation):
     """Spots that divide: u_t = 2D Δu − u v² + F (1 − u) and v_t = D Δv + u v² − (F + k) v."""
 
@@ -258,19 +228,18 @@ class GrayScott(PeriodicEquation):
         seeds = self.random_bumps(4, 0.08, random)
         return np.stack([1 - seeds / 2, seeds / 2])
 
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        feed = self.by_sample(params["feed"])
-        diffusion = self.diffusivity * self.wavevector(drawn).square().sum(0)
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Diffusion, and the reactions."""
+        feed = params["feed"]
+        diffusion = self.diffusivity * torus.squared_wavenumber
 
         def reactions(spectrum: Tensor) -> Tensor:
-            u, v = self.values(spectrum).split(1, dim=1)
-            return self.spectrum(torch.cat([feed * (1 - u) - u * v * v, u * v * v - (feed + self.kill) * v], dim=1))
+            u, v = torus.values(spectrum).split(1, dim=1)
+            return torus.spectrum(torch.cat([feed * (1 - u) - u * v * v, u * v * v - (feed + self.kill) * v], dim=1))
 
-        return Solution(self.integrate(drawn, torch.stack([2 * diffusion, diffusion]), reactions))
+        return torch.stack([2 * diffusion, diffusion]), reactions
 
 
-@dataclass(frozen=True)
 class FisherKpp(NamedEquation):
     """A population that spreads through a walled square: u_t = D Δu + u (1 − u)."""
 
@@ -301,7 +270,6 @@ class FisherKpp(NamedEquation):
         return Solution(record(drawn, step, frames=self.frames, substeps=substeps, observe=self.stored))
 
 
-@dataclass(frozen=True)
 class Kolmogorov(PeriodicEquation):
     """Chaotic flow that a hidden, steady shear drives: ω_t + u·∇ω = ν Δω − ω / 10 − 4 cos 4y."""
 
@@ -313,22 +281,19 @@ class Kolmogorov(PeriodicEquation):
     fewest_points = 64
     substeps = 25
     unseen_frames = 30
+    start = RandomWaves(amplitude=2, sines=32, highest=4)
     ranges: ClassVar = {"nu": Range([(0.015, 0.02)], [(0.011, 0.013), (0.023, 0.028)])}
 
-    def draw(self, params: Params, random: np.random.Generator) -> np.ndarray:
-        """(1, x, y): random eddies."""
-        return 2 * self.random_waves(32, 4, random)[None]
-
-    def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Integrate pseudo-spectrally."""
-        kx, ky = self.wavevector(drawn)
-        squared = kx**2 + ky**2
-        y = torch.from_numpy(self.positions()[1]).to(drawn)
-        forcing = self.spectrum(-FORCED_WAVENUMBER * torch.cos(FORCED_WAVENUMBER * y))
+    def terms(self, torus: Torus, params: BatchParams) -> tuple[Tensor, Step]:
+        """Viscosity and drag, and the forcing less the advection."""
+        kx, ky = torus.wavevector
+        squared = torus.squared_wavenumber
+        y = torch.from_numpy(self.positions()[1]).to(squared)
+        forcing = torus.spectrum(-FORCED_WAVENUMBER * torch.cos(FORCED_WAVENUMBER * y))
         factors = 1j * torch.stack([ky / squared.clamp_min(1), -kx / squared.clamp_min(1), kx, ky])
 
         def tendency(vorticity: Tensor) -> Tensor:
-            u, v, slope_x, slope_y = self.values(factors * vorticity).split(1, dim=1)
-            return forcing - self.spectrum(u * slope_x + v * slope_y)
+            u, v, slope_x, slope_y = torus.values(factors * vorticity).split(1, dim=1)
+            return forcing - torus.spectrum(u * slope_x + v * slope_y)
 
-        return Solution(self.integrate(drawn, self.by_sample(params["nu"]) * squared + DRAG, tendency))
+        return params["nu"] * squared + DRAG, tendency

@@ -9,10 +9,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from data_tools.errors import require_at_least
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Environment, Family, Params, Range, Solution
-from data_tools.solvers.numerics import Torus, record, runge_kutta
+from data_tools.solvers.numerics import Torus
 from data_tools.trajectory import Description
 
 DT = 50 / 30
@@ -29,10 +28,7 @@ class NavierStokes(Family):
     amplitude: float = field(default=1.0, metadata={"is_stored_only_if_set": True})
 
     ranges: ClassVar = {"nu": Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_frames(self.frames)
+    least_settings: ClassVar = {"frames": GIVEN_FRAMES + 1}
 
     def description(self) -> Description:
         """The vorticity on the unit torus."""
@@ -71,28 +67,25 @@ def random_vorticity(size: int, random: Generator) -> np.ndarray:
 def integrate_vorticity(start: Tensor, nu: Tensor, dt: float, frames: int, stride: int = 1) -> Tensor:
     """Solve from a vorticity (batch, 1, x, y) to (batch, frames, 1, x, y), keeping every `stride`-th point."""
     size = start.shape[-1]
-    torus = Torus(size, 1.0, start.device)
+    torus = Torus(start.float(), 1.0)
     phase = 2 * math.pi * torch.arange(size, device=start.device) / size
-    forcing = 0.1 * (torch.sin(phase[:, None] + phase) + torch.cos(phase[:, None] + phase))
-    forcing_spectrum = torch.fft.rfft2(forcing) * torus.dealiased
-    d_dx, d_dy = torus.gradient
+    forcing = torus.spectrum(0.1 * (torch.sin(phase[:, None] + phase) + torch.cos(phase[:, None] + phase)))
+    d_dx, d_dy = 1j * torus.wavevector
     to_velocity = torch.stack([d_dy, -d_dx]) / torus.squared_wavenumber.clamp_min(1)
     # In two dimensions u·∇ω = (∂xx − ∂yy)(uv) + ∂xy(v² − u²), which needs four transforms and not five.
-    advection = torch.stack([d_dx * d_dx - d_dy * d_dy, d_dx * d_dy]) * torus.dealiased
+    advection = torch.stack([d_dx * d_dx - d_dy * d_dy, d_dx * d_dy])
 
     def tendency(vorticity: Tensor) -> Tensor:
-        u, v = torus.to_grid(to_velocity * vorticity).unbind(1)
-        shear, stretch = (advection * torch.fft.rfft2(torch.stack([u * v, v * v - u * u], dim=1))).split(1, dim=1)
-        return forcing_spectrum - shear - stretch
+        u, v = torus.values(to_velocity * vorticity).unbind(1)
+        shear, strain = (advection * torus.spectrum(torch.stack([u * v, v * v - u * u], dim=1))).split(1, dim=1)
+        return forcing - shear - strain
 
     steps = math.ceil(dt * size / STEP_PER_SPACING)
     viscosity = nu.float().view(-1, 1, 1, 1)
     if size < PAPER_RESOLUTION:  # or the cascade piles up at the cut-off, and ends as noise
         viscosity = viscosity + torus.subgrid_viscosity(speed=0.025)
-    step = runge_kutta(tendency, dt / steps, viscosity * torus.squared_wavenumber)
-    spectrum = torch.fft.rfft2(start.float()) * torus.dealiased
-
-    return record(spectrum, step, frames=frames, substeps=steps, observe=torus.sampler(stride))
+    decay_rate = viscosity * torus.squared_wavenumber
+    return torus.integrate(decay_rate, tendency, dt=dt, frames=frames, substeps=steps, stride=stride)
 
 
 @dataclass(frozen=True)
@@ -102,12 +95,7 @@ class FixedViscosity(Family):
     nu: float = 1e-3
     frames: int = 51
     refinement: int = 4  # solved on a grid this much finer than the stored one
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, "FixedViscosity: ", self, "refinement")
-        require_at_least(0, "FixedViscosity: ", self, "nu")
-        self.require_frames(self.frames, given=1)
+    least_settings: ClassVar = {"refinement": 1, "nu": 0, "frames": 2}
 
     def description(self) -> Description:
         """The vorticity on the unit torus, of which one frame is given."""

@@ -13,7 +13,7 @@ Physics = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 def runge_kutta(tendency: Step, dt: float, decay_rate: Tensor | None = None) -> Step:
-    """A fourth-order step of du/dt = tendency(u) − decay_rate · u, whose decay is integrated exactly."""
+    """An RK4 step of du/dt = tendency(u) − decay_rate · u, with an integrating factor that makes the decay exact."""
     half: Tensor | float = 1.0 if decay_rate is None else torch.exp(-decay_rate * dt / 2)
 
     def step(state: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def heun(euler: Step) -> Step:
     return lambda state: (state + euler(euler(state))) / 2
 
 
-def record(state: Tensor, step: Step, *, frames: int, substeps: int, observe: Step) -> Tensor:
+def record(state: Tensor, step: Step, frames: int, substeps: int, observe: Step = torch.clone) -> Tensor:
     """What `observe` sees at the start, and after every `substeps` steps: (batch, frames, ...)."""
     seen = [observe(state)]
     for _ in range(frames - 1):
@@ -43,33 +43,48 @@ def record(state: Tensor, step: Step, *, frames: int, substeps: int, observe: St
 
 
 class Torus:
-    """The wavenumbers, derivatives and dealiasing mask of a periodic square, laid out like the output of rfft2."""
+    """The pseudo-spectral method on a periodic line or square, from the values `start` (batch, field, *space).
 
-    def __init__(self, size: int, length: float, device: torch.device) -> None:
-        self.size = size
-        self.spacing = length / size
-        along_x = torch.fft.fftfreq(size, 1 / size, device=device).round()[:, None]
-        along_y = torch.fft.rfftfreq(size, 1 / size, device=device).round()[None, :]
-        self.mode = torch.maximum(along_x.abs(), along_y)
-        self.dealiased = (3 * self.mode < size).float()
-        wavenumbers = 2 * math.pi / length * torch.stack(torch.broadcast_tensors(along_x, along_y))
-        self.gradient = 1j * wavenumbers  # (2, x, y)
-        self.squared_wavenumber = wavenumbers.square().sum(0)
+    Attributes:
+        wavevector: Each mode's wavenumber along each axis, (axis, *modes), laid out like the output of `spectrum`.
+        squared_wavenumber: Its squared length, (*modes).
+    """
+
+    def __init__(self, start: Tensor, length: float) -> None:
+        self._start = start
+        self._shape = start.shape[2:]
+        self._size = size = start.shape[-1]
+        self._spacing = length / size
+        lines = [*[torch.fft.fftfreq(size, 1 / size)] * (len(self._shape) - 1), torch.fft.rfftfreq(size, 1 / size)]
+        numbers = torch.stack(torch.meshgrid(*lines, indexing="ij")).round().to(start.device)
+        self._mode = numbers.abs().amax(0)
+        self.wavevector = (2 * math.pi / length * numbers).to(start)
+        self.squared_wavenumber = self.wavevector.square().sum(0)
+
+    def spectrum(self, values: Tensor) -> Tensor:
+        """The Fourier transform of (…, *space)."""
+        return torch.fft.rfftn(values, self._shape)
+
+    def values(self, spectrum: Tensor) -> Tensor:
+        """The inverse of `spectrum`."""
+        return torch.fft.irfftn(spectrum, self._shape)
 
     def subgrid_viscosity(self, speed: float) -> Tensor:
         """A viscosity for each mode, which drains what is too fine for the grid.
 
         It is zero on the lower half of the dealiased modes, and then rises to speed × spacing.
         """
-        return speed * self.spacing * (6 * self.mode / self.size - 1).clamp(0, 1)
+        return speed * self._spacing * (6 * self._mode / self._size - 1).clamp(0, 1)
 
-    def to_grid(self, spectrum: Tensor) -> Tensor:
-        """The values (…, x, y) of a spectrum from rfft2."""
-        return torch.fft.irfft2(spectrum, s=(self.size, self.size))
-
-    def sampler(self, stride: int) -> Callable[[Tensor], Tensor]:
-        """A function from a spectrum to its values at every `stride`-th point of the grid."""
-        return lambda spectrum: self.to_grid(spectrum)[..., ::stride, ::stride].clone()
+    def integrate(
+        self, decay_rate: Tensor, tendency: Step, *, dt: float, frames: int, substeps: int, stride: int
+    ) -> Tensor:
+        """The frames of û_t = tendency(û) − decay_rate û at every `stride`-th point, with the two-thirds rule."""
+        start = self.spectrum(self._start)
+        dealiased = (3 * self._mode < self._size).to(start)
+        step = runge_kutta(lambda spectrum: tendency(spectrum) * dealiased, dt / substeps, decay_rate)
+        kept = (..., *[slice(None, None, stride)] * len(self._shape))
+        return record(start * dealiased, step, frames, substeps, lambda spectrum: self.values(spectrum)[kept].clone())
 
 
 def pad_periodic(values: Tensor, dim: int) -> Tensor:

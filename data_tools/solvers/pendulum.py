@@ -52,5 +52,5 @@ class Pendulum(Family):
 
         start = functional.pad(drawn, (0, 1))
         step = runge_kutta(tendency, DT / STEPS_PER_FRAME)
-        states = record(start, step, frames=FRAMES, substeps=STEPS_PER_FRAME, observe=torch.clone)
+        states = record(start, step, frames=FRAMES, substeps=STEPS_PER_FRAME)
         return Solution(states[..., :1], forcing=torque(states[..., 2].T).T[..., None])

@@ -10,7 +10,6 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from data_tools.errors import require_at_least
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Environment, Family, Params, Range, Solution
 from data_tools.solvers.numerics import GHOSTS, heun, outflow, record
@@ -32,10 +31,7 @@ class ShallowWater(Family):
     refinement: int = 2  # solved on a grid this much finer than the stored one
 
     ranges: ClassVar = {"radius": Range([(0.3, 0.63)], [(0.63, 0.7)])}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, "ShallowWater: ", self, "refinement")
+    least_settings: ClassVar = {"refinement": 1}
 
     def description(self) -> Description:
         """The depth alone, on a square with open edges."""

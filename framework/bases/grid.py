@@ -38,7 +38,7 @@ class GridBasis(Basis):
         longest = max((axis.length for axis in coarse.axes), default=1)
         squares = [(one.half_waves * longest / axis.length) ** 2 for one, axis in zip(waves, coarse.axes, strict=True)]
         self.eigenvalues = as_table(_outer(np.add, squares), like)
-        self._stretches = [longest / axis.length for axis in coarse.axes]
+        self._length_ratios = [longest / axis.length for axis in coarse.axes]
         self.multiplicities = as_table(_outer(np.multiply, [axis.multiplicities for axis in waves]), like)
         self.has_mode = _outer(np.logical_and, [axis.on_grid for axis in waves])
         self.mode_numbers = torch.from_numpy(np.flatnonzero(self.has_mode)).to(like.device)
@@ -134,9 +134,9 @@ class GridBasis(Basis):
     def _unfiltering(self) -> list[Tensor]:
         """For each axis, the factors (mode, 1, 1, 1) that undo the filter and the unit of its derivative."""
         tables = []
-        for along, stretch in zip(self._waves, self._stretches, strict=True):
+        for along, ratio in zip(self._waves, self._length_ratios, strict=True):
             unit = along.modes / 4
-            gains = stretch * unit / low_pass(along.half_waves / unit)
+            gains = ratio * unit / low_pass(along.half_waves / unit)
             by_axis = [gains if waves is along else np.ones(len(waves.numbers)) for waves in self._waves]
             tables.append(as_table(_outer(np.multiply, by_axis), self.eigenvalues).view(-1, 1, 1, 1))
         return tables

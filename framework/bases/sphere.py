@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Sphere
+from data_tools.geometry.waves import wave_table
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, low_pass
 from framework.bases.precision import without_autocast
 from framework.kernels.legendre import along_latitudes
@@ -38,7 +39,7 @@ class SphereBasis(Basis):
         if len(degree) > _MOST_DEGREES:
             raise OpmixError(f"{len(degree)} spherical degrees are needed, and the most is {_MOST_DEGREES}.")
         shares = sphere.area_shares()
-        waves = _cosines_and_sines(np.exp(1j * np.outer(sphere.longitudes(), degree)))
+        waves = _cosines_and_sines(wave_table(sphere.longitudes(), degree))
         self._sphere = sphere
         self.lines = Lines(as_table(waves.T, like), as_table(waves, like))
         self._along_analysis, self._along_synthesis = _latitude_tables(len(degree), sphere, like)
@@ -103,7 +104,7 @@ class SphereBasis(Basis):
         theta = self._sphere.colatitudes().clip(_OFF_THE_POLE, np.pi - _OFF_THE_POLE)
         value, slope, curvature = _legendre(len(degree), theta, derivatives=2) * low_pass(degree / unit)
         sine, cotangent = np.sin(theta)[:, None], 1 / np.tan(theta)[:, None]
-        waves = np.exp(1j * np.outer(self._sphere.longitudes(), degree))
+        waves = wave_table(self._sphere.longitudes(), degree)
         eastward = 1j * degree * waves
         pairs = [
             (slope / unit, waves),

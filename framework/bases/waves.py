@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Axis
+from data_tools.geometry.waves import positions_of, wave_table
 from framework.bases.basis import as_table, low_pass
 from framework.kernels.tables import contract
 
@@ -51,10 +52,11 @@ class Waves:
 
     def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
         self.axis = axis
+        self.boundary = "periodic" if axis.periodic else "zero_flux"  # that the functions meet
         self.modes = modes
         self.parts_in = 2 if already_complex else 1
         self.parts_out = 2 if already_complex or axis.periodic else 1
-        self.positions = (np.arange(axis.size) + (0 if axis.periodic else 0.5)) / axis.size
+        self.positions = positions_of(axis.size, axis.periodic)
         self.weights = np.full(axis.size, 1 / axis.size)
         self.is_shifted = not axis.periodic and axis != trained and trained.covers(axis)
         if self.is_shifted:
@@ -75,7 +77,7 @@ class Waves:
         self.multiplicities = (1 + mirrored) / (1 + nyquist) if axis.periodic else np.ones(len(self.numbers))
 
     def amplitudes(self, derivative: int | None = None) -> np.ndarray:
-        """Each mode's factor (mode,) on exp(iπ × half waves × position), of which a cosine is the real part.
+        """Each mode's factor (mode,) in the table of waves.
 
         With `derivative`, it gives the derivative of that order of the low-passed field.
         """
@@ -101,12 +103,13 @@ class Sines(Waves):
 
     def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
         super().__init__(axis, modes, already_complex, trained)
+        self.boundary = "zero_value"
         self.half_waves = self.numbers + 1
         self.multiplicities = np.where(self.half_waves == axis.size, 0.5, 1.0)  # the last one alternates in sign
 
     def amplitudes(self, derivative: int | None = None) -> np.ndarray:
-        """Each mode's factor (mode,) on exp(iπ × half waves × position), of which a sine is then the real part."""
-        return -1j * np.where(self.numbers == 0, math.sqrt(2), 1) * super().amplitudes(derivative)
+        """Each mode's factor (mode,) on its sine, of which even the first has a mean square of a half."""
+        return np.where(self.numbers == 0, math.sqrt(2), 1) * super().amplitudes(derivative)
 
     def transform(self, like: Tensor, chosen: str | None) -> "Gemm":
         """Build the transform, which for sines is always a GEMM."""
@@ -142,9 +145,8 @@ class Gemm:
 
     def _values(self, derivative: int | None) -> np.ndarray:
         """The waves or their derivatives at the points, as (point, mode)."""
-        values = np.exp(1j * np.pi * np.outer(self._positions, self._waves.half_waves))
-        values = values * self._waves.amplitudes(derivative)
-        return values if self._waves.axis.periodic else values.real
+        waves = self._waves
+        return wave_table(self._positions, waves.half_waves, waves.boundary, np.pi, waves.amplitudes(derivative))
 
     def _as_real(self, matrix: np.ndarray) -> np.ndarray:
         """A complex (row, column) as (part × row, column × part); where there is one part, it is the real one."""

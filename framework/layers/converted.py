@@ -3,8 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from framework.bases.grid import GridBasis
 from framework.bases.waves import Gemm, Waves
 from framework.layers.spectral import SpectralLayer
 
-Activation = Callable[[Tensor], Tensor]
 _NORMS = ("GroupNorm", "InstanceNorm", "BatchNorm")
 _AGREEMENT = 1e-3  # of the two outputs on a probe, relative to their size: far above rounding, far below any fault
 
@@ -95,13 +93,13 @@ def converted_basis(
 
 
 class Pointwise(nn.Module):
-    """Linear maps with an activation between each two, and dropout after each."""
+    """neuraloperator's channel MLP: linear maps with an activation between each two, and dropout after each."""
 
-    def __init__(self, maps: Sequence[nn.Linear], activation: Activation, dropout: float) -> None:
+    def __init__(self, mlp: Any) -> None:
         super().__init__()
-        self.maps = nn.ModuleList(maps)
-        self.activation = activation
-        self.dropout = dropout
+        self.maps = nn.ModuleList(map(_linear, mlp.fcs))
+        self.activation = copy.deepcopy(mlp.non_linearity)
+        self.dropout = mlp.dropout[0].p if mlp.dropout else 0
 
     def forward(self, v: Tensor) -> Tensor:
         """Apply the maps to the last axis."""
@@ -123,28 +121,18 @@ class Gate(nn.Module):
         return v * self.weight
 
 
-@dataclass(eq=False)
-class BlockParts:
-    """What a block has beside its spectral layer. None leaves a part out."""
-
-    activation: Activation | None
-    bounds_input: bool  # by tanh, before the transform
-    norms: Sequence[nn.Module]  # none, or two, which take (batch, channel, *space)
-    mlp: Pointwise | None
-    mlp_skip: nn.Module | None
-
-
 class Block(nn.Module):
-    """A spectral layer, and then a pointwise network with a skip round both."""
+    """One of neuraloperator's `blocks`: a spectral layer, and then a pointwise network with a skip round both."""
 
-    def __init__(self, layer: SpectralLayer, parts: BlockParts) -> None:
+    def __init__(self, blocks: Any, number: int) -> None:
         super().__init__()
-        self.layer = layer
-        self.activation = parts.activation
-        self.bounds_input = parts.bounds_input
-        self.norms = nn.ModuleList(parts.norms)
-        self.mlp = parts.mlp
-        self.mlp_skip = parts.mlp_skip
+        has_mlp = blocks.use_channel_mlp
+        self.layer = _spectral_layer(blocks, number)
+        self.activation = copy.deepcopy(blocks.non_linearity) if number < blocks.n_layers - 1 else None
+        self.bounds_input = blocks.stabilizer == "tanh"  # before the transform
+        self.norms = nn.ModuleList(copy.deepcopy(list(blocks.norm[2 * number : 2 * number + 2])) if blocks.norm else ())
+        self.mlp = Pointwise(blocks.channel_mlp[number]) if has_mlp else None
+        self.mlp_skip = _skip(blocks.channel_mlp_skips[number]) if has_mlp and blocks.channel_mlp_skips else None
 
     def forward(self, v: Tensor, basis: Transform) -> Tensor:
         """Apply the block. With the usual options, the layer's fused kernels do most of the work."""
@@ -184,16 +172,19 @@ class ConvertedFno(nn.Module):
         shifts_odd: As for `ConvertedBasis`.
     """
 
-    modes: tuple[tuple[int, ...], tuple[int, ...]]
-    extents: Sequence[Sequence[float]] = ()
-    padding: Sequence[float] = ()
-    shifts_odd = False
-
-    def __init__(self, lift: Pointwise, blocks: Sequence[Block], projection: Pointwise) -> None:
+    def __init__(self, fno: Any) -> None:
         super().__init__()
-        self.lift = lift
-        self.blocks = nn.ModuleList(blocks)
-        self.projection = projection
+        self.lift = Pointwise(fno.lifting)
+        self.blocks = nn.ModuleList(Block(fno.fno_blocks, number) for number in range(fno.n_layers))
+        self.projection = Pointwise(fno.projection)
+        convolution = fno.fno_blocks.convs[0]
+        stored = tuple(convolution.max_n_modes)
+        self.modes = tuple(map(min, convolution.n_modes, stored)), stored
+        embedding = fno.positional_embedding
+        self.extents = [] if embedding is None else copy.deepcopy(embedding.grid_boundaries)
+        shares = [] if fno.domain_padding is None else fno.domain_padding.domain_padding
+        self.padding = list(shares) if isinstance(shares, list) else [shares] * len(stored)
+        self.shifts_odd = False
 
     def forward(self, x: Tensor) -> Tensor:
         """From (batch, in_channels, *space) to (batch, out_channels, *space)."""
@@ -237,7 +228,7 @@ def from_neuraloperator(fno: nn.Module) -> nn.Module:
     if options := list(_unconvertible(fno)):
         raise OpmixError(f"This FNO has options that opmix cannot convert: {', '.join(options)}.")
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        converted = _converted(fno).to(next(fno.parameters()).device)
+        converted = ConvertedFno(fno).to(next(fno.parameters()).device)
         _match_on_probe(fno, converted)
     return converted.train(fno.training)
 
@@ -262,21 +253,7 @@ def _unconvertible(fno: Any) -> Iterator[str]:
             yield f"{name}={type(module).__name__}"
 
 
-def _converted(fno: Any) -> ConvertedFno:
-    blocks = [_block(fno.fno_blocks, number) for number in range(fno.n_layers)]
-    converted = ConvertedFno(_pointwise(fno.lifting), blocks, _pointwise(fno.projection))
-    convolution = fno.fno_blocks.convs[0]
-    stored = tuple(convolution.max_n_modes)
-    converted.modes = tuple(map(min, convolution.n_modes, stored)), stored
-    if fno.positional_embedding is not None:
-        converted.extents = copy.deepcopy(fno.positional_embedding.grid_boundaries)
-    if fno.domain_padding is not None:
-        shares = fno.domain_padding.domain_padding
-        converted.padding = list(shares) if isinstance(shares, list) else [shares] * len(stored)
-    return converted
-
-
-def _block(blocks: Any, number: int) -> Block:
+def _spectral_layer(blocks: Any, number: int) -> SpectralLayer:
     convolution = blocks.convs[number]
     width = blocks.out_channels
     kind = converted_kind(tuple(convolution.max_n_modes))
@@ -287,26 +264,13 @@ def _block(blocks: Any, number: int) -> Block:
     layer.skip.bias.copy_(convolution.bias.flatten())
     skip_matrix = _skip(blocks.fno_skips[number])(torch.eye(width)).T if blocks.fno_skips else torch.zeros(())
     layer.skip.weight.copy_(skip_matrix)
-    has_mlp = blocks.use_channel_mlp
-    parts = BlockParts(
-        activation=copy.deepcopy(blocks.non_linearity) if number < blocks.n_layers - 1 else None,
-        bounds_input=blocks.stabilizer == "tanh",
-        norms=copy.deepcopy(list(blocks.norm[2 * number : 2 * number + 2])) if blocks.norm else (),
-        mlp=_pointwise(blocks.channel_mlp[number]) if has_mlp else None,
-        mlp_skip=_skip(blocks.channel_mlp_skips[number]) if has_mlp and blocks.channel_mlp_skips else None,
-    )
-    return Block(layer, parts)
+    return layer
 
 
 def _skip(skip: Any) -> nn.Module:
     if hasattr(skip, "conv"):
         return _linear(skip.conv)
     return Gate(skip.weight.flatten().to("cpu", copy=True)) if hasattr(skip, "weight") else nn.Identity()
-
-
-def _pointwise(mlp: Any) -> Pointwise:
-    dropout = mlp.dropout[0].p if mlp.dropout else 0
-    return Pointwise(list(map(_linear, mlp.fcs)), copy.deepcopy(mlp.non_linearity), dropout)
 
 
 def _linear(convolution: nn.Conv1d) -> nn.Linear:

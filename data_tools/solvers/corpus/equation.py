@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from data_tools.geometry.waves import wave_table
+
 _STABLE_STEP = 2.4  # step × rate, a little below the limit of the fourth-order Runge-Kutta method
 
 
@@ -31,15 +33,13 @@ def _tables(size: int, boundary: str, is_halved: bool) -> _AxisTables:
     if boundary == "periodic":
         highest = (size - 1) // 2
         wavenumbers = 2 * np.pi / size * np.arange(0 if is_halved else -highest, highest + 1)
-        waves = np.exp(1j * np.outer(np.arange(size), wavenumbers))
-        slopes = 1j * wavenumbers * waves
         counts = np.where(is_halved & (wavenumbers > 0), 2, 1)
     else:
         wavenumbers = np.pi / size * np.arange(0 if boundary == "zero_flux" else 1, size)
-        phases = np.outer(np.arange(size) + 0.5, wavenumbers) - (0 if boundary == "zero_flux" else np.pi / 2)
-        waves = np.cos(phases)
-        slopes = -wavenumbers * np.sin(phases)
         counts = np.where(wavenumbers > 0, 2, 1)
+    cells = np.arange(size) + (0 if boundary == "periodic" else 0.5)
+    waves = wave_table(cells, wavenumbers, boundary)
+    slopes = wave_table(cells, wavenumbers, boundary, factors=1j * wavenumbers)
     # The divergence is taken by parts, so nothing flows through a wall of zero flux.
     matrices = (waves * counts, slopes * counts, waves.conj().T / size, -slopes.conj().T / size)
     return _AxisTables(wavenumbers, *(np.ascontiguousarray(matrix, np.complex64) for matrix in matrices))
@@ -160,7 +160,7 @@ class CorpusEquation:
     def _runge_kutta(
         self, u: np.ndarray, time: float, step: float, half_step: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """One fourth-order step with an integrating factor."""
+        """One step of RK4 with an integrating factor."""
         midway = half_step(u)
         k1 = half_step(self._rate(u, time))
         k2 = self._rate(midway + step / 2 * k1, time + step / 2)

@@ -41,16 +41,15 @@ class RandomEquations(Family):
     frames: int = 21
 
     is_endless: ClassVar = True
+    least_settings: ClassVar = {"dimensions": 1, "fields": 1, "given_frames": 1, "walls": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(1, "RandomEquations: ", self, "dimensions", "fields", "given_frames")
-        require_at_least(0, "RandomEquations: ", self, "walls")
         require_at_most(2, "RandomEquations: ", self, "dimensions")
         require_at_most(8, "RandomEquations: ", self, "fields")
         require_at_most(self.dimensions, "RandomEquations: ", self, "walls")
         require_choice("RandomEquations: boundary", self.boundary, _CONDITIONS)
-        self.require_frames(self.frames, self.given_frames)
+        require_at_least(self.given_frames + 1, "RandomEquations: ", self, "frames")
 
     def description(self) -> Description:
         """Fields u0, u1 and so on. The axes with walls come first."""

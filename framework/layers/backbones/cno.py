@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from data_tools.geometry.waves import positions_of, wave_table
 from framework.bases.basis import Kind, Transform, as_table
 from framework.layers.backbone import Backbone
 from framework.layers.convolution import Convolution
@@ -47,11 +48,10 @@ def resampled(image: Tensor, shape: Sequence[int], wraps: Sequence[bool]) -> Ten
 @functools.lru_cache(maxsize=256)
 def _interpolation(old: int, new: int, periodic: bool) -> np.ndarray:
     """The matrix (old point, new point) that resamples an axis. A bounded one has cosines at its cells' centres."""
-    before, after = ((np.arange(size) + 0.5 * (not periodic)) / size for size in (old, new))
     numbers = np.arange((min(old, new) + 1) // 2 if periodic else min(old, new))
-    analysis, synthesis = (np.exp(1j * np.pi * (1 + periodic) * np.outer(at, numbers)) for at in (before, after))
-    analysis, synthesis = (analysis.conj(), synthesis) if periodic else (analysis.real, synthesis.real)
-    return (analysis * np.where(numbers, 2, 1) @ synthesis.T).real / old
+    boundary, unit = ("periodic", 2 * np.pi) if periodic else ("zero_flux", np.pi)
+    before, after = (wave_table(positions_of(size, periodic), numbers, boundary, unit) for size in (old, new))
+    return (before.conj() * np.where(numbers, 2, 1) @ after.T).real / old
 
 
 def activated(image: Tensor, shape: Sequence[int], wraps: Sequence[bool]) -> Tensor:

@@ -50,7 +50,7 @@ _NAMES_BY_MODULE = {
     "framework.inference.loading": ("load", "save"),
     "framework.layers.adopted": ("Adopted",),
     "framework.layers.backbone": ("Backbone",),
-    "framework.layers.converted.converting": ("from_neuraloperator",),
+    "framework.layers.converted": ("from_neuraloperator",),
     "framework.layers.spectral_operator": ("SpectralOperator",),
     "framework.models.frames": ("Frames",),
     "framework.models.problem": ("Problem",),

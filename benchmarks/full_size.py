@@ -74,11 +74,11 @@ def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
     import torch
 
     from framework.evaluation.scoring.metrics import rollout_metrics
-    from framework.training.objectives.losses import sample_risks
+    from framework.training.objectives.losses import sample_losses
 
     def work(sphere: Sphere) -> None:
         prediction, truth = torch.randn(2, 1, *sphere.shape, 1, 1)
-        sample_risks(prediction.requires_grad_(), truth, sphere, torch.ones(1), relative=True).sum().backward()
+        sample_losses(prediction.requires_grad_(), truth, sphere, torch.ones(1), relative=True).sum().backward()
         frames = [some.detach().movedim((-2, -1), (0, 2)) for some in (prediction, truth)]
         rollout_metrics(frames[0], frames[1], sphere, torch.ones(1))
 

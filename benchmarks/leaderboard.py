@@ -27,8 +27,8 @@ from framework.inference.loading import load
 from framework.placement.device_mesh import DeviceMesh
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
-from framework.training.monitoring.skips import DivergenceError
 from framework.training.settings import STEPS_UNDER_A_BUDGET
+from framework.training.skips import DivergenceError
 from launchers.config.composition import compose
 from launchers.config.recipe import Recipe
 from launchers.job.rendezvous import join_alone

@@ -21,9 +21,14 @@ def machine_memory() -> int:
     return min(limits)
 
 
+def size_text(size: float) -> str:
+    """A number of bytes as text for the user, in GB or in MB."""
+    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:.2f} MB"
+
+
 def require_memory(needed: int, work: str, remedy: str, present: int | None = None) -> None:
     """Refuse `work` that needs more bytes than are `present`: by default, all that this machine has."""
     present = present or machine_memory()
     if needed > present:
-        amounts = f"{needed / 1e9:,.1f} GB of memory, and there are {present / 1e9:,.1f}"
+        amounts = f"{size_text(needed)} of memory, and there are {size_text(present)}"
         raise OpmixError(f"{work} needs at least {amounts}. {remedy}")

@@ -13,6 +13,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.importers.containers import zarr_stores
 from data_tools.importers.file import File, natural_order, reading
+from data_tools.memory import size_text
 from data_tools.stores.store import MANIFEST
 
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
@@ -144,7 +145,5 @@ def _require_space(path: Path, folder: Path, members: int, size: int, unwritten:
         limit = f"{_MOST_MEMBERS:,} files, or {_MOST_EXPANSION:,} times its size"
         raise OpmixError(f"{path} unpacks to more than the limit of {limit}. Unpack it yourself, if you trust it.")
     if unwritten > (free := shutil.disk_usage(folder).free):
-        found = (
-            f"{path} unpacks to {size / 1e9:,.1f} GB or more, and {folder.parent.parent} has {free / 1e9:,.1f} free."
-        )
+        found = f"{path} unpacks to {size_text(size)} or more, and {folder.parent.parent} has {size_text(free)} free."
         raise OpmixError(f"{found} Set TMPDIR to a larger disk.")

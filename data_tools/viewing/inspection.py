@@ -8,6 +8,7 @@ from data_tools.format.dataset import Dataset, open_dataset
 from data_tools.format.statistics import statistics_to_json
 from data_tools.format.storage import PLAIN
 from data_tools.geometry.domain import domain_from_json
+from data_tools.memory import size_text
 from data_tools.outputs import Output, Writer
 from data_tools.stores.folder import Folder
 from data_tools.stores.locations import Location
@@ -80,7 +81,7 @@ def as_text(facts: dict[str, Any]) -> str:
     for split, size in facts["splits"].items():
         frames = "–".join(map(str, dict.fromkeys([size["fewest_frames"], size["most_frames"]])))
         contents = f"{size['trajectories']} × {frames} frames, {size['environments']} environment(s)"
-        lines.append(f"  split {split}: {contents}, {size['shards']} shard(s), {size['bytes'] / 1e6:.1f} MB")
+        lines.append(f"  split {split}: {contents}, {size['shards']} shard(s), {size_text(size['bytes'])}")
     if facts["storage"] != str(PLAIN):
         lines.append(f"  stored in {facts['storage']}")
     lines += [f"  note: {note}" for note in facts["notes"]]

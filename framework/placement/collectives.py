@@ -89,5 +89,5 @@ def all_reduce_parallel(group: ProcessGroup, term: Tensor, purpose: str) -> Tens
 
 def all_gather_samples(group: ProcessGroup, shard: Tensor, sizes: Sequence[int]) -> Tensor:
     """The data ranks' samples, joined. The gradient is scaled, since DeepSpeed averages where this loss needs a sum."""
-    gather = partial(group.all_gather, sizes=sizes, purpose="risks")
+    gather = partial(group.all_gather, sizes=sizes, purpose="losses")
     return _apply(group, shard, gather, lambda gradient: group.local_shard(gradient, sizes) * group.size)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError, differences
 from data_tools.files import UNFINISHED, NewerFormatError, read_versioned, remove, write_json
+from data_tools.notices import Notice
 from framework.models.model import Model
 from framework.placement.process_group import ProcessGroup
 from framework.saving.models import SavedModel, write_model_file
@@ -173,7 +174,8 @@ class Checkpoints:
                 aside = folder
                 while aside.exists():
                     aside = aside.with_name(f"damaged-{aside.name}")
-                logger.warning("Warning: %s is damaged (%s) Going on from %s.", folder.name, error, fallback.name)
+                text = f"{folder.name} is damaged ({error}) Going on from {fallback.name}."
+                logger.warning(Notice.warning("train", text))
                 folder.rename(aside)
 
     def _prune(self) -> None:

@@ -24,10 +24,9 @@ class Schedule:
 
     def __init__(self, settings: TrainSettings) -> None:
         self._settings = settings
-        self._stand_in = torch.optim.SGD([torch.zeros(1)], settings.learning_rate)
-        self._is_scheduler = False
         self._replayed = 0  # steps; or validations, for a scheduler that follows those
-        if isinstance(settings.schedule, dict):
+        if isinstance(settings.schedule, dict):  # only then: a process's first optimiser imports torch._dynamo
+            self._stand_in = torch.optim.SGD([torch.zeros(1)], settings.learning_rate)
             self._is_scheduler = inspect.isclass(users_target(_SETTING, settings.schedule))
             self._own = users_callable(_SETTING, settings.schedule, self._stand_in)
 

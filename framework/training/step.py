@@ -14,8 +14,7 @@ from framework.models.problem import Lesson, Problem
 from framework.placement.collectives import all_gather_samples
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.engine import Engine
-from framework.training.objectives.losses import group_losses
-from framework.training.objectives.objective import Objective
+from framework.training.objectives.losses import Objective, group_losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class LocalBatch:
     @classmethod
     def read(cls, group: BatchGroup, noise: float, ranks: DeviceMesh) -> "LocalBatch":
         """Read this rank's slots of `group`. `noise` is a standard deviation."""
-        slots = ranks.data.shard_range(len(group.windows)) or [0]  # see `_risks`
+        slots = ranks.data.shard_range(len(group.windows)) or [0]  # see `_losses_of`
         if not group.source.description.has_own_meshes:
             return cls._of_slots(group, slots, noise, ranks)
         singles = tuple(cls._of_slots(group, [slot], noise, ranks) for slot in slots)
@@ -57,17 +56,17 @@ def accumulate(engine: Engine, batches: Sequence[LocalBatch], objective: Objecti
 
 
 def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, progress: float) -> Tensor:
-    """Differentiate the whole group's loss through one micro-batch at a time, with the others' risks held fixed."""
+    """Differentiate the whole group's loss through one micro-batch at a time, with the others' losses held fixed."""
     data = engine.ranks.data
     environments = [window.environment for window in local.group.windows]
     sizes = data.shard_sizes(len(environments))
     count = engine.micro_batches
     own = range(sizes[data.rank])
     parts = [own[number * engine.micro_batch :][: engine.micro_batch] for number in range(count)]
-    # Only the invariance loss makes one sample's gradient depend on the others' risks.
+    # Only the invariance loss makes one sample's gradient depend on the others' losses.
     is_coupled = count > 1 and objective.settings.invariance_at(progress) > 0
     with torch.no_grad():
-        known = [_risks(engine, local, part, objective, progress)[0] for part in parts[1:]] if is_coupled else None
+        known = [_losses_of(engine, local, part, objective, progress)[0] for part in parts[1:]] if is_coupled else None
     has_truth = None
     if local.group.source.has_gaps:
         flags = np.concatenate([one.batch.has_truth(local.group.history) for one in local.singles or [local]])
@@ -75,27 +74,27 @@ def _accumulate_group(engine: Engine, local: LocalBatch, objective: Objective, p
         has_truth = all_gather_samples(data, on_device, sizes)
     done: list[Tensor] = []
     for number, part in enumerate(parts):
-        risks, penalty = _risks(engine, local, part, objective, progress)
+        losses, penalty = _losses_of(engine, local, part, objective, progress)
         if count > 1:
             if known:
                 later = known[number:]
             else:
-                later = [risks.new_zeros(len(other), *risks.shape[1:]) for other in parts[number + 1 :]]
-            done.append(risks.detach())
-            risks = torch.cat([*done[:-1], risks, *later])
+                later = [losses.new_zeros(len(other), *losses.shape[1:]) for other in parts[number + 1 :]]
+            done.append(losses.detach())
+            losses = torch.cat([*done[:-1], losses, *later])
             penalty = torch.as_tensor(penalty)
             penalty = penalty.detach().lerp(penalty, 1 / count)  # each micro-batch has its share of that gradient
-        all_risks = all_gather_samples(data, risks, sizes)
-        losses = group_losses(all_risks, environments, penalty, objective.settings, progress, has_truth)
+        all_losses = all_gather_samples(data, losses, sizes)
+        terms = group_losses(all_losses, environments, penalty, objective.settings, progress, has_truth)
         # An infinite loss can have a finite gradient, and it is by the gradient that a step is skipped.
-        engine.backward(losses[0] * torch.where(losses[0].isfinite(), count, torch.nan))
-    return losses.detach()
+        engine.backward(terms[0] * torch.where(terms[0].isfinite(), count, torch.nan))
+    return terms.detach()
 
 
-def _risks(
+def _losses_of(
     engine: Engine, local: LocalBatch, part: range, objective: Objective, progress: float
 ) -> tuple[Tensor, Tensor | float]:
-    """The risks of some of this rank's samples, and the model's penalty."""
+    """The losses of some of this rank's samples, and the model's penalty."""
     # A rank with none of its own still has to use the same weights as the others: it runs one, and drops it.
     samples = slice(part.start, part.stop) if part else slice(1)
     if local.singles:  # a micro-batch is then one sample
@@ -107,4 +106,4 @@ def _risks(
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
     lesson = Lesson(truth, local.environments[samples], progress)
     forecast = engine.forecast(replace(problem, frames=history + noise, lesson=lesson), len(truth))
-    return objective.risks(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)
+    return objective.losses(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)

@@ -30,20 +30,18 @@ from framework.saving.models import SavedModel, write_model
 from framework.saving.run_folder import RunFolder
 from framework.saving.run_outputs import run_output
 from framework.saving.tensor_files import shared_draft
+from framework.training.callbacks import Callbacks
 from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
 from framework.training.finetuning.settings import Pretrained
 from framework.training.finetuning.transfer import Transfer
-from framework.training.monitoring.callbacks import Callbacks
-from framework.training.monitoring.clock import Clock
-from framework.training.monitoring.log import TrainingLog
-from framework.training.monitoring.skips import DivergenceError, SkippedSteps
-from framework.training.objectives.losses import TERMS
-from framework.training.objectives.objective import Objective
+from framework.training.log import TrainingLog
+from framework.training.objectives.losses import TERMS, Objective
 from framework.training.objectives.settings import ObjectiveSettings
-from framework.training.progress import TrainingProgress
+from framework.training.progress import Clock, TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import TrainSettings
+from framework.training.skips import DivergenceError, SkippedSteps
 from framework.training.step import LocalBatch, accumulate
 
 logger = logging.getLogger(__name__)

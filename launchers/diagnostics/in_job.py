@@ -13,6 +13,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.files import flush_to_disk
+from data_tools.memory import size_text
 from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
@@ -37,9 +38,9 @@ def checks_in_job(ranks: DeviceMesh, was_given_gpus: bool, model: Model, folder:
 def _devices(ranks: DeviceMesh, was_given_gpus: bool) -> str:
     device = "CPU"
     if ranks.device.type == "cuda":
-        memory = torch.cuda.get_device_properties(ranks.device).total_memory / 1e9
+        memory = torch.cuda.get_device_properties(ranks.device).total_memory
         driver = "".join(f", driver {gpu.driver}" for gpu in listed_gpus()[:1])
-        device = f"{torch.cuda.get_device_name(ranks.device)} ({memory:.0f} GB{driver}, CUDA {torch.version.cuda})"
+        device = f"{torch.cuda.get_device_name(ranks.device)} ({size_text(memory)}{driver}, CUDA {torch.version.cuda})"
     problem = gpu_problem() if was_given_gpus else None
     answers = ranks.world.all_gather_object((f"{device} on {socket.gethostname()}", problem))
     if problems := [problem for _, problem in answers if problem]:
@@ -96,7 +97,7 @@ def _collectives(ranks: DeviceMesh) -> str:
         float(world.all_reduce(values, "doctor")[0])
         seconds.append(time.perf_counter() - start)
     rate = 2 * (world.size - 1) / world.size * _BYTES / min(seconds)
-    return f"right on {world.size} ranks, with {torch.distributed.get_backend()} at {rate / 1e9:.2g} GB/s a rank"
+    return f"right on {world.size} ranks, with {torch.distributed.get_backend()} at {size_text(rate)}/s a rank"
 
 
 def _file_system(ranks: DeviceMesh, folder: Path) -> str:
@@ -121,4 +122,4 @@ def _file_system(ranks: DeviceMesh, folder: Path) -> str:
     holders = sum(world.all_gather_object(has_lock))
     lock.release()
     locks = "locks hold between the ranks" if holders == 1 else "locks hold only within a node, which is enough"
-    return f"shared; one rank writes {rate / 1e6:,.0f} MB/s; {locks}"
+    return f"shared; one rank writes {size_text(rate)}/s; {locks}"

@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from data_tools.errors import OpmixError
+from data_tools.memory import size_text
 from launchers.diagnostics.findings import Check
 from launchers.job import scheduler
 
@@ -95,7 +96,7 @@ def _slurm() -> str:
 def _folder() -> str:
     with tempfile.TemporaryFile(dir=".") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-    return f"{Path.cwd()} takes files and locks, and has {shutil.disk_usage('.').free / 1e9:,.0f} GB free"
+    return f"{Path.cwd()} takes files and locks, and has {size_text(shutil.disk_usage('.').free)} free"
 
 
 CHECKS = (

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from data_tools.errors import OpmixError
+from data_tools.memory import size_text
 from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint
 from launchers.executors.executor import Executor, print_notes
 from launchers.executors.slurm.script import Script
@@ -58,12 +59,12 @@ def _review_training(plan: Plan, job: Job) -> None:
 
 
 def _cost_of_a_rank(load: Workload, footprint: Footprint, capacity: Capacity) -> list[str]:
-    available = f", of {_size(capacity.size)} ({capacity.source})" if capacity.size else ""
+    available = f", of {size_text(capacity.size)} ({capacity.source})" if capacity.size else ""
     rows = [
         ("parameters", f"{footprint.parameters:,} of {footprint.total_parameters:,}"),
-        *((f"memory: {what}", _size(size)) for what, size in footprint.memory.items()),
-        ("memory: total", _size(footprint.peak) + available),
-        *((f"traffic a step: {what}", _size(size)) for what, size in footprint.traffic.items()),
+        *((f"memory: {what}", size_text(size)) for what, size in footprint.memory.items()),
+        ("memory: total", size_text(footprint.peak) + available),
+        *((f"traffic a step: {what}", size_text(size)) for what, size in footprint.traffic.items()),
         ("collectives a step: expert and space axes", f"{footprint.collectives:,}"),
     ]
     device = "a GPU" if load.on_gpus else "the CPU"
@@ -78,10 +79,10 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
     folder = Path(plan.recipe.run_dir)
     free = shutil.disk_usage(next(parent for parent in (folder, *folder.parents) if parent.exists())).free
     rows = [
-        *((f"disk: {what}", _size(size)) for what, size in budget.disk.items()),
-        ("disk: total", f"{_size(sum(budget.disk.values()))}, of {_size(free)} free at run_dir"),
+        *((f"disk: {what}", size_text(size)) for what, size in budget.disk.items()),
+        ("disk: total", f"{size_text(sum(budget.disk.values()))}, of {size_text(free)} free at run_dir"),
         ("epochs", f"{float(most):,g}" if fewest == most else f"{float(fewest):,g} to {float(most):,g}, by family"),
-        ("read rate, of all ranks, with no cache", f"{_size(budget.read_rate)} a second"),
+        ("read rate, of all ranks, with no cache", f"{size_text(budget.read_rate)} a second"),
         ("hours", f"{hours:,.2f}"),
         ("GPU-hours", f"{hours * job.ranks * load.on_gpus:,.2f}"),
     ]
@@ -96,7 +97,3 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
 
 def _table(heading: str, rows: list[tuple[str, str]]) -> list[str]:
     return ["", heading, *(f"  {name:<46}{value}" for name, value in rows)]
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:.2f} MB"

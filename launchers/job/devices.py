@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from data_tools.errors import OpmixError
+from data_tools.notices import Notice
 
 logger = logging.getLogger(__name__)
 _OLDEST_DRIVERS = {13: 580, 12: 525}  # by CUDA's major version
@@ -34,7 +35,7 @@ def device_of(local_rank: int, on_gpus: bool, may_use_cpu: bool = False) -> torc
     if problem := gpu_problem():
         if not may_use_cpu:
             raise OpmixError(f"This job was given GPUs, but {problem} To use CPUs, give cluster.gpus_per_node=0.")
-        logger.warning("Warning: this job runs on the CPU. It was given GPUs, but %s", problem)
+        logger.warning(Notice.warning("device", f"this job runs on the CPU. It was given GPUs, but {problem}"))
         return torch.device("cpu")
     # Some clusters show each rank only its own GPU.
     device = torch.device("cuda", local_rank % torch.cuda.device_count())

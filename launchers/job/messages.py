@@ -33,7 +33,7 @@ class _Listener(logging.Handler):
         self._kind = kind
 
     def emit(self, record: logging.LogRecord) -> None:
-        notice = record.msg if isinstance(record.msg, Notice) else Notice.parse(self._kind, record.getMessage())
+        notice = record.msg if isinstance(record.msg, Notice) else Notice.warning(self._kind, record.getMessage())
         self._keep(notice._replace(severity="warning"))
 
 

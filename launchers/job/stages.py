@@ -72,7 +72,7 @@ class StageRunner:
         """Train from the newest checkpoint on."""
         with collecting_rarely():
             from framework.training.engine.deepspeed_setup import deepspeed_for
-            from framework.training.monitoring.skips import DivergenceError
+            from framework.training.skips import DivergenceError
             from framework.training.trainer import Trainer, TrainingConfig
 
             deepspeed_for(ranks)  # the slowest import of all

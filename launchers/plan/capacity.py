@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from data_tools.errors import OpmixError
-from data_tools.memory import machine_memory, require_memory
+from data_tools.memory import machine_memory, require_memory, size_text
 from data_tools.notices import Notice
 from data_tools.sources.generation import Generation
 from framework.models.model import meta_model
@@ -103,7 +103,7 @@ def memory_problem(load: Workload, footprint: Footprint, capacity: Capacity) -> 
     """Why training cannot fit, and settings with which it does; or None."""
     if capacity.size is None or footprint.peak <= capacity.size:
         return None
-    amounts = f"{footprint.peak / 1e9:,.1f} GB of memory a rank, and there are {capacity.size / 1e9:,.1f}"
+    amounts = f"{size_text(footprint.peak)} of memory a rank, and there are {size_text(capacity.size)}"
     fitting = _fitting_workload(load, footprint, capacity.size)
     return f"Training needs at least {amounts} ({capacity.source}). {_remedy(load, *fitting) if fitting else _SMALLER}"
 
@@ -178,4 +178,4 @@ def _remedy(given: Workload, fitting: Workload, footprint: Footprint) -> str:
     for name in ("recompute", "micro_batch"):
         if (value := getattr(fitting.train, name)) != getattr(given.train, name):
             settings.append(f"train.{name}={str(value).lower()}")
-    return f"It takes the same steps in {footprint.peak / 1e9:,.1f} GB with: {' '.join(settings)}"
+    return f"It takes the same steps in {size_text(footprint.peak)} with: {' '.join(settings)}"

@@ -7,7 +7,7 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.registry import users_callable, users_target
 from framework.models.settings import FamilySpec
 from framework.training.engine.whole_weights import require_working_optimiser
-from framework.training.objectives.objective import Objective
+from framework.training.objectives.losses import Objective
 from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from launchers.config.recipe import Recipe

@@ -32,7 +32,7 @@ class StudyRunner(StageRunner):
 
     def train(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Complete this task's runs. One that diverges is a result of the study, and not its end."""
-        from framework.training.monitoring.skips import DivergenceError
+        from framework.training.skips import DivergenceError
 
         for chain in self.runs.chains[task.number :: task.total]:
             for run in chain:

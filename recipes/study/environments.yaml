@@ -1,4 +1,4 @@
-# Whose risks the invariance loss compares.
+# Whose losses the invariance loss compares.
 settings:
   all: recipe=imooe train.steps=16000
   smoke: train.steps=24

@@ -16,7 +16,7 @@ from framework.kernels.calling import without_kernels
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
 from framework.saving.run_folder import RunFolder
-from framework.training.monitoring.skips import DivergenceError
+from framework.training.skips import DivergenceError
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer
 from launchers.job.rendezvous import join

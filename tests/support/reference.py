@@ -13,8 +13,7 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
 from framework.saving.models import SavedModel
 from framework.training.finetuning.transfer import Transfer
-from framework.training.objectives.losses import group_losses
-from framework.training.objectives.objective import Objective
+from framework.training.objectives.losses import Objective, group_losses
 
 
 def train_plainly(plan, skipped=()):
@@ -60,7 +59,7 @@ def train_plainly(plan, skipped=()):
             environments = [window.environment for window in group.windows]
             lesson = Lesson(truth, environments, step / settings.steps)
             forecast = model(replace(problem, frames=history + noise, lesson=lesson), len(truth))
-            errors = Objective(plan.objective).risks(problem, forecast.frames)
+            errors = Objective(plan.objective).losses(problem, forecast.frames)
             has_truth = (~problem.targets().isnan()).movedim(-2, 0).flatten(2).any(2).to(errors)
             losses = group_losses(
                 errors, environments, model.penalty(forecast.context), plan.objective, step / settings.steps, has_truth

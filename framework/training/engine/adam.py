@@ -1,6 +1,6 @@
 """AdamW on this rank's partition of some weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,6 @@ from torch.optim.adamw import adamw
 from framework.training.engine.partitions import ZeroPartition
 from framework.training.settings import TrainSettings
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
 MOMENTUM = 0.9
 _EPSILON = 1e-8
 
@@ -31,7 +30,7 @@ class Adam:
     def __init__(self, partition: ZeroPartition, settings: TrainSettings, device: torch.device) -> None:
         self._partition = partition
         self._settings = settings
-        self._moments = {moment: partition.zeros(device) for moment in MOMENTS}
+        self._moments = {moment: partition.zeros(device) for moment in ("exp_avg", "exp_avg_sq")}
         self._counts = torch.zeros(len(self._moments["exp_avg"]), device=device)
         self._count_of_each = list(self._counts)
 
@@ -57,10 +56,11 @@ class Adam:
             maximize=False,
         )
 
-    def moment(self, number: int, moment: str) -> Tensor:
-        """The whole of one moment of one weight. All the data ranks make this call together."""
-        return self._partition.gather(self._moments[moment], [number])[0]
+    def state(self, number: int) -> Iterator[tuple[str, Tensor]]:
+        """The whole moments of one weight, by name. All the data ranks read this together."""
+        return ((name, self._partition.gather(local, [number])[0]) for name, local in self._moments.items())
 
-    def set_moment(self, number: int, moment: str, whole: Tensor) -> None:
-        """Overwrite one moment of one weight."""
-        self._partition.view(self._moments[moment], number).copy_(self._partition.own(whole, number))
+    def set_state(self, number: int, state: Mapping[str, Tensor]) -> None:
+        """Take back what `state` gave."""
+        for name, local in self._moments.items():
+            self._partition.view(local, number).copy_(self._partition.own(state[name], number))

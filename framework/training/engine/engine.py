@@ -16,10 +16,9 @@ from framework.placement.parallelise import WeightShard, weight_shards
 from framework.saving.tensor_files import NamedRows, TensorFiles
 from framework.training.engine.adam import Update
 from framework.training.engine.compiling import prepare_experts
-from framework.training.engine.deepspeed_setup import as_mpu, deepspeed_for, fetch_weights_on_demand
+from framework.training.engine.deepspeed_setup import ZeroState, as_mpu, deepspeed_for, fetch_weights_on_demand
 from framework.training.engine.optimiser import Optimiser
 from framework.training.engine.whole_weights import LowRank
-from framework.training.engine.zero_state import ZeroState
 from framework.training.settings import TrainSettings
 
 AVERAGE = "average"
@@ -165,7 +164,7 @@ class Engine:
 
     def gradients(self) -> Iterator[NamedRows]:
         """The gradients, between the last `backward` and `update`. All ranks must read this to its end."""
-        return self._pieces(self._learning, self._state.gradient)
+        return self._pieces(self._learning, self._state.deepspeed.utils.safe_get_full_grad)
 
     def weights(self) -> Iterator[NamedRows]:
         """The weights that this rank is to save. All ranks must read this to its end."""

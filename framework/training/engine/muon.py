@@ -3,7 +3,7 @@
 PyTorch's and DeepSpeed's own Muon iterate in 16 bits, which is slow on most CPUs and would make placements disagree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -72,15 +72,15 @@ class Muon:
         momenta.copy_(now)
         return _SIZE * max(momenta.shape[1:]) ** 0.5 * _orthogonalised(ahead)
 
-    def moment(self, number: int, moment: str) -> Tensor:
-        """One of a matrix's moments, as a checkpoint has them: the first is the momentum, and the second is zero."""
+    def state(self, number: int) -> Iterator[tuple[str, Tensor]]:
+        """A matrix's moments, as a checkpoint has them: the first is the momentum, and the second is zero."""
         shape = self._partition.shapes[number]
         momentum = self._momenta[shape][self._numbers[shape].index(number)]
-        return momentum if moment == "exp_avg" else torch.zeros_like(momentum)
+        yield from (("exp_avg", momentum), ("exp_avg_sq", torch.zeros_like(momentum)))
 
-    def set_moment(self, number: int, moment: str, whole: Tensor) -> None:
-        """Overwrite one moment of a matrix."""
-        self.moment(number, moment).copy_(whole)
+    def set_state(self, number: int, state: Mapping[str, Tensor]) -> None:
+        """Take back what `state` gave."""
+        dict(self.state(number))["exp_avg"].copy_(state["exp_avg"])
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

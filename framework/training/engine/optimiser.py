@@ -7,7 +7,7 @@ from torch import Tensor
 
 from framework.models.model import Model
 from framework.placement.device_mesh import DeviceMesh
-from framework.training.engine.adam import MOMENTS, Adam, Update
+from framework.training.engine.adam import Adam, Update
 from framework.training.engine.muon import Muon, matrices_of
 from framework.training.engine.partitions import ZeroPartition
 from framework.training.engine.whole_weights import LowRank, WholeWeights
@@ -68,17 +68,9 @@ class Optimiser(torch.optim.Optimizer):
     def state_of(self, weight: Tensor) -> Iterator[tuple[str, Tensor]]:
         """All that is kept for a weight, whole and by key. All the data ranks read this together, to its end."""
         name, number = self._places[weight]
-        rule = self._rules[name]
-        if isinstance(rule, WholeWeights):
-            return rule.state(number)
-        return ((moment, rule.moment(number, moment)) for moment in MOMENTS)
+        return self._rules[name].state(number)
 
     def set_state(self, weight: Tensor, state: Mapping[str, Tensor]) -> None:
         """Take back what `state_of` gave."""
         name, number = self._places[weight]
-        rule = self._rules[name]
-        if isinstance(rule, WholeWeights):
-            rule.set_state(number, state)
-        else:
-            for moment in MOMENTS:
-                rule.set_moment(number, moment, state[moment])
+        self._rules[name].set_state(number, state)

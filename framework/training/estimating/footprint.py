@@ -20,7 +20,7 @@ from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
 from framework.training.engine.engine import LARGEST_BUCKET, micro_batch_size
-from framework.training.estimating.rehearsal import WORK, Rehearsal
+from framework.training.estimating.meta_steps import WORK, MetaSteps
 from framework.training.settings import TrainSettings
 
 _FLOAT = 4  # bytes
@@ -88,7 +88,7 @@ def estimate_footprint(load: Workload) -> Footprint:
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
     for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
-    rehearsal = Rehearsal(model, sent, not load.on_gpus, train.precision == "bf16")
+    meta_steps = MetaSteps(model, sent, not load.on_gpus, train.precision == "bf16")
     samples = ranks.data.shard_sizes(train.batch.group_size)[0]
     batch = micro_batch_size(model, train, samples)
     forget_bases()  # so that they are counted
@@ -97,10 +97,10 @@ def estimate_footprint(load: Workload) -> Footprint:
     traffic: Counter[str] = Counter()
     work = {}
     for view in model.views:
-        tables += rehearsal.tables(view)
-        cost = rehearsal.training(view, batch, load.rollout(view), train.recompute)
+        tables += meta_steps.tables(view)
+        cost = meta_steps.training(view, batch, load.rollout(view), train.recompute)
         passing["activations"] = max(passing["activations"], cost["peak"])
-        passing["validation"] = max(passing["validation"], _validation(load, rehearsal, view))
+        passing["validation"] = max(passing["validation"], _validation(load, meta_steps, view))
         repeats = math.ceil(samples / batch)  # each but the first is run once more, without gradients
         cost = Counter({what: repeats * cost[what] + (repeats - 1) * cost[f"forward {what}"] for what in cost})
         traffic |= Counter({what: cost[what] * train.batch.groups for what in (*_PURPOSES, CALLS)})
@@ -114,7 +114,7 @@ def estimate_footprint(load: Workload) -> Footprint:
     return Footprint(local, total, memory, by_axis, traffic[CALLS], work)
 
 
-def _validation(load: Workload, rehearsal: Rehearsal, view: FamilyView) -> int:
+def _validation(load: Workload, meta_steps: MetaSteps, view: FamilyView) -> int:
     """The peak of memory in validating one family."""
     description = view.description
     rollouts = min(load.validated.get(description.family, math.inf), load.train.validation_trajectories)
@@ -124,7 +124,7 @@ def _validation(load: Workload, rehearsal: Rehearsal, view: FamilyView) -> int:
     steps = 1 if description.steady else max(min(frames - description.given_frames, load.evaluate.max_steps), 1)
     for_each_rank = math.ceil(rollouts / (load.placement.data or 1))
     batch = min(batch_size_for(view, description.domain, steps, load.evaluate), for_each_rank)
-    return rehearsal.validation(view, batch, steps)
+    return meta_steps.validation(view, batch, steps)
 
 
 def _memory(load: Workload, model: Model, tables: int, passing: dict[str, int], samples: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Which family of a saved model a new one descends from, and which of its channels and scales carry over."""
+"""Which family of a saved model a new one descends from, and which of its channels and scales it inherits."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +9,14 @@ from framework.models.settings import FamilySpec
 from framework.models.weight_roles import Channel
 
 GROUPS = ("fields", "static", "forcing", "parameters")
-_ALIKE = 10.0  # scales that differ by more than this factor are in other units, and do not carry over
+_ALIKE = 10.0  # scales that differ by more than this factor are in other units, and are not inherited
 
 
 @dataclass(frozen=True)
 class Lineage:
     """A new family, the saved one that it starts from, if any, and how their channels correspond."""
 
-    spec: FamilySpec  # the new family's, with the scales that carry over
+    spec: FamilySpec  # the new family's, with the scales that it inherits
     parent: FamilySpec | None
     names: Mapping[str, Mapping[str, str]]  # by group: each channel that has one, to its name in the parent
 
@@ -49,7 +49,7 @@ def lineage_of(spec: FamilySpec, saved: Sequence[FamilySpec], chosen: str | None
         for scaled in (group, "increments") if group == "fields" else (group,):
             if places and scaled in statistics and scaled in parent.statistics:
                 centred = scaled not in ("increments", "parameters")
-                statistics[scaled] = _carried_over(statistics[scaled], parent.statistics[scaled], places, centred)
+                statistics[scaled] = _inherited(statistics[scaled], parent.statistics[scaled], places, centred)
     return Lineage(FamilySpec(spec.description, statistics, parent.fusion), parent, names)
 
 
@@ -63,7 +63,7 @@ def _same_fields(spec: FamilySpec, saved: Sequence[FamilySpec]) -> FamilySpec | 
     return alike[0] if len(alike) == 1 else None
 
 
-def _carried_over(new: Moments, old: Moments, places: Mapping[int, int], centred: bool) -> Moments:
+def _inherited(new: Moments, old: Moments, places: Mapping[int, int], centred: bool) -> Moments:
     """The new moments, with the parent's scales where they are alike, so that its weights mean what they meant."""
     mean = list(new.mean)
     std = list(new.std)

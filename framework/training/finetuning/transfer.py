@@ -42,7 +42,7 @@ class Transfer:
     """Plans which saved weights a model with `settings` and `families` starts from.
 
     Attributes:
-        families: The new families, with the scales that carry over. The new model must be built with these.
+        families: The new families, with the scales that they inherit. The new model must be built with these.
         low_ranks: By name, the rank to which a weight's change is limited. Under `finetune.weights=low_rank`, it has
             the shared matrices that are wider than that rank.
     """

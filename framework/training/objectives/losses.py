@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
+from data_tools.registry import users_callable
 from framework.bases.selection import area_shares_of, full_spectrum
+from framework.models.frames import by_sample, frames_of, ignoring_gaps
 from framework.models.gaps import smoothest
+from framework.models.problem import Problem
 from framework.training.objectives.settings import ObjectiveSettings
 
 TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
@@ -18,9 +21,10 @@ TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
 _SMALLEST_TRUTH = 1e-2
 _GOOD_ENOUGH = 3e-3  # of the error of persistence: below it, a smaller error gains little
 _ROUNDING = 1e-10  # in variances of the training data
+_NOT_ARGUMENTS = ("weight", "families")
 
 
-def sample_risks(
+def sample_losses(
     prediction: Tensor,
     truth: Tensor,
     domain: Domain,
@@ -29,7 +33,7 @@ def sample_risks(
     weights: Tensor | None = None,
     has_gaps: bool | None = None,
 ) -> Tensor:
-    """The prediction and frequency risks, (sample, step, 2), of standardised (step, *space, sample, field).
+    """The prediction and frequency losses, (sample, step, 2), of standardised (step, *space, sample, field).
 
     Relative: the L2 and H1 norms of the error over those of the truth.
     Absolute: the mean square of the error in physical units, and the same weighted by ‖ξ‖².
@@ -53,7 +57,7 @@ def sample_risks(
     return ((error + 1e-12) / (size + _SMALLEST_TRUTH)).sqrt()
 
 
-def risks_over_persistence(
+def losses_over_persistence(
     prediction: Tensor,
     truth: Tensor,
     last_given: Tensor,
@@ -61,7 +65,7 @@ def risks_over_persistence(
     weights: Tensor | None = None,
     has_gaps: bool | None = None,
 ) -> Tensor:
-    """Risks like `sample_risks`: logarithms of each field's error over that of persistence in the whole rollout.
+    """Losses like `sample_losses`: logarithms of each field's error over that of persistence in the whole rollout.
 
     Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
     """
@@ -75,11 +79,11 @@ def risks_over_persistence(
         error = error / known.clamp_min(1e-6)
         persistence = persistence / known.mean(1, keepdim=True).clamp_min(1e-6)
     ratio = (error + 1e-6 * _ROUNDING) / (persistence + _ROUNDING)
-    risks = (ratio / _GOOD_ENOUGH**2).log1p()
+    losses = (ratio / _GOOD_ENOUGH**2).log1p()
     if missing is not None:  # the mean is over the fields that have values
-        has_values = (known > 0).to(risks)
-        risks = risks * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
-    return (risks if weights is None else risks * weights[:, None]).mean(2) / 2
+        has_values = (known > 0).to(losses)
+        losses = losses * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
+    return (losses if weights is None else losses * weights[:, None]).mean(2) / 2
 
 
 def _missing(truth: Tensor, has_gaps: bool | None) -> Tensor | None:
@@ -111,7 +115,7 @@ def _mean_squares_by_field(frames: Tensor, missing: Tensor | None, domain: Domai
 
 
 def group_losses(
-    risks: Tensor,
+    losses: Tensor,
     environments: Sequence[int],
     penalty: Tensor | float,
     settings: ObjectiveSettings,
@@ -120,19 +124,19 @@ def group_losses(
 ) -> Tensor:
     """The losses of one whole group of samples: the `TERMS`, and then the user's own.
 
-    They follow from its `Objective.risks`, each sample's environment, and the model's own penalty. `has_truth`
+    They follow from its `Objective.losses`, each sample's environment, and the model's own penalty. `has_truth`
     (sample, step) is zero for a frame that is wholly missing, which is left out, and else one.
     """
     shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
-    averaging = torch.tensor(shares, dtype=risks.dtype).to(risks, non_blocking=True)
+    averaging = torch.tensor(shares, dtype=losses.dtype).to(losses, non_blocking=True)
     averaged = {"parameters": 1, "steps": 0, "both": None}[settings.environments]
     if has_truth is None:
-        by_environment = torch.tensordot(averaging, risks, dims=1)
+        by_environment = torch.tensordot(averaging, losses, dims=1)
         prediction, frequency, *own = by_environment.mean((0, 1))
         compared = by_environment[..., 0] if averaged is None else by_environment[..., 0].mean(averaged)
         invariance = compared.var() if compared.numel() > 1 else compared.new_zeros(())
     else:
-        (prediction, frequency, *own), invariance = _where_there_is_truth(risks, averaging, has_truth, averaged)
+        (prediction, frequency, *own), invariance = _where_there_is_truth(losses, averaging, has_truth, averaged)
     diversity = torch.as_tensor(penalty).to(prediction)
     loss = prediction + settings.invariance_at(progress) * invariance
     loss = loss + settings.frequency * frequency + settings.diversity * diversity
@@ -142,12 +146,12 @@ def group_losses(
 
 
 def _where_there_is_truth(
-    risks: Tensor, averaging: Tensor, has_truth: Tensor, averaged: int | None
+    losses: Tensor, averaging: Tensor, has_truth: Tensor, averaged: int | None
 ) -> tuple[Tensor, Tensor]:
-    """The mean of each risk and the variance of the first, over those environments and steps that have a truth."""
-    shares = averaging @ has_truth.to(risks)  # (environment, step)
-    cells = torch.tensordot(averaging, risks * has_truth[..., None], dims=1) / shares.clamp_min(1e-9)[..., None]
-    counts = (shares > 0).to(risks)
+    """The mean of each loss and the variance of the first, over those environments and steps that have a truth."""
+    shares = averaging @ has_truth.to(losses)  # (environment, step)
+    cells = torch.tensordot(averaging, losses * has_truth[..., None], dims=1) / shares.clamp_min(1e-9)[..., None]
+    counts = (shares > 0).to(losses)
     means = cells.sum((0, 1)) / counts.sum().clamp_min(1)
     compared = cells[..., 0]
     if averaged is not None:
@@ -155,3 +159,44 @@ def _where_there_is_truth(
         counts = counts.amax(averaged)
     deviations = compared - compared.sum() / counts.sum().clamp_min(1)
     return means, (counts * deviations.square()).sum() / (counts.sum() - 1).clamp_min(1)
+
+
+class Objective:
+    """Computes each sample's losses, as the settings say. It imports the user's terms."""
+
+    def __init__(self, settings: ObjectiveSettings) -> None:
+        self.settings = settings
+        self._terms = {}
+        for name, spec in settings.terms.items():
+            if isinstance(spec, dict):
+                spec = {key: value for key, value in spec.items() if key not in _NOT_ARGUMENTS}
+            self._terms[name] = users_callable(f"objective.terms.{name}", spec)
+
+    def losses(self, problem: Problem, prediction: Tensor) -> Tensor:
+        """(sample, step, loss) of standardised frames: the prediction's, the frequency's, and each of the user's."""
+        view = problem.view
+        truth = problem.targets()
+        options = self._field_weights(problem), problem.has_gaps_in_targets
+        if self.settings.over_persistence:
+            losses = losses_over_persistence(prediction, truth, problem.persistence(), problem.domain, *options)
+        else:
+            losses = sample_losses(prediction, truth, problem.domain, view.fields.std, self.settings.relative, *options)
+        if not self._terms:
+            return losses
+        before, predicted, true = map(problem.physical, (problem.persistence()[None], prediction, truth))
+        family = view.description.family
+        own = []
+        for name, term in self._terms.items():
+            applies = family in self.settings.terms[name].get("families", [family])
+            own_copy = ignoring_gaps(predicted) if problem.has_gaps_in_targets else predicted
+            frames = frames_of(problem, 0, before, own_copy, true)
+            own.append(by_sample(term, frames, f"objective.terms.{name}") if applies else losses.new_zeros(len(losses)))
+        return torch.cat([losses, torch.stack(own, dim=-1)[:, None].expand(-1, losses.shape[1], -1)], dim=-1)
+
+    def _field_weights(self, problem: Problem) -> Tensor | None:
+        """Each field's weight in the loss, scaled to a mean of one. None if the recipe sets none."""
+        if not (given := self.settings.field_weights):
+            return None
+        description = problem.view.description
+        weights = [given.get(f"{description.family}/{name}", given.get(name, 1.0)) for name in description.fields]
+        return problem.params.new_tensor(weights) * len(weights) / (sum(weights) or 1)

@@ -16,8 +16,8 @@ class ObjectiveSettings:
     invariance: float = 1e-3
     invariance_start: float = 0.35  # share of training with no invariance term
     invariance_ramp: float = 0.3  # share over which it then rises
-    environments: str = "both"  # whose risks are compared: "parameters", "steps" or "both"
-    over_persistence: bool = False  # the risks are logarithms of the error over that of persistence
+    environments: str = "both"  # whose losses are compared: "parameters", "steps" or "both"
+    over_persistence: bool = False  # the losses are logarithms of the error over that of persistence
     field_weights: dict[str, float] = field(default_factory=dict)  # by FIELD or FAMILY/FIELD; 1 for the others
     terms: dict[str, Any] = field(default_factory=dict)  # by name: `_target_`, `weight`, `families`, and arguments
 

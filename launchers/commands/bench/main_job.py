@@ -14,7 +14,7 @@ from framework.models.mixture.model import Mixture
 from framework.models.problem import Problem
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
-from framework.training.objectives.losses import group_losses, sample_risks
+from framework.training.objectives.losses import group_losses, sample_losses
 from framework.training.step import LocalBatch
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.commands.bench.measuring import Bench, heading, row
@@ -40,9 +40,9 @@ class _BareTrainer:
         problem = Problem.of_batch(view, local.batch)
         truth = problem.frames[view.window :]
         frames, context = self._model(problem, len(truth))
-        risks = sample_risks(frames, truth, problem.domain, view.fields.std, relative=True)
+        losses = sample_losses(frames, truth, problem.domain, view.fields.std, relative=True)
         environments = [window.environment for window in local.group.windows]
-        group_losses(risks, environments, self._model.penalty(context), self._objective, 1.0)[0].backward()
+        group_losses(losses, environments, self._model.penalty(context), self._objective, 1.0)[0].backward()
         torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1.0, foreach=True)
         self._optimiser.step()
         self._optimiser.zero_grad()

@@ -2,21 +2,18 @@
 
 import statistics
 import time
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from framework.kernels.calling import without_kernels
+from framework.training.estimating.counting import CostCounter
 
 Step = Callable[[], object]
 Times = dict[str, list[float]]  # the seconds of each round, by the step's name
-_GEMMS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_")
 
 
 @dataclass(frozen=True)
@@ -67,41 +64,17 @@ def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
     return step
 
 
-class StepCounter(TorchDispatchMode):
-    """Counts the most bytes that tensors made within the block held at once, and the operations of its GEMMs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.peak = self.operations = self._held = 0
-        self._known: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._known.update(leaf.untyped_storage() for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
-        result = function(*args, **kwargs or {})
-        if function.overloadpacket.__name__ in _GEMMS:
-            self.operations += 2 * result.numel() * args[-1].shape[-2]
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, Tensor) and (storage := leaf.untyped_storage()) not in self._known:
-                self._known.add(storage)
-                self._count(storage.nbytes())
-                weakref.finalize(storage, self._count, -storage.nbytes())
-        return result
-
-    def _count(self, size: int) -> None:
-        self._held += size
-        self.peak = max(self.peak, self._held)
-
-
 def cost_of(model: nn.Module, step: Step) -> tuple[int, int]:
     """Count a step's peak bytes, with the weights and Adam's two moments, and its GEMMs' operations.
 
     The step must have run before, or the optimiser's state would count twice.
     """
-    with StepCounter() as usual:
+    device = next(model.parameters()).device.type
+    with CostCounter(device) as usual:
         step()
-    with StepCounter() as in_torch, without_kernels():  # the counter cannot see into the C kernels
+    with CostCounter(device) as in_torch, without_kernels():  # the counter cannot see into the C kernels
         step()
-    return usual.peak + 3 * sum(weight.nbytes for weight in model.parameters()), in_torch.operations
+    return usual.peak + 3 * sum(weight.nbytes for weight in model.parameters()), in_torch.flops
 
 
 def ratios(slower: Sequence[float], quicker: Sequence[float]) -> list[float]:

@@ -25,7 +25,7 @@ from data_tools.trajectory import Description, Trajectory
 from framework.models.mixture.model import Mixture
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
-from framework.training.objectives.losses import sample_risks
+from framework.training.objectives.losses import sample_losses
 from launchers.commands.bench import measuring
 from launchers.commands.bench.measuring import Bench, Step, cost_of, heading, milliseconds, ratios, row, with_spread
 from launchers.config.composition import compose
@@ -51,7 +51,7 @@ def _rollout(
 
     def loss() -> Tensor:
         prediction = model(problem, frames, recompute).frames
-        return sample_risks(prediction, problem.frames[view.window :], problem.domain, view.fields.std, True).mean()
+        return sample_losses(prediction, problem.frames[view.window :], problem.domain, view.fields.std, True).mean()
 
     return model, measuring.training_step(model, loss)
 

@@ -16,7 +16,7 @@ from framework.inference.any_family import unscaled_spec
 from framework.inference.loading import load
 from framework.models.model import Model
 from framework.models.problem import Problem
-from framework.training.objectives.losses import risks_over_persistence
+from framework.training.objectives.losses import losses_over_persistence
 from launchers.commands.bench.measuring import Bench, Step, heading, milliseconds, row, training_step
 from launchers.config.composition import compose
 
@@ -56,4 +56,4 @@ def _solved_batch(family: Family, numbers: Iterator[int]) -> Batch:
 def _loss(model: Model, problem: Problem) -> Tensor:
     truth = problem.frames[problem.view.window :][:FRAMES]
     prediction = model(problem, len(truth)).frames
-    return risks_over_persistence(prediction, truth, problem.persistence(), problem.domain).mean()
+    return losses_over_persistence(prediction, truth, problem.persistence(), problem.domain).mean()

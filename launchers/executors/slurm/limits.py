@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from data_tools.memory import size_text
 from data_tools.notices import Notice
 from launchers.config.site import USUAL_WARNING, Site
 from launchers.plan.jobs import RESOURCES
@@ -26,7 +27,7 @@ def with_limits(site: Site, stage: Stage, most_minutes: int | None) -> tuple[Sit
     needed = max(USUAL_WARNING, 60 + round(2 * stage.checkpoint_bytes / WRITE_RATE))
     warning = site.warning_seconds or max(min(needed, 30 * (minutes - 1), _LONGEST_WARNING), 1)
     if warning < needed and needed > USUAL_WARNING:
-        found = f"a checkpoint has {stage.checkpoint_bytes / 1e9:,.0f} GB, and a job is told to stop {warning} s early"
+        found = f"a checkpoint has {size_text(stage.checkpoint_bytes)}, and a job is told to stop {warning} s early"
         remedy = "Raise cluster.warning_seconds and cluster.time, or each job may lose its last steps."
         notes.append(Notice.warning(RESOURCES, f"{found}, where {needed} s may be needed. {remedy}"))
     return replace(site, time=str(max(minutes, 2)), warning_seconds=warning), notes

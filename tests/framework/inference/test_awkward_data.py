@@ -12,7 +12,7 @@ from framework.bases.selection import basis_for
 from framework.evaluation.scoring.metrics import rollout_metrics
 from framework.inference.arguments import problem_of
 from framework.models.problem import Problem
-from framework.training.objectives.losses import sample_risks
+from framework.training.objectives.losses import sample_losses
 from opmix import Axis, Grid, OpmixError, open_dataset
 from tests.support.awkward import BOX, KINDS, LAND
 from tests.support.models import randomised, rollout_arguments, untrained
@@ -28,7 +28,7 @@ def test_each_kind_is_learned(toys, kind):
         dataset = open_dataset(toys / kind, split)
         problem = Problem.of_batch(view, Batch.of(list(dataset), dataset.description))
         truth = problem.frames[view.window :][:2]
-        loss = sample_risks(model(problem, len(truth)).frames, truth, problem.domain, None, True)[..., 0].mean()
+        loss = sample_losses(model(problem, len(truth)).frames, truth, problem.domain, None, True)[..., 0].mean()
         errors.setdefault(split, []).append(loss.item())
         if split == "train":
             optimiser.zero_grad()
@@ -75,9 +75,9 @@ def test_losses_and_metrics_count_only_what_is_known():
     assert found["vrmse_by_step"].isnan().nonzero().tolist() == [[0, 1]] and not found["diverged"].any()
     inner = [values.movedim((0, 2), (-2, -1)) for values in (prediction, truth)]
     by_frame = np.nansum(squared, (2, 3, 4)) / (~LAND).sum()
-    np.testing.assert_allclose(sample_risks(*inner, BOX, torch.ones(1), False)[..., 0], by_frame)
+    np.testing.assert_allclose(sample_losses(*inner, BOX, torch.ones(1), False)[..., 0], by_frame)
     relative = np.sqrt(np.nansum(squared, (2, 3, 4)) / (np.nansum(u**2, (2, 3, 4)) + 0.3))
-    np.testing.assert_allclose(sample_risks(*inner, BOX, None, True)[..., 0], relative, atol=2e-5)
+    np.testing.assert_allclose(sample_losses(*inner, BOX, None, True)[..., 0], relative, atol=2e-5)
 
 
 def test_statistics_leave_missing_values_out(toys):

@@ -24,7 +24,7 @@ from framework.saving.run_outputs import run_output
 from framework.training import trainer
 from framework.training.checkpoints import Checkpoints
 from framework.training.engine import deepspeed_setup
-from framework.training.monitoring.skips import DivergenceError
+from framework.training.skips import DivergenceError
 from launchers.cli import main
 from launchers.config.composition import compose
 from launchers.job import stages
@@ -92,7 +92,7 @@ def in_training(monkeypatch, tmp_path):
 def test_notices_last_through_resumes_and_relaunches_while_they_hold(data, tmp_path, in_training):
     run = tmp_path / "run"
     job = ["recipe=fit", f"dataset={data}", f"run_dir={run}"]
-    in_training.append(lambda: logging.getLogger("framework.training").warning("Warning: %s is damaged.", "step-1"))
+    in_training.append(lambda: logging.getLogger("framework.training").warning("%s is damaged.", "step-1"))
     first = launch(*job, "train.steps=2", job_notes=(IDLE, Notice.note(RESOURCES, "A partition.")), heard=[ON_THE_CPU])
     imports = {Notice.note("import", "line: x is taken as periodic."), Notice.warning("import", "line: a holds -999.")}
     events = {ON_THE_CPU, Notice.warning("train", "step-1 is damaged.")}

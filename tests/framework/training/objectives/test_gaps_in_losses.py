@@ -9,8 +9,7 @@ import torch
 from data_tools.loading.batches import Batch
 from framework.models.frames import Frames
 from framework.models.problem import Problem
-from framework.training.objectives.losses import group_losses, risks_over_persistence, sample_risks
-from framework.training.objectives.objective import Objective
+from framework.training.objectives.losses import Objective, group_losses, losses_over_persistence, sample_losses
 from framework.training.objectives.settings import ObjectiveSettings
 from opmix import Axis, Grid, open_dataset
 from tests.support.models import untrained
@@ -18,9 +17,9 @@ from tests.support.own_code import named, slope_error
 
 SQUARE = Grid((Axis("x", 32), Axis("y", 32)))
 RISKS = {
-    "relative": lambda prediction, truth: sample_risks(prediction, truth, SQUARE, torch.ones(1), True),
-    "absolute": lambda prediction, truth: sample_risks(prediction, truth, SQUARE, torch.ones(1), False),
-    "over persistence": lambda prediction, truth: risks_over_persistence(
+    "relative": lambda prediction, truth: sample_losses(prediction, truth, SQUARE, torch.ones(1), True),
+    "absolute": lambda prediction, truth: sample_losses(prediction, truth, SQUARE, torch.ones(1), False),
+    "over persistence": lambda prediction, truth: losses_over_persistence(
         prediction, truth, 0 * truth.nansum(0), SQUARE
     ),
 }
@@ -33,32 +32,32 @@ def smooth_frames():
     return truth + 0.3 + 0.1 * (x - y).cos(), truth
 
 
-@pytest.mark.parametrize("risks", RISKS.values(), ids=RISKS)
-def test_lost_pixels_add_no_short_waves_and_what_is_predicted_there_does_not_matter(risks):
+@pytest.mark.parametrize("by_sample", RISKS.values(), ids=RISKS)
+def test_lost_pixels_add_no_short_waves_and_what_is_predicted_there_does_not_matter(by_sample):
     prediction, truth = smooth_frames()
     lost = torch.from_numpy(np.random.default_rng(0).random(truth.shape) < 0.05)
     wild = prediction.masked_fill(lost, 1e3).requires_grad_()
-    found = risks(wild, truth.masked_fill(lost, torch.nan))
-    torch.testing.assert_close(found, risks(prediction, truth), rtol=0.07, atol=0)
+    found = by_sample(wild, truth.masked_fill(lost, torch.nan))
+    torch.testing.assert_close(found, by_sample(prediction, truth), rtol=0.07, atol=0)
     (gradient,) = torch.autograd.grad(found.sum(), wild)
     assert gradient.isfinite().all() and ((gradient == 0) == lost).all()
 
 
 def test_a_lost_frame_does_not_lower_the_error_of_persistence():
     prediction, truth = smooth_frames()
-    risks = RISKS["over persistence"]
+    by_sample = RISKS["over persistence"]
     torch.testing.assert_close(
-        risks(prediction, truth.index_fill(0, torch.tensor(1), torch.nan))[:, 0], risks(prediction, truth)[:, 0]
+        by_sample(prediction, truth.index_fill(0, torch.tensor(1), torch.nan))[:, 0], by_sample(prediction, truth)[:, 0]
     )
 
 
 @pytest.mark.parametrize("compared", ["parameters", "steps", "both"])
 def test_samples_and_steps_with_no_truth_are_as_if_they_were_not_there(compared):
     settings = ObjectiveSettings(environments=compared)
-    risks = torch.rand(5, 3, 2, generator=torch.Generator().manual_seed(0))
+    by_sample = torch.rand(5, 3, 2, generator=torch.Generator().manual_seed(0))
     has_truth = torch.outer(torch.tensor([1.0, 1, 1, 0, 0]), torch.tensor([1.0, 1, 0]))
-    found = group_losses(risks, [0, 0, 1, 1, 2], 0.0, settings, 1.0, has_truth)
-    torch.testing.assert_close(found, group_losses(risks[:3, :2], [0, 0, 1], 0.0, settings, 1.0))
+    found = group_losses(by_sample, [0, 0, 1, 1, 2], 0.0, settings, 1.0, has_truth)
+    torch.testing.assert_close(found, group_losses(by_sample[:3, :2], [0, 0, 1], 0.0, settings, 1.0))
 
 
 def test_a_gap_does_not_spread_through_a_derivative():
@@ -78,6 +77,6 @@ def test_a_users_term_counts_the_measured_values_and_has_a_finite_gradient(toys)
     view = untrained(toys).view("line")
     exact, problem = (Problem.of_batch(view, replace(batch, fields=fields)) for fields in (whole, gappy))
     prediction = (exact.targets() + 0.5 / view.fields.std).requires_grad_()
-    term = Objective(ObjectiveSettings(terms={"slopes": named(slope_error)})).risks(problem, prediction)[..., 2]
+    term = Objective(ObjectiveSettings(terms={"slopes": named(slope_error)})).losses(problem, prediction)[..., 2]
     assert term.detach() == pytest.approx(0.25, rel=1e-3)
     assert torch.autograd.grad(term.sum(), prediction)[0].isfinite().all()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from framework.models.mixture.masks import similarity
-from framework.training.objectives.losses import TERMS, group_losses, risks_over_persistence, sample_risks
+from framework.training.objectives.losses import TERMS, group_losses, losses_over_persistence, sample_losses
 from framework.training.objectives.settings import ObjectiveSettings
 from opmix import Axis, Grid, Sphere
 
@@ -22,8 +22,8 @@ def test_risks_equal_their_fft_formulas():
     error = (prediction - truth).numpy()
     absolute = [norm(error * std.numpy(), weight) for weight in (1, squared)]
     relative = [np.sqrt(norm(error, weight) / (norm(truth.numpy(), weight) + 1e-2)) for weight in (1, 1 + squared)]
-    np.testing.assert_allclose(sample_risks(prediction, truth, domain, std, relative=False), np.stack(absolute, -1))
-    np.testing.assert_allclose(sample_risks(prediction, truth, domain, std, relative=True), np.stack(relative, -1))
+    np.testing.assert_allclose(sample_losses(prediction, truth, domain, std, relative=False), np.stack(absolute, -1))
+    np.testing.assert_allclose(sample_losses(prediction, truth, domain, std, relative=True), np.stack(relative, -1))
 
 
 def test_a_risk_over_persistence_is_the_logarithm_of_their_ratio_in_any_units():
@@ -32,20 +32,20 @@ def test_a_risk_over_persistence_is_the_logarithm_of_their_ratio_in_any_units():
     shares = torch.tensor([0.5, 0.125], dtype=torch.float64)  # of persistence's error, in each field
     prediction = truth + shares * (last_given - truth)
     units = torch.tensor([1e3, 1.0])
-    risks = risks_over_persistence(units * prediction, units * truth, units * last_given, Grid([Axis("x", 8)]))
-    assert risks.shape == (3, 1, 2)
-    np.testing.assert_allclose(risks, math.log(0.25 / 3e-3), rtol=1e-4)
+    by_sample = losses_over_persistence(units * prediction, units * truth, units * last_given, Grid([Axis("x", 8)]))
+    assert by_sample.shape == (3, 1, 2)
+    np.testing.assert_allclose(by_sample, math.log(0.25 / 3e-3), rtol=1e-4)
 
 
 def test_risks_on_the_sphere_are_weighted_by_area_and_degree():
     sphere = Sphere(9, 12, "equiangular")
     z = torch.from_numpy(np.cos(sphere.colatitudes())).view(1, 9, 1, 1, 1).expand(1, 9, 12, 1, 1)
-    assert sample_risks(z, 0 * z, sphere, torch.ones(1), False).flatten().tolist() == pytest.approx([1 / 3, 2 / 4 / 3])
+    assert sample_losses(z, 0 * z, sphere, torch.ones(1), False).flatten().tolist() == pytest.approx([1 / 3, 2 / 4 / 3])
 
 
 def test_an_exact_prediction_of_nothing_has_a_finite_gradient():
     prediction = torch.zeros(1, 4, 1, 1, requires_grad=True)
-    sample_risks(prediction, prediction.detach(), Grid((Axis("x", 4),)), torch.ones(1), True).sum().backward()
+    sample_losses(prediction, prediction.detach(), Grid((Axis("x", 4),)), torch.ones(1), True).sum().backward()
     assert prediction.grad.isfinite().all()
 
 

@@ -5,7 +5,7 @@ import torch
 from data_tools.loading.batches import Batch
 from framework.models.frames import Frames
 from framework.models.problem import Problem
-from framework.training.objectives.objective import Objective
+from framework.training.objectives.losses import Objective
 from framework.training.objectives.settings import ObjectiveSettings
 from opmix import Axis, Grid, OpmixError, Sphere, open_dataset
 from tests.support.models import untrained
@@ -37,20 +37,20 @@ def test_derivatives_and_means_on_the_sphere():
 
 
 @pytest.fixture
-def risks(toys):
+def losses(toys):
     dataset = open_dataset(toys / "torus", "id")
     problem = Problem.of_batch(untrained(toys).view("torus"), Batch.of(list(dataset), dataset.description))
     errors = torch.arange(1.0, 6).view(5, 1) * torch.tensor([0.1, 0.3])  # (sample, field), in physical units
     prediction = problem.frames[2:] + errors / problem.view.fields.std
-    return lambda **settings: Objective(ObjectiveSettings(relative=False, **settings)).risks(problem, prediction)[:, 0]
+    return lambda **settings: Objective(ObjectiveSettings(relative=False, **settings)).losses(problem, prediction)[:, 0]
 
 
-def test_a_term_sees_physical_units_and_each_sample_alone(risks):
-    found = risks(terms={"most": named(largest_error), "elsewhere": named(largest_error, families=["box"])})
+def test_a_term_sees_physical_units_and_each_sample_alone(by_sample):
+    found = by_sample(terms={"most": named(largest_error), "elsewhere": named(largest_error, families=["box"])})
     assert found[:, 2:] == pytest.approx(np.outer(range(1, 6), [0.3, 0]), abs=1e-5)
     with pytest.raises(OpmixError, match=r"objective.terms.mine returned the shape \(99,\)"):
-        risks(terms={"mine": named(wrong_shape)})
+        by_sample(terms={"mine": named(wrong_shape)})
 
 
-def test_field_weights_make_a_weighted_mean(risks):
-    assert risks(field_weights={"torus/a": 3})[0, 0].item() == pytest.approx((3 * 0.1**2 + 0.3**2) / 4, rel=1e-4)
+def test_field_weights_make_a_weighted_mean(by_sample):
+    assert by_sample(field_weights={"torus/a": 3})[0, 0].item() == pytest.approx((3 * 0.1**2 + 0.3**2) / 4, rel=1e-4)

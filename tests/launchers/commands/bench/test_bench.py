@@ -8,7 +8,7 @@ import torch
 
 from framework.bases.selection import basis_for
 from framework.layers.spectral import Spectral
-from launchers.commands.bench.measuring import StepCounter
+from framework.training.estimating.counting import CostCounter
 from launchers.commands.bench.parts import PARTS
 from launchers.commands.bench.plain import Plain
 from opmix import Axis, Grid
@@ -33,13 +33,13 @@ def test_the_plain_experts_compute_what_opmix_computes(order):
     torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), v) for out in outputs), rtol=1e-4, atol=1e-5)
 
 
-def test_the_tally_counts_what_is_alive_at_once_and_the_gemms():
+def test_the_counter_counts_what_is_alive_at_once_and_the_gemms():
     given = torch.ones(10, 20)
-    with StepCounter() as tally:
+    with CostCounter("cpu") as counter:
         for _ in range(3):
             (given @ given.T).view(100).clone()
         torch.zeros(10, 10).addmm_(given, given.T)
-    assert (tally.peak, tally.operations) == (2 * 400, 4 * 2 * 10 * 10 * 20)
+    assert (counter.peak, counter.flops) == (2 * 400, 4 * 2 * 10 * 10 * 20)
 
 
 @pytest.mark.parametrize(

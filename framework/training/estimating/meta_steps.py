@@ -14,15 +14,15 @@ from framework.inference.streaming import frames_at_once
 from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.view import FamilyView
-from framework.training.estimating.tally import MetaAutocast, Tally
-from framework.training.objectives.losses import sample_risks
+from framework.training.estimating.counting import CostCounter, MetaAutocast
+from framework.training.objectives.losses import sample_losses
 
 WORK = ("kernels", "flops", "moved")
 _FRAMES_FOR_A_LOSS = 10  # that the loss holds for each frame of a rollout: the truth, the error, their spectra
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class MetaSteps:
     """Measures a rank's shard of a model on the meta device. Its collectives add what they would send to `sent`."""
 
     model: Model
@@ -32,10 +32,10 @@ class Rehearsal:
 
     def tables(self, view: FamilyView) -> int:
         """Build the bases that a family trains and is scored with, and return the bytes of those that are new."""
-        with Tally(self.on_cpu) as tally, torch.no_grad():
+        with CostCounter(as_cpu=self.on_cpu) as counter, torch.no_grad():
             self._loss(view, 1, 1)
             self._score(view, 1, 1)
-        return tally.live
+        return counter.live
 
     def training(self, view: FamilyView, batch: int, steps: int, recompute: bool) -> Counter[str]:
         """What a rollout and its backward pass cost: `WORK`, what is sent by purpose, and the "peak" of memory."""
@@ -49,28 +49,28 @@ class Rehearsal:
 
     def validation(self, view: FamilyView, batch: int, steps: int) -> int:
         """The peak of memory in predicting and scoring a batch."""
-        with Tally(self.on_cpu) as predicting, torch.no_grad(), self._autocast():
+        with CostCounter(as_cpu=self.on_cpu) as predicting, torch.no_grad(), self._autocast():
             self.model(_blank_problem(view, batch, steps), 1)
-        with Tally(self.on_cpu) as scoring, torch.no_grad():
+        with CostCounter(as_cpu=self.on_cpu) as scoring, torch.no_grad():
             self._score(view, batch, steps)
         return max(predicting.peak, scoring.peak)
 
     def _pass(self, view: FamilyView, batch: int, steps: int) -> Counter[str]:
         def so_far() -> Counter[str]:
-            return self.sent + Counter({what: getattr(tally, what) for what in WORK})
+            return self.sent + Counter({what: getattr(counter, what) for what in WORK})
 
         self.sent.clear()
-        with Tally(self.on_cpu) as tally:
+        with CostCounter(as_cpu=self.on_cpu) as counter:
             loss = self._loss(view, batch, steps)
             forward = {f"forward {what}": count for what, count in so_far().items()}
             loss.backward()
-        return so_far() + Counter(forward | {"peak": tally.peak})
+        return so_far() + Counter(forward | {"peak": counter.peak})
 
     def _loss(self, view: FamilyView, batch: int, steps: int) -> Tensor:
         problem = _blank_problem(view, batch, steps)
         with self._autocast():
             prediction = self.model(problem, steps).frames
-        return sample_risks(prediction, problem.frames[view.window :], view.domain, view.fields.std, True).sum()
+        return sample_losses(prediction, problem.frames[view.window :], view.domain, view.fields.std, True).sum()
 
     @staticmethod
     def _score(view: FamilyView, batch: int, steps: int) -> None:

@@ -1,1 +1,0 @@
-"""Watch training: its log, its plots, the time left, and steps that are not finite."""

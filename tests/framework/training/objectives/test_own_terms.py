@@ -45,12 +45,12 @@ def losses(toys):
     return lambda **settings: Objective(ObjectiveSettings(relative=False, **settings)).losses(problem, prediction)[:, 0]
 
 
-def test_a_term_sees_physical_units_and_each_sample_alone(by_sample):
-    found = by_sample(terms={"most": named(largest_error), "elsewhere": named(largest_error, families=["box"])})
+def test_a_term_sees_physical_units_and_each_sample_alone(losses):
+    found = losses(terms={"most": named(largest_error), "elsewhere": named(largest_error, families=["box"])})
     assert found[:, 2:] == pytest.approx(np.outer(range(1, 6), [0.3, 0]), abs=1e-5)
     with pytest.raises(OpmixError, match=r"objective.terms.mine returned the shape \(99,\)"):
-        by_sample(terms={"mine": named(wrong_shape)})
+        losses(terms={"mine": named(wrong_shape)})
 
 
-def test_field_weights_make_a_weighted_mean(by_sample):
-    assert by_sample(field_weights={"torus/a": 3})[0, 0].item() == pytest.approx((3 * 0.1**2 + 0.3**2) / 4, rel=1e-4)
+def test_field_weights_make_a_weighted_mean(losses):
+    assert losses(field_weights={"torus/a": 3})[0, 0].item() == pytest.approx((3 * 0.1**2 + 0.3**2) / 4, rel=1e-4)

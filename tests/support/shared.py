@@ -3,8 +3,11 @@
 import numpy as np
 import torch
 
+from data_tools.trajectory import Description
+from framework.inference.any_family import unscaled_spec
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
+from framework.models.problem import Problem
 from framework.models.shared.model import SharedMixture
 from tests.support.data import CORPUS
 from tests.support.models import SHARED, family_specs, model_settings
@@ -20,6 +23,16 @@ def shared_model(toys, stir=0.0, **changes):
     for parameter in model.parameters():
         parameter.data += stir * torch.randn(parameter.shape, generator=generator)
     return model.eval()
+
+
+def problem_of_history(model, history, domain, forcing=None):
+    """The problem of forecasting (batch, time, field, *space), for a model that takes any family."""
+    batch, given, fields, *space = history.shape
+    forcing = history[:, :, :0] if forcing is None else forcing
+    names = (tuple(f"{kind}{n}" for n in range(count)) for kind, count in (("u", fields), ("f", forcing.shape[2])))
+    view = model.view_of(unscaled_spec(Description("history", domain, next(names), 1.0, given, forcing=next(names))))
+    tensors = (history, history.new_zeros(batch, 0), history.new_zeros(batch, 0, *space), forcing)
+    return Problem.of_tensors(view, tensors, domain, has_gaps=False)
 
 
 def drifting(shape, frames, seed=0, speed=0.012, diffusivity=2e-4):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from framework.bases.basis import Basis
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.shared.constants import constant_like
-from framework.models.shared.scales import Scales
+from framework.models.shared.scales import Scales, mean_square
 
 _SHORT = 4.0  # the eigenvalue, over the sample's own, from which a wave counts as short
 _HIDDEN = 16
@@ -29,7 +29,7 @@ class Reference(NamedTuple):
     @classmethod
     def of(cls, history: Tensor, unexplained: Tensor, scales: Scales, basis: Basis) -> "Reference":
         """Measure standardised fields (*space, time, batch, field)."""
-        roughness = _mean_square(_short_waves(history[..., -1, :, :], scales, basis), basis)
+        roughness = mean_square(_short_waves(history[..., -1, :, :], scales, basis), basis)
         return cls(history.mean(-3), roughness, scales.change[:, : history.shape[-1]], unexplained)
 
 
@@ -53,8 +53,8 @@ class Damping(nn.Module):
         short_waves = _short_waves(state + change, scales, basis)
         ratios = [
             reference.unexplained,
-            _mean_square(change, basis) / reference.change.square(),
-            _mean_square(short_waves, basis) / (reference.roughness + 1e-4 * reference.change.square()),
+            mean_square(change, basis) / reference.change.square(),
+            mean_square(short_waves, basis) / (reference.roughness + 1e-4 * reference.change.square()),
             reference.change.square(),
             torch.full_like(reference.change, step + 1),
         ]
@@ -69,7 +69,3 @@ class Damping(nn.Module):
 def _short_waves(state: Tensor, scales: Scales, basis: Basis) -> Tensor:
     x = basis.eigenvalues[:, None] / scales.eigenvalue / _SHORT
     return basis.synthesise(basis.analyse(state) * (x * x / (1 + x * x))[:, None, :, None])
-
-
-def _mean_square(values: Tensor, basis: Basis) -> Tensor:
-    return torch.tensordot(basis.area_shares, values.square(), basis.area_shares.ndim)

@@ -34,8 +34,7 @@ class Envelope(NamedTuple):
         place = (2 * basis.eigenvalues[:, None] / scales.eigenvalue).clamp(1, 2 ** (_BANDS - 1)).log2()
         bands = (1 - (place[..., None] - torch.arange(_BANDS).to(place)).abs()).clamp_min(0)
         faint = _FAINT * scales.change[:, :fields, None].square()
-        spectrum = basis.analyse(history.movedim(-3, -2).flatten(-2))
-        log_power = (_power(spectrum, bands, basis).unflatten(1, (times, fields)) + faint[:, None]).log()
+        log_power = (band_power(history, bands, basis) + faint[:, None]).log()
         log_peak = log_power.amax(1)
         return cls(bands, faint, log_peak, log_peak - log_power[:, : max(times - 1, 1)].amax(1))
 
@@ -63,9 +62,19 @@ class Limiter(nn.Module):
         spectrum = basis.analyse(state)
         excess = ((_power(spectrum, envelope.bands, basis) + envelope.faint).log() - allowed).relu()
         # The cut sets in smoothly, and a large excess is cut back to just above what is allowed.
-        log_gains = -excess.square() / (1 + excess) / 2
-        cuts = -torch.einsum("mbk,bfk->mbf", envelope.bands, log_gains).expm1()
-        return basis.synthesise(spectrum * cuts[:, None])
+        return cut_by_band(spectrum, -excess.square() / (1 + excess) / 2, envelope.bands, basis)
+
+
+def cut_by_band(spectrum: Tensor, log_gains: Tensor, bands: Tensor, basis: Basis) -> Tensor:
+    """The values at the points that gains (batch, field, band) take away from a spectrum (mode, part, batch, field)."""
+    cuts = -torch.einsum("mbk,bfk->mbf", bands, log_gains).expm1()
+    return basis.synthesise(spectrum * cuts[:, None])
+
+
+def band_power(frames: Tensor, bands: Tensor, basis: Basis) -> Tensor:
+    """From (*space, time, batch, field) to the mean square in each band, (batch, time, field, band)."""
+    times, _, fields = frames.shape[-3:]
+    return _power(basis.analyse(frames.movedim(-3, -2).flatten(-2)), bands, basis).unflatten(1, (times, fields))
 
 
 def _power(spectrum: Tensor, bands: Tensor, basis: Basis) -> Tensor:

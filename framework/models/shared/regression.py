@@ -26,11 +26,17 @@ class Fit(NamedTuple):
 class _Gram(torch.autograd.Function):
     """rows @ rows.mT, whose backward pass needs one product and not two."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
+    def forward(rows: Tensor) -> Tensor:
         """From (…, row, sample) to (…, row, row)."""
-        ctx.save_for_backward(rows)
         return rows @ rows.mT
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        """Keep the rows."""
+        ctx.save_for_backward(*inputs)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:

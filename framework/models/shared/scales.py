@@ -64,6 +64,16 @@ class Scales(NamedTuple):
         return (tokens - self.centre) / self.spread
 
 
+def area_mean(values: Tensor, basis: Basis) -> Tensor:
+    """From (*space, …) to (…), weighted by area."""
+    return torch.tensordot(basis.area_shares, values, basis.area_shares.ndim)
+
+
+def mean_square(values: Tensor, basis: Basis) -> Tensor:
+    """The `area_mean` of the squares."""
+    return area_mean(values.square(), basis)
+
+
 def _typical_eigenvalue(frames: Tensor, basis: Basis) -> Tensor:
     """The geometric mean of the eigenvalues above zero, weighted by the power of (*space, time, batch, token)."""
     coefficients = basis.analyse(frames.movedim(-3, -2).flatten(-2))

@@ -5,7 +5,7 @@ other tokens. That is why the same weights serve any number of fields, in any or
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,8 @@ from framework.models.shared.transitions import Transitions
 Groups = Mapping[str, Tensor]  # each (batch, token, direction, channel, point × time)
 _VALUES_AT_ONCE = 2**25
 _GRAM_BYTES = 40
+# The sets of linear terms that are fitted. Each has those of the state, and what it names of the time and the past.
+LINEAR_SETS = ((), ("time",), ("change",), ("change", "earlier_change"))
 _PRODUCTS = (
     "slope",
     "square",
@@ -36,9 +38,13 @@ _PRODUCTS = (
 
 
 class Terms:
-    """The terms of a batch of transitions. Those of a large grid are multiplied out for some points at a time."""
+    """The terms of a batch of transitions. Those of a large grid are multiplied out for some points at a time.
 
-    def __init__(self, plain: Groups, slopes: Groups, fields: int) -> None:
+    Given `times`, (point × time,), there are only the linear terms, and a ramp in time as a copy of the constant.
+    """
+
+    def __init__(self, plain: Groups, slopes: Groups, fields: int, times: Tensor | None) -> None:
+        self._times = times
         self._plain = plain
         self._slopes = slopes
         self._fields = fields
@@ -59,6 +65,16 @@ class Terms:
     def combined(self, coefficients: Tensor) -> Tensor:
         """The sum (batch, field, point × time) of the terms, with coefficients (batch, field, term)."""
         return torch.cat([coefficients[..., None, :] @ terms for _, terms in self._matrices()], dim=-1)[..., 0, :]
+
+    def outside_linear_sets(self) -> list[list[bool]]:
+        """For each of `LINEAR_SETS`, which terms it lacks. All the terms must be linear."""
+        filters = PLAIN | {"drifts": DIFFERENTIATED["drifts"], "slope": DIFFERENTIATED["factors"]}
+        signals: list[Collection[str]] = []
+        for name, (tokens, copies, _) in self.shapes.items():
+            of_channels: list[Collection[str]] = [one.mix for one in filters[name]] if name in filters else [()]
+            signals += [(), ("time",)] if name == "constant" else of_channels * tokens * copies
+        optional = ("time", "change", "earlier_change")
+        return [[any(one in read and one not in kept for one in optional) for read in signals] for kept in LINEAR_SETS]
 
     def _matrices(self) -> Iterator[tuple[slice, Tensor]]:
         for some in self._stretches:
@@ -81,11 +97,15 @@ class Terms:
         laplacian = plain.pop("laplacians")
         slope = slopes.pop("factors")
         velocity = slopes.pop("potentials")
+        constant = torch.ones_like(u[:, :, :1, :, :1])
+        if self._times is not None:
+            with_ramp = torch.cat([constant, constant * self._times[points]], dim=3)
+            return plain | slopes | {"constant": with_ramp, "slope": slope}
         own, own_laplacian, own_slope = (each[:, :, : self._fields].transpose(1, 2) for each in (u, laplacian, slope))
         square = u * u
         product = own * u
         products = {
-            "constant": torch.ones_like(u[:, :, :1, :, :1]),
+            "constant": constant,
             "slope": slope,
             "square": square,
             "cube": square * u,
@@ -144,7 +164,7 @@ class TermLibrary(nn.Module):
             midway = slopes[..., self.differentiated.sizes["drifts"]] * length
             second = basis.gradient(basis.analyse(midway.flatten(-4, -2))).unflatten(-3, leading)
             slope_groups |= _grouped(second.flatten(-2)[..., None], {"curvature": 1})
-        return Terms(plain_groups, slope_groups, steps.fields)
+        return Terms(plain_groups, slope_groups, steps.fields, steps.times() if steps.is_linear else None)
 
 
 class Expectations(nn.Module):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from framework.bases.basis import Basis
 from framework.models.shared.scales import Scales
@@ -40,6 +41,8 @@ class Transitions:
     lags: int
     scales: Scales
     basis: Basis
+    is_linear: bool = False  # only linear terms are made of them, which hold for any values, so nothing is clamped
+    first: int = 0  # the number of the first step, counted from the first that was fitted
 
     @property
     def fields(self) -> int:
@@ -55,6 +58,22 @@ class Transitions:
         limit = (_MOST_SPEEDUP * self.scales.largest_change / self.scales.change)[:, : self.fields, None]
         return estimate.clamp(-limit, limit)
 
+    def within_reach(self, tokens: Tensor) -> Tensor:
+        """Standardised tokens (…, batch, token), with no value far larger than any in the history."""
+        limit = _MOST_GROWTH * self.scales.largest_value
+        return tokens.clamp(-limit, limit)
+
+    def times(self) -> Tensor:
+        """The number of each step, (point × time,)."""
+        *space, steps = self.driving.shape[:-2]
+        return (self.first + torch.arange(steps).to(self.tokens)).expand(*space, steps).flatten()
+
+    def drive(self) -> Tensor:
+        """(batch,): the largest value that any forcing reaches, over its largest in the history; and at least one."""
+        ends = self.tokens[..., self.lags :, :, self.fields :] + self.driving
+        shares = ends.abs().flatten(0, -3).amax(0) / self.scales.largest_value[:, self.fields :].clamp_min(1)
+        return functional.pad(shares, (0, 1), value=1).amax(-1)
+
     def changes(self, estimate: Tensor) -> Tensor:
         """An estimate as (*space, step, batch, field), in units of `scales.spread`."""
         shape = (*self.driving.shape[:-1], self.fields)
@@ -62,10 +81,14 @@ class Transitions:
 
     def signals(self, estimate: Tensor) -> Signals:
         """The signals of each step. A history too short to show an earlier change repeats the later one."""
-        limit = _MOST_GROWTH * self.scales.largest_value
-        state = self.tokens[..., self.lags :, :, :].clamp(-limit, limit)
+        state = self.tokens[..., self.lags :, :, :]
         steps = state.shape[-3]
         changes = self.tokens.diff(dim=-3)
+        if not self.is_linear:
+            state = self.within_reach(state)
+            is_field = torch.arange(state.shape[-1], device=state.device) < self.fields
+            limit = (2 * _MOST_SPEEDUP * self.scales.largest_change).where(is_field, torch.inf)
+            changes = changes.clamp(-limit, limit)
         past = [changes.narrow(-3, self.lags - ago, steps) for ago in range(1, self.lags + 1)]
         past += [past[-1] if past else torch.zeros_like(state)] * (MOST_LAGS - self.lags)
         coming = torch.cat([self.changes(estimate), self.driving], dim=-1)

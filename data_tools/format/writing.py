@@ -14,6 +14,7 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.format.building import require_addable
 from data_tools.format.dataset import Dataset
 from data_tools.format.destination import Destination
+from data_tools.format.lazy import lazily
 from data_tools.format.manifest import SPLITS, WARNINGS, Manifest
 from data_tools.format.oddities import Oddities
 from data_tools.format.overlaps.keeping_apart import SplitKeeper
@@ -154,8 +155,7 @@ def _new_samples(
     for place, trajectory in enumerate(trajectories):
         label = f"{split} trajectory {place}"
         for part, after in keeper.new_parts(trajectory, split, label):
-            fields: Any = _WatchedFields(part.fields, label, description.fields, oddities)
-            watched = replace(part, fields=fields)
+            watched = _watched(part, label, description.fields, oddities)
             number = after.trajectory if after else next(numbers)
             yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)
 
@@ -188,29 +188,17 @@ def _with_split_replaced(
     return [*(one for one in written if one[0].split != split), *drafts.values()]
 
 
-class _WatchedFields:
-    """A trajectory's fields, which show their values to `oddities` as they are sliced."""
+def _watched(trajectory: Trajectory, label: str, names: Sequence[str], oddities: Oddities) -> Trajectory:
+    """The trajectory, whose fields show their values to `oddities` as they are sliced."""
+    frames = len(trajectory.fields)
 
-    def __init__(self, fields: np.ndarray, label: str, names: Sequence[str], oddities: Oddities) -> None:
-        self.shape = fields.shape
-        self._fields = fields
-        self._label = label
-        self._names = names
-        self._oddities = oddities
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        values = np.asarray(self._fields[span])
-        if values.dtype.kind not in "fiu":
-            return values
-        for channel, name in enumerate(self._names):
+    def read(group: str, span: range) -> np.ndarray:
+        values = np.asarray(getattr(trajectory, group)[span.start : span.stop])
+        for channel, name in enumerate(names if group == "fields" and values.dtype.kind in "fiu" else ()):
             rows = values[:, channel].reshape(len(values), -1)
             sizes = np.fmax(np.fmax.reduce(rows, 1).astype(float), -np.fmin.reduce(rows, 1).astype(float))
-            self._oddities.watch_sizes(name, self._label, len(self), span.start, sizes, self._place)
-            self._oddities.watch_precision(name, rows)
+            oddities.watch_sizes(name, label, frames, span.start, sizes, lambda frame: f"{label}, frame {frame}")
+            oddities.watch_precision(name, rows)
         return values
 
-    def _place(self, frame: int) -> str:
-        return f"{self._label}, frame {frame}"
+    return lazily(trajectory, frames, read)

@@ -61,8 +61,8 @@ class Mesh:
     def cell_sizes(self) -> np.ndarray:
         """Each cell's length, area or volume, of shape (cell,). It is zero for one that is flat to rounding."""
         edges = self.edges()
-        stretches = np.linalg.svd(edges, compute_uv=False)
-        return stretches.prod(1) / math.factorial(edges.shape[1]) * (stretches[:, -1] > 1e-9 * stretches[:, 0])
+        singular = np.linalg.svd(edges, compute_uv=False)
+        return singular.prod(1) / math.factorial(edges.shape[1]) * (singular[:, -1] > 1e-9 * singular[:, 0])
 
     def area_shares(self) -> np.ndarray:
         """Each point's share of the domain, of shape (point,). They sum to one."""

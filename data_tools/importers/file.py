@@ -1,18 +1,21 @@
 """A file that was named for import, and the container that its first bytes say it is."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from data_tools.errors import OpmixError
 from data_tools.importers.containers import saved_arrays, zarr_stores
 from data_tools.importers.containers.archive import Archive
-from data_tools.importers.text import decoded
 
 _HEAD_BYTES = 2**16
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # of which the first that is valid is taken
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
@@ -46,7 +49,13 @@ class File:
     @functools.cached_property
     def head_text(self) -> str:
         """The head as text; empty if the file is not text."""
-        return "" if self.archive.kind else decoded(self.head) or ""
+        return "" if self.archive.kind else _decoded(self.head) or ""
+
+    def text(self) -> str:
+        """The whole file as text."""
+        if (text := _decoded(self.path.read_bytes())) is None:
+            raise OpmixError(f"{self.path} is not valid text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        return text
 
     @functools.cached_property
     def archive(self) -> Archive:
@@ -83,6 +92,12 @@ class File:
         from data_tools.importers.containers.netcdf import open_netcdf
 
         return open_netcdf(self.path)
+
+
+def _decoded(content: bytes) -> str | None:
+    valid = from_bytes(content, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    first = min(valid, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    return None if first is None else str(first).removeprefix("\ufeff")
 
 
 def require_extra(path: Path, module: str, extra: str) -> None:

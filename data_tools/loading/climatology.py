@@ -78,14 +78,14 @@ class Climatology:
         halves = [[NormalEquations(harmonics, len(sampled), np.float64) for _ in range(2)] for _ in centres]
         done = 0
         # With fewer frames than this at once, adding to the sums would take longer than reading.
-        for stretch in _stretches(train, fewest=len(harmonics) // 4 + 1):
-            phases = _since(origin, _phases(stretch, description), months)
+        for chunk in _chunks(train, fewest=len(harmonics) // 4 + 1):
+            phases = _since(origin, _phases(chunk, description), months)
             is_odd = _is_odd_turn(done + np.arange(len(phases)), description, cycles)
             done += len(phases)
             waves, products = harmonics.at(phases), harmonics.products.at(phases)
             by_half = [(frames, waves[frames], products[frames]) for frames in (is_odd, ~is_odd)]
             for field, centre in enumerate(centres):
-                values = stretch.fields[:, field].reshape(-1, points) - np.float32(centre)
+                values = chunk.fields[:, field].reshape(-1, points) - np.float32(centre)
                 fits[field].add(values, waves, products)
                 for half, (frames, *own) in zip(halves[field], by_half, strict=True):
                     half.add(values[:, sampled][frames], *own)
@@ -112,8 +112,8 @@ class Climatology:
         """Read the data again, and regress each point's anomaly on its last one."""
         description = train.description
         before, both, after, count = np.zeros((4, len(description.fields), *description.domain.shape))
-        for stretch in _stretches(train, fewest=4, overlap=1):
-            anomalies = (stretch.fields - self.at(_phases(stretch, description))).astype(float)
+        for chunk in _chunks(train, fewest=4, overlap=1):
+            anomalies = (chunk.fields - self.at(_phases(chunk, description))).astype(float)
             is_known = ~np.isnan(anomalies[:-1] + anomalies[1:])
             earlier, later = (np.where(is_known, part, 0) for part in (anomalies[:-1], anomalies[1:]))
             before += np.square(earlier).sum(0)
@@ -166,14 +166,14 @@ def _is_odd_turn(frames: np.ndarray, description: Description, cycles: Collectio
     return turns[:, min(map(CYCLES.index, cycles))] % 2 >= 1
 
 
-def _phases(stretch: Trajectory, description: Description) -> np.ndarray:
+def _phases(chunk: Trajectory, description: Description) -> np.ndarray:
     if not is_dated(description.time_units):
-        return np.zeros((len(stretch.fields), 2))
-    return phases_of(stretch.times, description.time_units, description.calendar)
+        return np.zeros((len(chunk.fields), 2))
+    return phases_of(chunk.times, description.time_units, description.calendar)
 
 
-def _stretches(train: Dataset, fewest: int, overlap: int = 0) -> Iterator[Trajectory]:
-    """All the frames, at least `fewest` at once. Each stretch also has the first `overlap` frames of the next."""
+def _chunks(train: Dataset, fewest: int, overlap: int = 0) -> Iterator[Trajectory]:
+    """All the frames, at least `fewest` at once. Each chunk also has the first `overlap` frames of the next."""
     length = max(_VALUES_AT_ONCE // (len(train.description.fields) * math.prod(train.description.domain.shape)), fewest)
     length = min(length, _MOST_FRAMES_AT_ONCE)
     for index, entry in enumerate(train.entries):

@@ -91,7 +91,7 @@ def in_float16(frames: np.ndarray) -> np.ndarray:
 
 
 def spans_of(mask: np.ndarray) -> list[range]:
-    """The stretches in which a mask is true."""
+    """The spans in which a mask is true."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return list(itertools.starmap(range, edges.reshape(-1, 2).tolist()))
 

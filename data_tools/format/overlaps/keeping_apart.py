@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
+from data_tools.format.lazy import lazily_read, spliced
 from data_tools.format.overlaps.digests import Digests, digests_of
 from data_tools.format.overlaps.sharing import FrameOwners, number_shared_frames
-from data_tools.format.overlaps.spliced import Spliced
-from data_tools.format.overlaps.stored import StoredFrames, lazily_read
+from data_tools.format.overlaps.stored import StoredFrames
 from data_tools.format.samples import Ending
 from data_tools.trajectory import Description, Trajectory
 
@@ -41,14 +41,14 @@ class SplitKeeper:
     def new_parts(self, trajectory: Trajectory, split: str, label: str) -> Iterator[tuple[Trajectory, Ending | None]]:
         """The parts of a trajectory that are to be written, each with the stored trajectory that it continues."""
         self._description.check(trajectory, f"{self._description.family}: {label}")
-        if any(array is not None and np.asarray(array[0:1]).dtype.kind not in "fiub" for array in _arrays(trajectory)):
+        arrays = (trajectory.fields, trajectory.forcing, trajectory.static)
+        if any(array is not None and np.asarray(array[0:1]).dtype.kind not in "fiub" for array in arrays):
             yield trajectory, None  # which writing refuses
             return
         compared = trajectory if self._description.has_own_meshes else replace(trajectory, mesh=None)
         digests = self._stored.digests_of(compared) if self._stored else digests_of(compared)
-        self._given.append(
-            _Given(split, label, digests, None if trajectory.times is None else np.array(trajectory.times))
-        )
+        times = None if trajectory.times is None else np.array(trajectory.times)
+        self._given.append(_Given(split, label, digests, times))
         if self._stored is None:
             yield trajectory, None
             return
@@ -62,14 +62,14 @@ class SplitKeeper:
         if not owners.splits_of(numbers) and not self._stored.take_twin(digests, split):
             yield trajectory, None
             return
-        stretches = owners.place(numbers, digests.conditions, split == "ood") if owners.splits_of(numbers) else []
-        self.known += len(digests) - sum(len(frames) - bool(after) for _, frames, after in stretches)
-        for _, frames, after in stretches:
+        pieces = owners.place(numbers, digests.conditions, split == "ood") if owners.splits_of(numbers) else []
+        self.known += len(digests) - sum(len(frames) - bool(after) for _, frames, after in pieces)
+        for _, frames, after in pieces:
             self._continued |= {(split, after)} if after else set()
             yield _cut(trajectory, frames, self._description.dt), after
 
     def cuts(self) -> dict[str, list[list[range]]]:
-        """For each split that must give up frames to a held-out one, the stretches that each trajectory keeps.
+        """For each split that must give up frames to a held-out one, the pieces that each trajectory keeps.
 
         It is refused when adding to a dataset, and if nothing would be left to train on.
         """
@@ -80,8 +80,8 @@ class SplitKeeper:
         for one, numbers in sorted(numbered, key=lambda pair: _FIRST_TO_KEEP.index(pair[0].split)):
             if others := owners.splits_of(numbers) - {one.split}:
                 conflicts.setdefault(one.split, []).append((one.label, f"the {min(others)} split"))
-                stretches = owners.place(numbers, one.digests.conditions, one.split == "ood", one.split)
-                spans = [stretch.frames for stretch in stretches if stretch.split == one.split]
+                pieces = owners.place(numbers, one.digests.conditions, one.split == "ood", one.split)
+                spans = [piece.frames for piece in pieces if piece.split == one.split]
             else:
                 owners.add(numbers, one.split)
                 spans = [range(len(numbers))]
@@ -96,15 +96,11 @@ class SplitKeeper:
         return {split: kept[split] for split in conflicts}
 
     def cut_anew(self, written: Dataset, split: str, kept: list[list[range]]) -> Iterator[Trajectory]:
-        """The stretches that `cuts` gave for a split, from the trajectories as they were first written."""
+        """The pieces that `cuts` gave for a split, from the trajectories as they were first written."""
         given = [one for one in self._given if one.split == split]
         for index, (one, spans) in enumerate(zip(given, kept, strict=True)):
             for span in spans:
                 yield _cut(replace(lazily_read(written, index), times=one.times), span, self._description.dt)
-
-
-def _arrays(trajectory: Trajectory) -> tuple[np.ndarray | None, ...]:
-    return trajectory.fields, trajectory.forcing, trajectory.static
 
 
 def _conflict(label: str, other: str) -> OpmixError:
@@ -115,6 +111,4 @@ def _conflict(label: str, other: str) -> OpmixError:
 def _cut(trajectory: Trajectory, frames: range, dt: float) -> Trajectory:
     """Some frames of a trajectory, with nothing read yet."""
     times = np.array(frames) * dt if trajectory.times is None else np.asarray(trajectory.times)[frames]
-    names = [name for name in ("fields", "forcing") if getattr(trajectory, name) is not None]
-    lazy: Any = {name: Spliced([(getattr(trajectory, name), frames)]) for name in names}
-    return replace(trajectory, times=times, **lazy)
+    return replace(spliced([(trajectory, frames)]), times=times)

@@ -29,7 +29,7 @@ def number_shared_frames(trajectories: Sequence[Digests]) -> list[np.ndarray]:
     every = concatenated(trajectories)
     is_steady = lengths.max() == 1
     width = 1 if is_steady else _telling_width(every, holders)
-    pairs = [_equal_stretches(every, holders, max(width, 2))]
+    pairs = [_equal_windows(every, holders, max(width, 2))]
     if width == 1:
         pairs.append(_equal_frames(trajectories, every, holders, is_steady))
     matches = _extended(np.concatenate(pairs, 1), every.frames, holders)
@@ -58,8 +58,8 @@ def _telling_width(every: Digests, holders: np.ndarray) -> int:
     return (_FEWEST_COARSE_VALUES if is_coarse else _FEWEST_VALUES) // every.frame_size
 
 
-def _equal_stretches(every: Digests, holders: np.ndarray, width: int) -> np.ndarray:
-    """The pairs of frames, (2, pair), in stretches of `width` frames that move and that several trajectories hold."""
+def _equal_windows(every: Digests, holders: np.ndarray, width: int) -> np.ndarray:
+    """The pairs of frames, (2, pair), in windows of `width` frames that move and that several trajectories hold."""
     if len(holders) < width:
         return np.zeros((2, 0), int)
     keys = np.zeros(len(holders) - width + 1, np.uint64)
@@ -119,7 +119,7 @@ def _components(links: np.ndarray, count: int) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-class Stretch(NamedTuple):
+class Piece(NamedTuple):
     """Frames of a trajectory that go into a split. With `after`, the first is the last of a stored trajectory."""
 
     split: str
@@ -151,18 +151,18 @@ class FrameOwners:
         """The splits that have any of these frames."""
         return {self._splits[number] for number in numbers.tolist() if number in self._splits}
 
-    def place(self, numbers: np.ndarray, conditions: int, is_ood: bool, wanted: str | None = None) -> list[Stretch]:
-        """Choose and record the stretches that hold the frames which no split has yet.
+    def place(self, numbers: np.ndarray, conditions: int, is_ood: bool, wanted: str | None = None) -> list[Piece]:
+        """Choose and record the pieces that hold the frames which no split has yet.
 
         They go to the `wanted` split if they are long enough. Otherwise they join the frames beside them, and repeat
         as many of those as a trajectory needs.
         """
         owners = np.array([self._splits.get(number, _NONE) for number in numbers.tolist()], "U5")
-        stretches = []
+        pieces = []
         if wanted:
             for span in spans_of(np.isin(owners, [_NONE, wanted] if self._repeats else [_NONE])):
                 if len(span) >= min(self._fewest, len(numbers)):
-                    stretches.append(Stretch(wanted, span))
+                    pieces.append(Piece(wanted, span))
                     owners[span] = wanted
         joining: dict[str, np.ndarray] = {}
         for span in spans_of(owners == _NONE):
@@ -173,7 +173,7 @@ class FrameOwners:
             ending = self._endings.get(numbers[span.start - 1]) if span.start else None
             if ending and ending.conditions == conditions and owners[span.start - 1] in beside:
                 del self._endings[numbers[span.start - 1]]
-                stretches.append(Stretch(beside[0], range(span.start - 1, span.stop), ending))
+                pieces.append(Piece(beside[0], range(span.start - 1, span.stop), ending))
                 owners[span] = beside[0]
                 continue
             for split in beside or (["ood"] if is_ood else ["train"]):
@@ -183,10 +183,10 @@ class FrameOwners:
                     break
             else:
                 self.lost += len(span)
-        stretches += [Stretch(split, span) for split, mask in joining.items() for span in spans_of(mask)]
-        for stretch in stretches:
-            self.add(numbers[stretch.frames], stretch.split)
-        return stretches
+        pieces += [Piece(split, span) for split, mask in joining.items() for span in spans_of(mask)]
+        for piece in pieces:
+            self.add(numbers[piece.frames], piece.split)
+        return pieces
 
     def _padded(self, span: range, is_free: np.ndarray) -> range | None:
         """A span with enough free frames around it to make a trajectory; None if there are too few."""

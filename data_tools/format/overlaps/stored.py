@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from data_tools.format.dataset import Dataset
+from data_tools.format.lazy import lazily_read
 from data_tools.format.manifest import Manifest
 from data_tools.format.overlaps.digests import Digests, Rounding, digests_of, in_float16
 from data_tools.format.samples import Ending
@@ -103,26 +104,3 @@ def _was_float16(dataset: Dataset, index: int) -> bool:
     frames = dataset.entries[index].frames
     values = dataset.read(index, frames - 1, frames, remember=True).fields
     return np.array_equal(values, in_float16(values), equal_nan=True) and len(np.unique(values)) >= _FEWEST_LEVELS
-
-
-def lazily_read(dataset: Dataset, index: int) -> Trajectory:
-    """A stored trajectory whose fields and forcing are read when they are sliced. It has only its first time."""
-    first = dataset.read(index, 0, 1, remember=True)
-    names = [name for name in ("fields", "forcing") if getattr(first, name) is not None]
-    lazy: Any = {name: _StoredArray(dataset, index, name, getattr(first, name).shape[1:]) for name in names}
-    return replace(first, **lazy)
-
-
-class _StoredArray:
-    """The fields or the forcing of a stored trajectory, which are read when they are sliced."""
-
-    def __init__(self, dataset: Dataset, index: int, name: str, frame_shape: tuple[int, ...]) -> None:
-        self.shape = (dataset.entries[index].frames, *frame_shape)
-        self._read = functools.partial(dataset.read, index, remember=True)
-        self._name = name
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        return getattr(self._read(span.start, span.stop), self._name)

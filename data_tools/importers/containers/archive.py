@@ -164,7 +164,7 @@ def _with_contiguous_rows(matrix: np.ndarray) -> np.ndarray:
 
 
 def _copy(open_map: Callable[[], np.ndarray], key: Key) -> np.ndarray:
-    """Copy a part of a memory map, touching a bounded stretch of the file in each mapping."""
+    """Copy a part of a memory map, touching a bounded part of the file in each mapping."""
     part = open_map()[key]
     spans = [(size - 1) * abs(stride) for size, stride in zip(part.shape, part.strides, strict=True)]
     if sum(spans) <= BLOCK_BYTES:

@@ -6,22 +6,25 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers import text
 from data_tools.importers.file import File
-from data_tools.importers.formats import tables as table
+from data_tools.importers.formats.tables import labels_trajectories, recordings_of, seconds_of
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 
 NAME = "CSV"
 _DELIMITERS = "\t;|, "
 _JUDGED_ROWS = 200
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "none", "-", "--", "?"}
+_DOTTED_DATE = r"(\d\d?\.\d\d?\.(\d\d|\d{4})|\d{4}\.\d\d?\.\d\d?)$"
+_NUMBER = re.compile(rf"(?!{_DOTTED_DATE})[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
+_DATE = re.compile(r".*(\d[-/.:]\d+[-/.:]\d|\d:\d\d|^\d{4}-\d\d$|\d[- ]\w{3,9}[- ]\d|[A-Za-z]{3,9}[- ]\d\d?,? ?\d\d).*")
+_TIME_OF_DAY = re.compile(r"(?i)\d\d?:[\d:.]+ ?([ap]m)?")
 
 
 class _Row(NamedTuple):
@@ -34,51 +37,32 @@ def recognises(file: File) -> bool:
     if not (file.is_named or file.path.suffix.lower() in (".csv", ".tsv")):
         return False
     rows = [re.split(r'[,;|"\s]+', line) for line in file.head_text.splitlines()]
-    with_numbers = sum(any(map(text.is_number, row)) for row in rows)
+    with_numbers = sum(any(map(_NUMBER.fullmatch, row)) for row in rows)
     return not re.search(r"[\x00-\x08]|\A\s*[<{\[]", file.head_text) and with_numbers >= max(3, len(rows) / 3)
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
     """A recording for each trajectory in the table."""
+    import pandas
+
     path = file.path
-    names, kinds, rows = _columns(path, _rows(text.read_text(path)))
-    decimal = options.decimal or text.decimal_mark(cell for row in rows for cell in row.cells)
-    if decimal is None:
-        line, cell = next((n, cell) for n, cells in rows for cell in cells if "," in cell and text.is_number(cell))
-        problem = f"in {cell} on line {line}, the comma may or may not be a decimal mark."
-        raise OpmixError(f"{path}: {problem} Give --decimal , or --decimal .")
-
-    def numbers(column: int) -> np.ndarray:
-        parse = functools.partial(text.parse_number, decimal=decimal)
-        return _parse_column(path, rows, [column], names[column], "number", parse)
-
+    names, kinds, rows = _columns(path, _rows(file.text()))
     recording = Recording(path, [], lines=np.array([row.line for row in rows]))
-    filled = [column for column, kind in enumerate(kinds) if kind]
-    empty = [name for column, name in enumerate(names) if not kinds[column] and name != f"column_{column}"]
-    recording.notes += [f"The column {name} is empty, and is left out." for name in empty]
-    labels = [column for column in filled if table.labels_trajectories(names[column], _cells(rows, column))][:1]
-    numeric = [column for column in filled if kinds[column] == "number"]
-    if clock := [column for column in filled if kinds[column] == "date"]:
-        has_hours = len(clock) > 1 and re.fullmatch(r"\d\d?:[\d:.]+ ?([ap]m)?", rows[0].cells[clock[1]], re.IGNORECASE)
-        clock = clock[: 2 if has_hours else 1]
-        recording.times, recording.time_units = _dates(path, rows, clock, names[clock[0]], options.dt)
-    elif clock := [at for at in numeric if table.CLOCK.fullmatch(names[at]) and not options.names(names[at])]:
-        clock = sorted(clock, key=lambda column: not (np.diff(numbers(column)) > 0).all())[:1]
-        recording.times = numbers(clock[0])
-    for column in (column for column in filled if column not in clock + labels):
-        name = names[column]
-        values = numbers(column) if column in numeric else None
-        if values is None:
-            recording.notes.append(f"The column {name} is text, and is left out.")
-        elif column == 0 and name == "column_0" and (np.diff(values) == 1).all():
-            recording.notes.append(f"The column {name} counts the rows, and is left out.")
-        else:
-            recording.fields.append(table.column(path, name, values, is_anonymous=name == f"column_{column}"))
-    return table.arranged(recording, (names[labels[0]], _cells(rows, labels[0])) if labels else None, options)
-
-
-def _cells(rows: list[_Row], column: int) -> np.ndarray:
-    return np.array([row.cells[column] for row in rows], object)
+    decimal = options.decimal or _decimal_mark(path, rows)
+    columns = {}
+    for place, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+        cells = pandas.Series([row.cells[place] for row in rows], recording.lines, object, name)
+        if kind:
+            is_parsed = kind == "number" and not labels_trajectories(name, cells)
+            columns[name] = _numbers(path, cells, decimal) if is_parsed else cells
+        elif name != f"column_{place}":
+            recording.notes.append(f"The column {name} is empty, and is left out.")
+    if dates := [name for name, kind in zip(names, kinds, strict=True) if kind == "date"]:
+        cells = columns[dates[0]]
+        if len(dates) > 1 and _TIME_OF_DAY.fullmatch(columns[dates[1]].iloc[0]):
+            cells = cells.str.cat(columns.pop(dates[1]), " ")
+        columns[dates[0]] = _dates(path, cells, options.dt)
+    return recordings_of(recording, columns, options)
 
 
 def _rows(content: str) -> list[_Row]:
@@ -142,36 +126,73 @@ def _columns(path: Path, rows: list[_Row]) -> tuple[list[str], list[str], list[_
 
 
 def _is_comment(row: _Row) -> bool:
-    return row.cells[0].startswith("#") and row.cells[0].lower() not in text.MISSING  # such as #N/A
+    return row.cells[0].startswith("#") and row.cells[0].lower() not in _MISSING  # such as #N/A
 
 
 def _kind(cell: str) -> str:
-    if cell.lower() in text.MISSING:
+    if cell.lower() in _MISSING:
         return ""
-    return "number" if text.is_number(cell) else "date" if text.is_date(cell) else "text"
+    return "number" if _NUMBER.fullmatch(cell) else "date" if _DATE.fullmatch(cell) else "text"
 
 
-def _parse_column(
-    path: Path, rows: list[_Row], columns: list[int], name: str, kind: str, convert: Callable[[str], float]
-) -> np.ndarray:
-    values = np.empty(len(rows))
-    for index, row in enumerate(rows):
-        cell = " ".join(row.cells[column] for column in columns)
-        try:
-            values[index] = convert(cell)
-        except (ValueError, OverflowError):
-            problem = f"{name} on line {row.line} is {cell!r}, which is no {kind}."
-            raise OpmixError(f"{path}: {problem} Mend it, or delete the line.") from None
-    return values
+def _decimal_mark(path: Path, rows: list[_Row]) -> str:
+    """The decimal mark that the cells use: "," or ".". It is refused if every comma could as well group thousands."""
+    doubt = ""
+    for line, cell in ((row.line, cell) for row in rows for cell in row.cells):
+        if "," in cell and _NUMBER.fullmatch(cell):
+            if "." in cell or cell.count(",") > 1:
+                return "," if cell.rindex(",") > cell.rfind(".") >= 0 else "."
+            if not re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", cell):
+                return ","
+            doubt = doubt or f"in {cell} on line {line}, the comma may or may not be a decimal mark."
+        elif doubt and re.fullmatch(r"[-+−]?\d*\.(\d{1,2}|\d{4,})", cell):
+            return "."
+    if doubt:
+        raise OpmixError(f"{path}: {doubt} Give --decimal , or --decimal .")
+    return "."
 
 
-def _dates(path: Path, rows: list[_Row], columns: list[int], name: str, dt: float | None) -> tuple[np.ndarray, str]:
-    """The times and their CF units. Dates are read day first or month first, whichever makes the steps even."""
-    parsers = [functools.partial(text.parse_date, day_first=day_first) for day_first in (False, True)]
-    readings = [_parse_column(path, rows, columns, name, "date", parse) for parse in parsers]
-    seconds, other = sorted(readings, key=text.count_uneven_steps)
-    both_fit = text.count_uneven_steps(other) == 0 and not np.allclose(np.diff(seconds), np.diff(other))
-    if both_fit and dt is None:
-        doubt = f"dates such as {rows[1].cells[columns[0]]} on line {rows[1].line} may have the day first or the month"
+def _numbers(path: Path, cells: Any, decimal: str) -> Any:
+    """A series of cells as numbers, with NaN where one marks a missing value."""
+    import pandas
+
+    if decimal == "." and pandas.to_numeric(cells, errors="coerce").notna().all():
+        return cells.astype(float)  # to_numeric may round the last bit wrongly
+    grouping = "." if decimal == "," else ","
+    text = cells.str.normalize("NFKC").str.replace("−", "-")
+    is_grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}'’\s]\d{{3}})+([{decimal}]\d*([eE].*)?)?")
+    text[is_grouped] = text[is_grouped].str.replace(rf"[{grouping}'’\s]", "", regex=True)
+    text = text.str.translate(str.maketrans(",.", ".,")) if decimal == "," else text
+    is_number = pandas.to_numeric(text, errors="coerce").notna()
+    _require_none(path, cells[~is_number & ~cells.str.lower().isin(_MISSING)], "number")
+    return text.where(is_number).astype(float)
+
+
+def _dates(path: Path, cells: Any, dt: float | None) -> Any:
+    """A series of cells as dates. They are read day first or month first, whichever makes the steps even."""
+    import pandas
+
+    text = cells.mask(cells.str.fullmatch(_TIME_OF_DAY), "1970-01-01 " + cells)  # or pandas would take today
+    parsed = functools.partial(pandas.to_datetime, errors="coerce", utc=True, format="mixed")
+    month_first = parsed(text)
+    _require_none(path, cells[month_first.isna()], "date")
+    may_swap = ~text.str.match(r"\d{4}")  # YYYY-DD-MM is nobody's order
+    day_first = month_first.mask(may_swap, parsed(text.where(may_swap), dayfirst=True))
+    dates, other = sorted([month_first, day_first], key=_count_uneven_steps)
+    if dt is None and not _count_uneven_steps(other) and not dates.diff().equals(other.diff()):
+        doubt = f"dates such as {cells.iloc[1]} on line {cells.index[1]} may have the day first or the month"
         raise OpmixError(f"{path}: {doubt}. Write them as YYYY-MM-DD, or give the time step with --dt.")
-    return table.dated(seconds)
+    return dates
+
+
+def _count_uneven_steps(dates: Any) -> int:
+    """Count the steps that differ from the median by more than the lengths of months do. Repeated times are skipped."""
+    steps = np.diff(seconds_of(dates.drop_duplicates()))
+    return int(np.sum(np.abs(steps - np.median(steps)) > 0.11 * abs(np.median(steps)))) if steps.size else 0
+
+
+def _require_none(path: Path, unreadable: Any, kind: str) -> None:
+    """Refuse a column's `unreadable` cells, which are indexed by their lines."""
+    if len(unreadable):
+        problem = f"{unreadable.name} on line {unreadable.index[0]} is {unreadable.iloc[0]!r}, which is no {kind}."
+        raise OpmixError(f"{path}: {problem} Mend it, or delete the line.")

@@ -1,7 +1,7 @@
 """A table as Parquet, through pandas."""
 
 from data_tools.importers.file import File, require_extra
-from data_tools.importers.formats.tables import CLOCK, arranged, column, dated, labels_trajectories
+from data_tools.importers.formats.tables import CLOCK, recordings_of
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 
@@ -21,20 +21,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     table = pandas.read_parquet(file.path)
     index_is_data = any(table.index.names) or table.index.dtype.kind == "M"
     table = table.reset_index(drop=not index_is_data).rename(columns=str)
-    recording = Recording(file.path, [])
-    labels = [name for name in table if labels_trajectories(name, table[name].astype(str).to_numpy())][:1]
-    numeric = [name for name in table if table[name].dtype.kind in "biuf" and name not in labels]
-    clocks = [name for name in table if table[name].dtype.kind == "M"]
-    clocks += [name for name in table if CLOCK.fullmatch(name) and not options.names(name)]
-    for name in clocks[:1]:
-        if name in numeric:
-            recording.times = table[name].to_numpy(float, na_value=float("nan"))
-        else:
-            since_1970 = pandas.to_datetime(table[name], utc=True) - pandas.Timestamp(0, unit="s", tz="UTC")
-            recording.times, recording.time_units = dated(since_1970.dt.total_seconds().to_numpy())
-    for name in (name for name in table if name not in clocks[:1] + labels):
-        if name in numeric:
-            recording.fields.append(column(file.path, name, table[name].to_numpy(float, na_value=float("nan"))))
-        else:
-            recording.notes.append(f"The column {name} holds no numbers, and is left out.")
-    return arranged(recording, (labels[0], table[labels[0]].astype(str).to_numpy(str)) if labels else None, options)
+    has_dates = any(kind.kind == "M" for kind in table.dtypes)
+    clocks = [name for name in table if CLOCK.fullmatch(name) and not (has_dates or options.names(name))]
+    if clocks and table[clocks[0]].dtype.kind not in "biuf":  # dates as text
+        table[clocks[0]] = pandas.to_datetime(table[clocks[0]], utc=True)
+    return recordings_of(Recording(file.path, []), dict(table.items()), options)

@@ -1,8 +1,10 @@
 """Say what a table's columns of numbers are: time series, the points of an axis, or values at given positions."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,27 +22,53 @@ _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _MOST_GAPS = 4  # values of a long table's fields, for each of its rows
 
 
-def column(path: Path, name: str, values: np.ndarray, is_anonymous: bool = False) -> Field:
-    """A field with one value for each row."""
-    array = Labelled(path, name, replace(Stored.of(values), marks_missing=True), [TIME])
-    return Field(name, (Part(array),), is_anonymous=is_anonymous)
+def recordings_of(table: Recording, columns: Mapping[str, Any], options: ImportOptions) -> list[Recording]:
+    """The trajectories in a table, whose `columns` are pandas' series of numbers, of dates or of anything else."""
+    labels = [name for name, cells in columns.items() if labels_trajectories(name, cells)][:1]
+    columns_of_data = {name: cells for name, cells in columns.items() if name not in labels}
+    numeric = [name for name, cells in columns_of_data.items() if cells.dtype.kind in "biuf"]
+    numbers = {name: columns[name].to_numpy(float, na_value=np.nan) for name in numeric}
+    if clock := [name for name, cells in columns_of_data.items() if cells.dtype.kind == "M"][:1]:
+        table.times, table.time_units = _dated(seconds_of(columns[clock[0]]))
+    elif clock := [name for name in numbers if CLOCK.fullmatch(name) and not options.names(name)]:
+        clock = sorted(clock, key=lambda name: not (np.diff(numbers[name]) > 0).all())[:1]
+        table.times = numbers[clock[0]]
+    for name in (name for name in columns_of_data if name not in clock):
+        if name not in numbers:
+            table.notes.append(f"The column {name} holds no numbers, and is left out.")
+        elif name == "column_0" and (np.diff(numbers[name]) == 1).all():
+            table.notes.append(f"The column {name} counts the rows, and is left out.")
+        else:
+            table.fields.append(_column(table.path, name, numbers[name]))
+    return _arranged(table, (labels[0], columns[labels[0]].astype(str).to_numpy(str)) if labels else None, options)
 
 
-def dated(seconds: np.ndarray) -> tuple[np.ndarray, str]:
+def seconds_of(dates: Any) -> np.ndarray:
+    """A series of dates in seconds since 1970. They are in UTC unless they name a zone."""
+    return (dates.to_numpy("datetime64[us]") - np.datetime64("1970")) / np.timedelta64(1, "s")
+
+
+def _dated(seconds: np.ndarray) -> tuple[np.ndarray, str]:
     """Seconds since 1970 as times and their CF units: the largest unit that is no longer than a step."""
     step = abs(np.median(np.diff(seconds))) if len(seconds) > 1 else 0
     unit = next((unit for unit, size in _UNITS.items() if step >= size), "seconds")
     return seconds / _UNITS[unit], f"{unit} since 1970-01-01"
 
 
-def labels_trajectories(name: str, cells: np.ndarray) -> bool:
+def _column(path: Path, name: str, values: np.ndarray) -> Field:
+    """A field with one value for each row."""
+    array = Labelled(path, name, replace(Stored.of(values), marks_missing=True), [TIME])
+    return Field(name, (Part(array),), is_anonymous=bool(re.fullmatch(r"column_\d+", name)))
+
+
+def labels_trajectories(name: str, cells: Any) -> bool:
     """Whether a column, such as run, tells trajectories apart."""
     is_named_so = (MEANINGS.get(name.lower()) == SAMPLE and len(name) > 1) or name.lower() == "id"
-    return is_named_so and len(set(cells.tolist())) <= len(cells) / 2
+    return is_named_so and cells.nunique(dropna=False) <= len(cells) / 2
 
 
-def arranged(table: Recording, label: tuple[str, np.ndarray] | None, options: ImportOptions) -> list[Recording]:
-    """The trajectories in a recording that has a `column` for each field. `label` is a column that tells them apart."""
+def _arranged(table: Recording, label: tuple[str, np.ndarray] | None, options: ImportOptions) -> list[Recording]:
+    """The trajectories in a recording that has a field for each column. `label` is a column that tells them apart."""
     if not table.fields:
         raise OpmixError(f"{table.path} has no column of numbers beside its times.")
     if label and label[0].lower() == "id" and _is_long(table, options):
@@ -64,7 +92,7 @@ def _values(field: Field) -> np.ndarray:
 
 
 def _select_rows(whole: Recording, rows: np.ndarray) -> Recording:
-    fields = [column(whole.path, field.name, _values(field)[rows], field.is_anonymous) for field in whole.fields]
+    fields = [_column(whole.path, field.name, _values(field)[rows]) for field in whole.fields]
     times, lines = (None if values is None else values[rows] for values in (whole.times, whole.lines))
     return replace(whole, fields=fields, times=times, lines=lines)
 

@@ -87,7 +87,7 @@ class Addition:
         return results
 
     def _grown_and_unrelated(self) -> tuple[Splits, list[ImportedRun]]:
-        """The new stretches of the runs that the dataset has frames of, and the runs that have nothing of it."""
+        """The new pieces of the runs that the dataset has frames of, and the runs that have nothing of it."""
         count = len(self._held)
         ours = [one.digests for one in self._runs if one.digests]
         numbers = number_shared_frames([*(one.digests for one in self._held), *ours])
@@ -111,7 +111,7 @@ class Addition:
         return grown, [one for one in (*waiting, *unrelated) if not self._is_held(one)]
 
     def _place(self, run: ImportedRun, owners: FrameOwners, grown: Splits) -> None:
-        """Put the new stretches of a run beside the frames that the dataset has of it."""
+        """Put the new pieces of a run beside the frames that the dataset has of it."""
         assert run.numbers is not None and run.digests is not None
         present = owners.splits_of(run.numbers)
         stated = self._rules.stated(run) if run.named else None
@@ -123,14 +123,14 @@ class Addition:
         conditions = run.digests.conditions
         is_ood = self._rules.is_ood(run) or (present == {"ood"} and self._has_ood_under(conditions))
         self.known += len(run.frames)
-        for stretch in owners.place(run.numbers, conditions, is_ood):
-            new = run.digests.cut(stretch.frames[bool(stretch.after) :])
-            if stretch.split == self._last_split or not self._rests_in_the_dataset(new):
-                grown.setdefault(stretch.split, []).append(run.cut(stretch))
-                self.known -= len(stretch.frames) - bool(stretch.after)
+        for piece in owners.place(run.numbers, conditions, is_ood):
+            new = run.digests.cut(piece.frames[bool(piece.after) :])
+            if piece.split == self._last_split or not self._rests_in_the_dataset(new):
+                grown.setdefault(piece.split, []).append(run.cut(piece))
+                self.known -= len(piece.frames) - bool(piece.after)
 
     def _rests_in_the_dataset(self, digests: Digests) -> bool:
-        """Whether frames may be a stretch at rest of a record that is split in time, with none that tells where."""
+        """Whether frames may be a piece at rest of a record that is split in time, with none that tells where."""
         return (
             self._is_split_in_time and not digests.is_telling.any() and bool(self._stored.holds(digests.frames).all())
         )

@@ -63,7 +63,7 @@ def is_made_of(imported: Imported, store: Store, manifest: Manifest) -> bool:
     theirs = np.concatenate([one.digests.frames + np.uint64(one.digests.conditions) for one in stored.held])
     is_new = np.split(~np.isin(np.concatenate(ours), theirs), np.cumsum(list(map(len, ours)))[:-1])
     new = [(span, len(mask)) for mask in is_new for span in spans_of(mask)]
-    # A split in time leaves out one frame before each held-out stretch.
+    # A split in time leaves out one frame before each held-out piece.
     are_gaps = all(len(span) == 1 and 0 < span.start < frames - 1 for span, frames in new)
     are_gaps &= len(new) <= sum(one.split in ("val", "id") and one.start_time != 0 for one in stored.held)
     return are_gaps and ("added" in manifest.source or bool(np.isin(theirs, np.concatenate(ours)).all()))

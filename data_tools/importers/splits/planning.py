@@ -59,7 +59,7 @@ def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: Notices) -
     placed = [(split, one) for split, some in splits.items() for one in some]
     for direction in (1, -1):
         owners = FrameOwners(fewest, repeats=True)
-        pieces: dict[tuple[str, ImportedRun], list[tuple[str, ImportedRun]]] = {}
+        cut_runs: dict[tuple[str, ImportedRun], list[tuple[str, ImportedRun]]] = {}
         for split, one in sorted(
             placed, key=lambda pair: (not rules.stated(pair[1]), direction * SPLITS.index(pair[0]))
         ):
@@ -69,15 +69,17 @@ def kept_apart(splits: Splits, rules: SplitRules, fewest: int, notes: Notices) -
             if owners.splits_of(numbers) <= {split}:
                 owners.add(numbers, split)
                 continue
-            stretches = owners.place(numbers, one.digests.conditions, split == "ood", split)
-            pieces[split, one] = [(stretch.split, one.cut(stretch)) for stretch in stretches]
+            pieces = owners.place(numbers, one.digests.conditions, split == "ood", split)
+            cut_runs[split, one] = [(piece.split, one.cut(piece)) for piece in pieces]
         results: Splits = {}
-        for split, one in (piece for pair in placed for piece in pieces.get(pair, [pair])):
+        for split, one in (piece for pair in placed for piece in cut_runs.get(pair, [pair])):
             results.setdefault(split, []).append(one)
         if results.keys() >= splits.keys():
             break
-    if pieces:
-        notes.note(f"{len(pieces)} trajectories share frames with another split, and are cut so that only it has them.")
+    if cut_runs:
+        notes.note(
+            f"{len(cut_runs)} trajectories share frames with another split, and are cut so that only it has them."
+        )
     if owners.lost:
         notes.warn(f"{owners.lost} frame(s) between those are too few for a trajectory, and are left out.")
     for split in splits:

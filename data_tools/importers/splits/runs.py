@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from data_tools.format.lazy import spliced
 from data_tools.format.overlaps.digests import Digests, concatenated
-from data_tools.format.overlaps.sharing import UNSHARED, Stretch, number_shared_frames
-from data_tools.format.overlaps.spliced import Spliced
+from data_tools.format.overlaps.sharing import UNSHARED, Piece, number_shared_frames
 from data_tools.format.samples import Ending
 from data_tools.importers.assembly.imported import Imported, Segment
 from data_tools.importers.containers.archive import abridged
@@ -22,7 +21,7 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True, eq=False)
 class ImportedRun:
-    """The frames of one run, or a stretch of them, which become one trajectory of the dataset."""
+    """The frames of one run, or a piece of them, which become one trajectory of the dataset."""
 
     parts: tuple[Segment, ...]  # one after another. Each but the first starts just after a frame that they share
     frames: range  # of all the parts together
@@ -39,9 +38,9 @@ class ImportedRun:
         """The run's parameters."""
         return self.parts[0].params
 
-    def cut(self, stretch: Stretch) -> "ImportedRun":
-        """A stretch of its own frames."""
-        return replace(self, frames=self.frames[stretch.frames.start : stretch.frames.stop], after=stretch.after)
+    def cut(self, piece: Piece) -> "ImportedRun":
+        """A piece of its own frames."""
+        return replace(self, frames=self.frames[piece.frames.start : piece.frames.stop], after=piece.after)
 
     def trajectory(self, imported: Imported, reported: int = 0) -> Trajectory:
         """The trajectory, whose frames are read when they are sliced. Its first `reported` have been read before."""
@@ -61,9 +60,8 @@ class ImportedRun:
                 pieces.append(imported.trajectory(replace(part, frames=frames), seen))
                 times.append(clock[inside] + shift if place else clock[inside])
             start += len(part.frames)
-        names = [name for name in ("fields", "forcing") if getattr(pieces[0], name) is not None]
-        lazy: Any = {name: Spliced([(getattr(one, name), range(len(one.fields))) for one in pieces]) for name in names}
-        return replace(pieces[0], params=self.params, environment=self.environment, times=np.concatenate(times), **lazy)
+        whole = spliced([(piece, range(len(piece.fields))) for piece in pieces])
+        return replace(whole, params=self.params, environment=self.environment, times=np.concatenate(times))
 
 
 def whole_runs(imported: Imported, digests: Sequence[Digests | None]) -> list[ImportedRun]:

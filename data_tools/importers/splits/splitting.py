@@ -193,7 +193,7 @@ def _whole_groups(groups: Sequence[list[ImportedRun]], sizes: Mapping[str, int])
 
 
 def _split_time(pool: list[ImportedRun], shares: dict[str, float], fewest: int, fixed: bool, notes: Notices) -> Splits:
-    """Cut each trajectory into stretches of `fewest` frames or more. Splits may be dropped, unless they are `fixed`."""
+    """Cut each trajectory into pieces of `fewest` frames or more. Splits may be dropped, unless they are `fixed`."""
     shortest = min(len(run.frames) for run in pool)
     while not _consecutive_ranges(shortest, shares, fewest, _GAP) and len(shares) > 1:
         if fixed:

@@ -82,7 +82,7 @@ def saturating_reaction(draws: Draws) -> ExplicitTerm:
 
 
 def self_advection(draws: Draws) -> ExplicitTerm:
-    """The fields are carried by a velocity whose components are among them. This steepens them into shocks."""
+    """The fields are advected by a velocity whose components are among them. This steepens them into shocks."""
     dimensions = draws.box.dimensions
     carriers = (draws.random.integers(draws.fields) + np.arange(dimensions)) % draws.fields
     speed = draws.speed()
@@ -101,7 +101,7 @@ def nonlinear_flux(draws: Draws) -> ExplicitTerm:
 
 
 def nonlocal_advection(draws: Draws) -> ExplicitTerm:
-    """The fields are carried by the gradient of one field's potential, which in two dimensions is usually turned."""
+    """The fields are advected by the gradient of one field's potential, which in two dimensions is usually turned."""
     box = draws.box
     speed = draws.speed()
     relative = np.where(box.wavenumber > 0, box.wavenumber / draws.wavenumber, np.inf)
@@ -204,8 +204,8 @@ def _relative(draws: Draws) -> np.ndarray:
 def _dissipation(draws: Draws) -> np.ndarray:
     """Diffusion, sometimes stronger along one axis, and sometimes of a fractional or a higher order."""
     box = draws.box
-    stretch = abs(draws.weights(box.dimensions)) if draws.happens(0.12) else 1
-    relative = np.linalg.norm(stretch * box.wavevector, axis=0) / draws.wavenumber
+    anisotropy = abs(draws.weights(box.dimensions)) if draws.happens(0.12) else 1
+    relative = np.linalg.norm(anisotropy * box.wavevector, axis=0) / draws.wavenumber
     order = draws.random.choice((2, 4, draws.random.uniform(0.7, 3)), p=(0.75, 0.13, 0.12))
     return -draws.rate(0.01, 0.6) * relative**order
 

@@ -15,7 +15,7 @@ _gelu, _gelu_backward = torch.ops.aten.gelu.out, torch.ops.aten.gelu_backward.de
 
 
 class _Tiles:
-    """Cuts a field into tiles that stay in cache: whole lines, or stretches of a line that is too long."""
+    """Cuts a field into tiles that stay in cache: whole lines, or parts of a line that is too long."""
 
     def __init__(self, v: Tensor, width: int) -> None:
         self.length, self.batch = v.shape[-3:-1]
@@ -27,11 +27,11 @@ class _Tiles:
     def __iter__(self) -> Iterator[tuple[slice, slice, slice]]:
         """Each tile's lines, its points within them, and its rows of a flat field."""
         lines = max(self._points // self.length, 1)
-        stretch = self._points if 2 * self._points <= self.length else self.length
+        part = self._points if 2 * self._points <= self.length else self.length
         for line in range(0, self.count, lines):
             last = min(line + lines, self.count) - 1
-            for point in range(0, self.length, stretch):
-                end = min(point + stretch, self.length)
+            for point in range(0, self.length, part):
+                end = min(point + part, self.length)
                 rows = slice((line * self.length + point) * self.batch, (last * self.length + end) * self.batch)
                 yield slice(line, last + 1), slice(point, end), rows
 

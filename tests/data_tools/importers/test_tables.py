@@ -78,6 +78,14 @@ def test_an_empty_cell_is_masked_and_reported(tmp_path, imported):
     assert "load is wholly missing, and is masked, in: a.csv, line 5" in imported.notes
 
 
+def test_valid_utf_8_is_read_as_that_and_what_is_no_text_is_refused(tmp_path, imported):
+    rows = [f"2021-03-{day:02d},Mühle,{day - 5.5},{day / 4}".replace(",-", ",−") for day in range(1, 17)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["date,station,T,flow", *rows]), encoding="utf-8")
+    assert_array_equal(imported(path, *WHOLE)[0].fields[:, 0], np.arange(1, 17) - 5.5)
+    path.write_bytes(table().encode() * 50 + b"\x81\x8d")
+    assert "Save it as UTF-8" in imported.refusal(path)
+
+
 def test_what_could_be_read_two_ways_stops(tmp_path, imported):
     (path := tmp_path / "a.csv").write_text("t;u\n" + "".join(f"{n};{n + 1},250\n" for n in range(9)))
     assert "1,250 on line 2" in imported.refusal(path)

@@ -1,7 +1,6 @@
 """COMSOL's spreadsheet export: a row for each point, and a column for each expression, time and parameter value."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from data_tools.importers.file import File
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Part, Recording
 from data_tools.importers.scattered import mesh_of
-from data_tools.importers.text import read_text
 
 NAME = "COMSOL table"
 _SETTING = r"(\w+)=([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
@@ -26,13 +24,16 @@ def recognises(file: File) -> bool:
 def read(file: File, options: ImportOptions) -> list[Recording]:
     """One recording on a mesh of the table's points, with a trajectory for each set of parameter values."""
     path = file.path
-    lines = read_text(path).splitlines()
+    lines = file.text().splitlines()
     header = [line.lstrip("% ") for line in lines if line.startswith("%")]
     facts = {fact[1]: int(fact[2]) for line in header if (fact := re.match(r"(Dimension|Nodes)\W+(\d+)", line))}
     *_, titles = re.split(r"[\s,;]+", header[-1], maxsplit=facts["Dimension"])
     columns = [(found[1], dict(re.findall(_SETTING, found[2]))) for found in _COLUMN.finditer(titles)]
     columns = columns or [(title, {}) for title in re.split(r"\s{2,}|[\t,;]", titles.strip())]
-    table = _table(path, lines, facts["Dimension"] + len(columns))
+    rows = [re.sub(r"i\b", "j", line.replace(",", " ").replace(";", " ")) for line in lines if not line.startswith("%")]
+    table = np.loadtxt(rows, complex if any("j" in row for row in rows) else float, ndmin=2)
+    if table.shape[1] != (width := facts["Dimension"] + len(columns)):
+        raise OpmixError(f"{path}: its lines have {table.shape[1]} values, and its header names {width}.")
     if len(table) != facts.get("Nodes", len(table)):
         raise OpmixError(f"{path} is cut short: its header promises {facts['Nodes']} points, and it has {len(table)}.")
     keys = [_column_key(title, settings) for title, settings in columns]
@@ -60,16 +61,3 @@ def _column_key(title: str, settings: dict[str, str]) -> tuple[tuple[tuple[str, 
 def _unit(title: str) -> str:
     found = re.search(r"\s\((.*)\)$", title.strip(' ,;"\t'))
     return found[1] if found else ""
-
-
-def _table(path: Path, lines: list[str], width: int) -> np.ndarray:
-    rows = []
-    for number, line in enumerate(lines, 1):
-        if (cells := re.sub("[,;]", " ", line).split()) and not line.startswith("%"):
-            if len(cells) != width:
-                raise OpmixError(f"{path}: line {number} has {len(cells)} values, not {width}. Is it cut short?")
-            try:
-                rows.append(np.array([complex(c.replace("i", "j")) if c.endswith("i") else float(c) for c in cells]))
-            except ValueError:
-                raise OpmixError(f"{path}: line {number} holds something that is no number.") from None
-    return np.array(rows).reshape(-1, width)

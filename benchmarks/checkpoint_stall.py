@@ -16,8 +16,8 @@ from framework.training.checkpoints import Checkpoints, checkpoint_bytes
 from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
-from launchers.job.allocator import keep_freed_memory
 from launchers.job.rendezvous import join_alone
+from launchers.job.tuning import keep_freed_memory
 
 _PAUSE = 0.001  # seconds
 _ROUNDS = 5

@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,6 @@ from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
 from data_tools.files import read_json
 from framework.saving.run_folder import RunFolder
-
-_SECONDS_BETWEEN_LOOKS = 5
 
 
 @dataclass(frozen=True)
@@ -45,12 +42,11 @@ class Run:
         Raises:
             OpmixError: A stage did not finish.
         """
-        from launchers.executors.status import is_active, run_status
+        from launchers.executors.status import run_status, wait_until_idle
         from launchers.job.journal import Journal
 
         run = RunFolder(self.folder)
-        while is_active(run):
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        wait_until_idle(run)
         for stage in run_status(run) if Journal.latest(run) else ():
             if stage.state != "done":
                 raise OpmixError(f"{self.folder} did not finish. {stage.stage}: {stage.state}. {stage.detail}".strip())

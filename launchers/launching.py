@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from data_tools.errors import OpmixError
 from data_tools.stores.locations import store_at
 from launchers.config.composition import compose, compose_sweep, values_of
-from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe
+from launchers.config.recipe import Inputs, Recipe
 from launchers.config.stored_runs import explaining_moved_data
-from launchers.job.allocator import collecting_rarely
+from launchers.job.tuning import collecting_rarely
 
 
 def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> list[Recipe]:

@@ -76,8 +76,3 @@ def weight_shards(model: Model, ranks: DeviceMesh) -> list[WeightShard]:
             else:
                 shards.append(WeightShard(name, parameter, rows, ranks.space.rank == 0, ranks.space.size > 1))
     return shards
-
-
-def has_experts(model: Model) -> bool:
-    """Whether any part of a model can be placed on the expert and space axes, or run in bf16."""
-    return bool(experts_of(model))

@@ -22,6 +22,6 @@ def run(options: Namespace) -> int:
         raise OpmixError(
             f"{options.overrides[0].partition('=')[0]} is a setting of the job that only `opmix doctor --full` runs."
         )
-    from launchers.diagnostics.machine import run_checks
+    from launchers.diagnostics.checks import run_checks
 
     return 0 if run_checks() else 1

@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
     from data_tools.errors import require_at_least
     from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
     from data_tools.outputs import Writer
-    from launchers.job.allocator import keep_freed_memory, release_freed_memory
+    from launchers.job.tuning import keep_freed_memory, release_freed_memory
 
     keeps_memory = keep_freed_memory()
     if options.workers is None:  # each has two threads

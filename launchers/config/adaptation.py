@@ -13,8 +13,7 @@ from data_tools.stores.store import NoDatasetError
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.saving.run_folder import RunFolder
 from framework.training.settings import STEPS_UNDER_A_BUDGET
-from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, with_defaults
+from launchers.config.recipe import Inputs, Recipe, with_defaults
 from launchers.config.stored_runs import read_config
 
 _EXAMPLES = {

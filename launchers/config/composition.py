@@ -19,8 +19,7 @@ from data_tools.sources.mix import DataSettings
 from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
-from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe
+from launchers.config.recipe import Inputs, Recipe
 from launchers.config.site import read_site
 from launchers.config.stored_runs import in_its_folder
 
@@ -34,9 +33,7 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
     """The recipe that `overrides` name, at its size, completed from its checkpoint and dataset, and with its paths."""
     for override in overrides:
         if key_of(override) not in _TEXT and _parse(override).is_sweep_override():
-            raise OpmixError(
-                f"{_shown(override)} has several values. Add --multirun to sweep them, or write a list in [ ]."
-            )
+            raise OpmixError(f"{key_of(override)} has several values. Add --multirun, or write a list in [ ].")
     given = values_of(overrides)
     if "recipe" not in given:
         raise OpmixError("Name a recipe, as in recipe=imooe_multi_pde. `opmix recipes` lists them.")
@@ -76,11 +73,6 @@ def _public(override: str) -> str:
     if key in _TEXT:
         return f"{key}={public}"
     return f"{key}={json.dumps(public, ensure_ascii=False)}" if public != value else without_secrets(override)
-
-
-def _shown(override: str) -> str:
-    """An override that may not even be well formed, as an error may quote it."""
-    return f"{key_of(override)}=…" if key_of(override).startswith("cluster.setup") else without_secrets(override)
 
 
 def compose_sweep(overrides: Sequence[str], inputs: Inputs | None = None) -> list[Recipe]:
@@ -133,7 +125,7 @@ def _parse(override: str) -> Override:
     try:
         return OverridesParser.create().parse_override(override)
     except HydraException:
-        raise OpmixError(
-            f"{_shown(override)} is not of the form key=value. Put a value with unusual characters in quotes that "
-            """reach Hydra, as in "data.extra=['my data']"."""
+        raise OpmixError(  # with no value, which may hold a secret
+            f"The override {without_secrets(override).partition('=')[0]} is not of the form key=value. Put a value "
+            """with unusual characters in quotes that reach Hydra, as in "data.extra=['my data']"."""
         ) from None

@@ -50,7 +50,7 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
 def _composed(size: str, added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
     """Run Hydra, and give built-in classes their short names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
-    _store_files(size)
+    _store_files(size, ["config", size, *overrides])
     schema = _writable(OmegaConf.structured(Recipe))
     for name in added_families:  # Hydra cannot make a place for them in a typed dict
         schema.data.families[name] = FamilySettings()
@@ -62,16 +62,22 @@ def _composed(size: str, added_families: Iterable[str], site: str, *overrides: s
     return config
 
 
-@functools.lru_cache(maxsize=1)  # Hydra's store holds the files of one size at a time
-def _store_files(size: str) -> None:
-    """Hand Hydra each recipe file, with what its `sizes` block says of this size in place of the plain values."""
-    for path in RECIPES.rglob("*.yaml"):
-        if (group := path.parent.relative_to(RECIPES).name) != "study":
-            text = path.read_text(encoding="utf-8")
-            content = cast(DictConfig, OmegaConf.create(text))
-            content.merge_with(content.pop("sizes", {}).get(size, {}))
-            header = re.search(r"^# *@package +(\S+)", text, re.MULTILINE)
-            ConfigStore.instance().store(path.stem, content, group or None, header[1] if header else None)
+def _store_files(size: str, texts: Iterable[str]) -> None:
+    """Hand Hydra each recipe file that a word of `texts` names, and those that its `defaults` name in turn.
+
+    What a file's `sizes` block says of this size takes the place of its plain values.
+    """
+    words = set(re.findall(r"[\w.-]+", " ".join(texts)))
+    left = [path for path in RECIPES.rglob("*.yaml") if path.parent.name != "study"]
+    while path := next((path for path in left if path.stem in words), None):
+        left.remove(path)
+        text = path.read_text(encoding="utf-8")
+        content = cast(DictConfig, OmegaConf.create(text))
+        content.merge_with(content.pop("sizes", {}).get(size, {}))
+        words.update(re.findall(r"[\w.-]+", str(content.get("defaults"))))
+        header = re.search(r"^# *@package +(\S+)", text, re.MULTILINE)
+        group = path.parent.relative_to(RECIPES).name
+        ConfigStore.instance().store(path.stem, content, group or None, header[1] if header else None)
 
 
 def _keep_only_given(node: DictConfig, prefix: str, given: Iterable[str]) -> None:

@@ -1,15 +1,17 @@
-"""The schema of a whole recipe, and its record in a run's config.yaml."""
+"""The schema of a whole recipe, the inputs that it names, and its record in a run's config.yaml."""
 
+import functools
 import math
 import platform
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_tools.addresses import Address, is_address, local_path, with_public_addresses
 from data_tools.errors import require_at_least, require_choice
+from data_tools.format.dataset import open_dataset
 from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import DatasetBuilder, DataSettings, MixedDataset
@@ -24,12 +26,27 @@ from framework.training.finetuning.settings import FinetuneSettings, Pretrained
 from framework.training.objectives.settings import ObjectiveSettings
 from framework.training.settings import TrainSettings
 from launchers.config.assumptions import Assumptions
-from launchers.config.inputs import Inputs
 from launchers.config.site import Site
 
+if TYPE_CHECKING:
+    from framework.saving.models import SavedModel
 _LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "hydra-core", "submitit", "numpy")
 _NOT_STORED = ("overwrite", "assume", "rules", "command")
 WITH_USERS_CODE = ("objective", "train", "evaluate")  # whose arguments may be addresses
+
+
+class Inputs:
+    """Opens the datasets and the saved models that a launch reads: each once, since its checksums are verified."""
+
+    def __init__(self) -> None:
+        self.dataset = functools.cache(open_dataset)
+        self.model = functools.cache(_open_model)
+
+
+def _open_model(folder: Path) -> "SavedModel":
+    from framework.saving.models import SavedModel  # imports torch
+
+    return SavedModel(folder)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class Site:
 
     def __post_init__(self) -> None:
         require_choice("cluster.executor", self.executor, ("local", "slurm"))
-        require_choice("cluster.container_runtime", self.container_runtime or "pyxis", ("apptainer", "pyxis"))
+        require_choice("cluster.container_runtime", self.runtime, ("apptainer", "pyxis"))
         require_at_least(1, "cluster.", self, "timeout_seconds", "array_size")
         _check_resources("cluster.", self)
         for stage, resources in vars(self.stages).items():
@@ -102,6 +102,11 @@ class Site:
     def minutes(self) -> int:
         """The time limit in whole minutes, rounded up. By default it is four hours."""
         return minutes_in(self.time or "4:00:00", "cluster.time")
+
+    @property
+    def runtime(self) -> str:
+        """What runs the container."""
+        return self.container_runtime or ("apptainer" if str(self.container).endswith(".sif") else "pyxis")
 
     def public(self) -> "Site":
         """The site as it may be printed or stored. Any word of `setup` may be a token, so most lines are left out."""

@@ -11,19 +11,16 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.files import write_text
 from launchers.config.composition import compose
-from launchers.diagnostics.findings import Finding
-from launchers.diagnostics.machine import CHECKS
-from launchers.diagnostics.trial import PREEMPTION, TrialRunner, findings_in
+from launchers.diagnostics.checks import CHECKS, Outcome
+from launchers.diagnostics.trial import PREEMPTION, TrialRunner, outcomes_in
 from launchers.executors.choice import executor_for
-from launchers.executors.status import cancel_run, failure_of, is_active
+from launchers.executors.status import cancel_run, failure_of, wait_until_idle
 from launchers.job.journal import Journal
-from launchers.plan.jobs import Job
-from launchers.plan.plan import Plan, Stage
+from launchers.plan.plan import Job, Plan, Stage
 
 _TRIAL = ("recipe=imooe_multi_pde", "size=smoke", "data.only=[burgers,spherical_shallow_water]", "train.steps=4")
 # The trial takes the first of these that can run: two nodes, two ranks, or one.
 _SPREADS = (("placement.data=2", "cluster.ranks_per_node=1"), ("placement.data=2",), ())
-_SECONDS_BETWEEN_LOOKS = 5
 
 
 def run_full(overrides: Sequence[str]) -> bool:
@@ -31,23 +28,23 @@ def run_full(overrides: Sequence[str]) -> bool:
     plan, job = _trial(overrides)
     recipe = plan.recipe
     print(f"Checking with one small job, in {recipe.run_dir}. On Slurm it waits in the queue twice.", flush=True)
-    findings = [check.run() for check in CHECKS]
+    outcomes = [check.run() for check in CHECKS]
     try:
         _run(plan, job)
         failure = None
     except OpmixError as error:
         failure = str(error)
-    findings += findings_in(recipe.run_dir)
-    if findings[-1].name != PREEMPTION:
+    outcomes += outcomes_in(recipe.run_dir)
+    if outcomes[-1].name != PREEMPTION:
         journal = Journal.latest(recipe.run)
         failure = failure or (failure_of(journal, job.stage) if journal else "")
-        findings.append(Finding("job", f"It did not finish: {failure}", "Mend that, and run this again."))
+        outcomes.append(Outcome("job", f"It did not finish: {failure}", "Mend that, and run this again."))
     heading = f"opmix {metadata.version('opmix')}, Python {platform.python_version()}, {platform.platform()}"
-    lines = [heading, f"The job, {recipe.cluster.executor}, {job}", *map(str, job.notes), *map(str, findings)]
+    lines = [heading, f"The job, {recipe.cluster.executor}, {job}", *map(str, job.notes), *map(str, outcomes)]
     report = Path(recipe.run_dir, "doctor.txt")
     write_text(report, "\n".join(lines) + "\n")
     print("", *lines, "", f"This report is in {report}.", sep="\n")
-    return not any(finding.remedy for finding in findings)
+    return not any(outcome.remedy for outcome in outcomes)
 
 
 def _trial(overrides: Sequence[str]) -> tuple[Plan, Job]:
@@ -82,8 +79,7 @@ def _run(plan: Plan, job: Job) -> None:
         return
     executor.run(plan, runner)
     try:
-        while is_active(recipe.run):
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        wait_until_idle(recipe.run)
     except KeyboardInterrupt:
         cancel_run(recipe.run)
         raise

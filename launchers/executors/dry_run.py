@@ -1,6 +1,8 @@
 """Say what a launch would do, and what it would cost."""
 
+import math
 import shutil
+from collections import Counter
 from pathlib import Path
 
 from data_tools.errors import OpmixError
@@ -10,10 +12,10 @@ from launchers.executors.executor import Executor, print_notes
 from launchers.executors.slurm.script import Script
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
-from launchers.plan.budget import budget_of, speeds_of
 from launchers.plan.capacity import Capacity, capacity_of, idle_ranks_problem, memory_problem, workload_of
-from launchers.plan.jobs import Job
-from launchers.plan.plan import Plan
+from launchers.plan.plan import Job, Plan
+
+_BF16_SPEED_UP = 4  # of products of matrices on tensor cores, and half that for tf32
 
 
 class DryRunExecutor(Executor):
@@ -73,20 +75,33 @@ def _cost_of_a_rank(load: Workload, footprint: Footprint, capacity: Capacity) ->
 
 
 def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint) -> list[str]:
-    budget = budget_of(plan, load, footprint, job.cpus_per_rank)
-    hours = budget.seconds / 3600
-    fewest, most = (f"{end(budget.epochs.values()):,.3g}" for end in (min, max))
-    folder = Path(plan.recipe.run_dir)
-    free = shutil.disk_usage(next(parent for parent in (folder, *folder.parents) if parent.exists())).free
+    """The time, disk and reading of all the steps, at the speeds in `assume`, and with no wait for data or ranks."""
+    train = load.train
+    weights = {dataset.family: dataset.weight for dataset in plan.datasets if dataset.family in footprint.work}
+    speeds = _speeds(plan, load, job.cpus_per_rank)
+    seconds = read = 0.0
+    epochs = []  # how often each trajectory of a family is drawn
+    for spec in plan.families:
+        family = spec.description.family
+        size = plan.sizes[family]
+        groups = train.steps * train.batch.groups * weights[family] / sum(weights.values())
+        window = min(load.model.window, spec.description.given_frames)
+        rollout = max(min(train.rollout, size.frames - window), 1)
+        share_of_full_rollout = 1 - train.rollout_start + train.rollout_start / rollout
+        seconds += groups * share_of_full_rollout * _seconds(footprint.work[family], speeds, load.on_gpus)
+        windows = groups * train.batch.group_size
+        read += windows * size.bytes_read_for(window + rollout) * load.placement.model_ranks
+        epochs.append(windows / size.trajectories["train"])
+    share = min(60 * train.minutes / seconds, 1) if train.minutes else 1  # of the steps, that the minutes allow
+    hours = share * seconds / 3600
+    fewest, most = (float(f"{share * end(epochs):.3g}") for end in (min, max))
     rows = [
-        *((f"disk: {what}", size_text(size)) for what, size in budget.disk.items()),
-        ("disk: total", f"{size_text(sum(budget.disk.values()))}, of {size_text(free)} free at run_dir"),
-        ("epochs", f"{float(most):,g}" if fewest == most else f"{float(fewest):,g} to {float(most):,g}, by family"),
-        ("read rate, of all ranks, with no cache", f"{size_text(budget.read_rate)} a second"),
+        *_disk_rows(plan, footprint),
+        ("epochs", f"{most:,g}" if fewest == most else f"{fewest:,g} to {most:,g}, by family"),
+        ("read rate, of all ranks, with no cache", f"{size_text(read / seconds)} a second"),
         ("hours", f"{hours:,.2f}"),
         ("GPU-hours", f"{hours * job.ranks * load.on_gpus:,.2f}"),
     ]
-    speeds = speeds_of(plan, load, job.cpus_per_rank)
     assumed = (
         f"The times assume {speeds['tflops']:g} TFLOP/s, {speeds['tb_per_second']:g} TB/s of memory and "
         f"{speeds['launch_us']:g} µs a kernel (assume.{'gpu' if load.on_gpus else 'cpu'}), and no waiting. "
@@ -95,5 +110,35 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
     return [*_table(f"All {load.train.steps:,} steps:", rows), assumed]
 
 
+def _disk_rows(plan: Plan, footprint: Footprint) -> list[tuple[str, str]]:
+    train = plan.recipe.train
+    checkpoint = max(stage.checkpoint_bytes for stage in plan.stages) or 12 * footprint.total_parameters
+    saves = math.ceil(train.steps / min(train.checkpoint_every, train.validate_every))
+    disk = {
+        "data still to make": sum(plan.sizes[builder.name].all_bytes for builder in plan.missing),
+        "checkpoints": checkpoint * min(train.keep_checkpoints + 2, saves),  # with the best, and one being written
+        "model": 4 * footprint.total_parameters,
+    }
+    folder = Path(plan.recipe.run_dir)
+    free = shutil.disk_usage(next(parent for parent in (folder, *folder.parents) if parent.exists())).free
+    rows = [(f"disk: {what}", size_text(size)) for what, size in disk.items()]
+    return [*rows, ("disk: total", f"{size_text(sum(disk.values()))}, of {size_text(free)} free at run_dir")]
+
+
 def _table(heading: str, rows: list[tuple[str, str]]) -> list[str]:
     return ["", heading, *(f"  {name:<46}{value}" for name, value in rows)]
+
+
+def _speeds(plan: Plan, load: Workload, cpus: int) -> dict[str, float]:
+    """The assumed speeds of one rank."""
+    if not load.on_gpus:
+        return plan.recipe.assume.cpu | {"tflops": plan.recipe.assume.cpu["tflops"] * cpus}
+    speed_up = {"float32": 1, "tf32": _BF16_SPEED_UP / 2, "bf16": _BF16_SPEED_UP}[load.train.precision]
+    return plan.recipe.assume.gpu | {"tflops": plan.recipe.assume.gpu["tflops"] * speed_up}
+
+
+def _seconds(work: Counter[str], speeds: dict[str, float], on_gpus: bool) -> float:
+    """The seconds for one group. A GPU works while its host launches the next kernels, and a CPU does both in turn."""
+    working = (work["flops"] / speeds["tflops"] + work["moved"] / speeds["tb_per_second"]) / 1e12
+    launching = work["kernels"] * speeds["launch_us"] / 1e6
+    return max(working, launching) if on_gpus else working + launching

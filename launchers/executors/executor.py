@@ -15,8 +15,7 @@ from launchers.job.journal import Journal
 from launchers.job.processes import this_process
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
-from launchers.plan.jobs import Job
-from launchers.plan.plan import Plan
+from launchers.plan.plan import Job, Plan
 
 
 class Executor(ABC):

@@ -26,8 +26,7 @@ from launchers.job.signals import sigint_blocked
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
 from launchers.plan.capacity import check_fit
-from launchers.plan.jobs import Hardware, Job, job_on
-from launchers.plan.plan import Plan
+from launchers.plan.plan import Hardware, Job, Plan, job_on
 
 _A_YEAR = 365 * 24 * 60  # minutes; submitit's default is two
 _SECONDS_TO_SAVE = 120

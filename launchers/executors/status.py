@@ -1,5 +1,6 @@
 """How a run's latest launch stands, and ending it."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,6 +14,7 @@ from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.job.processes import find_process, is_here
 
+_SECONDS_BETWEEN_LOOKS = 5
 _LOST_A_PEER = ("gloo", "NCCL", "DistNetworkError")  # such an error only echoes the end of another rank
 
 
@@ -66,6 +68,12 @@ def run_status(run: RunFolder) -> list[StageStatus]:
 def is_active(run: RunFolder) -> bool:
     """Whether a job of the run is waiting or running."""
     return bool(Journal.latest(run)) and any(status.state in ("running", "waiting") for status in run_status(run))
+
+
+def wait_until_idle(run: RunFolder) -> None:
+    """Wait until no job of the run is waiting or running."""
+    while is_active(run):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def active_study_of(run: RunFolder) -> Path | None:

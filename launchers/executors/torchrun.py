@@ -19,8 +19,7 @@ from launchers.job.processes import this_process
 from launchers.job.rendezvous import start_process_group
 from launchers.job.signals import StopRequest, end_on_sigterm
 from launchers.job.stages import ArrayTask, StageRunner
-from launchers.plan.jobs import Job
-from launchers.plan.plan import Plan
+from launchers.plan.plan import Job, Plan
 
 
 class TorchrunExecutor(Executor):

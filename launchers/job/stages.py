@@ -16,10 +16,9 @@ from framework.evaluation.results import Case
 from framework.saving.run_outputs import run_output
 from launchers.config.recipe import Recipe
 from launchers.config.stored_runs import learning_settings
-from launchers.job.allocator import collecting_rarely, keep_freed_memory
 from launchers.job.messages import listening
-from launchers.plan.jobs import RESOURCES, Job
-from launchers.plan.plan import Plan
+from launchers.job.tuning import collecting_rarely, keep_freed_memory
+from launchers.plan.plan import RESOURCES, Job, Plan
 
 if TYPE_CHECKING:
     from framework.placement.device_mesh import DeviceMesh

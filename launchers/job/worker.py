@@ -19,14 +19,13 @@ import submitit
 from data_tools.files import write_text
 from data_tools.notices import Notice
 from data_tools.registry import USERS_MODULES
-from launchers.job.allocator import collecting_rarely
 from launchers.job.journal import Journal
 from launchers.job.messages import describe, listening, send_messages_to
 from launchers.job.processes import find_process, this_process
 from launchers.job.signals import StopRequest, end_on_sigterm
 from launchers.job.stages import ArrayTask, StageRunner
-from launchers.job.threads import wait_without_spinning
-from launchers.plan.jobs import Job
+from launchers.job.tuning import collecting_rarely, wait_without_spinning
+from launchers.plan.plan import Job
 
 if TYPE_CHECKING:
     import torch

@@ -13,8 +13,7 @@ from framework.models.model import meta_model
 from framework.placement.parallelise import check_placement
 from framework.placement.settings import Placement
 from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint
-from launchers.plan.jobs import RESOURCES, Job
-from launchers.plan.plan import Plan
+from launchers.plan.plan import RESOURCES, Job, Plan
 
 ASSUMED_GPU_MEMORY = 80 * 10**9
 # Bounds on the fields of model.width channels that an expert keeps for each frame's backward pass.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from data_tools.format.dataset import Dataset
 from data_tools.format.samples import CHUNK_BYTES, CHUNK_FRAMES, INDEXED_BYTES
-from data_tools.sources.downloads import Download
 from data_tools.sources.generation import Generation
+from data_tools.sources.mix import DatasetBuilder
 from data_tools.trajectory import Description
 from launchers.config.assumptions import Assumptions
 
@@ -51,6 +51,9 @@ class AssumedDataset:
         return [self.name]
 
 
+MissingDataset = DatasetBuilder | AssumedDataset
+
+
 def size_of_stored(dataset: Dataset) -> DataSize:
     """The size of a stored dataset, from its manifest."""
     manifest = dataset.manifest
@@ -62,7 +65,7 @@ def size_of_stored(dataset: Dataset) -> DataSize:
     return DataSize(frames, _frame_bytes(dataset.description), counts, train_bytes, all_bytes)
 
 
-def size_of_missing(builder: Generation | Download | AssumedDataset, assumed: Assumptions) -> DataSize:
+def size_of_missing(builder: MissingDataset, assumed: Assumptions) -> DataSize:
     """The size that a dataset will have: from its generation's settings, or for an import from what is assumed."""
     frames = assumed.frames
     counts = {split: math.ceil(assumed.trajectories / (1 if split == "train" else 8)) for split in builder.splits}

@@ -1,40 +1,48 @@
 """Make the plan of a recipe, and refuse all that can be refused before a job starts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from data_tools.addresses import is_address
-from data_tools.errors import OpmixError
+from data_tools.dates import is_dated
+from data_tools.errors import OpmixError, require_choice
 from data_tools.files import NewerFormatError, read_versioned
 from data_tools.format.dataset import Dataset
 from data_tools.notices import Notice
-from data_tools.outputs import require_folder
-from data_tools.sources.mix import DatasetBuilder
+from data_tools.outputs import require_all_replaceable, require_folder
+from data_tools.registry import users_callable, users_target
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.results import Case
 from framework.inference.any_family import unscaled_spec
 from framework.inference.matching import ChannelMap, family_for, view_for
+from framework.models.experts import experts_of
 from framework.models.model import meta_model
 from framework.models.settings import FamilySpec
-from framework.placement.parallelise import check_placement, has_experts
+from framework.placement.parallelise import check_placement
+from framework.placement.process_group import ProcessGroup
 from framework.saving.models import FORMAT_VERSION, SavedModel
 from framework.saving.run_folder import MODEL_FILE
 from framework.saving.run_outputs import run_output
-from framework.training.checkpoints import checkpoint_bytes, input_fingerprints
-from framework.training.finetuning.transfer import Transfer
-from framework.training.settings import STEPS_UNDER_A_BUDGET
-from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe
-from launchers.config.stored_runs import require_same_as_started
-from launchers.plan.data_sizes import AssumedDataset, DataSize, size_of_missing, size_of_stored
-from launchers.plan.own_code import check_own_code
-from launchers.plan.plan import Plan, Stage, generate_stage
-from launchers.plan.run_files import (
-    require_replaceable_files,
-    require_resumable,
+from framework.training.checkpoints import (
+    checkpoint_bytes,
+    input_fingerprints,
+    newest_whole_checkpoint,
+    read_state,
+    require_same_inputs,
+    require_steps_left,
 )
+from framework.training.engine.whole_weights import require_working_optimiser
+from framework.training.finetuning.transfer import Transfer
+from framework.training.objectives.losses import Objective
+from framework.training.progress import TrainingProgress
+from framework.training.schedule import Schedule
+from framework.training.settings import STEPS_UNDER_A_BUDGET
+from launchers.config.recipe import Inputs, Recipe
+from launchers.config.stored_runs import require_same_as_started
+from launchers.plan.data_sizes import AssumedDataset, DataSize, MissingDataset, size_of_missing, size_of_stored
+from launchers.plan.plan import Plan, Stage, generate_stage
 
 
 def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
@@ -60,7 +68,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         families, notes = _to_train(recipe, trained, saved)
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
-    if recipe.train.precision == "bf16" and not has_experts(model):
+    if recipe.train.precision == "bf16" and not experts_of(model):
         text = f"{type(model).__name__} has no Experts, on which train.precision=bf16 acts, so it uses float32."
         notes.append(Notice.note("settings", text))
     left_out = [dataset.family for dataset in datasets if dataset.is_left_out]
@@ -70,14 +78,14 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         raise OpmixError("train.wandb needs Weights & Biases. Install it with: pip install wandb")
     splits: dict[str, Sequence[str]] = {name: list(dataset.manifest.splits) for name, dataset in stored.items()}
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
-    check_own_code(recipe, families, splits)
+    _check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
     has_training_left = recipe.rules.trains and not _is_trained(recipe, families)
     require_replaceable_files(recipe, cases, has_training_left)
     stages = generate_stage(list(missing.values()))
     if recipe.rules.trains:
         fingerprints = {name: stored[name].manifest.fingerprint() if name in stored else "" for name in model.families}
-        require_resumable(recipe, input_fingerprints(fingerprints, saved), has_training_left)
+        _require_resumable(recipe, input_fingerprints(fingerprints, saved), has_training_left)
     if has_training_left:
         stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
     stages += [Stage("evaluate", len(cases), recipe.placement.model_ranks), Stage("report")]
@@ -92,17 +100,15 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     return Plan(recipe, stages, list(missing.values()), datasets, families, cases, notes, sizes)
 
 
-def _missing_datasets(recipe: Recipe) -> dict[str, DatasetBuilder | AssumedDataset]:
-    missing: dict[str, DatasetBuilder | AssumedDataset] = {
-        builder.name: builder for builder in recipe.dataset_builders() if not builder.is_complete()
-    }
+def _missing_datasets(recipe: Recipe) -> dict[str, MissingDataset]:
+    missing: dict[str, MissingDataset] = {one.name: one for one in recipe.dataset_builders() if not one.is_complete()}
     if recipe.assumes_data:
         name = recipe.data.download.family
         missing[name] = AssumedDataset(name, recipe.assume)
     return missing
 
 
-def _assumed(builder: DatasetBuilder | AssumedDataset, size: DataSize) -> Notice:
+def _assumed(builder: MissingDataset, size: DataSize) -> Notice:
     description = builder.description
     return Notice.note(
         "data",
@@ -161,7 +167,7 @@ def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, 
     return list(dict.fromkeys(notes))
 
 
-def _require_matching(recipe: Recipe, saved: SavedModel, missing: Iterable[DatasetBuilder | AssumedDataset]) -> None:
+def _require_matching(recipe: Recipe, saved: SavedModel, missing: Iterable[MissingDataset]) -> None:
     """Refuse data that the saved model could not read, such as those of another time step, before they are made."""
     model = meta_model(saved.settings, saved.families)
     for builder in missing:
@@ -194,7 +200,66 @@ def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:
     except (OSError, OpmixError):  # it is not there, or is another program's
         return False
     return (
-        not any(map(output.is_part, output.foreign_files()))
-        and saved.get("planned_steps", saved.get("step")) == recipe.train.steps
+        saved.get("planned_steps", saved.get("step")) == recipe.train.steps
+        and not any(map(output.is_part, output.foreign_files()))
         and list(map(FamilySpec.from_json, saved["families"])) == families
     )
+
+
+def require_replaceable_files(recipe: Recipe, cases: Sequence[Case] = (), trains: bool = False) -> None:
+    """Refuse a run folder in which the settings, the scores or any training would take the place of a user's files."""
+    run = recipe.run
+    folders = [run.root / "jobs"]
+    paths = [run.config] if recipe.rules.only_imports else [run.config, run.metrics, run.report]
+    if trains:
+        folders += [run.tensorboard, run.checkpoint(0).parent]
+        strangers = sorted(set(run.named_like_checkpoints()) - set(run.checkpoints()))
+        paths += [run.model, run.log, run.divergence, *strangers]
+    paths += [case.path(run, suffix) for case in cases for suffix in (".json", ".npz")]
+    for folder in folders:
+        require_folder(folder)
+    require_all_replaceable([run_output(run, path) for path in paths] + [case.progress(run) for case in cases])
+
+
+def _require_resumable(recipe: Recipe, fingerprints: Mapping[str, str], has_training_left: bool) -> None:
+    """Refuse inputs other than those that the run has trained on. The fingerprint of data yet to be made is ""."""
+    folders = recipe.run.checkpoints()[-1:]
+    if has_training_left and (checkpoint := newest_whole_checkpoint(recipe.run, ProcessGroup())[0]):
+        require_steps_left(checkpoint, recipe.train)
+        folders = [checkpoint.model.folder]
+    for folder in folders:
+        before = read_state(folder)["datasets"]
+        now = {name: known or before.get(name, "new") for name, known in fingerprints.items()}
+        require_same_inputs(folder, before, now)
+
+
+def _check_own_code(recipe: Recipe, families: Sequence[FamilySpec], splits: Mapping[str, Collection[str]]) -> None:
+    """Check all that the user has added to a recipe. `splits` holds those that each dataset has."""
+    for name, spec in recipe.evaluate.metrics.items():
+        users_callable(f"evaluate.metrics.{name}", spec)
+    if not recipe.rules.trains:
+        return
+    train = recipe.train
+    Objective(recipe.objective)
+    Schedule(train).rate_at(0, TrainingProgress())
+    if isinstance(train.optimiser, dict):
+        require_working_optimiser(train)
+    for name, spec in train.callbacks.items():
+        users_target(f"train.callbacks.{name}", spec)  # not made, since that may open files
+    descriptions = [spec.description for spec in families]
+    if train.patience and not any("val" in splits[one.family] for one in descriptions):
+        raise OpmixError("train.patience needs a val split, and no dataset has one. See --split of `opmix import`.")
+    fields = [name for one in descriptions for field in one.fields for name in (field, f"{one.family}/{field}")]
+    named = {"objective.field_weights": list(recipe.objective.field_weights)}
+    if not recipe.checkpoint:  # whose constraints may be on the fields of other families
+        named |= {"model.conserve": recipe.model.conserve, "model.positive": recipe.model.positive}
+        if recipe.model.cycles and not any(is_dated(one.time_units) for one in descriptions):
+            raise OpmixError("model.cycles needs frames with dates, and no dataset has time units with a date.")
+        if recipe.model.cycles and any(one.has_own_meshes for one in descriptions):
+            raise OpmixError("model.cycles needs a climatology, which trajectories with their own meshes cannot have.")
+    for setting, names in named.items():
+        for name in names:
+            require_choice(setting, name, dict.fromkeys(fields))
+    for name, term in recipe.objective.terms.items():
+        for family in term.get("families", ()):
+            require_choice(f"objective.terms.{name}.families", family, [one.family for one in descriptions])

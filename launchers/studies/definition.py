@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from data_tools.errors import OpmixError, require_choice, suggestion
-from framework.evaluation.comparison.settings import FIGURES, require_scores
+from framework.evaluation.comparison.outputs import FIGURES, require_scores
 from launchers.config.catalogue import RECIPES, SIZES, choices
 
 Overrides = list[str]

@@ -8,12 +8,11 @@ from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
 from framework.evaluation.comparison.outputs import comparison_outputs
 from framework.saving.run_outputs import run_output, run_writer
-from launchers.config.inputs import Inputs
+from launchers.config.recipe import Inputs
 from launchers.executors.choice import executor_for
-from launchers.job.allocator import collecting_rarely
+from launchers.job.tuning import collecting_rarely
 from launchers.plan.plan import Plan, Stage, generate_stage
-from launchers.plan.preflight import make_plan
-from launchers.plan.run_files import require_replaceable_files
+from launchers.plan.preflight import make_plan, require_replaceable_files
 from launchers.studies.definition import read_study
 from launchers.studies.planning import StudyRuns, compose_study
 from launchers.studies.stages import StudyRunner

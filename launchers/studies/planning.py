@@ -16,8 +16,7 @@ from data_tools.sources.mix import DataSettings
 from data_tools.stores.locations import store_at, within
 from framework.saving.run_folder import RunFolder
 from launchers.config.composition import compose, key_of, size_of
-from launchers.config.inputs import Inputs
-from launchers.config.recipe import Recipe, Rules, with_defaults
+from launchers.config.recipe import Inputs, Recipe, Rules, with_defaults
 from launchers.config.stored_runs import ANY_DIGEST, as_started, digest, identity, read_config, stored_configs
 from launchers.studies.definition import Overrides, SizedOverrides, Study, seeds_in
 
@@ -35,11 +34,6 @@ class StudyRun:
     labels: Mapping[str, str]
     recipe: Recipe
     tests: Mapping[str, Recipe]  # one with no overrides is the run's own recipe
-
-    @property
-    def divergence(self) -> Path:
-        """The file that says why its training diverged, if it did."""
-        return self.recipe.run.divergence
 
 
 @dataclass(frozen=True)

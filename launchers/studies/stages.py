@@ -37,7 +37,7 @@ class StudyRunner(StageRunner):
         for chain in self.runs.chains[task.number :: task.total]:
             for run in chain:
                 if ranks.is_main:
-                    run_output(run.recipe.run, run.divergence).remove()
+                    run_output(run.recipe.run, run.recipe.run.divergence).remove()
                 tests = (test for test in run.tests.values() if test.run_dir != run.recipe.run_dir)
                 try:
                     if not all(_complete(one, ranks, must_stop, self.job_notices) for one in (run.recipe, *tests)):
@@ -48,7 +48,7 @@ class StudyRunner(StageRunner):
                     if ranks.is_main:
                         for one in lost:
                             one.recipe.write()  # by which `opmix compare` knows it
-                            run_output(one.recipe.run, one.divergence).write_text(f"{error}\n")
+                            run_output(one.recipe.run, one.recipe.run.divergence).write_text(f"{error}\n")
                     if run is chain[0]:
                         break
                 finally:
@@ -65,7 +65,7 @@ class StudyRunner(StageRunner):
                 {axis: label for axis, label in run.labels.items() if axis != FAMILY} or {"study": self.study.name},
                 run.recipe.run.root,
                 {label: test.run.root for label, test in run.tests.items()},
-                [dataset.family for dataset in run.recipe.datasets()] if run.divergence.exists() else (),
+                [dataset.family for dataset in run.recipe.datasets()] if run.recipe.run.divergence.exists() else (),
             )
             for run in sorted(self.runs.all, key=self._place_in_file)
         ]

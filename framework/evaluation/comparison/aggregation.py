@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from data_tools.errors import OpmixError
 from data_tools.files import read_versioned
-from framework.evaluation.comparison.settings import require_scores
 from framework.evaluation.reporting.report import FORMAT_VERSION
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
@@ -80,7 +79,6 @@ class Summary(NamedTuple):
 
 def summarise_runs(runs: Sequence[ComparedRun], metrics: Sequence[str]) -> Summary:
     """Read the runs' scores into a row for each family and set of labels. Persistence ends each family's rows."""
-    require_scores(metrics)
     names = tuple(dict.fromkeys(name for run in runs for name in run.labels))
     rows: dict[tuple[str, tuple[str, ...]], Row] = {}
     persistence: dict[str, dict[Column, list[float]]] = {}

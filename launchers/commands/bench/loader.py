@@ -6,7 +6,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +71,8 @@ def write_like_the_well(path: Path, shape: Sequence[int], frames: int, trajector
                 array[trajectory] = waves + np.float32(random.random())
 
 
-def loader(bench: Bench, peak: float) -> Iterator[str]:
+def loader(bench: Bench) -> Iterator[str]:
     """Yield the table of importing and reading. The files are in the system's cache, so it measures CPU time alone."""
-    if find_spec("the_well") is None:
-        yield "This needs The Well's loader. In opmix's folder, run: pip install '.[peers]'"
-        return
     import webdataset  # noqa: F401 (loaded now, so that the first timing leaves it out)
 
     sizes = ["of the size", "import, MB/s", "bytes read for each used", "MB for a CPU-second"]

@@ -48,7 +48,7 @@ class _BareTrainer:
         self._optimiser.zero_grad()
 
 
-def main_job(bench: Bench, peak: float) -> Iterator[str]:
+def main_job(bench: Bench) -> Iterator[str]:
     """Time the trainer's steps beside bare ones, and its wait for data."""
     size = "smoke" if bench.is_quick else "laptop"
     steps = 12 if bench.is_quick else 24 * bench.rounds

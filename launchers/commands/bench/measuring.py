@@ -1,5 +1,6 @@
 """Time steps in turns, and count the memory and the GEMM work of one."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -43,8 +44,9 @@ class Bench:
         times = [{name: self.seconds(step) for name, step in steps.items()} for _ in range(count)]
         return {name: [one[name] for one in times[warm_up:]] for name in steps}
 
+    @functools.cached_property
     def gemm_peak(self) -> float:
-        """Measure the floating-point operations a second in the best of several large matrix products."""
+        """The floating-point operations a second in the best of several large matrix products."""
         size = 256 if self.is_quick else 1536 if self.device.type == "cpu" else 8192
         a, b, out = torch.randn(3, size, size, device=self.device)
         return 2 * size**3 / min(self.seconds(lambda: torch.mm(a, b, out=out)) for _ in range(8))

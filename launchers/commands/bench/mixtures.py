@@ -1,4 +1,4 @@
-"""A rollout step of the mixture at the paper's size, beside the same with plain experts; and how its cost grows."""
+"""Steps of the mixture beside plain experts, and how their cost grows; and steps of the shared model."""
 
 import itertools
 import statistics
@@ -19,18 +19,37 @@ from data_tools.format.samples import samples_of
 from data_tools.format.shards import shard_name, write_shard
 from data_tools.format.statistics import Moments
 from data_tools.geometry.domain import Axis, Grid
+from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import Sampler
 from data_tools.loading.source import BatchSettings, ShardSource
+from data_tools.seeding import random_for
+from data_tools.solvers.family import Environment, Family
+from data_tools.sources.generation import solve
 from data_tools.trajectory import Description, Trajectory
+from framework.inference.any_family import unscaled_spec
+from framework.inference.loading import load
 from framework.models.mixture.model import Mixture
+from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
-from framework.training.objectives.losses import sample_losses
-from launchers.commands.bench import measuring
-from launchers.commands.bench.measuring import Bench, Step, cost_of, heading, milliseconds, ratios, row, with_spread
+from framework.training.objectives.losses import losses_over_persistence, sample_losses
+from launchers.commands.bench.measuring import (
+    Bench,
+    Step,
+    cost_of,
+    heading,
+    megabytes,
+    milliseconds,
+    ratios,
+    row,
+    training_step,
+    with_spread,
+)
 from launchers.config.composition import compose
 
 FRAMES = 11
+SHARED_BATCH = 2
+SHARED_FRAMES = 4
 
 
 def _settings(size: str) -> ModelSettings:
@@ -53,7 +72,7 @@ def _rollout(
         prediction = model(problem, frames, recompute).frames
         return sample_losses(prediction, problem.frames[view.window :], problem.domain, view.fields.std, True).mean()
 
-    return model, measuring.training_step(model, loss)
+    return model, training_step(model, loss)
 
 
 def plain_twin(settings: ModelSettings) -> ModelSettings:
@@ -62,7 +81,7 @@ def plain_twin(settings: ModelSettings) -> ModelSettings:
     return replace(settings, backbone={"_target_": "launchers.commands.bench.plain.Plain", **sizes})
 
 
-def mixture(bench: Bench, peak: float) -> Iterator[str]:
+def mixture(bench: Bench) -> Iterator[str]:
     """Time a training step through a rollout, and count its memory, beside plain experts."""
     settings = replace(_settings("paper"), width=4, modes=4) if bench.is_quick else _settings("paper")
     side = 8 if bench.is_quick else 64
@@ -77,13 +96,13 @@ def mixture(bench: Bench, peak: float) -> Iterator[str]:
     costs = {name: cost_of(*contestant) for name, contestant in contestants.items()}
     yield heading(f"{FRAMES} frames at {side}², batch {batch}", "ms", "×", "MB", "of the plain one's", "of GEMM peak")
     for name, (memory, operations) in costs.items():
-        share = "" if name == "plain" else f"{operations / statistics.median(times[name]) / peak:.0%}"
+        share = "" if name == "plain" else f"{operations / statistics.median(times[name]) / bench.gemm_peak:.0%}"
         gain = with_spread(ratios(times["plain"], times[name]))
-        memories = (measuring.megabytes(memory), f"{memory / costs['plain'][0]:.2f}")
+        memories = (megabytes(memory), f"{memory / costs['plain'][0]:.2f}")
         yield row(name, milliseconds(times[name]), gain, *memories, share)
 
 
-def growth(bench: Bench, peak: float) -> Iterator[str]:
+def growth(bench: Bench) -> Iterator[str]:
     """Measure how time and memory grow with ten times the points, the frames and the shards."""
     settings = _settings("smoke" if bench.is_quick else "laptop")
     side = 8 if bench.is_quick else 64
@@ -142,3 +161,40 @@ def _more_shards(bench: Bench, count: int) -> Iterator[str]:
         for name, work in (("opening the dataset", opens), ("reading a step", reads)):
             times = bench.in_turns(dict(zip("ab", work, strict=True)))
             yield _growth_row(f"shards, {count:,} to {10 * count:,}: {name}", list(times.values()), memories)
+
+
+def shared(bench: Bench) -> Iterator[str]:
+    """Yield a row for the first family of each dimension in the corpus, with opmix-base."""
+    recipe = compose(["recipe=shared", "cluster=local", f"size={'smoke' if bench.is_quick else 'laptop'}"])
+    endless = (one.family for one in recipe.data.generations(recipe.data_dir) if one.family.is_endless)
+    families = {len(family.description().domain.shape): family for family in reversed(list(endless))}
+    model = load("opmix-base").to(bench.device)
+    yield heading(
+        f"batch {SHARED_BATCH}, {SHARED_FRAMES} frames", "grid", "ms: solving the batch", "training step", "forecast"
+    )
+    for _, family in sorted(families.items())[: 1 if bench.is_quick else None]:
+        description = family.description()
+        solving = partial(_solved_batch, family, itertools.count())
+        problem = Problem.of_batch(model.view_of(unscaled_spec(description)), solving())
+        steps: dict[str, Step] = {
+            "solving": solving,
+            "training": training_step(model, partial(_loss, model, problem)),
+        }
+        steps["forecast"] = torch.no_grad()(partial(model, problem, SHARED_FRAMES))
+        times = bench.in_turns(steps)
+        yield row(description.family, "×".join(map(str, description.domain.shape)), *map(milliseconds, times.values()))
+
+
+def _solved_batch(family: Family, numbers: Iterator[int]) -> Batch:
+    trajectories = []
+    for random in map(random_for, itertools.islice(numbers, SHARED_BATCH)):
+        params = family.parameters(Environment(0, 1, ood=False), random, random)
+        arrays = solve(family, [params], [family.draw(params, random)])[0]
+        trajectories.append(Trajectory(params=params, **arrays))
+    return Batch.of(trajectories, family.description())
+
+
+def _loss(model: Model, problem: Problem) -> Tensor:
+    truth = problem.frames[problem.view.window :][:SHARED_FRAMES]
+    prediction = model(problem, len(truth)).frames
+    return losses_over_persistence(prediction, truth, problem.persistence(), problem.domain).mean()

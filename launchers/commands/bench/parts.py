@@ -4,27 +4,30 @@ import gc
 import platform
 import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from data_tools.errors import OpmixError, require_choice
 from framework.bases.precision import allow_tf32
-from launchers.commands.bench import loader, main_job, mixtures, operators, shared, transforms
+from launchers.commands.bench import loader, main_job, mixtures, operators
 from launchers.commands.bench.measuring import Bench
-from launchers.job.allocator import keep_freed_memory
+from launchers.job.tuning import keep_freed_memory
 
 PARTS = {
     "fno": operators.fno,
     "sfno": operators.sfno,
     "inference": operators.inference,
     "mixture": mixtures.mixture,
-    "shared": shared.shared,
+    "shared": mixtures.shared,
     "main-job": main_job.main_job,
     "loader": loader.loader,
-    "transforms": transforms.transforms,
+    "transforms": operators.transforms,
     "growth": mixtures.growth,
 }
+_NEURALOPERATOR = ("neuralop", "neuraloperator")  # a module, and its name for the user
+_PEERS = {"fno": _NEURALOPERATOR, "inference": _NEURALOPERATOR, "loader": ("the_well", "The Well's loader")}
 
 
 def run_parts(
@@ -42,16 +45,19 @@ def run_parts(
     allow_tf32(tf32)
     allocator = "freed memory is kept" if keep_freed_memory() else "the allocator is left as it is"
     bench = Bench(torch.device("cuda", 0) if is_gpu else torch.device("cpu"), rounds, quick)
-    peak = bench.gemm_peak()
     print(
         f"{torch.cuda.get_device_name(0) if is_gpu else _processor()}, {torch.get_num_threads()} thread(s), torch "
-        f"{torch.__version__}, {'TF32' if tf32 else 'float32'}; {allocator}. GEMM peak: {peak / 1e9:,.0f} GFLOP/s.\n"
+        f"{torch.__version__}, {'TF32' if tf32 else 'float32'}; {allocator}. "
+        f"GEMM peak: {bench.gemm_peak / 1e9:,.0f} GFLOP/s.\n"
         "A step is forward, backward and AdamW. Ratios are medians, with quartiles. MB is the peak of all tensors."
     )
     for part in parts or PARTS:
         print(f"\n## {part}\n", flush=True)
         torch.manual_seed(0)
-        for line in PARTS[part](bench, peak):
+        if part in _PEERS and not find_spec(_PEERS[part][0]):
+            print(f"This needs {_PEERS[part][1]}. In opmix's folder, run: pip install '.[peers]'")
+            continue
+        for line in PARTS[part](bench):
             print(line, flush=True)
         gc.collect()
 

@@ -1,21 +1,43 @@
-"""The ways in which a stage could run on a cluster, best first: each a partition, with or without GPUs."""
+"""The ways in which a stage could run on a cluster, best first: each a partition, its GPUs and its time limit."""
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from data_tools.errors import OpmixError, require_choice
-from launchers.config.site import Site
+from data_tools.memory import size_text
+from data_tools.notices import Notice
+from launchers.config.site import USUAL_WARNING, Site
 from launchers.job.scheduler import NodeGroup, Partition
-from launchers.plan.gpus import gpu_memory_of
-from launchers.plan.jobs import Hardware
+from launchers.plan.plan import RESOURCES, Hardware, Stage
 
 _GPU_STAGES = ("train", "evaluate")
 _SPECIAL = re.compile(r"debug|devel|dev$|test|interactive|preempt|scaveng|low|login|vi[sz]|mem|xfer|transfer|data|mig")
 _MOST_TRIED = 4  # partitions
 ASSUMED_GPUS = 4  # of a node, where Slurm cannot be asked
+_REPORT_MINUTES = 60
+_LONGEST_WARNING = 65535  # seconds, which is Slurm's limit
+WRITE_RATE = 200e6  # bytes a second, of all ranks together: a slow shared file system
+# In GB. Of a model that is sold in several sizes it is the largest, so that no plan that may fit is refused.
+_GPU_MEMORY = {
+    "p100": 16,
+    "t4": 16,
+    "v100": 32,
+    "l4": 24,
+    "a10": 24,
+    "a30": 24,
+    "a40": 48,
+    "l40": 48,
+    "a6000": 48,
+    "a100": 80,
+    "h100": 94,
+    "h200": 141,
+    "gh200": 144,
+    "b200": 192,
+    "gb200": 192,
+}
 
 
 class Allocation(NamedTuple):
@@ -155,3 +177,39 @@ def _most_nodes(partition: Partition, groups: Sequence[NodeGroup]) -> int:
 
 def _hardware(site: Site, nodes: int | None, gpus: int, gpu_memory: int | None) -> Hardware:
     return Hardware(nodes, gpus, min(site.ranks_per_node or gpus, gpus), gpu_memory=gpu_memory)
+
+
+def with_limits(site: Site, stage: Stage, most_minutes: int | None) -> tuple[Site, list[Notice]]:
+    """The site with a `time` that the partition allows, and with `warning_seconds`; and notes on both."""
+    notes = []
+    minutes = site.minutes if site.time or stage.name != "report" else _REPORT_MINUTES
+    if most_minutes and minutes > most_minutes:
+        if site.time:
+            found = f"{site.partition or 'The default partition'} allows {most_minutes} minutes, not {site.time}"
+            text = f"{found}, so jobs there ask for that. One that needs longer requeues itself."
+            notes.append(Notice.note(RESOURCES, text))
+        minutes = most_minutes
+    # When the warning comes, one checkpoint may still be on its way to the disk.
+    needed = max(USUAL_WARNING, 60 + round(2 * stage.checkpoint_bytes / WRITE_RATE))
+    warning = site.warning_seconds or max(min(needed, 30 * (minutes - 1), _LONGEST_WARNING), 1)
+    if warning < needed and needed > USUAL_WARNING:
+        found = f"a checkpoint has {size_text(stage.checkpoint_bytes)}, and a job is told to stop {warning} s early"
+        remedy = "Raise cluster.warning_seconds and cluster.time, or each job may lose its last steps."
+        notes.append(Notice.warning(RESOURCES, f"{found}, where {needed} s may be needed. {remedy}"))
+    return replace(site, time=str(max(minutes, 2)), warning_seconds=warning), notes
+
+
+def gpu_memory_of(descriptions: Iterable[str]) -> int | None:
+    """The bytes of the smallest GPU that a job may get, or None if one is not known.
+
+    Each description holds the GPU type and the features of some nodes, such as "a100 nvlink,a100-40g".
+    """
+    sizes = [_gigabytes(description.lower()) for description in descriptions]
+    return min(sizes) * 10**9 if sizes and all(sizes) else None
+
+
+def _gigabytes(description: str) -> int:
+    models = "|".join(sorted(_GPU_MEMORY, key=len, reverse=True))
+    found = re.findall(rf"(?<![a-z0-9])({models})s?(?!\d)(?:[^\s,]*?(?<!\d)(\d\d+)gb?(?![a-z0-9]))?", description)
+    stated = [int(size) for _, size in found if size]
+    return min(stated or [_GPU_MEMORY[model] for model, _ in found], default=0)

@@ -14,17 +14,15 @@ from data_tools.files import remove, write_text
 from data_tools.notices import Notice
 from launchers.config.recipe import Recipe
 from launchers.executors.executor import Executor, prepare_workers, print_notes, require_usable_folder
-from launchers.executors.slurm.allocation import ASSUMED_GPUS, Cluster
+from launchers.executors.slurm.allocation import ASSUMED_GPUS, Cluster, with_limits
 from launchers.executors.slurm.environment import notes_on_environment, submitting, with_environment
-from launchers.executors.slurm.limits import with_limits
 from launchers.executors.slurm.script import Script
 from launchers.job import scheduler
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
 from launchers.plan.capacity import check_fit
-from launchers.plan.jobs import RESOURCES, Job, job_on
-from launchers.plan.plan import Plan, Stage
+from launchers.plan.plan import RESOURCES, Job, Plan, Stage, job_on
 
 
 class SlurmExecutor(Executor):

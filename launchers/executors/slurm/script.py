@@ -1,18 +1,22 @@
-"""The sbatch script of one job."""
+"""The sbatch script of one job, which may start Python in a container, with Apptainer or with Pyxis."""
 
+import glob
+import itertools
 import shlex
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from submitit.slurm.slurm import _make_sbatch_string
 
 from data_tools.addresses import is_address, kept_secrets
+from data_tools.errors import OpmixError
 from launchers.config.recipe import Recipe
 from launchers.config.site import Site, sbatch_options
-from launchers.executors.slurm.container import srun_command
 from launchers.executors.snapshot import snapshot_environment
 from launchers.job.journal import Journal
-from launchers.plan.jobs import Job
+from launchers.plan.plan import Job
 
 _ASKS_FOR_GPUS = {"gres", "gpus", "gpus-per-node", "gpus-per-task"}
 _NEEDS_GPUS = {*_ASKS_FOR_GPUS, "gpu-bind", "gpu-freq", "gres-flags", "mem-per-gpu"}
@@ -41,7 +45,20 @@ class Script:
     @property
     def python(self) -> str:
         """The command that starts Python."""
-        return shlex.join(srun_command(self.recipe, self.site, self.job.on_gpus, self._variables).command)
+        site = self.site
+        if not site.container:
+            return shlex.quote(site.python or sys.executable)
+        # An image may set the variables too, so they are set again within it.
+        command = ["env", *(f"{name}={value}" for name, value in self._variables.items()), site.python or "python"]
+        if site.runtime == "apptainer":
+            gpu_flags = ["--nv"] if self.job.on_gpus else []
+            command = ["apptainer", "exec", *gpu_flags, "--bind", self._mounts, site.container, *command]
+        return shlex.join(command)
+
+    @property
+    def _mounts(self) -> str:
+        mounts = [*map(str, _mounted_folders(self.recipe)), *self.site.mounts]
+        return ",".join(mount if ":" in mount else f"{mount}:{mount}" for mount in mounts)
 
     @property
     def options(self) -> dict[str, bool | str]:
@@ -73,7 +90,9 @@ class Script:
         gpus = ":".join(filter(None, ["gpu", site.gpu_type, str(per_node)]))
         # Since Slurm 22.05, srun does not inherit the CPUs; and after sbatch --export=NONE, not the variables.
         srun = ["--kill-on-bad-exit=1", f"--cpus-per-task={job.cpus_per_rank}", "--export=ALL", f"--output={each_log}"]
-        srun += srun_command(self.recipe, site, job.on_gpus, self._variables).srun_options
+        if site.container and site.runtime == "pyxis":
+            container = {"image": site.container, "mounts": self._mounts, "workdir": Path.cwd()}
+            srun += [f"--container-{name}={value}" for name, value in container.items()]
         return {
             "job_name": f"opmix-{job.stage}",
             "partition": site.partition,
@@ -121,3 +140,17 @@ class Script:
             "fi",
             "exit $status",
         ]
+
+
+def _mounted_folders(recipe: Recipe) -> list[Path]:
+    """The working directory and all that the run reads or writes, less those that lie within another."""
+    files = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), Path(recipe.files).parts))
+    paths = [recipe.run_dir, recipe.data_dir, recipe.checkpoint, recipe.files and str(files), *recipe.given_datasets]
+    if recipe.rules.only_imports and not is_address(recipe.dataset):  # it is written beside its final name
+        paths.append(str(Path(recipe.dataset).parent))
+    folders = {Path.cwd(), *(Path(path) for path in paths if path and not is_address(path))}
+    outermost = sorted(folder for folder in folders if not folders & set(folder.parents))
+    for folder in outermost:
+        if set(",:") & set(str(folder)):
+            raise OpmixError(f"{folder} has a comma or a colon, so a container cannot mount it. Choose another folder.")
+    return outermost

@@ -8,7 +8,7 @@ from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
 from framework.models.mixture.model import Mixture
 from framework.models.settings import FamilySpec
-from launchers.config.data_analysis import needed_modes
+from launchers.config.autoconfig import needed_modes
 from opmix import Axis, Grid, open_dataset
 from tests.support.gaps import plume, write_with_gaps
 from tests.support.models import model_settings

@@ -6,9 +6,8 @@ import shlex
 import pytest
 
 from launchers.config.site import Site
+from launchers.executors.slurm.allocation import gpu_memory_of, with_limits
 from launchers.executors.slurm.environment import submitting
-from launchers.executors.slurm.limits import with_limits
-from launchers.plan.gpus import gpu_memory_of
 from launchers.plan.plan import Stage
 from tests.support import centres
 from tests.support.data import ROOT

@@ -12,8 +12,7 @@ from launchers.executors.executor import start_journal
 from launchers.job import journal as journals
 from launchers.job import scheduler
 from launchers.job.journal import Journal
-from launchers.plan.jobs import Hardware, job_on
-from launchers.plan.plan import Plan, Stage
+from launchers.plan.plan import Hardware, Plan, Stage, job_on
 from opmix import OpmixError
 
 

@@ -30,7 +30,7 @@ from launchers.config.composition import compose
 from launchers.job import stages
 from launchers.job.messages import listening
 from launchers.job.stages import ArrayTask, StageRunner
-from launchers.plan.jobs import RESOURCES, Job
+from launchers.plan.plan import RESOURCES, Job
 from launchers.plan.preflight import make_plan
 from opmix import Trajectory, write_dataset
 from tests.support.data import DOMAINS, write_toy

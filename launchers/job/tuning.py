@@ -1,4 +1,4 @@
-"""Tune how a process frees memory."""
+"""Tune how a process frees memory, and how its threads wait."""
 
 import ctypes
 import gc
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 _TRIM_THRESHOLD = -1  # this number and the next are from malloc.h
 _MMAP_MAX = -4
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_SPINS = 2000  # about 20 µs, in which the next of a step's small operations usually comes
 
 
 def keep_freed_memory() -> bool:
@@ -41,3 +42,12 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def wait_without_spinning() -> None:
+    """Make OpenMP's idle threads sleep soon, unless the user has said otherwise. Call it before torch is imported.
+
+    By default they spin for milliseconds. If another process wants a core, the thread that they wait for then has none.
+    """
+    if not any(name in os.environ for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")):
+        os.environ |= {"GOMP_SPINCOUNT": str(_SPINS), "KMP_BLOCKTIME": "0"}

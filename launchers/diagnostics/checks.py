@@ -1,24 +1,56 @@
-"""The checks of the machine that the command is given on."""
+"""A check and its outcome, and the checks of the machine that the command is given on."""
 
+import contextlib
 import fcntl
+import io
 import shutil
 import tempfile
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from data_tools.errors import OpmixError
 from data_tools.memory import size_text
-from launchers.diagnostics.findings import Check
 from launchers.job import scheduler
+from launchers.job.messages import describe
+
+
+class Outcome(NamedTuple):
+    """What a check found: one line of the report."""
+
+    name: str
+    found: str
+    remedy: str = ""  # only if it failed
+
+    def __str__(self) -> str:
+        line = f"{'PROBLEM' if self.remedy else 'ok':<9}{self.name:<17}{self.found}"
+        return f"{line}\n{'':26}{self.remedy}" if self.remedy else line
+
+
+class Check(NamedTuple):
+    """One thing to try, and what to do if it fails."""
+
+    name: str
+    attempt: Callable[[], str]  # says what it found, or raises
+    remedy: str
+
+    def run(self) -> Outcome:
+        """Try it."""
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                return Outcome(self.name, self.attempt())
+        except Exception as error:
+            return Outcome(self.name, describe(error).splitlines()[0], self.remedy)
 
 
 def run_checks() -> bool:
     """Print the outcome of each check. Returns True if nothing stands in the way of a launch."""
-    findings = []
+    outcomes = []
     for check in CHECKS:
-        findings.append(check.run())
-        print(findings[-1], flush=True)
-    return not any(finding.remedy for finding in findings)
+        outcomes.append(check.run())
+        print(outcomes[-1], flush=True)
+    return not any(outcome.remedy for outcome in outcomes)
 
 
 def _torch() -> str:

@@ -1,6 +1,7 @@
 """One family as a model sees it: how many frames it reads, on what domain, and in what units."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.statistics import Moments
 from data_tools.geometry.domain import Domain, Grid, same_geometry
+from framework.bases.calculus import has_other_length
 from framework.bases.selection import as_periodic
 from framework.models.settings import FamilySpec, ModelSettings
 
@@ -82,13 +84,21 @@ class FamilyView(nn.Module):
         return view
 
     def seen_as(self, domain: Domain) -> Domain:
-        """Another domain of this geometry, as the model takes it. A grid keeps the boundaries of training."""
+        """Another domain of this geometry, as the model takes it. A grid keeps the boundaries of training.
+
+        Its axes also keep the lengths of training, unless the model is continuous and so can follow other ones.
+        """
         if not same_geometry(domain, self.domain):
             raise OpmixError(f"{self.description.family} lives on a {self.description.domain}, not on a {domain}.")
         if not (isinstance(domain, Grid) and isinstance(self.domain, Grid)):
             return domain
-        pairs = zip(self.domain.axes, domain.axes, strict=True)
-        return Grid(tuple(given if trained.covers(given) else trained.resized(given.size) for trained, given in pairs))
+        axes = []
+        for trained, given in zip(self.domain.axes, domain.axes, strict=True):
+            if self.takes_any_step and has_other_length(given, trained):
+                axes.append(replace(given, boundary=trained.boundary))
+            else:
+                axes.append(given if trained.covers(given) else trained.resized(given.size))
+        return Grid(tuple(axes))
 
 
 def _or_one(scales: np.ndarray | tuple[float, ...]) -> np.ndarray:

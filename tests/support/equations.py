@@ -30,6 +30,15 @@ def drift(random, nu, times):
     return total[:, None]
 
 
+def growing(random, nu, times):
+    """u_t = 2 u − u_x + ν Δu / 100, on a line of length 2π."""
+    k = np.arange(1, 5)[:, None, None]
+    phases = k * (DOMAINS["growing"].axes[0].points() - times[:, None]) + random.uniform(0, 7, k.shape)
+    return (random.normal(size=k.shape) * np.exp((2 - nu * k**2 / 100) * times[:, None]) * np.sin(phases)).sum(0)[
+        :, None
+    ]
+
+
 def pair(random, nu, times):
     """u_t = ν Δu and v_t = ν Δv / 2, on a periodic line of length 8π."""
     spectra = np.fft.rfft(random.standard_normal((2, 32))) / (1 + np.arange(17))
@@ -58,6 +67,7 @@ def pendulum(random, nu, times):
 DOMAINS = {
     "burgers": Grid((Axis("x", 64, 2 * np.pi),)),
     "drift": Grid((Axis("x", 6, np.pi, "zero_value"), Axis("y", 7, 2 * np.pi), Axis("z", 8, 2 * np.pi))),
+    "growing": Grid((Axis("x", 32, 2 * np.pi),)),
     "pair": Grid((Axis("x", 32, 8 * np.pi),)),
     "globe": Sphere(8, 16),
     "pendulum": Grid(()),

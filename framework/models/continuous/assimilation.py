@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
-from framework.models.continuous.calculus import calculus_for
+from framework.bases.calculus import calculus_for
 from framework.models.continuous.equation import Equation
 from framework.models.continuous.flow import Flow
 from framework.models.continuous.units import scales_of

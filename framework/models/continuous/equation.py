@@ -4,8 +4,10 @@ Its units are those of the model: each channel over its root mean square, time i
 its `Calculus`.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
+
+from framework.bases.calculus import Discretisation
 
 MOST_TERMS = 96
 MOST_SUBSTEPS = 512
@@ -80,22 +82,11 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Discretisation:
-    """The modes on which an equation is solved, and the points at which its products are taken."""
-
-    modes: tuple[int, ...] = ()  # along each axis: the highest wavenumber that is kept
-    product_modes: tuple[int, ...] = ()  # the highest that takes part in products
-    sines: tuple[bool, ...] = ()  # whether a bounded axis has sines in place of cosines
-    is_padded: bool = False  # products are taken on half as many points again, so that they do not alias
-    cuts_results: bool = True  # to `product_modes` too, and not only the factors
-
-
-@dataclass(frozen=True)
 class Equation:
     """The equation that was found for one family: its terms, its numerical scheme and its errors."""
 
     terms: tuple[Term, ...] = ()
-    discretisation: Discretisation = Discretisation()
+    discretisation: Discretisation = field(default_factory=Discretisation)
     order: int = 4  # of the Runge-Kutta scheme: 2 or 4
     substeps: int = 1  # in a frame
     growth_limit: float = 0.0  # modes of higher eigenvalues may not grow: the data say nothing of them
@@ -113,6 +104,12 @@ class Equation:
         """Whether an equation was found for a field: it has terms, or is right to have none."""
         return any(term.field == field for term in self.terms) or bool(self.misfit and self.misfit[field] < _AT_REST)
 
+    @property
+    def has_patterned_source(self) -> bool:
+        """Whether it has a source that is not uniform. With sines, not even the first mode is."""
+        sources = [term.form.power for term in self.terms if term.form.kind == "source"]
+        return any(mode or any(self.discretisation.sines) for mode in sources)
+
     def with_values(self, values: Any) -> "Equation":
         """The same terms with other values."""
         pairs = zip(self.terms, values, strict=True)
@@ -126,9 +123,9 @@ class Equation:
     def from_json(cls, content: dict[str, Any]) -> "Equation":
         """Read what `to_json` wrote."""
         terms = []
-        for field, (kind, products, *rest), monomial, *numbers in content["terms"]:
+        for place, (kind, products, *rest), monomial, *numbers in content["terms"]:
             read = tuple(Product(tuple(Factor(*one) for one in factors), sign) for factors, sign in products)
-            terms.append(Term(field, Form(kind, read, *rest), Monomial(*monomial), *numbers))
+            terms.append(Term(place, Form(kind, read, *rest), Monomial(*monomial), *numbers))
         discretisation = Discretisation(**_with_tuples(content["discretisation"]))
         return replace(cls(**_with_tuples({**content, "terms": terms})), discretisation=discretisation)
 

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from framework.models.continuous.calculus import Calculus
+from framework.bases.calculus import Calculus
 from framework.models.continuous.equation import SYMBOLS, Equation, Factor, Form, Monomial
 from framework.models.continuous.integrator import Stepper, Symbol
 
-LARGEST_COEFFICIENT = 1e3  # a state that has blown up is held here, so that it stays finite
+# A state that has blown up is held at one of these coefficients, so that it stays finite.
+_LARGEST_IN_FITTING = 1e3
+_LARGEST_IN_A_FORECAST = 1e18
+_EXACT = 0.01  # a misfit below which an equation holds also for modes that the data lacked
+_GROWTH = Form("laplacian", power=0)  # the field itself
 _FUNCTIONS = {"sin": torch.sin, "cos": torch.cos, "abs": torch.abs}
 
 
@@ -25,6 +29,19 @@ def monomials_of(params: Tensor, monomials: Sequence[Monomial]) -> Tensor:
 def is_odd(form: Form) -> bool:
     """Whether a form is part of the imaginary part of the symbol."""
     return form.kind == "derivative" and form.power % 2 == 1
+
+
+def symbol_of(form: Form, calculus: Calculus) -> Tensor:
+    """The factor on each mode of one of `SYMBOLS`. For an odd derivative, it is to be applied after `times_i`."""
+    if form.kind == "laplacian":
+        return (-calculus.eigenvalues) ** form.power
+    if form.kind == "derivative":
+        chosen = calculus.wavenumbers if form.along is None else [calculus.wavenumbers[form.along]]
+        return (-1) ** (form.power // 2) * functools.reduce(torch.add, (k**form.power for k in chosen))
+    if form.kind == "differences":
+        pairs = zip(calculus.wavenumbers, calculus.spacings, strict=True)
+        return -functools.reduce(torch.add, ((2 / h * (k * h / 2).sin()).square() for k, h in pairs))
+    return -(calculus.fineness() - form.power / 6).clamp_min(0).square()
 
 
 class FactorValues:
@@ -72,6 +89,7 @@ class Flow:
     """Integrates an equation, with `values` (batch, term) for its terms and `params` (batch, parameter).
 
     `scales` are the physical sizes of the channels, of which the first `fields` are the state's.
+    Unless it `is_forecast`, the equation is being fitted, and is kept near the data.
     """
 
     def __init__(
@@ -82,7 +100,9 @@ class Flow:
         params: Tensor,
         scales: Sequence[float],
         fields: int,
+        is_forecast: bool = False,
     ) -> None:
+        self._is_forecast = is_forecast
         self.equation = equation
         self.calculus = calculus
         self._scales = scales
@@ -108,11 +128,18 @@ class Flow:
             sums = []
             for own in by_form:
                 forms = [form for form in own if form.kind in SYMBOLS and is_odd(form) == is_imaginary]
-                sums.append(sum((own[form].view(self._by_sample) * self.calculus.symbol(form) for form in forms), zero))
+                sums.append(
+                    sum((own[form].view(self._by_sample) * symbol_of(form, self.calculus) for form in forms), zero)
+                )
             return torch.stack(sums)
 
         real = part(False)
-        real = real.where(self.calculus.eigenvalues <= self.equation.growth_limit, real.clamp_max(0))
+        # Modes in which the data had no power may not grow; or, by an exact equation, no quicker than a constant does.
+        fastest = torch.zeros_like(real)
+        if self._is_forecast and max(self.equation.misfit) < _EXACT:
+            rates = [zero + own[_GROWTH].view(self._by_sample) if _GROWTH in own else zero for own in by_form]
+            fastest = torch.stack(rates).clamp_min(0)
+        real = real.where((self.calculus.eigenvalues <= self.equation.growth_limit) | (real <= fastest), fastest)
         return Symbol(real, part(True) if any(is_odd(term.form) for term in self.equation.terms) else None)
 
     def _source(self, own: dict[Form, Tensor], zero: Tensor) -> Tensor:
@@ -149,6 +176,7 @@ class Flow:
             interval: (batch,): the frame's length, if it is not 1. A longer one takes more substeps.
             substeps: For a frame of length 1, in place of the equation's.
         """
+        largest = _LARGEST_IN_A_FORECAST if self._is_forecast else _LARGEST_IN_FITTING
         usual = substeps or self.equation.substeps
         counts: Tensor | int = usual
         if interval is not None:
@@ -164,8 +192,7 @@ class Flow:
             def rate(now: Tensor, share: float, substep: int = substep) -> Tensor:
                 return self.rate(now, () if inputs is None else inputs[0].lerp(inputs[1], (substep + share) / counts))
 
-            after = stepper(state, rate).nan_to_num(LARGEST_COEFFICIENT)
-            after = after.clamp(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
+            after = stepper(state, rate).nan_to_num(largest).clamp(-largest, largest)
             state = after if isinstance(counts, int) else after.where(substep < counts, state)
             yield state
 

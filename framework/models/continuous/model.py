@@ -1,6 +1,7 @@
 """The mixture in continuous time."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -10,12 +11,12 @@ from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
+from framework.bases.calculus import calculus_for, has_other_size
 from framework.bases.selection import area_shares_of
 from framework.bases.tracing import can_read_values
 from framework.models.continuous.assimilation import assimilated
-from framework.models.continuous.calculus import calculus_for
 from framework.models.continuous.discovery.search import discover
-from framework.models.continuous.equation import CLEAR_MISFIT, MOST_TERMS, Equation
+from framework.models.continuous.equation import CLEAR_MISFIT, MOST_SUBSTEPS, MOST_TERMS, Equation
 from framework.models.continuous.flow import Flow
 from framework.models.continuous.units import Units
 from framework.models.continuous.wording import lines_of, misfits_of, physical_terms
@@ -28,7 +29,10 @@ from framework.models.view import FamilyView
 logger = logging.getLogger(__name__)
 
 _BOUND = 4.0  # times the largest standardised value in training, or at the start
-_MORE_SUBSTEPS = 4  # for a step that has passed the bound
+_FITS = 0.3  # a misfit below which a field may grow past that bound, by up to the same factor in each frame
+_OVERFLOW = 1e15  # a standardised value that no field passes
+_MATERIAL = 0.1  # a bound has acted if it takes away this share of a field's largest change in the frame
+_MORE_SUBSTEPS = 4  # for a step that has blown up
 _MOST_LEEWAY = 0.2
 _ESTIMATING_ROUNDS = 6  # for the gaps of a history
 _LEAST_GAIN = 0.02  # of the error on val, for which the experts are kept
@@ -62,6 +66,7 @@ class Context(NamedTuple):
     units: Units
     history: Tensor  # the given frames, with the equation's estimates in their gaps
     bound: Tensor  # (batch, field), standardised
+    may_grow: Tensor | None  # (field,): whether the equation fits well enough to pass the bound; None in training
     correction: Tensor | None  # (field,): the typical size of what the experts add; None if they are not needed
 
 
@@ -179,20 +184,41 @@ class ContinuousMixture(Mixture):
         fields = len(view.description.fields)
         units = Units(view)
         start = problem.persistence().detach()
-        largest = start.abs().reshape(-1, *start.shape[-2:]).amax(0)
-        bound = _BOUND * torch.maximum(largest, start.new_tensor(units.largest))
+        bound = _BOUND * torch.maximum(_largest(start), start.new_tensor(units.largest))
         equation = self._equations.get(family)
         history = problem.frames[: view.window]
+        self._require_any_size(problem)
         if not (equation and equation.terms):
-            return Context(super().prepare(problem), None, units, history, bound, view.increment)
+            return Context(super().prepare(problem), None, units, history, bound, None, view.increment)
         calculus = calculus_for(problem.domain, view.domain, equation.discretisation, start)
+        substeps = min(math.ceil(equation.substeps * calculus.refinement - 0.1), MOST_SUBSTEPS)
+        equation = replace(equation, substeps=substeps) if substeps > equation.substeps else equation
         values = self._shifts(view)(equation).expand(problem.params.shape[0], -1)
         if problem.measured is not None and view.window > 1 and can_read_values():
             history = _with_estimates(problem, equation.with_values(values[0].tolist()), units)
-        flow = Flow(equation, calculus, values, problem.params, units.scales, fields)
+        is_forecast = problem.lesson is None
+        flow = Flow(equation, calculus, values, problem.params, units.scales, fields, is_forecast)
         errors = start.new_tensor(equation.errors) * start.new_tensor(units.scales[:fields]) / view.fields.std
         correction = None if self._is_complete(family) else errors
-        return Context(super().prepare(problem), flow, units, history, bound, correction)
+        may_grow = (start.new_tensor(equation.misfit) < _FITS) | (correction is None) if is_forecast else None
+        return Context(super().prepare(problem), flow, units, history, bound, may_grow, correction)
+
+    def _require_any_size(self, problem: Problem) -> None:
+        """Refuse a domain of another size than in training, if a part of the model was learned for that one alone."""
+        view = problem.view
+        family = view.description.family
+        if not has_other_size(problem.domain, view.domain):
+            return
+        if not self._is_complete(family):
+            part = "neural experts"
+        elif self._equations[family].has_patterned_source:
+            part = "equation's source terms"
+        else:
+            return
+        raise OpmixError(
+            f"The data lie on a {problem.domain}, and {family} was trained on a {view.domain}. This model's {part} "
+            "hold only for a domain of that size. Give data on the domain of training, or train on this one."
+        )
 
     def frames_after(self, problem: Problem, steps: int, context: Context, recompute: bool = False) -> Iterator[Tensor]:
         """Yield the predicted frames, starting from the equation's estimates of any gaps."""
@@ -205,11 +231,16 @@ class ContinuousMixture(Mixture):
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: Context) -> Tensor:  # type: ignore[override]
         """Integrate the equation over one frame, and add the experts' rate for that long."""
-        frame = self._integrated(problem, frames[-1], step, context)
+        before = frames[-1]
+        frame, cut = _bounded(problem, before, self._integrated(problem, before, step, context), step, context)
         if context.correction is not None:
             outputs = self._corrections(problem, frames, frame, step, context)
-            frame = frame + self._fused(problem, outputs, step, context.correction)
-        return frame.clamp(-context.bound, context.bound)
+            corrected = frame + self._fused(problem, outputs, step, context.correction)
+            frame, further_cut = _bounded(problem, before, corrected, step, context)
+            cut = cut + further_cut
+        if problem.on_bound:
+            problem.on_bound(step, (cut > _MATERIAL * _largest(frame - before)).any(-1))
+        return frame
 
     def _integrated(self, problem: Problem, frame: Tensor, step: int, context: Context) -> Tensor:
         """The equation's forecast of the next frame. Outside training, a sample that blows up gets more substeps."""
@@ -218,12 +249,12 @@ class ContinuousMixture(Mixture):
         now = problem.view.window - 1 + step
         arguments = context.units.state(frame), context.units.inputs(problem, now), _interval(problem, now)
         after = context.units.standardised(flow.advance(*arguments))
-        if not self.training and can_read_values() and not after.is_meta:
-            is_unstable = (after.abs() > context.bound).reshape(-1, *after.shape[-2:]).any(0).any(-1, keepdim=True)
-            if is_unstable.any():
+        if problem.lesson is None and can_read_values() and not after.is_meta:
+            _, cut = _bounded(problem, frame, after, step, context)
+            if (is_unstable := (cut > 0).any(-1, keepdim=True)).any():
                 again = flow.advance(*arguments, _MORE_SUBSTEPS * flow.equation.substeps)
                 after = context.units.standardised(again).where(is_unstable, after)
-        return after.clamp(-context.bound, context.bound)
+        return after
 
     def _corrections(
         self, problem: Problem, frames: Sequence[Tensor], forecast: Tensor, step: int, context: Context
@@ -231,8 +262,8 @@ class ContinuousMixture(Mixture):
         """Each expert's output. It reads the forecast, and the rates before it as if frames were evenly spaced."""
         view = problem.view
         now = view.window - 1 + step
-        known = [*frames, forecast]
-        even = [forecast]
+        known = [frame.clamp(-context.bound, context.bound) for frame in (*frames, forecast)]  # they saw no larger
+        even = known[-1:]
         for ago in range(view.full_window):
             ago = min(ago, len(frames) - 1)  # the earliest rate stands in for those of frames that were not given
             change = known[-ago - 1] - known[-ago - 2]
@@ -260,7 +291,7 @@ class ContinuousMixture(Mixture):
         if context.correction is None:
             return facts, {}
         frames = list(context.history)
-        forecast = self._integrated(problem, frames[-1], 0, context)
+        forecast, _ = _bounded(problem, frames[-1], self._integrated(problem, frames[-1], 0, context), 0, context)
         outputs = self._corrections(problem, frames, forecast, 0, context)
         shares = area_shares_of(problem.domain, forecast)
         neural, found = (
@@ -269,6 +300,27 @@ class ContinuousMixture(Mixture):
         )
         facts |= {"neural_share": neural / (neural + found or 1), "derivatives": self.adapter(view).derivatives}
         return facts | {"masks": context.experts.masks.int().tolist()}, {"experts": outputs}
+
+
+def _bounded(problem: Problem, before: Tensor, after: Tensor, step: int, context: Context) -> tuple[Tensor, Tensor]:
+    """A predicted frame within its bounds, and the most that they took from each field, (batch, field).
+
+    A field whose equation fits is held only in a step in which it blows up, and then at its size before that step.
+    """
+    bound = context.bound
+    if context.may_grow is not None:
+        size = _largest(before)
+        interval = _interval(problem, problem.view.window - 1 + step)
+        factor = _BOUND if interval is None else _BOUND ** interval.clamp_min(1)[:, None]
+        reach = (factor * size.maximum(bound / _BOUND)).clamp_max(_OVERFLOW)
+        bound = reach.where(_largest(after) <= reach, size.maximum(bound)).where(context.may_grow, bound)
+    within = after.clamp(-bound, bound)
+    return within, _largest(after - within)
+
+
+def _largest(frame: Tensor) -> Tensor:
+    """From (*space, batch, field) to the largest size at any point, (batch, field)."""
+    return frame.detach().abs().reshape(-1, *frame.shape[-2:]).amax(0)
 
 
 def _with_estimates(problem: Problem, equation: Equation, units: Units) -> Tensor:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from data_tools.geometry.domain import Grid
+from framework.bases.calculus import length_unit
 from framework.bases.selection import direction_names
-from framework.models.continuous.calculus import length_unit
 from framework.models.continuous.equation import Equation, Factor, Form, Term
 from framework.models.continuous.units import scales_of
 from framework.models.view import FamilyView

@@ -24,7 +24,7 @@ from framework.models.continuous.discovery.library import (
 from framework.models.continuous.discovery.misfit import Misfit
 from framework.models.continuous.discovery.selection import Selection
 from framework.models.continuous.equation import MOST_TERMS, Equation, Form, Term
-from framework.models.continuous.flow import FactorValues, Flow, is_odd, monomials_of
+from framework.models.continuous.flow import FactorValues, Flow, is_odd, monomials_of, symbol_of
 from framework.models.continuous.integrator import Symbol, phi_functions
 
 _MOST_INTERVALS = 8  # of the quadrature along a path
@@ -165,5 +165,5 @@ def _rates(
         elif form.kind == "source":
             rate.view(*state.shape[:2], -1)[..., form.power] = 1
         else:
-            rate.copy_(calculus.symbol(form) * (calculus.times_i(state) if is_odd(form) else state))
+            rate.copy_(symbol_of(form, calculus) * (calculus.times_i(state) if is_odd(form) else state))
     return rates

@@ -8,7 +8,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
-from framework.models.continuous.calculus import all_modes
+from framework.bases.calculus import all_modes
 from framework.models.continuous.discovery.skill import with_errors
 from framework.models.continuous.discovery.transitions import SampledTransitions, Work
 from framework.models.continuous.equation import (

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from data_tools.loading.batches import Batch
+from framework.bases.calculus import Calculus, calculus_for
 from framework.models.continuous.assimilation import assimilated
-from framework.models.continuous.calculus import Calculus, calculus_for
 from framework.models.continuous.discovery.stretches import read_stretches
 from framework.models.continuous.equation import Equation
 from framework.models.continuous.flow import Flow

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ import torch
 import opmix
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
+from framework.models.continuous.equation import Form, Term
 from framework.models.continuous.model import ContinuousMixture
+from framework.models.problem import Problem
 from framework.models.settings import FamilySpec
-from tests.support.equations import TIMES, burgers, pair, write_equation
+from tests.support.equations import TIMES, burgers, growing, pair, write_equation
 from tests.support.models import model_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
@@ -31,6 +34,20 @@ def found(folder, name, **data):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return found(tmp_path_factory.mktemp("continuous"), "burgers")
+
+
+@pytest.fixture(scope="module")
+def growth(tmp_path_factory):
+    return found(tmp_path_factory.mktemp("continuous"), "growing")
+
+
+def reporting_rollout(model, history, params, steps):
+    """A forecast, and for each sample whether a bound was reported."""
+    nothing = history[:, :, :0]
+    problem = Problem.of_tensors(model.view(), (history, params, nothing[:, 0], nothing), None, has_gaps=False)
+    reports = []
+    frames = model(replace(problem, on_bound=lambda _, acted: reports.append(acted)), steps).frames
+    return problem.predicted(frames.detach()), torch.stack(reports).any(0).tolist()
 
 
 def in_one_form(terms):
@@ -96,9 +113,55 @@ def test_the_gradient_in_a_parameter_is_that_of_differences(model):
 
 
 @torch.no_grad()
-def test_a_rollout_stays_bounded_where_the_equation_does_not(model):
-    rough = 50 * torch.randn(1, 1, 1, 64)
-    assert model.rollout(rough, 30, params=[-1.0]).abs().max() < 5 * rough.abs().max()
+def test_a_blow_up_is_held_and_reported_and_changes_no_other_sample(model):
+    rough = 50 * torch.randn(1, 1, 64, generator=torch.Generator().manual_seed(0))
+    starts = torch.stack([truth([0])[0], rough]).expand(-1, 3, -1, -1)
+    params = torch.tensor([[0.4], [-1.0]])
+    forecast, reported = reporting_rollout(model, starts, params, 30)
+    assert forecast[1].abs().max() < 5 * rough.abs().max() and reported == [False, True]
+    torch.testing.assert_close(forecast[:1], reporting_rollout(model, starts[:1], params[:1], 30)[0])
+
+
+def test_an_equation_that_fits_grows_far_past_the_range_of_training(growth):
+    exact = torch.tensor(growing(np.random.default_rng(5), 0.3, 0.1 * np.arange(90))[None]).float()
+    forecast, reported = reporting_rollout(growth, exact[:, :3], torch.tensor([[0.3]]), 87)
+    assert exact.abs().max() > 1e5 and reported == [False]
+    assert (forecast[0, -1] - exact[0, -1]).norm() < 0.01 * exact[0, -1].norm()
+
+
+def test_an_exact_equation_amplifies_a_wave_that_training_lacked(growth):
+    x = torch.arange(32).view(1, 1, 1, 32) * np.pi / 16
+    expected = torch.sin(9 * (x - 1)) * np.exp(2 - 0.3 * 9**2 / 100)  # at the time one
+    forecast = growth.rollout(torch.sin(9 * x), 10, params=[0.3])
+    torch.testing.assert_close(forecast[:, -1:], expected, rtol=0, atol=0.02)
+
+
+def test_an_equation_that_fits_poorly_is_held_and_reported(growth):
+    model = copy.deepcopy(growth)
+    model.adopt({"growing": model.findings["growing"] | {"misfit": [0.5]}})
+    exact = torch.tensor(growing(np.random.default_rng(5), 0.3, 0.1 * np.arange(50))[None]).float()
+    forecast, reported = reporting_rollout(model, exact[:, :3], torch.tensor([[0.3]]), 47)
+    assert forecast.abs().max() < 0.1 * exact.abs().max() and reported == [True]
+
+
+@pytest.mark.parametrize(("scale", "size"), [(2, 128), (1.5, 64), (0.5, 64), (0.5, 48)])
+def test_it_integrates_on_a_domain_of_another_length(model, scale, size):
+    # Burgers' equation keeps its form if lengths are multiplied by a scale, times by its square, and u by its inverse.
+    exact = truth(TIMES / scale**2, size=size) / scale
+    domain = opmix.Grid([opmix.Axis("x", size, 2 * np.pi * scale, origin=-3.0)])
+    forecast = model.rollout(exact[:, :1], 8, params=[0.4], domain=domain)
+    assert (forecast - exact[:, 1:]).norm() < 2e-3 * (exact[:, :1] - exact[:, 1:]).norm()
+
+
+@pytest.mark.parametrize("part", ["neural experts", "source terms"])
+def test_another_length_is_refused_if_a_part_was_learned_for_one(model, part):
+    model = copy.deepcopy(model)
+    found = model.findings["burgers"]
+    source = Term(0, Form("source", power=2), value=0.1)
+    changes = {"misfit": [0.2]} if part == "neural experts" else {"terms": [*found["terms"], source]}
+    model.adopt({"burgers": found | changes})
+    with pytest.raises(opmix.OpmixError, match=f"{part} hold only for a domain of that size"):
+        model.rollout(truth([0]), 1, params=[0.4], domain=opmix.Grid([opmix.Axis("x", 64, 4 * np.pi)]))
 
 
 @pytest.mark.parametrize("dt", [0, -1, float("nan"), [0.1] * 5, 1e9])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from framework.models.continuous.calculus import all_modes, calculus_for, length_unit
+from framework.bases.calculus import all_modes, calculus_for, length_unit
 from framework.models.continuous.integrator import Stepper, Symbol, phi_functions
 from opmix import Axis, Grid
 

@@ -8,6 +8,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,21 @@ from data_tools.geometry.mesh import Mesh
 from framework.bases.basis import as_table
 from framework.bases.selection import basis_for
 from framework.bases.tracing import built_outside_graph
-from framework.models.continuous.equation import Discretisation, Form
 
 _MOST_REAL_MODES = {1: 1024, 2: 256, 3: 96}  # along an axis, by dimension
 _MODES_OFF_A_GRID = 64
+_MESH_TOLERANCE = 0.1  # by which two meshes of one region may differ in extent
+
+
+@dataclass(frozen=True)
+class Discretisation:
+    """The modes on which an equation is solved, and the points at which its products are taken."""
+
+    modes: tuple[int, ...] = ()  # along each axis: the highest wavenumber that is kept
+    product_modes: tuple[int, ...] = ()  # the highest that takes part in products
+    sines: tuple[bool, ...] = ()  # whether a bounded axis has sines in place of cosines
+    is_padded: bool = False  # products are taken on half as many points again, so that they do not alias
+    cuts_results: bool = True  # to `product_modes` too, and not only the factors
 
 
 class Calculus(ABC):
@@ -32,11 +44,15 @@ class Calculus(ABC):
         eigenvalues: Those of −Δ, in a shape that broadcasts over the modes.
         shape: The shape of one field's coefficients.
         wavenumbers: The modes' wavenumbers along each axis of a grid.
+        spacings: The size of a cell along each axis of a grid: that of training, unless the equation is solved finer.
+        refinement: The most by which those are smaller than in training.
     """
 
     eigenvalues: Tensor
     shape: tuple[int, ...]
     wavenumbers: Sequence[Tensor] = ()
+    spacings: Sequence[float] = ()
+    refinement: float = 1.0
 
     @abstractmethod
     def analyse(self, field: Tensor) -> Tensor:
@@ -58,12 +74,6 @@ class Calculus(ABC):
         """Multiply by i: shift each wave along the last axis, which must be periodic, by a quarter of its period."""
         raise NotImplementedError
 
-    def symbol(self, form: Form) -> Tensor:
-        """The factor on each mode of one of `SYMBOLS`. For an odd derivative, it is to be applied after `times_i`."""
-        if form.kind == "laplacian":
-            return (-self.eigenvalues) ** form.power
-        return -(self.fineness() - form.power / 6).clamp_min(0).square()
-
     def fineness(self) -> Tensor:
         """Each mode's wavenumber over the highest."""
         return (self.eigenvalues / self.eigenvalues.max().clamp_min(1e-30)).sqrt()
@@ -75,6 +85,18 @@ def length_unit(domain: Domain) -> float:
         return 1.0
     extents = np.ptp(domain.positions, axis=0) if isinstance(domain, Mesh) else [axis.length for axis in domain.axes]
     return float(max(extents, default=math.pi)) / math.pi
+
+
+def has_other_size(given: Domain, trained: Domain) -> bool:
+    """Whether a domain is longer or shorter than that of training, and is not merely sampled otherwise."""
+    if isinstance(given, Grid) and isinstance(trained, Grid):
+        return any(map(has_other_length, given.axes, trained.axes))
+    return not math.isclose(length_unit(given), length_unit(trained), rel_tol=_MESH_TOLERANCE)
+
+
+def has_other_length(given: Axis, trained: Axis) -> bool:
+    """Whether two axes differ in length by more than their ways to place points on one interval explain."""
+    return abs(given.length - trained.length) > max(given.spacing, trained.spacing) and not trained.covers(given)
 
 
 def all_modes(domain: Domain) -> Discretisation:
@@ -92,17 +114,22 @@ class GridCalculus(Calculus):
     """The calculus of a grid, with a matrix for each axis. A periodic axis has its cosines, and then its sines."""
 
     def __init__(self, given: Grid, trained: Grid, chosen: Discretisation, like: Tensor) -> None:
-        self._unit = length_unit(trained)
-        self._spacings = [axis.spacing / self._unit for axis in trained.axes]
+        unit = length_unit(trained)
+        self._axes = []
+        self.spacings = []
         choices = zip(given.axes, trained.axes, chosen.modes, chosen.product_modes, chosen.sines, strict=True)
-        self._axes = [_AxisMatrices(*one, chosen, self._unit, like) for one in choices]
+        for axis, as_trained, highest, in_products, has_sines in choices:
+            solved = _solved_axis(axis, as_trained)
+            highest, in_products = (max(n * solved.size // as_trained.size, 1) for n in (highest, in_products))
+            self._axes.append(_AxisMatrices(axis, solved, highest, in_products, has_sines, chosen, unit, like))
+            self.spacings.append(min(solved.spacing, as_trained.spacing) / unit)
+            self.refinement = max(self.refinement, as_trained.spacing / solved.spacing)
         self.shape = tuple(len(axis.wavenumbers) for axis in self._axes)
         later = reversed(range(len(self.shape)))
         self.wavenumbers = [axis.wavenumbers.view(-1, *[1] * n) for axis, n in zip(self._axes, later, strict=True)]
         self.eigenvalues = sum((k.square() for k in self.wavenumbers), like.new_zeros(()))
         half = self.shape[-1] // 2 if self.shape else 0
         self._signs = as_table(np.repeat([1.0, -1.0], half), like)
-        self._finest = [math.pi / spacing for spacing in self._spacings]
 
     def analyse(self, field: Tensor) -> Tensor:
         """From the given points to coefficients."""
@@ -124,20 +151,21 @@ class GridCalculus(Calculus):
         """Multiply by i: swap the cosines and the sines of the last axis, and change the sign of one of them."""
         return coefficients.roll(self.shape[-1] // 2, -1) * self._signs
 
-    def symbol(self, form: Form) -> Tensor:
-        """The factor on each mode, also for derivatives along the axes and for differences."""
-        if form.kind == "derivative":
-            chosen = self.wavenumbers if form.along is None else [self.wavenumbers[form.along]]
-            return (-1) ** (form.power // 2) * functools.reduce(torch.add, (k**form.power for k in chosen))
-        if form.kind == "differences":
-            pairs = zip(self.wavenumbers, self._spacings, strict=True)
-            return -functools.reduce(torch.add, ((2 / h * (k * h / 2).sin()).square() for k, h in pairs))
-        return super().symbol(form)
-
     def fineness(self) -> Tensor:
         """Each mode's largest wavenumber along an axis, over the highest that the training grid has."""
-        shares = (k / finest for k, finest in zip(self.wavenumbers, self._finest, strict=True))
+        shares = (k / (math.pi / spacing) for k, spacing in zip(self.wavenumbers, self.spacings, strict=True))
         return functools.reduce(torch.maximum, shares, torch.zeros_like(self.eigenvalues))
+
+
+def _solved_axis(given: Axis, trained: Axis) -> Axis:
+    """The axis on which an equation is solved: that of training, or one like it with the given length.
+
+    That has the cells of training, as far as its number of points then lies between the trained and the given one.
+    """
+    if not has_other_length(given, trained):
+        return trained
+    _, size, _ = sorted((round(trained.size * given.length / trained.length), given.size, trained.size))
+    return replace(trained, size=size, length=given.length, origin=given.origin, nodes=None)
 
 
 class _AxisMatrices:
@@ -146,7 +174,7 @@ class _AxisMatrices:
     def __init__(
         self,
         given: Axis,
-        trained: Axis,
+        solved: Axis,
         highest: int,
         in_products: int,
         has_sines: bool,
@@ -154,19 +182,19 @@ class _AxisMatrices:
         unit: float,
         like: Tensor,
     ) -> None:
-        if trained.periodic:
+        if solved.periodic:
             numbers = np.tile(np.arange(highest + 1), 2)
             is_sine = np.arange(len(numbers)) > highest
         else:
-            numbers = np.arange(1, highest + 1) if has_sines else np.arange(min(highest + 1, trained.size))
+            numbers = np.arange(1, highest + 1) if has_sines else np.arange(min(highest + 1, solved.size))
             is_sine = np.full(len(numbers), has_sines)
-        half_waves = numbers * (1 + trained.periodic)
-        wavenumbers = half_waves * math.pi / trained.length * unit
+        half_waves = numbers * (1 + solved.periodic)
+        wavenumbers = half_waves * math.pi / solved.length * unit
         self.wavenumbers = as_table(wavenumbers, like)
 
         def waves(axis: Axis, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             """The waves and their slopes as (point, mode), and the inverse of the first."""
-            places = (axis.points() - trained.origin) / trained.length
+            places = (axis.points() - solved.origin) / solved.length
             phases = np.pi * np.outer(places, half_waves) - np.pi / 2 * is_sine
             amplitudes = np.where(numbers, math.sqrt(2), 1.0 - is_sine) * (is_kept & (half_waves <= axis.size))
             values = amplitudes * np.cos(phases)
@@ -177,11 +205,11 @@ class _AxisMatrices:
         values, _, inverse = waves(given, numbers >= 0)
         self.synthesis = as_table(values, like)
         self.analysis = as_table(inverse, like)
-        # Products are taken on the training grid, or on a coarser one if the waves are long. Padding adds half again.
-        size = trained.size if half_waves.max() >= trained.size // 2 else 2 * int(half_waves.max()) + 2
+        # Products are taken on the solved axis, or on a coarser one if the waves are long. Padding adds half again.
+        size = solved.size if half_waves.max() >= solved.size // 2 else 2 * int(half_waves.max()) + 2
         if chosen.is_padded:
             size = 3 * size // 2
-        points = Axis("x", size, trained.length, trained.boundary, trained.origin)
+        points = Axis("x", size, solved.length, solved.boundary, solved.origin)
         values, slopes, inverse = waves(points, numbers <= in_products)
         self.to_points = as_table(values, like), as_table(slopes, like)
         if not chosen.cuts_results:
@@ -206,7 +234,8 @@ class BasisCalculus(Calculus):
     def __init__(self, given: Domain, trained: Domain, like: Tensor) -> None:
         self._basis = basis_for(given, _MODES_OFF_A_GRID, like, trained)
         self._axes = len(given.shape)
-        self.eigenvalues = self._basis.eigenvalues[:, None]
+        self._shrinkage = length_unit(trained) / length_unit(given)  # a mesh's basis measures by its own extent
+        self.eigenvalues = self._basis.eigenvalues[:, None] * self._shrinkage**2
         self.shape = tuple(self._basis.analyse(like.new_zeros(*given.shape, 1, 1)).shape[:2])
         self._basis.gradient(like.new_zeros(*self.shape, 1, 1))  # builds its tables before any tracing
 
@@ -222,7 +251,10 @@ class BasisCalculus(Calculus):
     def at_points(self, coefficients: Tensor, along: int | None) -> Tensor:
         """A field or its derivative at the given points."""
         columns = coefficients.reshape(-1, *self.shape).movedim(0, -1)[..., None].contiguous()
-        values = self._basis.synthesise(columns) if along is None else self._basis.gradient(columns)[..., along, :]
+        if along is None:
+            values = self._basis.synthesise(columns)
+        else:
+            values = self._basis.gradient(columns)[..., along, :] * self._shrinkage
         return values[..., 0].movedim(-1, 0).reshape(*coefficients.shape[:-2], *values.shape[:-2])
 
     def from_points(self, values: Tensor, along: int | None) -> Tensor:

@@ -69,29 +69,14 @@ class File:
             return saved_arrays.open_npz(self.path)
         if self.head.startswith(b"\x80\x02\x8a\x0a") or (is_zip and b"data.pkl" in self.head[:300]):
             return saved_arrays.open_torch(self.path)
-        if any(self.head.startswith(_HDF5, start) for start in (0, 512, 1024, 2048, 4096)):
-            return self._hdf5()
-        if self.head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
-            return self._netcdf()
+        is_hdf5 = any(self.head.startswith(_HDF5, start) for start in (0, 512, 1024, 2048, 4096))
+        if is_hdf5 or self.head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+            from data_tools.importers.containers import hdf5  # slow to import
+
+            return hdf5.open_hdf5(self.path, self.head) if is_hdf5 else hdf5.open_netcdf(self.path)
         if self.head.startswith(b"MATLAB") or self.head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
             return saved_arrays.open_matlab(self.path)
         return Archive("", {})
-
-    def _hdf5(self) -> Archive:
-        from data_tools.importers.containers.hdf5 import open_hdf5
-
-        archive = open_hdf5(self.path)
-        arrays = archive.arrays.values()
-        if self.head.startswith(b"MATLAB") or any("MATLAB_class" in array.attrs for array in arrays):
-            return saved_arrays.matlab_from_hdf5(archive)
-        if "_NCProperties" in archive.root or any("_Netcdf4Dimid" in array.attrs for array in arrays):
-            return self._netcdf()
-        return archive
-
-    def _netcdf(self) -> Archive:
-        from data_tools.importers.containers.netcdf import open_netcdf
-
-        return open_netcdf(self.path)
 
 
 def _decoded(content: bytes) -> str | None:

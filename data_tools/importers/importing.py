@@ -238,9 +238,7 @@ class Import(Build):
 
     @functools.cached_property
     def _has_same_frames(self) -> bool:
-        request = self.request
-        imported = Imported(request.sources, request.options, request.family)
-        return is_made_of(imported, self.store, Manifest.read(self.store))
+        return is_made_of(Imported(self.request.sources, self.request.options, self.request.family), self.store)
 
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""
@@ -260,10 +258,15 @@ class Import(Build):
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest, with the notes of all the shards, and give a new folder its name."""
         imported = self._planned.imported
+        if self.description.steady and not (self.description.static or self.description.parameters):
+            imported.notes.note(
+                "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
+                "files of other times (--join time), or name a steady problem's inputs (--inputs)."
+            )
         findings = Findings()
         for receipt in receipts:
             findings.extend(receipt.remarks)
-        notes = list(dict.fromkeys(map(str, [*imported.notes, *self._notes(), *findings.notes()])))
+        notes = list(dict.fromkeys(map(str, [*imported.notes, *findings.notes()])))
         source: dict[str, Any] = {"format": imported.format, "files": imported.files}
         source |= {"axes": describe_axes(imported.recordings[0])}
         source |= {"notes": notes, "checksum": self.checksum, "rules": self.request.rules}
@@ -274,14 +277,6 @@ class Import(Build):
             source = self._before.source | {"added": [*self._before.source.get("added", ()), source]}
         written = [(receipt.shard, receipt.statistics) for receipt in receipts]
         self.place.publish(replace(self._start, source=source).extended(written))
-
-    def _notes(self) -> list[str]:
-        if self.description.steady and not (self.description.static or self.description.parameters):
-            return [
-                "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
-                "files of other times (--join time), or name a steady problem's inputs (--inputs)."
-            ]
-        return []
 
 
 def import_files(request: ImportRequest, workers: int = 1) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,7 +84,7 @@ class Torus:
         start = self.spectrum(self._start)
         dealiased = (3 * self._mode < self._size).to(start)
         step = runge_kutta(lambda spectrum: tendency(spectrum) * dealiased, dt / substeps, decay_rate)
-        kept = (..., *[slice(None, None, stride)] * len(self._shape))
+        kept: Any = (..., *[slice(None, None, stride)] * len(self._shape))
         return record(start * dealiased, step, frames, substeps, lambda spectrum: self.values(spectrum)[kept].clone())
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.geometry.domain import Axis, Domain, Grid
+from data_tools.geometry.domain import Domain, Grid
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
 from framework.bases.waves import Gemm, Sines, Waves, forced_method
 
@@ -29,6 +29,8 @@ class GridBasis(Basis):
 
     `modes=m` keeps wavenumbers up to m // 2 on a periodic axis, and m cosines on a bounded one.
     """
+
+    has_sines = False  # in place of cosines, between walls of zero value
 
     def __init__(self, grid: Grid, modes: Sequence[int], like: Tensor, coarse: Grid) -> None:
         self._waves = waves = self._waves_of(grid, modes, coarse)
@@ -56,17 +58,13 @@ class GridBasis(Basis):
             channels += [np.cos(2 * np.pi * share), np.sin(2 * np.pi * share)] if axis.periodic else [2 * share - 1]
         return as_table(np.stack(channels, axis=-1) if channels else np.empty(0), self.eigenvalues)
 
-    @staticmethod
-    def waves_along(axis: Axis) -> type[Waves]:
-        """The class of the functions along one axis."""
-        return Waves
-
     @classmethod
     def _waves_of(cls, grid: Grid, modes: Sequence[int], coarse: Grid) -> list[Waves]:
         waves = []
         for index, (axis, count, trained) in enumerate(zip(grid.axes, modes, coarse.axes, strict=True)):
             already_complex = any(later.periodic for later in grid.axes[index + 1 :])
-            waves.append(cls.waves_along(axis)(axis, count, already_complex, trained))
+            functions = Sines if cls.has_sines and axis.boundary == "zero_value" else Waves
+            waves.append(functions(axis, count, already_complex, trained))
         return waves
 
     @staticmethod
@@ -163,15 +161,12 @@ class GridBasis(Basis):
 class PinnedGridBasis(GridBasis):
     """A grid's basis with sines along its `zero_value` axes, so that a wave comes back from their walls upside down."""
 
+    has_sines = True
+
     @staticmethod
     def serves(domain: Domain) -> bool:
         """Whether the domain is a grid with such an axis."""
         return isinstance(domain, Grid) and any(axis.boundary == "zero_value" for axis in domain.axes)
-
-    @staticmethod
-    def waves_along(axis: Axis) -> type[Waves]:
-        """The class of the functions along one axis: sines between walls of zero value."""
-        return Sines if axis.boundary == "zero_value" else Waves
 
     def wall_value(self, field: Tensor) -> Tensor:
         """The value (batch, channel) at which a field (*space, batch, channel) is held, in whatever units it has.

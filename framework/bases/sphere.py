@@ -16,8 +16,7 @@ from data_tools.geometry.domain import Sphere
 from data_tools.geometry.waves import wave_table
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, low_pass
 from framework.bases.precision import without_autocast
-from framework.kernels.legendre import along_latitudes
-from framework.kernels.tables import along_lines
+from framework.kernels.tables import along_latitudes, along_lines
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _TABLE_ENTRIES_AT_ONCE = 2**21
@@ -43,7 +42,6 @@ class SphereBasis(Basis):
         self._sphere = sphere
         self.lines = Lines(as_table(waves.T, like), as_table(waves, like))
         self._along_analysis, self._along_synthesis = _latitude_tables(len(degree), sphere, like)
-        self._derivative_tables: list[tuple[Tensor, Tensor]] = []
         self.has_mode = np.arange(self.kind.modes) < len(degree)
         self.mode_numbers = torch.from_numpy(degree).to(like.device)
         self.eigenvalues = as_table(degree * (degree + 1.0), like)
@@ -75,14 +73,12 @@ class SphereBasis(Basis):
 
     def derivatives(self, field: Tensor) -> Tensor:
         """The gradient and the covariant Hessian, in the local frame (south, east)."""
-        self._derivative_tables = self._derivative_tables or self._differentiated_tables()
         coefficients = self.analyse(field)
         parts = [along_lines(around, _by_order(coefficients, along)) for along, around in self._derivative_tables]
         return torch.cat(parts, dim=-1)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """The first derivatives towards the south and the east."""
-        self._derivative_tables = self._derivative_tables or self._differentiated_tables()
         unit = self.kind.modes / 4
         gains = as_table(unit / low_pass(np.arange(len(coefficients)) / unit), coefficients)
         unfiltered = coefficients * gains.view(-1, 1, 1, 1)
@@ -96,8 +92,9 @@ class SphereBasis(Basis):
         slab._along_synthesis = self._along_synthesis[:, rows].contiguous()
         return slab
 
+    @functools.cached_property
     @torch.inference_mode(False)
-    def _differentiated_tables(self) -> list[tuple[Tensor, Tensor]]:
+    def _derivative_tables(self) -> list[tuple[Tensor, Tensor]]:
         """For each derivative, its tables of synthesis along latitude and around longitude."""
         degree = np.arange(len(self._along_analysis))
         unit = self.kind.modes / 4

@@ -1,14 +1,16 @@
-"""What the body of an expert must be."""
+"""What the body of an expert must be, and the small networks that many are built from."""
 
 import itertools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from framework.bases.basis import Kind, Transform
 
 _MOST_REPEATS = {"layers": 256, "levels": 16, "order": 16}
+_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 
 
 class Backbone(nn.Module):
@@ -76,3 +78,19 @@ def perceptron(*widths: int) -> nn.Sequential:
     """A network of linear maps through these widths, with a GELU between each two."""
     layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.GELU())]
     return nn.Sequential(*layers[:-1])
+
+
+class Convolution(nn.Module):
+    """A convolution of size 3 that pads by wrapping a periodic axis, and by repeating the edge of another."""
+
+    def __init__(self, dimensions: int, inputs: int, outputs: int, stride: int = 1, groups: int = 1) -> None:
+        super().__init__()
+        self.kernel = _CONVOLUTIONS[dimensions](inputs, outputs, 3, stride, groups=groups)
+
+    def forward(self, image: Tensor, wraps: Sequence[bool]) -> Tensor:
+        """Convolve an image (batch, channel, *space), each of whose axes `wraps` or not."""
+        for axis, periodic in enumerate(wraps, 2):
+            first = image.narrow(axis, 0, 1)
+            last = image.narrow(axis, -1, 1)
+            image = torch.cat([last, image, first] if periodic else [first, image, last], dim=axis)
+        return self.kernel(image)

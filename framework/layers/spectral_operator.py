@@ -84,12 +84,9 @@ class SpectralOperator(nn.Module):
         if not can_fuse() or basis.lines is None or autocast_type(x) or x.dtype != basis.eigenvalues.dtype:
             return False
         # These are then not called, so a user must not have replaced them or hooked into them.
-        bypassed = {self.lift: nn.Linear, self.backbone: Spectral}
-        if not all(_is_plain(*pair) for pair in bypassed.items()) or not _is_plain(
-            self.backbone.layers[0], SpectralLayer
-        ):
-            return False
-        return _CHANNELS_FOR_EACH_INPUT * self.lift.in_features <= self.lift.out_features
+        bypassed = {self.lift: nn.Linear, self.backbone: Spectral, self.backbone.layers[0]: SpectralLayer}
+        is_narrow = _CHANNELS_FOR_EACH_INPUT * self.lift.in_features <= self.lift.out_features
+        return is_narrow and all(_is_plain(*pair) for pair in bypassed.items())
 
 
 def _is_plain(module: nn.Module, expected: type) -> bool:

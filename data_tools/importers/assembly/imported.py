@@ -13,10 +13,9 @@ from data_tools.geometry.domain import same_geometry
 from data_tools.geometry.mesh import Meshes
 from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
 from data_tools.importers.assembly.domains import Geometry, find_geometry
-from data_tools.importers.assembly.frame_times import with_frame_times
+from data_tools.importers.assembly.file_names import Naming, with_frame_times, with_named_splits
 from data_tools.importers.assembly.harmonising import harmonised
 from data_tools.importers.assembly.joining import join_recordings, require_same_space
-from data_tools.importers.assembly.named_splits import Naming, with_named_splits
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import Findings, LazyFrames, UncheckedFrames
 from data_tools.importers.containers.archive import abridged

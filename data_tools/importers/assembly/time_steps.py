@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.assembly.repeats import unrepeated_frames
+from data_tools.importers.assembly.joining import unrepeated_frames
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices

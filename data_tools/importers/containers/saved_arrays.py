@@ -17,8 +17,6 @@ from numpy.lib import format as npy
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Key, Stored, is_numeric, require_size
 
-_NOT_NUMBERS = ("char", "cell", "string", "function_handle")
-
 
 def open_npy(path: Path) -> Archive:
     """Map the one array of a .npy file, under the name of the file."""
@@ -117,15 +115,8 @@ def _tensors(path: Path) -> dict[str, Any]:
     return {str(name): value for name, value in named.items() if isinstance(value, torch.Tensor) and value.numel()}
 
 
-def matlab_from_hdf5(archive: Archive) -> Archive:
-    """The variables of a file of version 7.3, from its HDF5 view, which shows every axis reversed."""
-    used = {name: a for name, a in archive.arrays.items() if not name.startswith("#") and "MATLAB_empty" not in a.attrs}
-    numeric = [name for name, array in used.items() if array.attrs.get("MATLAB_class") not in _NOT_NUMBERS]
-    return Archive("MATLAB v7.3", {name: used[name].transposed() for name in numeric})
-
-
 def open_matlab(path: Path) -> Archive:
-    """Index a file of version 5. SciPy reads a variable only whole, so just one file's are kept in memory."""
+    """Index a MATLAB file of version 5. SciPy reads a variable only whole, so just one file's are kept in memory."""
     identity = (path, path.stat().st_mtime_ns)
 
     def read(name: str, key: Key) -> np.ndarray:

@@ -17,8 +17,8 @@ from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.overlaps.digests import Digests
 from data_tools.format.overlaps.sharing import FrameOwners, groups_of, number_shared_frames
 from data_tools.format.overlaps.stored import Held, StoredFrames
+from data_tools.importers.assembly.file_names import Naming
 from data_tools.importers.assembly.imported import Imported
-from data_tools.importers.assembly.named_splits import Naming
 from data_tools.importers.file import File
 from data_tools.importers.options import ImportOptions, OodRule
 from data_tools.importers.recording import group_by

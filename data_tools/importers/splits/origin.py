@@ -53,8 +53,9 @@ def digest_of(facts: object) -> str:
     return xxh3_128_hexdigest(json.dumps(facts).encode())
 
 
-def is_made_of(imported: Imported, store: Store, manifest: Manifest) -> bool:
+def is_made_of(imported: Imported, store: Store) -> bool:
     """Whether a dataset that has no checksum of its files was imported from these, judged by the frames."""
+    manifest = Manifest.read(store)
     if misfits(imported.description, manifest.description):
         return False
     stored = StoredFrames(store, manifest)

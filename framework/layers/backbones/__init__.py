@@ -1,1 +1,1 @@
-"""Backbones other than the spectral one, each from its own paper."""
+"""Backbones other than the spectral one, from other papers."""

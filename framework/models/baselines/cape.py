@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Basis, Kind
-from framework.layers.backbone import perceptron
-from framework.layers.convolution import Convolution
+from framework.layers.backbone import Convolution, perceptron
 from framework.layers.spectral import DenseKernel, Spectral
 from framework.models.baselines.stepping import SteppingForecaster, mean_of
 from framework.models.mixture.fusion import ZeroLinear

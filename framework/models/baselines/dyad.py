@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from framework.layers.convolution import Convolution
+from framework.layers.backbone import Convolution
 from framework.models.baselines.stepping import SteppingForecaster
 from framework.models.gaps import nearest_in_time
 from framework.models.mixture.fusion import ZeroLinear

@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from framework.bases.selection import basis_for
-from framework.kernels import calling, legendre, modes, tables
+from framework.kernels import calling, modes, tables
 from framework.kernels.calling import without_kernels
 from framework.kernels.layer_ends import tiled
 from framework.kernels.layer_ends.compiled import Kernels, fold, kernels_for
@@ -110,7 +110,7 @@ def test_the_legendre_transform_of_a_sphere_and_of_its_slab(sphere):
     found = run(torch.float32)
     assert type(found[0].grad_fn.next_functions[0][0]).__name__ == "_LegendreBackward"
     table = basis_for(sphere, 8, TABLE)._along_analysis
-    assert [legendre._fold(some).shape[1] for some in (table, table[:, 2:7])] == [2, 2 if sphere.nlat == 9 else 1]
+    assert [tables._fold(some).shape[1] for some in (table, table[:, 2:7])] == [2, 2 if sphere.nlat == 9 else 1]
     for own, truth in zip(found, run(torch.float64), strict=True):
         torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 

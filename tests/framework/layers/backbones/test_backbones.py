@@ -12,7 +12,7 @@ from framework.bases.selection import basis_for, kind_of
 from framework.inference.exporting.export import export
 from framework.inference.forecaster import as_forecaster
 from framework.layers.adopted import Adopted
-from framework.layers.backbones.uno import _resampling_convolution
+from framework.layers.backbones.fno_variants import _resampling_convolution
 from framework.layers.initialisation import allocate, initialise
 from framework.models.mixture.model import Mixture
 from framework.models.settings import FamilySpec
@@ -168,8 +168,7 @@ def test_it_reloads_from_an_export_to_the_same_output_beside_another_kind(name, 
     save(model, tmp_path / "model")
     export(tmp_path / "model", tmp_path / "export", [], None, None, trust=False)
     loaded = opmix.load(tmp_path / "export")
-    kind = BACKBONES[name]["_target_"].rpartition(".")[2]  # a class's name, or its short name
-    assert type(loaded.experts["1"].backbone).__name__ == {"cno": "Cno", "dsfno": "Dsfno"}.get(kind, kind)
+    assert type(loaded.experts["1"].backbone).__name__.lower() == BACKBONES[name]["_target_"]
     for arguments in (rollout_arguments(toys, "box"), rollout_arguments(toys, "globe")):
         assert torch.equal(loaded.rollout(**arguments), model.rollout(**arguments))
 

@@ -10,8 +10,8 @@ import opmix
 from data_tools.loading.batches import Batch
 from framework.bases.selection import basis_for
 from framework.inference.forecaster import as_forecaster
-from framework.layers.backbones.cno import activated, resampled
-from framework.layers.backbones.dsfno import Dsfno
+from framework.layers.backbones.fno_variants import Dsfno
+from framework.layers.backbones.unets import activated, resampled
 from framework.layers.initialisation import allocate, initialise
 from framework.models.baselines.cape import own_steps
 from framework.models.baselines.dpot import FourierAttention

@@ -1,13 +1,16 @@
-"""Find the times of files that hold one frame each: in a number that they hold, or else in their names."""
+"""What the names of files and folders say: the times of files that hold one frame each, and the splits."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
+from pathlib import Path
 
 import numpy as np
 
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Recording, group_by
+from data_tools.importers.recording import Recording, group_by, split_called, split_named, split_of_folder
 from data_tools.notices import Notices
 from data_tools.units import times_of_digits
 
@@ -93,3 +96,32 @@ def _from_names(frames: list[Recording], options: ImportOptions, notes: Notices)
         return None
     notes.note("Each frame's time is taken from its file's name (--dt, --join).")
     return [replace(f, times=times[at : at + 1], time_units=units, run=repr(series)) for at, f in enumerate(frames)]
+
+
+class Naming(Enum):
+    """Which names choose a split."""
+
+    BESIDE_TRAIN = auto()  # those that tell the files apart, if one is train; or a lone test.npy would all be tested on
+    OF_SOURCES = auto()  # any within the paths that were given: for files that are added to a dataset
+    OF_ANY_FOLDER = auto()  # also those above: for files that are added to one whose splits came from names
+
+
+def with_named_splits(
+    recordings: Sequence[Recording], sources: Sequence[Path], naming: Naming
+) -> tuple[list[Recording], bool]:
+    """Give each recording the split that is named nearest to it. Also returns whether names were passed over."""
+    paths = [_absolute(one.path) for one in recordings]
+    around = [] if naming is Naming.BESIDE_TRAIN else [_absolute(source).parent for source in sources]
+    top = Path(os.path.commonpath([*(path.parent for path in paths), *around]))
+    named = []
+    for recording, path in zip(recordings, paths, strict=True):
+        folders = (path if naming is Naming.OF_ANY_FOLDER else path.relative_to(top)).parts[:-1]
+        above = next(filter(None, map(split_called, reversed(folders))), None)
+        named.append(recording.split or split_named(path.stem) or above or split_of_folder(path))
+    if naming is Naming.BESIDE_TRAIN and "train" not in named:
+        return list(recordings), any(named)
+    return [replace(recording, split=split) for recording, split in zip(recordings, named, strict=True)], False
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))  # not resolved: a link counts by where it lies

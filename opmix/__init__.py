@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from data_tools.geometry.domain import Axis, Grid, Sphere
     from data_tools.geometry.mesh import Mesh
     from data_tools.importers.from_python import import_dataset
+    from data_tools.notices import Notice
     from data_tools.solvers.family import Family, Range, Solution
     from data_tools.trajectory import Description, Trajectory
     from framework.bases.basis import Basis, Kind, Lines, Transform
     from framework.inference.familiarity import UnfamiliarInputWarning
-    from framework.inference.forecaster import Forecaster
+    from framework.inference.forecaster import Forecast, Forecaster
     from framework.inference.loading import load, save
     from framework.layers.adopted import Adopted
     from framework.layers.backbone import Backbone
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from launchers.from_python import Run, launch
 
 __all__ = ["Axis", "Grid", "Mesh", "OpmixError", "Sphere", "Trajectory", "open_dataset", "write_dataset"]
-__all__ += ["SpectralOperator", "UnfamiliarInputWarning", "import_dataset", "load"]
+__all__ += ["Forecast", "Notice", "SpectralOperator", "UnfamiliarInputWarning", "import_dataset", "load"]
 __all__ += ["Frames", "Run", "Windows", "from_neuraloperator", "launch", "save"]
 # What users extend, and what their classes need.
 __all__ += ["Adopted", "Backbone", "Basis", "Family", "Forecaster"]
@@ -46,7 +47,8 @@ _NAMES_BY_MODULE = {
     "data_tools.trajectory": ("Description", "Trajectory"),
     "framework.bases.basis": ("Basis", "Kind", "Lines", "Transform"),
     "framework.inference.familiarity": ("UnfamiliarInputWarning",),
-    "framework.inference.forecaster": ("Forecaster",),
+    "framework.inference.forecaster": ("Forecast", "Forecaster"),
+    "data_tools.notices": ("Notice",),
     "framework.inference.loading": ("load", "save"),
     "framework.layers.adopted": ("Adopted",),
     "framework.layers.backbone": ("Backbone",),

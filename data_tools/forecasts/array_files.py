@@ -25,10 +25,10 @@ def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
     with h5py.File(path, "w", track_order=True) as file:
         file.attrs.update(_flat(layout.attrs))
         for name, (dimensions, values, attrs) in layout.variables.items():
-            dtype = np.float32 if values is None else values.dtype
+            dtype = layout.dtype if values is None else values.dtype
             shape = [layout.sizes[dimension] for dimension in dimensions]
             dataset = file.create_dataset(name, shape, dtype, values, fillvalue=np.nan if values is None else None)
-            dataset.attrs.update(_flat(attrs) | ({"_FillValue": np.float32("nan")} if values is None else {}))
+            dataset.attrs.update(_flat(attrs) | ({"_FillValue": layout.dtype.type("nan")} if values is None else {}))
             if dimensions == (name,):
                 dataset.make_scale(name)
         for name in sorted(field_dimensions - layout.variables.keys()):
@@ -51,7 +51,7 @@ def netcdf_file(path: Path, layout: Layout) -> Iterator[Any]:
             file.createDimension(name, size)
         for name, (dimensions, values, attrs) in layout.variables.items():
             if values is None:
-                file.createVariable(name, "f4", dimensions, fill_value=np.nan)
+                file.createVariable(name, layout.dtype, dimensions, fill_value=np.nan)
             else:
                 file.createVariable(name, values.dtype, dimensions)[...] = values
             file[name].setncatts(_flat(attrs))
@@ -71,7 +71,9 @@ def zarr_store(path: Path, layout: Layout) -> Iterator[Any]:
         if values is None:
             longest = {**{dimension: layout.sizes[dimension] for dimension in layout.space}, layout.time: frames}
             chunks = tuple(min(longest.get(dimension, 1), layout.sizes[dimension]) for dimension in dimensions)
-            group.create_array(name, shape=shape, dtype="f4", chunks=chunks, fill_value=np.nan, attributes=attributes)
+            group.create_array(
+                name, shape=shape, dtype=layout.dtype, chunks=chunks, fill_value=np.nan, attributes=attributes
+            )
         else:
             array = group.create_array(name, shape=shape, dtype=values.dtype, fill_value=None, attributes=attributes)
             array[...] = values

@@ -1,7 +1,7 @@
 """The variables of a forecast's file, and where in them each predicted value goes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,13 +18,14 @@ class Contents(NamedTuple):
     fields: Mapping[str, str]  # the model's name for each predicted field, and the data's
     times: np.ndarray  # (sample, time)
     params: Mapping[str, np.ndarray]  # each (sample,)
+    dtype: np.dtype = np.dtype(np.float32)  # of the fields
 
 
 class Variable(NamedTuple):
     """One array of a file."""
 
     dimensions: tuple[str, ...]
-    values: np.ndarray | None  # None for a field, which is written later
+    values: np.ndarray | None  # None for a field or an estimate, which is written later
     attrs: Mapping[str, Any] = {}
 
 
@@ -47,6 +48,9 @@ class Layout:
     places: list[Place] = field(default_factory=list)  # for each field
     attrs: Mapping[str, Any] = field(default_factory=dict)
     member: str = ""  # the dimension of an ensemble
+    errors: list[str] = field(default_factory=list)  # for each field, the variable of its estimated error
+    good_for: str = ""  # the variable that counts each sample's good frames
+    dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float32))  # of the variables that are written later
 
     def put(self, name: str, variable: Variable) -> None:
         """Store a coordinate under exactly this name."""
@@ -59,6 +63,16 @@ class Layout:
         stored = self._free_name(legal(name))
         self.put(stored, variable)
         return stored
+
+    def add_estimates(self, fields: Sequence[str]) -> None:
+        """Add a variable (sample, time) for the estimated error of each of the `fields`, and one for good frames."""
+        outer = tuple(dimension for dimension in (self.sample, self.time) if dimension in self.sizes)
+        for name, (variable, entries) in zip(fields, self.places, strict=True):
+            attrs = {"long_name": f"estimated root mean square error of {name}", "estimate_of": variable}
+            attrs |= units_attrs(self.variables[variable].attrs.get("units"))
+            self.errors.append(self.add(f"{name if entries else variable}_error", Variable(outer, None, attrs)))
+        attrs = {"long_name": "leading frames that are expected to beat persistence", "estimate_of": "all fields"}
+        self.good_for = self.add("good_for", Variable((self.sample,) * (self.sample in outer), None, attrs))
 
     def add_members(self, count: int) -> None:
         """Give every field a first dimension for the members of an ensemble."""
@@ -85,6 +99,15 @@ class Layout:
             indices: dict[str, Any] = {**spans, **entries, self.member: member}
             yield name, tuple(indices[dimension] for dimension in dimensions), part.transpose(order)
 
+    def error_pieces(
+        self, sample: int, frame: int, error: np.ndarray
+    ) -> Iterator[tuple[str, tuple[Any, ...], np.ndarray]]:
+        """As `pieces`, for the estimated errors (sample, time, field)."""
+        spans = {self.sample: slice(sample, sample + len(error)), self.time: slice(frame, frame + error.shape[1])}
+        for name, part in zip(self.errors, np.moveaxis(error, 2, 0), strict=True):
+            present = self.variables[name].dimensions
+            yield name, tuple(spans[d] for d in present), part[tuple(slice(None) if d in present else 0 for d in spans)]
+
     def _free_name(self, name: str) -> str:
         """The name, with underscores appended until no variable or dimension has it."""
         while name in self.variables or name in self.sizes:
@@ -99,7 +122,7 @@ def legal(name: str) -> str:
 
 def plain_layout(contents: Contents) -> Layout:
     """A variable (sample, time, *space) for each field, with the coordinates of the domain."""
-    description, fields, times, params = contents
+    description, fields, times, params, _ = contents
     domain = description.domain
     space = dict(zip(map(legal, domain.axis_names), domain.shape, strict=True))
     layout = Layout("sample", "time", {name: np.arange(size) for name, size in space.items()}, dict(space))

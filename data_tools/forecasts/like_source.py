@@ -40,7 +40,7 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
     recording = imported.recordings[segments[0].recording]
     if (labels := recording.labels) is None:
         return plain_layout(contents)
-    entries, points = _points(imported, recording, labels)
+    entries, points = points_of_source(imported, segments[0].recording)
     sample = labels.dimensions.get(SAMPLE, "sample")
     time = labels.dimensions.get(TIME) or labels.clock or "time"
     sizes = {dimension: len(some) for dimension, some in points.items()}
@@ -63,10 +63,10 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
     return layout
 
 
-def _points(
-    imported: Imported, recording: Recording, labels: Labels
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def points_of_source(imported: Imported, number: int = 0) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """For each dimension of space: the file's entries that the forecast has, and the domain's point at each."""
+    recording = imported.recordings[number]
+    assert recording.labels
     domain = imported.geometry.domain
     wrapping = [axis.name for axis in domain.axes if axis.periodic] if isinstance(domain, Grid) else []
     wrapping += list(recording.space)[1:] if isinstance(domain, Sphere) else []
@@ -78,7 +78,7 @@ def _points(
             span = range(span.start, size if span.step > 0 else -1, span.step)
         in_file = recording.file_points.get(axis, np.arange(size))[list(span)]
         order = np.argsort(in_file)
-        dimension = labels.dimensions[axis]
+        dimension = recording.labels.dimensions[axis]
         entries[dimension] = in_file[order]
         points[dimension] = order % count
     return entries, points

@@ -1,9 +1,11 @@
 """Write a forecast in the format that its path's suffix names. It appears whole or not at all."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,26 +28,39 @@ def forecast_outputs(path: Path, writer: Writer) -> list[Output]:
     return [Output(path, writer), frames_output(path, writer)] if suffix == _SERIES else [Output(path, writer)]
 
 
+class ForecastFile(NamedTuple):
+    """An open file, in which a forecast is written a piece at a time."""
+
+    # Takes the first sample and frame, values (sample, time, field, *space), errors (sample, time, field) and a member.
+    write: Callable[[int, int, np.ndarray, np.ndarray, int], None]
+    finish: Callable[[np.ndarray], None]  # takes the good frames of each sample
+
+
 @contextmanager
 def forecast_file(
     path: Path, writer: Writer, contents: Contents, layout: Layout, origin: Mapping[str, str]
-) -> Iterator[Callable[[int, int, np.ndarray, int], None]]:
-    """Create a file for a forecast, with the `origin` among its attributes. It appears at `path` when the block ends.
-
-    Yields `write(first sample, first frame, values, member)`, for values of shape (sample, time, field, *space).
-    """
+) -> Iterator[ForecastFile]:
+    """Create a file for a forecast, with the `origin` among its attributes. It appears when the block ends."""
     if path.suffix.lower() == _SERIES:
         if layout.member:
             raise OpmixError(f"{path} can show one forecast, and not an ensemble. Write .nc, .h5 or .zarr.")
-        with vtk_series(path, writer, contents, {"forecast_by": _MAKER}) as write_frames:
-            yield lambda _, frame, values, __: write_frames(frame, values[0])
+        attrs = {"forecast_by": _MAKER}
+        with vtk_series(path, writer, contents, attrs) as write_frames:
+            yield ForecastFile(
+                lambda _, frame, values, error, __: write_frames(frame, values[0].astype(contents.dtype), error[0]),
+                lambda good_for: attrs.update(good_for=str(good_for[0])),
+            )
         return
     mark = "source" if str(layout.attrs.get("source", _MAKER)) == _MAKER else "forecast_by"  # the input's source stays
-    layout = replace(layout, attrs={**layout.attrs, mark: _MAKER, **origin})
+    layout = replace(layout, attrs={**layout.attrs, mark: _MAKER, **origin}, dtype=contents.dtype)
     with Output(path, writer).writing_alone() as draft, _CREATORS[path.suffix.lower()](draft, layout) as file:
 
-        def write(sample: int, frame: int, values: np.ndarray, member: int) -> None:
-            for name, index, part in layout.pieces(sample, frame, values, member):
-                file[name][index] = part
+        def write(sample: int, frame: int, values: np.ndarray, error: np.ndarray, member: int) -> None:
+            pieces = layout.pieces(sample, frame, values, member), layout.error_pieces(sample, frame, error)
+            for name, index, part in itertools.chain(*pieces):
+                file[name][index or ...] = part
 
-        yield write
+        def finish(good_for: np.ndarray) -> None:
+            file[layout.good_for][...] = good_for.reshape(file[layout.good_for].shape)
+
+        yield ForecastFile(write, finish)

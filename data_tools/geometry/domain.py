@@ -90,6 +90,18 @@ class Axis:
         nodes = np.interp(np.linspace(0, self.size - 1, size), np.arange(self.size), self.nodes)
         return replace(self, size=size, nodes=tuple(nodes))
 
+    def with_boundary(self, boundary: str) -> "Axis":
+        """The same points with another boundary.
+
+        Args:
+            boundary: "periodic", "zero_flux", "zero_value" or "open".
+
+        Returns:
+            An axis whose origin has moved by half a cell, if only one of the two is periodic.
+        """
+        shift = (int(boundary == "periodic") - self.periodic) * self.spacing / 2
+        return replace(self, boundary=boundary, origin=self.origin + shift)
+
     def covers(self, other: "Axis") -> bool:
         """Whether two axes sample one interval evenly, to within a cell at each end.
 

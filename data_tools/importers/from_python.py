@@ -36,7 +36,7 @@ def import_dataset(
     if isinstance(source, str | os.PathLike | list | tuple) and source:
         sources = list(map(local_path, source if isinstance(source, list | tuple) else [source]))
     else:
-        sources = _in_memory(source)
+        sources = file_in_memory(source)
         family = family or Path(without_secrets(os.fspath(path))).resolve().name
     writer = Writer("import_dataset", overwrite, "overwrite=True")
     import_files(ImportRequest.of(sources, path, {"family": family, **options}, writer=writer))
@@ -44,7 +44,8 @@ def import_dataset(
     return list(record.get("added", [record])[-1]["notes"])
 
 
-def _in_memory(source: Any) -> File:
+def file_in_memory(source: Any) -> File:
+    """An xarray as a file that the importer reads."""
     import xarray
 
     from data_tools.importers.containers.xarray_datasets import open_xarray

@@ -1,4 +1,4 @@
-"""A trajectory as a film."""
+"""A trajectory as an animation."""
 
 import math
 import shutil
@@ -19,7 +19,7 @@ _COLUMNS = 3
 
 
 class Animation:
-    """Collects a trajectory's frames for a .gif or .mp4. Of `total` frames it keeps as many as a film can show."""
+    """Collects a trajectory's frames for a .gif or .mp4. Of `total` frames it keeps as many as can be shown."""
 
     def __init__(self, output: Output, domain: Domain, fields: Sequence[str], total: int) -> None:
         kind = {".gif": "pillow", ".mp4": "ffmpeg"}.get(output.path.suffix.lower())
@@ -43,7 +43,7 @@ class Animation:
     # Or a matplotlibrc in the working directory, which may be a stranger's, would choose the program to run.
     @rc_context({"animation.ffmpeg_path": "ffmpeg", "animation.ffmpeg_args": [], "text.usetex": False})
     def save(self) -> None:
-        """Write the film, with a panel for each field and one colour scale for all its frames."""
+        """Write the animation, with a panel for each field and one colour scale for all its frames."""
         columns = min(len(self._fields), _COLUMNS)
         rows = math.ceil(len(self._fields) / columns)
         figure = Figure(figsize=(4 * columns, 3.4 * rows + 0.2), dpi=80, layout="constrained")

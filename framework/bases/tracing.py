@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+
+from data_tools.errors import OpmixError
 
 Built = TypeVar("Built")
 
@@ -13,6 +16,17 @@ def built_outside_graph(build: Callable[..., Built], owners: tuple[Any, ...], *a
     from framework.bases.constants import CONSTANTS, name_of_built  # loads the compiler, which takes over a second
 
     return getattr(CONSTANTS, name_of_built(build, [id(owner) for owner in owners], *owners, *arguments))
+
+
+def values_of(tensor: torch.Tensor, remedy: str) -> np.ndarray:
+    """A tensor's values, also within torch.func.grad. vmap hides them, and the user must then give the `remedy`."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.disable(values_of)(tensor, remedy)
+    plain = torch.func.debug_unwrap(tensor.detach())
+    if plain.ndim != tensor.ndim:
+        raise OpmixError(f"Under torch.vmap the model cannot look at the values of a history. Give {remedy}.")
+    with torch._C._DisableFuncTorch():
+        return plain.to("cpu", torch.promote_types(plain.dtype, torch.float32)).numpy()
 
 
 def can_read_values() -> bool:

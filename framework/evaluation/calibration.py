@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
-from framework.evaluation.rollouts import Predict, start_of
+from framework.evaluation.rollouts import start_of
 from framework.inference.ensembles import Disturbance, with_members
+from framework.inference.predictor import Predict
 from framework.models.calibration import Calibration
 from framework.models.problem import Problem
 

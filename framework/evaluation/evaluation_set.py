@@ -13,8 +13,9 @@ from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
 from data_tools.notices import Notice
+from data_tools.trajectory import Description
 from framework.evaluation.settings import EvaluationSettings
-from framework.inference.matching import ChannelMap
+from framework.inference.matching import TYPICAL, Matching
 from framework.inference.streaming import ReadForcing
 from framework.models.view import FamilyView
 
@@ -39,6 +40,14 @@ def _most_at_once(view: FamilyView, domain: Domain, steps: int) -> int:
     return _MOST_VALUES // (values * view.memory_factor)
 
 
+def match_for_scores(view: FamilyView, data: Description, settings: EvaluationSettings) -> Matching:
+    """Match a dataset to a model's view of it, or refuse it."""
+    matching = Matching(view.spec, data, is_continuous=view.takes_any_step)
+    remedy = f"Import the data with --param NAME=VALUE, or give evaluate.params={TYPICAL} for typical training values."
+    matching.require_inputs(settings.params == TYPICAL, remedy)
+    return matching
+
+
 class EvaluationSet:
     """The `starts` of a split's rollouts. Each predicts `steps` frames, of which the first `skipped` are not scored.
 
@@ -52,9 +61,9 @@ class EvaluationSet:
         if data.steady != view.description.steady:
             steady, timed = (d.family for d in sorted((data, view.description), key=lambda d: d.given_frames))
             raise OpmixError(f"The data and the model do not fit: {steady} is steady, and {timed} is not.")
-        self.channels = ChannelMap(view.spec, data, view.takes_any_step)
-        self.channels.time.require_in_each(dataset.read(index, 0, 2) for index in range(len(dataset)))
-        self.stride = self.channels.time.stride
+        self.matching = match_for_scores(view, data, settings)
+        self.matching.time.require_in_each(dataset.read(index, 0, 2) for index in range(len(dataset)))
+        self.stride = self.matching.time.stride
         lengths = [math.ceil(entry.frames / self.stride) for entry in dataset.entries]
         fewest = min(lengths)
         # A stride may leave fewer frames than the dataset says to give.
@@ -81,7 +90,7 @@ class EvaluationSet:
         """How the data differ from those that the model knows, and whether a few trajectories cut rollouts short."""
         frames = min(self.view.window + self.steps, _FRAMES_FOR_SCORING)
         intervals = self.batch(self.starts[:1], 0, frames).intervals
-        notices = self.channels.notices + self.channels.time.unevenness(intervals)
+        notices = self.matching.notices + self.matching.time.unevenness(intervals)
         if self.steps < self._usual_steps:
             found = f"rollouts end after {self.steps} frame(s), with the shortest trajectory"
             notices.append(Notice.warning("short_rollouts", f"{found}, though most have room for {self._usual_steps}."))
@@ -89,16 +98,16 @@ class EvaluationSet:
 
     def domain_of(self, starts: Sequence[RolloutStart]) -> Domain:
         """The domain of a batch, as the model takes it. A rollout with a mesh of its own is alone in its batch."""
-        return self.dataset.mesh(starts[0].trajectory) or self.channels.domain
+        return self.dataset.mesh(starts[0].trajectory) or self.matching.domain
 
     def batch(self, starts: Sequence[RolloutStart], start: int, stop: int) -> Batch:
         """Read some frames of each rollout. They are counted from the first of the model's window."""
         shift = (start - self.view.window) * self.stride
         windows = [
-            self.channels.time.read(partial(self.dataset.read, index, remember=True), first + shift, stop - start)
+            self.matching.time.read(partial(self.dataset.read, index, remember=True), first + shift, stop - start)
             for index, first in starts
         ]
-        return self.channels.batch(windows)
+        return self.matching.batch(windows)
 
     def intervals(self, starts: Sequence[RolloutStart]) -> np.ndarray:
         """The intervals between each rollout's frames, (batch, interval). Only a model in continuous time gets any."""

@@ -24,18 +24,17 @@ from framework.evaluation.results import Result
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.scores import FrameChunk
-from framework.evaluation.scoring.summary import summarise
+from framework.evaluation.scoring.summary import summarise, trust_among
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.ensembles import UNCALIBRATED
-from framework.inference.forecaster import Forecaster, as_forecaster
 from framework.inference.matching import view_for
-from framework.inference.self_check import self_check_warning
+from framework.inference.self_check import self_check
 from framework.models.calibration import Calibration
-from framework.models.model import meta_model
+from framework.models.model import Model, meta_model
 from framework.placement.device_mesh import DeviceMesh
 from framework.saving.models import SavedModel
 
-_SCORES_VERSION = 2  # rollouts that were scored under another are scored again
+_SCORES_VERSION = 3  # rollouts that were scored under another are scored again
 
 
 class Evaluator:
@@ -44,7 +43,7 @@ class Evaluator:
     def __init__(self, model_folder: Path, settings: EvaluationSettings, ranks: DeviceMesh) -> None:
         allow_tf32(False)  # training in the same process may have allowed it
         saved = SavedModel(model_folder, ranks.world)
-        self._model = as_forecaster(saved.build(ranks))
+        self._model = saved.build(ranks)
         self._settings = settings
         self._ranks = ranks
         self._fingerprint = saved.weights.fingerprint
@@ -74,16 +73,17 @@ class Evaluator:
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
         climatology = self._climatology_of(dataset)
         scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
-        calibration, notices = self._calibration(split) if split.members else (None, [])
+        calibration = self._calibration(split) if split.members else None
         at_once = split.batch_size * self._ranks.data.size
         for first in range(scored.count, len(split.starts), at_once):
             if any(world.all_gather_object(must_stop())):
                 scored.save()
                 return None
             starts = split.starts[first : first + at_once]
-            scored.add(score_rollouts(self._model, split, starts, self._ranks.data, scores_for, calibration))
+            model = self._model
+            scored.add(score_rollouts(model, split, starts, self._ranks.data, scores_for, model, calibration))
         scored.save()
-        return self._result(split, scored.rows(), climatology, notices)
+        return self._result(split, scored.rows(), climatology, calibration)
 
     def _climatology_of(self, dataset: Dataset) -> Climatology | None:
         """That of the dataset's train split, if it has one with the same points in every trajectory."""
@@ -94,29 +94,35 @@ class Evaluator:
             self._climatologies[key] = Climatology.of(train, cycles_of(train, for_scores=True))
         return self._climatologies[key]
 
-    def _calibration(self, split: EvaluationSet) -> tuple[Calibration, list[Notice]]:
-        """The ensemble's calibration: one made on `val`, or else the model's own, or else a guess with a warning."""
+    def _calibration(self, split: EvaluationSet) -> Calibration | None:
+        """The ensemble's calibration: one made on `val`, or else the model's own. With none, it is estimated."""
+        if self._model.takes_any_family:
+            return None
         if val := split.dataset.sibling("val"):
-            return calibrate(self._model, EvaluationSet(val, split.view, self._settings)), []
-        if stored := self._model.calibration_of(split.view):
-            return stored, []
-        return Calibration.guessed(len(split.view.description.fields)), [Notice.warning("ensemble", UNCALIBRATED)]
+            return calibrate(self._model, EvaluationSet(val, split.view, self._settings))
+        return self._model.calibrations.get(split.view.description.family)
 
     def _result(
-        self, split: EvaluationSet, rows: dict[str, np.ndarray], climatology: Climatology | None, notices: list[Notice]
+        self,
+        split: EvaluationSet,
+        rows: dict[str, np.ndarray],
+        climatology: Climatology | None,
+        calibration: Calibration | None,
     ) -> Result:
         environments = [split.dataset.entries[start.trajectory].environment for start in split.starts]
         scores = summarise(rows, environments, split.view.description.fields)
         shown, pictures = examples_of(self._model, split, rows)
         details: dict[str, Any] = self._model_facts | facts_of(self._model, split) | shown
         details["cycles"] = list(climatology.cycles) if climatology else []
-        return Result(scores, details, pictures, [*split.notices, *notices, *_warnings_of(split, rows)])
+        return Result(scores, details, pictures, [*split.notices, *_notices_of(split, rows, bool(calibration))])
 
 
-def _warnings_of(split: EvaluationSet, rows: dict[str, np.ndarray]) -> Iterator[Notice]:
-    """The reasons not to trust the scores of these rollouts."""
-    if "self_check" in rows and (text := self_check_warning(rows["self_check"])):
-        yield Notice.warning("self_check", text)
+def _notices_of(split: EvaluationSet, rows: dict[str, np.ndarray], is_calibrated: bool) -> Iterator[Notice]:
+    """How far these rollouts would be trusted without their truth, and the reasons not to trust their scores."""
+    if trust := trust_among(rows):
+        yield from (one for one in trust.notices(split.steps, split.view.takes_any_family) if one.kind != "diverged")
+        if split.members and not (is_calibrated or trust.is_estimated.all()):
+            yield Notice.warning("ensemble", UNCALIBRATED)
     if diverged := int(rows["diverged"].sum()):
         yield Notice.warning("diverged", f"{diverged} of {len(split.starts)} rollout(s) diverged.")
     if empty := int(np.isnan(rows["vrmse"]).sum()):
@@ -129,10 +135,10 @@ def _warnings_of(split: EvaluationSet, rows: dict[str, np.ndarray]) -> Iterator[
 class _ModelScores(AllScores):
     """All the scores, and the self-check if the model has one."""
 
-    def __init__(self, model: Forecaster, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any) -> None:
+    def __init__(self, model: Model, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any) -> None:
         super().__init__(split, starts, **options)
         self._model = model
 
     def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
-        checked = {"self_check": self._model.check_on(chunk.problem)} if self._model.takes_any_family else {}
+        checked = {"self_check": self_check(self._model, chunk.problem)} if self._model.takes_any_family else {}
         return super().at_end(chunk) | checked

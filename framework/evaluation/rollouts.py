@@ -2,90 +2,74 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
-from framework.evaluation.scoring.all_scores import AllScores
+from framework.evaluation.scoring.all_scores import TRUST_PREFIX, AllScores
 from framework.evaluation.scoring.scores import FrameChunk, Scores
-from framework.inference.ensembles import Disturbance, with_members
-from framework.inference.streaming import frames_at_once, with_forcing_from
+from framework.inference.inputs import Inputs, pose
+from framework.inference.predictor import Chunk, Ensemble, Predict, roll_out
+from framework.inference.trust import TrustMonitor
 from framework.models.calibration import Calibration
-from framework.models.model import Rollout
+from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.placement.process_group import ProcessGroup
-
-
-class Predict(Protocol):
-    """A Model, or the engine that runs one."""
-
-    def __call__(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None]) -> Rollout:
-        """Hand `each` the frames as they are predicted."""
 
 
 class Start(NamedTuple):
     """A batch of rollouts before their first step."""
 
     problem: Problem
-    last_given: Tensor  # physical, (batch, 1, field, *space)
+    inputs: Inputs
 
 
 def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
     """Read the given frames of some rollouts, and pose them as one problem."""
-    window = split.view.window
-    batch = split.batch(starts, 0, window + 1)
-    problem = Problem.of_batch(split.view, batch, split.domain_of(starts))
-    problem = with_forcing_from(problem, window + split.steps, split.forcing_of(starts))
-    problem = problem.with_intervals(split.intervals(starts))
-    last_given = problem.physical(problem.persistence()[None])
-    if window:  # as stored, since standardising and restoring rounds
-        stored = torch.from_numpy(batch.fields[:, window - 1 : window]).to(last_given.device)
-        last_given = last_given.where(stored.isnan(), stored)
-    return Start(problem, last_given)
+    batch = split.batch(starts, 0, split.view.window + 1)
+    inputs = Inputs.of_batch(split.view, split.view.seen_as(split.domain_of(starts)), batch, split.forcing_of(starts))
+    inputs = replace(inputs, intervals=split.intervals(starts))
+    return Start(pose(inputs, split.steps), inputs)
 
 
 @torch.no_grad()
-def roll_out(
+def beside_truth(
     predict: Predict,
     split: EvaluationSet,
     starts: Sequence[RolloutStart],
     each: Callable[[FrameChunk], None],
+    model: Model | None = None,
     calibration: Calibration | None = None,
-) -> None:
+) -> dict[str, np.ndarray]:
     """Predict from each of `starts`, as one batch, and hand `each` the chunks of frames that are scored.
 
-    With a `calibration`, the split's members are predicted too.
+    With the `model`, the split's members are predicted too, and each rollout's `Trust` is returned, as rows of scores.
     """
-    problem, last_given = start_of(split, starts)
+    problem, inputs = start_of(split, starts)
+    last_given = problem.physical(problem.persistence()[None]).to(problem.frames)
+    if split.view.window:  # as stored, since standardising and restoring rounds
+        stored = inputs.history[:, -1:].to(last_given)
+        last_given = last_given.where(stored.isnan(), stored)
     before = last_given
-    waiting: list[Tensor] = []
-    done = 0
 
-    def take(frame: Tensor) -> None:
-        """Collect one predicted frame, and hand on a chunk when it is full or the rollout has ended."""
-        nonlocal done, before
-        done += 1
-        if done > split.skipped:
-            waiting.append(frame)
-        if done == split.skipped:
-            before = problem.predicted(frame[None])[: len(starts)]
-        if len(waiting) == frames_at_once(frame.numel()) or done == split.steps:
-            stop = split.view.window + done
-            stored = split.batch(starts, stop - len(waiting), stop)
-            truth = torch.from_numpy(stored.fields).to(frame.device)
-            copies = problem.predicted(torch.stack(waiting)).unflatten(0, (-1, len(starts)))
-            leads = range(done - len(waiting), done)
-            waiting.clear()
-            each(FrameChunk(problem, last_given, before, leads, stored.phases, truth, copies[0], copies[1:]))
-            before = copies[0, :, -1:]
+    def take(chunk: Chunk) -> None:
+        nonlocal before
+        skipped = min(max(split.skipped - chunk.leads.start, 0), len(chunk.leads))
+        before = chunk.frames[0, :, skipped - 1 : skipped] if skipped else before
+        if leads := chunk.leads[skipped:]:
+            stored = split.batch(starts, split.view.window + leads.start, split.view.window + leads.stop)
+            truth = torch.from_numpy(stored.fields).to(last_given)
+            frames, error = chunk.frames[:, :, skipped:], chunk.error[:, skipped:]
+            each(FrameChunk(problem, last_given, before, leads, stored.phases, truth, frames[0], frames[1:], error))
+            before = frames[0, :, -1:]
 
-    posed = problem
-    if calibration:
-        posed = with_members(problem, Disturbance(problem, calibration, range(split.members), starts))
-    predict(posed, split.steps, each=take)
+    monitor = None if model is None else TrustMonitor(model, inputs, problem, split.steps)
+    ensemble = Ensemble(range(split.members), starts, calibration) if monitor and split.members else None
+    roll_out(predict, problem, split.steps, take, monitor, ensemble)
+    return {TRUST_PREFIX + name: values for name, values in monitor.trust()._asdict().items()} if monitor else {}
 
 
 def score_rollouts(
@@ -94,11 +78,12 @@ def score_rollouts(
     starts: Sequence[RolloutStart],
     data: ProcessGroup,
     scores_for: Callable[[EvaluationSet, Sequence[RolloutStart]], Scores] = AllScores,
+    model: Model | None = None,
     calibration: Calibration | None = None,
 ) -> dict[str, np.ndarray]:
     """Each score, with one row for each of `starts`, on every rank. The data ranks share the work.
 
-    A score that `is_summed` has a row for each batch.
+    A score that `is_summed` has a row for each batch. With the `model`, errors are estimated and ensembles scored.
     """
     local = [starts[place] for place in data.shard_range(len(starts))]
     scored = []
@@ -106,8 +91,8 @@ def score_rollouts(
         batch = local[first : first + split.batch_size]
         # Under ZeRO-3 every rank must call the model equally often, so one with nothing left repeats a trajectory.
         scores = scores_for(split, batch or starts[:1])
-        roll_out(predict, split, batch or starts[:1], scores.add, calibration)
+        trust = beside_truth(predict, split, batch or starts[:1], scores.add, model, calibration)
         if batch:
-            scored.append({name: rows.cpu().numpy() for name, rows in scores.rows().items()})
+            scored.append({name: rows.cpu().numpy() for name, rows in scores.rows().items()} | trust)
     batches = [batch for batches_of_rank in data.all_gather_object(scored) for batch in batches_of_rank]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -1,91 +1,99 @@
 """Describe data that a model was not trained on, for a model that takes any family."""
 
-import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple, replace
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from data_tools.format.samples import samples_of
 from data_tools.format.statistics import Moments, merge_statistics
-from data_tools.geometry.domain import Axis, Domain, Grid
+from data_tools.geometry.boundaries import Ends, judged_boundary, repeats_first_point
+from data_tools.geometry.domain import Axis, Domain, Grid, Sphere, same_geometry
 from data_tools.trajectory import Description
-from framework.bases.tracing import can_read_values
+from framework.inference.points import axis_order
+from framework.models.model import Model
 from framework.models.settings import FamilySpec
 
-_ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over that beside them
-_SEAM_POINTS = 4  # on each side
+_OF_FIELDS = ("fields", "increments", "frame_means", "frame_spreads")  # the statistics with an entry for each field
 
 
-def spec_of_dataset(dataset: Dataset) -> FamilySpec:
-    """A dataset's spec. If it has no train split, its first trajectory gives the statistics."""
-    description = dataset.description
+def usual_family(model: Model, name: str | None) -> Description | None:
+    """The family of training whose conventions some data follow: the one of that name, or else the only one."""
+    if name in model.families or len(model.families) == 1:
+        return model.families.get(name or "", next(iter(model.families.values()))).description
+    return None
+
+
+def in_usual_order(model: Model, data: Description, family: str | None) -> Description:
+    """The data with their axes in one order and from one start, so that no forecast depends on how they were stored.
+
+    Where their names are those of the `usual_family`, its order holds, for the fields too.
+    """
+    usual = usual_family(model, family or data.family)
+    fields = usual.fields if usual and set(usual.fields) == set(data.fields) else data.fields
+    return replace(data, fields=fields, domain=usual_domain(data.domain, usual))
+
+
+def usual_domain(domain: Domain, usual: Description | None) -> Domain:
+    """The domain with its axes in the order of their names, and its periods from 0; or as in the `usual` family."""
+    trained = usual.domain if usual and same_geometry(usual.domain, domain) else None
+    if isinstance(domain, Sphere):
+        start = trained.first_longitude if isinstance(trained, Sphere) else 0.0
+        return replace(domain, first_longitude=_nearest(start, domain.first_longitude, 360 / domain.nlon))
+    if not isinstance(domain, Grid):
+        return domain
+    axes = sorted(domain.axes, key=lambda axis: axis.name)
+    starts = [0.0] * len(axes)
+    if isinstance(trained, Grid) and sorted(trained.axis_names) == sorted(domain.axis_names):
+        axes = [domain.axes[place] for place in axis_order(trained, domain)]
+        starts = [axis.origin for axis in trained.axes]
+    return Grid(tuple(map(_from_start, axes, starts)))
+
+
+def _from_start(axis: Axis, start: float) -> Axis:
+    is_rolled = axis.periodic and not axis.nodes
+    return replace(axis, origin=_nearest(start, axis.origin, axis.spacing)) if is_rolled else axis
+
+
+def _nearest(target: float, point: float, spacing: float) -> float:
+    """The first point from `target` on, among those that lie whole cells from `point`. Rounding is taken out."""
+    return target + spacing * (round((point - target) / spacing % 1, 2) % 1)
+
+
+def spec_of_dataset(dataset: Dataset, description: Description) -> FamilySpec:
+    """A dataset's statistics, for its `description` in another order. With no train split, its first trajectory's."""
+    stored = dataset.description
     statistics = dataset.manifest.statistics
     if not statistics:
-        samples = samples_of(dataset[0], description, "train", 0, allow_missing=True)
-        statistics = merge_statistics(sample.statistics(description.domain.area_shares()) for sample in samples)
-    return FamilySpec(description, statistics)
-
-
-def unscaled_spec(description: Description) -> FamilySpec:
-    """A spec whose statistics leave all values as they are, and find none unfamiliar."""
-    names = {group: getattr(description, group) for group in ("fields", "parameters", "static", "forcing")}
-    names["increments"] = description.fields
-    count_mean_std_and_range = (1.0, 0.0, 1.0, -math.inf, math.inf)
-    statistics = {
-        group: Moments(*((value,) * len(channels) for value in count_mean_std_and_range))
-        for group, channels in names.items()
-        if channels
+        samples = samples_of(dataset[0], stored, "train", 0, allow_missing=True)
+        statistics = merge_statistics(sample.statistics(stored.domain.area_shares()) for sample in samples)
+    places = [stored.fields.index(name) for name in description.fields]
+    ordered = {
+        group: Moments(*(tuple(values[place] for place in places) for values in astuple(moments)))
+        for group, moments in statistics.items()
+        if group in _OF_FIELDS
     }
-    return FamilySpec(description, statistics)
+    return FamilySpec(description, {**statistics, **ordered})
 
 
-def description_of(
-    history: Tensor | None, static: Tensor | None, forcing: Tensor | None, domain: Domain | None, usual: Domain | None
-) -> Description:
-    """Describe the arguments of `Forecaster.rollout`.
+def square_cells(sizes: Mapping[str, int]) -> Grid:
+    """The grid that is taken for values with no coordinates. Its boundaries are yet to be judged."""
+    return Grid(tuple(Axis(name, size, float(size), "open", -0.5) for name, size in sizes.items()))
 
-    With no `domain` they lie on the `usual` one, at their resolution; or else on a grid that is judged from them.
+
+def judged_grids(history: np.ndarray, grid: Grid, judged: Collection[str]) -> tuple[Grid, Grid]:
+    """The grid with the boundaries that one history (time, field, *space) suggests along the `judged` axes.
+
+    The second grid is the same without any last point that repeats the first.
     """
-    if history is None or history.ndim < 3 or 0 in history.shape:
-        found = "is None" if history is None else f"has shape {tuple(history.shape)}"
-        raise OpmixError(f"history {found}, but this model needs (batch, time, field, *space), with a frame or more.")
-    _, frames, fields, *space = history.shape
-    if domain is None:
-        domain = usual.resized(space) if usual and len(usual.shape) == len(space) else _judged_grid(history)
-    # A wrong shape is refused later, with the one that is needed.
-    statics = 0 if static is None else math.prod(static.shape[1:2])
-    forcings = 0 if forcing is None else math.prod(forcing.shape[2:3])
-    drivers = (_numbered("static", statics), _numbered("forcing", forcings))
-    return Description("the input", domain, _numbered("field", fields), 1.0, frames, (), *drivers)
-
-
-def _numbered(name: str, count: int) -> tuple[str, ...]:
-    return tuple(f"{name} {number}" for number in range(count))
-
-
-def _judged_grid(history: Tensor) -> Grid:
-    """A grid of square cells, whose axes are periodic where the fields run smoothly on from one end to the other."""
-    history = torch.as_tensor(history).detach()
-    sizes = history.shape[3:]
-    boundaries = ["periodic" if _wraps(history.movedim(3 + axis, -1)) else "open" for axis in range(len(sizes))]
-    return Grid(tuple(Axis(str(n), size, float(size), boundaries[n]) for n, size in enumerate(sizes)))
-
-
-def _wraps(values: Tensor) -> bool:
-    """Whether no field of (batch, time, field, …, point) bends more across the ends of the last axis than near them."""
-    size = values.shape[-1]
-    places = torch.arange(size, device=values.device)
-    if can_read_values():  # the ends are the outermost points that have values
-        places = places[(~values.isnan()).flatten(0, -2).any(0) | values.isnan().all()]
-    turns = torch.arange(-_SEAM_POINTS, _SEAM_POINTS, device=values.device)
-    nearest = places[turns % len(places)]
-    positions = nearest + size * turns.div(len(places), rounding_mode="floor")
-    seam = values[..., nearest].double()
-    bends = (seam.diff() / positions.diff()).diff() * 2 / (positions[2:] - positions[:-2])
-    bends = bends.square().transpose(0, 2).flatten(1, -2).nanmean(1)  # (field, place)
-    across = bends[:, _SEAM_POINTS - 2 : _SEAM_POINTS].sum(1)
-    beside = (bends.sum(1) - across) / (_SEAM_POINTS - 2)
-    rounding = 1e-12 * seam.square().transpose(0, 2).flatten(1).nanmean(1)
-    return bool(((across <= _ROUGHEST_SEAM * beside + rounding) | rounding.isnan()).all())
+    axes: list[Sequence[Axis]] = []
+    for place, axis in enumerate(grid.axes):
+        is_repeated = False
+        if axis.name in judged:
+            ends = [Ends(field[None]) for field in np.moveaxis(history, (1, 2 + place), (0, -1))]
+            axis = axis.with_boundary(judged_boundary(ends, may_wrap=not axis.nodes))
+            is_repeated = axis.periodic and axis.size > 2 and repeats_first_point(ends)
+        shorter = replace(axis, size=axis.size - 1, length=axis.length - axis.spacing) if is_repeated else axis
+        axes.append((axis, shorter))
+    return Grid(tuple(whole for whole, _ in axes)), Grid(tuple(shorter for _, shorter in axes))

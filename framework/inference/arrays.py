@@ -1,16 +1,20 @@
-"""Take arrays as people have them: NumPy's of any byte order, stride or mask, lists, and xarray's."""
+"""Take arrays as people have them: tensors, lists, and NumPy's of any byte order, stride or mask."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.errors import OpmixError
-from data_tools.geometry.domain import Sphere
-from data_tools.importers.options import FIELD, MEANINGS, SAMPLE, TIME
-from data_tools.trajectory import Description
-from data_tools.units import NO_CONVERSION, conversion
+from data_tools.errors import OpmixError, suggestion
+from data_tools.notices import Notice
+from framework.bases.tracing import can_read_values
+from framework.inference.matching import TYPICAL, typical_notices, typical_params
+from framework.models.view import FamilyView
+
+Params = Mapping[str, Any] | Sequence[Any] | Tensor | str | None
+_REMEDY = f'Give params={{NAME: VALUE}}, or params="{TYPICAL}" for typical training values.'
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -29,64 +33,59 @@ def as_tensor(values: Any, name: str) -> Tensor:
     return torch.from_numpy(np.ma.filled(floats, np.nan).copy(order="C"))
 
 
-def is_labelled(values: Any) -> bool:
-    """Whether this is a Dataset or a DataArray of xarray."""
-    return not isinstance(values, Tensor) and type(values).__module__.startswith("xarray")
+def require_shape(name: str, values: Tensor, channels: Sequence[str], shape: Sequence[int]) -> None:
+    """Refuse values that do not have the shape which some channels need."""
+    if tuple(values.shape) != tuple(shape):
+        found = f"{name} has shape {tuple(values.shape)}"
+        raise OpmixError(f"{found}, but the channels {list(channels)} need {tuple(shape)}.")
 
 
-class Unlabelled(NamedTuple):
-    """An xarray's values in a model's order of axes and fields."""
+def samples_in(params: Params) -> int:
+    """How many samples some parameters are for."""
+    if isinstance(params, Mapping):
+        return max([as_tensor(values, f"The parameter {name}").numel() for name, values in params.items()] or [1])
+    return 1 if params is None or isinstance(params, str) else len(torch.atleast_2d(as_tensor(params, "params")))
 
-    values: Tensor  # (batch, time, field, *space)
-    last_time: Any  # a date, or None
-    is_flipped: bool  # its latitudes ran from south to north
 
+def parameters_of(
+    view: FamilyView, params: Params, found: Mapping[str, Any], batch: int
+) -> tuple[Tensor, list[Notice]]:
+    """The parameters as (batch, parameter), in the family's order: those of `params`, or else those `found`.
 
-def unlabelled(data: Any, group: str, description: Description | None) -> Unlabelled:
-    """Order an xarray's axes by their names. `group` is "fields", "static" or "forcing"."""
-    wanted: tuple[str, ...] = getattr(description, group) if description else ()
-    if hasattr(data, "data_vars"):
-        names = [name for name in data.data_vars if name in wanted] or list(data.data_vars)
-        for name in names:
-            _require_units(data[name], name, description)
-        data = data[names].to_dataarray("field")
+    One that neither has is refused, unless `params` asks for typical values.
+    """
+    names = view.description.parameters
+    if isinstance(params, str) and params != TYPICAL:
+        raise OpmixError(f'params="{params}" is not known. {_REMEDY}')
+    typical: dict[str, float] = {}
+    if params is None or isinstance(params, str | Mapping):
+        given = {**found, **(params if isinstance(params, Mapping) else {})}
+        typical = typical_params(
+            view.spec, [name for name in names if name not in given], isinstance(params, str), _REMEDY
+        )
+        values = _by_name(view, given | typical, batch)
     else:
-        _require_units(data, wanted[0] if len(wanted) == 1 else data.name, description)
-    meanings = {name: MEANINGS.get(str(name).lower().removeprefix("valid_"), name) for name in data.dims}
-    leading = [SAMPLE, FIELD] if group == "static" else [SAMPLE, TIME, FIELD]
-    if not set(meanings.values()) & set(leading):  # then only their order can say what they are
-        return Unlabelled(as_tensor(data, group), None, False)
-    dims = {meaning: name for name, meaning in meanings.items()}
-    space = [meaning for meaning in dims if meaning not in leading]
-    axes = [MEANINGS.get(name.lower(), name) for name in description.domain.axis_names] if description else space
-    space = axes if sorted(axes) == sorted(space) else space
-    if FIELD in dims and dims[FIELD] in data.coords and set(wanted) & set(data[dims[FIELD]].values.tolist()):
-        if missing := [name for name in wanted if name not in data[dims[FIELD]].values]:
-            raise OpmixError(f"The xarray lacks {', '.join(missing)}, which the model needs among its {group}.")
-        data = data.sel({dims[FIELD]: list(wanted)})
-    is_flipped = False
-    if description and isinstance(description.domain, Sphere) and dims.get("latitude") in data.coords:
-        if is_flipped := bool(data[dims["latitude"]][0] < data[dims["latitude"]][-1]):
-            data = data.isel({dims["latitude"]: slice(None, None, -1)})
-        _require_longitudes(data.coords.get(dims.get("longitude")), description.domain)
-    data = data.expand_dims([meaning for meaning in leading if meaning not in dims])
-    data = data.transpose(*(dims.get(meaning, meaning) for meaning in (*leading, *space)))
-    times = np.ravel(data.coords.get(dims.get(TIME, TIME), [0]))
-    return Unlabelled(as_tensor(data, group), times[-1] if times.dtype.kind in "MO" else None, is_flipped)
+        values = torch.atleast_2d(as_tensor(params, "params"))
+        if values.shape == (1, len(names)):  # the same for all
+            values = values.expand(batch, -1)
+        elif values.shape == (1, batch) and len(names) == 1:  # a flat list of the only one
+            values = values.T
+        require_shape("params", values, names, (batch, len(names)))
+    if can_read_values() and not values.isfinite().all():
+        sample, place = (~values.isfinite()).nonzero()[0].tolist()
+        raise OpmixError(
+            f"The parameter {names[place]} is {float(values[sample, place])} in sample {sample}. {_REMEDY}"
+        )
+    return values, typical_notices(typical)
 
 
-def _require_units(array: Any, name: str, description: Description | None) -> None:
-    given = str(array.attrs.get("units", ""))
-    trained = description.units.get(name, "") if description else ""
-    if conversion(given, trained) != NO_CONVERSION:
-        raise OpmixError(f"{name} is in {given}, and the model takes {trained}. Convert it, or use `opmix predict`.")
-
-
-def _require_longitudes(longitudes: Any, sphere: Sphere) -> None:
-    if longitudes is None:
-        return
-    first = float(longitudes[0])
-    offset = (first - sphere.first_longitude + 180) % 360 - 180
-    if abs(offset) > 360 / sphere.nlon:
-        found = f"The longitudes start at {first:g}°, and the model's at {sphere.first_longitude:g}°"
-        raise OpmixError(f"{found}. Roll them, or use `opmix predict`.")
+def _by_name(view: FamilyView, params: Mapping[str, Any], batch: int) -> Tensor:
+    names = view.description.parameters
+    for name in params:
+        if name not in names:
+            hint = suggestion(name, names) if names else "It has none."
+            raise OpmixError(f"{view.description.family} has no parameter {name}. {hint}")
+    columns = [as_tensor(params[name], f"The parameter {name}").to(view.increment).reshape(-1) for name in names]
+    if any(len(column) not in (1, batch) for column in columns):
+        raise OpmixError(f"Each parameter must be one number, or one for each of the {batch} samples.")
+    return torch.stack([column.expand(batch) for column in columns], 1) if names else view.increment.new_empty(batch, 0)

@@ -1,72 +1,99 @@
 """Say where an input lies outside a family's training data, where a neural operator is wrong with no other sign."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from data_tools.format.statistics import FrameMoments, Moments
 from data_tools.geometry.domain import Domain
+from data_tools.notices import Notice
 from framework.models.settings import FamilySpec
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+UNFAMILIAR = "unfamiliar"  # the kind of its notices
 # New draws from the training distribution fall a little outside the range that a finite sample had.
 _PARAMETER_MARGIN = 0.1  # of the range, or of its end's own size if that is smaller
 _VALUE_MARGIN = 0.25  # of the range
 _SPREAD_FACTOR = 2.0
-Ends = tuple[float, float]  # of a range
 
 
 class UnfamiliarInputWarning(UserWarning):
-    """An input's parameters or statistics lie outside those of the training data, or a self-check has failed."""
+    """A forecast should not be trusted: its input is unlike the training data, or its estimated error is large.
 
-
-def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain) -> Iterator[str]:
-    """A message for each channel of `inputs` that lies outside its range in training.
-
-    inputs, by group and in physical units: (batch, parameter), or else (batch, time, field, *space).
+    Attributes:
+        notice: The same as `forecast` gives it, with its `kind`.
     """
+
+    def __init__(self, notice: Notice) -> None:
+        super().__init__(notice)
+        self.notice = notice
+
+    def __str__(self) -> str:
+        return self.notice.text
+
+
+class _Comparison(NamedTuple):
+    """One quantity of each channel. A range is (2, channel), or (2, sample, channel) in the input."""
+
+    what: str
+    found: np.ndarray
+    trained: np.ndarray
+    allowed: np.ndarray
+
+
+def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain) -> tuple[np.ndarray, list[Notice]]:
+    """Which samples lie outside the ranges of training, (batch,); and a warning for each channel in which some do.
+
+    inputs, by group and in physical units: (batch, parameter), or else (batch, time, field, *space). NaN is left out.
+    """
+    is_outside = np.zeros(len(next(iter(inputs.values()))), bool)
+    notices: dict[tuple[str, int], Notice] = {}
     for group, values in inputs.items():
-        reported = set()
-        array = values.detach().double().cpu().numpy()
-        if not array.size:
-            continue
-        for channel, what, found, trained, allowed in _comparisons(spec, group, array, domain):
-            if channel not in reported and (found[0] < allowed[0] or found[1] > allowed[1]):
-                reported.add(channel)
+        comparisons = (
+            _comparisons(spec, group, values.detach().double().cpu().numpy(), domain) if values.numel() else ()
+        )
+        for what, found, trained, allowed in comparisons:
+            below, above = found[0] < allowed[0], found[1] > allowed[1]
+            is_outside |= (below | above).any(1)
+            for channel in np.flatnonzero((below | above).any(0)).tolist():
+                value = np.nanmin(found[0, :, channel]) if below[:, channel].any() else np.nanmax(found[1, :, channel])
                 name = getattr(spec.description, group)[channel]
-                value = found[0] if found[0] < allowed[0] else found[1]
-                known = f"{spec.description.family} was trained on {trained[0]:.3g} to {trained[1]:.3g}"
-                yield f"{what} {name} is {value:.3g}, but {known}. The prediction may be far off."
+                known = "{} was trained on {:.3g} to {:.3g}".format(spec.description.family, *trained[:, channel])
+                text = f"{what} {name} is {value:.3g}, but {known}. The prediction may be far off."
+                notices.setdefault((group, channel), Notice.warning(UNFAMILIAR, text))
+    return is_outside, list(notices.values())
 
 
-def _comparisons(
-    spec: FamilySpec, group: str, values: np.ndarray, domain: Domain
-) -> Iterator[tuple[int, str, Ends, Ends, Ends]]:
-    """Yield a channel, the name of a quantity, and three ranges of it: in the input, in training, and allowed."""
-    trained = spec.statistics[group]
+def _comparisons(spec: FamilySpec, group: str, values: np.ndarray, domain: Domain) -> Iterator[_Comparison]:
+    trained = _range_of(spec.statistics[group])
     if group == "parameters":
-        for channel, found, (low, high) in _ranges(Moments.of_numbers(values), trained):
-            below, above = (_PARAMETER_MARGIN * min(high - low, abs(end)) + 1e-6 * abs(end) for end in (low, high))
-            yield channel, "The parameter", found, (low, high), (low - below, high + above)
+        margins = _PARAMETER_MARGIN * np.minimum(trained[1] - trained[0], abs(trained))
+        yield _Comparison("The parameter", np.stack([values, values]), trained, _widened(trained, margins))
         return
     frames = FrameMoments.of(values.reshape(-1, *values.shape[2:]), domain.area_shares())
-    for channel, found, (low, high) in _ranges(frames.pooled(), trained):
-        margin = _VALUE_MARGIN * (high - low) + 1e-6 * max(abs(low), abs(high))
-        yield channel, "A value of", found, (low, high), (low - margin, high + margin)
+
+    def over_time(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+        lowest, highest = (some.reshape(values.shape[:3]) for some in (lowest, highest))
+        return np.stack([np.fmin.reduce(lowest, axis=1), np.fmax.reduce(highest, axis=1)])
+
+    margins = _VALUE_MARGIN * (trained[1] - trained[0])
+    yield _Comparison("A value of", over_time(frames.min, frames.max), trained, _widened(trained, margins))
     if group == "fields" and "frame_means" in spec.statistics and domain.shape:
-        for channel, found, (low, high) in _ranges(Moments.of_numbers(frames.mean), spec.statistics["frame_means"]):
-            margin = _VALUE_MARGIN * (high - low + trained.std[channel]) + 1e-6 * max(abs(low), abs(high))
-            yield channel, "The mean of", found, (low, high), (low - margin, high + margin)
-        spreads = Moments.of_numbers(np.sqrt(frames.variance))
-        for channel, found, (low, high) in _ranges(spreads, spec.statistics["frame_spreads"]):
-            allowed = (low / _SPREAD_FACTOR, high * _SPREAD_FACTOR)
-            yield channel, "The standard deviation of", found, (low, high), allowed
+        means, spreads = (_range_of(spec.statistics[name]) for name in ("frame_means", "frame_spreads"))
+        margins = _VALUE_MARGIN * (means[1] - means[0] + spec.statistics[group].std)
+        yield _Comparison("The mean of", over_time(frames.mean, frames.mean), means, _widened(means, margins))
+        found = np.sqrt(over_time(frames.variance, frames.variance))
+        allowed = spreads * [[1 / _SPREAD_FACTOR], [_SPREAD_FACTOR]]
+        yield _Comparison("The standard deviation of", found, spreads, _widened(allowed, 1e-6 * abs(trained).max(0)))
 
 
-def _ranges(found: Moments, trained: Moments) -> Iterator[tuple[int, Ends, Ends]]:
-    for channel, count in enumerate(found.count):
-        if count:
-            yield channel, (found.min[channel], found.max[channel]), (trained.min[channel], trained.max[channel])
+def _range_of(moments: Moments) -> np.ndarray:
+    return np.array([moments.min, moments.max])
+
+
+def _widened(ends: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """A range (2, channel) with margins, and with room for rounding."""
+    return ends + np.array([[-1], [1]]) * (margins + 1e-6 * abs(ends))

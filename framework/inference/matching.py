@@ -1,7 +1,8 @@
 """Find the family of a model that some data belong to, and put the data in that family's terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
 from data_tools.loading.batches import Batch, intervals_of
 from data_tools.notices import Notice
 from data_tools.trajectory import Description, Trajectory
-from data_tools.units import NO_CONVERSION, Conversion, conversion
-from framework.inference.any_family import spec_of_dataset
+from data_tools.units import NO_CONVERSION, Conversion
+from framework.inference.any_family import in_usual_order, spec_of_dataset
+from framework.inference.channels import GROUPS, ChannelMatch
+from framework.inference.points import axis_order, match_points
 from framework.inference.time_step import TimeStep
 from framework.models.model import Model
 from framework.models.settings import FamilySpec
-from framework.models.view import FamilyView
+from framework.models.view import FamilyView, unscaled_spec
 
-_GROUPS = ("fields", "static", "forcing")
+TYPICAL = "typical"  # in place of parameters that are not known
 
 
 def family_for(families: Mapping[str, FamilySpec], data: Description, chosen: str | None, option: str) -> FamilySpec:
@@ -46,155 +49,138 @@ def family_for(families: Mapping[str, FamilySpec], data: Description, chosen: st
     )
 
 
-def view_for(model: Model, dataset: Dataset, chosen: str | None) -> FamilyView:
-    """How a model sees a dataset: as it is, if the model takes any family, and else as its `family_for` it."""
+def spec_for(model: Model, data: Description, chosen: str | None, option: str) -> FamilySpec:
+    """The family as which a model takes some data: their own, if it takes any family, or else `family_for` them."""
     if model.takes_any_family:
-        return model.view_of(spec_of_dataset(dataset))
-    return model.view_of(family_for(model.families, dataset.description, chosen, "family="))
+        return unscaled_spec(in_usual_order(model, data, chosen))
+    return family_for(model.families, data, chosen, option)
 
 
-class ChannelMap:
-    """Puts data in the terms of one of a model's families. `notices` tell the user what differs.
+def view_for(model: Model, dataset: Dataset, chosen: str | None) -> FamilyView:
+    """How a model sees a dataset. If it takes any family, the dataset's own statistics scale the scores."""
+    spec = spec_for(model, dataset.description, chosen, "family=")
+    if model.takes_any_family:
+        spec = spec_of_dataset(dataset, spec.description)
+    return model.view(spec.description.family) if spec in model.families.values() else model.view_of(spec)
 
-    Channels go by name; or in order, if no name is shared and their numbers agree. Axes go by name, if the names are
-    the model's. Values and lengths are converted to the model's units.
+
+def typical_params(spec: FamilySpec, missing: Sequence[str], is_asked: bool, remedy: str) -> dict[str, float]:
+    """The typical values of the `missing` parameters, if the user has asked for those. If not, it is refused."""
+    if missing and not is_asked:
+        found = (
+            f"The model's {spec.description.family} needs the parameter(s) {', '.join(missing)}, which the data lack."
+        )
+        raise OpmixError(f"{found} {remedy}")
+    names = spec.description.parameters
+    return {name: float(spec.statistics["parameters"].typical()[names.index(name)]) for name in missing}
+
+
+def typical_notices(typical: Collection[str]) -> list[Notice]:
+    """A note of the parameters for which typical values stand in, if there are any."""
+    text = f"Typical training values stand in for {', '.join(typical)}."
+    return [Notice.note("missing_input", text)] if typical else []
+
+
+class Matching:
+    """Puts data in the terms of one of a model's families: by the names and units of channels, and by coordinates.
 
     Attributes:
-        domain: The data's domain, with the model's order and units of axes.
+        channels: Where in the data the model's fields and inputs are.
+        domain: The data's domain, in the model's order and units.
+        order: Turns and rolls the data's points to that.
         time: The model's time step beside the data's.
         fields: The data's name for each of the model's fields.
+        missing_params: The model's parameters that the data lack. `require_inputs` settles them.
+        notices: What was converted, and what still differs.
     """
 
-    def __init__(self, spec: FamilySpec, data: Description, takes_any_step: bool = False) -> None:
-        self.spec = spec
+    def __init__(
+        self,
+        spec: FamilySpec,
+        data: Description,
+        judged: Collection[str] = (),
+        is_continuous: bool = False,
+        reads_one_frame: bool = False,
+    ) -> None:
+        """Match the data, or refuse them. The boundaries of their `judged` axes are guesses.
+
+        A model that `is_continuous` takes any time step and any length. To one that `reads_one_frame`, the data's time
+        step does not matter.
+        """
+        self._spec = spec
+        self._model = model = spec.description
         self._data = data
-        model = spec.description
-        self.notices: list[Notice] = []
-        if data.family != model.family:
-            self.notices.append(Notice.note("family", f"{data.family} is taken as the model's {model.family}."))
         if not same_geometry(model.domain, data.domain):
             raise OpmixError(
                 f"{data.family} lies on a {data.domain}, but the model's {model.family} on a {model.domain}. "
                 "Fine-tune the model for that geometry."
             )
-        self._channels = {group: self._places(group) for group in _GROUPS}
-        if None in self._channels["fields"]:
-            raise OpmixError(
-                f"{data.family} has the fields {list(data.fields)}, but the model's {model.family} needs "
-                f"{list(model.fields)}. Rename them with --fields NEW=OLD, or fine-tune the model."
-            )
-        if model.steady and None in self._channels["static"]:
-            raise OpmixError(f"The steady {model.family} needs the inputs {list(model.static)}, which the data lack.")
-        pairs = zip(model.fields, self._channels["fields"], strict=True)
-        self.fields = {name: data.fields[at] for name, at in pairs if at is not None}
-        self._conversions = {group: self._conversions_of(group) for group in _GROUPS}
-        self._axes = self._order_of_axes()
-        self.domain = self._converted_domain()
-        self.time = TimeStep(model, data, takes_any_step)
-        self.notices += self.time.notices
-        self._note_differences(model, data)
+        self.channels = ChannelMatch(model, data)
+        self._sources = [source for source in self.channels.sources["fields"] if source]
+        self.fields = {name: source.name for name, source in zip(model.fields, self._sources, strict=True)}
+        self.domain, self.order, of_points = match_points(model.domain, self._in_model_units(), judged, is_continuous)
+        self.time = TimeStep(model, data, is_continuous or reads_one_frame, _is_told_its_step(spec))
+        self._defaults = self.time.params
+        self.missing_params = [name for name in model.parameters if name not in (*data.parameters, *self._defaults)]
+        self.notices = [*self.channels.notices, *of_points, *self.time.notices]
+        if data.family != model.family:
+            self.notices.insert(0, Notice.note("family", f"{data.family} is taken as the model's {model.family}."))
+
+    def require_inputs(self, takes_typical: bool, remedy: str) -> None:
+        """Refuse the lack of parameters, unless typical ones may stand in. Warn of the lack of other inputs.
+
+        `remedy` says how the user gives parameters, or asks for typical ones.
+        """
+        typical = typical_params(self._spec, self.missing_params, takes_typical, remedy)
+        self._defaults = self._defaults | typical
+        self.notices += typical_notices(typical)
+        if missing := self.channels.missing("static", "forcing"):
+            if self._model.steady:
+                raise OpmixError(f"The steady {self._model.family} needs the inputs {missing}, which the data lack.")
+            text = f"the data lack {', '.join(missing)}; typical training values stand in."
+            self.notices.append(Notice.warning("missing_input", text))
 
     def batch(self, windows: Sequence[Trajectory]) -> Batch:
-        """Stack windows of the data with the family's channels. A parameter that they lack takes its typical value."""
+        """Stack windows of the data in the model's terms. An input or a parameter that they lack is NaN."""
         given = Batch.of(windows, self._data)
-        names = self.spec.description.parameters
-        moments = self.spec.statistics.get("parameters")
-        typical = dict(zip(names, moments.typical(), strict=True)) if moments else {}
-        params = [[window.params.get(name, typical[name]) for name in names] for window in windows]
-        static = self._chosen("static", given.static[:, None])[:, 0]
-        forcing = self._chosen("forcing", given.forcing)
-        intervals = intervals_of(windows, self.time.step or 1.0)
-        fields = self.converted(given.fields)
-        return Batch(fields, np.array(params, np.float32), static, forcing, given.phases, intervals)
+        known = [{**self._defaults, **window.params} for window in windows]
+        params = np.array([[own.get(name, np.nan) for name in self._model.parameters] for own in known], np.float32)
+        values = {"fields": given.fields, "static": given.static[:, None], "forcing": given.forcing}
+        frames = {group: 1 if group == "static" else given.fields.shape[1] for group in GROUPS}
+        fields, static, forcing = (self._turned(self.channels.chosen(group, values, frames[group])) for group in GROUPS)
+        return Batch(fields, params, static[:, 0], forcing, given.phases, intervals_of(windows, self.time.step or 1.0))
 
     def converted(self, fields: np.ndarray) -> np.ndarray:
-        """The data's fields, (sample, time, field, *space), in the model's order, units and order of axes."""
-        return self._chosen("fields", fields)
+        """The data's fields, (sample, time, field, *space), in the model's terms."""
+        return self._turned(self.channels.chosen("fields", {"fields": fields}, fields.shape[1]))
 
-    def restored(self, fields: np.ndarray) -> np.ndarray:
-        """The model's fields, (sample, time, field, *space), in the data's units and order of axes."""
-        fields = fields.transpose(0, 1, 2, *(3 + np.argsort(self._axes)))
-        if set(self._conversions["fields"]) == {NO_CONVERSION}:
+    def in_data_units(self, fields: Any, are_differences: bool = False) -> Any:
+        """An array or a tensor of the model's fields, (sample, time, field, …), in the data's units."""
+        if all(source.convert == NO_CONVERSION for source in self._sources):
             return fields
-        channels = [convert.inverse()(fields[:, :, at]) for at, convert in enumerate(self._conversions["fields"])]
-        return np.stack(channels, axis=2).astype(np.float32)
+        conversions = np.array([source.convert.inverse() for source in self._sources])
+        factors = conversions.T.reshape(2, -1, *[1] * (fields.ndim - 3))
+        scales, offsets = factors if isinstance(fields, np.ndarray) else fields.new_tensor(factors)
+        return fields * abs(scales) if are_differences else fields * scales + offsets
 
-    def _chosen(self, group: str, values: np.ndarray) -> np.ndarray:
-        """Take the model's channels of one group from values (sample, time, channel, *space), in its units.
+    def _turned(self, values: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self.order.to_model(values))
 
-        A channel that the data lack is NaN, and so takes its mean.
-        """
-        places = self._channels[group]
-        conversions = self._conversions[group]
-        if self._axes != sorted(self._axes):
-            values = np.ascontiguousarray(values.transpose(0, 1, 2, *(3 + axis for axis in self._axes)))
-        if places == list(range(values.shape[2])) and set(conversions) <= {NO_CONVERSION}:
-            return values
-        chosen = np.full((*values.shape[:2], len(places), *values.shape[3:]), np.nan, np.float32)
-        for channel, place in enumerate(places):
-            if place is not None:
-                chosen[:, :, channel] = conversions[channel](values[:, :, place])
-        return chosen
-
-    def _places(self, group: str) -> list[int | None]:
-        """The place in the data of each of the model's channels of one group, or None."""
-        wanted = getattr(self.spec.description, group)
-        present = getattr(self._data, group)
-        if wanted and len(wanted) == len(present) and not set(wanted) & set(present):
-            text = f"{', '.join(present)} taken, in order, as the model's {', '.join(wanted)}."
-            self.notices.append(Notice.note("channels", text))
-            return list(range(len(wanted)))
-        return [present.index(name) if name in present else None for name in wanted]
-
-    def _conversion(self, in_data: str, in_model: str) -> Conversion:
-        """From the data's units of a channel or an axis to the model's."""
-        given = self._data.units.get(in_data, "")
-        trained = self.spec.description.units.get(in_model, "")
-        if (convert := conversion(given, trained)) is None:
-            found = f"The data have {in_data} in {given}, and the model has {in_model} in {trained}"
-            raise OpmixError(f"{found}, which do not convert. Correct the data's units, or fine-tune the model.")
-        if convert != NO_CONVERSION:
-            self.notices.append(Notice.note("units", f"{in_data} is converted from {given} to the model's {trained}."))
-        return convert
-
-    def _conversions_of(self, group: str) -> list[Conversion]:
-        present = getattr(self._data, group)
-        pairs = zip(getattr(self.spec.description, group), self._channels[group], strict=True)
-        return [NO_CONVERSION if at is None else self._conversion(present[at], name) for name, at in pairs]
-
-    def _order_of_axes(self) -> list[int]:
-        """The place in the data of each of the model's axes."""
-        trained, given = self.spec.description.domain.axis_names, self._data.domain.axis_names
-        if trained == given or sorted(trained) != sorted(given):
-            return list(range(len(given)))
-        text = f"The axes ({', '.join(given)}) are put in the model's order, ({', '.join(trained)})."
-        self.notices.append(Notice.note("axes", text))
-        return [given.index(name) for name in trained]
-
-    def _converted_domain(self) -> Domain:
-        given = self._data.domain
+    def _in_model_units(self) -> Domain:
+        given, trained = self._data.domain, self._model.domain
         if not isinstance(given, Grid):
             return given
-        pairs = zip([given.axes[at] for at in self._axes], self.spec.description.domain.axis_names, strict=True)
-        return Grid(tuple(_converted(axis, self._conversion(axis.name, name)) for axis, name in pairs))
+        names = dict(zip(axis_order(trained, given), trained.axis_names, strict=True))
+        conversions = [self.channels.conversion_of(axis.name, names[place]) for place, axis in enumerate(given.axes)]
+        return Grid(tuple(map(_converted, given.axes, conversions)))
 
-    def _note_differences(self, model: Description, data: Description) -> None:
-        lacking = [name for name in model.parameters if name not in data.parameters]
-        for group in ("static", "forcing"):
-            lacking += [n for n, at in zip(getattr(model, group), self._channels[group], strict=True) if at is None]
-        if lacking:
-            text = f"the data lack {', '.join(lacking)}; typical training values stand in."
-            self.notices.append(Notice.warning("missing_input", text))
-        if isinstance(model.domain, Grid) and isinstance(self.domain, Grid):
-            for trained, given in zip(model.domain.axes, self.domain.axes, strict=True):
-                if trained.periodic != given.periodic:
-                    found, taken = f"is {given.boundary}", trained.boundary
-                elif abs(trained.length - given.length) > 1.5 * max(trained.spacing, given.spacing):
-                    found, taken = f"has length {given.length:g}", f"{trained.length:g}"
-                else:
-                    continue
-                text = f"{given.name} {found} in the data, but the model takes it as {taken}."
-                self.notices.append(Notice.warning("domain", text))
+
+def _is_told_its_step(spec: FamilySpec) -> bool:
+    """Whether the family's trajectories had time steps of their own, which the model reads as the parameter dt."""
+    if "dt" not in (names := spec.description.parameters):
+        return False
+    steps, place = spec.statistics["parameters"], names.index("dt")
+    return 0.99 * steps.min[place] <= spec.description.dt <= 1.01 * steps.max[place]
 
 
 def _converted(axis: Axis, convert: Conversion) -> Axis:

@@ -1,19 +1,17 @@
-"""Test a model on the last frame that it was given, to learn whether its forecast can be trusted."""
+"""Test a model on the last frame that it was given."""
 
-from collections.abc import Callable
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from framework.models.gaps import measured_changes
+from framework.models.model import Model
 from framework.models.problem import Problem
 
 _FEWEST_FRAMES = 3  # two show a change, and the third tests it
 
 
 @torch.no_grad()
-def self_check(next_frame: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
+def self_check(model: Model, problem: Problem) -> Tensor:
     """The error in forecasting the last given frame from those before, over that of persistence: (batch,).
 
     It is a mean over the fields that changed, at the points that were measured in that frame. It is NaN if none did,
@@ -24,7 +22,7 @@ def self_check(next_frame: Callable[[Problem], Tensor], problem: Problem) -> Ten
     earlier = problem.without_last_frame()
     truth = problem.persistence().double()
     shares = torch.from_numpy(problem.domain.area_shares()).to(truth)
-    squares = [(frame - truth).square() for frame in (next_frame(earlier), earlier.persistence())]
+    squares = [(frame - truth).square() for frame in (model(earlier, 1).frames[0], earlier.persistence())]
     if (measured := problem.measured) is not None:
         frames_with_values = measured.movedim(0, -3).reshape(-1, len(measured), *truth.shape[-2:]).any(0).sum(0)
         is_tested = measured_changes(measured[-2:])[0] & (frames_with_values >= _FEWEST_FRAMES)
@@ -32,20 +30,3 @@ def self_check(next_frame: Callable[[Problem], Tensor], problem: Problem) -> Ten
     error, change = (torch.tensordot(shares, some, shares.ndim).sqrt() for some in squares)
     ratios = (error.nan_to_num(torch.inf, torch.inf) / change).where(change > 0, 0)
     return (ratios.sum(1) / (change > 0).sum(1)).to(problem.frames)
-
-
-def self_check_warning(ratios: np.ndarray) -> str | None:
-    """What to tell the user, if any of these self-checks is no better than persistence or could not be made."""
-    messages = []
-    if unchecked := int(np.isnan(ratios).sum()):
-        messages.append(
-            f"For {unchecked} of {len(ratios)} histories, the model cannot check itself: the last frame is missing or "
-            f"repeats the one before, or it has fewer than {_FEWEST_FRAMES} frames of history, too few to read the "
-            "equation. Give it more, ending on one that was measured; ten are good."
-        )
-    if failed := int((ratios >= 1).sum()):
-        messages.append(
-            f"For {failed} of {len(ratios)} histories, the model forecasts the last given frame no better than "
-            f"persistence, with up to {np.nanmax(ratios):.3g} times its error. Do not trust those forecasts."
-        )
-    return " ".join(messages) or None

@@ -57,7 +57,7 @@ class _StreamedForcing:
         start, stop, step = frames.indices(len(self))
         if start < self._first or stop > self._first + len(self._held):
             end = min(stop + frames_at_once(self.shape[1:].numel()), len(self))
-            physical = torch.from_numpy(self._read(start, end)).to(self._held).movedim((0, 2), (-2, -1))
+            physical = torch.from_numpy(self._read(start, end)).to(self._held.device).movedim((0, 2), (-2, -1))
             filled = self._filled(self._view.forcing(physical))
             self._held = torch.cat([filled] * (self.shape[-2] // filled.shape[-2]), dim=-2)  # for an ensemble
             self._first = start

@@ -14,8 +14,8 @@ from data_tools.units import conversion, months_in, step_unit
 _SAME_STEP = 0.005  # times are often stored rounded
 _EVEN = 0.15  # months differ by a tenth
 _REMEDY = (
-    "If that is not the data's true step, give it with --dt when you import them. Otherwise fine-tune the model on "
-    "these data, or train one with recipe=continuous, which takes any step."
+    "If that is not the data's true step, give it with --dt when you import them, or correct the xarray's times. "
+    "Otherwise fine-tune the model on these data, or train one with recipe=continuous, which takes any step."
 )
 
 ReadFrames = Callable[[int, int], Trajectory]  # of one trajectory, from a start to a stop
@@ -27,15 +27,20 @@ class TimeStep:
     Attributes:
         step: The model's time step, in the data's units.
         stride: The frames of the data in one step of the model.
+        params: The data's step as the parameter dt, if the model reads that and the data do not have it.
         notices: What the user should know of that.
     """
 
-    def __init__(self, model: Description, data: Description, takes_any_step: bool) -> None:
+    def __init__(self, model: Description, data: Description, takes_any_step: bool, is_told: bool = False) -> None:
+        """Compare the steps. A model that `is_told` each trajectory's step reads it as the parameter dt."""
         self._model = model
         self._data = data
-        is_told = "dt" in model.parameters and "dt" in data.parameters  # each trajectory's step is then an input
+        is_told = (is_told and not data.steady) or ("dt" in model.parameters and "dt" in data.parameters)
         self._is_fixed = not (takes_any_step or is_told or model.steady or data.steady)
         self.step = 0.0 if model.steady else self._in_units_of_data()
+        self.params: dict[str, float] = {}
+        if is_told and "dt" not in data.parameters:
+            self.params, self.step = {"dt": data.dt * model.dt / self.step}, data.dt
         self.stride = 1
         self.notices: list[Notice] = []
         stride = self._whole_stride()
@@ -48,6 +53,17 @@ class TimeStep:
         if self.stride > 1:
             text = f"{self._difference(data.dt)}, so it takes one frame in every {stride}."
             self.notices.append(Notice.note("time_step", text))
+
+    @property
+    def usual_interval(self) -> float:
+        """The data's step over the model's, for a model in continuous time; 1 for a single frame that states none."""
+        is_stated = not self._data.steady or self._data.dt != 1
+        return self._data.dt / self.step if is_stated and self.step else 1.0
+
+    def step_of(self, own: float | None, times: np.ndarray) -> float:
+        """The time between a trajectory's predicted frames: the model's step, unless that reads its `own`, as dt."""
+        is_read = own is not None and "dt" in self._model.parameters and len(times) > 1
+        return own if own and is_read and math.isclose(own, np.diff(times).mean(), rel_tol=0.02) else self.step
 
     def read(self, frames: ReadFrames, first: int, count: int) -> Trajectory:
         """Read `count` frames, a step of the model apart, from the frame `first` of the data on."""

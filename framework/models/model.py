@@ -36,14 +36,11 @@ class Rollout(NamedTuple):
 class Model(nn.Module, ABC):
     """A model that predicts frames. Training, evaluation, saving, export and placement know a model by this alone.
 
-    A subclass is built as `Subclass(settings, families, **arguments)`, and needs only `next_frame`. It is built on
-    the meta device and then given memory, so it can have no buffers, and each module with parameters of its own needs
-    a `reset_parameters`. Any model trains on the data axis; the work of its `Experts`, if it has some, can also be
-    placed on the expert and space axes.
+    It sees only standardised frames: `Forecaster` adds what takes a user's data. Any model trains on the data axis;
+    the work of its `Experts`, if it has some, can also be placed on the expert and space axes.
 
     Attributes:
         takes_any_family: Whether no weight belongs to a family, so that the model takes any fields on any domain.
-            Its forecasts then come with a `self_check`.
         takes_any_step: Whether it is continuous in time. It then follows `Problem.intervals`, and can start from fewer
             frames than its window.
         findings: What `discover` found, by family. It is saved with the weights.
@@ -58,7 +55,7 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.families = {spec.description.family: spec for spec in families}
-        self.calibrations: dict[str, Calibration] = {}  # of ensembles, by family
+        self.calibrations: dict[str, Calibration] = {}  # what `val` showed, by family
         self.findings: dict[str, Any] = {}
         self.trained_steps = 0
         self._views = nn.ModuleList(map(self._new_view, families))
@@ -147,6 +144,7 @@ class Model(nn.Module, ABC):
         if not self.takes_any_family:
             return self.view(description.family)
         view = self._new_view(spec).to(self.views[0].increment)
+        view.is_foreign = True
         channels = len(description.fields + description.static + description.forcing)
         values = math.prod(description.domain.shape) * channels * min(view.window, _FRAMES_AT_ONCE)
         work = f"Forecasting {channels} field(s) on a {description.domain}"

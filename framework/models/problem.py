@@ -50,6 +50,7 @@ class Problem:
         *arrays, intervals = vars(batch).values()
         *tensors, phases = (torch.from_numpy(array).to(view.increment, non_blocking=True) for array in arrays)
         inputs = batch.fields[:, : view.window], batch.static, batch.forcing
+        domain = resized(view.domain, batch.fields.shape[3:]) if domain is None else view.seen_as(domain)
         problem = cls.of_tensors(view, tensors, domain, has_gaps=any(np.isnan(values).any() for values in inputs))
         has_gaps_in_targets = problem.known is not None or bool(np.isnan(batch.fields[:, view.window :]).any())
         problem = replace(problem.with_intervals(intervals), has_gaps_in_targets=has_gaps_in_targets)
@@ -61,13 +62,10 @@ class Problem:
         return replace(self, intervals=None if is_even else torch.from_numpy(intervals.T.copy()).to(self.params))
 
     @classmethod
-    def of_tensors(
-        cls, view: FamilyView, tensors: Sequence[Tensor], domain: Domain | None, has_gaps: bool
-    ) -> "Problem":
+    def of_tensors(cls, view: FamilyView, tensors: Sequence[Tensor], domain: Domain, has_gaps: bool) -> "Problem":
         """Standardise the first four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
         fields, params, static, forcing = tensors
         frames = view.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
-        domain = resized(view.domain, fields.shape[3:]) if domain is None else view.seen_as(domain)
         params = params / view.typical_params if params.shape[1] else params.new_ones(params.shape[0], 1)
         static = view.static(static.movedim((0, 1), (-2, -1)))
         forcing = view.forcing(forcing.movedim((0, 2), (-2, -1)))

@@ -1,6 +1,7 @@
 """One family as a model sees it: how many frames it reads, on what domain, and in what units."""
 
 import copy
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.statistics import Moments
 from data_tools.geometry.domain import Domain, Grid, same_geometry
+from data_tools.trajectory import Description
 from framework.bases.calculus import has_other_length
 from framework.bases.selection import as_periodic
 from framework.models.settings import FamilySpec, ModelSettings
@@ -20,14 +22,16 @@ class Standardiser(nn.Module):
 
     mean: Tensor
     std: Tensor
+    like: Tensor  # empty, and of the model's type
 
     def __init__(self, moments: Moments | None) -> None:
         super().__init__()
-        _register(self, mean=moments.mean if moments else (), std=_or_one(moments.std if moments else ()))
+        _register(self, mean=moments.mean if moments else (), std=_or_one(moments.std if moments else ()), like=())
 
     def forward(self, physical: Tensor) -> Tensor:
         """From physical units to standardised values."""
-        return (physical - self.mean) / self.std
+        centred = (physical - self.mean).to(self.std.dtype)  # float64 is narrowed only now
+        return (centred / self.std).to(self.like.dtype)
 
     def restore(self, standardised: Tensor) -> Tensor:
         """From standardised values to physical units."""
@@ -51,6 +55,9 @@ class FamilyView(nn.Module):
     ) -> None:
         super().__init__()
         self.spec = spec
+        self._settings = settings
+        self.takes_any_family = takes_any_family
+        self.is_foreign = False  # whether the data are other than those of training
         self.memory_factor = memory_factor  # the model's, by which batches of rollouts are made smaller
         self.takes_any_step = takes_any_step  # the model's too
         # A model that fits an equation differentiates its inputs. The others learn from training what a gap looks like.
@@ -83,6 +90,12 @@ class FamilyView(nn.Module):
         view.window = window
         return view
 
+    def unscaled(self) -> "FamilyView":
+        """The same view with no statistics, so that a forecast depends on its own history alone."""
+        abilities = self.memory_factor, self.takes_any_step, self.takes_any_family
+        view = FamilyView(unscaled_spec(self.description), self._settings, *abilities)
+        return view.to(self.increment).with_window(self.window)
+
     def seen_as(self, domain: Domain) -> Domain:
         """Another domain of this geometry, as the model takes it. A grid keeps the boundaries of training.
 
@@ -99,6 +112,19 @@ class FamilyView(nn.Module):
             else:
                 axes.append(given if trained.covers(given) else trained.resized(given.size))
         return Grid(tuple(axes))
+
+
+def unscaled_spec(description: Description) -> FamilySpec:
+    """A spec whose statistics leave all values as they are, and find none unfamiliar."""
+    names = {group: getattr(description, group) for group in ("fields", "parameters", "static", "forcing")}
+    names["increments"] = description.fields
+    count_mean_std_and_range = (1.0, 0.0, 1.0, -math.inf, math.inf)
+    statistics = {
+        group: Moments(*((value,) * len(channels) for value in count_mean_std_and_range))
+        for group, channels in names.items()
+        if channels
+    }
+    return FamilySpec(description, statistics)
 
 
 def _or_one(scales: np.ndarray | tuple[float, ...]) -> np.ndarray:

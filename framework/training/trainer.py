@@ -186,7 +186,8 @@ class Trainer:
         self.engine.take_averages()  # a run that ended early has not yet done so
         for split in self._validation:
             model.review(split.view.description.family, partial(self._validation_error, split))
-        model.calibrations = {s.view.description.family: calibrate(self.engine.forecast, s) for s in self._validation}
+        splits = [] if model.takes_any_family else self._validation  # such a model estimates each forecast's own error
+        model.calibrations = {split.view.description.family: calibrate(self.engine.forecast, split) for split in splits}
         with shared_draft(run_output(self._run, self._run.model), world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
 

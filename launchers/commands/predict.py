@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
     add("--out", type=path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
+    add("--params", choices=["typical"], help="let typical training values stand in for parameters that INPUT lacks")
     add("--members", type=int, metavar="M", help="predict an ensemble, along a further axis named member")
     add("--seed", type=int, default=0, help="of the ensemble's noise")
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
@@ -32,30 +33,28 @@ def run(options: Namespace) -> None:
     from data_tools.outputs import Output, Writer, require_all_replaceable
 
     writer = Writer("opmix predict", options.overwrite, inputs=[options.model, *map(Path, options.sources)])
-    film = Output(options.animation, writer) if options.animation else None
-    require_all_replaceable(forecast_outputs(options.out, writer) + ([film] if film else []))
+    animated = Output(options.animation, writer) if options.animation else None
+    require_all_replaceable(forecast_outputs(options.out, writer) + ([animated] if animated else []))
     import torch
 
     from data_tools.importers.options import ImportOptions
     from framework.bases.precision import allow_tf32
-    from framework.inference.forecaster import as_forecaster
-    from framework.inference.initial_states import open_initial_states
-    from framework.inference.predicting import Prediction
+    from framework.inference.describing import Matched, describe_paths
+    from framework.inference.forecast_files import FileForecast
     from framework.saving.models import open_model
 
     allow_tf32(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = as_forecaster(open_model(options.model, options.trust, "--trust").build()).to(device)
-    reading = ImportOptions.of(options)
-    states = open_initial_states(options.sources, options.of_split, reading, model, options.family)
-    chosen = states.choose(options.trajectories)
-    states = states.on_mesh_of(chosen)
-    prediction = Prediction(model, states, chosen, options.start, options.steps, options.members, options.seed)
-    prediction.write(options.out, writer, film, options.model.resolve().name)
-    for note in dict.fromkeys(states.notes() + prediction.notes):
-        print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
-    what = f"{len(chosen)} × {prediction.steps} frame(s) of {', '.join(states.spec.description.fields)}"
+    model = open_model(options.model, options.trust, "--trust").build().to(device)
+    given = describe_paths(options.sources, options.of_split, ImportOptions.of(options), model)
+    chosen = given.choose(options.trajectories)
+    matched = Matched(model, given.on_mesh_of(chosen), options.family, "--family ")
+    forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params))
+    forecast.write(options.out, writer, options.model.resolve().name, animated, options.members, options.seed)
+    for notice in forecast.notices:
+        print(notice, file=sys.stderr if notice.is_warning else sys.stdout)
+    what = f"{len(chosen)} × {forecast.steps} frame(s) of {', '.join(matched.spec.description.fields)}"
     what += f" in {options.members} member(s)" if options.members else ""
-    print(f"{options.out}: {what}, on a {states.description.domain}")
+    print(f"{options.out}: {what}, on a {matched.given.description.domain}")
     if options.animation:
         print(f"{options.animation}: trajectory {chosen[0]}")

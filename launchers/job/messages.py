@@ -46,7 +46,7 @@ def listening(keep: Callable[[Notice], None], kind: str) -> Iterator[None]:
 
     def keep_and_show(message: Warning | str, category: type[Warning], *place: Any) -> None:
         if issubclass(category, UserWarning | RuntimeWarning) and _warning_package() in _PACKAGES:
-            keep(Notice.warning(kind, str(message)))
+            keep(getattr(message, "notice", None) or Notice.warning(kind, str(message)))
         show(message, category, *place)
 
     with warnings.catch_warnings():

@@ -13,13 +13,13 @@ from data_tools.format.dataset import Dataset
 from data_tools.notices import Notice
 from data_tools.outputs import require_all_replaceable, require_folder
 from data_tools.registry import users_callable, users_target
-from framework.evaluation.evaluation_set import EvaluationSet
+from framework.evaluation.evaluation_set import EvaluationSet, match_for_scores
 from framework.evaluation.results import Case
-from framework.inference.any_family import unscaled_spec
-from framework.inference.matching import ChannelMap, family_for, view_for
+from framework.inference.matching import family_for, view_for
 from framework.models.experts import experts_of
 from framework.models.model import meta_model
 from framework.models.settings import FamilySpec
+from framework.models.view import unscaled_spec
 from framework.placement.parallelise import check_placement
 from framework.placement.process_group import ProcessGroup
 from framework.saving.models import FORMAT_VERSION, SavedModel
@@ -173,7 +173,7 @@ def _require_matching(recipe: Recipe, saved: SavedModel, missing: Iterable[Missi
     for builder in missing:
         if not (model.takes_any_family or isinstance(builder, AssumedDataset)):
             spec = family_for(model.families, builder.description, recipe.family or None, "family=")
-            ChannelMap(spec, builder.description, model.takes_any_step)
+            match_for_scores(model.view_of(spec), builder.description, recipe.evaluate)
 
 
 def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:

@@ -9,7 +9,9 @@ from data_tools.loading.source import BatchSettings
 from data_tools.sources.generation import SolvedSource
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.settings import EvaluationSettings
+from framework.inference.arguments import match_arguments
 from framework.inference.forecaster import as_forecaster
+from framework.inference.inputs import pose
 from framework.layers.initialisation import initialise
 from framework.models.mixture.model import Mixture
 from framework.models.settings import FamilySpec, ModelSettings
@@ -67,6 +69,12 @@ def rollout_arguments(toys, family, steps=4):
     if family == "box":
         arrays |= {"static": batch.static, "forcing": batch.forcing[:, : 3 + steps]}
     return {name: torch.from_numpy(array) for name, array in arrays.items()} | {"steps": steps, "family": family}
+
+
+def problem_of(model, history, steps=1, static=None, forcing=None, domain=None):
+    """The problem that `rollout` would pose."""
+    inputs, _ = match_arguments(model, history, steps, None, "typical", static, forcing, domain)
+    return pose(inputs, steps)
 
 
 def source_of(toys, family):

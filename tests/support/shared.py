@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from data_tools.trajectory import Description
-from framework.inference.any_family import unscaled_spec
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
 from framework.models.problem import Problem
 from framework.models.shared.model import SharedMixture
+from framework.models.view import unscaled_spec
 from tests.support.data import CORPUS
 from tests.support.models import SHARED, family_specs, model_settings
 

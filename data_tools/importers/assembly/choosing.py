@@ -1,6 +1,6 @@
 """Which of a recording's arrays become the fields, the inputs and the parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,10 @@ from data_tools.notices import Notices
 _ROUNDING = 1e-6  # of the largest real part: an imaginary part below it is what an inverse FFT leaves
 
 
-def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes: Notices) -> list[Recording]:
-    """Apply --fields and --inputs.
+def choose_fields(
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Collection[str] = ()
+) -> list[Recording]:
+    """Apply --fields and --inputs. A field that would be left out becomes an input if it is `needed`.
 
     Each recording gets the same fields in the same order, of the role "field" or "input", and all real.
     """
@@ -28,6 +30,8 @@ def choose_fields(recordings: Sequence[Recording], options: ImportOptions, notes
     fields = _predicted_fields(first, inputs, options)
     if not fields:
         raise OpmixError(f"{first.path} has no field left to predict. Name one with --fields.")
+    taken = {*fields, *fields.values(), *inputs, *inputs.values()}
+    inputs |= {field.name: field.name for field in first.fields if field.name in needed and field.name not in taken}
     if left := [field.name for field in first.fields if field.name not in (*fields.values(), *inputs.values())]:
         notes.note(f"Left out: {', '.join(left)} (--fields, --inputs).")
     complex_names = {old for old in (*fields.values(), *inputs.values()) if _is_complex(old, recordings, notes)}
@@ -104,7 +108,7 @@ def _is_complex(name: str, recordings: Sequence[Recording], notes: Notices) -> b
 
 
 def _with_scalars(
-    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Sequence[str] | None
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Collection[str] | None
 ) -> list[Recording]:
     """Make parameters of the scalars and attributes that differ between trajectories, or that --param names."""
     asked = {name if given is None else given for name, given in options.param.items() if not isinstance(given, tuple)}
@@ -128,7 +132,7 @@ def _with_scalars(
 
 
 def choose_parameters(
-    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Sequence[str] | None = None
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Collection[str] | None = None
 ) -> list[Recording]:
     """Apply --param. Each recording gets the same parameters, and a value of each for every sample.
 

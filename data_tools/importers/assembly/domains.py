@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.geometry.boundaries import Ends, judged_boundary, repeats_first_point
 from data_tools.geometry.domain import SPHERE_GRIDS, Axis, Domain, Grid, Sphere
 from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
@@ -23,6 +24,7 @@ class Geometry:
 
     domain: Domain
     points: tuple[range, ...]  # on each axis, the indices of the file's points that make up the domain
+    judged: frozenset[str] = frozenset()  # the axes whose boundaries are only a guess from the values
 
     def select(self, values: np.ndarray) -> np.ndarray:
         """Take the domain's points from a file's values, (…, *space). An axis of length one stands for all."""
@@ -74,21 +76,24 @@ def _plane(
     frames = _frames_to_judge(recording)
     axes = []
     kept = []
-    judged = []
+    judged = {}
+    shortened = set()
     for place, (name, span) in enumerate(points.items()):
         if span.step < 0:
             notes.note(f"{name} is turned to run upwards.")
         along = coordinates.get(name)
-        edges = [_Edges(values, 1 + place, span) for values in frames if values.shape[1 + place] > 1]
+        lines = [np.moveaxis(values, 2 + place, -1) for values in frames if values.shape[2 + place] > 1]
+        ends = [Ends(values[..., span]) for values in lines]
         is_cut = len(span) < space[name]
         boundary = (options.boundary or "open") if is_cut else _stated_boundary(recording, name, along, options)
         boundary = boundary or known.get(name)
         if boundary is None:
-            boundary = _judged_boundary(edges, may_wrap=along is None or _is_even(along[list(span)]))
-            judged.append(f"{name} {boundary}")
-        ends_agree = len(span) > 2 and edges and all(edge.repeat for edge in edges)
-        if boundary == "periodic" and ends_agree and (options.periodic or not all(edge.are_flat for edge in edges)):
+            boundary = judged_boundary(ends, may_wrap=along is None or _is_even(along[list(span)]))
+            judged[name] = boundary
+        ends_agree = len(span) > 2 and repeats_first_point(ends)
+        if boundary == "periodic" and ends_agree and (options.periodic or not all(end.are_flat for end in ends)):
             span = span[:-1]
+            shortened.add(name)
             notes.note(f"The last point of {name} repeats the first, and is left out.")
         length = options.length[place % len(options.length)] if options.length else None
         axis = _axis(name, None if along is None else along[list(span)], len(span), boundary, length, options.stride)
@@ -97,12 +102,12 @@ def _plane(
         axes.append(axis)
         kept.append(span[:: options.stride])
     if judged:
-        text = f"Boundaries, judged from the values at the edges: {', '.join(judged)} (--periodic, --boundary)."
-        notes.note(text, "boundaries")
+        found = ", ".join(f"{name} {boundary}" for name, boundary in judged.items())
+        notes.note(f"Boundaries, judged from the values at the edges: {found} (--periodic, --boundary).", "boundaries")
     if options.length is None and (unknown := [name for name in space if name not in coordinates]):
         text = f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length)."
         notes.note(text, "no_coordinates")
-    return Geometry(Grid(tuple(axes)), tuple(kept))
+    return Geometry(Grid(tuple(axes)), tuple(kept), frozenset(judged.keys() - shortened))
 
 
 def _within_region(points: _Points, coordinates: dict[str, np.ndarray], options: ImportOptions) -> _Points:
@@ -199,39 +204,12 @@ def _sphere_grid_of(latitudes: np.ndarray) -> str | None:
 
 
 def _frames_to_judge(recording: Recording) -> list[np.ndarray]:
-    """Some frames of each field, as (frame, *space): from the first samples, at times spread over the whole."""
-    most = max(_JUDGED_VALUES // int(np.prod([len(recording.fields), *recording.space.values()])), 1)
-    times = sorted({(recording.frames - 1) * part // 4 for part in range(5)}, reverse=True)
-    chosen = [(sample, time) for sample in range(min(recording.samples, _JUDGED_SAMPLES)) for time in times][:most]
-
+    """Some frames of each field, as (sample, time, *space): from the first samples, at times spread over the whole."""
+    most = max(_JUDGED_VALUES // int(np.prod([len(recording.fields), *recording.space.values()])), 2)
+    times = sorted({(recording.frames - 1) * part // 4 for part in range(5)}, reverse=True)[:most]
+    samples = range(min(recording.samples, _JUDGED_SAMPLES, most // len(times)))
     fields = [field for field in recording.fields if field.role == "field" and recording.space]
-    return [np.concatenate([field.read(sample, range(at, at + 1)) for sample, at in chosen]) for field in fields]
-
-
-class _Edges:
-    """What one field's first two and last two points on an axis suggest about the boundary.
-
-    Attributes:
-        are_flat: Each end has one value throughout.
-        has_wall: The field is near zero at an end.
-        repeat: The last point is a copy of the first.
-        wrap: The jump across the ends is like that between neighbours.
-        are_telling: The field varies enough at the ends for `wrap` to be evidence of a period.
-    """
-
-    def __init__(self, values: np.ndarray, axis: int, span: range) -> None:
-        ends = values.take([span[0], span[1], span[-2], span[-1]], axis).astype(float)
-        first, after, before, last = np.nan_to_num(np.moveaxis(ends, axis, 0), posinf=0, neginf=0)
-        beside = (np.mean((after - first) ** 2) + np.mean((last - before) ** 2)) / 2
-        across = np.mean((first - last) ** 2)
-        rounding = 1e-6 * beside + 1e-14 * np.mean(first**2)
-        # Rounding errors that are equal bit for bit were copied, even where the field has a node at its ends.
-        is_copy = np.array_equal(first, last) and np.unique(first).size > 2
-        self.are_flat = max(np.var(first), np.var(last)) <= rounding and not is_copy
-        self.has_wall = min(np.mean(first**2), np.mean(last**2)) < 0.01 * beside and not is_copy
-        self.repeat = across <= rounding < beside
-        self.wrap = across <= 2 * beside + rounding and not self.has_wall
-        self.are_telling = beside > rounding and not self.are_flat
+    return [np.array([[field.read(s, range(at, at + 1))[0] for at in times] for s in samples]) for field in fields]
 
 
 def _stated_boundary(recording: Recording, name: str, along: np.ndarray | None, options: ImportOptions) -> str | None:
@@ -249,16 +227,6 @@ def _stated_boundary(recording: Recording, name: str, along: np.ndarray | None, 
 def _is_even(nodes: np.ndarray) -> bool:
     step = np.ptp(nodes) / (len(nodes) - 1)
     return bool(np.abs(nodes - nodes[0] - np.arange(len(nodes)) * step).max() <= _EVEN * step)
-
-
-def _judged_boundary(edges: list[_Edges], may_wrap: bool) -> str:
-    """The boundary that the fields' edges suggest.
-
-    `may_wrap` is false for an uneven axis, such as Chebyshev's, whose points crowd towards walls.
-    """
-    if may_wrap and all(edge.wrap for edge in edges) and any(edge.are_telling for edge in edges):
-        return "periodic"
-    return "zero_value" if edges and all(edge.has_wall for edge in edges) else "open"
 
 
 def _axis(name: str, along: np.ndarray | None, size: int, boundary: str, length: float | None, stride: int) -> Axis:

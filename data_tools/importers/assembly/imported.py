@@ -1,10 +1,10 @@
 """Assemble what some files hold into trajectories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,10 +42,17 @@ class Segment:
     is_published_test: bool = False
 
 
+class Needs(NamedTuple):
+    """The names under which a model would take inputs and parameters from a file, with no option given."""
+
+    inputs: Collection[str] = ()
+    parameters: Collection[str] = ()
+
+
 class Imported:
     """The trajectories that some files hold, and their description. Values are read when the fields are sliced.
 
-    If they are to be added to a dataset, `like` is its description.
+    If they are to be added to a dataset, `like` is its description. A model that is to read them has `needs`.
     """
 
     def __init__(
@@ -55,6 +62,7 @@ class Imported:
         family: str | None = None,
         like: Description | None = None,
         naming: Naming = Naming.BESIDE_TRAIN,
+        needs: Needs | None = None,
     ) -> None:
         if like and not like.steady:
             options = replace(options, given_frames=like.given_frames)
@@ -68,7 +76,8 @@ class Imported:
         found, self.ignores_names = with_named_splits(found, [] if isinstance(sources, File) else sources, naming)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
-        recordings = choose_fields(join_recordings(found, options, self.notes), options, self.notes)
+        recordings = join_recordings(found, options, self.notes)
+        recordings = choose_fields(recordings, options, self.notes, needs.inputs if needs else ())
         has_own_meshes = _have_own_meshes(recordings, like)
         for recording in recordings:
             recording.check()
@@ -84,7 +93,8 @@ class Imported:
             self.notes.note(f"Each trajectory has a time step of its own, {extent}: the parameter dt.")
             for recording, timeline in zip(recordings, self._timelines, strict=True):
                 recording.params = recording.params | {"dt": timeline.steps}
-        self.recordings = choose_parameters(recordings, options, self.notes, like.parameters if like else None)
+        needed = needs.parameters if needs else like.parameters if like else None
+        self.recordings = choose_parameters(recordings, options, self.notes, needed)
         self.items = self._whole_trajectories()
         first = self.recordings[0]
         names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
@@ -164,10 +174,13 @@ class Imported:
             else self.geometry
         )
 
-    def trajectory(self, segment: Segment, reported: int = 0, is_checked: bool = True) -> Trajectory:
+    def trajectory(
+        self, segment: Segment, reported: int = 0, is_checked: bool = True, keeps_float64: bool = False
+    ) -> Trajectory:
         """A segment as a trajectory whose fields and forcing are read when they are sliced.
 
         What is odd in its first `reported` frames has been noted before. Unless it `is_checked`, nothing is.
+        The values are in float32, unless it `keeps_float64` where the files have that.
         """
         recording = self.recordings[segment.recording]
         timeline = self._timelines[segment.recording]
@@ -176,7 +189,16 @@ class Imported:
         mesh = recording.mesh if self.description.has_own_meshes else None
         kind, findings = (LazyFrames, self.findings) if is_checked else (UncheckedFrames, Findings())
         geometry = self._geometry_of(recording)
-        lazy: Any = partial(kind, recording, segment.recording, segment.sample, geometry, self.options, findings)
+        lazy: Any = partial(
+            kind,
+            recording,
+            segment.recording,
+            segment.sample,
+            geometry,
+            self.options,
+            findings,
+            keeps_float64=keeps_float64,
+        )
         return Trajectory(
             lazy(groups["fields"], timeline.frames[span], reported),
             segment.params,

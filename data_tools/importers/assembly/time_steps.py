@@ -55,7 +55,10 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: Notices) 
     if options.dt is not None and not options.allow_missing:
         return Timeline.even(frames, options.dt)
     if options.uneven and options.dt is None and ((gaps := np.diff(stored[:, frames].astype(np.float64))) > 0).all():
-        notes.note("The times are kept as they are. Only recipe=continuous reads them; other models take them as even.")
+        notes.note(
+            "The times are kept as they are. Only recipe=continuous reads them; other models take them as even.",
+            "uneven",
+        )
         return Timeline(frames, stored[:, frames].astype(np.float64), np.array([float(f"{np.median(gaps):.3g}")]))
     return _evenly_spaced(recording, frames, stored, options, notes)
 

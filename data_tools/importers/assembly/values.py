@@ -76,9 +76,12 @@ class LazyFrames:
     fields: Sequence[Field]
     frames: np.ndarray  # the recording's, with −1 for a missing one
     reported: int = 0  # the frames whose oddities are noted, since slices overlap
+    keeps_float64: bool = False
 
     def __post_init__(self) -> None:
         self.shape = (len(self.frames), len(self.fields), *self.geometry.domain.shape)
+        stored = [part.array.stored.dtype for field in self.fields for part in field.parts]
+        self._dtype = np.float64 if self.keeps_float64 and np.dtype(np.float64) in stored else np.float32
         self._first = int(self.frames[np.argmax(self.frames >= 0)])
         self._gaps: dict[str, np.ndarray] = {}  # of each field, in the first frame that was read
 
@@ -94,7 +97,7 @@ class LazyFrames:
         return values
 
     def _values(self, frames: np.ndarray) -> np.ndarray:
-        values = np.empty((len(frames), *self.shape[1:]), np.float32)
+        values = np.empty((len(frames), *self.shape[1:]), self._dtype)
         values[frames < 0] = np.nan
         count = max(_VALUES_AT_ONCE // math.prod(self.recording.space.values()), 1)
         present = np.flatnonzero(frames >= 0)
@@ -105,17 +108,22 @@ class LazyFrames:
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:
-        """Read some frames of a field as float32, through the shortest strided range that holds them all."""
+        """Read some frames of a field, through the shortest strided range that holds them all."""
         stride = int(np.gcd.reduce(np.diff(frames))) or 1
         span = range(frames.min(), frames.max() + 1, stride)
         stored = self.geometry.select(field.read(self.sample, span))
         if not np.array_equal(frames, np.arange(span.start, span.stop, span.step)):
             stored = stored[(frames - span.start) // span.step]
-        self.findings.oddities.watch_precision(field.name, stored)
+        if not self.keeps_float64:
+            self.findings.oddities.watch_precision(field.name, stored)
         with np.errstate(over="ignore"):
-            values = stored.astype(np.float32, copy=False)
+            values = stored.astype(self._dtype, copy=False)
         fill = self.options.fill_value
-        return values if fill is None else np.where(values == np.float32(fill), np.nan, values)
+        return (
+            values
+            if fill is None
+            else np.where(values.astype(np.float32, copy=False) == np.float32(fill), np.nan, values)
+        )
 
     def _report(self, values: np.ndarray, frames: np.ndarray, start: int, first_new: int) -> None:
         """Note missing and repeated frames, gaps and likely fill values, from the slice's frame `first_new` on."""

@@ -43,6 +43,8 @@ def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Record
     """Make a recording of the arrays in an archive that share the main array's axes of space."""
     recording = Recording(path, [])
     archive = _with_versions_merged(archive, options, recording.notes)
+    # The estimates of error in a forecast's file are no data.
+    archive = replace(archive, arrays={name: a for name, a in archive.arrays.items() if "estimate_of" not in a.attrs})
     helpers = _helpers(archive)
     candidates = {name: a for name, a in archive.arrays.items() if a.dimensions and a.long_axes and name not in helpers}
     main = main_array_name(path, archive, candidates, options)

@@ -69,7 +69,8 @@ def _field_charts(results: Results, field: str) -> Iterator[Chart]:
     """One field's scores against the lead: its RMSE, its bias, and any anomaly correlation and ensemble."""
     first = next(iter(results.values()))
     unit = f" ({first.details['units'][field]})" if first.details["units"][field] else ""
-    yield _by_lead(results, f"RMSE of {field}", f"RMSE{unit}", _with_baselines("rmse_by_lead", field))
+    paths = _with_baselines("rmse_by_lead", field) | {"estimate": ["estimated_rmse_by_lead", field]}
+    yield _by_lead(results, f"RMSE of {field}", f"RMSE{unit}", paths)
     yield _by_lead(results, f"Bias of {field}", f"mean error{unit}", {"": ["bias_by_lead", field]})
     if first.details["cycles"] and "acc_by_lead" in first.scores:
         yield _by_lead(results, f"Anomaly correlation of {field}", "ACC", {"": ["acc_by_lead", field]})

@@ -65,6 +65,7 @@ def write_report(
         weights=metrics["weights"],
         summary=verdict.summary(cases_of_main),
         is_beaten=bool(wins),
+        is_bounded=any(one.scores.get("bounded") for one in by_case.values()),
         warnings=warnings,
         notes=[notice for notice in notices if not notice.is_warning],
         meanings=_meanings(cases_of_main),
@@ -78,7 +79,7 @@ def write_report(
         gradients={palette: heat_maps.gradient(palette) for palette in ("viridis", "RdBu_r")},
     )
     run_output(run, run.report).write_text(page)
-    table = _table(metrics["families"], has_self_check="self_check" in result.scores)
+    table = _table(metrics["families"])
     return "\n".join([table, *_equations(results[main]), *wins, *warnings])
 
 
@@ -120,7 +121,8 @@ def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
         "details": first.details,
         "charts": list(figures.family_charts(splits)),
         "splits": {
-            split: {**vars(one), "film": _maps(one, ""), "worst": _maps(one, "worst_")} for split, one in splits.items()
+            split: {**vars(one), "shown": _maps(one, ""), "worst": _maps(one, "worst_")}
+            for split, one in splits.items()
         },
         "experts": [
             [heat_maps.centred_heat_map(one[None]) for one in outputs] for outputs in first.pictures.get("experts", ())
@@ -142,26 +144,23 @@ def _maps(result: Result, prefix: str) -> dict[str, Any]:
     return rows
 
 
-def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]], has_self_check: bool) -> str:
-    rows = [["family", "split", "VRMSE", "persistence", "ratio", "nMSE", "diverged"]]
-    if has_self_check:
-        rows[0].append("self-check")
+def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> str:
+    rows = [["family", "split", "VRMSE", "persistence", "ratio", "nMSE", "diverged", "good for"]]
     for family, splits in families.items():
         for split, scores in splits.items():
             values = (scores["vrmse"], scores["persistence_vrmse"], ratio(scores), scores["nmse"])
             rows.append([family, split, *map(number, values), f"{scores['diverged']}/{scores['trajectories']}"])
-            if has_self_check:
-                rows[-1].append(_self_check(scores))
+            rows[-1].append(_good_for(scores))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _self_check(scores: Mapping[str, Any]) -> str:
-    return "none" if scores["self_check"] is None and not scores.get("self_checked") else number(scores["self_check"])
+def _good_for(scores: Mapping[str, Any]) -> str:
+    return "unknown" if scores.get("good_for") is None else f"{scores['good_for']} frame(s)"
 
 
 def _template() -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"number": number, "ratio": ratio, "self_check": _self_check}
+    environment.filters |= {"number": number, "ratio": ratio, "good_for": _good_for}
     return environment.get_template("report.html")

@@ -17,6 +17,7 @@ from framework.evaluation.scoring.spectra import eigenbasis_power, without_gaps
 from framework.models.frames import Frames, by_sample, frames_of
 
 USER_PREFIX = "metrics/"  # before the name of a user's metric, among the rows
+TRUST_PREFIX = "trust/"  # before each part of a Trust
 
 
 class AllScores(Scores):
@@ -41,11 +42,13 @@ class AllScores(Scores):
         self._ensemble = EnsembleScores(self.domain)
         self._metrics = metrics or {}
         self._user_scores = {name: Series() for name in self._metrics}
+        self._estimates = Series()
         self._at_end: dict[str, Tensor] = {}
 
     def add(self, chunk: FrameChunk) -> None:
         """Take the next frames."""
         super().add(chunk)
+        self._estimates.extend(chunk.error.double().square())
         persistence = chunk.last_given.expand_as(chunk.truth)
         self._baselines["persistence"].add(persistence, chunk.truth)
         self._published[""].add(chunk.prediction, chunk.truth)
@@ -62,7 +65,7 @@ class AllScores(Scores):
 
     def rows(self) -> dict[str, Tensor]:
         """Each score, with a row for each rollout."""
-        rows = super().rows() | self._errors.by_lead()
+        rows = super().rows() | self._errors.by_lead() | {"estimated_mse_by_lead": self._estimates.values}
         for baseline, errors in self._baselines.items():
             scores = errors.metrics() | errors.by_lead()
             rows |= {f"{baseline}_{name}": values for name, values in scores.items() if name != "diverged"}
@@ -80,7 +83,7 @@ class AllScores(Scores):
         truth, prediction = (some[:, -1:].double() for some in (chunk.truth, chunk.prediction))
         missing = truth.isnan()
         has_no_truth = missing.reshape(len(missing), missing.shape[2], -1).all(2, keepdim=True)
-        variance = problem.view.fields.std[:, None].double() ** 2
+        variance = self.split.view.fields.std[:, None].double() ** 2
         rows = {"params": problem.params * problem.view.typical_params}
         for name, frame in (("truth", truth), ("prediction", prediction), ("error", prediction - truth)):
             power = infinite_if_lost(eigenbasis_power(without_gaps(frame, missing, self.domain), self.domain)[:, 0])
@@ -95,7 +98,7 @@ class AllScores(Scores):
     def _add_climatology(self, chunk: FrameChunk, climatology: Climatology) -> None:
         """Score the climatology as a forecast, and integrate the products of anomalies for their correlation."""
         phases = chunk.phases if chunk.phases.size else np.zeros((1, 1, 2))
-        normals = torch.from_numpy(self.split.channels.converted(climatology.at(phases))).to(chunk.truth)
+        normals = torch.from_numpy(self.split.matching.converted(climatology.at(phases))).to(chunk.truth)
         overall = self.split.view.fields.mean.view(-1, *[1] * (normals.ndim - 3))
         has_no_anomaly = normals.isnan() | chunk.truth.isnan()
         normals = overall.where(normals.isnan(), normals).expand_as(chunk.truth)

@@ -22,6 +22,7 @@ class FrameChunk(NamedTuple):
     truth: Tensor
     prediction: Tensor
     members: Tensor  # of an ensemble, along a further first axis, which may be empty
+    error: Tensor  # (batch, time, field): as it was estimated without the truth, or NaN
 
 
 class Scores:

@@ -1,13 +1,15 @@
 """From one row for each trajectory to the entry of a split in metrics.json."""
 
+import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from framework.evaluation.scoring.all_scores import USER_PREFIX
+from framework.evaluation.scoring.all_scores import TRUST_PREFIX, USER_PREFIX
 from framework.evaluation.scoring.published import is_summed, pdebench_frmse
+from framework.inference.trust import Trust
 
 _WITH_SPREAD = ("vrmse", "nmse", "frmse")
 _ROOTS = {"mse_by_lead": "rmse_by_lead", "variance_by_lead": "spread_by_lead"}  # taken after the mean over rollouts
@@ -25,10 +27,15 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         "diverged_trajectories": np.flatnonzero(rows["diverged"]).tolist(),
         "median_vrmse": _plain(np.nanmedian(rows["vrmse"])),
     }
+    if trust := trust_among(rows):
+        good_for = trust.good_for[trust.is_estimated]
+        summary["good_for"] = statistics.median_low(good_for.tolist()) if len(good_for) else None
+        summary |= {"bounded": int((trust.bounded_from > 0).sum()), "unfamiliar": int(trust.is_unfamiliar.sum())}
     if "self_check" in rows:  # which is None both if it is infinite and if it could not be made
         summary["self_checked"] = int((~np.isnan(rows["self_check"])).sum())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         averaged = [name for name in rows if name not in ("diverged", "params") and not is_summed(name)]
+        averaged = [name for name in averaged if not name.startswith(TRUST_PREFIX)]
         averages = {name: np.nanmean(rows[name], 0) for name in averaged}
         for name, mean in (averages | _ensemble_totals(averages) | pdebench_frmse(rows)).items():
             for square, root in _ROOTS.items():
@@ -43,6 +50,11 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
             else:
                 summary[name] = _plain(mean)
         return summary | _by_environment(rows, environments)
+
+
+def trust_among(rows: Mapping[str, np.ndarray]) -> Trust | None:
+    """What was known of the rollouts without their truth, if their errors were estimated."""
+    return Trust(*(rows[TRUST_PREFIX + name] for name in Trust._fields)) if TRUST_PREFIX + "good_for" in rows else None
 
 
 def _by_environment(rows: Mapping[str, np.ndarray], environments: Sequence[int]) -> dict[str, Any]:

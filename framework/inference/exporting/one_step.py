@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from data_tools.geometry.domain import Domain
 from framework.bases.waves import transforms_by
+from framework.inference.inputs import Inputs
+from framework.inference.predictor import Chunk, Predictor
 from framework.models.model import Model
-from framework.models.problem import Problem
 
 
 class OneStep(nn.Module):
@@ -16,7 +17,7 @@ class OneStep(nn.Module):
         super().__init__()
         self.model = model
         self._family = family
-        self._domain = domain
+        self._domain = model.view(family).seen_as(domain)
         description = model.view(family).description
         window = model.view(family).window
         self._shapes = {
@@ -31,10 +32,14 @@ class OneStep(nn.Module):
         """Predict one frame from `inputs`, which are physical and in the order of `self.inputs`."""
         given = iter(inputs)
         batch = inputs[0].shape[0]
-        tensors = [next(given) if all(shape) else inputs[0].new_zeros(batch, *shape) for shape in self._shapes.values()]
-        problem = Problem.of_tensors(self.model.view(self._family), tensors, self._domain, has_gaps=True)
+        history, params, static, forcing = (
+            next(given) if all(shape) else inputs[0].new_zeros(batch, *shape) for shape in self._shapes.values()
+        )
+        posed = Inputs(self.model.view(self._family), self._domain, history, params, static, forcing)
+        chunks: list[Chunk] = []
         with transforms_by("gemm"):  # ONNX has no complex numbers
-            return problem.predicted(problem.with_gaps(self.model(problem, 1).frames))[:, 0]
+            Predictor(self.model, 1).predict(posed, chunks.append)
+        return chunks[0].frames[0, :, 0]
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
         """Random inputs with the means and spreads of the training data."""

@@ -26,12 +26,12 @@ from data_tools.seeding import random_for
 from data_tools.solvers.family import Environment, Family
 from data_tools.sources.generation import solve
 from data_tools.trajectory import Description, Trajectory
-from framework.inference.any_family import unscaled_spec
 from framework.inference.loading import load
 from framework.models.mixture.model import Mixture
 from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
+from framework.models.view import unscaled_spec
 from framework.training.objectives.losses import losses_over_persistence, sample_losses
 from launchers.commands.bench.measuring import (
     Bench,
@@ -66,7 +66,7 @@ def _rollout(
     view = model.view()
     fields = torch.randn(batch, view.window + frames, 2, side, side, device=bench.device)
     nothing = (fields[:, 0, :0, 0, 0], fields[:, 0, :0], fields[:, :, :0])  # no parameters, static fields or forcing
-    problem = Problem.of_tensors(view, (fields, *nothing), None, has_gaps=False)
+    problem = Problem.of_tensors(view, (fields, *nothing), view.domain, has_gaps=False)
 
     def loss() -> Tensor:
         prediction = model(problem, frames, recompute).frames

@@ -135,7 +135,7 @@ def test_a_part_of_a_file_keeps_the_files_names(forecast, tmp_path):
     whole = plane(frames=8, u="m", v="m").isel(y=slice(None, None, -1))
     reading = ["--fields", "height=v", "--region", "x=0.2:0.6,y=0.5:"]
     found = forecast(saved(whole.isel(time=slice(5)), tmp_path / "a.nc"), reading=reading, decode_times=False)
-    assert list(found.data_vars) == ["v"]
+    assert list(found.data_vars) == ["v", "v_error", "good_for"]
     assert_goes_on(found, whole[["v"]].isel(x=[1, 2, 3], y=[0, 1, 2]), "time", 5)
 
 

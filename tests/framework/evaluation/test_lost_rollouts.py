@@ -22,6 +22,7 @@ from tests.support.models import randomised
 METRICS = {"mean": lambda frames: frames.mean((frames.prediction - frames.truth).abs())}
 OF_ENSEMBLE = ("crps", "ensemble", "spread_over", "rank")
 NOT_MEANS = ("trajectories", "steps", "diverged", "median", "members", "environments", "spectrum_truth")
+NOT_MEANS += ("good_for", "bounded", "unfamiliar", "estimated")
 
 
 def summary(toys, dataset, spoil=lambda frame: None):
@@ -38,7 +39,7 @@ def summary(toys, dataset, spoil=lambda frame: None):
     split = EvaluationSet(dataset, model.view("torus"), EvaluationSettings(members=3))
     climatology = Climatology.of(open_dataset(toys / "torus", "train"), [])
     scores = partial(AllScores, climatology=climatology, metrics=METRICS)
-    rows = score_rollouts(predict, split, split.starts, ProcessGroup(), scores, Calibration.guessed(2))
+    rows = score_rollouts(predict, split, split.starts, ProcessGroup(), scores, model, Calibration.guessed(2))
     return summarise(rows, [entry.environment for entry in dataset.entries], "ab")
 
 

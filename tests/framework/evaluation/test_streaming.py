@@ -11,8 +11,8 @@ from framework.evaluation.settings import EvaluationSettings
 from framework.inference import streaming
 from framework.inference.loading import load
 from framework.placement.process_group import ProcessGroup
+from framework.training.estimating.counting import CostCounter
 from launchers.cli import main
-from launchers.commands.bench.measuring import StepCounter
 from opmix import open_dataset
 from tests.support.data import write_toy
 
@@ -50,7 +50,7 @@ def test_a_long_rollout_holds_few_more_tensors_than_a_short_one(toys, tmp_path, 
     folder = write_toy(tmp_path / "d", "box", frames=103)
     peaks = []
     for steps in (1, 10, 100):  # the first builds the bases
-        with StepCounter() as counter:
+        with CostCounter("cpu") as counter:
             scores(toys, folder, max_steps=steps)
         peaks.append(counter.peak)
     frames = 90 * 5 * 2 * 35 * 8  # in float64

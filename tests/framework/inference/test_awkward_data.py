@@ -10,12 +10,11 @@ import opmix
 from data_tools.loading.batches import Batch
 from framework.bases.selection import basis_for
 from framework.evaluation.scoring.metrics import rollout_metrics
-from framework.inference.arguments import problem_of
 from framework.models.problem import Problem
 from framework.training.objectives.losses import sample_losses
 from opmix import Axis, Grid, OpmixError, open_dataset
 from tests.support.awkward import BOX, KINDS, LAND
-from tests.support.models import randomised, rollout_arguments, untrained
+from tests.support.models import problem_of, randomised, rollout_arguments, untrained
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -53,10 +52,11 @@ def test_missing_points_stay_missing_and_a_missing_frame_is_bridged(toys):
 
 @pytest.mark.filterwarnings("ignore:The mean of")
 def test_a_gap_takes_the_last_value_before_it_or_else_the_first_after_it(toys):
-    view = untrained(toys, families=["line"], window=3).view()
+    model = untrained(toys, families=["line"], window=3)
+    view = model.view()
     history = torch.tensor([[1.0, torch.nan, 3.0], [torch.nan, 2.0, 3.0], [1.0, 2.0, torch.nan]])  # (sample, time)
     shape = (3, 3, len(view.description.fields), *view.domain.shape)
-    problem = problem_of(view, history.view(3, 3, 1, 1).expand(shape), 1, None, None, None, None)
+    problem = problem_of(model, history.view(3, 3, 1, 1).expand(shape))
     filled = torch.tensor([[1.0, 1.0, 3.0], [2.0, 2.0, 3.0], [1.0, 2.0, 2.0]])
     torch.testing.assert_close(problem.physical(problem.frames), filled.view(3, 3, 1, 1).expand(shape))
 
@@ -101,7 +101,7 @@ def test_a_steady_family_takes_its_inputs_and_no_history(toys):
 
 def test_a_finer_grid_leaves_out_the_modes_that_training_never_saw(toys):
     model = randomised(toys, families=["line"], modes=12)
-    model.rollout(3 + torch.randn(1, 2, 2, 32), 1).sum().backward()
+    model.rollout(3 + torch.randn(1, 2, 2, 32), 1, params="typical").sum().backward()
     assert (
         model.experts["0"].backbone.layers[0].dense["fourier"].weight.grad.flatten(1).any(1).tolist()
         == [True] * 3 + [False] * 4

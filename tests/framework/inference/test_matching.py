@@ -1,99 +1,145 @@
-"""Data that differ from a model's in the order of their axes or in their units give the same forecast."""
+"""What cannot be matched exactly is refused or warned of by its true cause, and inputs are taken by name."""
 
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose, assert_array_equal
+import xarray
+from numpy.testing import assert_allclose
 
+import opmix
+from data_tools.trajectory import Description
 from framework.evaluation.evaluation_set import EvaluationSet
-from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.settings import EvaluationSettings
-from framework.inference.forecaster import as_forecaster
-from framework.placement.process_group import ProcessGroup
-from framework.saving.models import open_model
+from framework.inference.channels import ChannelMatch
+from framework.inference.points import match_points
 from launchers.cli import main
-from opmix import open_dataset
-from tests.support.importing import WHOLE
-from tests.support.labelled import opened, plane, saved
-from tests.support.models import randomised, save
+from opmix import Axis, Grid, Mesh, OpmixError, Sphere
+from tests.support.importing import noise
+from tests.support.models import randomised, rollout_arguments, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
+CHEBYSHEV = tuple((1 - np.cos(np.pi * np.arange(24) / 23)) / 2)
+WALLED = Axis("x", 24, boundary="open")
+
+
+def warned(notices):
+    return " ".join(notice.text for notice in notices if notice.is_warning)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "cause"),
+    [
+        (WALLED, Axis("x", 48, boundary="open"), ""),
+        (WALLED, Axis("x", 24, boundary="open", origin=3), "another region"),
+        (WALLED, Axis("x", 48, 2, "open"), "has length 2"),
+        (WALLED, Axis("x", 24), "is periodic"),
+        (Axis("x", 24, boundary="open", nodes=CHEBYSHEV), WALLED, "spaced evenly"),
+        (WALLED, Axis("x", 24, boundary="open", nodes=CHEBYSHEV), "spaced unevenly"),
+        (Axis("lon", 24, 20, "open", 340), Axis("longitude", 24, 20, "open", -20), ""),
+        (Axis("x", 24), Axis("x", 24, origin=7.25), ""),
+    ],
+)
+def test_an_axis_that_differs_is_warned_of_by_its_cause(trained, given, cause):
+    found = warned(match_points(Grid([trained]), Grid([given])).notices)
+    assert cause in found and bool(found) == bool(cause)
+
+
+def test_longitudes_between_those_of_training_are_warned_of():
+    assert "15° east" in warned(match_points(Sphere(6, 12), Sphere(6, 12, first_longitude=-165)).notices)
+
+
+def test_a_point_that_repeats_the_first_is_left_out_and_put_back():
+    domain, order, notices = match_points(Grid([Axis("x", 4)]), Grid([Axis("x", 5, 1.25, origin=-0.5)]))
+    positions = np.array([0.5, 0.75, 0, 0.25, 0.5])
+    assert order.to_model(positions).tolist() == domain.axes[0].points().tolist() and not warned(notices)
+    assert order.to_data(order.to_model(positions)).tolist() == positions.tolist()
+
+
+def test_a_mesh_goes_by_the_positions_of_its_points(toys):
+    model = randomised(toys, families=["mesh"]).requires_grad_(False)
+    dataset = opmix.open_dataset(toys / "mesh", "id")
+    mesh, history = dataset.description.domain, dataset[0].fields[None]
+    order = np.random.default_rng(0).permutation(*mesh.shape)
+    shuffled = Mesh(mesh.positions[order], np.argsort(order)[mesh.cells])
+    expected = model.rollout(history, 2, params="typical")[..., order]
+    assert model.rollout(history[..., order], 2, params="typical", domain=shuffled).equal(expected)
+
+
+def channels(wanted, present):
+    return ChannelMatch(*(Description("a", Grid([]), names.split(), 1.0, 1) for names in (wanted, present)))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "present", "places", "is_warned"),
+    [
+        ("u v", "V U", [1, 0], False),
+        ("t_500 t_850", "t_85000 t_70000 t_50000", [2, 0], False),
+        ("u v", "w_0 w_1", [0, 1], False),
+        ("u v", "north east", [0, 1], True),
+    ],
+)
+def test_fields_go_by_name_and_only_a_guess_is_warned_of(wanted, present, places, is_warned):
+    match = channels(wanted, present)
+    assert [source.place for source in match.sources["fields"]] == places and bool(warned(match.notices)) == is_warned
+
+
+def test_other_levels_are_refused():
+    with pytest.raises(OpmixError, match="lacks t_500, t_850"):
+        channels("t_500 t_850", "t_700 t_925")
 
 
 @pytest.fixture
-def usual(imported, tmp_path):
-    """The data that the model was made for: in kelvins, metres and steps of 0.05 hours."""
-    dataset = plane(samples=2, step=0.05, t="K")
-    dataset["t"] += 280
-    dataset.x.attrs["units"] = "m"
-    imported(saved(dataset, tmp_path / "usual.nc"), *WHOLE, "--periodic", "x")
-    save(randomised(tmp_path, families=["out"]), tmp_path / "model")
-    return dataset
+def box(toys, tmp_path):
+    """A model with a parameter, a static field and forcing; a file that has all three; and the forecast of arrays."""
+    save(model := randomised(toys, families=["box"]).requires_grad_(False), tmp_path / "model")
+    arguments = rollout_arguments(toys, "box", steps=2)
+    x, y = (axis.points() for axis in model.view().domain.axes)
+    frames = torch.cat([arguments["history"], arguments["history"][:, :2]], 1)
+    timed = {"a": frames[:, :, 0], "b": frames[:, :, 1], "f": arguments["forcing"][:, :, 0]}
+    variables = {name: (("sample", "time", "x", "y"), values) for name, values in timed.items()}
+    variables |= {"s": (("sample", "x", "y"), arguments["static"][:, 0]), "rate": ("sample", arguments["params"][:, 0])}
+    data = xarray.Dataset(variables, {"time": np.arange(5.0), "x": x, "y": y}).isel(y=slice(None, None, -1))
+    return model, data, model.rollout(**arguments).flip(-1)
 
 
-@pytest.fixture
-def predict(tmp_path, capsys):
-    def run(dataset, *options):
-        arguments = [tmp_path / "model", saved(dataset, tmp_path / "in.nc"), "--out", tmp_path / "p.nc", *options]
-        capsys.readouterr()
-        code = main(["predict", *map(str, arguments), "--steps", "2", "--periodic", "x"])
-        return None if code else opened(tmp_path / "p.nc"), capsys.readouterr().err
-
-    return run
+def predicted(data, folder, *options):
+    data.to_netcdf(folder / "in.nc")
+    words = [folder / "model", folder / "in.nc", "--start=3", "--steps=2", "--out", folder / "out.nc", *options]
+    return None if main(["predict", *map(str, words)]) else xarray.load_dataset(folder / "out.nc")
 
 
-def scores(model, dataset):
-    split = EvaluationSet(dataset, model.view(), EvaluationSettings())
-    return score_rollouts(model, split, split.starts, ProcessGroup())
+def test_inputs_and_parameters_are_taken_by_name(box, tmp_path):
+    model, data, expected = box
+    assert_allclose(predicted(data, tmp_path).b, expected[:, :, 1], atol=1e-5)
+    early = xarray.concat([data.f.assign_coords(time=data.time - 5) + 9, data.f], "time").sortby("y")
+    found = model.forecast(data.isel(time=slice(3)), 2, forcing=early)
+    assert_allclose(found.frames, expected, atol=1e-5)
+    assert not warned(found.notices)
 
 
-def in_other_terms(dataset):
-    other = dataset.transpose("sample", "time", "y", "x").assign_coords(
-        x=("x", dataset.x.values * 100, {"units": "cm"})
-    )
-    other["t"] = (other.t - 273.15).assign_attrs(units="degC")
-    return other.assign_coords(time=("time", 180.0 * np.arange(6), {"units": "seconds since 2020-01-01"}))
+def test_a_missing_parameter_is_refused_unless_typical_values_are_asked_for(box, tmp_path, capsys):
+    model, data, _ = box
+    data = data.drop_vars("rate")
+    assert predicted(data, tmp_path) is None and "needs the parameter(s) rate" in capsys.readouterr().err
+    with pytest.raises(OpmixError, match='params="typical"'):
+        model.rollout(data.isel(time=slice(3)), 2, forcing=data.f)
+    opmix.import_dataset(data, tmp_path / "data", split="id=1", inputs="s,f", given_frames=3)
+    dataset = opmix.open_dataset(tmp_path / "data")
+    with pytest.raises(OpmixError, match=r"evaluate\.params=typical"):
+        EvaluationSet(dataset, model.view(), EvaluationSettings())
+    split = EvaluationSet(dataset, model.view(), EvaluationSettings(params="typical"))
+    typical = float(model.view().typical_params)
+    assert split.batch(split.starts, 0, 1).params == pytest.approx(typical)
+    expected = model.rollout(data.isel(time=slice(3)), 2, forcing=data.f, params={"rate": typical})
+    assert_allclose(model.rollout(data.isel(time=slice(3)), 2, forcing=data.f, params="typical"), expected, atol=1e-6)
+    assert_allclose(predicted(data, tmp_path, "--params", "typical").a, expected[:, :, 0], atol=1e-5)
 
 
-def test_a_model_keeps_its_units(usual, tmp_path):
-    description = open_model(tmp_path / "model", False, "").families[0].description
-    assert (description.units, description.time_units) == ({"t": "K", "x": "m"}, "hours since 2020-01-01")
-
-
-def test_a_forecast_is_the_same_and_in_the_files_own_terms(usual, predict):
-    expected, warned = predict(usual)
-    found, warnings = predict(in_other_terms(usual))
-    assert warnings == warned == ""
-    assert (found.t.dims, found.t.units, found.x.units) == (("sample", "time", "y", "x"), "degC", "cm")
-    assert_allclose(found.t.transpose(*expected.t.dims) + 273.15, expected.t, atol=2e-4)
-    assert_array_equal(found.time, np.array(["2020-01-01T00:18", "2020-01-01T00:21"], "M8[ns]"))
-
-
-def test_the_scores_are_the_same(usual, imported, tmp_path):
-    model = as_forecaster(open_model(tmp_path / "model", False, "").build())
-    expected = scores(model, open_dataset(tmp_path / "out"))
-    found = scores(model, imported(saved(in_other_terms(usual), tmp_path / "b.nc"), *WHOLE, "--periodic", "x"))
-    assert_allclose(found["vrmse"], expected["vrmse"], rtol=1e-4)
-
-
-def test_the_same_number_in_another_unit_is_another_step(usual, predict):
-    found, warnings = predict(usual.assign_coords(time=usual.time.assign_attrs(units="days since 2020-01-01")))
-    assert found is None and "time step is 0.05 days, but the model steps by 0.05 hours" in warnings
-
-
-def test_units_that_do_not_convert_are_refused(usual, predict):
-    assert "t in Pa, and the model has t in K" in predict(usual.assign(t=usual.t.assign_attrs(units="Pa")))[1]
-    in_turns = usual.assign_coords(time=usual.time.assign_attrs(units="eddy turnovers"))
-    assert "with --dt" in predict(in_turns)[1]
-    assert predict(in_turns, "--dt", 0.05)[0].sizes["time"] == 2
-
-
-@pytest.mark.parametrize("still", [0.0, 5.3, np.arange(4.0)])
-def test_a_field_that_never_changed_stays_so_and_is_left_out_of_the_score(imported, tmp_path, still):
-    dataset = plane(samples=2, u="", rain="")
-    dataset["rain"][...] = still
-    data = imported(saved(dataset, tmp_path / "a.nc"), *WHOLE)
-    model = randomised(tmp_path, families=["out"]).requires_grad_(False)
-    assert_allclose(model.rollout(torch.from_numpy(data[0].fields[None]), 3)[0, :, 1], dataset.rain[0, :3], atol=1e-6)
-    found = scores(model, data)
-    assert_array_equal(found["vrmse"], found["vrmse_by_field"][:, 0])
+def test_an_xarray_is_taken_at_the_models_time_step_or_refused(toys):
+    model = randomised(toys, families=["line"]).requires_grad_(False)
+    values = 3 + noise(1, 6, 2, *model.view().domain.shape)
+    history = xarray.DataArray(values, dims=["sample", "time", "field", "x"])
+    found = model.rollout(history.assign_coords(time=np.arange(6) / 2), 2, params="typical")
+    assert_allclose(found, model.rollout(values[:, 1::2], 2, params="typical"), atol=1e-6)
+    with pytest.raises(OpmixError, match="time step is 2, but the model steps by 1"):
+        model.rollout(history.assign_coords(time=2 * np.arange(6)), 2, params="typical")

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from framework.inference import predicting, streaming
+from framework.inference import forecast_files, streaming
 from launchers.cli import main
 from opmix import open_dataset
 from tests.support.awkward import KINDS
@@ -42,7 +42,7 @@ def test_the_file_holds_the_rollout_and_imports_to_the_same_domain(toys, model, 
 
 def test_forcing_is_read_from_the_frames_that_are_predicted_a_chunk_at_a_time(toys, model, monkeypatch, capsys):
     monkeypatch.setattr(streaming, "_VALUES_AT_ONCE", 1)
-    monkeypatch.setattr(predicting, "_MOST_POINTS", 70)
+    monkeypatch.setattr(forecast_files, "_MOST_POINTS", 70)
     options = [toys / "box", "--split", "id", "--steps", 4, "--out", "p.h5"]
     assert predict(*options) == 1 and "Give an earlier --start" in capsys.readouterr().err
     assert predict(*options, "--start", 3, "--trajectories", "1:", "--animation", "p.gif") == 0

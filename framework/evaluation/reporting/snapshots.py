@@ -13,7 +13,7 @@ _MOST_ROWS = 256  # of a picture in which time runs down
 _MOST_PIXELS = 384  # along a side
 
 
-class Film:
+class Snapshots:
     """Keeps some of the `leads` of a batch's first rollout: `frames` on a plane, and many of a line or a point."""
 
     def __init__(self, domain: Domain, leads: range, frames: int) -> None:

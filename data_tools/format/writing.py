@@ -14,15 +14,14 @@ from data_tools.errors import OpmixError, require_choice
 from data_tools.format.building import require_addable
 from data_tools.format.dataset import Dataset
 from data_tools.format.destination import Destination
+from data_tools.format.keeping_apart import SplitKeeper, StoredFrames
 from data_tools.format.lazy import lazily
 from data_tools.format.manifest import SPLITS, WARNINGS, Manifest
-from data_tools.format.oddities import Oddities
-from data_tools.format.overlaps.keeping_apart import SplitKeeper
-from data_tools.format.overlaps.stored import StoredFrames
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import group_into_shards, shard_name, write_shard
 from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
+from data_tools.format.value_checks import ValueChecks
 from data_tools.geometry.domain import Domain
 from data_tools.geometry.mesh import Meshes
 from data_tools.notices import Notice
@@ -102,7 +101,7 @@ def write_dataset(
     for split in splits:
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed
-    oddities = Oddities()
+    checks = ValueChecks()
     place = Destination(store_at(path), Writer("write_dataset", overwrite, "overwrite=True"), append)
     with place.writing_alone() as store:
         if append:
@@ -113,7 +112,7 @@ def write_dataset(
         keeper = SplitKeeper(manifest.description, StoredFrames(store, manifest) if append else None)
         written: list[_Written] = []
         for split in SPLITS:
-            samples = _new_samples(splits.get(split, ()), split, manifest, keeper, oddities, allow_missing)
+            samples = _new_samples(splits.get(split, ()), split, manifest, keeper, checks, allow_missing)
             for name, content in _shards_of(place, manifest.description, split, samples):
                 with store.scratch(name) as draft:
                     written.append(write_shard(draft, split, content, manifest.description))
@@ -123,10 +122,10 @@ def write_dataset(
             written = _with_split_replaced(place, manifest, written, split, trajectories)
         if not (written or keeper.known):
             raise OpmixError("There is no trajectory to write.")
-        if odd := [str(Notice.warning("values", message)) for message in oddities.warnings()]:
+        if odd := [str(Notice.warning("values", message)) for message in checks.warnings()]:
             manifest = replace(manifest, source=manifest.source | {WARNINGS: manifest.source.get(WARNINGS, []) + odd})
         place.publish(manifest.extended(written))
-    for message in [*keeper.warnings, *oddities.warnings()]:
+    for message in [*keeper.warnings, *checks.warnings()]:
         warnings.warn(message, stacklevel=2)
 
 
@@ -146,16 +145,16 @@ def _new_samples(
     split: str,
     manifest: Manifest,
     keeper: SplitKeeper,
-    oddities: Oddities,
+    checks: ValueChecks,
     allow_missing: bool,
 ) -> Iterator[Sample]:
-    """The samples that hold what is new in a split's trajectories. `oddities` watches their fields as they are read."""
+    """The samples that hold what is new in a split's trajectories. `checks` watches their fields as they are read."""
     description = manifest.description
     numbers = itertools.count(manifest.next_trajectory(split))
     for place, trajectory in enumerate(trajectories):
         label = f"{split} trajectory {place}"
         for part, after in keeper.new_parts(trajectory, split, label):
-            watched = _watched(part, label, description.fields, oddities)
+            watched = _watched(part, label, description.fields, checks)
             number = after.trajectory if after else next(numbers)
             yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)
 
@@ -188,8 +187,8 @@ def _with_split_replaced(
     return [*(one for one in written if one[0].split != split), *drafts.values()]
 
 
-def _watched(trajectory: Trajectory, label: str, names: Sequence[str], oddities: Oddities) -> Trajectory:
-    """The trajectory, whose fields show their values to `oddities` as they are sliced."""
+def _watched(trajectory: Trajectory, label: str, names: Sequence[str], checks: ValueChecks) -> Trajectory:
+    """The trajectory, whose fields show their values to `checks` as they are sliced."""
     frames = len(trajectory.fields)
 
     def read(group: str, span: range) -> np.ndarray:
@@ -197,8 +196,8 @@ def _watched(trajectory: Trajectory, label: str, names: Sequence[str], oddities:
         for channel, name in enumerate(names if group == "fields" and values.dtype.kind in "fiu" else ()):
             rows = values[:, channel].reshape(len(values), -1)
             sizes = np.fmax(np.fmax.reduce(rows, 1).astype(float), -np.fmin.reduce(rows, 1).astype(float))
-            oddities.watch_sizes(name, label, frames, span.start, sizes, lambda frame: f"{label}, frame {frame}")
-            oddities.watch_precision(name, rows)
+            checks.watch_sizes(name, label, frames, span.start, sizes, lambda frame: f"{label}, frame {frame}")
+            checks.watch_precision(name, rows)
         return values
 
     return lazily(trajectory, frames, read)

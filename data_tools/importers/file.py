@@ -1,9 +1,15 @@
-"""A file that was named for import, and the container that its first bytes say it is."""
+"""The files to import, also within folders and bundles, and the container that each one's first bytes say it is."""
 
 import functools
+import gzip
+import html
 import math
 import re
-from collections.abc import Iterator
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,10 +19,19 @@ from charset_normalizer import from_bytes
 from data_tools.errors import OpmixError
 from data_tools.importers.containers import saved_arrays, zarr_stores
 from data_tools.importers.containers.archive import Archive
+from data_tools.memory import size_text
+from data_tools.stores.store import MANIFEST
 
 _HEAD_BYTES = 2**16
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # of which the first that is valid is taken
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
+_PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
+_MOST_NESTED = 2
+_ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_MOST_MEMBERS = 10**6
+_MOST_EXPANSION = 5000  # bytes for each of the bundle's; zip and gzip reach about 1,000 on a file of zeros
+_SMALL = 2**30  # bytes, which any bundle may expand to
 
 
 @contextmanager
@@ -96,3 +111,127 @@ def require_extra(path: Path, module: str, extra: str) -> None:
 def natural_order(path: Path | str) -> list[str | int]:
     """A sort key under which step_2 comes before step_10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def files_in(paths: Sequence[Path]) -> list[File]:
+    """The files that `paths` name. A folder or a bundle stands for all the files in it and below it."""
+    if len({path.absolute() for path in paths}) < len(paths):
+        raise OpmixError("A file is named twice, which is likely a slip for another. Name each once.")
+    for path in paths:
+        if not path.exists():
+            raise OpmixError(f"There is no file {path}.")
+    files = list({file.path.absolute(): file for path in paths for file in _files_at(File(path))}.values())
+    pieces = {piece for file in files for piece in _pieces_of(file)}
+    return [file for file in files if file.path.resolve() not in pieces]
+
+
+def files_below(paths: Sequence[Path]) -> list[Path]:
+    """The files that are among `paths`, may be read below them, or are the pieces of one that is among them."""
+    return [file for path in paths for file in (_below(path) if path.is_dir() else _with_pieces(path))]
+
+
+def _below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    for child in _children(folder, above):
+        if child.is_dir():
+            yield from _below(child, (*above, folder.resolve()))
+        elif child.is_file():
+            yield child
+
+
+def _with_pieces(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if path.is_file() and path not in above:
+        yield path
+        for piece in sorted(set(_pieces_of(File(path)))):
+            yield from _with_pieces(piece, (*above, path))
+
+
+def _children(folder: Path, above: tuple[Path, ...]) -> list[Path]:
+    """What a folder holds that may be data; nothing if a link has led back to one of the folders `above` it."""
+    if folder.resolve() in above:
+        return []
+    return [child for child in sorted(folder.iterdir(), key=natural_order) if not _is_passed_over(child)]
+
+
+def _is_passed_over(path: Path) -> bool:
+    """Whether a path is hidden, or is a dataset or a run of opmix, as when `--out` lies among the files."""
+    if path.name.startswith((".", "__MACOSX")):
+        return path.name not in _ZARR_METADATA
+    is_dataset = (path / MANIFEST).is_file() and any(path.glob("*-[0-9]*.tar"))
+    return is_dataset or (path / ".opmix").is_dir()
+
+
+def is_openfoam_case(path: Path) -> bool:
+    """Whether a folder has OpenFOAM's mesh, or its folders of fields for each time."""
+    if any((path / part / "constant/polyMesh").is_dir() for part in (".", "processor0")):
+        return True
+    first_fields = (field for field in (path / "0").glob("*") if field.is_file())
+    return any(b"FoamFile" in File(field).head[:2048] for field in first_fields if not field.suffix)
+
+
+def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
+    """The file itself, or all the files in it if it is a folder or a bundle."""
+    path = file.path
+    if path.is_dir() and not (zarr_stores.is_zarr(path) or is_openfoam_case(path)):
+        for child in _children(path, above):
+            if child.name not in _ZARR_METADATA:
+                yield from _files_at(File(child, is_named=False, bundles=file.bundles), (*above, path.resolve()))
+        return
+    with reading(path):
+        if not _is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too
+            yield file
+        elif len(file.bundles) >= _MOST_NESTED:
+            raise OpmixError(f"{path} lies within {_MOST_NESTED} archives, which is the limit. Unpack them yourself.")
+        else:
+            folder, keeper = _unpacked(path)
+            yield from _files_at(File(folder, is_named=False, bundles=(*file.bundles, keeper)))
+
+
+def _pieces_of(file: File) -> list[Path]:
+    """The files that this one refers to, and is read in place of."""
+    if _INDEX.search(file.head[:4096]):
+        found = _PIECE.findall(file.path.read_text("utf-8", errors="replace"))
+        pieces = [(file.path.parent / html.unescape(vtk or xdmf)).resolve() for vtk, xdmf in found]
+        return [piece for piece in pieces if piece != file.path.resolve()]
+    if file.path.suffix == ".h5":  # Dedalus keeps each process's part in a folder of the file's name
+        return [piece.resolve() for piece in file.path.with_suffix("").glob(f"{file.path.stem}_p[0-9]*.h5")]
+    return []
+
+
+def _is_bundle(path: Path, head: bytes) -> bool:
+    """Whether a file, which starts with `head`, holds other files."""
+    is_compressed = head.startswith((b"BZh", b"\xfd7zXZ"))
+    is_tar = head[257:262] == b"ustar" or (is_compressed and tarfile.is_tarfile(path))
+    return is_tar or head.startswith((b"PK\x03\x04", b"\x1f\x8b"))
+
+
+def _unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
+    """Unpack a bundle into a folder of its name. Returns that, and the temporary directory that deletes it."""
+    keeper = tempfile.TemporaryDirectory(prefix="opmix-")
+    folder = Path(keeper.name, path.name)
+    folder.mkdir()
+    if tarfile.is_tarfile(path):
+        with tarfile.open(path) as tar:
+            size = 0
+            for count, member in enumerate(tar):
+                size += member.size
+                _require_space(path, folder, count, size, member.size)
+                tar.extract(member, folder, filter="data")  # which refuses paths and links that lead outside
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            _require_space(path, folder, len(archive.infolist()), size, size)
+            archive.extractall(folder)
+    else:
+        with gzip.open(path) as source, (folder / path.stem).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+    return folder, keeper
+
+
+def _require_space(path: Path, folder: Path, members: int, size: int, unwritten: int) -> None:
+    """Refuse a bundle that is past the limits, or whose `unwritten` bytes do not fit on the disk of `folder`."""
+    if members > _MOST_MEMBERS or size > max(_MOST_EXPANSION * path.stat().st_size, _SMALL):
+        limit = f"{_MOST_MEMBERS:,} files, or {_MOST_EXPANSION:,} times its size"
+        raise OpmixError(f"{path} unpacks to more than the limit of {limit}. Unpack it yourself, if you trust it.")
+    if unwritten > (free := shutil.disk_usage(folder).free):
+        found = f"{path} unpacks to {size_text(size)} or more, and {folder.parent.parent} has {size_text(free)} free."
+        raise OpmixError(f"{found} Set TMPDIR to a larger disk.")

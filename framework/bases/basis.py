@@ -1,8 +1,6 @@
 """What every basis offers.
 
 A field is (*space, batch, channel), so that a transform along an axis and a pointwise map are both plain GEMMs.
-Coefficients are (mode, part, batch, channel). The parts of a mode share one weight: they are its real and imaginary
-part, or on the sphere all the orders of one degree.
 """
 
 import copy

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.waves import wave_table
 from framework.bases.basis import as_table
 from framework.bases.selection import basis_for
 from framework.bases.tracing import built_outside_graph
@@ -195,12 +196,11 @@ class _AxisMatrices:
         def waves(axis: Axis, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             """The waves and their slopes as (point, mode), and the inverse of the first."""
             places = (axis.points() - solved.origin) / solved.length
-            phases = np.pi * np.outer(places, half_waves) - np.pi / 2 * is_sine
             amplitudes = np.where(numbers, math.sqrt(2), 1.0 - is_sine) * (is_kept & (half_waves <= axis.size))
-            values = amplitudes * np.cos(phases)
+            table = wave_table(places, half_waves, unit=np.pi, factors=np.where(is_sine, -1j, 1) * amplitudes)
             roots = np.sqrt(axis.shares())
-            inverse = np.linalg.pinv(values * roots[:, None], 0.03) * roots
-            return values, -amplitudes * wavenumbers * np.sin(phases), inverse
+            inverse = np.linalg.pinv(table.real * roots[:, None], 0.03) * roots
+            return table.real, -wavenumbers * table.imag, inverse
 
         values, _, inverse = waves(given, numbers >= 0)
         self.synthesis = as_table(values, like)

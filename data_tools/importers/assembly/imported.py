@@ -19,8 +19,7 @@ from data_tools.importers.assembly.joining import join_recordings, require_same_
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import Findings, LazyFrames, UncheckedFrames
 from data_tools.importers.containers.archive import abridged
-from data_tools.importers.file import File
-from data_tools.importers.finding import files_in
+from data_tools.importers.file import File, files_in
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.readers import read_files
 from data_tools.importers.recording import Field, Recording, group_by

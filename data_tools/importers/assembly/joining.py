@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from data_tools.errors import OpmixError
-from data_tools.format.overlaps.digests import canonical, digest_each
+from data_tools.format.shared_frames import canonical, digest_each
 from data_tools.importers.assembly.harmonising import APART
 from data_tools.importers.file import natural_order
 from data_tools.importers.options import ImportOptions

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.format.oddities import Oddities
+from data_tools.format.value_checks import ValueChecks
 from data_tools.importers.assembly.domains import Geometry
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Field, Recording
@@ -28,7 +28,7 @@ class Findings:
         self._counts: dict[str, int] = {}
         self._once: set[str] = set()
         self._warnings: set[str] = set()
-        self.oddities = Oddities()
+        self.oddities = ValueChecks()
 
     def add(self, kind: str, place: str, once: bool = False, is_warning: bool = False) -> None:
         """Count an oddity at a place. With `once`, only the first of its kind counts."""

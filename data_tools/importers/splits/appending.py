@@ -13,10 +13,9 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.format.building import require_addable
+from data_tools.format.keeping_apart import Held, StoredFrames
 from data_tools.format.manifest import SPLITS, Manifest
-from data_tools.format.overlaps.digests import Digests
-from data_tools.format.overlaps.sharing import FrameOwners, groups_of, number_shared_frames
-from data_tools.format.overlaps.stored import Held, StoredFrames
+from data_tools.format.shared_frames import Digests, FrameOwners, groups_of, number_shared_frames
 from data_tools.importers.assembly.file_names import Naming
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.file import File

@@ -11,11 +11,11 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from data_tools.errors import OpmixError
 from data_tools.format.building import misfits
+from data_tools.format.keeping_apart import StoredFrames
 from data_tools.format.manifest import Manifest
-from data_tools.format.overlaps.digests import spans_of
-from data_tools.format.overlaps.stored import StoredFrames
+from data_tools.format.shared_frames import spans_of
 from data_tools.importers.assembly.imported import Imported
-from data_tools.importers.finding import files_below
+from data_tools.importers.file import files_below
 from data_tools.stores.store import Store
 
 _READERS = 4  # threads

@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from data_tools.format.manifest import SPLITS
-from data_tools.format.overlaps.digests import (
+from data_tools.format.shared_frames import (
     Digests,
+    FrameOwners,
     Rounding,
     canonical,
     digest_each,
     digests_of,
+    groups_of,
     in_float16,
+    number_shared_frames,
     spans_of,
 )
-from data_tools.format.overlaps.sharing import FrameOwners, groups_of, number_shared_frames
 from data_tools.importers.assembly.imported import Imported, Segment
 from data_tools.importers.splits.runs import ImportedRun, whole_runs
 from data_tools.importers.splits.splitting import SplitRules, Splits, require_rules_apply

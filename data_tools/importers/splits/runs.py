@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.format.lazy import spliced
-from data_tools.format.overlaps.digests import Digests, concatenated
-from data_tools.format.overlaps.sharing import UNSHARED, Piece, number_shared_frames
 from data_tools.format.samples import Ending
+from data_tools.format.shared_frames import UNSHARED, Digests, Piece, concatenated, number_shared_frames
 from data_tools.importers.assembly.imported import Imported, Segment
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.recording import group_by

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
 from data_tools.geometry.domain import Axis, Grid
-from data_tools.solvers.corpus.draws import Draws, log_uniform
 from data_tools.solvers.corpus.equation import Box
-from data_tools.solvers.corpus.terms import draw_equation
+from data_tools.solvers.corpus.terms import Draws, draw_equation, log_uniform
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Solution
 from data_tools.trajectory import Description
 

@@ -44,6 +44,9 @@ def test_a_dataset_is_written_read_and_added_to(bucket, tmp_path, cache):
     dataset = open_dataset(url, "train", cache=cache and tmp_path / cache)
     assert len(dataset) == 4
     assert_array_equal(dataset.read(3, 60, 66).fields, arrays["fields"][1, 60:66])
+    arrays = write_large(url, seed=2, overwrite=True)
+    assert_array_equal(stacked(open_dataset(url, "train")), arrays["fields"])
+    assert names_in(bucket) == sorted(["manifest.json", *(shard.file for shard in open_dataset(url).manifest.shards)])
 
 
 def test_an_import_that_was_cut_short_goes_on(bucket, tmp_path, monkeypatch):

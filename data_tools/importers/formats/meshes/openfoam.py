@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.file import File, require_extra
-from data_tools.importers.finding import is_openfoam_case
+from data_tools.importers.file import File, is_openfoam_case, require_extra
 from data_tools.importers.formats.meshes.frames import MeshFrame, recording_of
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording

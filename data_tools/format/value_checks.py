@@ -1,8 +1,7 @@
 """Find values that can be stored, but that would spoil a dataset's statistics."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,37 +13,19 @@ _FEWEST_LEVELS = 200  # of float32, between a field's lowest and highest value
 _MOST_NAMED = 5
 
 
-@dataclass
-class _Growth:
-    """The frames at which one field of one trajectory was over twice as large as ever before, and its size there."""
+class _Peak(NamedTuple):
+    """A frame at which a field was over twice as large as ever before in its trajectory."""
 
-    frames: int
-    records: list[tuple[int, float]] = field(default_factory=list)
-    places: dict[int, str] = field(default_factory=dict)  # of those frames, in words for a message
-
-    @property
-    def next_record(self) -> float:
-        """The size that a frame must exceed to be recorded."""
-        return 2 * self.peak if self.records else 0
-
-    def add(self, frame: int, size: float, place: str) -> None:
-        self.records.append((frame, size))
-        self.places[frame] = place
-
-    @property
-    def peak(self) -> float:
-        return self.records[-1][1]
-
-    def largest_before(self, frame: float) -> float:
-        """The largest size recorded before `frame`, or the first one if all are later."""
-        return max(size for at, size in self.records if at < frame or at == self.records[0][0])
+    frame: int
+    size: float
+    place: str  # in words for a message
 
 
-class Oddities:
+class ValueChecks:
     """Watches values as they pass, for trajectories that blow up and for signals that float32 rounds away."""
 
     def __init__(self) -> None:
-        self._growths: dict[str, dict[str, _Growth]] = {}  # by field and by trajectory
+        self._peaks: dict[tuple[str, str, int], list[_Peak]] = {}  # by field, trajectory and its number of frames
         self._rounded: dict[str, tuple[float, float]] = {}  # the middle and the extent of a range that float32 loses
         self._resolved: set[str] = set()  # the fields whose variation float32 has kept at least once
 
@@ -56,10 +37,10 @@ class Oddities:
         `sizes` holds its largest magnitude in each frame from `first` on. `place` says where a frame lies, in words
         for a message.
         """
-        growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
-        while (larger := np.flatnonzero(sizes > growth.next_record)).size:
+        peaks = self._peaks.setdefault((name, trajectory, frames), [])
+        while (larger := np.flatnonzero(sizes > _next_peak(peaks))).size:
             frame = first + int(larger[0])
-            growth.add(frame, float(sizes[larger[0]]), place(frame))
+            peaks.append(_Peak(frame, float(sizes[larger[0]]), place(frame)))
 
     def watch_precision(self, name: str, values: np.ndarray) -> None:
         """Record whether rounding to float32 would lose the variation of these values of the field `name`."""
@@ -78,52 +59,54 @@ class Oddities:
 
     def to_json(self) -> dict[str, Any]:
         """What has been seen, in the form that `extend` takes."""
-        growths = [
-            [name, trajectory, growth.frames, [[*record, growth.places[record[0]]] for record in growth.records]]
-            for name, some in self._growths.items()
-            for trajectory, growth in some.items()
-        ]
+        growths = [[*key, peaks] for key, peaks in self._peaks.items()]
         return {"growths": growths, "rounded": self._rounded, "resolved": sorted(self._resolved)}
 
     def extend(self, later: dict[str, Any]) -> None:
         """Merge in the `to_json` of another watcher, which saw the values that follow."""
-        for name, trajectory, frames, records in later["growths"]:
-            growth = self._growths.setdefault(name, {}).setdefault(trajectory, _Growth(frames))
-            for frame, size, place in records:
-                if size > growth.next_record:
-                    growth.add(frame, size, place)
+        for name, trajectory, frames, later_peaks in later["growths"]:
+            peaks = self._peaks.setdefault((name, trajectory, frames), [])
+            for peak in map(_Peak._make, later_peaks):
+                if peak.size > _next_peak(peaks):
+                    peaks.append(peak)
         self._rounded = later["rounded"] | self._rounded
         self._resolved.update(later["resolved"])
 
     def warnings(self) -> list[str]:
-        """A message for each oddity."""
+        """A message for each fault."""
         messages = [
             f"{name} varies by only {extent:.2g} about {middle:.7g}, and float32 loses much or all of that. "
             f"Save it with {middle:.7g} taken away."
             for name, (middle, extent) in self._rounded.items()
             if name not in self._resolved
         ]
-        for name, growths in self._growths.items():
-            if places := _blow_ups([growth for growth in growths.values() if growth.records]):
+        for name in dict.fromkeys(name for name, _, _ in self._peaks):
+            own = [(frames, peaks) for (field, _, frames), peaks in self._peaks.items() if field == name and peaks]
+            if places := _blow_ups(own):
                 more = f"; and {len(places) - _MOST_NAMED} more" if len(places) > _MOST_NAMED else ""
                 found = f"{name} blows up in {'; '.join(places[:_MOST_NAMED])}{more}."
                 messages.append(f"{found} That swamps its statistics: leave out those trajectories, or those frames.")
         return messages
 
 
-def _blow_ups(growths: list[_Growth]) -> list[str]:
-    """Where each trajectory that blew up first shows it."""
-    typical_peak = float(np.median([growth.peak for growth in growths] or 0))
+def _next_peak(peaks: list[_Peak]) -> float:
+    """The size that a frame must exceed to be a peak."""
+    return 2 * peaks[-1].size if peaks else 0
+
+
+def _blow_ups(trajectories: list[tuple[int, list[_Peak]]]) -> list[str]:
+    """Where each trajectory that blew up first shows it, from the number of its frames and its peaks."""
+    typical = float(np.median([peaks[-1].size for _, peaks in trajectories] or 0))
     places = []
-    for growth in growths:
-        early = growth.largest_before(growth.frames / 3)
-        usual = max(typical_peak, growth.records[0][1])
-        if not (len(growths) >= _FEWEST_TO_COMPARE and growth.peak > _BLOWN_UP * usual):
+    for frames, peaks in trajectories:
+        first, last = peaks[0], peaks[-1]
+        usual = max(typical, first.size)
+        if not (len(trajectories) >= _FEWEST_TO_COMPARE and last.size > _BLOWN_UP * usual):
+            usual = max((peak.size for peak in peaks if peak.frame < frames / 3), default=first.size)
             # A wave may grow as much from a faint start, but then it levels off.
-            has_levelled_off = growth.records[-1][0] < 0.9 * (growth.frames - 1) and len(growth.records) > 4
-            if growth.peak <= _BLOWN_UP_ALONE * early or has_levelled_off:
+            has_levelled_off = last.frame < 0.9 * (frames - 1) and len(peaks) > 4
+            if last.size <= _BLOWN_UP_ALONE * usual or has_levelled_off:
                 continue
-            usual = early
-        frame = next(at for at, size in growth.records if size > _FIRST_SIGN * usual)
-        places.append(f"{growth.places[frame]} (to {growth.peak:.2g}, where {usual:.2g} is usual)")
+        place = next(peak.place for peak in peaks if peak.size > _FIRST_SIGN * usual)
+        places.append(f"{place} (to {last.size:.2g}, where {usual:.2g} is usual)")
     return places

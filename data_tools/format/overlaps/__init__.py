@@ -1,1 +1,0 @@
-"""Know frames by their content, so that none is stored in two splits."""

@@ -13,7 +13,7 @@ from data_tools.sources.mix import MixedDataset
 from framework.evaluation.settings import EvaluationSettings
 from framework.saving.run_folder import RunFolder
 from framework.training.checkpoints import Checkpoints, checkpoint_bytes
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.settings import ObjectiveSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.job.rendezvous import join_alone

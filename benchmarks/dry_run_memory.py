@@ -14,7 +14,7 @@ from torch import multiprocessing
 from data_tools.files import read_json, write_json
 from data_tools.geometry.domain import Domain
 from framework.placement.device_mesh import DeviceMesh
-from framework.training.estimating.footprint import estimate_footprint
+from framework.training.footprint import estimate_footprint
 from launchers.config.composition import compose
 from launchers.job.rendezvous import join
 from launchers.job.stages import ArrayTask, StageRunner

@@ -74,7 +74,7 @@ def _loss_and_metrics(latitudes: int, grid: str) -> tuple[float, float]:
     import torch
 
     from framework.evaluation.scoring.metrics import rollout_metrics
-    from framework.training.objectives.losses import sample_losses
+    from framework.training.losses import sample_losses
 
     def work(sphere: Sphere) -> None:
         prediction, truth = torch.randn(2, 1, *sphere.shape, 1, 1)

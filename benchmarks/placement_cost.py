@@ -20,8 +20,7 @@ from framework.models.settings import ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.settings import Placement
 from framework.saving.run_folder import RunFolder
-from framework.training.objectives.settings import ObjectiveSettings
-from framework.training.settings import TrainSettings
+from framework.training.settings import ObjectiveSettings, TrainSettings
 from framework.training.step import accumulate
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.job.rendezvous import join

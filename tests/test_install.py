@@ -16,7 +16,7 @@ pytestmark = pytest.mark.install
 # What leans most on the libraries' details.
 AT_THE_BOUNDS = [
     "tests/data_tools/importers",
-    "tests/framework/training/monitoring/test_skips.py",
+    "tests/framework/training/test_skips.py",
     "tests/framework/saving",
 ]
 LOWEST_BOUNDS = [

@@ -14,7 +14,7 @@ from framework.models.problem import Lesson, Problem
 from framework.placement.collectives import all_gather_samples
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.engine import Engine
-from framework.training.objectives.losses import Objective, group_losses
+from framework.training.losses import Objective, group_losses
 
 
 @dataclass(frozen=True, eq=False)

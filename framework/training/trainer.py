@@ -33,16 +33,14 @@ from framework.saving.tensor_files import shared_draft
 from framework.training.callbacks import Callbacks
 from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
-from framework.training.finetuning.settings import Pretrained
-from framework.training.finetuning.transfer import Transfer
 from framework.training.log import TrainingLog
-from framework.training.objectives.losses import TERMS, Objective
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.losses import TERMS, Objective
 from framework.training.progress import Clock, TrainingProgress
 from framework.training.schedule import Schedule
-from framework.training.settings import TrainSettings
+from framework.training.settings import ObjectiveSettings, Pretrained, TrainSettings
 from framework.training.skips import DivergenceError, SkippedSteps
 from framework.training.step import LocalBatch, accumulate
+from framework.training.transfer import Transfer
 
 logger = logging.getLogger(__name__)
 

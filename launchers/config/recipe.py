@@ -22,9 +22,7 @@ from framework.models.settings import ModelSettings
 from framework.placement.settings import Placement
 from framework.saving.run_folder import RunFolder, located_model
 from framework.saving.run_outputs import config_text, run_output
-from framework.training.finetuning.settings import FinetuneSettings, Pretrained
-from framework.training.objectives.settings import ObjectiveSettings
-from framework.training.settings import TrainSettings
+from framework.training.settings import FinetuneSettings, ObjectiveSettings, Pretrained, TrainSettings
 from launchers.config.assumptions import Assumptions
 from launchers.config.site import Site
 

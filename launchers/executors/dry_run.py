@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_tools.errors import OpmixError
 from data_tools.memory import size_text
-from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint
+from framework.training.footprint import Footprint, Workload, estimate_footprint
 from launchers.executors.executor import Executor, print_notes
 from launchers.executors.slurm.script import Script
 from launchers.job.journal import Journal

@@ -12,7 +12,7 @@ from data_tools.sources.generation import Generation
 from framework.models.model import meta_model
 from framework.placement.parallelise import check_placement
 from framework.placement.settings import Placement
-from framework.training.estimating.footprint import Footprint, Workload, estimate_footprint
+from framework.training.footprint import Footprint, Workload, estimate_footprint
 from launchers.plan.plan import RESOURCES, Job, Plan
 
 ASSUMED_GPU_MEMORY = 80 * 10**9

@@ -34,11 +34,11 @@ from framework.training.checkpoints import (
     require_steps_left,
 )
 from framework.training.engine.whole_weights import require_working_optimiser
-from framework.training.finetuning.transfer import Transfer
-from framework.training.objectives.losses import Objective
+from framework.training.losses import Objective
 from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import STEPS_UNDER_A_BUDGET
+from framework.training.transfer import Transfer
 from launchers.config.recipe import Inputs, Recipe
 from launchers.config.stored_runs import require_same_as_started
 from launchers.plan.data_sizes import AssumedDataset, DataSize, MissingDataset, size_of_missing, size_of_stored

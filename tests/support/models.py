@@ -16,9 +16,7 @@ from framework.layers.initialisation import initialise
 from framework.models.mixture.model import Mixture
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.saving.models import write_whole_model
-from framework.training.finetuning.settings import FinetuneSettings, Pretrained
-from framework.training.objectives.settings import ObjectiveSettings
-from framework.training.settings import TrainSettings
+from framework.training.settings import FinetuneSettings, ObjectiveSettings, Pretrained, TrainSettings
 from framework.training.trainer import TrainingConfig
 from tests.support.data import CORPUS
 from tests.support.sources import TravellingWaves

@@ -12,8 +12,8 @@ from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
 from framework.saving.models import SavedModel
-from framework.training.finetuning.transfer import Transfer
-from framework.training.objectives.losses import Objective, group_losses
+from framework.training.losses import Objective, group_losses
+from framework.training.transfer import Transfer
 
 
 def train_plainly(plan, skipped=()):

@@ -14,7 +14,7 @@ from framework.models.mixture.model import Mixture
 from framework.models.problem import Problem
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
-from framework.training.objectives.losses import group_losses, sample_losses
+from framework.training.losses import group_losses, sample_losses
 from framework.training.step import LocalBatch
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.commands.bench.measuring import Bench, heading, row

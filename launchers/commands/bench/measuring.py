@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.kernels.calling import without_kernels
-from framework.training.estimating.counting import CostCounter
+from framework.training.counting import CostCounter
 
 Step = Callable[[], object]
 Times = dict[str, list[float]]  # the seconds of each round, by the step's name

@@ -32,7 +32,7 @@ from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import unscaled_spec
-from framework.training.objectives.losses import losses_over_persistence, sample_losses
+from framework.training.losses import losses_over_persistence, sample_losses
 from launchers.commands.bench.measuring import (
     Bench,
     Step,

@@ -1,21 +1,23 @@
-"""Submit a run's chain of jobs to Slurm, and return."""
+"""Submit a run's chain of jobs to Slurm, with regard to the user's SBATCH_* variables, and return."""
 
+import os
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import FailedJobError, environment_variables
 
 from data_tools.errors import OpmixError
 from data_tools.files import remove, write_text
 from data_tools.notices import Notice
 from launchers.config.recipe import Recipe
+from launchers.config.site import Site, minutes_in
 from launchers.executors.executor import Executor, prepare_workers, print_notes, require_usable_folder
 from launchers.executors.slurm.allocation import ASSUMED_GPUS, Cluster, with_limits
-from launchers.executors.slurm.environment import notes_on_environment, submitting, with_environment
 from launchers.executors.slurm.script import Script
 from launchers.job import scheduler
 from launchers.job.journal import Journal
@@ -23,6 +25,21 @@ from launchers.job.stages import StageRunner
 from launchers.job.worker import Worker
 from launchers.plan.capacity import check_fit
 from launchers.plan.plan import RESOURCES, Job, Plan, Stage, job_on
+
+_SETTINGS = {
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_QOS": "qos",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_TIMELIMIT": "time",
+}
+# These would give every stage the same GPUs, or break the chain.
+_NOT_HONOURED = (
+    *("SBATCH_GRES", "SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK", "SBATCH_ARRAY_INX"),
+    *("SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE", "SBATCH_SIGNAL", "SBATCH_NO_REQUEUE", "SBATCH_WAIT"),
+)
+_OPTIONS = {"SBATCH_MEM_PER_NODE": "mem", "SBATCH_MEM_PER_CPU": "mem", "SBATCH_MEM_PER_GPU": "mem"}
+_LOCATORS = ("SLURM_CONF", "SLURM_CONF_SERVER")
 
 
 class SlurmExecutor(Executor):
@@ -45,10 +62,10 @@ class SlurmExecutor(Executor):
             if not recipe.dry_run:
                 raise OpmixError(f"{error} To run on this machine, give cluster=local.") from None
             partitions = None
-        site = with_environment(recipe.cluster)
+        site = _with_environment(recipe.cluster)
         cluster = Cluster(site, partitions, recipe.rules.needs_gpus)
         jobs = [_first_accepted(recipe, list(_possible_jobs(recipe, cluster, stage))) for stage in plan.stages]
-        notes = notes_on_environment()
+        notes = _notes_on_environment()
         if partitions is None:
             has_assumed_gpus = any(job.on_gpus for job in jobs) and not site.gpus_per_node
             assumed = f"{ASSUMED_GPUS} GPUs a node, and " if has_assumed_gpus else ""
@@ -141,3 +158,39 @@ def _submit_chain(recipe: Recipe, workers: Sequence[Worker], after: str | None) 
             raise OpmixError(f"Slurm refused the {job.stage} job, so none is queued: {str(error).strip()}") from None
         raise
     return ids
+
+
+def _with_environment(site: Site) -> Site:
+    """The site, with the user's variables for the settings that it leaves open."""
+    if os.environ.get("SBATCH_TIMELIMIT") and not site.time:
+        minutes_in(os.environ["SBATCH_TIMELIMIT"], "SBATCH_TIMELIMIT")
+    values: dict[str, Any] = {
+        key: getattr(site, key) or os.environ.get(name) or None for name, key in _SETTINGS.items()
+    }
+    return replace(site, **values)
+
+
+def _notes_on_environment() -> tuple[str, ...]:
+    """A note on each of the user's variables that is left out."""
+    return tuple(
+        f"{name} is ignored, since opmix sets that for each job." for name in _NOT_HONOURED if name in os.environ
+    )
+
+
+@contextmanager
+def submitting(options: Collection[str]) -> Iterator[None]:
+    """The environment in which sbatch takes a script that has these options.
+
+    A variable would overrule the script, so only those for other options stay. A launch from within a job does not
+    hand on that job's variables either.
+    """
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("SBATCH_")
+        and name not in (*_SETTINGS, *_NOT_HONOURED)
+        and _OPTIONS.get(name, name.removeprefix("SBATCH_").lower().replace("_", "-")) not in options
+    }
+    kept |= {name: os.environ[name] for name in _LOCATORS if name in os.environ}
+    with submitit.helpers.clean_env(), environment_variables(**kept):
+        yield

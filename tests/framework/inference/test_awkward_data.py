@@ -11,7 +11,7 @@ from data_tools.loading.batches import Batch
 from framework.bases.selection import basis_for
 from framework.evaluation.scoring.metrics import rollout_metrics
 from framework.models.problem import Problem
-from framework.training.objectives.losses import sample_losses
+from framework.training.losses import sample_losses
 from opmix import Axis, Grid, OpmixError, open_dataset
 from tests.support.awkward import BOX, KINDS, LAND
 from tests.support.models import problem_of, randomised, rollout_arguments, untrained

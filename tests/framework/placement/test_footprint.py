@@ -11,7 +11,7 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
 from framework.placement.settings import Placement
-from framework.training.estimating.footprint import Workload, estimate_footprint
+from framework.training.footprint import Workload, estimate_footprint
 from tests.support.models import family_specs, model_settings, toy_plan, untrained
 from tests.support.ranks import run_on_ranks
 

@@ -7,7 +7,7 @@ import pytest
 
 from launchers.config.site import Site
 from launchers.executors.slurm.allocation import gpu_memory_of, with_limits
-from launchers.executors.slurm.environment import submitting
+from launchers.executors.slurm.executor import submitting
 from launchers.plan.plan import Stage
 from tests.support import centres
 from tests.support.data import ROOT

@@ -8,7 +8,7 @@ import sys
 import torch
 
 from framework.placement.device_mesh import DeviceMesh
-from framework.training.engine.compiling import prepare_experts
+from framework.training.engine.engine import prepare_experts
 from framework.training.settings import TrainSettings
 from tests.support.data import ROOT
 from tests.support.models import untrained

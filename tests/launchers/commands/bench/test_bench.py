@@ -8,7 +8,7 @@ import torch
 
 from framework.bases.selection import basis_for
 from framework.layers.spectral import Spectral
-from framework.training.estimating.counting import CostCounter
+from framework.training.counting import CostCounter
 from launchers.commands.bench.parts import PARTS
 from launchers.commands.bench.plain import Plain
 from opmix import Axis, Grid

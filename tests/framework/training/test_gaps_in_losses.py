@@ -9,8 +9,8 @@ import torch
 from data_tools.loading.batches import Batch
 from framework.models.frames import Frames
 from framework.models.problem import Problem
-from framework.training.objectives.losses import Objective, group_losses, losses_over_persistence, sample_losses
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.losses import Objective, group_losses, losses_over_persistence, sample_losses
+from framework.training.settings import ObjectiveSettings
 from opmix import Axis, Grid, open_dataset
 from tests.support.models import untrained
 from tests.support.own_code import named, slope_error

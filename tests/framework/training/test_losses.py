@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from framework.models.mixture.masks import similarity
-from framework.training.objectives.losses import TERMS, group_losses, losses_over_persistence, sample_losses
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.losses import TERMS, group_losses, losses_over_persistence, sample_losses
+from framework.training.settings import ObjectiveSettings
 from opmix import Axis, Grid, Sphere
 
 

@@ -5,8 +5,8 @@ import torch
 from data_tools.loading.batches import Batch
 from framework.models.frames import Frames
 from framework.models.problem import Problem
-from framework.training.objectives.losses import Objective
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.losses import Objective
+from framework.training.settings import ObjectiveSettings
 from opmix import Axis, Grid, OpmixError, Sphere, open_dataset
 from tests.support.models import untrained
 from tests.support.own_code import largest_error, named, wrong_shape

@@ -1,23 +1,89 @@
-"""Copy a saved model's weights into one for other families: whole, or row by row and column by column by meaning."""
+"""Start a model for new data from a saved one: find each family's parent, and copy the weights by their meaning."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Size
 
-from data_tools.errors import OpmixError
+from data_tools.errors import OpmixError, require_choice
+from data_tools.format.statistics import Moments
 from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec, ModelSettings
-from framework.models.weight_roles import WeightRole
+from framework.models.weight_roles import Channel, WeightRole
 from framework.placement.parallelise import WeightShard
 from framework.saving.models import SavedModel
-from framework.training.finetuning.lineage import GROUPS, Lineage, lineage_of
-from framework.training.finetuning.settings import Pretrained
+from framework.training.settings import Pretrained
 
+_GROUPS = ("fields", "static", "forcing", "parameters")
+_ALIKE = 10.0  # scales that differ by more than this factor are in other units, and are not inherited
 Places = Sequence[int | None]  # for each row or column of a new weight, the saved one's
+
+
+@dataclass(frozen=True)
+class _Lineage:
+    """A new family, the saved one that it starts from, if any, and how their channels correspond."""
+
+    spec: FamilySpec  # the new family's, with the scales that it inherits
+    parent: FamilySpec | None
+    names: Mapping[str, Mapping[str, str]]  # by group: each channel that has one, to its name in the parent
+
+    def in_parent(self, label: Hashable) -> Hashable:
+        """The parent's label for a row or a column of a weight."""
+        if isinstance(label, Channel) and label.group:
+            return label.role, label.group, self.names[label.group].get(label.name)
+        return label
+
+
+def _lineage_of(spec: FamilySpec, saved: Sequence[FamilySpec], chosen: str | None) -> _Lineage:
+    """Find the parent of a new family among the saved ones.
+
+    It is the chosen one, that of the same name, or the only one with the same channels. Channels go by name; or, apart
+    from parameters, in order if no name is shared.
+    """
+    families = {other.description.family: other for other in saved}
+    if chosen is not None:
+        require_choice("family", chosen, families)
+    parent = families.get(chosen or spec.description.family) or _same_fields(spec, saved)
+    if parent is None:
+        return _Lineage(spec, None, {})
+    names = {}
+    statistics = dict(spec.statistics)
+    for group in _GROUPS:
+        new, old = (getattr(family.description, group) for family in (spec, parent))
+        shared = {name: name for name in new if name in old}
+        names[group] = shared if shared or group == "parameters" else dict(zip(new, old, strict=False))
+        places = {new.index(name): old.index(name) for name in shared}
+        for scaled in (group, "increments") if group == "fields" else (group,):
+            if places and scaled in statistics and scaled in parent.statistics:
+                centred = scaled not in ("increments", "parameters")
+                statistics[scaled] = _inherited(statistics[scaled], parent.statistics[scaled], places, centred)
+    return _Lineage(FamilySpec(spec.description, statistics, parent.fusion), parent, names)
+
+
+def _same_fields(spec: FamilySpec, saved: Sequence[FamilySpec]) -> FamilySpec | None:
+    """The one family that has the same names for all its channels: the same data, imported under another name."""
+    alike = [
+        other
+        for other in saved
+        if all(set(getattr(other.description, group)) == set(getattr(spec.description, group)) for group in _GROUPS)
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _inherited(new: Moments, old: Moments, places: Mapping[int, int], centred: bool) -> Moments:
+    """The new moments, with the parent's scales where they are alike, so that its weights mean what they meant."""
+    mean = list(new.mean)
+    std = list(new.std)
+    for here, there in places.items():
+        size, old_size = (new.std[here], old.std[there]) if centred else (new.typical()[here], old.typical()[there])
+        is_near = not centred or abs(new.mean[here] - old.mean[there]) <= _ALIKE * old_size
+        if is_near and old_size and 1 / _ALIKE <= size / old_size <= _ALIKE:
+            mean[here] = old.mean[there]
+            std[here] = old.std[there]
+    return replace(new, mean=tuple(mean), std=tuple(std))
 
 
 @dataclass(frozen=True)
@@ -58,7 +124,7 @@ class Transfer:
             option = "finetune.weights=adapters" if self._adapters_only else f"family={pretrained.family}"
             raise OpmixError(f"{option} does not apply: no weight of this model belongs to a family. Leave it out.")
         parents = saved.families if self._has_adapters else []
-        self._lineages = {spec.description.family: lineage_of(spec, parents, pretrained.family) for spec in families}
+        self._lineages = {spec.description.family: _lineage_of(spec, parents, pretrained.family) for spec in families}
         self.families = [lineage.spec for lineage in self._lineages.values()]
         self._new = _weights_of(meta_model(settings, self.families))
         self._old = _weights_of(old)
@@ -106,7 +172,7 @@ class Transfer:
         for family, lineage in self._lineages.items():
             if lineage.parent and (old := lineage.parent.description).family in self._saved.findings:
                 new = lineage.spec.description
-                if all(getattr(old, name) == getattr(new, name) for name in (*GROUPS, "domain")):
+                if all(getattr(old, name) == getattr(new, name) for name in (*_GROUPS, "domain")):
                     findings[family] = self._saved.findings[old.family]
         return findings
 
@@ -158,7 +224,7 @@ def _weights_of(model: Model) -> dict[str, tuple[WeightRole, Size]]:
     return {name: (roles[weight], weight.shape) for name, weight in model.named_parameters()}
 
 
-def _places(new: Sequence[Hashable] | None, old: Sequence[Hashable] | None, lineage: Lineage | None) -> Places | None:
+def _places(new: Sequence[Hashable] | None, old: Sequence[Hashable] | None, lineage: _Lineage | None) -> Places | None:
     """Where each new label stands among the old ones."""
     if new is None or old is None:
         return None

@@ -1,26 +1,32 @@
-"""What the busiest rank holds, sends and computes in a training step."""
+"""What the busiest rank holds, sends and computes in a training step, found on tensors that have only shapes."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
 from data_tools.format.dataset import CACHE_BYTES
 from framework.bases.selection import forget_bases
 from framework.evaluation.evaluation_set import batch_size_for
+from framework.evaluation.scoring.metrics import RolloutErrors
 from framework.evaluation.settings import EvaluationSettings
+from framework.inference.streaming import frames_at_once
 from framework.models.experts import experts_of
 from framework.models.model import Model, meta_model
+from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import FamilyView
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
+from framework.training.counting import CostCounter, MetaAutocast
 from framework.training.engine.engine import LARGEST_BUCKET, micro_batch_size
-from framework.training.estimating.meta_steps import WORK, MetaSteps
+from framework.training.losses import sample_losses
 from framework.training.settings import TrainSettings
 
 _FLOAT = 4  # bytes
@@ -34,6 +40,8 @@ _PURPOSES = {
     "weights": "space axis, gradients",
     "experts": "expert axis",
 }
+WORK = ("kernels", "flops", "moved")
+_FRAMES_FOR_A_LOSS = 10  # that the loss holds for each frame of a rollout: the truth, the error, their spectra
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ def estimate_footprint(load: Workload) -> Footprint:
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
     for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
-    meta_steps = MetaSteps(model, sent, not load.on_gpus, train.precision == "bf16")
+    meta_steps = _MetaSteps(model, sent, not load.on_gpus, train.precision == "bf16")
     samples = ranks.data.shard_sizes(train.batch.group_size)[0]
     batch = micro_batch_size(model, train, samples)
     forget_bases()  # so that they are counted
@@ -114,7 +122,7 @@ def estimate_footprint(load: Workload) -> Footprint:
     return Footprint(local, total, memory, by_axis, traffic[CALLS], work)
 
 
-def _validation(load: Workload, meta_steps: MetaSteps, view: FamilyView) -> int:
+def _validation(load: Workload, meta_steps: "_MetaSteps", view: FamilyView) -> int:
     """The peak of memory in validating one family."""
     description = view.description
     rollouts = min(load.validated.get(description.family, math.inf), load.train.validation_trajectories)
@@ -160,3 +168,77 @@ def _window_bytes(load: Workload, view: FamilyView) -> int:
     description = view.description
     channels = (view.window + load.rollout(view)) * len(description.fields + description.forcing)
     return _FLOAT * channels * math.prod(description.domain.shape) * load.train.batch.groups
+
+
+@dataclass(frozen=True)
+class _MetaSteps:
+    """Measures a rank's shard of a model on the meta device. Its collectives add what they would send to `sent`."""
+
+    model: Model
+    sent: Counter[str]
+    on_cpu: bool
+    is_bf16: bool
+
+    def tables(self, view: FamilyView) -> int:
+        """Build the bases that a family trains and is scored with, and return the bytes of those that are new."""
+        with CostCounter(as_cpu=self.on_cpu) as counter, torch.no_grad():
+            self._loss(view, 1, 1)
+            self._score(view, 1, 1)
+        return counter.live
+
+    def training(self, view: FamilyView, batch: int, steps: int, recompute: bool) -> Counter[str]:
+        """What a rollout and its backward pass cost: `WORK`, what is sent by purpose, and the "peak" of memory."""
+        one, two = (self._pass(view, batch, count) for count in (1, 2))
+        cost = Counter({what: one[what] + (steps - 1) * (two[what] - one[what]) for what in two})
+        if recompute:  # one step's activations at a time, and all the work of the forward pass twice
+            frame = 4 * view.domain.area_shares().size * batch * len(view.description.fields)
+            cost["peak"] = one["peak"] + (steps - 1) * _FRAMES_FOR_A_LOSS * frame
+            cost.update({what: cost[f"forward {what}"] for what in two})
+        return cost
+
+    def validation(self, view: FamilyView, batch: int, steps: int) -> int:
+        """The peak of memory in predicting and scoring a batch."""
+        with CostCounter(as_cpu=self.on_cpu) as predicting, torch.no_grad(), self._autocast():
+            self.model(_blank_problem(view, batch, steps), 1)
+        with CostCounter(as_cpu=self.on_cpu) as scoring, torch.no_grad():
+            self._score(view, batch, steps)
+        return max(predicting.peak, scoring.peak)
+
+    def _pass(self, view: FamilyView, batch: int, steps: int) -> Counter[str]:
+        def so_far() -> Counter[str]:
+            return self.sent + Counter({what: getattr(counter, what) for what in WORK})
+
+        self.sent.clear()
+        with CostCounter(as_cpu=self.on_cpu) as counter:
+            loss = self._loss(view, batch, steps)
+            forward = {f"forward {what}": count for what, count in so_far().items()}
+            loss.backward()
+        return so_far() + Counter(forward | {"peak": counter.peak})
+
+    def _loss(self, view: FamilyView, batch: int, steps: int) -> Tensor:
+        problem = _blank_problem(view, batch, steps)
+        with self._autocast():
+            prediction = self.model(problem, steps).frames
+        return sample_losses(prediction, problem.frames[view.window :], view.domain, view.fields.std, True).sum()
+
+    @staticmethod
+    def _score(view: FamilyView, batch: int, steps: int) -> None:
+        values = batch * math.prod(view.domain.shape) * len(view.description.fields)
+        problem = _blank_problem(view, batch, min(steps, frames_at_once(values)))
+        frames, prediction = (problem.physical(some) for some in (problem.frames, problem.frames[view.window :]))
+        errors = RolloutErrors(view.description.domain, view.fields.std, with_frmse=False)
+        errors.add(prediction, frames[:, view.window :])
+
+    def _autocast(self) -> MetaAutocast | nullcontext[None]:
+        return MetaAutocast() if self.is_bf16 else nullcontext()
+
+
+def _blank_problem(view: FamilyView, batch: int, steps: int) -> Problem:
+    description = view.description
+
+    def blank(channels: Sequence[str], *leading: int) -> Tensor:
+        return torch.empty(*leading, *description.domain.shape, batch, len(channels), device="meta")
+
+    frames, forcing = (blank(channels, view.window + steps) for channels in (description.fields, description.forcing))
+    params = torch.empty(batch, max(len(description.parameters), 1), device="meta")
+    return Problem(view, view.domain, frames, params, blank(description.static), forcing)

@@ -14,8 +14,8 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
 from framework.placement.process_group import ProcessGroup
 from framework.saving.models import SavedModel
-from framework.training.finetuning.settings import FinetuneSettings, Pretrained
-from framework.training.finetuning.transfer import Transfer
+from framework.training.settings import FinetuneSettings, Pretrained
+from framework.training.transfer import Transfer
 from opmix import OpmixError
 from tests.support.models import family_specs, randomised, rollout_arguments, save
 

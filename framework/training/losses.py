@@ -14,7 +14,7 @@ from framework.bases.selection import area_shares_of, full_spectrum
 from framework.models.frames import by_sample, frames_of, ignoring_gaps
 from framework.models.gaps import smoothest
 from framework.models.problem import Problem
-from framework.training.objectives.settings import ObjectiveSettings
+from framework.training.settings import ObjectiveSettings
 
 TERMS = ("loss", "prediction", "invariance", "frequency", "diversity")
 # In variances of the training data: keeps a relative loss bounded where the truth passes through its mean.

@@ -1,1 +1,0 @@
-"""Start a model for new data from the weights of another."""

@@ -59,8 +59,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     saved = inputs.model(recipe.pretrained.folder) if recipe.pretrained else None
     if saved and not recipe.rules.trains:
         families = saved.families
-        notes = _evaluation_notes(recipe, saved, stored)
-        _require_matching(recipe, saved, missing.values())
+        notes = _evaluation_notes(recipe, saved, stored, missing.values())
     else:
         specs = {name: FamilySpec.of(dataset.manifest) for name, dataset in stored.items()}
         specs |= {name: unscaled_spec(builder.description) for name, builder in missing.items()}
@@ -155,8 +154,10 @@ def _chosen_settings(recipe: Recipe) -> str:
     return f"Training for {' or '.join(lengths)}, with {' '.join(settings)}."
 
 
-def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, Dataset]) -> list[Notice]:
-    """How the data differ from those that the saved model knows. Data that it cannot read are refused."""
+def _evaluation_notes(
+    recipe: Recipe, saved: SavedModel, datasets: Mapping[str, Dataset], missing: Iterable[MissingDataset]
+) -> list[Notice]:
+    """How the data differ from those that the saved model knows. Any that it cannot read are refused, made or not."""
     model = meta_model(saved.settings, saved.families)
     notes = []
     for dataset in datasets.values():
@@ -164,16 +165,11 @@ def _evaluation_notes(recipe: Recipe, saved: SavedModel, datasets: Mapping[str, 
         for split in set(recipe.evaluate.splits) & set(dataset.manifest.splits):
             scored = Dataset(dataset.store, dataset.manifest, split)
             notes += EvaluationSet(scored, view, recipe.evaluate).notices
-    return list(dict.fromkeys(notes))
-
-
-def _require_matching(recipe: Recipe, saved: SavedModel, missing: Iterable[MissingDataset]) -> None:
-    """Refuse data that the saved model could not read, such as those of another time step, before they are made."""
-    model = meta_model(saved.settings, saved.families)
     for builder in missing:
         if not (model.takes_any_family or isinstance(builder, AssumedDataset)):
             spec = family_for(model.families, builder.description, recipe.family or None, "family=")
             match_for_scores(model.view_of(spec), builder.description, recipe.evaluate)
+    return list(dict.fromkeys(notes))
 
 
 def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:

@@ -33,18 +33,8 @@ from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import unscaled_spec
 from framework.training.losses import losses_over_persistence, sample_losses
-from launchers.commands.bench.measuring import (
-    Bench,
-    Step,
-    cost_of,
-    heading,
-    megabytes,
-    milliseconds,
-    ratios,
-    row,
-    training_step,
-    with_spread,
-)
+from launchers.commands.bench import measuring
+from launchers.commands.bench.measuring import Bench, Step, heading, milliseconds, ratios, row, with_spread
 from launchers.config.composition import compose
 
 FRAMES = 11
@@ -72,7 +62,7 @@ def _rollout(
         prediction = model(problem, frames, recompute).frames
         return sample_losses(prediction, problem.frames[view.window :], problem.domain, view.fields.std, True).mean()
 
-    return model, training_step(model, loss)
+    return model, measuring.training_step(model, loss)
 
 
 def plain_twin(settings: ModelSettings) -> ModelSettings:
@@ -93,12 +83,12 @@ def mixture(bench: Bench) -> Iterator[str]:
     }
     steps = {name: step for name, (_, step) in contestants.items()}
     times = bench.in_turns(steps, max(bench.rounds // 3, 1), warm_up=1)
-    costs = {name: cost_of(*contestant) for name, contestant in contestants.items()}
+    costs = {name: measuring.cost_of(*contestant) for name, contestant in contestants.items()}
     yield heading(f"{FRAMES} frames at {side}², batch {batch}", "ms", "×", "MB", "of the plain one's", "of GEMM peak")
     for name, (memory, operations) in costs.items():
         share = "" if name == "plain" else f"{operations / statistics.median(times[name]) / bench.gemm_peak:.0%}"
         gain = with_spread(ratios(times["plain"], times[name]))
-        memories = (megabytes(memory), f"{memory / costs['plain'][0]:.2f}")
+        memories = (measuring.megabytes(memory), f"{memory / costs['plain'][0]:.2f}")
         yield row(name, milliseconds(times[name]), gain, *memories, share)
 
 
@@ -116,7 +106,7 @@ def growth(bench: Bench) -> Iterator[str]:
     for name, sizes in cases.items():
         pair = [_rollout(bench, settings, points, 2, frames, recompute) for points, frames, recompute in sizes]
         times = bench.in_turns({str(number): step for number, (_, step) in enumerate(pair)}, max(bench.rounds // 2, 1))
-        yield _growth_row(name, list(times.values()), [cost_of(*one)[0] for one in pair])
+        yield _growth_row(name, list(times.values()), [measuring.cost_of(*one)[0] for one in pair])
     yield from _more_shards(bench, 4 if bench.is_quick else 100)
 
 
@@ -178,7 +168,7 @@ def shared(bench: Bench) -> Iterator[str]:
         problem = Problem.of_batch(model.view_of(unscaled_spec(description)), solving())
         steps: dict[str, Step] = {
             "solving": solving,
-            "training": training_step(model, partial(_loss, model, problem)),
+            "training": measuring.training_step(model, partial(_loss, model, problem)),
         }
         steps["forecast"] = torch.no_grad()(partial(model, problem, SHARED_FRAMES))
         times = bench.in_turns(steps)

@@ -12,19 +12,8 @@ from data_tools.geometry.domain import Axis, Grid
 from framework.bases.selection import basis_for
 from framework.bases.waves import transforms_by
 from framework.layers.spectral_operator import SpectralOperator
-from launchers.commands.bench.measuring import (
-    Bench,
-    Step,
-    Times,
-    cost_of,
-    heading,
-    megabytes,
-    milliseconds,
-    ratios,
-    row,
-    training_step,
-    with_spread,
-)
+from launchers.commands.bench import measuring
+from launchers.commands.bench.measuring import Bench, Step, Times, heading, milliseconds, ratios, row, with_spread
 
 LAYERS = 4
 MODES = 16
@@ -52,14 +41,14 @@ def _compare(bench: Bench, models: Mapping[str, nn.Module], shape: Sequence[int]
     steps = {}
     for name, model in models.items():
         model.to(bench.device)
-        steps[name] = training_step(model, lambda model=model: mse_loss(model(given), target))  # type: ignore[misc]
+        steps[name] = measuring.training_step(model, lambda model=model: mse_loss(model(given), target))  # type: ignore[misc]
     times = bench.in_turns(steps)
-    costs = {name: cost_of(models[name], step) for name, step in steps.items()}
+    costs = {name: measuring.cost_of(models[name], step) for name, step in steps.items()}
     ours = [name for name in times if name != "peer"]
     return times, [
         " / ".join(map(milliseconds, times.values())),
         *(with_spread(ratios(times["peer"], times[name])) for name in ours),
-        " / ".join(megabytes(memory) for memory, _ in costs.values()),
+        " / ".join(measuring.megabytes(memory) for memory, _ in costs.values()),
         " / ".join(f"{costs[name][1] / statistics.median(times[name]) / bench.gemm_peak:.0%}" for name in ours),
     ]
 

@@ -3,7 +3,6 @@
 import h5py
 import numpy as np
 import pytest
-from framework.training.estimating.counting import CostCounter
 
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.reporting.curves import curves_of
@@ -12,6 +11,7 @@ from framework.evaluation.settings import EvaluationSettings
 from framework.inference import streaming
 from framework.inference.loading import load
 from framework.placement.process_group import ProcessGroup
+from framework.training.counting import CostCounter
 from launchers.cli import main
 from opmix import open_dataset
 from tests.support.data import write_toy

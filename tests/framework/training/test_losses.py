@@ -10,7 +10,7 @@ from framework.training.settings import ObjectiveSettings
 from opmix import Axis, Grid, Sphere
 
 
-def test_risks_equal_their_fft_formulas():
+def test_losses_equal_their_fft_formulas():
     prediction, truth = torch.randn(2, 3, 8, 7, 4, 2, dtype=torch.float64)
     domain = Grid((Axis("x", 8), Axis("y", 7)))
     std = torch.tensor([2.0, 0.1], dtype=torch.float64)
@@ -37,7 +37,7 @@ def test_a_risk_over_persistence_is_the_logarithm_of_their_ratio_in_any_units():
     np.testing.assert_allclose(by_sample, math.log(0.25 / 3e-3), rtol=1e-4)
 
 
-def test_risks_on_the_sphere_are_weighted_by_area_and_degree():
+def test_losses_on_the_sphere_are_weighted_by_area_and_degree():
     sphere = Sphere(9, 12, "equiangular")
     z = torch.from_numpy(np.cos(sphere.colatitudes())).view(1, 9, 1, 1, 1).expand(1, 9, 12, 1, 1)
     assert sample_losses(z, 0 * z, sphere, torch.ones(1), False).flatten().tolist() == pytest.approx([1 / 3, 2 / 4 / 3])

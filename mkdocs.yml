@@ -88,6 +88,7 @@ nav:
       - reference/backbones.md
       - reference/opmix-base.md
       - reference/opmix-small.md
+      - reference/matching.md
       - reference/metrics.md
       - reference/formats.md
       - reference/faults.md

@@ -7,9 +7,15 @@ _WARNING = "Warning: "
 
 
 class Notice(NamedTuple):
-    """A `note` says what was chosen, assumed or converted. A `warning` says why a result may not be trusted."""
+    """A `note` says what was chosen, assumed or converted. A `warning` says why a result may not be trusted.
 
-    kind: str  # what it is about, for programs to go by
+    Attributes:
+        kind: What it is about, for programs to go by.
+        severity: "note" or "warning".
+        text: The same in words.
+    """
+
+    kind: str
     severity: Literal["note", "warning"]
     text: str
 

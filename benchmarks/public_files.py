@@ -28,14 +28,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of the public files")
     options = parser.parse_args()
     evaluator = Evaluator(located_model(options.checkpoint), ELEVEN_FRAMES, DeviceMesh())
-    print("| file | VRMSE | persistence | ratio | self-check |\n|---|---|---|---|---|")
+    print("| file | VRMSE | persistence | ratio | good for |\n|---|---|---|---|---|")
     for name, file in FILES.items():
         with tempfile.TemporaryDirectory() as scratch:
             dataset = Path(scratch, "data")
             opmix("import", options.data / file, "--out", dataset, "--split", "train=1", "--given-frames", "10")
             result = evaluator.evaluate(open_dataset(dataset, "train"))
         assert result is not None  # nothing stops it
-        error, persistence, check = (result.scores[key] for key in ("vrmse", "persistence_vrmse", "self_check"))
+        error, persistence, check = (result.scores[key] for key in ("vrmse", "persistence_vrmse", "good_for"))
         print(f"| {name} | {error:.3g} | {persistence:.3g} | {error / persistence:.2g} | {check:.2g} |", flush=True)
 
 

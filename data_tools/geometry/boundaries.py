@@ -7,11 +7,12 @@ import numpy as np
 
 _SEAM_POINTS = 4  # on each side
 _ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over that beside them
+_FAINT_BEND = 0.1  # of the usual bend along the axis: a kink below that shows no wall
 _LOOSEST_WALL = 0.25  # the change at a wall that holds a field, over its difference from one point to the next
 _QUIET = 1e-3  # that difference at an end which the field's changes have not reached, over its size elsewhere
-# From the three points nearest to a wall to the value on it: if the first lies on the wall; and if it lies half a cell
-# away, by a parabola or by a curve that is odd about the wall.
-_TO_THE_WALL = np.array([[1, 0, 0], [15 / 8, -10 / 8, 3 / 8], [10 / 6, -5 / 6, 1 / 6]])
+# From the three points nearest to a wall to the value on it. The first lies on the wall, half a cell from it, or a whole
+# cell. The values between are a parabola, or a cubic that is odd about the wall.
+_TO_THE_WALL = np.array([[8, 0, 0], [15, -10, 3], [10, -5, 1], [3, -3, 1], [5, -4, 1]]) / [[8], [8], [6], [1], [2]]
 
 
 class Ends:
@@ -69,9 +70,11 @@ def _bends_alike(values: np.ndarray, places: np.ndarray, rounding: float) -> boo
     with np.errstate(invalid="ignore"):
         slopes = np.diff(values[..., nearest].astype(float)) / np.diff(positions)
         bends = np.diff(slopes) * 2 / (positions[2:] - positions[:-2])
+        elsewhere = _mean_square(np.diff(values, 2))
     squares = [_mean_square(bend) for bend in np.moveaxis(bends, -1, 0)]
     across = sum(squares[_SEAM_POINTS - 2 : _SEAM_POINTS])
-    return across <= _ROUGHEST_SEAM * (sum(squares) - across) / (_SEAM_POINTS - 2) + 100 * rounding
+    beside = (sum(squares) - across) / (_SEAM_POINTS - 2)
+    return across <= _ROUGHEST_SEAM * beside + _FAINT_BEND**2 * elsewhere + 100 * rounding
 
 
 def _held(values: np.ndarray) -> list[bool]:
@@ -84,7 +87,7 @@ def _held(values: np.ndarray) -> list[bool]:
         beside = _mean_square(end[..., 1] - end[..., 0])
         if max(beside, _mean_square(end[..., 0])) > _QUIET**2 * typical:
             held.append(min(_mean_square(end @ weights) for weights in _TO_THE_WALL) < _LOOSEST_WALL**2 * beside)
-    return held
+    return [any(held)] if held and values.shape[1] == 1 else held  # a steady field may be rough at the other wall
 
 
 def _rounding(dtype: np.dtype) -> float:

@@ -60,6 +60,9 @@ def parameters_of(
     typical: dict[str, float] = {}
     if params is None or isinstance(params, str | Mapping):
         given = {**found, **(params if isinstance(params, Mapping) else {})}
+        for name in (name for name in given if name not in names):
+            hint = suggestion(name, names) if names else "It has none."
+            raise OpmixError(f"{view.description.family} has no parameter {name}. {hint}")
         typical = typical_params(
             view.spec, [name for name in names if name not in given], isinstance(params, str), _REMEDY
         )
@@ -81,10 +84,6 @@ def parameters_of(
 
 def _by_name(view: FamilyView, params: Mapping[str, Any], batch: int) -> Tensor:
     names = view.description.parameters
-    for name in params:
-        if name not in names:
-            hint = suggestion(name, names) if names else "It has none."
-            raise OpmixError(f"{view.description.family} has no parameter {name}. {hint}")
     columns = [as_tensor(params[name], f"The parameter {name}").to(view.increment).reshape(-1) for name in names]
     if any(len(column) not in (1, batch) for column in columns):
         raise OpmixError(f"Each parameter must be one number, or one for each of the {batch} samples.")

@@ -16,7 +16,7 @@ def test_the_crps_and_the_ranks_are_those_of_xskillscore():
     truth = 0.3 + torch.randn(2, 3, 1, 40)
     scores = EnsembleScores(Grid((Axis("x", 40),)))
     for leads in (slice(2), slice(2, 3)):
-        scores.add(FrameChunk(*[None] * 5, truth[:, leads], members[0, :, leads], members[:, :, leads]))
+        scores.add(FrameChunk(*[None] * 5, truth[:, leads], members[0, :, leads], members[:, :, leads], None))
     forecasts, observed = xarray.DataArray(members, dims=DIMS), xarray.DataArray(truth, dims=DIMS[1:])
     # Its CRPS counts each member's distance from itself, which the fair one leaves out.
     distances = abs(forecasts - forecasts.rename(member="other")).mean(["member", "other", "x"])

@@ -42,14 +42,15 @@ def test_fields_go_by_name_or_else_in_order(toys, tmp_path, evaluate, fields, ch
 def test_another_grid_with_several_rollouts_from_one_long_trajectory(toys, evaluate):
     sphere = Sphere(11, 16, "equiangular")
     fields = 3 + noise(23, 2, 11, 16)
-    settings = EvaluationSettings(max_steps=4, rollouts_per_trajectory=9)
+    settings = EvaluationSettings(max_steps=4, rollouts_per_trajectory=9, params="typical")
     result = evaluate([Trajectory(fields)], settings=settings, domain=sphere)
     windows = np.stack([fields[start : start + 7] for start in (0, 7, 14)])
     errors = (
-        randomised(toys).rollout(windows[:, :3], 4, family="globe", domain=sphere).detach().numpy() - windows[:, 3:]
+        randomised(toys).rollout(windows[:, :3], 4, family="globe", domain=sphere, params="typical").detach().numpy()
+        - windows[:, 3:]
     )
     assert result.scores["mse"] == pytest.approx((errors**2 * sphere.area_shares()).sum((3, 4)).mean(), rel=1e-5)
-    assert any(notice.is_warning and "the data lack rate" in notice.text for notice in result.notices)
+    assert any("stand in for rate" in notice.text for notice in result.notices)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,8 @@ def test_data_that_fit_no_one_family_are_refused(evaluate, about, message):
 
 
 def test_one_short_trajectory_that_cuts_all_rollouts_short_is_warned_of(evaluate):
-    result = evaluate([Trajectory(noise(frames, 2, 7, 12)) for frames in (4, 9, 9)])
+    result = evaluate(
+        [Trajectory(noise(frames, 2, 7, 12)) for frames in (4, 9, 9)], settings=EvaluationSettings(params="typical")
+    )
     (warning,) = (notice.text for notice in result.notices if notice.kind == "short_rollouts")
     assert result.scores["steps"] == 1 and "room for 6" in warning

@@ -132,13 +132,13 @@ def test_decay_factors_are_positive_whatever_the_sign_of_a_parameter():
     torch.testing.assert_close(decay(torch.tensor([[3.0], [0.0], [-3.0]])), torch.tensor([[6.5], [0.5], [6.5]]))
 
 
-def test_parameters_go_by_name_and_unknown_ones_are_typical(toys):
+def test_parameters_go_by_name_and_may_be_typical(toys):
     model = randomised(toys)
     arguments = rollout_arguments(toys, "line")
     by_name = arguments | {"params": {"rate": arguments["params"][:, 0]}}
     torch.testing.assert_close(model.rollout(**by_name), model.rollout(**arguments))
     typical = {"rate": math.sqrt((0.1**2 + 0.3**2 + 0.5**2) / 3)}
-    torch.testing.assert_close(*(model.rollout(**arguments | {"params": params}) for params in (None, typical)))
+    torch.testing.assert_close(*(model.rollout(**arguments | {"params": params}) for params in ("typical", typical)))
 
 
 def test_unknown_forcing_warns_and_takes_its_mean(toys):
@@ -152,7 +152,12 @@ def test_unknown_forcing_warns_and_takes_its_mean(toys):
 
 @pytest.mark.parametrize(("family", "space"), [("torus", (20, 11)), ("globe", (10, 20))])
 def test_a_rollout_takes_the_resolution_of_its_history(toys, family, space):
-    assert randomised(toys).rollout(torch.randn(1, 2, 2, *space), 3, family=family).shape == (1, 3, 2, *space)
+    assert randomised(toys).rollout(torch.randn(1, 2, 2, *space), 3, family=family, params="typical").shape == (
+        1,
+        3,
+        2,
+        *space,
+    )
 
 
 @pytest.mark.parametrize(

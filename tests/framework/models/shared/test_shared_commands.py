@@ -84,19 +84,19 @@ def test_evaluation_takes_any_fields_and_grid_and_gives_the_error_of_a_rollout(h
     assert found["self_check"] == pytest.approx(float(model.self_check(frames[:, :6], domain=domain).mean()), rel=0.02)
 
 
-def test_evaluation_warns_of_a_failed_self_check_and_needs_no_train_split(home):
+def test_evaluation_warns_of_forecasts_that_are_not_good_and_needs_no_train_split(home):
     command = [*OPMIX, *LAUNCH, "recipe=evaluate", "checkpoint=base", "dataset=flicker", "run_dir=b"]
-    warning = "For 2 of 2 histories, the model forecasts the last given frame no better than persistence"
+    warning = "2 of 2 forecasts are good for 0 frames; then no better than persistence"
     assert warning in finish(start(command, home))
     assert warning in (home / "b/report.html").read_text()
 
 
-def test_predict_takes_a_bare_array_and_reports_the_self_check(tmp_path, capsys):
+def test_predict_takes_a_bare_array_and_says_how_good_the_forecast_is(tmp_path, capsys):
     frames = np.concatenate([drifting((20,), 12, 0), 7 + drifting((20,), 12, 1)], axis=1)
     np.save(tmp_path / "u.npy", frames[:8])
     options = ["--axes", "time,field,x", "--steps", "4", "--out", str(tmp_path / "p.h5")]
     assert main(["predict", "base", str(tmp_path / "u.npy"), *options]) == 0
-    assert "Self-check: on the last given frame" in capsys.readouterr().out
+    assert "good for all 4 frame(s)" in capsys.readouterr().out
     with h5py.File(tmp_path / "p.h5") as file:
         forecast = np.stack([values[:] for values in file.values() if values.ndim == 3], axis=2)
     assert over_persistence(torch.from_numpy(forecast), torch.from_numpy(frames)[None], 8) < 0.1

@@ -165,7 +165,7 @@ def test_the_self_check_is_the_error_on_the_last_frame_over_that_of_persistence(
 def test_it_warns_when_the_last_frame_is_not_what_it_would_have_forecast(model):
     history = batch_of(drifting((24,), GIVEN))
     history[:, -1] = history[:, -3]
-    with pytest.warns(UnfamiliarInputWarning, match="1 of 1 histories.*no better than persistence"):
+    with pytest.warns(UnfamiliarInputWarning, match="good for 0 frames; then no better than persistence"):
         model.rollout(history, 1)
 
 

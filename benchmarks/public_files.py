@@ -35,8 +35,8 @@ def main() -> None:
             opmix("import", options.data / file, "--out", dataset, "--split", "train=1", "--given-frames", "10")
             result = evaluator.evaluate(open_dataset(dataset, "train"))
         assert result is not None  # nothing stops it
-        error, persistence, check = (result.scores[key] for key in ("vrmse", "persistence_vrmse", "good_for"))
-        print(f"| {name} | {error:.3g} | {persistence:.3g} | {error / persistence:.2g} | {check:.2g} |", flush=True)
+        error, persistence, good_for = (result.scores[key] for key in ("vrmse", "persistence_vrmse", "good_for"))
+        print(f"| {name} | {error:.3g} | {persistence:.3g} | {error / persistence:.2g} | {good_for} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import numpy as np
 
 _SEAM_POINTS = 4  # on each side
 _ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over that beside them
-_FAINT_BEND = 0.1  # of the usual bend along the axis: a kink below that shows no wall
+_FAINT_BEND = 0.3  # of the usual bend along the axis: a kink below that shows no wall
 _LOOSEST_WALL = 0.25  # the change at a wall that holds a field, over its difference from one point to the next
 _QUIET = 1e-3  # that difference at an end which the field's changes have not reached, over its size elsewhere
-# From the three points nearest to a wall to the value on it. The first lies on the wall, half a cell from it, or a whole
-# cell. The values between are a parabola, or a cubic that is odd about the wall.
+# From the three points nearest to a wall to the value on it. The first lies on the wall, or half a cell or a whole
+# one from it. The values between are a parabola, or a cubic that is odd about the wall.
 _TO_THE_WALL = np.array([[8, 0, 0], [15, -10, 3], [10, -5, 1], [3, -3, 1], [5, -4, 1]]) / [[8], [8], [6], [1], [2]]
 
 

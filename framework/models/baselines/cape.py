@@ -10,7 +10,7 @@ from torch.nn import functional
 from framework.bases.basis import Basis, Kind
 from framework.layers.backbone import Convolution, perceptron
 from framework.layers.spectral import DenseKernel, Spectral
-from framework.models.baselines.stepping import SteppingForecaster, mean_of
+from framework.models.baselines.forecasters import SteppingForecaster
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
@@ -47,7 +47,7 @@ class Cape(SteppingForecaster):
     @staticmethod
     def penalty(context: dict[int, Tensor]) -> Tensor | float:
         """The mean squared error of the module's estimates."""
-        return mean_of(list(context.values()))
+        return torch.stack(list(context.values())).mean() if context else 0.0
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: dict[int, Tensor]) -> Tensor:
         """Predict one frame. In training, later steps start from true frames, as the curriculum says."""

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
-from framework.models.baselines.limits import require_size
-from framework.models.baselines.stepping import SteppingForecaster
+from framework.models.baselines.forecasters import SteppingForecaster, require_size
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.weight_roles import WeightRole

@@ -13,7 +13,7 @@ from data_tools.geometry.mesh import Mesh
 from framework.bases.selection import basis_for
 from framework.layers.backbone import perceptron
 from framework.layers.backbones.tokens import head_width
-from framework.models.baselines.limits import require_size
+from framework.models.baselines.forecasters import require_size
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.model import Model
 from framework.models.problem import Problem

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.layers.backbone import Convolution
-from framework.models.baselines.stepping import SteppingForecaster
+from framework.models.baselines.forecasters import SteppingForecaster
 from framework.models.gaps import nearest_in_time
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.problem import Problem

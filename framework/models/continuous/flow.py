@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from framework.bases.calculus import Calculus
 from framework.models.continuous.equation import SYMBOLS, Equation, Factor, Form, Monomial
-from framework.models.continuous.integrator import Stepper, Symbol
+from framework.models.continuous.integrator import Etdrk, Symbol
 
 # A state that has blown up is held at one of these coefficients, so that it stays finite.
 _LARGEST_IN_FITTING = 1e3
@@ -121,7 +121,7 @@ class Flow:
                 if form.products:
                     groups.setdefault(form._replace(products=()), []).append((form, weight))
         self.reads_inputs = any(factor.channel >= fields for term in equation.terms for factor in term.form.factors)
-        self._usual_stepper: Stepper | None = None
+        self._usual_stepper: Etdrk | None = None
 
     def _symbol(self, by_form: Sequence[dict[Form, Tensor]], zero: Tensor) -> Symbol:
         def part(is_imaginary: bool) -> Tensor:
@@ -184,7 +184,7 @@ class Flow:
         stepper = self._usual_stepper if interval is None and not substeps else None
         if stepper is None:
             length = 1.0 if interval is None else interval.view(self._by_sample)
-            stepper = Stepper(self.symbol, length / counts, self.equation.order, self.calculus.times_i)
+            stepper = Etdrk(self.symbol, length / counts, self.equation.order, self.calculus.times_i)
             if interval is None and not substeps:
                 self._usual_stepper = stepper
         for substep in range(counts if isinstance(counts, int) else int(counts.max())):

@@ -1,4 +1,4 @@
-"""Exponential Runge-Kutta steps (Cox and Matthews) of u' = L u + N(u, t), with a diagonal L that is taken exactly."""
+"""ETDRK2 and ETDRK4 (Cox and Matthews): steps of u' = L u + N(u, t), with a diagonal L that is taken exactly."""
 
 import math
 from collections.abc import Callable
@@ -24,6 +24,11 @@ class Symbol(NamedTuple):
             return Symbol(self.real * other.real)
         real = self.real * other.real - self.imaginary * other.imaginary
         return Symbol(real, self.real * other.imaginary + self.imaginary * other.real)
+
+    def applied(self, values: Tensor, times_i: Callable[[Tensor], Tensor], added_to: Tensor | None = None) -> Tensor:
+        """self × coefficients, which `times_i` multiplies by i; plus `added_to`, if that is given."""
+        total = self.real * values if added_to is None else torch.addcmul(added_to, self.real, values)
+        return total if self.imaginary is None else torch.addcmul(total, self.imaginary, times_i(values))
 
     def scaled(self, factor: Tensor | float, shift: float = 0.0) -> "Symbol":
         """factor × self + shift."""
@@ -61,7 +66,7 @@ def phi_functions(z: Symbol, count: int) -> list[Symbol]:
     return phis
 
 
-class Stepper:
+class Etdrk:
     """Takes steps of the length `h`, which may differ between samples. `times_i` multiplies coefficients by i."""
 
     def __init__(self, symbol: Symbol, h: Tensor | float, order: int, times_i: Callable[[Tensor], Tensor]) -> None:
@@ -98,5 +103,4 @@ class Stepper:
 
     def _add(self, total: Tensor | None, symbol: Symbol, values: Tensor) -> Tensor:
         """total + symbol × values."""
-        total = symbol.real * values if total is None else torch.addcmul(total, symbol.real, values)
-        return total if symbol.imaginary is None else torch.addcmul(total, symbol.imaginary, self._times_i(values))
+        return symbol.applied(values, self._times_i, total)

@@ -33,7 +33,7 @@ _FITS = 0.3  # a misfit below which a field may grow past that bound, by up to t
 _OVERFLOW = 1e15  # a standardised value that no field passes
 _MATERIAL = 0.1  # a bound has acted if it takes away this share of a field's largest change in the frame
 _MORE_SUBSTEPS = 4  # for a step that has blown up
-_MOST_LEEWAY = 0.2
+_LARGEST_SHIFT_UNIT = 0.2  # the misfit up to which a poorer equation's values may move more in training
 _ESTIMATING_ROUNDS = 6  # for the gaps of a history
 _LEAST_GAIN = 0.02  # of the error on val, for which the experts are kept
 
@@ -53,9 +53,9 @@ class Shifts(nn.Module):
     def forward(self, equation: Equation) -> Tensor:
         """The values of the terms, (term,)."""
         values = self.weight.new_tensor([term.value for term in equation.terms])
-        leeway = self.weight.new_tensor([min(equation.misfit[term.field], _MOST_LEEWAY) for term in equation.terms])
-        leeway = leeway * (not equation.keeps_values)
-        return values * (self.weight[: len(equation.terms)] * leeway).exp()
+        misfits = self.weight.new_tensor([equation.misfit[term.field] for term in equation.terms])
+        units = misfits.clamp_max(_LARGEST_SHIFT_UNIT) * (not equation.keeps_values)
+        return values * (self.weight[: len(equation.terms)] * units).exp()
 
 
 class Context(NamedTuple):

@@ -1,6 +1,6 @@
 """The mixture of operator experts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from framework.layers.spectral import DenseKernel, Spectral
 from framework.models.experts import Experts, Stacked
 from framework.models.mixture.adapter import Adapter
 from framework.models.mixture.expert import Expert
-from framework.models.mixture.integrators import INTEGRATORS
 from framework.models.mixture.masks import similarity
 from framework.models.mixture.seasons import Season
 from framework.models.model import Model
@@ -20,6 +19,29 @@ from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import FamilyView
 from framework.models.weight_roles import WeightAxes, WeightRole
+
+Rate = Callable[[Tensor], Tensor]  # du/dt as a function of u, with time counted in frames
+
+
+def euler(rate: Rate, u: Tensor) -> Tensor:
+    """The first-order step: one call of `rate`."""
+    return u + rate(u)
+
+
+def midpoint(rate: Rate, u: Tensor) -> Tensor:
+    """The second-order step: two calls of `rate`."""
+    return u + rate(u + rate(u) / 2)
+
+
+def rk4(rate: Rate, u: Tensor) -> Tensor:
+    """The classical fourth-order Runge-Kutta step: four calls of `rate`."""
+    k1 = rate(u)
+    k2 = rate(u + k1 / 2)
+    k3 = rate(u + k2 / 2)
+    return u + (k1 + 2 * (k2 + k3) + rate(u + k3)) / 6
+
+
+INTEGRATORS = {"euler": euler, "midpoint": midpoint, "rk4": rk4}
 
 
 class Prepared(NamedTuple):

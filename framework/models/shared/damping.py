@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from framework.bases.basis import Basis
 from framework.models.mixture.fusion import ZeroLinear
-from framework.models.shared.constants import constant_like
-from framework.models.shared.scales import Scales, mean_square
+from framework.models.shared.scales import Scales, constant_like, mean_square
 
 _SHORT = 4.0  # the eigenvalue, over the sample's own, from which a wave counts as short
 _HIDDEN = 16

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from framework.models.shared.constants import constant_like
+from framework.models.shared.scales import constant_like
 from framework.models.shared.transitions import Signals
 
 

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from data_tools.seeding import random_for
 from framework.bases.basis import Basis
-from framework.models.shared.constants import constant_like
-from framework.models.shared.scales import Scales
+from framework.models.shared.scales import Scales, constant_like
 
 # At the start: the waves' size over the change in a frame; the eigenvalue, over the sample's own, from which they
 # begin; and the power with which their size follows the bending of the history.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +13,27 @@ from data_tools.errors import OpmixError
 from framework.bases.basis import Basis
 from framework.bases.grid import PinnedGridBasis
 from framework.bases.selection import basis_for, direction_names
-from framework.bases.tracing import can_read_values
 from framework.models.experts import Experts
 from framework.models.gaps import measured_changes
 from framework.models.mixture.masks import Masks, similarity
 from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
-from framework.models.shared.constants import constant_like
 from framework.models.shared.damping import Damping, Reference
 from framework.models.shared.expert import DERIVATIVES, TokenExpert, expert_inputs
-from framework.models.shared.growth import EXACT, FEWEST_FRAMES, LinearFit, Trend
+from framework.models.shared.growth import (
+    FEWEST_FRAMES,
+    Change,
+    LinearFit,
+    Trend,
+    cut_of_change,
+    cut_of_state,
+    may_hold,
+)
 from framework.models.shared.jitter import Jitter
 from framework.models.shared.limiter import Envelope, Limiter
-from framework.models.shared.regression import Fit, Regression
-from framework.models.shared.scales import Scales, mean_square
+from framework.models.shared.regression import Fit, Regression, Target
+from framework.models.shared.scales import Scales
 from framework.models.shared.terms import TermLibrary, Terms
 from framework.models.shared.transitions import MOST_LAGS, Transitions, points_last
 from framework.models.weight_roles import Channel
@@ -36,10 +42,6 @@ _MOST_PASSES = 16
 _MOST_TERMS = 64
 _MOST_FITTED_POINTS = 2**17  # over all the frames of a history, of which the newest _FITTED_FRAMES are always fitted
 _FITTED_FRAMES = 10
-_BARRED = 100.0  # a logarithm of a penalty that keeps a term out of a fit
-# A bound has acted if it takes away so much of a change. The limiter often takes less, and improves a forecast by it.
-_MATERIAL_OF_CHANGE = 0.5
-_MATERIAL_OF_STATE = 0.1  # or so much of a state that the terms read
 _TAKEOVER = 0.05  # of a material cut, from which a linear fit that holds replaces the network
 Fusion = Callable[[int, Terms, Tensor], Fit]  # from a pass's number, its terms and the estimate so far
 
@@ -55,25 +57,8 @@ class Identified:
     fits: Sequence[Fit]  # one for each pass; none if there was only one frame
     reference: Reference
     envelope: Envelope
-    fitted_steps: int
     trend: Trend | None  # None in training, and for a short history
     linear: LinearFit | None  # None then too, and if it is known to hold for no field
-
-
-class Change(NamedTuple):
-    """A forecast's change in one frame, after its bounds."""
-
-    values: Tensor  # (*space, batch, field), standardised
-    cut: Tensor  # (batch, field): what the bounds took away, over the least that is material
-
-
-class _Target(NamedTuple):
-    """What a regression is fitted to."""
-
-    changes: Tensor  # (batch, field, point × time)
-    weights: Tensor  # of the same shape
-    steps: int
-    log_waves: Tensor  # (batch,): the logarithm of the number of waves in the domain
 
 
 class SharedMixture(Model):
@@ -141,15 +126,17 @@ class SharedMixture(Model):
                 weights = weights * (target.shape[-3] / weights.flatten(0, -3).sum(0).clamp_min(1e-12))
             weights = points_last(weights.expand_as(target)) / target.shape[-3]
             log_waves = scales.eigenvalue.log() * len(direction_names(problem.domain)) / 2
-            fitted = _Target(points_last(target), weights, target.shape[-3], log_waves)
+            fitted = Target(points_last(target), weights, target.shape[-3], log_waves)
             fits = self._fit(steps, fitted, masks)
             # Training leaves every field to the network, which would learn nothing from the others.
             if window >= FEWEST_FRAMES and problem.lesson is None:
                 trend = Trend.of(history, basis)
-                linear = self._fit_linear(steps, fitted, fits, history, trend, envelope)
+                linear = LinearFit.of(
+                    self._library(0), self.regressions[0], steps, fitted, fits, history, trend, envelope.bands
+                )
         unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
         reference = Reference.of(history, unexplained, scales, basis)
-        return Identified(basis, scales, masks, lags, fits, reference, envelope, window - 1 - lags, trend, linear)
+        return Identified(basis, scales, masks, lags, fits, reference, envelope, trend, linear)
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and hold the result back as far as it is in doubt."""
@@ -165,13 +152,12 @@ class SharedMixture(Model):
         if linear is None:
             change = self._network_change(steps, step, identified)
         else:
-            change = self._linear_change(steps, step, identified, linear)
-            if _may_hold(~linear.leads):
+            change = linear.change(steps, step)
+            if may_hold(~linear.leads):
                 network = self._network_change(steps, step, identified)
                 is_linear = linear.leads | (linear.holds & (network.cut > _TAKEOVER))
-                change = Change(
-                    change.values.where(is_linear, network.values), change.cut.where(is_linear, network.cut)
-                )
+                values = change.values.where(is_linear, network.values)
+                change = Change(values, change.cut.where(is_linear, network.cut))
         if problem.on_bound:
             problem.on_bound(step, (change.cut > 1).any(-1))
         return frames[-1] + change.values * scales.spread[:, :fields]
@@ -200,19 +186,7 @@ class SharedMixture(Model):
 
         # The damping counts as a bound only where it cuts growth.
         cut = steps.changes(clamped)[..., 0, :, :] + change - damped.where(is_growing, limited)
-        of_change = _share(cut, change, reference.change, basis) / _MATERIAL_OF_CHANGE
-        tokens = steps.tokens[..., -1, :, :]
-        of_tokens = _share(tokens - steps.within_reach(tokens), tokens, 1.0, basis) / _MATERIAL_OF_STATE
-        of_drivers = functional.pad(of_tokens[:, fields:], (0, 1)).amax(-1, keepdim=True)
-        return Change(damped, of_change.maximum(of_tokens[:, :fields]).maximum(of_drivers))
-
-    def _linear_change(self, steps: Transitions, step: int, identified: Identified, linear: LinearFit) -> Change:
-        """The change by the linear terms alone, within the trend of the history's changes."""
-        steps = replace(steps, is_linear=True, first=identified.fitted_steps + step)
-        terms = self._library(0).terms(steps, steps.no_change(), None)
-        change = steps.changes(terms.combined(linear.coefficients))[..., 0, :, :]
-        cut = linear.excess(change, step, steps.drive(), steps.basis)
-        return Change(change - cut, _share(cut, change, identified.reference.change, steps.basis) / _MATERIAL_OF_CHANGE)
+        return Change(damped, cut_of_change(cut, change, steps).maximum(cut_of_state(steps)))
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The experts' masks, and the derivatives that they choose among."""
@@ -226,7 +200,7 @@ class SharedMixture(Model):
     def _library(self, number: int) -> TermLibrary:
         return cast(TermLibrary, self.libraries[number])
 
-    def _fit(self, steps: Transitions, target: _Target, masks: Tensor) -> list[Fit]:
+    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> list[Fit]:
         """Fit each pass to what the passes before it have left of the changes."""
         fits = []
 
@@ -238,22 +212,6 @@ class SharedMixture(Model):
 
         self._estimate(steps, masks, regress)
         return fits
-
-    def _fit_linear(
-        self, steps: Transitions, target: _Target, fits: list[Fit], history: Tensor, trend: Trend, envelope: Envelope
-    ) -> LinearFit | None:
-        """Fit the first pass's linear terms alone, unless it is known that they would hold for no field."""
-        if not _may_hold(trend.is_growing | (fits[-1].unexplained < EXACT)):
-            return None
-        terms = self._library(0).terms(replace(steps, is_linear=True), steps.no_change(), None)
-        penalties = self._library(0).expectations(terms.shapes, steps.fields)
-        barred = _BARRED * constant_like(penalties, terms.outside_linear_sets())[:, None, None]
-        gram = terms.gram_matrix(target.changes, target.weights).expand(len(barred), -1, -1, -1, -1)
-        by_set = self.regressions[0](gram, penalties + barred, target.steps, target.log_waves)
-        has_few_points = target.changes.shape[-1] < fits[-1].coefficients.shape[-1]
-        rival = fits[0 if has_few_points else -1].unexplained
-        linear = LinearFit.of(by_set, rival, has_few_points, history, trend, envelope.bands, steps.basis)
-        return linear if _may_hold(linear.holds) else None
 
     def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> tuple[Tensor, Tensor]:
         """Run all the passes, each of which adds to the estimate of the steps' changes. Return what was clamped too."""
@@ -279,16 +237,6 @@ class SharedMixture(Model):
         outputs = outputs.unflatten(-2, (*steps.driving.shape[-3:-1], steps.tokens.shape[-1]))
         correction = points_last(outputs[..., : steps.fields, 0].sum(0)) * unexplained.sqrt()[..., None]
         return correction, outputs[..., 1:].movedim(0, -1).flatten(-2)
-
-
-def _may_hold(condition: Tensor) -> bool:
-    """False if the condition is known to hold nowhere. Work is then skipped, and no result changes."""
-    return not can_read_values() or condition.is_meta or bool(condition.any())
-
-
-def _share(part: Tensor, whole: Tensor, usual: Tensor | float, basis: Basis) -> Tensor:
-    """The root mean square of a part (*space, batch, token), over the larger of the whole's and the usual one."""
-    return (mean_square(part, basis) / mean_square(whole, basis).clamp_min(usual**2)).detach().sqrt()
 
 
 def _tokens(problem: Problem, frames: Tensor, first: int) -> Tensor:

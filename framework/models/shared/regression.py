@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from framework.models.shared.constants import constant_like
+from framework.models.shared.scales import constant_like
 
 _ROUNDS = 3
 _LEAST_PENALTY = 2e-6  # of a term's own size: less would magnify the rounding of the terms
@@ -21,6 +21,15 @@ class Fit(NamedTuple):
 
     coefficients: Tensor  # (batch, field, term)
     unexplained: Tensor  # (batch, field): the mean square of what is left of the target
+
+
+class Target(NamedTuple):
+    """What a regression is fitted to."""
+
+    changes: Tensor  # (batch, field, point × time)
+    weights: Tensor  # of the same shape
+    steps: int
+    log_waves: Tensor  # (batch,): the logarithm of the number of waves in the domain
 
 
 class _Gram(torch.autograd.Function):

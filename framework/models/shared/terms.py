@@ -28,12 +28,12 @@ _PRODUCTS = (
     "product",
     "squared first",
     "squared second",
-    "carried",
-    "stretched",
-    "stirred",
-    "aligned",
-    "spread",
-    "spreading",
+    "advection",
+    "compression",
+    "potential advection",
+    "gradient product",
+    "diffusion",
+    "cross diffusion",
 )
 
 
@@ -55,7 +55,7 @@ class Terms:
         work = f"Fitting {count:,} terms to each of {fields} fields"
         require_memory(_GRAM_BYTES * fields * count**2, work, "Use fewer fields.")
         size = points if torch.compiler.is_exporting() else max(_VALUES_AT_ONCE // (batch * fields * count), 1)
-        self._stretches = [slice(first, first + size) for first in range(0, points, size)]
+        self._chunks = [slice(first, first + size) for first in range(0, points, size)]
 
     def gram_matrix(self, target: Tensor, weights: Tensor) -> Tensor:
         """The weighted inner products of the terms and, last, a target (batch, field, point × time)."""
@@ -77,8 +77,8 @@ class Terms:
         return [[any(one in read and one not in kept for one in optional) for read in signals] for kept in LINEAR_SETS]
 
     def _matrices(self) -> Iterator[tuple[slice, Tensor]]:
-        for some in self._stretches:
-            yield some, self._whole if len(self._stretches) == 1 else self._matrix(some)
+        for some in self._chunks:
+            yield some, self._whole if len(self._chunks) == 1 else self._matrix(some)
 
     @functools.cached_property
     def _whole(self) -> Tensor:
@@ -113,12 +113,12 @@ class Terms:
             "product": product,
             "squared first": own * product,
             "squared second": product * u,
-            "carried": u * own_slope,
-            "stretched": own * slope,
-            "stirred": (velocity[:, :, :, None] * own_slope[:, :, :, :, None]).flatten(3, 4),
-            "aligned": (slope * own_slope).sum(3, keepdim=True),
-            "spread": u * own_laplacian,
-            "spreading": own * laplacian,
+            "advection": u * own_slope,
+            "compression": own * slope,
+            "potential advection": (velocity[:, :, :, None] * own_slope[:, :, :, :, None]).flatten(3, 4),
+            "gradient product": (slope * own_slope).sum(3, keepdim=True),
+            "diffusion": u * own_laplacian,
+            "cross diffusion": own * laplacian,
         }
         return plain | slopes | products
 

@@ -16,6 +16,8 @@ from framework.models.shared.scales import Scales
 MOST_LAGS = 2
 _MOST_GROWTH = 2  # of a token, over its largest value in the history, that the terms follow
 _MOST_SPEEDUP = 4  # of a change, over the largest in the history
+_LEAST_VARIED = 0.5  # the largest standardised value of a token that is no constant is one or more
+_LEAST_CHANGED = 1e-5  # of a token's spread in a frame: less is rounding
 
 
 class Signals(NamedTuple):
@@ -41,7 +43,7 @@ class Transitions:
     lags: int
     scales: Scales
     basis: Basis
-    is_linear: bool = False  # only linear terms are made of them, which hold for any values, so nothing is clamped
+    is_linear: bool = False  # only linear terms are made of them, which hold beyond the history's range
     first: int = 0  # the number of the first step, counted from the first that was fitted
 
     @property
@@ -61,6 +63,8 @@ class Transitions:
     def within_reach(self, tokens: Tensor) -> Tensor:
         """Standardised tokens (…, batch, token), with no value far larger than any in the history."""
         limit = _MOST_GROWTH * self.scales.largest_value
+        if self.is_linear:  # linear terms follow any value, unless the history shows nothing of a token's effect
+            limit = limit.masked_fill(self.scales.largest_value > _LEAST_VARIED, torch.inf)
         return tokens.clamp(-limit, limit)
 
     def times(self) -> Tensor:
@@ -70,8 +74,8 @@ class Transitions:
 
     def drive(self) -> Tensor:
         """(batch,): the largest value that any forcing reaches, over its largest in the history; and at least one."""
-        ends = self.tokens[..., self.lags :, :, self.fields :] + self.driving
-        shares = ends.abs().flatten(0, -3).amax(0) / self.scales.largest_value[:, self.fields :].clamp_min(1)
+        ends = self.within_reach(self.tokens[..., self.lags :, :, :] + functional.pad(self.driving, (self.fields, 0)))
+        shares = (ends.abs().flatten(0, -3).amax(0) / self.scales.largest_value.clamp_min(1))[:, self.fields :]
         return functional.pad(shares, (0, 1), value=1).amax(-1)
 
     def changes(self, estimate: Tensor) -> Tensor:
@@ -81,17 +85,20 @@ class Transitions:
 
     def signals(self, estimate: Tensor) -> Signals:
         """The signals of each step. A history too short to show an earlier change repeats the later one."""
-        state = self.tokens[..., self.lags :, :, :]
+        state = self.within_reach(self.tokens[..., self.lags :, :, :])
         steps = state.shape[-3]
         changes = self.tokens.diff(dim=-3)
-        if not self.is_linear:
-            state = self.within_reach(state)
+        driving = self.driving
+        if self.is_linear:  # nor does it show the effect of a change in a token that has never changed
+            has_changed = self.scales.change > _LEAST_CHANGED
+            changes, driving = changes * has_changed, driving * has_changed[:, self.fields :]
+        else:  # a field that is forecast by linear terms may change far more quickly than `bounded` allows
             is_field = torch.arange(state.shape[-1], device=state.device) < self.fields
             limit = (2 * _MOST_SPEEDUP * self.scales.largest_change).where(is_field, torch.inf)
             changes = changes.clamp(-limit, limit)
         past = [changes.narrow(-3, self.lags - ago, steps) for ago in range(1, self.lags + 1)]
         past += [past[-1] if past else torch.zeros_like(state)] * (MOST_LAGS - self.lags)
-        coming = torch.cat([self.changes(estimate), self.driving], dim=-1)
+        coming = torch.cat([self.changes(estimate), driving], dim=-1)
         walls = self.basis.walls()
         walls = torch.zeros_like(state) if walls is None else walls[..., None, None, None].expand_as(state)
         return Signals(state, coming, past[0], past[1], walls * (state + coming / 2), walls)

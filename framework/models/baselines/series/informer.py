@@ -10,7 +10,7 @@ from torch.nn import functional
 from data_tools.errors import OpmixError
 from framework.layers.backbone import perceptron
 from framework.layers.backbones.tokens import head_width
-from framework.models.baselines.series.direct import DirectForecaster
+from framework.models.baselines.forecasters import DirectForecaster
 from framework.models.settings import FamilySpec, ModelSettings
 
 _SAMPLING = 5  # the queries that attend, and the keys by which they are chosen, for each e-fold of the length

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
-from framework.models.baselines.series.direct import DirectForecaster
+from framework.models.baselines.forecasters import DirectForecaster
 from framework.models.gaps import nearest_in_time
 from framework.models.settings import FamilySpec, ModelSettings
 

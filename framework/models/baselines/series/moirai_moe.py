@@ -13,8 +13,7 @@ from framework.bases.basis import Transform
 from framework.bases.selection import basis_for, kind_of
 from framework.bases.tracing import can_read_values
 from framework.layers.backbones.tokens import head_width
-from framework.models.baselines.limits import require_size
-from framework.models.baselines.series.direct import DirectForecaster
+from framework.models.baselines.forecasters import DirectForecaster, require_size
 from framework.models.baselines.series.moirai_weights import HEADS, published_weights
 from framework.models.experts import Experts
 from framework.models.settings import FamilySpec, ModelSettings

@@ -9,7 +9,7 @@ from framework.models.continuous.discovery.transitions import SampledTransitions
 from framework.models.continuous.equation import Equation, Form, Monomial
 
 _BANDS = 16
-_PRICE = 0.01  # of a plain term, in the logarithm of the squared error
+_PENALTY = 0.01  # of a plain term, in the logarithm of the squared error
 _EXACT = 1e-4  # of the change in a frame: an error that is as good as none
 EXACT_WITH_GAPS = 1e-3  # the same where gaps are estimated: a term that gains less fits only their errors
 _ROUNDING = 1e-7
@@ -62,14 +62,14 @@ class Misfit:
             self._known[equation] = self.residuals(equation)[0].double()
         return self._known[equation]
 
-    def price(self, form: Form, monomial: Monomial) -> float:
+    def penalty(self, form: Form, monomial: Monomial) -> float:
         """What a term must gain. Of two that do the same, the simpler is the cheaper."""
         factors = max((len(product.factors) for product in form.products), default=0)
         intricacy = 0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian")
         for_parameter = {0: 0, 1: 0.5}.get(monomial.power, 2)  # none, a linear one, or a square or an inverse
-        return (_PRICE + self._chance) * (1 + intricacy + for_parameter)
+        return (_PENALTY + self._chance) * (1 + intricacy + for_parameter)
 
     def cost(self, equation: Equation) -> float:
-        """The logarithm of the squared error, and the prices of the terms, for each field on average."""
-        prices = sum(self.price(term.form, term.monomial) for term in equation.terms) / self.weights.shape[1]
-        return math.log(float(self.residual(equation).square().sum()) + self.floor) + prices
+        """The logarithm of the squared error, and the penalties of the terms, for each field on average."""
+        penalties = sum(self.penalty(term.form, term.monomial) for term in equation.terms) / self.weights.shape[1]
+        return math.log(float(self.residual(equation).square().sum()) + self.floor) + penalties

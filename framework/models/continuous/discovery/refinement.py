@@ -58,14 +58,14 @@ class Linearisation:
         return equation
 
     def pruned(self, equation: Equation) -> Equation:
-        """The equation without the terms that are not worth their price, fitted again."""
+        """The equation without the terms that are not worth their penalty, fitted again."""
         misfit = self._misfit
         present = [self._places[term.key] for term in equation.terms]
         columns = self._columns[present]
         target = misfit.residual(equation) + columns.new_tensor([term.value for term in equation.terms]) @ columns
-        prices = np.array([misfit.price(term.form, term.monomial) for term in equation.terms]) / misfit.weights.shape[1]
+        penalties = np.array([misfit.penalty(term.form, term.monomial) for term in equation.terms])
         regression = self._gram[np.ix_(present, present)], (columns @ target).numpy(), float(target @ target)
-        selection = Selection(*regression, prices, misfit.floor)
+        selection = Selection(*regression, penalties / misfit.weights.shape[1], misfit.floor)
         if len(kept := selection.pruned(range(len(present)))) == len(present):
             return equation
         fewer = replace(equation, terms=tuple(equation.terms[place] for place in kept))

@@ -1,4 +1,4 @@
-"""Propose an equation's terms by linear regression.
+"""Propose an equation's terms by sparse regression on a library, as the integral form of SINDy does.
 
 The effect of each form on the next frame is estimated by integrating it along the path that the equation so far
 takes, bent so as to end on the truth. With no equation yet, that is a straight line. An equation that is right has
@@ -29,10 +29,10 @@ from framework.models.continuous.integrator import Symbol, phi_functions
 
 _MOST_INTERVALS = 8  # of the quadrature along a path
 _MOST_TERMS_OF_A_FIELD = 12
-# One proposal is made for each: a factor on the prices, and whether the rarer forms may be chosen. High prices help
+# One proposal is made for each: a factor on the penalties, and whether the rarer forms may be chosen. High ones help
 # while the path is poor, since further terms then explain only the error of the quadrature.
-_MARKUPS = ((40, False), (8, False), (2, False), (8, True), (1, True))
-_BARRED = 1e6  # a factor on a price
+_SPARSITIES = ((40, False), (8, False), (2, False), (8, True), (1, True))
+_BARRED = 1e6  # a factor on a penalty
 _SOURCES = 12  # candidates for each field
 _VALUES_AT_ONCE = 2**22
 
@@ -53,21 +53,21 @@ def propose(misfit: Misfit, equation: Equation, order: int) -> list[Equation]:
         present[term.field, places[term.form, term.monomial]] = term.value
     monomial_values = monomials_of(data.params, powers)
     grams, moments, totals = _normal_equations(misfit, equation, forms, monomial_values, defects, present)
-    prices = np.array([misfit.price(*column) for column in columns])
+    penalties = np.array([misfit.penalty(*column) for column in columns])
     most = max(min(_MOST_TERMS_OF_A_FIELD, MOST_TERMS // fields), 1)
     proposals = []
     is_rare = np.array([not is_common(form) for form, _ in columns])
-    # Each field's selection starts from its present terms, and from its choice under the markup before.
+    # Each field's selection starts from its present terms, and from its choice under the sparsity before.
     present_columns = [present[field].nonzero().flatten().tolist() for field in range(fields)]
     last_chosen: list[list[int]] = [[] for _ in range(fields)]
     repeats = [repeats_of_symbol(data.view, field) for field in range(fields)]
     is_repeat = [np.array([form in own for form, _ in columns]) for own in repeats]
-    for markup, takes_rare in _MARKUPS:
+    for sparsity, takes_rare in _SPARSITIES:
         terms = []
         for field in range(fields):
             regression = grams[field].numpy(), moments[field].numpy(), float(totals[field])
-            surcharges = np.where(is_repeat[field], _BARRED, np.where(is_rare, 3 if takes_rare else _BARRED, 1))
-            selection = Selection(*regression, markup * prices * surcharges, misfit.floor / fields)
+            by_rarity = np.where(is_repeat[field], _BARRED, np.where(is_rare, 3 if takes_rare else _BARRED, 1))
+            selection = Selection(*regression, sparsity * penalties * by_rarity, misfit.floor / fields)
             chosen = sorted(selection.best([present_columns[field], last_chosen[field]], most))
             last_chosen[field] = chosen
             for place, value in zip(chosen, selection.values(chosen), strict=True):
@@ -134,9 +134,9 @@ def _effects(misfit: Misfit, equation: Equation, forms: Sequence[Form], some: Te
         now = () if inputs is None else inputs[0].lerp(inputs[1], number / count).unbind()
         rates = _rates(flow, forms, state + defect * number / count, now, data.scales)
         if number:
-            total = total + _times(flow, rising, rates)
+            total = total + rising.applied(rates, calculus.times_i)
         if number < count:
-            total = _times(flow, decay, total) + _times(flow, falling, rates)
+            total = decay.applied(total, calculus.times_i) + falling.applied(rates, calculus.times_i)
     data.work.done += total.numel() * count * 6 * math.ceil(longest)
     return total if data.counted is None else calculus.analyse(calculus.synthesise(total) * data.counted[0][:, some])
 
@@ -145,11 +145,6 @@ def _quadrature(flow: Flow, h: Tensor | float) -> tuple[Symbol, Symbol, Symbol]:
     """The weights, over one interval, of what came before it, and of a rate at its end and at its start."""
     decay, first, second = phi_functions(flow.symbol.scaled(h), 2)
     return decay, second.scaled(h), first.plus(second, -1).scaled(h)
-
-
-def _times(flow: Flow, symbol: Symbol, values: Tensor) -> Tensor:
-    product = symbol.real * values
-    return product if symbol.imaginary is None else product + symbol.imaginary * flow.calculus.times_i(values)
 
 
 def _rates(

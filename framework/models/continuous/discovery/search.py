@@ -32,13 +32,13 @@ logger = logging.getLogger(__name__)
 _VALUES = 2**16  # in one frame of all the transitions
 _FEWEST_TRANSITIONS = 6
 _MOST_TRANSITIONS = 512
-_LONGEST_STRETCH = 4
+_LONGEST_SEGMENT = 4
 _MOST_ROUNDS = 12
 _MOST_ESTIMATES = 4  # of the gaps, in a round
 _WORK = 4e10  # for an effort of 1: a few minutes of one core
 _WORTH_A_ROUND = 0.08  # in the logarithm of the squared error
 _WORTH_A_CHANGE = 0.1  # of the discretisation or the scheme, in the same units
-_PRICE_OF_FITTING = 0.04  # for each term, in the same units
+_PENALTY_OF_FITTING = 0.04  # for each term, in the same units
 _POOR = 0.3  # of the change in a frame: an error that leaves much to the experts
 _LOOSE = 0.01  # of the change in a frame: an error that is noise or a missing term, and not rounding
 
@@ -61,26 +61,26 @@ def discover(
     """
     values = math.prod(view.domain.shape) * len(view.description.fields)
     count = min(max(_VALUES // values, _FEWEST_TRANSITIONS), _MOST_TRANSITIONS)
-    steps = min(_LONGEST_STRETCH, min(entry.frames for entry in dataset.entries) - 1)
-    stretches = SampledTransitions.read(view, dataset, count, 1, Work())
-    search = _Search(stretches, order, tolerance, effort * _WORK)
-    found = [empty_equation(stretches)]
-    if earlier and sum(with_errors(stretches, earlier).misfit) < sum(with_errors(stretches, found[0]).misfit):
+    steps = min(_LONGEST_SEGMENT, min(entry.frames for entry in dataset.entries) - 1)
+    segments = SampledTransitions.read(view, dataset, count, 1, Work())
+    search = _Search(segments, order, tolerance, effort * _WORK)
+    found = [empty_equation(segments)]
+    if earlier and sum(with_errors(segments, earlier).misfit) < sum(with_errors(segments, found[0]).misfit):
         found.append(earlier)
     for number in range(_MOST_ROUNDS):
         equation, gain = search.improved(found[-1])
-        if not number and stretches.inputs is not None and view.domain.shape:
-            misfit_at_start = Misfit(stretches, found[0])
-            driven = search.fitted(misfit_at_start, stiff_equation(stretches, found[0]))
+        if not number and segments.inputs is not None and view.domain.shape:
+            misfit_at_start = Misfit(segments, found[0])
+            driven = search.fitted(misfit_at_start, stiff_equation(segments, found[0]))
             equation = min(equation, driven, key=misfit_at_start.cost)
             gain = misfit_at_start.cost(found[0]) - misfit_at_start.cost(equation)
         equation, gain_in_gaps = search.with_gaps_estimated(equation)
         gain += gain_in_gaps
-        stretches = search.data
+        segments = search.data
         if gain < _WORTH_A_ROUND:
             equation, gain = search.with_other_numerics(equation)
         found.append(equation)
-        misfit = max(with_errors(stretches, equation).misfit)
+        misfit = max(with_errors(segments, equation).misfit)
         logger.debug(
             "Round %d: %d terms, %d×%d stages, misfit %.2g, gain %.2g, work %.2g",
             number + 1,
@@ -89,12 +89,12 @@ def discover(
             equation.order,
             misfit,
             gain,
-            stretches.work.done,
+            segments.work.done,
         )
-        if gain < _WORTH_A_ROUND or stretches.work.done > effort * _WORK:
+        if gain < _WORTH_A_ROUND or segments.work.done > effort * _WORK:
             break
-    if stretches.measured is not None and equation.terms:  # some may have made up for the first estimates
-        equation = without_needless_terms(Misfit(stretches, equation), equation)
+    if segments.measured is not None and equation.terms:  # some may have made up for the first estimates
+        equation = without_needless_terms(Misfit(segments, equation), equation)
         found.append(equation)
     if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
         equation = _without(equation, "source")
@@ -102,15 +102,15 @@ def discover(
     equation = bounded(view, dataset, found, is_doubtful=misfit > _LOOSE)
     found.append(equation)
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
-        longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, stretches.work)
+        longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, segments.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
             refitted = Linearisation(Misfit(longer.estimated_by(equation), equation), equation).fitted(equation)
             equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
     if earlier:
-        equation = _with_monomials_of(earlier, equation, stretches.params)
+        equation = _with_monomials_of(earlier, equation, segments.params)
     has_lost_values = lacks_values(dataset.manifest.statistics, sum(entry.frames for entry in dataset.entries))
-    equation = replace(equation, keeps_values=has_lost_values or stretches.measured is not None)
-    return only_skilful(stretches, dataset, equation)
+    equation = replace(equation, keeps_values=has_lost_values or segments.measured is not None)
+    return only_skilful(segments, dataset, equation)
 
 
 def _without(equation: Equation, kind: str) -> Equation:
@@ -192,7 +192,7 @@ class _Search:
     @staticmethod
     def _most_promising(misfit: Misfit, trials: list[Equation]) -> Equation:
         """The trial to fit. It favours few terms, with which fitting is cheaper and gains more."""
-        return min(trials, key=lambda trial: misfit.cost(trial) + _PRICE_OF_FITTING * len(trial.terms))
+        return min(trials, key=lambda trial: misfit.cost(trial) + _PENALTY_OF_FITTING * len(trial.terms))
 
     def _stable(self, misfit: Misfit, equation: Equation) -> Equation:
         """The equation with more substeps, added for as long as its forecast is far worse than persistence."""

@@ -9,24 +9,26 @@ _NEW_DIRECTION = 1e-9  # the least share of a column's square that the chosen on
 
 
 class Selection:
-    """Chooses the columns of a least-squares problem by stepwise search.
+    """Chooses the columns of a least-squares problem by forward-backward stepwise selection, with an L0 penalty.
 
-    A column is worth its place if it lowers the logarithm of the squared residual by more than its price.
+    A column is worth its place if it lowers the logarithm of the squared residual by more than its penalty.
 
     Args:
         gram: The columns' inner products.
         moments: Their inner products with the target.
         total: The target's square.
-        prices: One for each column.
+        penalties: One for each column.
         floor: A squared residual that is as good as none.
     """
 
-    def __init__(self, gram: np.ndarray, moments: np.ndarray, total: float, prices: np.ndarray, floor: float) -> None:
+    def __init__(
+        self, gram: np.ndarray, moments: np.ndarray, total: float, penalties: np.ndarray, floor: float
+    ) -> None:
         self.norms = np.sqrt(gram.diagonal().clip(1e-300))
         self._gram = gram / self.norms / self.norms[:, None]
         self._moments = moments / self.norms
         self._total = total
-        self._prices = prices
+        self._penalties = penalties
         self._floor = floor
 
     def values(self, chosen: Sequence[int]) -> np.ndarray:
@@ -34,8 +36,8 @@ class Selection:
         return self._solved(chosen, self._moments[list(chosen)]) / self.norms[list(chosen)]
 
     def cost(self, chosen: Sequence[int]) -> float:
-        """The logarithm of the squared residual, and the prices."""
-        return math.log(self._residual(chosen) + self._floor) + float(self._prices[list(chosen)].sum())
+        """The logarithm of the squared residual, and the penalties."""
+        return math.log(self._residual(chosen) + self._floor) + float(self._penalties[list(chosen)].sum())
 
     def best(self, starts: Sequence[Sequence[int]], most: int) -> list[int]:
         """The cheapest set of up to `most` columns that adding, dropping and swapping reach from any of `starts`."""
@@ -65,7 +67,7 @@ class Selection:
         explained = self._solved(chosen, rows)
         left = 1 - (rows * explained).sum(0)
         gains = (self._moments - self._moments[chosen] @ explained) ** 2 / left.clip(_NEW_DIRECTION)
-        costs = np.log((self._residual(chosen) - gains).clip(0) + self._floor) + self._prices
+        costs = np.log((self._residual(chosen) - gains).clip(0) + self._floor) + self._penalties
         costs[left <= _NEW_DIRECTION] = costs[chosen] = np.inf
         return [*chosen, int(costs.argmin())] if np.isfinite(costs.min()) else chosen
 

@@ -1,4 +1,4 @@
-"""A few short stretches of a train split, in an equation's units, and an equation's errors on them."""
+"""A few short segments of a train split, in an equation's units, and an equation's errors on them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from data_tools.format.dataset import Dataset
 from data_tools.loading.batches import Batch
+from data_tools.seeding import random_for
+from data_tools.trajectory import Trajectory
 from framework.bases.calculus import Calculus, calculus_for
 from framework.models.continuous.assimilation import assimilated
-from framework.models.continuous.discovery.stretches import read_stretches
 from framework.models.continuous.equation import Equation
 from framework.models.continuous.flow import Flow
 from framework.models.continuous.units import Units
@@ -21,7 +22,9 @@ from framework.models.view import FamilyView
 
 _VALUES_AT_ONCE = 2**16  # which stay in the cache
 _ESTIMATING_ROUNDS = 2  # few, since the equation is then fitted again
-_ESTIMATED_FRAMES = 5  # at the start of a stretch: later ones say little of the first
+_ESTIMATED_FRAMES = 5  # at the start of a segment: later ones say little of the first
+_REACH = 16  # frames on each side of a lost one, in which a segment may start in its place
+_LEAST_SHARE = 0.25  # of a field's values in its fullest frame nearby: a frame with fewer is lost
 
 
 @dataclass(eq=False)
@@ -33,7 +36,7 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class SampledTransitions:
-    """Stretches of trajectories, all of one length. Their gaps hold estimates, to which nothing is fitted."""
+    """Segments of trajectories, all of one length. Their gaps hold estimates, to which nothing is fitted."""
 
     view: FamilyView
     frames: Tensor  # (time, field, sample, *space)
@@ -47,8 +50,8 @@ class SampledTransitions:
 
     @classmethod
     def read(cls, view: FamilyView, dataset: Dataset, count: int, steps: int, work: Work) -> "SampledTransitions":
-        """Read up to `count` stretches of `steps` transitions, from all over the trajectories and their times."""
-        batch = Batch.of(read_stretches(dataset, count, steps), dataset.description)
+        """Read up to `count` segments of `steps` transitions, from all over the trajectories and their times."""
+        batch = Batch.of(_read_segments(dataset, count, steps), dataset.description)
         problem = Problem.of_batch(view.with_window(steps + 1), batch)
         units = Units(view)
         inputs = [one for step in range(steps) if (one := units.inputs(problem, step)) is not None]
@@ -62,7 +65,7 @@ class SampledTransitions:
         return replace(data, measured=measured, counted=counted & _has_inputs(batch))
 
     def estimated_by(self, equation: Equation) -> "SampledTransitions":
-        """The same stretches, with an equation's estimates in their gaps."""
+        """The same segments, with an equation's estimates in their gaps."""
         if self.measured is None or not equation.terms:
             return self
         frames, measured = (some[:_ESTIMATED_FRAMES] for some in (self.frames, self.measured))
@@ -102,7 +105,7 @@ class SampledTransitions:
         return torch.cat(parts, dim=2).unflatten(2, (len(values), samples)).movedim(2, 0)
 
     def cost(self, equation: Equation) -> float:
-        """The work of one forecast of all the stretches."""
+        """The work of one forecast of all the segments."""
         transforms = len({factor for term in equation.terms for factor in term.form.factors}) + 3 * self.frames.shape[1]
         points = math.prod(self.frames.shape[3:])
         for_each = points * (1 + max(self.frames.shape[3:], default=0) / 128) + 16
@@ -113,6 +116,49 @@ class SampledTransitions:
         """The coefficients of the truth less the `forecasts`, at the points that count."""
         defects = self.frames[1:] - self.forecasts(equation, variants)
         return self.calculus(equation).analyse(defects if self.counted is None else defects * self.counted)
+
+
+def _read_segments(dataset: Dataset, count: int, steps: int) -> list[Trajectory]:
+    """Up to `count` segments of `steps` transitions, from all over the trajectories and their times.
+
+    One that would start on a lost frame is moved. A single transition also ends on a frame that is not lost.
+    """
+    random = random_for("transitions", count, steps)
+    start_counts = np.array([entry.frames - steps for entry in dataset.entries])
+    total = int(start_counts.sum())
+    count = min(count, total)
+    # Evenly through the trajectories, which are stored by environment.
+    trajectories = np.searchsorted(start_counts.cumsum(), (np.arange(count) + 0.5) * total / count)
+    drawn = {}
+    for index, taken in zip(*np.unique(trajectories, return_counts=True), strict=True):
+        for start in sorted(random.choice(start_counts[index], min(taken, start_counts[index]), replace=False)):
+            drawn[int(index), int(start)] = dataset.read(int(index), start, start + steps + 1, remember=True)
+    segments = {}
+    for (index, start), segment in drawn.items():
+        if not np.isnan(segment.fields[:2]).any():
+            segments[index, start] = segment
+        elif moved := _moved(dataset, index, start, steps):
+            segments[index, moved[0]] = moved[1]
+    return list((segments or drawn).values())
+
+
+def _moved(dataset: Dataset, index: int, start: int, steps: int) -> tuple[int, Trajectory] | None:
+    """The nearest start that is not lost, and its segment. Frames past the trajectory's end are missing."""
+    first = max(start - _REACH, 0)
+    nearby = dataset.read(index, first, min(start + steps + 1 + _REACH, dataset.entries[index].frames), remember=True)
+    counts = (~np.isnan(nearby.fields)).reshape(*nearby.fields.shape[:2], -1).sum(2)
+    whole = np.flatnonzero((counts > _LEAST_SHARE * counts.max(0)).all(1))
+    if len(whole) < 2:
+        return None
+    # Over lost frames the forcing is known only at the ends, so the shortest transitions come first.
+    place = min(range(len(whole) - 1), key=lambda n: (whole[n + 1] - whole[n], abs(first + whole[n] - start)))
+    wanted = whole[place : place + 2] if steps == 1 else whole[place] + np.arange(steps + 1)
+    frames = wanted.clip(max=len(counts) - 1)
+    fields = nearby.fields[frames]
+    fields[wanted > frames] = np.nan
+    times = dataset.description.dt * frames if nearby.times is None else nearby.times[frames]
+    forcing = None if nearby.forcing is None else nearby.forcing[frames]
+    return first + int(whole[place]), replace(nearby, fields=fields, times=times, forcing=forcing)
 
 
 def _has_inputs(batch: Batch) -> Tensor:

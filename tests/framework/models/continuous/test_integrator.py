@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from framework.bases.calculus import all_modes, calculus_for, length_unit
-from framework.models.continuous.integrator import Stepper, Symbol, phi_functions
+from framework.models.continuous.integrator import Etdrk, Symbol, phi_functions
 from opmix import Axis, Grid
 
 
@@ -28,7 +28,7 @@ def test_the_error_falls_with_the_order(order):
     """u' = −3u + u², from 1, is a logistic equation."""
     errors = []
     for count in (16, 32):
-        step = Stepper(Symbol(torch.tensor(-3.0, dtype=torch.float64)), 1 / count, order, None)
+        step = Etdrk(Symbol(torch.tensor(-3.0, dtype=torch.float64)), 1 / count, order, None)
         state = torch.tensor(1.0, dtype=torch.float64)
         for _ in range(count):
             state = step(state, lambda u, _: u * u)

@@ -7,9 +7,8 @@ import torch
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
 from framework.models.mixture.expert import Decay
-from framework.models.mixture.integrators import INTEGRATORS
 from framework.models.mixture.masks import Masks
-from framework.models.mixture.model import Mixture
+from framework.models.mixture.model import INTEGRATORS, Mixture
 from framework.models.settings import FamilySpec
 from framework.models.weight_roles import Channel
 from opmix import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset

@@ -77,6 +77,13 @@ def test_a_field_follows_a_forcing_far_beyond_that_of_its_history(model):
     assert_goes_on(model, [field], LINE, forcing=torch.tensor(forcing[None]).float())
 
 
+def test_a_forcing_whose_effect_the_history_cannot_show_is_not_followed_and_is_reported(model):
+    heater = np.ones_like(WAVES) * (TIME < 20)
+    field = WAVES + 0.3 * np.minimum(TIME, 19.5)
+    (error,), reported = forecast(model, [field], LINE, forcing=torch.tensor(heater[None]).float())
+    assert error < 2 and reported == [True]
+
+
 def test_the_bounds_follow_the_steady_heating_of_a_nonlinear_flow(model):
     # Burgers' equation with a uniform source: a solution by the Cole-Hopf transform, in a frame that accelerates.
     heating, viscosity, time = 30.0, 0.02, 0.004 * TIME

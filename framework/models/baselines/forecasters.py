@@ -1,5 +1,6 @@
-"""What the baselines that step one family through time have in common."""
+"""What the baselines have in common: those that step through time, and those that predict many frames at once."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -10,12 +11,12 @@ from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Grid
 from framework.bases.basis import Basis
 from framework.bases.selection import basis_for, kind_of
-from framework.models.baselines.limits import require_size
 from framework.models.model import Model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 
 _MOST_LAYERS = 256
+_LONGEST_HORIZON = 4096
 
 
 class SteppingForecaster(Model):
@@ -63,6 +64,35 @@ class SteppingForecaster(Model):
         return torch.cat([frames[-1], *changes, coordinates, problem.static, *forcing], dim=-1)
 
 
-def mean_of(losses: Sequence[Tensor]) -> Tensor | float:
-    """The mean of some losses, or zero if there are none."""
-    return torch.stack(list(losses)).mean() if losses else 0.0
+class DirectForecaster(Model):
+    """Predicts `horizon` frames of one family of plain vectors in one pass. A longer rollout goes on from those."""
+
+    def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec], horizon: int) -> None:
+        super().__init__(settings, families)
+        name = type(self).__name__
+        description = families[0].description
+        if len(families) > 1 or description.domain.shape or description.steady:
+            found = "several families" if len(families) > 1 else f"{description.family}, on a {description.domain}"
+            raise OpmixError(f"{name} takes one time series with no space, and not {found}.")
+        require_size("horizon", horizon, _LONGEST_HORIZON)
+        self.horizon = horizon
+
+    @abstractmethod
+    def ahead(self, history: Tensor) -> Tensor:
+        """Predict (batch, horizon, field) from a history (batch, window, field), in one pass."""
+
+    def prepare(self, problem: Problem) -> list[Tensor]:
+        """The frames of the first pass. Those of each later pass take their place."""
+        return list(self.ahead(problem.frames[: problem.view.window].transpose(0, 1)).unbind(1))
+
+    def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, context: list[Tensor]) -> Tensor:
+        """One frame of the newest pass."""
+        if step and not step % self.horizon:
+            context[:] = self.ahead(torch.stack(list(frames), dim=1)).unbind(1)
+        return context[step % self.horizon]
+
+
+def require_size(name: str, size: int, most: int, least: int = 1) -> None:
+    """Refuse a value of `model.forecaster.NAME` that is not between `least` and `most`."""
+    if not least <= size <= most:
+        raise OpmixError(f"model.forecaster.{name}={size} is out of range. Use {least} to {most:,}.")

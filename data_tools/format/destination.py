@@ -78,8 +78,9 @@ class Destination:
 
     def publish(self, manifest: Manifest) -> None:
         """Write the manifest, and only then delete the shards of the dataset that it replaces."""
+        replaces_another = self._in_use and not self._append
         manifest.write(self.work)
-        if self._hidden or (self.writer.overwrite and not self._append):
+        if self._hidden or replaces_another:
             for name in set(filter(_SHARD.fullmatch, self.work.names())) - {shard.file for shard in manifest.shards}:
                 self.work.remove(name)  # or it is of an earlier try with other options
         if self._hidden and self.writer.overwrite:

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import opmix
 from data_tools.format import building, shards, writing
 from data_tools.solvers import FAMILIES
+from data_tools.sources.downloads import Download, DownloadSettings
 from data_tools.sources.generation import Generation, GenerationSettings, SplitSize
 from tests.support.importing import npy, stacked
 
@@ -76,3 +77,13 @@ def test_a_dataset_that_replaced_another_can_be_added_to(place, tmp_path):
         write(place, tmp_path, seed)
     write(place, tmp_path, seed=2, overwrite=False, append=True)
     assert_array_equal(stacked(opmix.open_dataset(place)), np.concatenate([runs(1), runs(2)]))
+
+
+def test_the_tasks_of_a_launch_replace_a_dataset_only_when_the_last_has_ended(place, tmp_path):
+    write(place, tmp_path, seed=0)
+    settings = DownloadSettings("f", options={"axes": "sample,time,field,x", "split": "train=1"})
+    file = npy(tmp_path / "u.npy", runs(1))
+    for task in (2, 0, 1):
+        assert_array_equal(stacked(opmix.open_dataset(place)), runs(0))
+        list(Download(settings, str(file), place, overwrite=True).run("cpu", task, 3))
+    assert_array_equal(stacked(opmix.open_dataset(place)), runs(1))

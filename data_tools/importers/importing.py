@@ -21,7 +21,7 @@ from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
 from data_tools.format.shards import group_into_shards, shard_name
 from data_tools.format.storage import PLAIN, Storage
 from data_tools.importers.assembly.imported import Imported, describe_axes
-from data_tools.importers.assembly.values import Findings
+from data_tools.importers.assembly.values import ValueReport
 from data_tools.importers.file import File
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.processes import in_processes
@@ -243,7 +243,7 @@ class Import(Build):
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""
         imported = self._planned.imported
-        imported.findings = Findings()
+        imported.report = ValueReport()
         storage = self._start.storage
         by_trajectory = itertools.groupby(self._pieces[shard], lambda piece: (piece.trajectory, piece.run))
         for (number, run), pieces in by_trajectory:
@@ -253,7 +253,7 @@ class Import(Build):
 
     def remarks(self) -> Any:
         """What was odd in the shard's values."""
-        return self._planned.imported.findings.to_json()
+        return self._planned.imported.report.to_json()
 
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest, with the notes of all the shards, and give a new folder its name."""
@@ -263,10 +263,10 @@ class Import(Build):
                 "Single frames with no input cannot be trained on, though `opmix predict` can start from them. Add the "
                 "files of other times (--join time), or name a steady problem's inputs (--inputs)."
             )
-        findings = Findings()
+        report = ValueReport()
         for receipt in receipts:
-            findings.extend(receipt.remarks)
-        notes = list(dict.fromkeys(map(str, [*imported.notes, *findings.notes()])))
+            report.extend(receipt.remarks)
+        notes = list(dict.fromkeys(map(str, [*imported.notes, *report.notes()])))
         source: dict[str, Any] = {"format": imported.format, "files": imported.files}
         source |= {"axes": describe_axes(imported.recordings[0])}
         source |= {"notes": notes, "checksum": self.checksum, "rules": self.request.rules}

@@ -1,6 +1,5 @@
 """What a user may tell an importer. None leaves a choice to the importer, which notes what it chose."""
 
-import argparse
 import dataclasses
 import math
 import operator
@@ -77,24 +76,19 @@ class ImportOptions:
             raise OpmixError(f"--axes names {twice[0]} twice. Give each axis its own name.")
 
     @classmethod
-    def of(cls, given: argparse.Namespace) -> "ImportOptions":
-        """Parse the options from the text of the command line."""
+    def parsed(cls, given: Mapping[str, Any]) -> "ImportOptions":
+        """Parse the options from the text of the command line. One that may be repeated is a list, or one text."""
         values = {}
         for option in dataclasses.fields(cls):
-            if (text := getattr(given, option.name, None)) is not None:
+            if (text := given.get(option.name)) is not None:
                 parse, form = _PARSERS.get(option.name, (lambda value: value, ""))
+                text = [text] if option.name in _REPEATABLE and isinstance(text, str) else text
                 try:
                     values[option.name] = parse(text)
                 except (ValueError, TypeError, AttributeError):
                     shown = " ".join(text) if isinstance(text, list) else text
                     raise OpmixError(f"--{option.name} {shown} is not of the form {form}.") from None
         return cls(**values)
-
-    @classmethod
-    def parsed(cls, given: Mapping[str, Any]) -> "ImportOptions":
-        """As `of`, from a mapping in which an option that may be repeated is a list, or one text."""
-        lists = {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
-        return cls.of(argparse.Namespace(**{**given, **lists}))
 
     def names(self, array: str) -> bool:
         """Whether --fields or --inputs asks for this array, or for one of its channels."""

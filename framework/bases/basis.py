@@ -210,7 +210,7 @@ class Basis(Transform):
 
     @classmethod
     def mode_names(cls, domain: Any, modes: Sequence[int]) -> Sequence[Hashable]:
-        """Name the modes, so that their weights can be carried over to a model with more of them.
+        """Name the modes, so that their weights can be copied to a model with more of them.
 
         Args:
             domain: The `Grid`, `Sphere` or `Mesh`.

@@ -85,7 +85,7 @@ class Given:
 
     def notices(self, settled: Iterable[str]) -> list[Notice]:
         """What the importer has said so far, but for the `settled` kinds."""
-        said = [*self.imported.notes, *self.imported.findings.notes()] if self.imported else []
+        said = [*self.imported.notes, *self.imported.report.notes()] if self.imported else []
         return [notice for notice in said if notice.kind not in settled]
 
     def _with_step(self, dt: float) -> "Given":

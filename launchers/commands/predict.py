@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
     allow_tf32(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = open_model(options.model, options.trust, "--trust").build().to(device)
-    given = describe_paths(options.sources, options.of_split, ImportOptions.of(options), model)
+    given = describe_paths(options.sources, options.of_split, ImportOptions.parsed(vars(options)), model)
     chosen = given.choose(options.trajectories)
     matched = Matched(model, given.on_mesh_of(chosen), options.family, "--family ")
     forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params))

@@ -17,7 +17,7 @@ from data_tools.importers.assembly.file_names import Naming, with_frame_times, w
 from data_tools.importers.assembly.harmonising import harmonised
 from data_tools.importers.assembly.joining import join_recordings, require_same_space
 from data_tools.importers.assembly.time_steps import find_timeline
-from data_tools.importers.assembly.values import Findings, LazyFrames, UncheckedFrames
+from data_tools.importers.assembly.values import LazyFrames, UncheckedFrames, ValueReport
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, files_in
 from data_tools.importers.options import ImportOptions
@@ -31,7 +31,7 @@ _MOST_AXES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Segment:
-    """One trajectory of the files, or a stretch of one."""
+    """One trajectory of the files, or a part of one."""
 
     recording: int
     sample: int
@@ -67,7 +67,7 @@ class Imported:
             options = replace(options, given_frames=like.given_frames)
         self.options = options
         self.notes = Notices("import")
-        self.findings = Findings()
+        self.report = ValueReport()
         first_path = sources.path if isinstance(sources, File) else sources[0]
         # Kept, because a temporary folder of unpacked files lasts only as long as they do.
         self._files = [sources] if isinstance(sources, File) else files_in(sources)
@@ -186,7 +186,7 @@ class Imported:
         span = slice(segment.frames.start, segment.frames.stop)
         groups = _groups(recording)
         mesh = recording.mesh if self.description.has_own_meshes else None
-        kind, findings = (LazyFrames, self.findings) if is_checked else (UncheckedFrames, Findings())
+        kind, report = (LazyFrames, self.report) if is_checked else (UncheckedFrames, ValueReport())
         geometry = self._geometry_of(recording)
         lazy: Any = partial(
             kind,
@@ -195,7 +195,7 @@ class Imported:
             segment.sample,
             geometry,
             self.options,
-            findings,
+            report,
             keeps_float64=keeps_float64,
         )
         return Trajectory(

@@ -1,6 +1,7 @@
 """Read a trajectory's frames as they are sliced, and report what is odd in them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,47 +21,46 @@ _MOST_NAMED = 5
 _IF_DIVERGED = "Did the solver diverge? Leave those frames out with --frames"
 
 
-class Findings:
-    """Oddities in the values that were read: how often each kind occurs, and its first places."""
+class ValueReport(ValueChecks):
+    """What is unusual in the values that were read: how often each kind of thing occurs, and its first places."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._places: dict[str, list[str]] = {}
-        self._counts: dict[str, int] = {}
+        self._counts = Counter[str]()
         self._once: set[str] = set()
         self._warnings: set[str] = set()
-        self.oddities = ValueChecks()
 
     def add(self, kind: str, place: str, once: bool = False, is_warning: bool = False) -> None:
-        """Count an oddity at a place. With `once`, only the first of its kind counts."""
+        """Count something at a place. With `once`, only the first of its kind counts."""
         if is_warning:
             self._warnings.add(kind)
         if once:
             self._once.add(kind)
         if not (once and kind in self._places):
-            self._counts[kind] = self._counts.get(kind, 0) + 1
-            if len(self._places.setdefault(kind, [])) < _MOST_NAMED:
-                self._places[kind].append(place)
+            self._counts[kind] += 1
+            self._places[kind] = [*self._places.get(kind, ()), place][:_MOST_NAMED]
 
     def to_json(self) -> dict[str, Any]:
-        """The findings, in the form that `extend` takes."""
+        """The report, as a shard's receipt stores it and `extend` takes it."""
         kinds = [[kind, places, self._counts[kind], kind in self._once] for kind, places in self._places.items()]
-        return {"kinds": kinds, "warnings": sorted(self._warnings), "oddities": self.oddities.to_json()}
+        return {"kinds": kinds, "warnings": sorted(self._warnings), "oddities": super().to_json()}
 
     def extend(self, later: dict[str, Any]) -> None:
-        """Merge in the `to_json` of the findings in the values that follow."""
+        """Merge in the `to_json` of the report on the values that follow."""
         for kind, places, count, once in later["kinds"]:
             for place in places:
                 self.add(kind, place, once)
             self._counts[kind] += count - len(places)
         self._warnings.update(later.get("warnings", ()))
-        self.oddities.extend(later["oddities"])
+        super().extend(later["oddities"])
 
     def notes(self) -> list[Notice]:
-        """A sentence for each kind of oddity."""
+        """A sentence for each kind."""
         more = {kind: f"; and {n - _MOST_NAMED} more" for kind, n in self._counts.items() if n > _MOST_NAMED}
         texts = {kind: f"{kind}: {'; '.join(places)}{more.get(kind, '')}." for kind, places in self._places.items()}
         found = [Notice("values", "warning" if kind in self._warnings else "note", texts[kind]) for kind in texts]
-        return found + [Notice.warning("values", message) for message in self.oddities.warnings()]
+        return found + [Notice.warning("values", message) for message in self.warnings()]
 
 
 @dataclass(eq=False)
@@ -72,10 +72,10 @@ class LazyFrames:
     sample: int
     geometry: Geometry
     options: ImportOptions
-    findings: Findings
+    report: ValueReport
     fields: Sequence[Field]
     frames: np.ndarray  # the recording's, with −1 for a missing one
-    reported: int = 0  # the frames whose oddities are noted, since slices overlap
+    reported: int = 0  # the frames that are in the report, since slices overlap
     keeps_float64: bool = False
 
     def __post_init__(self) -> None:
@@ -115,7 +115,7 @@ class LazyFrames:
         if not np.array_equal(frames, np.arange(span.start, span.stop, span.step)):
             stored = stored[(frames - span.start) // span.step]
         if not self.keeps_float64:
-            self.findings.oddities.watch_precision(field.name, stored)
+            self.report.watch_precision(field.name, stored)
         with np.errstate(over="ignore"):
             values = stored.astype(self._dtype, copy=False)
         fill = self.options.fill_value
@@ -133,13 +133,13 @@ class LazyFrames:
         for index in range(first_new, len(frames)):
             if frames[index] < 0:
                 if (before := self.frames[: start + index].max(initial=-1)) >= 0:
-                    self.findings.add("Frames are missing, and are masked, after", self._place(first, before))
+                    self.report.add("Frames are missing, and are masked, after", self._place(first, before))
                 else:  # a split starts with it
-                    self.findings.add("Frames are missing, and are masked, before", self._place(first, self._first))
+                    self.report.add("Frames are missing, and are masked, before", self._place(first, self._first))
             elif index and (low[index] == low[index - 1]).all() | np.isnan(low[index]).any():
                 is_same = np.array_equal(rows[index], rows[index - 1], equal_nan=True)
                 if is_same and first.role == "field" and not np.isnan(rows[index]).all():
-                    self.findings.add("Frames repeat the one before, and are kept", self._place(first, frames[index]))
+                    self.report.add("Frames repeat the one before, and are kept", self._place(first, frames[index]))
         for channel, field in enumerate(self.fields):
             ends = np.stack([low[first_new:, channel], high[first_new:, channel]])
             if not np.isfinite(ends).all() or self._gaps.setdefault(field.name, np.isnan(values[0, channel])).any():
@@ -154,7 +154,7 @@ class LazyFrames:
         for fill in np.intersect1d(ends, _USUAL_FILL_VALUES):
             kind = f"{field.name} holds {fill:g}. If that marks missing values, give --fill-value={fill:g}"
             frame = frames[np.argmax((ends == fill).any(0))]
-            self.findings.add(kind, self._place(field, frame), once=True, is_warning=True)
+            self.report.add(kind, self._place(field, frame), once=True, is_warning=True)
 
     def _watch_sizes(self, field: Field, rows: np.ndarray, sizes: np.ndarray, start: int) -> None:
         """Watch for a blow-up in `sizes`, the largest magnitudes of the frames from `start` on."""
@@ -166,7 +166,7 @@ class LazyFrames:
             sizes = np.fmax.reduce(np.abs(rows), axis=1)
         if field.role == "field":
             trajectory = f"{self.number} {self.sample} {self._first}"
-            self.findings.oddities.watch_sizes(field.name, trajectory, len(self), start, sizes, place)
+            self.report.watch_sizes(field.name, trajectory, len(self), start, sizes, place)
 
     def _check(self, field: Field, frame: int, values: np.ndarray) -> None:
         """Refuse infinities in a frame, and NaNs that are neither declared nor the same in every frame."""
@@ -183,10 +183,10 @@ class LazyFrames:
             problem = f"{when}: {field.name} is NaN{_first(lacking)}, which is no mask that is the same in every frame."
             raise OpmixError(f"{problem} {_IF_DIVERGED}, or mask them with --allow-missing.")
         if gaps.all():
-            self.findings.add(f"{field.name} is wholly missing, and is masked, in", place)
+            self.report.add(f"{field.name} is wholly missing, and is masked, in", place)
         elif gaps.any():
             kind = f"{field.name} has missing values, which are masked in losses and metrics. The first"
-            self.findings.add(kind, f"{gaps.mean():.1%} of {place}{_first(gaps)}", once=True)
+            self.report.add(kind, f"{gaps.mean():.1%} of {place}{_first(gaps)}", once=True)
 
     def _place(self, field: Field, frame: int) -> str:
         """Where a frame of a field lies in the files, in words for a message."""

@@ -93,13 +93,13 @@ def blown_up():
     return values
 
 
-ODDITIES = [
+FAULTS = [
     (blown_up(), r"blows up in .*trajectory 4\b.*frame 8"),
     (1e6 + 0.007 * noise(6, 12, 5, 4).astype(float), "float32"),
 ]
 
 
-@pytest.mark.parametrize(("values", "warning"), ODDITIES)
+@pytest.mark.parametrize(("values", "warning"), FAULTS)
 def test_values_that_would_spoil_the_statistics_are_warned_of(imported, tmp_path, values, warning):
     source = plane(frames=12, samples=6)
     imported(saved(source, tmp_path / "clean.nc"), *WHOLE)
@@ -108,7 +108,7 @@ def test_values_that_would_spoil_the_statistics_are_warned_of(imported, tmp_path
     assert re.search(f"Warning: u .*{warning}", imported.notes)
 
 
-@pytest.mark.parametrize(("values", "warning"), ODDITIES)
+@pytest.mark.parametrize(("values", "warning"), FAULTS)
 def test_write_dataset_makes_the_same_checks_and_keeps_units(tmp_path, values, warning):
     described = {
         "family": "a",

@@ -29,7 +29,7 @@ def small_shards(monkeypatch):
 
 @pytest.fixture
 def files(tmp_path):
-    """Each trajectory spans three shards, and some have oddities at the seams."""
+    """Each trajectory spans three shards, and some have faults at the seams."""
     (tmp_path / "files").mkdir()
     for number in range(3):
         values = noise(2, 40, 64, 64) + number

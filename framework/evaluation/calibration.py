@@ -1,4 +1,7 @@
-"""Find how to disturb an ensemble's members, so that on `val` they lie as far from the control as the truth."""
+"""Measure a model's errors on `val`, and find how to disturb an ensemble's members so that its spread matches them."""
+
+import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -6,28 +9,37 @@ from torch import Tensor
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.rollouts import start_of
 from framework.inference.ensembles import Disturbance, with_members
+from framework.inference.error_estimates import distance, pace_of
 from framework.inference.predictor import Predict
-from framework.models.calibration import Calibration
+from framework.models.calibration import Calibration, ValErrors
+from framework.models.gaps import nearest_in_time
 from framework.models.problem import Problem
 
 _LOCALITIES = (0.0, 0.5, 0.9)
 _MOST_ROLLOUTS = 16
 _FEWEST_ROLLOUTS = 8  # with fewer, each rollout gets several members
+_PACE_MARGIN = 4.0  # over the number of rollouts: how far a new sample's pace may lie outside theirs, as a share
+_DIVERGED = 1e30  # stands for an infinite error, which JSON cannot hold
 
 
 class _Calibrating(Disturbance):
-    """Sets each lead's gain and noise as the rollouts reach it, so one pass is enough."""
+    """Sets each lead's gain and noise, and notes its errors, as the rollouts reach it. So one pass is enough."""
 
     def __init__(self, problem: Problem, split: EvaluationSet, starts: list[RolloutStart], members: int) -> None:
         super().__init__(problem, Calibration([], [], [], []), range(members), starts)
         self._split = split
         self._starts = starts
+        self._problem = problem
+        self._errors: list[Tensor] = []
+        self._persistence_errors: list[Tensor] = []
+        self._truth = self._paces = torch.empty(0)
 
     def differences(self, step: int, control: Tensor, grown: Tensor, change: Tensor) -> Tensor:
         """Choose this lead's gain and noise so that the spread matches the control's error, and apply them."""
         view = self._split.view
         stored = torch.from_numpy(self._split.batch(self._starts, view.window + step, view.window + step + 1).fields)
-        error = view.fields(stored.to(control).movedim((0, 1, 2), (-2, -3, -1))) - control
+        self._truth = view.fields(stored[:, 0].to(control).movedim((0, 1), (-2, -1)))
+        error = self._truth.unsqueeze(-3) - control
         is_scored = error.isfinite() & grown.isfinite() & change.isfinite()
         error = error.nan_to_num(0, 0, 0)
         if not step:
@@ -42,6 +54,23 @@ class _Calibrating(Disturbance):
         self.calibration.noises.append(noises)
         return control.new_tensor(gains) * grown + control.new_tensor(noises) * noise
 
+    def note_errors(self, frame: Tensor) -> None:
+        """Measure the control's errors in the newest frame, which by now meets the model's constraints."""
+        control = frame[..., : len(self._starts), :]
+        if not self._errors:
+            self._paces = pace_of(self._problem, control)
+        is_scored = ~self._problem.with_gaps(self._truth).isnan()
+        for errors, forecast in ((self._errors, control), (self._persistence_errors, self._problem.persistence())):
+            errors.append(distance(self._problem, forecast, self._truth, is_scored).clamp_max(_DIVERGED))
+
+    def val_errors(self) -> ValErrors:
+        """What the rollouts showed, once they have ended."""
+        paces = self._paces.nan_to_num(0, _DIVERGED)
+        slowest, typical, fastest = paces.quantile(paces.new_tensor([0, 0.5, 1])).tolist()
+        margin = 1 + _PACE_MARGIN / len(paces)
+        familiar = [slowest / margin, typical, fastest * margin]
+        return ValErrors(_medians(self._errors), _medians(self._persistence_errors), familiar)
+
     def _choose_pattern(self, error: Tensor, change: Tensor) -> None:
         """Give the noise the mean wavenumber of the first errors, and the sizes under which those are likeliest."""
         power = self.basis.power(error.flatten(-3, -2)).double().sum(1) * self.basis.multiplicities[:, None]
@@ -54,9 +83,15 @@ class _Calibrating(Disturbance):
         self.calibration.locality.extend(_LOCALITIES[best] for best in torch.stack(costs).argmin(0).tolist())
 
 
+def _medians(errors: list[Tensor]) -> list[list[float | None]]:
+    """From (rollout, field) for each lead to the medians over the rollouts. A lead with none takes its neighbour's."""
+    medians = nearest_in_time(torch.stack(errors).nanquantile(0.5, dim=1))
+    return [[None if math.isnan(error) else error for error in by_field] for by_field in medians.tolist()]
+
+
 @torch.no_grad()
 def calibrate(predict: Predict, split: EvaluationSet) -> Calibration:
-    """Calibrate an ensemble on rollouts from all over a split. Every rank does the same, with the same result."""
+    """Calibrate a model on rollouts from all over a split. Every rank does the same, with the same result."""
     count = min(len(split.starts), split.most_at_once(copies=2), _MOST_ROLLOUTS)
     if split.dataset.description.has_own_meshes:  # one batch has one mesh
         count = 1
@@ -64,5 +99,5 @@ def calibrate(predict: Predict, split: EvaluationSet) -> Calibration:
     members = max(min(_FEWEST_ROLLOUTS, split.most_at_once(copies=2)) // count, 1)
     problem, _ = start_of(split, starts)
     calibrating = _Calibrating(problem, split, starts, members)
-    predict(with_members(problem, calibrating), split.steps, each=lambda frame: None)
-    return calibrating.calibration
+    predict(with_members(problem, calibrating), split.steps, each=calibrating.note_errors)
+    return replace(calibrating.calibration, val_errors=calibrating.val_errors())

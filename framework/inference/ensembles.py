@@ -82,16 +82,23 @@ class _EstimatedDisturbance(Disturbance):
     def __init__(self, problem: Problem, estimator: Estimator, members: range, keys: Sequence[Key]) -> None:
         super().__init__(problem, Calibration.guessed(problem.frames.shape[-1]), members, keys)
         self._estimator = estimator
+        # A member's error in a field has many parts, and so nearly its expected size; that in a single number has not.
+        fields = problem.frames.shape[-1]
+        sizes = [np.ones(fields) if self.shares.ndim else abs(one.standard_normal(fields)) for one in self._generators]
+        self._sizes = torch.from_numpy(np.stack(sizes)).to(problem.frames).unflatten(0, (-1, len(keys)))
+        if problem.known is not None:  # the error is a mean over the points that are forecast, and `mean` over all
+            self._sizes = self._sizes * self.mean(problem.known.to(problem.frames)).sqrt()
 
     def differences(self, step: int, control: Tensor, grown: Tensor, change: Tensor) -> Tensor:
         """Shrink the differences that have grown too large, and add noise to the others."""
-        wanted = self._estimator(step, control[..., 0, :, :]).error
+        wanted = self._sizes * self._estimator(step, control[..., 0, :, :]).error.double()
         noise = self.noise(change)
-        present, added = (self.mean(some.detach().square()) for some in (grown, noise))
+        present, added = (self.mean(some.detach().double().square()) for some in (grown, noise))
         gain = (wanted / present.sqrt()).nan_to_num(1).clamp_max(1)
         level = ((wanted.square() - present).clamp_min(0) / added).sqrt().nan_to_num(0, 0)
         is_known = wanted.isfinite()
-        return gain.where(is_known, 1) * grown + level.where(is_known, self.calibration.noises[0][0]) * noise
+        gain, level = gain.where(is_known, 1), level.where(is_known, self.calibration.noises[0][0])
+        return gain.to(grown) * grown + level.to(noise) * noise
 
 
 def ensemble_of(

@@ -11,7 +11,7 @@ import torch
 from data_tools.errors import OpmixError
 from data_tools.files import read_versioned, write_json
 from framework.layers.initialisation import allocate
-from framework.models.calibration import Calibration
+from framework.models.calibration import calibration_entries, calibrations_in
 from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
@@ -52,8 +52,7 @@ def write_model_file(folder: Path, model: Model, weights: Index, step: int, plan
         content["planned_steps"] = planned_steps
     if model.findings:
         content["findings"] = model.findings
-    if model.calibrations:
-        content["ensembles"] = {family: one.to_json() for family, one in model.calibrations.items()}
+    content |= calibration_entries(model.calibrations)
     write_json(folder / MODEL_FILE, content, indent=None)
 
 
@@ -76,7 +75,7 @@ class SavedModel:
             self.step: int = content["step"]
             self.settings = ModelSettings.from_json(content["settings"])
             self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
-            self.calibrations = {family: Calibration(**one) for family, one in content.get("ensembles", {}).items()}
+            self.calibrations = calibrations_in(content)
             self.findings: dict[str, Any] = dict(content.get("findings", {}))
             self.weights = TensorFiles(folder, content["weights"], world or ProcessGroup())
         except (KeyError, TypeError, AttributeError) as error:

@@ -58,18 +58,19 @@ class Case:
 
 def calibration_cases() -> Iterator[Case]:
     """The equations of pretraining, some ODEs, and fields that are partly or wholly random."""
-    shapes = [{"fields": 1}, {"fields": 2}, {"fields": 4}, {"fields": 1, "walls": 1}, {"fields": 2, "walls": 1}]
-    shapes += [{"fields": 2, "static": True, "forcing": True}]
-    for number, shape in enumerate(shapes):
+    lines = [(1, 0, False), (2, 0, False), (4, 0, False), (1, 1, False), (2, 1, False), (2, 0, True)]
+    for number, (fields, walls, is_driven) in enumerate(lines):
         for frames in (40, 80, 120):
-            family = RandomEquations(64, f"random line {number}, {frames}", dimensions=1, frames=frames, **shape)
+            name = f"random line {number}, {frames}"
+            family = RandomEquations(64, name, 1, fields, walls, static=is_driven, forcing=is_driven, frames=frames)
             yield from observed(solved(family, 6), ways=3)
-    for number, shape in enumerate([{"fields": 1}, {"fields": 2}, {"fields": 1, "walls": 2}]):
-        yield from observed(solved(RandomEquations(32, f"random plane {number}", frames=60, **shape), 5), ways=4)
+    for number, (fields, walls) in enumerate([(1, 0), (2, 0), (1, 2)]):
+        family = RandomEquations(32, f"random plane {number}", 2, fields, walls, frames=60)
+        yield from observed(solved(family, 5), ways=4)
     for other in (DiffusionReaction(32, frames=60), NavierStokes(32, frames=50), Burgers1d(128), Pendulum()):
         yield from observed(solved(other, 3), ways=5)
-    for other in (Burgers(32), ShallowWater(32), Heat(32), SphericalShallowWater(16)):
-        yield from observed(solved(other, 3), ways=3)
+    for brief in (Burgers(32), ShallowWater(32), Heat(32), SphericalShallowWater(16)):
+        yield from observed(solved(brief, 3), ways=3)
     for name, (tendency, start, step) in _ODES.items():
         yield from observed(_integrated(name, tendency, start, step), ways=5)
     for number in range(24):
@@ -121,7 +122,7 @@ def solved(family: Family, count: int) -> Case:
     params = [family.parameters(Environment(n, count, False), random, random) for n, random in enumerate(generators)]
     solutions = solve(family, params, [family.draw(*pair) for pair in zip(params, generators, strict=True)])
     arrays = {name: np.stack([solution[name] for solution in solutions]) for name in solutions[0]}
-    return Case(description.family, description.domain, **arrays)
+    return Case(description.family, description.domain, arrays["fields"], arrays.get("static"), arrays.get("forcing"))
 
 
 _Tendency = Callable[..., list[float]]

@@ -86,7 +86,7 @@ def match_arguments(
     if given.view.description.steady and steps > 1:
         raise OpmixError(f"steps={steps} does not fit the steady {given.view.description.family}. Use 1.")
     batch, frames, fields, *_ = given.values.shape
-    if frames < given.view.window or fields != len(given.view.description.fields):
+    if not batch or frames < given.view.window or fields != len(given.view.description.fields):
         raise _misshapen(given.values, given.view)
     static, forcing = (
         _driver(model, given, "static", static, 1),
@@ -166,7 +166,7 @@ def _description_of(
     if domain is None and usual and len(usual.domain.shape) == len(space):
         domain = usual.domain.resized(space)
     elif domain is None:
-        domain = square_cells({f"axis {number}": size for number, size in enumerate(space)})
+        domain = square_cells({"xyz"[number : number + 1] or str(number): size for number, size in enumerate(space)})
         judged = domain.axis_names
     if usual and len(usual.fields) == count:  # whose constraints then hold
         return Description(usual.family, domain, usual.fields, 1.0, frames), judged

@@ -13,21 +13,26 @@ from data_tools.geometry.domain import Domain, Grid
 from data_tools.importers.assembly.imported import Imported, Needs
 from data_tools.importers.formats.cf import meaning_of
 from data_tools.importers.from_python import file_in_memory
-from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, TIME, ImportOptions
+from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.loading.batches import Batch
 from framework.inference.describing import Given, describe_imported
 from framework.inference.matching import Matching
 from framework.inference.points import PointOrder, axis_order
 
 _NAME = "the xarray"
-_UNEVEN = 0.15  # of the usual gap: months differ by a tenth
+_LETTERS = set("ncfp")  # names of axes that an array in Python may have, and that say too little in a file
+_UNEVEN = 0.01  # of a gap: times are often stored rounded
 
 
 def is_labelled(values: Any) -> bool:
-    """Whether this is an xarray that names its fields or says what any axis means. Others go by their order."""
+    """Whether this is an xarray that names its samples, times or fields, or all its axes. Others go by their order."""
     if isinstance(values, Tensor) or not type(values).__module__.startswith("xarray"):
         return False
-    return hasattr(values, "data_vars") or any(_meanings(values, values.dims).values())
+    if hasattr(values, "data_vars"):
+        return True
+    meanings = _meanings(values, values.dims)
+    names_fields = FIELD in (MEANINGS.get(str(dimension).lower()) for dimension in meanings)
+    return names_fields or bool({SAMPLE, TIME} & set(meanings.values())) or not {"", FIELD} & set(meanings.values())
 
 
 def describe_labelled(
@@ -46,7 +51,8 @@ def describe_labelled(
     if takes_all:
         options = replace(options, fields={str(name): str(name) for name in dataset.data_vars})
     has_positions = {"x", "lat", "latitude"} & set(dataset.variables)
-    if not all(meanings.values()) or (POINT in meanings.values() and not has_positions):
+    is_unclear = not all(meanings.values()) or bool(_LETTERS & meanings.keys())
+    if is_unclear or (POINT in meanings.values() and not has_positions):
         space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
         are_channels = "latitude" in space or len(space) > (axes_of_space or len(space))
         named = {d: f"{d} number" if m == POINT and not has_positions else m for d, m in meanings.items()}

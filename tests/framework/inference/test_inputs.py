@@ -58,6 +58,12 @@ def test_an_xarray_goes_by_its_names(usual):
         model.rollout(labelled.assign_coords(field=["c", "b"]), 2, params=params)
 
 
+@pytest.mark.parametrize("dims", [None, ["batch", "t", "c", "x", "y"], ["n", "time", "channel", "i", "j"]])
+def test_an_xarray_with_no_coordinates_is_taken_as_its_array(usual, dims):
+    model, history, params, expected = usual
+    assert model.rollout(xarray.DataArray(history, dims=dims), 2, params=params).equal(expected)
+
+
 def test_vmap_and_jacrev_agree_with_plain_calls(usual):
     model, history, params, expected = usual
 

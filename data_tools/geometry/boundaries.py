@@ -28,6 +28,7 @@ class Ends:
 
     def __init__(self, values: np.ndarray) -> None:
         """Look at values (sample, time, …, point). The ends are the outermost points that have values."""
+        values = np.where(np.isinf(values), np.nan, values)
         size = values.shape[-1]
         places = np.flatnonzero(np.isfinite(values).reshape(-1, size).any(0))
         places = places if len(places) > 1 else np.arange(size)
@@ -67,10 +68,9 @@ def _bends_alike(values: np.ndarray, places: np.ndarray, rounding: float) -> boo
     turns = np.arange(-_SEAM_POINTS, _SEAM_POINTS)
     nearest = places[turns % len(places)]
     positions = nearest + values.shape[-1] * (turns // len(places))
-    with np.errstate(invalid="ignore"):
-        slopes = np.diff(values[..., nearest].astype(float)) / np.diff(positions)
-        bends = np.diff(slopes) * 2 / (positions[2:] - positions[:-2])
-        elsewhere = _mean_square(np.diff(values, 2))
+    slopes = np.diff(values[..., nearest].astype(float)) / np.diff(positions)
+    bends = np.diff(slopes) * 2 / (positions[2:] - positions[:-2])
+    elsewhere = _mean_square(np.diff(values, 2))
     squares = [_mean_square(bend) for bend in np.moveaxis(bends, -1, 0)]
     across = sum(squares[_SEAM_POINTS - 2 : _SEAM_POINTS])
     beside = (sum(squares) - across) / (_SEAM_POINTS - 2)
@@ -79,9 +79,8 @@ def _bends_alike(values: np.ndarray, places: np.ndarray, rounding: float) -> boo
 
 def _held(values: np.ndarray) -> list[bool]:
     """For each end that the field's changes reach, whether they vanish at a wall. A single frame must vanish itself."""
-    with np.errstate(invalid="ignore"):
-        changes = np.diff(values, axis=1) if values.shape[1] > 1 else values
-        typical = _mean_square(np.diff(changes))
+    changes = np.diff(values, axis=1) if values.shape[1] > 1 else values
+    typical = _mean_square(np.diff(changes))
     held = []
     for end in (changes[..., :3].astype(float), changes[..., :-4:-1].astype(float)):
         beside = _mean_square(end[..., 1] - end[..., 0])

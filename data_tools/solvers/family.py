@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from data_tools.errors import require_at_least
+from data_tools.errors import OpmixError, require_at_least
 from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 
@@ -74,6 +74,11 @@ class Family(ABC):
     def __post_init__(self) -> None:
         for setting, least in {"resolution": 8, **self.least_settings}.items():
             require_at_least(least, f"{type(self).__name__}: ", self, setting)
+
+    def require_frames(self, frames: int, given: int = GIVEN_FRAMES) -> None:
+        """Refuse a number of frames that leaves none to predict after those that a model is given."""
+        if frames <= given:
+            raise OpmixError(f"{type(self).__name__}: frames={frames} leaves none to predict after the {given} given.")
 
     @abstractmethod
     def description(self) -> Description:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
+from data_tools.errors import OpmixError, require_at_most, require_choice
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.solvers.corpus.equation import Box
 from data_tools.solvers.corpus.terms import Draws, draw_equation, log_uniform
@@ -48,7 +48,7 @@ class RandomEquations(Family):
         require_at_most(8, "RandomEquations: ", self, "fields")
         require_at_most(self.dimensions, "RandomEquations: ", self, "walls")
         require_choice("RandomEquations: boundary", self.boundary, _CONDITIONS)
-        require_at_least(self.given_frames + 1, "RandomEquations: ", self, "frames")
+        self.require_frames(self.frames, self.given_frames)
 
     def description(self) -> Description:
         """Fields u0, u1 and so on. The axes with walls come first."""

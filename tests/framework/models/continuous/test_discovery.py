@@ -44,7 +44,8 @@ def growth(tmp_path_factory):
 def reporting_rollout(model, history, params, steps):
     """A forecast, and for each sample whether a bound was reported."""
     nothing = history[:, :, :0]
-    problem = Problem.of_tensors(model.view(), (history, params, nothing[:, 0], nothing), None, has_gaps=False)
+    view = model.view()
+    problem = Problem.of_tensors(view, (history, params, nothing[:, 0], nothing), view.domain, has_gaps=False)
     reports = []
     frames = model(replace(problem, on_bound=lambda _, acted: reports.append(acted)), steps).frames
     return problem.predicted(frames.detach()), torch.stack(reports).any(0).tolist()

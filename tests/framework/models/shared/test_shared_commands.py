@@ -72,7 +72,7 @@ def test_a_model_of_its_own_families_cannot_leave_one_out(capsys):
 
 def test_evaluation_takes_any_fields_and_grid_and_gives_the_error_of_a_rollout(home):
     output = finish(start([*OPMIX, *LAUNCH, "recipe=evaluate", "checkpoint=base", "dataset=drift", "run_dir=a"], home))
-    assert "self-check" in output and "Warning" not in output
+    assert "4 frame(s)" in output and "Warning" not in output
     frames = frames_of("drift")
     model = opmix.load("base")
     domain = opmix.open_dataset("drift").description.domain

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -5,6 +7,10 @@ from tests.support.awkward import KINDS, write_awkward
 from tests.support.data import CORPUS, DOMAINS, generated, write_toy
 from tests.support.importing import Importer
 from tests.support.models import randomised, save
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would search all that torch and the other libraries have made
 
 
 def pytest_runtest_setup(item):

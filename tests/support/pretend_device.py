@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend(rename="pretend")
@@ -49,7 +48,7 @@ class Pretend(torch.Tensor):
 
 
 def _run(operation, args, kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = _tensors_in([*args, *kwargs.values()])
     is_here = any(isinstance(tensor, Pretend) for tensor in tensors)
     target = kwargs.get("device") or (args[0].device if operation is aten.copy_.default else None)
     lands_here = is_here if target is None else target.type == DEVICE.type
@@ -61,14 +60,28 @@ def _run(operation, args, kwargs):
         reads[str(operation)] += 1
     elif not (operation.is_view or operation.__name__.startswith(_NO_KERNEL)):
         kernels[operation.__name__] += 1
-    plain_args, plain_kwargs = tree_map(_on_cpu, (args, kwargs))
-    result = operation(*plain_args, **plain_kwargs)
+    result = operation(*_on_cpu(args), **{name: _on_cpu(value) for name, value in kwargs.items()})
     if not lands_here or result is None:
         return result
-    return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Pretend, result))
+    return return_and_correct_aliasing(operation, args, kwargs, _on_device(result))
+
+
+# These three are several times quicker than torch's pytrees, and an operation takes no deeper ones.
+def _tensors_in(value):
+    if isinstance(value, (list, tuple)):
+        return [tensor for part in value for tensor in _tensors_in(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _on_device(value):
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_on_device, value))
+    return Pretend(value) if isinstance(value, torch.Tensor) else value
 
 
 def _on_cpu(value):
+    if isinstance(value, (list, tuple)):
+        return [_on_cpu(part) for part in value]
     if isinstance(value, torch.device):
         return torch.device("cpu")
     return value.on_cpu if isinstance(value, Pretend) else value

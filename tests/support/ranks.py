@@ -53,12 +53,11 @@ def run_on_ranks(count, cases, toys, folder):
 
 
 def whole(pieces, ranks):
-    own = [(name, rows.start, tensor.detach().cpu().clone()) for name, rows, tensor in pieces]
+    own = [(name, rows.start, tensor.detach().numpy().copy()) for name, rows, tensor in pieces]  # quicker to pickle
     parts = {}
-    for name, _, tensor in sorted(
-        (p for some in ranks.world.all_gather_object(own) for p in some), key=lambda p: p[:2]
-    ):
-        parts.setdefault(name, []).append(tensor)
+    gathered = [piece for some in ranks.world.all_gather_object(own) for piece in some]
+    for name, _, array in sorted(gathered, key=lambda piece: piece[:2]):
+        parts.setdefault(name, []).append(torch.from_numpy(array))
     return {name: torch.cat(tensors) for name, tensors in parts.items()}
 
 

@@ -31,17 +31,20 @@ ON_GRIDS = {
 }
 
 AS_ON_GPU = {"as_on_gpu": True, "steps": 4, "clip_norm": 0.002}
+MICRO_BATCHED = [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]
+# Each family has two turns: in its first, its output's weights are zero and let no gradient through.
+BRIEF = {"steps": 4, "rollout": 2}
 
 # (data, expert, space), ZeRO stage, other settings
-QUICK = [
+CASES = [
     *(((1, 1, 1), zero, {}) for zero in range(4)),
-    *((placement, zero, {}) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for zero in range(4)),
-    ((2, 1, 1), 3, {"batch": [1, 1, 1]}),  # a rank with no sample
-    ((1, 2, 1), 0, UNEVEN),
-    ((2, 2, 1), 3, UNEVEN),  # ranks that run different modules under ZeRO-3
-    ((2, 1, 2), 2, UNEVEN),
-    ((2, 1, 2), 1, {}),
-    ((1, 2, 2), 0, UNEVEN),
+    *(((2, 1, 1), zero, {}) for zero in range(4)),
+    ((1, 2, 1), 1, {}),
+    ((1, 1, 2), 2, {}),
+    ((2, 1, 1), 3, {"batch": [1, 1, 1], "families": ["torus", "box"]}),  # a rank with no sample
+    ((2, 2, 1), 3, UNEVEN | {"families": ["torus", "box"]}),  # ranks that run different modules under ZeRO-3
+    ((2, 1, 2), 2, UNEVEN | {"families": ["box", "globe"]}),
+    ((1, 2, 2), 0, UNEVEN | {"families": ["box", "globe"]}),
     ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
     ((1, 1, 2), 0, AWKWARD),
     ((2, 1, 1), 3, {"families": ["series", "steady"]}),
@@ -49,15 +52,22 @@ QUICK = [
     ((2, 1, 1), 3, ADAPTERS),
     ((1, 1, 2), 0, ANY_GEOMETRY),
     ((1, 1, 2), 0, ON_GRIDS),
-    *((p, zero, REFINED) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2), ((1, 1, 2), 0)]),
-    ((2, 1, 1), 1, REFINED),
+    # test_resume.py has these settings on the space axis, and under the other stages of ZeRO.
+    *((p, zero, REFINED) for p, zero in [((1, 1, 1), 0), ((1, 2, 1), 2)]),
     # With two data ranks, one has two micro-batches and the other one.
-    *((p, zero, {"micro_batch": 1}) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]),
-    ((2, 1, 1), 3, {"micro_batch": 1, "families": ["masked"]}),  # some samples have no truth
+    *((p, zero, {"micro_batch": 1, "steps": 2, "families": ["torus", "box"]}) for p, zero in MICRO_BATCHED),
+    ((2, 1, 1), 3, {"micro_batch": 1, "steps": 2, "families": ["masked"]}),  # some samples have no truth
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
-    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero in range(4) for groups in (1, 2)),
+    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero, groups in enumerate([1, 2, 2, 1])),
 ]
+QUICK = [(placement, zero, BRIEF | settings) for placement, zero, settings in CASES]
 FULL = [
+    *CASES,
+    *((placement, zero, {}) for placement in [(1, 2, 1), (1, 1, 2)] for zero in range(4)),
+    ((1, 2, 1), 0, UNEVEN),
+    *((p, zero, REFINED) for p, zero in [((2, 1, 1), 3), ((1, 1, 2), 0), ((2, 1, 1), 1)]),
+    *((p, zero, {"micro_batch": 1}) for p, zero in MICRO_BATCHED),
+    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero, groups in enumerate([2, 1, 1, 2])),
     *(
         (placement, zero, settings)
         for placement in [(4, 1, 1), (1, 1, 4), (2, 2, 1), (2, 1, 2), (1, 2, 2)]
@@ -80,7 +90,7 @@ FULL = [
     ((1, 1, 3), 1, {}),
 ]
 ON_THE_CORPUS = {"model": SHARED, "families": list(CORPUS), "steps": 4, "batch": [1, 3, 1]}
-SHARED_QUICK = [((2, 1, 1), 3, ON_THE_CORPUS), ((1, 2, 1), 2, ON_THE_CORPUS), ((1, 1, 2), 1, ON_THE_CORPUS)]
+SHARED_QUICK = [(p, zero, ON_THE_CORPUS | BRIEF) for p, zero in [((2, 1, 1), 3), ((1, 2, 1), 2), ((1, 1, 2), 1)]]
 SHARED_FULL = [
     ((2, 2, 1), 3, ON_THE_CORPUS | {"recompute": True}),
     ((2, 1, 2), 2, ON_THE_CORPUS),

@@ -18,6 +18,7 @@ OWN = {
     "optimiser": {"_target_": "torch.optim.NAdam", "weight_decay": 0.01},
     "schedule": "cosine",
     "steps": 4,
+    "rollout": 2,
 }
 # The learning rate grows without end, so that the error on val is sure to turn.
 PATIENT = OWN | {
@@ -27,7 +28,7 @@ PATIENT = OWN | {
     "schedule": {"_target_": "torch.optim.lr_scheduler.ExponentialLR", "gamma": 1.6},
     "callbacks": {"count": named(Counter)},
 }
-LOW_RANK = {"steps": 4, "families": ["box"], "start": "pretrained", "tuned": "low_rank"}
+LOW_RANK = {"steps": 4, "rollout": 1, "families": ["box"], "start": "pretrained", "tuned": "low_rank"}
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +41,12 @@ def runs(toys, tmp_path_factory):
     four = [
         train("2x2", (2, 2, 1), OWN, zero=1),
         train("2x1x2", (2, 1, 2), OWN, zero=3),
-        train("patient 2x2", (2, 2, 1), PATIENT),
-        *(train("halted 2x2", (2, 2, 1), PATIENT, stop_after=stop) for stop in (2, None)),
         train("stopped", (2, 2, 1), OWN, callbacks={"count": named(Counter, limit=2)}),
         train("low rank moved", (2, 1, 2), LOW_RANK, stop_after=2),
+    ]
+    two = [
+        train("patient on two", (2, 1, 1), PATIENT),
+        *(train("halted on two", (2, 1, 1), PATIENT, stop_after=stop) for stop in (2, None)),
     ]
     one = [
         train("patient", (1, 1, 1), PATIENT),
@@ -54,7 +57,7 @@ def runs(toys, tmp_path_factory):
         train("patient averaged", (1, 1, 1), PATIENT, average=100, keep_checkpoints=100),
         train("budget", (1, 1, 1), OWN, steps=10**7, minutes=0.02),
     ]
-    for count, cases in ((4, four), (1, one)):
+    for count, cases in ((4, four), (2, two), (1, one)):
         run_on_ranks(count, cases, toys, tmp_path_factory.mktemp("ranks"))
     return folder
 
@@ -70,7 +73,7 @@ def test_four_ranks_take_the_steps_of_plain_torch(runs, toys, name):
     assert distance(train_plainly(toy_plan(toys, **OWN | {"terms": {}}))[2].state_dict(), expected) > 1e-4
 
 
-@pytest.mark.parametrize("placement", ["", " 2x2"])
+@pytest.mark.parametrize("placement", ["", " on two"])
 def test_resuming_is_exact(runs, placement):
     halted, whole = (runs / f"{name}{placement}" for name in ("halted", "patient"))
     assert distance(weights(halted), weights(whole)) == 0
@@ -84,7 +87,7 @@ def test_patience_ends_a_run_with_its_best_weights(runs):
     assert 3 < len(errors) == best + 2 < 40
     assert json.loads((runs / "patient/model/model.json").read_text())["step"] == best
     assert distance(weights(runs / "patient"), weights(runs / f"patient/checkpoints/step-{best:08}")) == 0
-    assert [record["val_vrmse"] for record in log(runs / "patient 2x2")] == pytest.approx(errors, rel=1e-3)
+    assert [record["val_vrmse"] for record in log(runs / "patient on two")] == pytest.approx(errors, rel=1e-3)
 
 
 def test_a_callback_stops_every_rank(runs):

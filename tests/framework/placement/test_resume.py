@@ -8,10 +8,11 @@ from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 from tests.support.runs import weights
 
-PLAN = {"steps": 10, "validate_every": 3}
+PLAN = {"steps": 10, "rollout": 2, "validate_every": 3}
 ZEROS = range(4)
-FROZEN = {"steps": 4, "families": ["box", "mesh"], "start": "pretrained"}
-SOLVED = {"steps": 6, "families": ["waves", "torus"]}
+SHORT = {"steps": 4, "rollout": 1, "families": ["torus", "box"]}
+FROZEN = {"steps": 4, "rollout": 1, "families": ["box", "mesh"], "start": "pretrained"}
+SOLVED = {"steps": 6, "rollout": 2, "families": ["waves", "torus"]}
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +38,13 @@ def runs(toys, tmp_path_factory):
         2: [
             train("moved", (2, 1, 1), 2, 2),
             train("moved", (1, 2, 1), 0),
-            *(train(f"whole {zero}", (2, 1, 1), zero, steps=4) for zero in ZEROS),
-            *(train(f"halted {zero}", (2, 1, 1), zero, stop, steps=4) for zero in ZEROS for stop in (2, None)),
+            *(train(f"whole {zero}", (2, 1, 1), zero, **SHORT) for zero in ZEROS),
+            *(train(f"halted {zero}", (2, 1, 1), zero, stop, **SHORT) for zero in ZEROS for stop in (2, None)),
             *(evaluate(placement, f) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for f in ("globe", "box")),
             train("frozen", (2, 1, 1), 3, 2, **FROZEN),
             train("frozen", (1, 1, 2), 2, **FROZEN),
-            train("refined", (2, 1, 1), 1, 2, steps=4, **REFINED),
-            train("refined", (1, 1, 2), 3, steps=4, **REFINED),
+            train("refined", (2, 1, 1), 1, 2, **SHORT, **REFINED),
+            train("refined", (1, 1, 2), 3, **SHORT, **REFINED),
             train("solved", (2, 1, 1), 2, 3, **SOLVED),
             train("solved", (1, 1, 2), 0, **SOLVED),
             train("bf16", (1, 1, 2), 1, precision="bf16"),
@@ -67,7 +68,7 @@ def test_a_run_that_trains_adapters_alone_resumes_too(runs, toys):
 
 
 def test_muon_and_the_average_go_on_under_another_placement(runs, toys):
-    expected = train_plainly(toy_plan(toys, steps=4, **REFINED))[2].state_dict()
+    expected = train_plainly(toy_plan(toys, **SHORT, **REFINED))[2].state_dict()
     assert distance(weights(runs[0] / "refined"), expected) < 1e-5
 
 

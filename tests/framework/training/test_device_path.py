@@ -12,8 +12,15 @@ from tests.support.reference import distance, train_plainly
 from tests.support.warm import warm_python
 
 PLANS = {
-    "refined": {"steps": 4, **REFINED},
-    "shared": {"steps": 4, "families": list(CORPUS), "model": SHARED, "batch": [1, 3, 1], "micro_batch": 2},
+    "refined": {"steps": 4, "rollout": 2, "batch": [1, 3, 1], "families": ["box", "globe"], **REFINED},
+    "shared": {
+        "steps": 4,
+        "rollout": 2,
+        "families": list(CORPUS),
+        "model": SHARED,
+        "batch": [1, 3, 1],
+        "micro_batch": 2,
+    },
 }
 # At size=paper, with the experts as one batch. These are bounds to lower, and never to raise.
 MOST_KERNELS = {"burgers": 7000, "navier_stokes": 14500}

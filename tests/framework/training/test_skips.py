@@ -9,7 +9,14 @@ from tests.support.models import toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 
-PLAN = {"steps": 5, "optimiser": "muon", "families": ["torus", "box"], "checkpoint_every": 1, "keep_checkpoints": 9}
+PLAN = {
+    "steps": 5,
+    "rollout": 1,
+    "optimiser": "muon",
+    "families": ["torus", "box"],
+    "checkpoint_every": 1,
+    "keep_checkpoints": 9,
+}
 SPREADS = [((2, 1, 1), zero) for zero in range(4)] + [((1, 2, 1), 1), ((1, 1, 2), 0)]
 
 

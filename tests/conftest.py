@@ -9,6 +9,11 @@ from tests.support.importing import Importer
 from tests.support.models import randomised, save
 
 
+def pytest_collection_modifyitems(items):
+    """Run first the files that start processes. They are the longest, and one left to the end would run alone."""
+    items.sort(key=lambda item: not {"start", "run_on_ranks", "warm_python"} & vars(item.module).keys())
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would search all that torch and the other libraries have made
 

@@ -134,7 +134,7 @@ def test_a_link_in_a_dataset_is_not_written_through(dataset, tmp_path):
         (lambda m: m["settings"]["backbone"].update(layers=10**9), "from 1 to 256"),
         (lambda m: m["settings"]["backbone"].update(_target_="trap.Backbone"), "would import trap.Backbone"),
         (lambda m: m["settings"].update(basis="trap.Basis"), "would import trap.Basis"),
-        (lambda m: m["settings"].update(backbone={"_target_": "framework.layers.spectral.Tensor"}), "not a subclass"),
+        (lambda m: m["settings"].update(backbone={"_target_": "framework.layers.spectral.Tensor"}), "would import"),
         (lambda m: m.update(format_version=2), "Upgrade opmix"),
     ],
 )

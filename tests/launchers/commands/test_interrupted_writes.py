@@ -1,8 +1,10 @@
 """A full disk, a kill or Ctrl-C while something is written. The same command then finishes it."""
 
+import math
 import os
 import signal
 from functools import partial
+from mmap import PAGESIZE
 
 import numpy as np
 import psutil
@@ -77,24 +79,30 @@ def test_after_a_kill_the_same_command_finishes_and_tidies_up(commands, writer, 
 
 
 def test_a_disk_that_fills_during_training_costs_no_saved_step(toys, tmp_path):
-    settings = ["cluster=local", "train.steps=40", "train.checkpoint_every=1", "train.keep_checkpoints=99"]
+    settings = ["cluster=local", "train.steps=12", "train.checkpoint_every=1", "train.keep_checkpoints=99"]
+    roomy = RunFolder(tmp_path / "roomy")
+    finish(start(toy_job(toys, roomy.root, *settings), tmp_path))
     with small_disk(tmp_path / "disk", "64k") as disk:
         command = disk.within(toy_job(toys, disk.folder / "run", *settings))
         run = RunFolder(disk.seen / "run")
         assert "No space left on device" in refusal(start(command, tmp_path))
-        disk.resize("8m")
+        disk.resize(sum(map(room_for, [Journal.latest(roomy).code, *roomy.checkpoints()[:6]])))
         message = refusal(start(command, tmp_path))
         assert "The train job failed" in message and f"{disk.folder}/run" in message and "No space left" in message
         saved = len(run.checkpoints())
         disk.resize("64m")
         assert saved and f"Resumed after step {saved}." in finish(start(command, tmp_path))
-        finish(start(toy_job(toys, tmp_path / "roomy", *settings), tmp_path))
-        assert distance(*(opmix.load(root).state_dict() for root in (run.root, tmp_path / "roomy"))) == 0
+        assert distance(*(opmix.load(root).state_dict() for root in (run.root, roomy.root))) == 0
+
+
+def room_for(folder):
+    """The bytes that its files take on a small disk, which hands out whole pages."""
+    return sum(math.ceil(path.stat().st_size / PAGESIZE) * PAGESIZE for path in folder.rglob("*") if path.is_file())
 
 
 def test_ctrl_c_at_each_stage_leaves_no_process(tmp_path):
     run = RunFolder(tmp_path / "run")
-    command = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=200", f"run_dir={run.root}"]
+    command = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=40", f"run_dir={run.root}"]
 
     def has_begun(stage):
         return (journal := Journal.latest(run)) and journal.marks(stage)

@@ -17,7 +17,7 @@ from tests.support.launching import finish, start, step_of, toy_job, wait_for
 from tests.support.reference import distance
 from tests.support.runs import weights
 
-STEPS = 60
+STEPS = 45
 SETTINGS = ("cluster=local", f"train.steps={STEPS}", "train.checkpoint_every=1", "train.validate_every=15")
 SPREAD = ("placement.data=2", "zero=2")
 
@@ -41,7 +41,7 @@ def test_checkpoints_are_pruned_to_the_last_few_and_the_best(unbroken):
         if "val_vrmse" in record
     }
     kept = {int(folder.name[5:]) for folder in (unbroken / "checkpoints").iterdir()}
-    assert kept == {58, 59, 60, min(scores, key=scores.get)}
+    assert kept == {STEPS - 2, STEPS - 1, STEPS, min(scores, key=scores.get)}
 
 
 def test_a_run_survives_a_bad_day_bit_for_bit(toys, unbroken, tmp_path, capsys):

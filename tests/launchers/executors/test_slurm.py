@@ -28,6 +28,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def submit(command, folder):
+    """With a fresh Python, since the jobs of a warm one would run outside Slurm."""
+    return start(command, folder, fresh=True)
+
+
 def slurm(*command):
     return subprocess.check_output(command, text=True).strip()
 
@@ -72,7 +77,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
         f"run_dir={run}",
         *settings,
     ]
-    assert "on Slurm" in finish(start(command, tmp_path))
+    assert "on Slurm" in finish(submit(command, tmp_path))
     assert states(run)["train"] == "waiting"
     (checkout / "framework/__init__.py").write_text("raise SystemExit('edited after submission')")
     train = job_ids(run)["train"]
@@ -105,7 +110,7 @@ def test_the_chain_finishes_through_preemption_and_the_time_limits_warning(tmp_p
 
 
 def test_with_no_site_file_each_stage_of_the_main_job_lands_in_its_partition(tmp_path):
-    finish(start([*MAIN_JOB, "size=smoke", "data.only=[heat]", "run_dir=out"], tmp_path, fresh=True))
+    finish(submit([*MAIN_JOB, "size=smoke", "data.only=[heat]", "run_dir=out"], tmp_path))
     queue = slurm("squeue", "--noheader", "--format=%j %P").splitlines()
     assert set(queue) == {"opmix-generate debug", "opmix-train gpu", "opmix-evaluate gpu", "opmix-report debug"}
     wait_until_idle(tmp_path / "out")
@@ -115,7 +120,7 @@ def test_with_no_site_file_each_stage_of_the_main_job_lands_in_its_partition(tmp
 
 @pytest.mark.slow
 def test_the_doctors_job_is_preempted_and_resumes_on_two_nodes(tmp_path):
-    doctor = start([*OPMIX, "doctor", "--full", "cluster.partition=debug"], tmp_path)
+    doctor = submit([*OPMIX, "doctor", "--full", "cluster.partition=debug"], tmp_path)
     wait_for(lambda: list(tmp_path.glob("runs/*/preempted/checkpoints/step*")))
     hurry_after_requeue(slurm("squeue", "--noheader", "--format=%i"))
     output = finish(doctor)
@@ -125,7 +130,7 @@ def test_the_doctors_job_is_preempted_and_resumes_on_two_nodes(tmp_path):
 @pytest.mark.slow
 def test_a_real_time_limit_saves_and_requeues(toys, tmp_path):
     limit = ["cluster.time=2", "cluster.warning_seconds=30"]
-    finish(start(toy_job(toys, tmp_path, "train.steps=1000000", "train.checkpoint_every=1000000", *limit), tmp_path))
+    finish(submit(toy_job(toys, tmp_path, "train.steps=1000000", "train.checkpoint_every=1000000", *limit), tmp_path))
     wait_for(lambda: step_of(tmp_path) > 1)
     hurry_after_requeue(job_ids(tmp_path)["train"])
     stop = step_of(tmp_path)
@@ -134,7 +139,7 @@ def test_a_real_time_limit_saves_and_requeues(toys, tmp_path):
 
 
 def test_a_failed_stage_leaves_nothing_pending_and_shows_its_error(toys, tmp_path, capsys):
-    finish(start(toy_job(toys, tmp_path, "train.learning_rate=1e12", "placement.data=2"), tmp_path))
+    finish(submit(toy_job(toys, tmp_path, "train.learning_rate=1e12", "placement.data=2"), tmp_path))
     wait_until_idle(tmp_path)
     assert states(tmp_path) == {"train": "failed", "evaluate": "not run", "report": "not run"}
     assert main(["status", str(tmp_path)]) == 1
@@ -144,7 +149,7 @@ def test_a_failed_stage_leaves_nothing_pending_and_shows_its_error(toys, tmp_pat
 
 @pytest.mark.slow
 def test_a_killed_rank_ends_the_job_and_is_not_taken_for_preemption(toys, tmp_path):
-    finish(start(toy_job(toys, tmp_path, "train.steps=100000", "placement.space=2"), tmp_path))
+    finish(submit(toy_job(toys, tmp_path, "train.steps=100000", "placement.space=2"), tmp_path))
     wait_for(lambda: step_of(tmp_path) > 1)
     os.kill(Journal.latest(RunFolder(tmp_path)).marks("train")[-1]["process"]["pid"], signal.SIGKILL)
     wait_until_idle(tmp_path)
@@ -153,7 +158,7 @@ def test_a_killed_rank_ends_the_job_and_is_not_taken_for_preemption(toys, tmp_pa
 
 @pytest.mark.slow
 def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):
-    finish(start(toy_job(toys, tmp_path, "train.steps=100000"), tmp_path))
+    finish(submit(toy_job(toys, tmp_path, "train.steps=100000"), tmp_path))
     wait_for(lambda: step_of(tmp_path) > 1)
     assert main(["cancel", str(tmp_path)]) == 0
     wait_until_idle(tmp_path)
@@ -165,7 +170,7 @@ def test_cancel_saves_the_step_and_does_not_requeue(toys, tmp_path):
 def test_a_study_is_one_array_in_which_a_warned_task_alone_is_requeued(tmp_path):
     (tmp_path / "two.yaml").write_text("vary: {steps: {few: train.steps=2, many: train.steps=300}}")
     settings = ["recipe=pendulum", "size=smoke", "seeds=0", "run_dir=out"]
-    finish(start([*MAIN_JOB[:2], "study=two.yaml", *settings], tmp_path))
+    finish(submit([*MAIN_JOB[:2], "study=two.yaml", *settings], tmp_path))
     few, many = (tmp_path / f"out/runs/{label}/seed=0" for label in ("few", "many"))
     journal = Journal.latest(RunFolder(tmp_path / "out"))
     array = job_ids(tmp_path / "out")["train"]
@@ -190,7 +195,7 @@ def test_a_sweep_shares_one_dataset(tmp_path):
         "cluster.array_size=1",
         "run_dir=out",
     ]
-    finish(start([*MAIN_JOB, *sweep], tmp_path))
+    finish(submit([*MAIN_JOB, *sweep], tmp_path))
     runs = [tmp_path / "out" / f"seed={seed}" for seed in (0, 1)]
     wait_until_idle(runs[1])
     assert ["Generated" in Journal.latest(RunFolder(run)).messages.read_text() for run in runs] == [True, False]

@@ -70,7 +70,7 @@ def take_over(request, streams):
         os.close(stream)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])
-    with contextlib.suppress(PermissionError):  # a job of Slurm is in another session
+    with contextlib.suppress(PermissionError):  # the client may have a session of its own
         os.setpgid(0, os.getpgid(request["client"]))
     for kind in ("user", "mnt"):  # those of a small disk
         theirs = Path(f"/proc/{request['client']}/ns/{kind}")

@@ -1,7 +1,7 @@
 """Forced incompressible flow on the unit torus, in vorticity form: ω_t = −u·∇ω + ν Δω + f."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class NavierStokes(Family):
 
     frames: int = 31
     # A factor on the start. The iMOOE paper's generator has 1/√2, since it keeps the real part of complex noise.
-    amplitude: float = field(default=1.0, metadata={"is_stored_only_if_set": True})
+    amplitude: float = 1.0
 
     ranges: ClassVar = {"nu": Range([(1e-5, 1e-3)], [(5e-6, 8e-6), (1.2e-3, 2e-3)])}
     least_settings: ClassVar = {"frames": GIVEN_FRAMES + 1}

@@ -78,9 +78,6 @@ class Generation(Build):
         self.name = self.description.family
         symmetries_of(self.description)  # refuses any that is malformed
         solver = {"name": type(family).__name__, "revision": family.revision, **dataclasses.asdict(family)}
-        for setting in dataclasses.fields(family):  # so that datasets from before a setting existed are still reused
-            if setting.metadata.get("is_stored_only_if_set") and solver[setting.name] == setting.default:
-                del solver[setting.name]
         self._source: dict[str, Any] = as_json({"solver": solver, "generation": dataclasses.asdict(settings)})
         self.splits = tuple(split for split in SPLITS if split != "ood" or family.ranges)
 
@@ -146,6 +143,9 @@ class Generation(Build):
         require_memory(_BYTES_FOR_A_VALUE * values, f"Solving {self.name} on a {domain}", "Lower the resolution.")
 
     def _require_same(self, source: dict[str, Any]) -> None:
+        if "solver" in source:  # a setting that is newer than the dataset had its default then
+            settings = (one for one in dataclasses.fields(self.family) if one.default is not dataclasses.MISSING)
+            source = source | {"solver": as_json({one.name: one.default for one in settings}) | source["solver"]}
         if changes := differences(source, self._source):
             remedy = f"Choose another data folder, delete this one, or give {_WRITER.option}."
             raise OpmixError(f"{self.store} holds a dataset made with other settings ({'; '.join(changes)}). {remedy}")

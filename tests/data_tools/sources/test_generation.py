@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -130,3 +131,15 @@ def test_a_diverged_solution_never_reaches_a_shard(tmp_path, value):
     with pytest.raises(OpmixError, match="diverged on train trajectory 1"):
         generated(Unstable(8), tmp_path)
     assert not list(tmp_path.glob("*.tar")) and not (tmp_path / "manifest.json").exists()
+
+
+def test_a_dataset_from_before_a_setting_existed_counts_as_made_with_its_default(tmp_path):
+    family = NavierStokes(resolution=8, frames=11)
+    folder = tmp_path / "d"
+    generated(family, folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    del manifest["source"]["solver"]["amplitude"]
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    generated(family, folder)
+    with pytest.raises(OpmixError, match="amplitude"):
+        generated(NavierStokes(resolution=8, frames=11, amplitude=0.5), folder)

@@ -177,6 +177,8 @@ def _add_fields(layout: Layout, recording: Recording, contents: Contents) -> Non
         sizes = {dimension: size for dimension, axis, size in axes if is_itself or axis != FIELD}
         further = {d: size for d, size in sizes.items() if d not in (layout.sample, layout.time, *layout.space)}
         layout.sizes |= further
+        if layout.sample in sizes:  # with one entry, it was not read as a dimension of samples
+            layout.sizes.setdefault(layout.sample, 1)
         dimensions = list(sizes)
         for outer in (layout.time, layout.sample):
             if outer in layout.sizes and outer not in dimensions:

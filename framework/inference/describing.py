@@ -1,6 +1,6 @@
 """Describe what a forecast starts from, whether it lies in a dataset or in anything that the importer reads."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from data_tools.addresses import is_address, local_path
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.dataset import open_dataset
-from data_tools.geometry.domain import Domain, Grid
+from data_tools.geometry.domain import Axis, Domain, Grid
 from data_tools.importers.assembly.imported import Imported, Needs
 from data_tools.importers.options import ImportOptions
 from data_tools.notices import Notice
@@ -38,9 +38,11 @@ class Given:
     # What the source does not say, and so is only a guess in the description:
     judged: frozenset[str] = frozenset()  # the boundaries of these axes
     unplaced: frozenset[str] = frozenset()  # the coordinates of these
+    shortened: frozenset[str] = frozenset()  # that the last point of these repeats the first
     names_axes: bool = True
     is_timed: bool = True
     imported: Imported | None = None
+    is_checked: bool = True  # whether the importer refuses or reports odd values
 
     def choose(self, text: str | None) -> range:
         """The trajectories that --trajectories names: N, START:STOP, or by default all."""
@@ -63,30 +65,56 @@ class Given:
         return self.on(self.read(chosen[0], 0, 1).mesh or self.description.domain)
 
     def on(self, domain: Domain) -> "Given":
-        """The same data on a domain that is known."""
-        description = replace(self.description, domain=domain)
-        return replace(self, description=description, judged=frozenset(), unplaced=frozenset())
+        """The same data on a domain that is known, and is in the model's units."""
+        description = replace(
+            self.description, domain=domain, units=self._units_without(self.description.domain.axis_names)
+        )
+        return replace(self, description=description, judged=frozenset(), unplaced=frozenset(), shortened=frozenset())
 
-    def settled(self, trained: Description) -> "Given":
+    def with_last_points(self, axes: Collection[str]) -> "Given":
+        """The same data with all their points on these `shortened` axes."""
+        return (
+            describe_imported(self.imported.with_last_points(axes), self.is_checked) if self.imported and axes else self
+        )
+
+    def settled(self, trained: Description, takes_step: bool = True) -> "Given":
         """The same data, with what their source does not say taken from a family of training."""
-        given = self
-        domain = self.description.domain
-        if self.unplaced and isinstance(domain, Grid) and len(domain.shape) == len(trained.domain.shape):
-            order = axis_order(trained.domain, domain) if self.names_axes else list(range(len(domain.axes)))
-            if isinstance(trained.domain, Grid):
-                own = dict(zip(order, trained.domain.axes, strict=True))
-                axes = [own[n].resized(a.size) if a.name in self.unplaced else a for n, a in enumerate(domain.axes)]
-                units = {name: unit for name, unit in self.description.units.items() if name not in self.unplaced}
-                description = replace(self.description, domain=Grid(tuple(axes)), units=units)
-                given = replace(self, description=description, judged=self.judged - self.unplaced, unplaced=frozenset())
-            elif len(self.unplaced) == len(domain.axes):
-                given = self.on(trained.domain.resized(domain.shape))
-        return given if self.is_timed else given._with_step(trained.dt)
+        given = self._with_true_ends(trained.domain)._placed(trained.domain)
+        return given._with_step(trained.dt) if takes_step and not self.is_timed else given
 
     def notices(self, settled: Iterable[str]) -> list[Notice]:
         """What the importer has said so far, but for the `settled` kinds."""
         said = [*self.imported.notes, *self.imported.report.notes()] if self.imported else []
         return [notice for notice in said if notice.kind not in settled]
+
+    def _units_without(self, names: Collection[str]) -> dict[str, str]:
+        return {name: unit for name, unit in self.description.units.items() if name not in names}
+
+    def _trained_axes(self, trained: Domain) -> dict[str, Axis]:
+        """The axis of training for each of the data's, by its name, if both lie on grids of one dimension."""
+        domain = self.description.domain
+        if not (isinstance(domain, Grid) and isinstance(trained, Grid) and len(domain.axes) == len(trained.axes)):
+            return {}
+        order = axis_order(trained, domain) if self.names_axes else range(len(domain.axes))
+        return {domain.axes[place].name: axis for place, axis in zip(order, trained.axes, strict=True)}
+
+    def _with_true_ends(self, trained: Domain) -> "Given":
+        """The data with the last points that only look like the first, as the domain of training shows."""
+        domain = self.description.domain
+        own = self._trained_axes(trained)
+        shortened = [axis for axis in domain.axes if axis.name in self.shortened] if isinstance(domain, Grid) else []
+        return self.with_last_points([a.name for a in shortened if a.name not in own or _lacks_a_point(a, own[a.name])])
+
+    def _placed(self, trained: Domain) -> "Given":
+        """The data with the coordinates of training on the axes that have none."""
+        domain = self.description.domain
+        if not (self.unplaced and isinstance(domain, Grid) and len(domain.shape) == len(trained.shape)):
+            return self
+        if not (own := self._trained_axes(trained)):
+            return self.on(trained.resized(domain.shape)) if len(self.unplaced) == len(domain.axes) else self
+        axes = [own[axis.name].resized(axis.size) if axis.name in self.unplaced else axis for axis in domain.axes]
+        description = replace(self.description, domain=Grid(tuple(axes)), units=self._units_without(self.unplaced))
+        return replace(self, description=description, judged=self.judged - self.unplaced, unplaced=frozenset())
 
     def _with_step(self, dt: float) -> "Given":
         scale = dt / self.description.dt
@@ -116,6 +144,12 @@ class Given:
         return replace(self, description=as_inputs, read=read)
 
 
+def _lacks_a_point(shortened: Axis, trained: Axis) -> bool:
+    """Whether an axis needs its last point after all: between walls, or to make up the period of training."""
+    fills_period = abs(shortened.length + shortened.spacing - trained.length) < shortened.spacing / 2
+    return not trained.periodic or fills_period or (shortened.size + 1) % trained.size == 0
+
+
 class Matched:
     """Some data beside the family as which a model takes them.
 
@@ -131,7 +165,9 @@ class Matched:
         self._settled = {"boundaries", "uneven"}
         if model.takes_any_family:
             usual = usual_family(model, family or given.description.family)
-            self.given = replace(given, is_timed=True).settled(usual) if usual else given
+            # Its predictor sees for each sample whether the last point is the first again.
+            given = given.with_last_points(given.shortened - given.unplaced if usual else given.shortened)
+            self.given = given.settled(usual, takes_step=False) if usual else given
             data = _unjudged(self.given)
             self.spec = spec_for(model, data, family, option)
             self._settled |= {"no_coordinates", "no_times"}
@@ -139,14 +175,13 @@ class Matched:
             self.spec = spec_for(model, given.description, family, option)
             trained = self.spec.description
             self.given = given.settled(trained)
-            if trained.steady and not set(trained.static) <= set(given.description.static):
-                is_matched_in_order = len(given.description.static) == len(trained.static)
-                self.given = self.given if is_matched_in_order else self.given.with_fields_as_inputs(trained)
+            if trained.steady and _has_inputs_as_fields(given, trained):
+                self.given = self.given.with_fields_as_inputs(trained)
             data = self.given.description
             self._settled |= {"no_times"} | (set() if self.given.unplaced else {"no_coordinates"})
         reads_one_frame = self.view(2).full_window == 1 and not self.spec.description.forcing
         judged = () if model.takes_any_family else self.given.judged
-        self.matching = Matching(self.spec, data, judged, model.takes_any_step, reads_one_frame)
+        self.matching = Matching(self.spec, data, judged, model.takes_any_step, reads_one_frame, given.is_timed)
 
     def view(self, frames: int) -> FamilyView:
         """The model's view of the data. A model with no fixed window suits it to so many given `frames`."""
@@ -156,6 +191,15 @@ class Matched:
     def notices(self) -> list[Notice]:
         """What was assumed or converted in reading and matching the data, so far."""
         return self.given.notices(self._settled) + self.matching.notices
+
+
+def _has_inputs_as_fields(given: Given, steady: Description) -> bool:
+    """Whether a steady family's inputs must be sought among the data's fields. Its own outputs are never inputs."""
+    data = given.description
+    if set(steady.static) <= set(data.static) or len(data.static) == len(steady.static):
+        return False
+    are_named = not (given.imported and any(field.is_anonymous for field in given.imported.recordings[0].fields))
+    return not (are_named and set(data.fields) <= set(steady.fields))
 
 
 def view_of_history(model: Model, spec: FamilySpec, frames: int) -> FamilyView:
@@ -219,9 +263,11 @@ def describe_imported(imported: Imported, is_checked: bool = True) -> Given:
         lambda index, *_: (imported.stored_times(imported.items[index]), 0),
         judged=imported.geometry.judged,
         unplaced=frozenset(() if is_placed else first.space.keys() - first.coordinates.keys()),
+        shortened=imported.geometry.shortened,
         names_axes=bool(first.labels or options.axes),
         is_timed=not (first.times is None and first.dt is None and options.dt is None),
         imported=imported,
+        is_checked=is_checked,
     )
 
 

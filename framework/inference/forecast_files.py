@@ -169,7 +169,8 @@ class FileForecast:
             params.append(self._matching.batch([last]).params[0])
             is_wide |= needs_float64(torch.from_numpy(last.fields[None]))
             times.append(self._times(index, first, last.params.get("dt")))
-        by_name = dict(zip(self._family.parameters, np.array(params).T, strict=True))
+        columns = zip(self._family.parameters, np.array(params).T, strict=True)
+        by_name = {name: values / self._time.param_scales.get(name, 1) for name, values in columns}
         dtype = np.dtype(np.float64 if is_wide else np.float32)
         return Contents(self._given.description, self._matching.fields, np.array(times), by_name, dtype)
 

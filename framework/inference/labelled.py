@@ -1,5 +1,7 @@
 """Describe an xarray by the importer's rules, so that it gives the forecast that its file would."""
 
+import itertools
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +23,8 @@ from framework.inference.points import PointOrder, axis_order
 
 _NAME = "the xarray"
 _LETTERS = set("ncfp")  # names of axes that an array in Python may have, and that say too little in a file
+_NO_OPTIONS = "(`forecast` takes no options of `opmix import`: change the xarray itself.)"
+_POSITIONS = ("x", "y", "z", "lat", "lon", "latitude", "longitude")  # of a mesh's points
 _UNEVEN = 0.01  # of a gap: times are often stored rounded
 
 
@@ -45,27 +49,24 @@ def describe_labelled(
     dataset = _as_dataset(data)
     if not dataset.data_vars:
         raise OpmixError("The xarray.Dataset has no variables.")
-    main = max(dataset.data_vars.values(), key=lambda array: (sum(size > 1 for size in array.shape), array.size))
-    meanings = _meanings(dataset, main.dims)
-    options = ImportOptions(allow_missing=True, uneven=_is_uneven(dataset, meanings))
+    options = ImportOptions(allow_missing=True, axes=_axes_of(dataset, axes_of_space), uneven=_is_uneven(dataset))
     if takes_all:
         options = replace(options, fields={str(name): str(name) for name in dataset.data_vars})
-    has_positions = {"x", "lat", "latitude"} & set(dataset.variables)
-    is_unclear = not all(meanings.values()) or bool(_LETTERS & meanings.keys())
-    if is_unclear or (POINT in meanings.values() and not has_positions):
-        space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
-        are_channels = "latitude" in space or len(space) > (axes_of_space or len(space))
-        named = {d: f"{d} number" if m == POINT and not has_positions else m for d, m in meanings.items()}
-        options = replace(options, axes=tuple(m or (FIELD if are_channels else d) for d, m in named.items()))
-    given = describe_imported(Imported(file_in_memory(dataset), options, _NAME, needs=needs), is_checked=False)
-    return given if domain is None else given.on(_in_order_of(given.description.domain, domain))
+    try:
+        given = describe_imported(Imported(file_in_memory(dataset), options, _NAME, needs=needs), is_checked=False)
+    except OpmixError as error:
+        raise OpmixError(f"{error} {_NO_OPTIONS}") from None
+    if domain is None:
+        return given
+    if sorted(given.description.domain.shape) != sorted(domain.shape):
+        given = given.with_last_points(given.shortened)
+    return given.on(_in_order_of(given.description.domain, domain))
 
 
-def read_labelled(given: Given, matching: Matching, first: int = 0) -> Batch:
-    """All the samples in the model's terms, with their frames from `first` on, a step of the model apart."""
-    count = len(range(first, given.lengths[0], matching.time.stride))
-    samples = range(len(given.lengths))
-    return matching.batch([matching.time.read(partial(given.read, sample), first, count) for sample in samples])
+def read_labelled(given: Given, matching: Matching, frames: range) -> Batch:
+    """Some `frames` of all the samples, in the model's terms. They are a step of the model apart."""
+    readers = [partial(given.read, sample) for sample in range(len(given.lengths))]
+    return matching.batch([matching.time.read(read, frames.start, len(frames)) for read in readers])
 
 
 def order_of_labelled(given: Given, matching: Matching, keeps_axes: bool) -> PointOrder:
@@ -84,28 +85,88 @@ def order_of_labelled(given: Given, matching: Matching, keeps_axes: bool) -> Poi
     return PointOrder.of([stored.index(names[place]) for place in matching.order.axes], in_model)
 
 
-def from_start_of(history: Any, forcing: Any) -> Any:
-    """The forcing from the first time of the history on, if both have times."""
-    clocks = [_clock(some) if is_labelled(some) else None for some in (history, forcing)]
-    if clocks[0] is None or clocks[1] is None:
-        return forcing
-    start, times = clocks[0].values.min(), clocks[1].values
-    is_float = times.dtype.kind == "f" and len(times) > 1
-    found = np.flatnonzero(abs(times - start) <= 0.02 * abs(times[1] - times[0]) if is_float else times == start)
-    if not len(found):
-        raise OpmixError(f"The forcing has no frame at {start}, where the history starts. Give it from that time on.")
-    return forcing.isel({clocks[1].name: slice(found[0], None)})
+def variables_for(group: str, data: Any) -> Any:
+    """Of a Dataset that has both kinds, the variables with times as "forcing", or those without as "static"."""
+    if not hasattr(data, "data_vars"):
+        return data
+    times = set(_dimensions(data, TIME))
+    names = [name for name, array in data.data_vars.items() if bool(times & set(array.dims)) == (group == "forcing")]
+    return data[names] if any(data[name].ndim for name in names) else data
+
+
+def beside(history: Any, data: Any) -> tuple[Any, bool]:
+    """Static fields or forcing with the history's order of samples, and with its coordinates where they have none.
+
+    The flag says whether their points are then those of the history, one for one.
+    """
+    for sample in set(_dimensions(data, SAMPLE)) & set(data.indexes) & set(history.indexes):
+        if data.sizes[sample] > 1 and not data[sample].equals(history[sample]):
+            if not (data.indexes[sample].is_unique and history[sample].isin(data[sample].values).all()):
+                raise OpmixError(f"The history and its inputs have other labels on {sample}. Give the same to both.")
+            data = data.sel({sample: history[sample].values})
+    shared = [name for name in _of_space(data) if history.sizes.get(name) == data.sizes[name]]
+    own, theirs = (_positions(some, shared) for some in (data, history))
+    placed = {position.dims for position in own.values()}
+    data = data.assign_coords({name: position for name, position in theirs.items() if position.dims not in placed})
+    return data, all(name in theirs and position.equals(theirs[name]) for name, position in own.items())
+
+
+def without_positions(data: Any) -> Any:
+    """The data with no coordinates in space."""
+    return data.drop_vars(list(_positions(data, _of_space(data))))
+
+
+def _of_space(data: Any) -> list[str]:
+    return [name for name, meaning in _meanings(data, data.dims).items() if meaning not in NOT_SPACE]
+
+
+def _positions(data: Any, dimensions: Collection[str]) -> dict[str, Any]:
+    """The variables that say where the points of some dimensions lie."""
+    variables = {name: data[name].variable for name in (*data.coords, *_POSITIONS) if name in _names_in(data)}
+    return {name: one for name, one in variables.items() if one.ndim == 1 and one.dims[0] in dimensions}
+
+
+def _names_in(data: Any) -> set[str]:
+    return {*data.coords, *getattr(data, "data_vars", ())}
 
 
 def _as_dataset(data: Any) -> Any:
-    """The data with a variable for each field that a coordinate of text names."""
-    if hasattr(data, "data_vars"):
-        return data
-    for dimension, meaning in _meanings(data, data.dims).items():
-        if meaning in (FIELD, "") and dimension in data.coords and data[dimension].dtype.kind in "UO":
-            units = {"units": data.attrs["units"]} if "units" in data.attrs else {}
-            return data.to_dataset(dimension).map(lambda array, units=units: array.assign_attrs(units))
-    return data.to_dataset(name=data.name or "u")
+    """The data as a Dataset, with a variable for each field that a coordinate of text names."""
+    dataset = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "values")
+    for dimension in _dimensions(dataset, FIELD, ""):
+        if dimension in dataset.coords and dataset[dimension].dtype.kind in "UO":
+            labels = [str(label) for label in dataset[dimension].values]
+            arrays = {name: array for name, array in dataset.data_vars.items() if dimension in array.dims}
+            dataset = dataset.drop_dims(dimension)
+            for (name, array), (place, label) in itertools.product(arrays.items(), enumerate(labels)):
+                is_component = len(arrays) > 1 or set(labels) <= set("xyz")
+                dataset[f"{name}_{label}" if is_component else label] = array.isel({dimension: place}, drop=True)
+    return dataset
+
+
+def _axes_of(dataset: Any, axes_of_space: int | None) -> tuple[str, ...] | None:
+    """The meanings of the main variable's dimensions, as for --axes; None if the importer can tell them all.
+
+    Of those that say nothing, the smallest count channels, until only the model's `axes_of_space` are left.
+    """
+    main = max(dataset.data_vars.values(), key=lambda array: (sum(size > 1 for size in array.shape), array.size))
+    meanings = _meanings(dataset, main.dims)
+    if sum(meaning == SAMPLE and main.sizes[dimension] > 1 for dimension, meaning in meanings.items()) > 1:
+        raise OpmixError(f"The xarray has several dimensions of samples, among {main.dims}. Choose with its `isel`.")
+    if POINT in meanings.values() and not set(_POSITIONS) & _names_in(dataset):  # they lie as on the model's mesh
+        meanings |= {dimension: f"{dimension} number" for dimension, meaning in meanings.items() if meaning == POINT}
+    elif all(meanings.values()) and not _LETTERS & meanings.keys():
+        return None
+    unknown = sorted((dimension for dimension, meaning in meanings.items() if not meaning), key=main.sizes.get)
+    space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
+    allowed = 2 if "latitude" in space else len(space) if axes_of_space is None else axes_of_space
+    channels = unknown[: max(len(space) - allowed, 0)] + [name for name in unknown if main.sizes[name] == 1]
+    return tuple(meaning or (FIELD if dimension in channels else dimension) for dimension, meaning in meanings.items())
+
+
+def _dimensions(data: Any, *meanings: str) -> list[str]:
+    """The dimensions that have any of these meanings."""
+    return [dimension for dimension, meaning in _meanings(data, data.dims).items() if meaning in meanings]
 
 
 def _meanings(data: Any, dimensions: Any) -> dict[str, str]:
@@ -114,17 +175,12 @@ def _meanings(data: Any, dimensions: Any) -> dict[str, str]:
     return {d: meaning_of(archive, str(d), data.sizes[d]) or MEANINGS.get(str(d).lower(), "") for d in dimensions}
 
 
-def _clock(data: Any, meanings: dict[str, str] | None = None) -> Any:
-    """The coordinate of the times, or None."""
-    timed = [d for d, meaning in (meanings or _meanings(data, data.dims)).items() if meaning == TIME]
-    return data[timed[0]] if timed and timed[0] in data.coords else None
-
-
-def _is_uneven(data: Any, meanings: dict[str, str]) -> bool:
-    if (clock := _clock(data, meanings)) is None or len(clock) < 3:
+def _is_uneven(data: Any) -> bool:
+    """Whether the times are to be kept as they are, as with --uneven. Months count as even."""
+    clocks = [data[name].values for name in _dimensions(data, TIME) if name in data.coords and data.sizes[name] > 2]
+    if not clocks or clocks[0].dtype.kind in "SU" or not (gaps := np.diff(clocks[0]))[0]:
         return False
-    gaps = np.diff(clock.values)
-    return bool(gaps[0]) and bool(np.ptp((gaps / gaps[0]).astype(float)) > _UNEVEN)
+    return bool(np.ptp((gaps / gaps[0]).astype(float)) > _UNEVEN)
 
 
 def _in_order_of(found: Domain, stated: Domain) -> Domain:

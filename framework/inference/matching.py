@@ -101,11 +101,12 @@ class Matching:
         judged: Collection[str] = (),
         is_continuous: bool = False,
         reads_one_frame: bool = False,
+        is_timed: bool = True,
     ) -> None:
         """Match the data, or refuse them. The boundaries of their `judged` axes are guesses.
 
         A model that `is_continuous` takes any time step and any length. To one that `reads_one_frame`, the data's time
-        step does not matter.
+        step does not matter. Unless it `is_timed`, that step is a guess, and cannot serve as the parameter dt.
         """
         self._spec = spec
         self._model = model = spec.description
@@ -119,7 +120,7 @@ class Matching:
         self._sources = [source for source in self.channels.sources["fields"] if source]
         self.fields = {name: source.name for name, source in zip(model.fields, self._sources, strict=True)}
         self.domain, self.order, of_points = match_points(model.domain, self._in_model_units(), judged, is_continuous)
-        self.time = TimeStep(model, data, is_continuous or reads_one_frame, _is_told_its_step(spec))
+        self.time = TimeStep(model, data, is_continuous or reads_one_frame, is_timed and _is_told_its_step(spec))
         self._defaults = self.time.params
         self.missing_params = [name for name in model.parameters if name not in (*data.parameters, *self._defaults)]
         self.notices = [*self.channels.notices, *of_points, *self.time.notices]
@@ -143,7 +144,9 @@ class Matching:
     def batch(self, windows: Sequence[Trajectory]) -> Batch:
         """Stack windows of the data in the model's terms. An input or a parameter that they lack is NaN."""
         given = Batch.of(windows, self._data)
-        known = [{**self._defaults, **window.params} for window in windows]
+        scales = self.time.param_scales
+        scaled = [{name: value * scales.get(name, 1) for name, value in window.params.items()} for window in windows]
+        known = [self._defaults | own for own in scaled]
         params = np.array([[own.get(name, np.nan) for name in self._model.parameters] for own in known], np.float32)
         values = {"fields": given.fields, "static": given.static[:, None], "forcing": given.forcing}
         frames = {group: 1 if group == "static" else given.fields.shape[1] for group in GROUPS}

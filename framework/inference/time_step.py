@@ -12,10 +12,11 @@ from data_tools.trajectory import Description, Trajectory
 from data_tools.units import conversion, months_in, step_unit
 
 _SAME_STEP = 0.005  # times are often stored rounded
-_EVEN = 0.15  # months differ by a tenth
+EVEN = 0.15  # months differ by a tenth
 _REMEDY = (
-    "If that is not the data's true step, give it with --dt when you import them, or correct the xarray's times. "
-    "Otherwise fine-tune the model on these data, or train one with recipe=continuous, which takes any step."
+    "If that is not the data's true step, correct their times, or give it with --dt to `opmix predict` or "
+    "`opmix import`. Otherwise fine-tune the model on these data, or train one with recipe=continuous, which takes "
+    "any step."
 )
 
 ReadFrames = Callable[[int, int], Trajectory]  # of one trajectory, from a start to a stop
@@ -28,6 +29,7 @@ class TimeStep:
         step: The model's time step, in the data's units.
         stride: The frames of the data in one step of the model.
         params: The data's step as the parameter dt, if the model reads that and the data do not have it.
+        param_scales: The factor that takes a trajectory's own dt to the model's unit of time, if the model reads it.
         notices: What the user should know of that.
     """
 
@@ -35,11 +37,12 @@ class TimeStep:
         """Compare the steps. A model that `is_told` each trajectory's step reads it as the parameter dt."""
         self._model = model
         self._data = data
-        is_told = (is_told and not data.steady) or ("dt" in model.parameters and "dt" in data.parameters)
-        self._is_fixed = not (takes_any_step or is_told or model.steady or data.steady)
+        has_dt = (is_told and not data.steady) or ("dt" in model.parameters and "dt" in data.parameters)
+        self._is_fixed = not (takes_any_step or has_dt or model.steady or data.steady)
         self.step = 0.0 if model.steady else self._in_units_of_data()
+        self.param_scales = {"dt": model.dt / self.step} if is_told and self.step else {}
         self.params: dict[str, float] = {}
-        if is_told and "dt" not in data.parameters:
+        if has_dt and "dt" not in data.parameters:
             self.params, self.step = {"dt": data.dt * model.dt / self.step}, data.dt
         self.stride = 1
         self.notices: list[Notice] = []
@@ -80,13 +83,13 @@ class TimeStep:
         for frames in beginnings if self._is_fixed and "dt" in self._data.parameters else ():
             own = frames.params["dt"]
             gaps = np.diff(frames.times if frames.times is not None else [])
-            is_step = len(gaps) > 0 and math.isclose(own, gaps.mean(), rel_tol=_EVEN)
+            is_step = len(gaps) > 0 and math.isclose(own, gaps.mean(), rel_tol=EVEN)
             if is_step and not math.isclose(own, self._data.dt, rel_tol=_SAME_STEP):
                 raise OpmixError(f"{self._difference(own)}: each trajectory has a step of its own. {_REMEDY}")
 
     def unevenness(self, intervals: np.ndarray) -> list[Notice]:
         """A warning if the `intervals` of a Batch are not the fixed step that the model takes them for."""
-        if not self._is_fixed or (np.abs(intervals - 1) <= _EVEN).all():
+        if not self._is_fixed or (np.abs(intervals - 1) <= EVEN).all():
             return []
         text = (
             "the frames are unevenly spaced, and the model takes them as even. recipe=continuous follows their times."

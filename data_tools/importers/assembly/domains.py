@@ -11,6 +11,7 @@ from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
 
+LAST_POINT = "last_point"  # the kind of the note that one is left out
 _JUDGED_VALUES = 2**22
 _JUDGED_SAMPLES = 16
 _EVEN = 0.02  # of a step: coordinates are often stored rounded
@@ -25,6 +26,7 @@ class Geometry:
     domain: Domain
     points: tuple[range, ...]  # on each axis, the indices of the file's points that make up the domain
     judged: frozenset[str] = frozenset()  # the axes whose boundaries are only a guess from the values
+    shortened: frozenset[str] = frozenset()  # and those guessed to be periodic, with a last point that is left out
 
     def select(self, values: np.ndarray) -> np.ndarray:
         """Take the domain's points from a file's values, (…, *space). An axis of length one stands for all."""
@@ -94,7 +96,7 @@ def _plane(
         if boundary == "periodic" and ends_agree and (options.periodic or not all(end.are_flat for end in ends)):
             span = span[:-1]
             shortened.add(name)
-            notes.note(f"The last point of {name} repeats the first, and is left out.")
+            notes.note(f"The last point of {name} repeats the first, and is left out.", LAST_POINT)
         length = options.length[place % len(options.length)] if options.length else None
         axis = _axis(name, None if along is None else along[list(span)], len(span), boundary, length, options.stride)
         if axis.nodes is not None:
@@ -107,7 +109,9 @@ def _plane(
     if options.length is None and (unknown := [name for name in space if name not in coordinates]):
         text = f"The file has no coordinates for {', '.join(unknown)}, so the length is taken as 1 (--length)."
         notes.note(text, "no_coordinates")
-    return Geometry(Grid(tuple(axes)), tuple(kept), frozenset(judged.keys() - shortened))
+    return Geometry(
+        Grid(tuple(axes)), tuple(kept), frozenset(judged.keys() - shortened), frozenset(judged.keys() & shortened)
+    )
 
 
 def _within_region(points: _Points, coordinates: dict[str, np.ndarray], options: ImportOptions) -> _Points:

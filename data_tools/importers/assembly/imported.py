@@ -1,5 +1,6 @@
 """Assemble what some files hold into trajectories."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.geometry.domain import same_geometry
+from data_tools.geometry.domain import Axis, Grid, same_geometry
 from data_tools.geometry.mesh import Meshes
 from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
-from data_tools.importers.assembly.domains import Geometry, find_geometry
+from data_tools.importers.assembly.domains import LAST_POINT, Geometry, find_geometry
 from data_tools.importers.assembly.file_names import Naming, with_frame_times, with_named_splits
 from data_tools.importers.assembly.harmonising import harmonised
 from data_tools.importers.assembly.joining import join_recordings, require_same_space
@@ -108,6 +109,18 @@ class Imported:
         if like and set(like.parameters) == set(first.params):
             self.description = replace(self.description, parameters=like.parameters)
         self.description = _with_units(self.description, first, options)
+
+    def with_last_points(self, axes: Collection[str]) -> "Imported":
+        """The same data, in which these `shortened` axes are whole. The ends of a symmetric field agree too."""
+        whole = copy.copy(self)
+        notes, whole.notes = Notices("import"), Notices("import")
+        unwrapped = Grid(tuple(Axis(name, 2, boundary="open") for name in axes))
+        geometry = find_geometry(self.recordings[0], self.options, notes, unwrapped)
+        whole.geometry = replace(geometry, judged=geometry.judged | set(axes))
+        whole.description = replace(self.description, domain=geometry.domain)
+        whole.notes += [note for note in self.notes if note.kind != LAST_POINT]
+        whole.notes += [note for note in notes if note.kind == LAST_POINT]
+        return whole
 
     def _whole_trajectories(self) -> list[Segment]:
         """A segment for each trajectory, with all its frames. A mix of steady and unsteady ones is refused."""

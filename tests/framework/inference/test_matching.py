@@ -143,3 +143,44 @@ def test_an_xarray_is_taken_at_the_models_time_step_or_refused(toys):
     assert_allclose(found, model.rollout(values[:, 1::2], 2, params="typical"), atol=1e-6)
     with pytest.raises(OpmixError, match="time step is 2, but the model steps by 1"):
         model.rollout(history.assign_coords(time=2 * np.arange(6)), 2, params="typical")
+
+
+@pytest.mark.parametrize("family", ["box", "torus"])
+@pytest.mark.parametrize("has_coordinates", [True, False])
+def test_the_ends_of_a_symmetric_field_are_not_taken_for_a_repeated_point(toys, tmp_path, family, has_coordinates):
+    save(model := randomised(toys, families=[family]).requires_grad_(False), tmp_path / "model")
+    x, y = (axis.points() for axis in model.view().domain.axes)
+    bump = 3 + np.cos(2 * np.pi * (np.arange(len(x)) + 0.5) / len(x))[:, None] * (1 + y) * noise(1, 3, 2, 1, 1)
+    fields = {name: (("sample", "time", "x", "y"), bump[:, :, place]) for place, name in enumerate("ab")}
+    data = xarray.Dataset(fields | {"rate": 0.2}, {"x": x, "y": y} if has_coordinates else {})
+    expected = model.rollout(bump, 2, params={"rate": 0.2})
+    assert_allclose(model.rollout(data, 2), expected, atol=1e-5)
+    assert_allclose(predicted(data, tmp_path).a, expected[:, :, 0], atol=1e-5)
+
+
+def test_a_coordinate_of_text_names_the_fields_of_a_datasets_variable(toys):
+    model, values = randomised(toys, families=["line"]).requires_grad_(False), 3 + noise(2, 3, 2, 4)
+    data = xarray.Dataset({"state": (("sample", "time", "field", "x"), values[:, :, ::-1])}, {"field": ["b", "a"]})
+    assert model.rollout(data, 2, params="typical").equal(model.rollout(values, 2, params="typical"))
+
+
+def test_a_steady_family_never_takes_its_outputs_for_its_inputs(toys):
+    with pytest.raises(OpmixError, match=r"needs static=\['a'\]"):
+        randomised(toys, families=["steady"]).rollout(xarray.Dataset({"u": (("x", "y"), noise(6, 5))}), 1)
+
+
+def test_a_step_that_is_a_parameter_is_converted_and_never_guessed(tmp_path):
+    values = noise(2, 3, 8)
+
+    def with_steps(units, scale):
+        times = ("sample", "frame"), scale * np.outer([0.1, 0.4], np.arange(3)), {"units": units}
+        return xarray.Dataset({"u": (("sample", "frame", "x"), values)}, {"time": times, "x": np.arange(8)})
+
+    opmix.import_dataset(with_steps("s", 1), tmp_path / "steps", split="train=1", given_frames=2, periodic="x")
+    model = randomised(tmp_path, families=["steps"]).requires_grad_(False)
+    expected = model.rollout(values[:, :, None], 2, params={"dt": [0.1, 0.4]})
+    assert_allclose(model.rollout(with_steps("ms", 1000), 2), expected, atol=1e-5)
+    save(model, tmp_path / "model")
+    assert_allclose(predicted(with_steps("ms", 1000), tmp_path)["dt"], [100, 400], rtol=1e-6)
+    with pytest.raises(OpmixError, match=r"needs the parameter\(s\) dt"):
+        model.rollout(with_steps("s", 1).drop_vars("time"), 2)

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from data_tools.dates import is_dated, phases_of_dates
 from data_tools.errors import OpmixError
-from data_tools.geometry.domain import Domain
+from data_tools.geometry.domain import Domain, Grid, Sphere
+from data_tools.geometry.mesh import Mesh
+from framework.bases.tracing import can_read_values
 from framework.inference.arrays import Params, as_tensor, parameters_of, samples_in
 from framework.inference.drivers import Driver, driver_of
 from framework.inference.history import History, labelled_history, no_frames, numbered, plain_history
@@ -39,6 +41,8 @@ def match_arguments(
     """
     if family is not None:
         model.view(family)
+    if domain is not None and not isinstance(domain, (Grid, Sphere, Mesh)):
+        raise OpmixError(f"domain= takes an opmix.Grid, Sphere or Mesh, and not a {type(domain).__name__}.")
     if history is None and is_labelled(static):
         given, static = labelled_history(model, static, family, domain), None
     elif is_labelled(history):
@@ -58,6 +62,8 @@ def match_arguments(
     params, notices = parameters_of(given.view, params, _found_params(given), len(given.values))
     given.notices += notices
     frames = given.values[:, given.unread :]
+    if can_read_values() and frames.isinf().any():
+        raise OpmixError("history has infinite values. Mark those that are missing with NaN.")
     timing = _phases(given, time), _intervals(given, forcing, dt, steps)
     return Inputs(given.view, given.domain, frames, params, static, forcing.values, *timing), given
 
@@ -99,6 +105,8 @@ def _intervals(given: History, forcing: Driver, dt: float | Sequence[float] | No
         later = np.full((batch, 1), given.labels.matching.time.usual_interval)
         return np.hstack([given.labels.batch.intervals[:, given.unread :], later])
     gaps = frames + steps - 1
+    if np.asarray(dt).dtype.kind not in "fiu":
+        raise OpmixError(f"dt={dt!r} is no number. Give it in the units of time that the model was trained with.")
     intervals = np.asarray(dt, float).reshape(-1) / given.view.description.dt
     if len(intervals) not in (1, gaps) or not ((intervals > 0) & (intervals <= LONGEST_INTERVAL)).all():
         allowed = f"above 0, and at most {LONGEST_INTERVAL} times the step of training"

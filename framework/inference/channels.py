@@ -57,6 +57,11 @@ class ChannelMatch:
                 "fine-tune the model."
             )
 
+    @property
+    def has_timed_forcing(self) -> bool:
+        """Whether the data have any of the model's forcing frame by frame, and not as one field for all times."""
+        return any(source and source.group != "static" for source in self.sources["forcing"])
+
     def missing(self, *groups: str) -> list[str]:
         """The model's channels of these groups that the data lack."""
         return [n for group in groups for n, at in zip(self._of(group), self.sources[group], strict=True) if not at]

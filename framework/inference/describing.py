@@ -44,6 +44,12 @@ class Given:
     imported: Imported | None = None
     is_checked: bool = True  # whether the importer refuses or reports odd values
 
+    @property
+    def states_step(self) -> bool:
+        """Whether the source says what its time step is. The time of a single frame does not."""
+        is_given = self.imported and (self.imported.options.dt or self.imported.own_step)
+        return self.is_timed and bool(is_given or not self.description.steady)
+
     def choose(self, text: str | None) -> range:
         """The trajectories that --trajectories names: N, START:STOP, or by default all."""
         everything = range(len(self.lengths))
@@ -181,7 +187,7 @@ class Matched:
             self._settled |= {"no_times"} | (set() if self.given.unplaced else {"no_coordinates"})
         reads_one_frame = self.view(2).full_window == 1 and not self.spec.description.forcing
         judged = () if model.takes_any_family else self.given.judged
-        self.matching = Matching(self.spec, data, judged, model.takes_any_step, reads_one_frame, given.is_timed)
+        self.matching = Matching(self.spec, data, judged, model.takes_any_step, reads_one_frame, given.states_step)
 
     def view(self, frames: int) -> FamilyView:
         """The model's view of the data. A model with no fixed window suits it to so many given `frames`."""

@@ -74,10 +74,12 @@ def _left_out(history: History, group: str, steps: int) -> Tensor:
         return getattr(history.view, group).mean.view(len(names), *[1] * len(space)).expand(shape)
     if group == "static":
         return torch.from_numpy(labels.batch.static[:, None])
-    if steps:
-        _warn(history, f"The xarray's forcing ends with the history. Give it as forcing=, or from there on {_OUTCOME}")
     known = torch.from_numpy(labels.batch.forcing)
-    return torch.cat([known, known.new_full((batch, steps, *shape[2:]), torch.nan)], dim=1)
+    later = known[:, -1:].expand(batch, steps, *shape[2:])
+    if steps and labels.matching.channels.has_timed_forcing:
+        _warn(history, f"The xarray's forcing ends with the history. Give it as forcing=, or from there on {_OUTCOME}")
+        later = torch.full_like(later, torch.nan)
+    return torch.cat([known, later], dim=1)
 
 
 def _warn(history: History, text: str) -> None:
@@ -122,7 +124,7 @@ def _described(history: History, data: Any, domain: Domain | None) -> Given:
     axes = len(history.domain.shape)
     is_overruled = False
     if history.labels:
-        data, is_overruled = beside(history.labels.xarray, data)
+        data, is_overruled = beside(history.labels.xarray, history.labels.given, data)
     elif history.judged:  # nobody has said where the history lies, so the two go point for point
         data = without_positions(data)
     given = describe_labelled(data, Needs(), axes, takes_all=True)
@@ -147,9 +149,9 @@ def _frames_by_time(history: History, sample: int, forcing: Given, stored: np.nd
     assert history.labels
     step = history.labels.matching.time.step
     times = history.labels.times(sample)[history.unread :]
-    *times, after = _in_units_of(forcing, history.labels.given, np.append(times, times[-1] + step))
-    step = after - times[-1]
-    distances = abs(stored - np.array(times)[:, None])
+    converted = _in_units_of(forcing, history.labels.given, np.append(times, times[-1] + step))
+    times, step = converted[:-1], converted[-1] - converted[-2]
+    distances = abs(stored - times[:, None])
     if (distances.min(1) > _SAME_TIME * np.diff(stored).min()).any():
         lacked = f"{times[distances.min(1).argmax()]:g} {forcing.description.time_units}".strip()
         raise OpmixError(

@@ -23,7 +23,7 @@ from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UNFAMILIAR, unfamiliar
 from framework.inference.inputs import Inputs, needs_float64
 from framework.inference.matching import TYPICAL
-from framework.inference.predictor import Chunk, Ensemble, Predictor
+from framework.inference.predictor import Chunk, Ensemble, Predictor, require_seed
 from framework.models.model import Model
 
 _MOST_POINTS = 2**17  # of a batch
@@ -58,7 +58,7 @@ class FileForecast:
         self._time = matched.matching.time
         self._family = family = matched.spec.description
         self._view = matched.view(min(_first_frame(given.lengths[index], start) for index in chosen))
-        self._is_forced = len(self._matching.channels.missing("forcing")) < len(family.forcing)
+        self._is_forced = self._matching.channels.has_timed_forcing
         self._time.require_in_each(given.read(index, 0, min(given.lengths[index], 2)) for index in chosen)
         self._matching.require_inputs(takes_typical, _REMEDY)
         if steps is None and not family.steady:
@@ -84,6 +84,7 @@ class FileForecast:
         """Predict into a forecast file, and animate the first trajectory if there is an output for that."""
         if members is not None:
             require_members(members, "--members ")
+            require_seed(seed, "--seed ")
         domain = self._given.description.domain
         window = self._view.window
         animation = Animation(animated, domain, self._family.fields, window + self.steps) if animated else None
@@ -136,7 +137,9 @@ class FileForecast:
         first = _first_frame(length, start)
         stride = self._time.stride
         span = (self._view.window - 1) * stride + 1
-        if not span <= first <= length:
+        if first > length:
+            raise OpmixError(f"--start {start} lies past the end of a trajectory of {length} frames.")
+        if first < span:
             raise OpmixError(
                 f"The model reads {span} frame(s) before the first that it predicts, which here is frame "
                 f"{first} of a trajectory of {length}. Give more frames, or another --start."
@@ -150,12 +153,10 @@ class FileForecast:
 
     def _layout(self, contents: Contents, members: int | None) -> Layout:
         imported = self._given.imported
-        is_like_source = imported and not imported.description.has_own_meshes
-        layout = (
-            layout_like(imported, list(self._firsts), contents)
-            if imported and is_like_source
-            else plain_layout(contents)
-        )
+        if imported and not imported.description.has_own_meshes:
+            layout = layout_like(imported, list(self._firsts), contents)
+        else:
+            layout = plain_layout(contents)
         layout.add_estimates(list(contents.fields))
         if members:
             layout.add_members(members)
@@ -210,12 +211,11 @@ class FileForecast:
         return self._matching.batch(windows)
 
     def _forcing(self, chosen: Sequence[int], given: Batch, start: int, stop: int) -> np.ndarray:
-        """The forcing of some frames; or NaN, which takes the training mean, if the data have none."""
+        """The forcing of some frames. Any that the data lack is NaN, which takes the training mean."""
         if not self._is_forced:
-            return np.full((len(chosen), stop - start, *given.forcing.shape[2:]), np.nan, np.float32)
+            return given.forcing[:, :1].repeat(stop - start, axis=1)
         forcing = self._frames(chosen, start, stop).forcing
         if not self._model.takes_any_family:
-            self._notices += unfamiliar(self._view.spec, {"forcing": torch.from_numpy(forcing)}, self._matching.domain)[
-                1
-            ]
+            _, notices = unfamiliar(self._view.spec, {"forcing": torch.from_numpy(forcing)}, self._matching.domain)
+            self._notices += notices
         return forcing

@@ -16,7 +16,7 @@ from framework.inference.arguments import match_arguments
 from framework.inference.arrays import Params
 from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UnfamiliarInputWarning
-from framework.inference.predictor import Chunk, Ensemble, Predictor
+from framework.inference.predictor import Chunk, Ensemble, Predictor, require_seed
 from framework.models.model import Model
 
 
@@ -91,6 +91,8 @@ class Forecaster(Model):
         Returns:
             The frames, their estimated error, how many of them are good, and the notices.
         """
+        if isinstance(steps, float):
+            raise OpmixError(f"steps={steps} counts frames, so it must be an int.")
         if steps < 1:
             raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
         inputs, given = match_arguments(self, history, steps, family, params, static, forcing, domain, time, dt)
@@ -98,6 +100,7 @@ class Forecaster(Model):
         ensemble = None
         if members is not None:
             require_members(members, "members=")
+            require_seed(seed, "seed=")
             ensemble = Ensemble(range(members), [(seed, sample) for sample in range(batch)])
         predictor = Predictor(self, steps, given.judged)
         chunks: list[Chunk] = []

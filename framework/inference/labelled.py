@@ -94,7 +94,7 @@ def variables_for(group: str, data: Any) -> Any:
     return data[names] if any(data[name].ndim for name in names) else data
 
 
-def beside(history: Any, data: Any) -> tuple[Any, bool]:
+def beside(history: Any, described: Given, data: Any) -> tuple[Any, bool]:
     """Static fields or forcing with the history's order of samples, and with its coordinates where they have none.
 
     The flag says whether their points are then those of the history, one for one.
@@ -104,6 +104,12 @@ def beside(history: Any, data: Any) -> tuple[Any, bool]:
             if not (data.indexes[sample].is_unique and history[sample].isin(data[sample].values).all()):
                 raise OpmixError(f"The history and its inputs have other labels on {sample}. Give the same to both.")
             data = data.sel({sample: history[sample].values})
+    recording = described.imported and described.imported.recordings[0]
+    assert recording and recording.labels
+    space = [recording.labels.dimensions[axis] for axis in recording.space]
+    if set(_of_space(data)) <= set(space):  # along any others, they are uniform
+        data = data.expand_dims({name: history.sizes[name] for name in space if name not in data.dims})
+        data = data.transpose(..., *space)
     shared = [name for name in _of_space(data) if history.sizes.get(name) == data.sizes[name]]
     own, theirs = (_positions(some, shared) for some in (data, history))
     placed = {position.dims for position in own.values()}
@@ -145,13 +151,13 @@ def _as_dataset(data: Any) -> Any:
 
 
 def _axes_of(dataset: Any, axes_of_space: int | None) -> tuple[str, ...] | None:
-    """The meanings of the main variable's dimensions, as for --axes; None if the importer can tell them all.
+    """The meanings of the main variable's long dimensions, as for --axes; None if the importer can tell them all.
 
     Of those that say nothing, the smallest count channels, until only the model's `axes_of_space` are left.
     """
     main = max(dataset.data_vars.values(), key=lambda array: (sum(size > 1 for size in array.shape), array.size))
-    meanings = _meanings(dataset, main.dims)
-    if sum(meaning == SAMPLE and main.sizes[dimension] > 1 for dimension, meaning in meanings.items()) > 1:
+    meanings = _meanings(dataset, [dimension for dimension, size in main.sizes.items() if size > 1])
+    if list(meanings.values()).count(SAMPLE) > 1:
         raise OpmixError(f"The xarray has several dimensions of samples, among {main.dims}. Choose with its `isel`.")
     if POINT in meanings.values() and not set(_POSITIONS) & _names_in(dataset):  # they lie as on the model's mesh
         meanings |= {dimension: f"{dimension} number" for dimension, meaning in meanings.items() if meaning == POINT}
@@ -160,7 +166,7 @@ def _axes_of(dataset: Any, axes_of_space: int | None) -> tuple[str, ...] | None:
     unknown = sorted((dimension for dimension, meaning in meanings.items() if not meaning), key=main.sizes.get)
     space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
     allowed = 2 if "latitude" in space else len(space) if axes_of_space is None else axes_of_space
-    channels = unknown[: max(len(space) - allowed, 0)] + [name for name in unknown if main.sizes[name] == 1]
+    channels = unknown[: max(len(space) - allowed, 0)]
     return tuple(meaning or (FIELD if dimension in channels else dimension) for dimension, meaning in meanings.items())
 
 

@@ -101,12 +101,12 @@ class Matching:
         judged: Collection[str] = (),
         is_continuous: bool = False,
         reads_one_frame: bool = False,
-        is_timed: bool = True,
+        states_step: bool = True,
     ) -> None:
         """Match the data, or refuse them. The boundaries of their `judged` axes are guesses.
 
         A model that `is_continuous` takes any time step and any length. To one that `reads_one_frame`, the data's time
-        step does not matter. Unless it `is_timed`, that step is a guess, and cannot serve as the parameter dt.
+        step does not matter. Unless their source `states_step`, it is a guess.
         """
         self._spec = spec
         self._model = model = spec.description
@@ -120,7 +120,7 @@ class Matching:
         self._sources = [source for source in self.channels.sources["fields"] if source]
         self.fields = {name: source.name for name, source in zip(model.fields, self._sources, strict=True)}
         self.domain, self.order, of_points = match_points(model.domain, self._in_model_units(), judged, is_continuous)
-        self.time = TimeStep(model, data, is_continuous or reads_one_frame, is_timed and _is_told_its_step(spec))
+        self.time = TimeStep(model, data, is_continuous or reads_one_frame, _is_told_its_step(spec), states_step)
         self._defaults = self.time.params
         self.missing_params = [name for name in model.parameters if name not in (*data.parameters, *self._defaults)]
         self.notices = [*self.channels.notices, *of_points, *self.time.notices]

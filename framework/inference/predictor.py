@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from data_tools.dates import is_dated
+from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Grid
 from data_tools.notices import Notice
 from framework.bases.tracing import can_read_values, values_of
@@ -39,6 +40,12 @@ class Ensemble(NamedTuple):
     members: range
     keys: Sequence[Key]  # from which each sample's noise is drawn
     calibration: Calibration | None = None  # in place of the model's own
+
+
+def require_seed(seed: int, setting: str) -> None:
+    """Refuse a seed from which no noise can be drawn."""
+    if seed < 0:
+        raise OpmixError(f"{setting}{seed} is negative. Use 0 or more.")
 
 
 class Chunk(NamedTuple):

@@ -33,17 +33,23 @@ class TimeStep:
         notices: What the user should know of that.
     """
 
-    def __init__(self, model: Description, data: Description, takes_any_step: bool, is_told: bool = False) -> None:
-        """Compare the steps. A model that `is_told` each trajectory's step reads it as the parameter dt."""
+    def __init__(
+        self, model: Description, data: Description, takes_any_step: bool, is_told: bool = False, is_stated: bool = True
+    ) -> None:
+        """Compare the steps. A model that `is_told` each trajectory's step reads it as the parameter dt.
+
+        Unless it `is_stated`, the data's step is only a guess.
+        """
         self._model = model
         self._data = data
-        has_dt = (is_told and not data.steady) or ("dt" in model.parameters and "dt" in data.parameters)
+        self._is_stated = is_stated
+        has_dt = (is_told and is_stated) or ("dt" in model.parameters and "dt" in data.parameters)
         self._is_fixed = not (takes_any_step or has_dt or model.steady or data.steady)
         self.step = 0.0 if model.steady else self._in_units_of_data()
         self.param_scales = {"dt": model.dt / self.step} if is_told and self.step else {}
         self.params: dict[str, float] = {}
         if has_dt and "dt" not in data.parameters:
-            self.params, self.step = {"dt": data.dt * model.dt / self.step}, data.dt
+            self.params, self.step = {"dt": data.dt * self.param_scales.get("dt", 1)}, data.dt
         self.stride = 1
         self.notices: list[Notice] = []
         stride = self._whole_stride()
@@ -59,9 +65,8 @@ class TimeStep:
 
     @property
     def usual_interval(self) -> float:
-        """The data's step over the model's, for a model in continuous time; 1 for a single frame that states none."""
-        is_stated = not self._data.steady or self._data.dt != 1
-        return self._data.dt / self.step if is_stated and self.step else 1.0
+        """The data's step over the model's, for a model in continuous time; 1 if they state none."""
+        return self._data.dt / self.step if self._is_stated and self.step else 1.0
 
     def step_of(self, own: float | None, times: np.ndarray) -> float:
         """The time between a trajectory's predicted frames: the model's step, unless that reads its `own`, as dt."""

@@ -73,6 +73,16 @@ def test_inputs_with_no_coordinates_lie_where_the_history_does(box):
     assert_allclose(found, expected.flip(-1), atol=1e-5)
 
 
+def test_forcing_is_uniform_along_the_axes_that_it_lacks(box):
+    model, data, _ = box
+    uniform = data.f.isel(x=0, y=0, sample=0, drop=True)
+    found, expected = (
+        model.rollout(history_of(data), 2, params=RATE, static=data.s, forcing=forcing)
+        for forcing in (uniform, uniform.broadcast_like(data.f).values[:, :, None])
+    )
+    assert found.equal(expected)
+
+
 def test_a_stated_domain_overrules_the_coordinates_of_the_inputs_too(box):
     model, data, expected = box
     data = data.assign_coords(x=np.arange(7))

@@ -80,3 +80,18 @@ def test_a_time_step_is_refused_for_a_steady_family(toys):
     static = open_dataset(toys / "steady", "id")[0].static[None]
     with pytest.raises(OpmixError, match="dt= is for a model in continuous time"):
         randomised(toys, families=["steady"]).rollout(None, 1, static=static, dt=0.5)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"steps": 2.0}, "must be an int"),
+        ({"domain": (9, 6)}, "not a tuple"),
+        ({"members": 2, "seed": -1}, "seed=-1 is negative"),
+        ({"history": np.full((5, 3, 2, 9, 6), np.inf)}, "infinite values"),
+    ],
+)
+def test_a_mistaken_argument_is_named(usual, mistake, message):
+    model, history, params, _ = usual
+    with pytest.raises(OpmixError, match=message):
+        model.rollout(**{"history": history, "steps": 2, "params": params} | mistake)

@@ -117,6 +117,14 @@ def test_inputs_and_parameters_are_taken_by_name(box, tmp_path):
     assert not warned(found.notices)
 
 
+def test_forcing_with_no_times_holds_for_all_frames(box, tmp_path):
+    model, data, _ = box
+    constant = data.assign(f=data.f.isel(time=0, drop=True)).isel(time=slice(3))
+    expected = model.rollout(constant, 2, forcing=constant.f.broadcast_like(data.f))
+    assert model.rollout(constant, 2).equal(expected)
+    assert_allclose(predicted(constant, tmp_path).a, expected[:, :, 0], atol=1e-5)
+
+
 def test_a_missing_parameter_is_refused_unless_typical_values_are_asked_for(box, tmp_path, capsys):
     model, data, _ = box
     data = data.drop_vars("rate")

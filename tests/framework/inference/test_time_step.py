@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import xarray
 
+from data_tools.trajectory import Description
 from framework.evaluation.evaluator import Evaluator
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.time_step import TimeStep
 from framework.placement.device_mesh import DeviceMesh
 from launchers.cli import main
-from opmix import OpmixError, open_dataset, write_dataset
+from opmix import Grid, OpmixError, open_dataset, write_dataset
 from tests.support.data import DOMAINS, write_toy
 
 ABOUT = {"domain": DOMAINS["box"], "fields": ["a", "b"], "static": ["s"], "forcing": ["f"], "given_frames": 3}
@@ -92,3 +93,9 @@ def test_strides_go_by_units_and_by_the_calendar(toys, trained, given, stride):
     model, data = (replace(description, dt=dt, time_units=f"{unit} since 2000-01-01") for dt, unit in (trained, given))
     assert TimeStep(model, data, takes_any_step=False).stride == stride
     assert TimeStep(model, data, takes_any_step=True).stride == 1
+
+
+@pytest.mark.parametrize(("is_stated", "interval"), [(True, 4), (False, 1)])
+def test_a_single_frame_has_a_step_only_if_that_is_stated(is_stated, interval):
+    model, data = Description("a", Grid([]), ["u"], 0.25, 1), Description("a", Grid([]), ["u"], 1.0, 0)
+    assert TimeStep(model, data, takes_any_step=True, is_stated=is_stated).usual_interval == interval

@@ -26,6 +26,8 @@ def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
         file.attrs.update(_flat(layout.attrs))
         for name, (dimensions, values, attrs) in layout.variables.items():
             dtype = layout.dtype if values is None else values.dtype
+            if dtype.kind == "U":
+                dtype, values = h5py.string_dtype(), np.asarray(values, object)
             shape = [layout.sizes[dimension] for dimension in dimensions]
             dataset = file.create_dataset(name, shape, dtype, values, fillvalue=np.nan if values is None else None)
             dataset.attrs.update(_flat(attrs) | ({"_FillValue": layout.dtype.type("nan")} if values is None else {}))

@@ -58,6 +58,8 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
     if TIME in labels.dimensions or not contents.description.steady or contents.times.shape[1] > 1 or labels.clock:
         _add_times(layout, recording, labels, contents, entries, is_retimed=imported.options.dt is not None)
     _add_fields(layout, recording, contents)
+    for dimension in labels.texts.keys() & layout.sizes.keys() - {sample, time, *points}:  # those of components
+        layout.put(dimension, Variable((dimension,), np.array(labels.texts[dimension])))
     _add_parameters(layout, contents.params)
     _link_coordinates(layout, labels)
     return layout

@@ -7,9 +7,10 @@ from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
 from data_tools.importers.formats import csv_files, grib, named_axes, parquet, plain_arrays, py_pde, tiff
+from data_tools.importers.formats.cf import meaning_of
 from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_files, openfoam, vtk_files
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
-from data_tools.importers.options import ImportOptions
+from data_tools.importers.options import FIELD, ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
 
@@ -37,6 +38,13 @@ _KNOWN = (
 _MOST_NAMED = 12
 
 
+def _components(file: File) -> list[str]:
+    """The axes of a file whose labels of text name its fields."""
+    return [
+        name for name, labels in file.archive.labels.items() if meaning_of(file.archive, name, len(labels)) == FIELD
+    ]
+
+
 def read_files(
     files: Sequence[File], source: Path, options: ImportOptions, notes: Notices
 ) -> tuple[str, list[Recording]]:
@@ -53,8 +61,8 @@ def read_files(
                 continue
             recordings += reader.read(file, options)
             in_container = reader is not meshio_files and file.archive.kind
-        if in_container and file.archive.not_numbers:
-            notes.note(f"Not numbers, and left out: {abridged(file.archive.not_numbers, _MOST_NAMED)}.")
+        if in_container and (others := [name for name in file.archive.not_numbers if name not in _components(file)]):
+            notes.note(f"Not numbers, and left out: {abridged(others, _MOST_NAMED)}.")
         formats.append(f"{reader.NAME} ({file.archive.kind})" if in_container else reader.NAME)
     for file in unknown:
         if (file.is_named and not (recordings and file.path.suffix in (".json", ".yaml"))) or not file.head:

@@ -181,6 +181,7 @@ class Labels:
     coordinates: Mapping[str, Stored]
     clock: str  # the name of the coordinate that gave the times, if any did
     attrs: Mapping[str, Any]
+    texts: Mapping[str, Sequence[str]]  # the labels of any dimension that has text for a coordinate
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 
 Key = tuple[slice, ...]  # one for each axis
+_MOST_LABELS = 2**14
 BLOCK_BYTES = 64 * 2**20
 _CACHED_BYTES = 2**18
 _FILLS = ("_FillValue", "missing_value")
@@ -186,6 +187,16 @@ class Archive:
     arrays: dict[str, Stored]  # the numeric ones, by path
     attrs: dict[str, Mapping[str, Any]] = field(default_factory=dict)  # of each group, by path; "" is the root
     not_numbers: list[str] = field(default_factory=list)  # the paths of the arrays that hold anything else
+    labels: dict[str, list[str]] = field(default_factory=dict)  # the text of those among them that may label an axis
+
+    def add_other(self, path: str, shape: tuple[int, ...], read: Callable[[], Any]) -> None:
+        """Index an array that holds no numbers. A short row of text, or of characters, is kept among the `labels`."""
+        self.not_numbers.append(path)
+        if len(shape) == 1 and shape[0] <= _MOST_LABELS:
+            rows = np.ma.filled(read(), b"").reshape(shape[0], -1).tolist()
+            if all(isinstance(part, str | bytes) for row in rows for part in row):
+                texts = [[p.decode(errors="replace") if isinstance(p, bytes) else p for p in row] for row in rows]
+                self.labels[path] = ["".join(parts).strip() for parts in texts]
 
     @property
     def root(self) -> Mapping[str, Any]:

@@ -37,7 +37,7 @@ def open_hdf5(path: Path, head: bytes) -> Archive:
             read = functools.partial(_read, path, name)
             archive.arrays[name] = unpack(Stored(node.shape, dtype, read, _attributes(node), _dimensions(node)))
         elif isinstance(node, h5py.Dataset) and node.size:
-            archive.not_numbers.append(name)
+            archive.add_other(name, node.shape if node.is_scale else (), lambda: node[()])
 
     with h5py.File(path, "r", locking=False) as file:
         visit("", file)
@@ -111,7 +111,10 @@ def open_netcdf(path: Path) -> Archive:
                 is_whole = variable.dtype.kind in "iu" and not {"scale_factor", "add_offset"} & vars(variable).keys()
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
             elif not is_numeric(variable.datatype):
-                archive.not_numbers.append(prefix + name)
+                is_axis = variable.dimensions[:1] == (name,) and variable.size
+                archive.add_other(
+                    prefix + name, variable.shape[:1] if is_axis else (), functools.partial(variable.__getitem__, ...)
+                )
         for name, inner in group.groups.items():
             visit(inner, f"{prefix}{name}/")
 

@@ -18,7 +18,9 @@ def open_xarray(dataset: Any, kind: str = "xarray") -> Archive:
         for coder in _CODERS:
             variable = coder.encode(variable, name)
         if not is_numeric(variable.dtype):
-            archive.not_numbers.append(str(name))
+            archive.add_other(
+                str(name), variable.shape if variable.dims == (name,) and variable.size else (), variable.to_numpy
+            )
         elif variable.size:
             archive.arrays[str(name)] = _stored(variable)
     for name, field in dataset.data_vars.items():

@@ -1,6 +1,7 @@
 """Zarr folders, versions 2 and 3."""
 
 import base64
+import functools
 import json
 import struct
 from dataclasses import replace
@@ -44,7 +45,7 @@ def open_zarr(path: Path) -> Archive:
             dimensions = tuple(names) if isinstance(names, list | tuple) and all(names) else None
             archive.arrays[name] = unpack(replace(Stored.of(node), attrs=attrs, dimensions=dimensions, outermost=0))
         elif node.size:
-            archive.not_numbers.append(name)
+            archive.add_other(name, node.shape if node.ndim == 1 else (), functools.partial(node.__getitem__, ...))
     return archive
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_tools.importers.containers.archive import Archive, Stored
+from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File
 from data_tools.importers.formats.cf import (
     GEOGRAPHIC,
@@ -19,7 +19,7 @@ from data_tools.importers.formats.cf import (
     sized,
 )
 from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Labelled, Labels, Recording, fields_of, main_array_name, numbers_among
+from data_tools.importers.recording import Field, Labelled, Labels, Recording, fields_of, main_array_name, numbers_among
 from data_tools.importers.scattered import mesh_of_arrays, mesh_on_globe
 
 NAME = "arrays with named axes"
@@ -69,7 +69,9 @@ def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Record
         for name, array in archive.arrays.items()
         if name in helpers or (name not in fields and (not array.long_axes or (clock and name == clock.name)))
     }
-    recording.labels = Labels(dimensions, coordinates, clock.name.rpartition("/")[2] if clock else "", archive.root)
+    recording.labels = Labels(
+        dimensions, coordinates, clock.name.rpartition("/")[2] if clock else "", archive.root, archive.labels
+    )
     return recording
 
 
@@ -127,7 +129,7 @@ def _take(
         role = "field" if kind == "main" or (has_all and set(further) <= {FIELD} and not kind) else "spare"
         axes = [axis or FIELD for axis in axes]
         labelled = Labelled(recording.path, name, array, axes, space)
-        recording.fields += fields_of(labelled, role, _levels(archive, array, axes))
+        recording.fields += _labelled_fields(archive, labelled, role)
     else:
         recording.notes.append(f"{name} {array.dimensions} is on other axes, and is left out (--fields {name}).")
 
@@ -150,10 +152,17 @@ def _read_positions(recording: Recording, archive: Archive, meaning: str, dimens
             recording.axis_units[meaning] = values.units
 
 
-def _levels(archive: Archive, array: Stored, axes: list[str]) -> list[str]:
-    """Labels for the components of an array with one axis of levels, such as 500 and 850."""
-    if axes.count(FIELD) != 1 or not array.dimensions:
-        return []
-    levels = coordinate(archive, array.dimensions[axes.index(FIELD)])
-    labels = [] if levels is None else [f"{level:g}" for level in np.ravel(levels.numbers())]
-    return labels if len(set(labels)) == array.shape[axes.index(FIELD)] else []
+def _labelled_fields(archive: Archive, array: Labelled, role: str) -> list[Field]:
+    """The fields of an array. One axis of components gives them its labels, as in t_500, vel_x or plain u10."""
+    if array.axes.count(FIELD) != 1 or not array.stored.dimensions:
+        return fields_of(array, role)
+    dimension = array.stored.dimensions[array.axes.index(FIELD)]
+    levels = coordinate(archive, dimension)
+    texts = archive.labels.get(dimension, [])
+    labels = texts if levels is None else [f"{level:g}" for level in np.ravel(levels.numbers())]
+    if not len(set(labels)) == len(labels) == array.components or not all(labels):
+        return fields_of(array, role)
+    fields = fields_of(array, role, labels)
+    is_alone = sum(dimension in (other.dimensions or ()) for other in archive.arrays.values()) == 1
+    are_names = texts and is_alone and not set(texts) <= set("xyz")
+    return [replace(field, name=text) for field, text in zip(fields, texts, strict=True)] if are_names else fields

@@ -15,6 +15,7 @@ from framework.inference.points import match_points
 from launchers.cli import main
 from opmix import Axis, Grid, Mesh, OpmixError, Sphere
 from tests.support.importing import noise
+from tests.support.labelled import opened, saved
 from tests.support.models import randomised, rollout_arguments, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
@@ -192,3 +193,17 @@ def test_a_step_that_is_a_parameter_is_converted_and_never_guessed(tmp_path):
     assert_allclose(predicted(with_steps("ms", 1000), tmp_path)["dt"], [100, 400], rtol=1e-6)
     with pytest.raises(OpmixError, match=r"needs the parameter\(s\) dt"):
         model.rollout(with_steps("s", 1).drop_vars("time"), 2)
+
+
+@pytest.mark.parametrize("labels", [["x", "y"], ["u10", "v10"]])
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".h5"])
+def test_components_go_by_their_labels(tmp_path, labels, suffix):
+    wind = xarray.DataArray(noise(5, 2, 8), {"component": labels}, ["time", "component", "x"]).to_dataset(name="wind")
+    opmix.import_dataset(wind, tmp_path / "data", split="train=1", given_frames=2)
+    save(model := randomised(tmp_path, families=["data"]).requires_grad_(False), tmp_path / "model")
+    expected = model.rollout(wind.wind.values[None], 2)[0]
+    swapped = wind.isel(component=[1, 0])
+    assert model.rollout(swapped, 2)[0].equal(expected)
+    source, out = saved(swapped, tmp_path / f"in{suffix}"), tmp_path / f"out{suffix}"
+    assert main(["predict", str(tmp_path / "model"), str(source), "--steps=2", f"--out={out}"]) == 0
+    assert_allclose(opened(out).wind.sel(component=labels), expected, atol=1e-6)

@@ -1,4 +1,5 @@
 import gc
+from dataclasses import replace
 
 import pytest
 import torch
@@ -31,6 +32,21 @@ def seeded():
 @pytest.fixture
 def imported(tmp_path, capsys):
     return Importer(tmp_path, capsys)
+
+
+@pytest.fixture
+def brief_estimates(monkeypatch):
+    """Let a dry run count the cost of its first family alone. Each family takes a second."""
+    from launchers.executors import dry_run
+
+    estimate = dry_run.estimate_footprint
+
+    def of_first_family(load):
+        footprint = estimate(replace(load, families=load.families[:1]))
+        (work,) = footprint.work.values()
+        return replace(footprint, work={family.description.family: work for family in load.families})
+
+    monkeypatch.setattr(dry_run, "estimate_footprint", of_first_family)
 
 
 @pytest.fixture(scope="session")

@@ -62,7 +62,7 @@ def test_the_quick_start_leaves_what_it_promises(home):
         if not command.startswith("pip")
     ],
 )
-def test_a_command_works(command, home, tmp_path, monkeypatch):
+def test_a_command_works(command, home, tmp_path, monkeypatch, brief_estimates):
     words = OTHERS[command]
     if words[:2] == ["python", "-m"]:
         monkeypatch.setattr(sys, "argv", [words[2], "--help"])
@@ -82,4 +82,6 @@ def test_a_command_works(command, home, tmp_path, monkeypatch):
     elif "--out" in arguments:
         place = arguments.index("--out") + 1
         arguments[place] = str(tmp_path / arguments[place])
+    if arguments[0] == "predict" and "--steps" in arguments:
+        arguments[arguments.index("--steps") + 1] = "3"
     assert main([*arguments, *["--size=smoke"] * (arguments[0] == "generate")]) == 0

@@ -52,7 +52,10 @@ def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys
 @pytest.mark.parametrize(
     "recipe", [pytest.param(name, marks=[pytest.mark.slow] * (name == "shared")) for name in choices("recipe")]
 )
-def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, toys, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("families", ["first", pytest.param("all", marks=pytest.mark.slow)])
+def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, families, toys, tmp_path, monkeypatch, capsys, request):
+    if families == "first":
+        request.getfixturevalue("brief_estimates")
     arguments = arguments_of(recipe, toys, tmp_path)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")

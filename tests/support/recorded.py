@@ -39,7 +39,7 @@ _KINDS = {
     "download": "recipe=pdebench files=pdebench",
     "fit": "recipe=fit dataset=torus",
     "finetune": "recipe=finetune dataset=torus checkpoint=opmix-small",
-    "evaluate": "recipe=evaluate dataset=quick_torus checkpoint=opmix-small family=burgers",
+    "evaluate": "recipe=evaluate dataset=quick_torus checkpoint=opmix-small family=burgers evaluate.params=typical",
 }
 _NARROW = "model.width=8 model.modes=6"
 

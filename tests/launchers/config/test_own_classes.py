@@ -76,4 +76,5 @@ def test_they_are_generated_trained_and_loaded_on_trust(tmp_path, monkeypatch):
     with pytest.raises(OpmixError, match="trust=True"):
         opmix.load(tmp_path / "run")
     assert "my_module" not in sys.modules
-    assert opmix.load(tmp_path / "run", trust=True).rollout(torch.ones(1, 2, 1, 64), 3).shape == (1, 3, 1, 64)
+    model = opmix.load(tmp_path / "run", trust=True)
+    assert model.rollout(torch.ones(1, 2, 1, 64), 3, params="typical").shape == (1, 3, 1, 64)

@@ -181,7 +181,7 @@ def test_the_weaker_navier_stokes_start_has_the_variance_of_the_papers_generator
     assert found == pytest.approx(variances.sum() - variances[0, 0], rel=0.04)
 
 
-def test_a_dataset_without_that_setting_is_still_reused(tmp_path):
+def test_a_dataset_is_reused_only_with_its_own_amplitude(tmp_path):
     command = ["generate", "navier_stokes", "--size", "smoke", "--resolution", "8", "--out", str(tmp_path / "d")]
-    assert main(command) == 0 and "amplitude" not in open_dataset(tmp_path / "d").manifest.source["solver"]
+    assert main(command) == 0
     assert main([*command, "--set", "amplitude=1.0"]) == 0 and main([*command, "--set", "amplitude=0.5"]) == 1

@@ -48,7 +48,11 @@ def test_every_family_is_scored_beside_persistence(smoke):
         )
         assert scores["diverged"] == 0
     assert metrics["families"]["navier_stokes"]["id"]["steps"] == 21
-    assert metrics["other_checkpoints"]["best"]["families"] == metrics["families"]
+    # Only the final model has its errors on val, from which these two come.
+    estimates = dict.fromkeys(["estimated_rmse_by_lead", "good_for"])
+    for family, splits in metrics["families"].items():
+        for split, scores in splits.items():
+            assert metrics["other_checkpoints"]["best"]["families"][family][split] | estimates == scores | estimates
     page = (smoke[0] / "report.html").read_text()
     assert page.count("Learned masks") == page.count("Each expert's output") == 7
 

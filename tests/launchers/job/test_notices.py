@@ -96,7 +96,7 @@ def test_notices_last_through_resumes_and_relaunches_while_they_hold(data, tmp_p
     first = launch(*job, "train.steps=2", job_notes=(IDLE, Notice.note(RESOURCES, "A partition.")), heard=[ON_THE_CPU])
     imports = {Notice.note("import", "line: x is taken as periodic."), Notice.warning("import", "line: a holds -999.")}
     events = {ON_THE_CPU, Notice.warning("train", "step-1 is damaged.")}
-    assert {IDLE, *events, *imports} == {notice for notice in first if notice.kind != "settings"}
+    assert {IDLE, *events, *imports} == {notice for notice in first if notice.kind not in ("settings", "no_estimate")}
     assert launch(*job, "train.steps=2") == first  # nothing is trained
 
     lost = {"steps": 3, "grad_norm": None, "family_loss": {"line": None}}
@@ -121,12 +121,14 @@ def test_what_the_plan_and_the_evaluation_both_say_is_said_once(toys, tmp_path):
     }
     write_dataset(tmp_path / "d", splits, family="torus", domain=DOMAINS["torus"], fields=["a", "b"], given_frames=3)
     job = [f"checkpoint={toys / 'pretrained'}", f"dataset={tmp_path / 'd'}", f"run_dir={tmp_path / 'run'}"]
-    notices = launch("recipe=evaluate", *job, "evaluate.checkpoints=[best]")
+    notices = launch("recipe=evaluate", *job, "evaluate.checkpoints=[best]", "evaluate.params=typical")
     assert [(notice.kind, notice.text.partition(":")[0]) for notice in notices[1:]] == [
-        ("missing_input", "torus"),
         ("diverged", "torus, ood"),
+        ("missing_input", "torus"),
+        ("no_estimate", "torus, id"),
+        ("trust", "torus"),
     ]
-    assert notices[0].kind == "checkpoint" and all(notice.is_warning for notice in notices)
+    assert notices[0].kind == "checkpoint" and all(notice.is_warning for notice in notices[:2])
 
 
 def test_only_opmixs_own_warnings_are_heard_and_all_are_still_shown(tmp_path):

@@ -39,24 +39,25 @@ def main() -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("cases", nargs="+", help="calibration, held-out, or datasets")
     parser.add_argument("--public", type=Path, help="the folder of the public files, which join the held-out cases")
+    parser.add_argument("--seed", type=int, default=0, help="of the held-out cases")
     parser.add_argument("--split", default="id")
-    parser.add_argument("--ensemble-every", type=int, default=5, help="make an ensemble for one case in so many")
+    parser.add_argument("--ensemble-every", type=int, default=8, help="make an ensemble for one case in so many")
     options = parser.parse_args()
     model = opmix.load(options.checkpoint)
     outcomes = []
-    for number, (case, arguments) in enumerate(cases_of(options.cases, options.public, options.split)):
+    for number, (case, arguments) in enumerate(cases_of(options)):
         outcomes += outcomes_of(model, case, arguments, with_ensemble=number % options.ensemble_every == 0)
     report(outcomes)
 
 
-def cases_of(names: list[str], public: Path | None, split: str) -> Iterator[tuple[Case, dict[str, Any]]]:
+def cases_of(options: argparse.Namespace) -> Iterator[tuple[Case, dict[str, Any]]]:
     """Each case, with what else a model is told of it."""
-    for name in names:
+    for name in options.cases:
         if name in ("calibration", "held-out"):
-            cases = calibration_cases() if name == "calibration" else held_out_cases(public)
+            cases = calibration_cases() if name == "calibration" else held_out_cases(options.public, options.seed)
             yield from ((case, {"domain": case.domain}) for case in cases)
             continue
-        dataset = opmix.open_dataset(name, split)
+        dataset = opmix.open_dataset(name, options.split)
         described = dataset.description
         batch = Batch.of(list(dataset), described)
         static, forcing = batch.static if described.static else None, batch.forcing if described.forcing else None

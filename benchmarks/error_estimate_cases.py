@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -79,25 +80,27 @@ def calibration_cases() -> Iterator[Case]:
         yield from observed(_random_series(number), ways=1)
 
 
-def held_out_cases(public: Path | None) -> Iterator[Case]:
-    """The left-out equations, gases and flows, and the files in the folder `public`."""
+def held_out_cases(public: Path | None, seed: int) -> Iterator[Case]:
+    """The left-out equations, gases, flows and other named systems, and the files in the folder `public`."""
     for line in (KortewegDeVries, KuramotoSivashinsky, Wave):
-        yield from observed(solved(line(128, frames=160), 3), ways=10)
+        yield from observed(solved(line(128, frames=160), 3, seed), 10, seed)
     for plane in (AllenCahn, FisherKpp, GrayScott, Kolmogorov, SwiftHohenberg):
-        yield from observed(solved(plane(48, frames=70), 2), ways=7)
-    yield from observed(solved(Compressible(12, frames=24), 2), ways=2)
-    yield from observed(solved(AirfoilPlume(24), 2), ways=3)
-    yield from observed(_shock_tubes(3), ways=8)
-    yield from observed(_wake(), ways=8)
+        yield from observed(solved(plane(48, frames=70), 2, seed), 7, seed)
+    yield from observed(solved(Compressible(12, frames=24), 2, seed), 2, seed)
+    yield from observed(solved(AirfoilPlume(24), 2, seed), 3, seed)
+    yield from observed(_shock_tubes(3, seed), 8, seed)
+    yield from observed(_wake(), 8, seed)
+    for name, (tendency, mean, step) in _RINGS.items():
+        yield from observed(_on_a_ring(name, tendency, mean, step, seed), 7, seed)
     for case in _public_files(public) if public else ():
-        yield from observed(case, ways=5)
+        yield from observed(case, 5, seed)
 
 
-def observed(case: Case, ways: int) -> Iterator[Case]:
+def observed(case: Case, ways: int, seed: int = 0) -> Iterator[Case]:
     """The case as it is, and then with random strides, starts, noise, hidden fields and lengths of history."""
     _, frames, fields, *_ = case.fields.shape
     for way in range(ways):
-        random = random_for("observed", case.name, way)
+        random = random_for("observed", case.name, seed * ways + way)
         is_plain = way == 0 and ways > 1
         given = GIVEN if is_plain or random.random() < 0.85 else int(random.integers(4, GIVEN))
         stride = 1 if is_plain else min(int(random.choice([1, 1, 2, 3, 4])), frames // (GIVEN + FEWEST_STEPS))
@@ -115,17 +118,17 @@ def observed(case: Case, ways: int) -> Iterator[Case]:
         yield replace(case, fields=values.astype(np.float32), forcing=forcing, given=given)
 
 
-def solved(family: Family, count: int) -> Case:
+def solved(family: Family, count: int, seed: int = 0) -> Case:
     """Some trajectories of one of opmix's families."""
     description = family.description()
-    generators = [random_for("estimate", description.family, number) for number in range(count)]
+    generators = [random_for("estimate", description.family, seed * count + number) for number in range(count)]
     params = [family.parameters(Environment(n, count, False), random, random) for n, random in enumerate(generators)]
     solutions = solve(family, params, [family.draw(*pair) for pair in zip(params, generators, strict=True)])
     arrays = {name: np.stack([solution[name] for solution in solutions]) for name in solutions[0]}
     return Case(description.family, description.domain, arrays["fields"], arrays.get("static"), arrays.get("forcing"))
 
 
-_Tendency = Callable[..., list[float]]
+_Tendency = Callable[..., list[Any]]
 _ODES: dict[str, tuple[_Tendency, list[float], float]] = {  # with a typical start, and the time between frames
     "Lorenz": (lambda x, y, z: [10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z], [5, 5, 25], 0.03),
     "van der Pol": (lambda x, v: [v, (1 - x * x) * v - x], [1, 1], 0.15),
@@ -140,6 +143,38 @@ def _integrated(name: str, tendency: _Tendency, start: list[float], step: float)
     times = step * np.arange(160)
     paths = [solve_ivp(lambda _, y: tendency(*y), (0, times[-1]), y, t_eval=times, rtol=1e-9).y.T for y in starts]
     return Case(name, Grid(()), np.stack(paths))
+
+
+def _bend(values: np.ndarray) -> np.ndarray:
+    return np.roll(values, 1) - 2 * values + np.roll(values, -1)
+
+
+def _ginzburg_landau(real: np.ndarray, imaginary: np.ndarray) -> list[np.ndarray]:
+    wave = real + 1j * imaginary
+    rate = wave + (1 + 2j) * 2 * _bend(wave) - (1 - 1.2j) * abs(wave) ** 2 * wave
+    return [rate.real, rate.imag]
+
+
+_RINGS: dict[str, tuple[_Tendency, list[float], float]] = {  # with each field's mean at the start
+    "Brusselator": (lambda u, v: [1 - 4 * u + u * u * v + _bend(u), 3 * u - u * u * v + _bend(v) / 2], [1.5, 3], 0.2),
+    "sine-Gordon": (lambda u, v: [v, 6 * _bend(u) - np.sin(u)], [2, 0], 0.2),
+    "Ginzburg-Landau": (_ginzburg_landau, [0, 0], 0.15),
+    "Lorenz's ring": (lambda x: [(np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8], [2], 0.03),
+}
+
+
+def _on_a_ring(name: str, tendency: _Tendency, mean: list[float], step: float, seed: int) -> Case:
+    """A system of differences on a periodic line, from smooth random starts."""
+    shape = (len(mean), 64)
+    waves = np.fft.irfft(random_for(name, seed).standard_normal((3, len(mean), 5, 2)) @ [1, 1j], shape[1])
+    starts = np.array(mean)[:, None] + waves / abs(waves).max()
+    times = step * np.arange(20, 160)
+
+    def rate(_: float, state: np.ndarray) -> np.ndarray:
+        return np.ravel(tendency(*state.reshape(shape)))
+
+    paths = [solve_ivp(rate, (0, times[-1]), y.ravel(), t_eval=times, rtol=1e-8, atol=1e-10).y.T for y in starts]
+    return Case(name, Grid((Axis("x", shape[1]),)), np.reshape(paths, (len(starts), -1, *shape)))
 
 
 def _random_waves(number: int) -> Case:
@@ -170,11 +205,11 @@ def _random_series(number: int) -> Case:
     return Case(f"random series {number}", Grid(()), values + noise * random.standard_normal(shape))
 
 
-def _shock_tubes(count: int) -> Case:
+def _shock_tubes(count: int, seed: int) -> Case:
     """Sod's problem with random pressures, by Rusanov's flux: the density, velocity and pressure."""
     cells, gamma, substeps = 512, 1.4, 8
     is_left = np.arange(cells) < cells // 2
-    lows = random_for("shock tube").uniform(0.1, 0.4, (2, count, 1))
+    lows = random_for("shock tube", seed).uniform(0.1, 0.4, (2, count, 1))
     density, pressure = np.where(is_left, 1.0, lows)
     state = np.stack([density, 0 * density, pressure / (gamma - 1)], axis=1)
     frames = []

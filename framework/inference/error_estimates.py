@@ -27,6 +27,8 @@ _FEWEST_FRAMES = 3  # two show a change, and the third tests it
 _HELD_BACK = 2
 _REVISION_SHARE = 0.5  # of a squared revision, which spans two leads, that counts towards one
 _REVISION_MEMORY = 0.8  # the share of the earlier revisions that still counts a lead later
+_CAUTION = 0.3  # the share that is added to a zero-shot error over persistence's, from _CAUTIOUS_FROM leads on
+_CAUTIOUS_FROM = 10
 _ROUNDING = 1e-5  # of a field's size: a smaller spread says nothing of its units
 _UNRELATED = math.sqrt(2)  # the distance between two unrelated states, over their spread
 
@@ -35,7 +37,7 @@ class LeadError(NamedTuple):
     """The estimated error of one predicted frame. It is NaN if it is unknown, and infinite if the frame diverged."""
 
     error: Tensor  # (batch, field): the root mean square over space, by area, in standardised units
-    over_persistence: Tensor  # (batch,): that over persistence's estimated error at this lead
+    over_persistence: Tensor  # (batch,): that over persistence's estimated error at this lead; zero-shot, with a margin
 
 
 class Estimator(ABC):
@@ -124,7 +126,8 @@ class _FromSecondStart(Estimator):
         error = error.fmin(moved.hypot(self._reach[-1])).where(self._is_tested, torch.nan)
         # A forecast that runs away says nothing of persistence's error, so the history's own motion limits that.
         persistence = moved.minimum(self._reach_at(step + 1)).where(self._is_tested, torch.nan)
-        return LeadError(error, _ratio(error / self._units, persistence / self._units))
+        caution = 1 + _CAUTION * min(step / _CAUTIOUS_FROM, 1)  # the first lead was tested, and later ones were not
+        return LeadError(error, caution * _ratio(error / self._units, persistence / self._units))
 
     def _compare(self, step: int, frame: Tensor) -> None:
         self._references.append(frame)

@@ -75,6 +75,7 @@ nav:
       - explanation/model.md
       - explanation/shared-model.md
       - explanation/continuous.md
+      - explanation/error-estimate.md
       - explanation/training.md
       - explanation/placement.md
       - explanation/performance.md

@@ -1,7 +1,7 @@
 """The forecasts on which the zero-shot estimate of the error is calibrated, and the others on which it is tested.
 
 A case is a few trajectories of one system, as an observer might have them: with frames skipped, noise added or fields
-hidden. The two sets share no equation.
+hidden. The two sets share only Burgers' equation, which one of the public files solves.
 """
 
 import zipfile

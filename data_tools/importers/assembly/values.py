@@ -37,7 +37,7 @@ class ValueReport(ValueChecks):
             self._warnings.add(kind)
         if once:
             self._once.add(kind)
-        if not (once and kind in self._places):
+        if not (once and kind in self._places) and place not in self._places.get(kind, ()):  # frames may be read again
             self._counts[kind] += 1
             self._places[kind] = [*self._places.get(kind, ()), place][:_MOST_NAMED]
 

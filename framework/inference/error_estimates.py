@@ -25,6 +25,7 @@ from framework.models.problem import Problem
 _TRUSTED_BELOW = 0.8  # of persistence's error, which leaves room for the estimate's own
 _FEWEST_FRAMES = 3  # two show a change, and the third tests it
 _HELD_BACK = 2
+_FASTEST_GROWTH = 4  # of an error from the first lead to the second, in a history with no break
 _REVISION_SHARE = 0.5  # of a squared revision, which spans two leads, that counts towards one
 _REVISION_MEMORY = 0.8  # the share of the earlier revisions that still counts a lead later
 _CAUTION = 0.3  # the share that is added to a zero-shot error over persistence's, from _CAUTIOUS_FROM leads on
@@ -101,14 +102,16 @@ class _FromSecondStart(Estimator):
         self._held = min(_HELD_BACK, len(history) + 1 - _FEWEST_FRAMES)
         earlier = _earlier_start(problem, self._held)
         self._second = model.frames_after(earlier, sys.maxsize, model.prepare(earlier))
-        self._references = deque(history[-self._held :])  # for the second rollout's next frames
+        self._references = deque[Tensor]()  # the first rollout's frames that the second has yet to reach
         # (lag, batch, field): the furthest that the fields moved in the last so many frames, from one on.
         distances = torch.stack([distance(problem, frame, history[-1]) for frame in history[:-1]])
         self._reach = distances.flip(0).cummax(0).values
         self._reach_exponent = _exponent(self._reach).clamp(0, 1)
         self._is_tested = _is_tested(problem)
         self._units = _spread(problem, history)
-        self._tested_errors: list[Tensor] = []  # on the held-back frames
+        tested = torch.stack([self._error_on_given(frame) for frame in range(-self._held, 0)])
+        # A last frame that breaks with those before it spoils the very first lead.
+        self._tested_errors = torch.cat([tested[:1].maximum(tested[-1:] - _FASTEST_GROWTH * tested[:1]), tested[1:]])
         self._squared_revisions = self._squared_moves = torch.zeros_like(self._units)
 
     def estimate(self, step: int, frame: Tensor) -> LeadError:
@@ -118,7 +121,7 @@ class _FromSecondStart(Estimator):
         self._squared_moves = self._squared_moves + moved.square()
         # A cycle that returns to its start would otherwise make persistence look unbeatable for a moment.
         moved = moved.maximum((self._squared_moves / (step + 1)).sqrt())
-        tested = torch.stack(self._tested_errors)
+        tested = self._tested_errors[: step + 1]
         error = (tested[-1].square() + self._squared_revisions).sqrt()
         # Two rollouts with the same bias agree. It shows only in how the error grew on the held-back frames.
         error = error.maximum(tested[-1] * ((step + 1) / len(tested)) ** _exponent(tested).clamp(0, 1))
@@ -131,16 +134,19 @@ class _FromSecondStart(Estimator):
 
     def _compare(self, step: int, frame: Tensor) -> None:
         self._references.append(frame)
-        second, reference = next(self._second), self._references.popleft()
         if step >= self._held:
-            revision = distance(self._problem, second, reference)
+            revision = distance(self._problem, next(self._second), self._references.popleft())
             self._squared_revisions = _REVISION_MEMORY * self._squared_revisions + _REVISION_SHARE * revision.square()
-            return
-        error = distance(self._problem, second, reference)
-        if (measured := self._problem.measured) is not None:  # filled values count only where there are no others
-            where_measured = distance(self._problem, second, reference, measured[step - self._held])
-            error = error.where(where_measured.isnan(), where_measured)
-        self._tested_errors.append(error)
+
+    def _error_on_given(self, frame: int) -> Tensor:
+        """Step the second rollout to a held-back `frame`, counted from the end, and measure its error."""
+        problem = self._problem
+        second, given = next(self._second), problem.frames[problem.view.window + frame]
+        error = distance(problem, second, given)
+        if problem.measured is None:
+            return error
+        where_measured = distance(problem, second, given, problem.measured[frame])
+        return error.where(where_measured.isnan(), where_measured)  # filled values count only where there are no others
 
     def _reach_at(self, lead: int) -> Tensor:
         lags = len(self._reach)

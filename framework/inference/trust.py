@@ -53,8 +53,9 @@ class Trust(NamedTuple):
         is_short = is_judged & (self.good_for < steps)
         if is_short.any():
             span = " to ".join(map(str, dict.fromkeys([self.good_for[is_short].min(), self.good_for[is_short].max()])))
+            unit = "frame" if span == "1" else "frames"
             which = self._some(is_short, "the forecast is", "forecasts are")
-            return [Notice.warning("trust", f"{which} good for {span} frames; then no better than persistence.")]
+            return [Notice.warning("trust", f"{which} good for {span} {unit}; then no better than persistence.")]
         which = self._some(is_judged, "The forecast is", "forecasts are")
         return [Notice.note("trust", f"{which} good for all {steps} frame(s).")] if is_judged.any() else []
 

@@ -4,11 +4,12 @@ import copy
 import functools
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
-from hydra.core.config_store import ConfigStore
+from hydra.core.config_store import ConfigNode, ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
@@ -50,34 +51,57 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
 def _composed(size: str, added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
     """Run Hydra, and give built-in classes their short names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
-    _store_files(size, ["config", size, *overrides])
-    schema = _writable(OmegaConf.structured(Recipe))
-    for name in added_families:  # Hydra cannot make a place for them in a typed dict
-        schema.data.families[name] = FamilySettings()
-    store.store("schema", schema)
+    store.repo["schema.yaml"] = _LazyConfig("schema.yaml", functools.partial(_schema, added_families))
+    for path in RECIPES.rglob("*.yaml"):
+        if (group := path.parent.relative_to(RECIPES).name) != "study":
+            entry = _LazyConfig(path.name, functools.partial(_content_at_size, path, size), group, _package_of(path))
+            (store.repo.setdefault(group, {}) if group else store.repo)[path.name] = entry
     store.store("site", json.loads(site) or {}, group="cluster")
-    with hydra.initialize(config_path=None, version_base="1.3"):
+    with hydra.initialize_config_module("hydra.conf", version_base="1.3"):  # `initialize` inspects the whole stack
         config = hydra.compose("config", [f"size={size}", *overrides])
     use_short_names(config)
     return config
 
 
-def _store_files(size: str, texts: Iterable[str]) -> None:
-    """Hand Hydra each recipe file that a word of `texts` names, and those that its `defaults` name in turn.
+class _LazyConfig(ConfigNode):
+    """An entry of Hydra's store that is made only if it is used. Hydra copies the whole store for each recipe."""
 
-    What a file's `sizes` block says of this size takes the place of its plain values.
-    """
-    words = set(re.findall(r"[\w.-]+", " ".join(texts)))
-    left = [path for path in RECIPES.rglob("*.yaml") if path.parent.name != "study"]
-    while path := next((path for path in left if path.stem in words), None):
-        left.remove(path)
-        text = path.read_text(encoding="utf-8")
-        content = cast(DictConfig, OmegaConf.create(text))
-        content.merge_with(content.pop("sizes", {}).get(size, {}))
-        words.update(re.findall(r"[\w.-]+", str(content.get("defaults"))))
-        header = re.search(r"^# *@package +(\S+)", text, re.MULTILINE)
-        group = path.parent.relative_to(RECIPES).name
-        ConfigStore.instance().store(path.stem, content, group or None, header[1] if header else None)
+    def __init__(self, name: str, make: Callable[[], DictConfig], group: str = "", package: str | None = None) -> None:
+        self.name = name
+        self.group = group or None
+        self.package = package
+        self.provider = None
+        self._make = make
+
+    @functools.cached_property
+    def node(self) -> DictConfig:  # type: ignore[override]
+        """Its content."""
+        return self._make()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_LazyConfig":
+        return self
+
+
+@functools.cache
+def _schema(added_families: Iterable[str]) -> DictConfig:
+    schema = _writable(OmegaConf.structured(Recipe))
+    for name in added_families:  # Hydra cannot make a place for them in a typed dict
+        schema.data.families[name] = FamilySettings()
+    return schema
+
+
+@functools.cache
+def _content_at_size(path: Path, size: str) -> DictConfig:
+    """A recipe file, with what its `sizes` block says of this size in place of the plain values."""
+    content = cast(DictConfig, OmegaConf.load(path))
+    content.merge_with(content.pop("sizes", {}).get(size, {}))
+    return content
+
+
+@functools.cache
+def _package_of(path: Path) -> str | None:
+    header = re.search(r"^# *@package +(\S+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return header[1] if header else None
 
 
 def _keep_only_given(node: DictConfig, prefix: str, given: Iterable[str]) -> None:

@@ -168,7 +168,7 @@ def test_another_length_is_refused_if_a_part_was_learned_for_one(model, part):
 @pytest.mark.parametrize("dt", [0, -1, float("nan"), [0.1] * 5, 1e9])
 def test_a_bad_time_step_is_refused(model, dt):
     with pytest.raises(opmix.OpmixError, match="dt= must be"):
-        model.rollout(truth([0]), 2, dt=dt)
+        model.rollout(truth([0]), 2, dt=dt, params="typical")
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,7 @@ def test_the_held_back_frames_do_not_reach_the_second_start_through_gaps():
         truth[:, 6:8, :, :12] = torch.nan
         truth[:, 8:] += shift
         estimator_for(model, problem_of(model, truth), None)(0, torch.zeros(32, 1, 1))
-    assert len(starts[0]) == 8 and torch.equal(*starts)
+    assert len(starts[0]) == 8 and torch.equal(torch.stack(starts[:2]), torch.stack(starts[2:]))
 
 
 def test_forcing_intervals_and_dates_line_up_in_the_second_start():

@@ -22,7 +22,7 @@ def hdf5_file(path: Path, layout: Layout) -> Iterator[Any]:
 
     fields = [layout.variables[place.variable] for place in layout.places]
     field_dimensions = {dimension for field in fields for dimension in field.dimensions}
-    with h5py.File(path, "w", track_order=True) as file:
+    with _first_error(), h5py.File(path, "w", track_order=True) as file:
         file.attrs.update(_flat(layout.attrs))
         for name, (dimensions, values, attrs) in layout.variables.items():
             dtype = layout.dtype if values is None else values.dtype
@@ -81,6 +81,17 @@ def zarr_store(path: Path, layout: Layout) -> Iterator[Any]:
             array[...] = values
     yield group
     zarr.consolidate_metadata(path, zarr_format=2)
+
+
+@contextmanager
+def _first_error() -> Iterator[None]:
+    """Raise the error of a write that failed, as on a full disk, and not that of closing the file after it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
 
 
 def _flat(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
 
 
 @functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups
-def _composed(size: str, added_families: Iterable[str], site: str, *overrides: str) -> DictConfig:
+def _composed(size: str, added_families: tuple[str, ...], site: str, *overrides: str) -> DictConfig:
     """Run Hydra, and give built-in classes their short names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
     store.repo["schema.yaml"] = _LazyConfig("schema.yaml", functools.partial(_schema, added_families))
@@ -83,7 +83,7 @@ class _LazyConfig(ConfigNode):
 
 
 @functools.cache
-def _schema(added_families: Iterable[str]) -> DictConfig:
+def _schema(added_families: tuple[str, ...]) -> DictConfig:
     schema = _writable(OmegaConf.structured(Recipe))
     for name in added_families:  # Hydra cannot make a place for them in a typed dict
         schema.data.families[name] = FamilySettings()

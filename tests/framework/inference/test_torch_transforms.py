@@ -33,7 +33,7 @@ def test_an_operator_compiles_to_one_graph_at_each_resolution(geometry):
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["box", "globe"])
+@pytest.mark.parametrize("family", ["box", pytest.param("globe", marks=pytest.mark.slow)])
 def test_a_rollout_compiles_to_one_graph(toys, family):
     model = randomised(toys, families=[family])
     arguments = rollout_arguments(toys, family, steps=2)

@@ -37,7 +37,7 @@ BRIEF = {"steps": 4, "rollout": 2}
 
 # (data, expert, space), ZeRO stage, other settings
 CASES = [
-    *(((1, 1, 1), zero, {}) for zero in range(4)),
+    *(((1, 1, 1), zero, {}) for zero in (0, 3)),
     *(((2, 1, 1), zero, {}) for zero in range(4)),
     ((1, 2, 1), 1, {}),
     ((1, 1, 2), 2, {}),
@@ -63,6 +63,7 @@ CASES = [
 QUICK = [(placement, zero, BRIEF | settings) for placement, zero, settings in CASES]
 FULL = [
     *CASES,
+    *(((1, 1, 1), zero, {}) for zero in (1, 2)),
     *((placement, zero, {}) for placement in [(1, 2, 1), (1, 1, 2)] for zero in range(4)),
     ((1, 2, 1), 0, UNEVEN),
     *((p, zero, REFINED) for p, zero in [((2, 1, 1), 3), ((1, 1, 2), 0), ((2, 1, 1), 1)]),

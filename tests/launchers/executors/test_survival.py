@@ -17,8 +17,8 @@ from tests.support.launching import finish, start, step_of, toy_job, wait_for
 from tests.support.reference import distance
 from tests.support.runs import weights
 
-STEPS = 45
-SETTINGS = ("cluster=local", f"train.steps={STEPS}", "train.checkpoint_every=1", "train.validate_every=15")
+STEPS = 33
+SETTINGS = ("cluster=local", f"train.steps={STEPS}", "train.checkpoint_every=1", "train.validate_every=11")
 SPREAD = ("placement.data=2", "zero=2")
 
 

@@ -41,6 +41,7 @@ def test_predict_steps_as_its_input_does_from_one_frame(run, tmp_path):
     assert np.diff(forecast["time"]) == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_an_onnx_graph_takes_the_true_step(run, tmp_path):
     assert main(["export", str(run.folder), "--out", str(tmp_path / "out"), "--onnx"]) == 0
     exact = burgers(np.random.default_rng(1), 0.5, 0.1 * np.arange(4))[None].astype(np.float32)

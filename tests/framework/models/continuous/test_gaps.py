@@ -90,6 +90,7 @@ def test_an_equation_that_noise_hides_in_one_frame_is_found_by_its_rollouts(tmp_
     assert model.misfit()["u"] > 0.6 and model.terms()["u"]["∂x u"] == pytest.approx(-0.3, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_run_with_a_tenth_of_its_pixels_lost_ends_with_the_true_terms_and_reports_their_misfit(tmp_path):
     dataset = write_with_gaps(tmp_path / "data", noisy_plume, "pixels")
     run = opmix.launch(

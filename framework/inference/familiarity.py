@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 UNFAMILIAR = "unfamiliar"  # the kind of its notices
 # New draws from the training distribution fall a little outside the range that a finite sample had.
 _PARAMETER_MARGIN = 0.1  # of the range, or of its end's own size if that is smaller
+# A few environments span less than their distribution, so the errors on `val` are taken to hold somewhat further.
+_VAL_MARGIN = 0.3
 _VALUE_MARGIN = 0.25  # of the range
 _SPREAD_FACTOR = 2.0
 
@@ -45,7 +47,7 @@ class _Comparison(NamedTuple):
 
 
 def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain) -> tuple[np.ndarray, list[Notice]]:
-    """Which samples lie outside the ranges of training, (batch,); and a warning for each channel in which some do.
+    """The samples (batch,) too far from training for its errors to hold; and a warning for each channel outside it.
 
     inputs, by group and in physical units: (batch, parameter), or else (batch, time, field, *space). NaN is left out.
     """
@@ -57,7 +59,8 @@ def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain)
         )
         for what, found, trained, allowed in comparisons:
             below, above = found[0] < allowed[0], found[1] > allowed[1]
-            is_outside |= (below | above).any(1)
+            near = _parameter_range(trained, _VAL_MARGIN) if group == "parameters" else allowed
+            is_outside |= ((found[0] < near[0]) | (found[1] > near[1])).any(1)
             for channel in np.flatnonzero((below | above).any(0)).tolist():
                 value = np.nanmin(found[0, :, channel]) if below[:, channel].any() else np.nanmax(found[1, :, channel])
                 name = getattr(spec.description, group)[channel]
@@ -70,8 +73,9 @@ def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain)
 def _comparisons(spec: FamilySpec, group: str, values: np.ndarray, domain: Domain) -> Iterator[_Comparison]:
     trained = _range_of(spec.statistics[group])
     if group == "parameters":
-        margins = _PARAMETER_MARGIN * np.minimum(trained[1] - trained[0], abs(trained))
-        yield _Comparison("The parameter", np.stack([values, values]), trained, _widened(trained, margins))
+        yield _Comparison(
+            "The parameter", np.stack([values, values]), trained, _parameter_range(trained, _PARAMETER_MARGIN)
+        )
         return
     frames = FrameMoments.of(values.reshape(-1, *values.shape[2:]), domain.area_shares())
 
@@ -88,6 +92,10 @@ def _comparisons(spec: FamilySpec, group: str, values: np.ndarray, domain: Domai
         found = np.sqrt(over_time(frames.variance, frames.variance))
         allowed = spreads * [[1 / _SPREAD_FACTOR], [_SPREAD_FACTOR]]
         yield _Comparison("The standard deviation of", found, spreads, _widened(allowed, 1e-6 * abs(trained).max(0)))
+
+
+def _parameter_range(trained: np.ndarray, margin: float) -> np.ndarray:
+    return _widened(trained, margin * np.minimum(trained[1] - trained[0], abs(trained)))
 
 
 def _range_of(moments: Moments) -> np.ndarray:

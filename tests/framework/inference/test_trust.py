@@ -108,6 +108,13 @@ def test_an_unfamiliar_input_is_not_given_the_errors_of_val():
     assert (found.error[1] >= 0.999 * moved).all()
 
 
+def test_a_parameter_just_outside_training_is_warned_of_and_keeps_its_estimate(toys):
+    model = randomised(toys, families=["torus"])
+    for rate, is_discounted in ((0.56, False), (0.7, True)):  # training had 0.1 to 0.5
+        found = model.forecast(**rollout_arguments(toys, "torus") | {"params": {"rate": rate}})
+        assert kinds(found) == ["unfamiliar"] and ("trust" in kinds(found, "note")) == is_discounted
+
+
 def test_a_bound_that_acts_is_told_and_counted(toys, monkeypatch):
     plain = Mixture.next_frame
 

@@ -15,7 +15,7 @@ from framework.models.view import FamilyView
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Supervision:
     """What a model is told only in training, for a curriculum or a loss of its own."""
 
     truth: Tensor  # (time, *space, batch, field): the frames to predict
@@ -36,7 +36,7 @@ class Problem:
     known: Tensor | None = None  # (*space, batch, field): where some given frame has a value; None for everywhere
     phases: Tensor | None = None  # (batch, 2): the shares of the year and of the day at the last given frame, if known
     intervals: Tensor | None = None  # (time − 1, batch): from each frame to the next, over `dt`, unless all are 1
-    lesson: Lesson | None = None
+    lesson: Supervision | None = None
     # Disturbs an ensemble's members. It takes the number of a step, the frame before, and the predicted frame.
     disturb: Callable[[int, Tensor, Tensor], Tensor] | None = None
     measured: Tensor | None = None  # (window, *space, batch, field): where the given frames are data; None for all

@@ -10,7 +10,7 @@ from torch import Tensor
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
 from data_tools.loading.sampler import BatchGroup
-from framework.models.problem import Lesson, Problem
+from framework.models.problem import Problem, Supervision
 from framework.placement.collectives import all_gather_samples
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.engine.engine import Engine
@@ -104,6 +104,6 @@ def _losses_of(
     problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())), local.mesh)
     history, truth = problem.frames[: view.window], problem.frames[view.window :]
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
-    lesson = Lesson(truth, local.environments[samples], progress)
+    lesson = Supervision(truth, local.environments[samples], progress)
     forecast = engine.forecast(replace(problem, frames=history + noise, lesson=lesson), len(truth))
     return objective.losses(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)

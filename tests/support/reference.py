@@ -7,7 +7,7 @@ import torch
 from data_tools.loading.sampler import Sampler
 from framework.layers.initialisation import allocate, initialise
 from framework.models.model import meta_model
-from framework.models.problem import Lesson, Problem
+from framework.models.problem import Problem, Supervision
 from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import weight_shards
@@ -57,7 +57,7 @@ def train_plainly(plan, skipped=()):
             history, truth = problem.frames[: view.window], problem.frames[view.window :]
             noise = settings.noise * torch.from_numpy(group.noise(slots)).movedim((0, 2), (-2, -1))
             environments = [window.environment for window in group.windows]
-            lesson = Lesson(truth, environments, step / settings.steps)
+            lesson = Supervision(truth, environments, step / settings.steps)
             forecast = model(replace(problem, frames=history + noise, lesson=lesson), len(truth))
             errors = Objective(plan.objective).losses(problem, forecast.frames)
             has_truth = (~problem.targets().isnan()).movedim(-2, 0).flatten(2).any(2).to(errors)

@@ -17,7 +17,7 @@ from framework.models.baselines.cape import own_steps
 from framework.models.baselines.dpot import FourierAttention
 from framework.models.baselines.series.informer import sparse_attention
 from framework.models.model import meta_model
-from framework.models.problem import Lesson, Problem
+from framework.models.problem import Problem, Supervision
 from framework.models.settings import FamilySpec, ModelSettings
 from opmix import Axis, Grid, OpmixError, Trajectory, open_dataset, write_dataset
 from tests.support.equations import write_equation
@@ -121,7 +121,7 @@ def test_capes_curriculum_goes_from_true_frames_to_its_own(toys):
     model = randomised("cape", toys)
     problem = problem_for(model, toys)
     truth = problem.frames[2:5]
-    early, late = (model(replace(problem, lesson=Lesson(truth, [0, 1, 2], progress)), 3) for progress in (0, 1))
+    early, late = (model(replace(problem, lesson=Supervision(truth, [0, 1, 2], progress)), 3) for progress in (0, 1))
     from_truth = model(replace(problem, frames=problem.frames[2:], forcing=problem.forcing[2:]), 1).frames[0]
     assert torch.allclose(early.frames[2], from_truth) and torch.equal(late.frames, model(problem, 3).frames)
     assert not torch.allclose(model(replace(problem, params=2 * problem.params), 1).frames, late.frames[:1])
@@ -138,7 +138,7 @@ def test_dyads_encoder_steers_its_forecaster(toys):
         for one in (context, context._replace(code=context.code.roll(1, 0) + 1))
     )
     assert not torch.allclose(own, other)
-    taught = model.prepare(replace(problem, lesson=Lesson(problem.frames[2:4], [0, 1, 2], 0)))
+    taught = model.prepare(replace(problem, lesson=Supervision(problem.frames[2:4], [0, 1, 2], 0)))
     assert torch.autograd.grad(taught.loss, model.encoder.output.weight)[0].any()
 
 
@@ -279,6 +279,6 @@ def test_a_baselines_own_loss_takes_no_gap_for_data(toys, name):
     # CAPE's error is then much the same at every point, and DyAd's gaps are rightly filled by the frame before.
     truth = level[2:] + 100 * (name == "cape")
     gappy = truth.index_fill(1, torch.tensor([0, 2]), torch.nan)
-    lessons = (Lesson(one, [0, 1, 2], 0) for one in (truth, gappy))
+    lessons = (Supervision(one, [0, 1, 2], 0) for one in (truth, gappy))
     whole, found = (model.penalty(model(replace(problem, frames=level, lesson=one), 1).context) for one in lessons)
     assert found.item() == pytest.approx(whole.item(), rel=1e-3 if name == "cape" else 1e-6)

@@ -1,7 +1,8 @@
 """A batch of one family as a model works on it: standardised, and laid out (…, *space, batch, channel)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,15 @@ class Supervision:
     truth: Tensor  # (time, *space, batch, field): the frames to predict
     environments: Sequence[int]  # of each sample
     progress: float  # the share of training that is done
+
+
+class Fusion(NamedTuple):
+    """How a mixture made one predicted frame from its experts' forecasts, and how good it expects that frame to be."""
+
+    shares: Mapping[str, Tensor]  # by expert, (batch, field); they sum to one
+    error: Tensor  # (batch, field): the root mean square over space, in standardised units; NaN if it is unknown
+    over_persistence: Tensor  # (batch,): that over persistence's estimated error
+    equations: Sequence[Sequence[str]]  # for each sample, the lines of the equation that was found, if any was
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +53,10 @@ class Problem:
     # A model calls this in each step in which it may bound a forecast, with (batch,): whether a bound acted.
     on_bound: Callable[[int, Tensor], None] | None = None
     has_gaps_in_targets: bool = False  # known on the host, so that the loss need not wait for the device
+    effort: float | None = None  # a factor on the work of a model that searches as it forecasts; None for its own
+    same_equation: bool = False  # whether all the samples are known to obey one equation, with the same coefficients
+    copies: int = 1  # an ensemble repeats its samples so many times, one whole batch after another
+    on_fusion: Callable[[int, Fusion], None] | None = None  # a mixture of forecasts calls this in each step
 
     @classmethod
     def of_batch(cls, view: FamilyView, batch: Batch, domain: Domain | None = None) -> "Problem":

@@ -9,11 +9,12 @@ from torch import Tensor
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.rollouts import start_of
 from framework.inference.ensembles import Disturbance, with_members
-from framework.inference.error_estimates import distance, pace_of
+from framework.inference.error_estimates import pace_of
 from framework.inference.predictor import Predict
 from framework.models.calibration import Calibration, ValErrors
 from framework.models.gaps import nearest_in_time
 from framework.models.problem import Problem
+from framework.models.second_start import distance
 
 _LOCALITIES = (0.0, 0.5, 0.9)
 _MOST_ROLLOUTS = 16

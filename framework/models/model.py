@@ -79,6 +79,10 @@ class Model(nn.Module, ABC):
         """Compute what all the steps of one rollout share. By default there is nothing."""
         return None
 
+    def estimates_own_error(self, problem: Problem) -> bool:
+        """Whether its rollout of this problem calls `problem.on_fusion` in each step, with an estimate of its error."""
+        return False
+
     def start_from(self, datasets: Mapping[str, Dataset]) -> None:
         """Set weights from the train splits, by family, before training starts or goes on. By default it sets none.
 

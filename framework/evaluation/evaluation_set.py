@@ -77,6 +77,7 @@ class EvaluationSet:
         first_scored = math.floor(settings.skip_share * (self.given + self.steps - 1)) + 1
         self.skipped = min(max(first_scored - self.given, 0), self.steps - 1)
         self.members = settings.members
+        self.effort = settings.effort
         without_members = batch_size_for(view, data.domain, self.steps, settings)
         self.batch_size = 1 if data.has_own_meshes else min(without_members, self.most_at_once(1 + self.members))
         self.starts = [

@@ -31,7 +31,7 @@ def start_of(split: EvaluationSet, starts: Sequence[RolloutStart]) -> Start:
     """Read the given frames of some rollouts, and pose them as one problem."""
     batch = split.batch(starts, 0, split.view.window + 1)
     inputs = Inputs.of_batch(split.view, split.view.seen_as(split.domain_of(starts)), batch, split.forcing_of(starts))
-    inputs = replace(inputs, intervals=split.intervals(starts))
+    inputs = replace(inputs, intervals=split.intervals(starts), effort=split.effort)
     return Start(pose(inputs, split.steps), inputs)
 
 

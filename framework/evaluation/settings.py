@@ -5,6 +5,7 @@ from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.format.manifest import SPLITS
+from framework.inference.effort import checked_effort
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,14 @@ class EvaluationSettings:
     skip_share: float = 0.0  # of a rollout's time, from its first given frame on, that is not scored
     batch_size: int = 16  # the most; a large grid takes fewer
     members: int = 0  # of an ensemble that is scored too
+    effort: float | None = None  # of a model that searches as it forecasts: 0 is its network alone; by default its own
     params: str = "given"  # or "typical", which lets training values stand in for those that a dataset lacks
     metrics: dict[str, Any] = field(default_factory=dict)  # the user's, by name: `_target_` and arguments
 
     def __post_init__(self) -> None:
         require_at_least(1, "evaluate.", self, "max_steps", "rollouts_per_trajectory", "batch_size")
         require_choice("evaluate.params", self.params, ("given", "typical"))
+        checked_effort(self.effort, "evaluate.effort=")
         if self.members and not 2 <= self.members <= 1000:
             raise OpmixError(f"evaluate.members={self.members} is out of range. Use 2 to 1,000, or 0 for no ensemble.")
         if self.every is not None:

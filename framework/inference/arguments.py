@@ -14,6 +14,7 @@ from data_tools.geometry.mesh import Mesh
 from framework.bases.tracing import can_read_values
 from framework.inference.arrays import Params, as_tensor, parameters_of, samples_in
 from framework.inference.drivers import Driver, driver_of
+from framework.inference.effort import checked_effort, require_use_for
 from framework.inference.history import History, labelled_history, no_frames, numbered, plain_history
 from framework.inference.inputs import Inputs
 from framework.inference.labelled import is_labelled
@@ -66,6 +67,18 @@ def match_arguments(
         raise OpmixError("history has infinite values. Mark those that are missing with NaN.")
     timing = _phases(given, time), _intervals(given, forcing, dt, steps)
     return Inputs(given.view, given.domain, frames, params, static, forcing.values, *timing), given
+
+
+def with_search(model: Model, inputs: Inputs, effort: Any, same_equation: Any) -> Inputs:
+    """The inputs with the `effort` and `same_equation` of a call, which are checked."""
+    effort = checked_effort(effort, "effort=")
+    require_use_for(effort, model.takes_effort, "effort=")
+    if effort and not can_read_values():
+        found = f"effort={effort:g} asks for a search, which cannot run under torch.compile, torch.export or torch.func"
+        raise OpmixError(f"{found}. Give effort=0 for the network alone, or call the model directly.")
+    if not isinstance(same_equation, (bool, np.bool_)):
+        raise OpmixError(f"same_equation= is True or False, and not a {type(same_equation).__name__}.")
+    return replace(inputs, effort=effort, same_equation=bool(same_equation))
 
 
 def _found_params(given: History) -> dict[str, np.ndarray]:

@@ -122,7 +122,7 @@ def with_members(problem: Problem, disturbance: Disturbance) -> Problem:
     names = ("frames", "params", "static", "forcing", "known", "phases", "measured")
     tensors = {name: repeated(getattr(problem, name)) for name in names}
     intervals = None if problem.intervals is None else problem.intervals.repeat(1, copies)
-    return replace(problem, disturb=disturbance, intervals=intervals, **tensors)
+    return replace(problem, disturb=disturbance, intervals=intervals, copies=copies, **tensors)
 
 
 def require_members(members: int, setting: str) -> None:

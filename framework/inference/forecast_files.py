@@ -19,6 +19,7 @@ from data_tools.notices import Notice
 from data_tools.outputs import Output, Writer
 from data_tools.viewing.animation import Animation
 from framework.inference.describing import Matched
+from framework.inference.effort import checked_effort, require_use_for
 from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UNFAMILIAR, unfamiliar
 from framework.inference.inputs import Inputs, needs_float64
@@ -50,7 +51,15 @@ class FileForecast:
         start: int | None,
         steps: int | None,
         takes_typical: bool = False,
+        effort: float | None = None,
+        same_equation: bool = False,
     ) -> None:
+        self._effort = checked_effort(effort, "--effort ")
+        require_use_for(effort, model.takes_effort, "--effort ")
+        self._same_equation = same_equation and model.takes_effort and effort != 0
+        if self._same_equation and len(chosen) > _MOST_SAMPLES:
+            found = f"--same-equation searches all {len(chosen)} trajectories at once, and takes up to {_MOST_SAMPLES}"
+            raise OpmixError(f"{found}. Choose with --trajectories START:STOP.")
         self._model = model
         self._matched = matched
         self._given = given = matched.given
@@ -91,6 +100,8 @@ class FileForecast:
         contents = self._contents()
         at_once = min(max(_MOST_POINTS // (math.prod(domain.shape) * self._view.memory_factor), 1), _MOST_SAMPLES)
         batch_size = max(at_once // (1 + (members or 0)), 1)
+        if self._same_equation:  # one batch, or the equation would depend on which samples shared one
+            batch_size, at_once = len(self._firsts), max(at_once // len(self._firsts), 1)
         groups = (
             [range(members)[first : first + at_once] for first in range(0, members, at_once)] if members else [range(0)]
         )
@@ -194,6 +205,7 @@ class FileForecast:
         self._notices += self._time.unevenness(batch.intervals)
         domain = self._view.seen_as(self._matching.domain)
         inputs = Inputs.of_batch(self._view, domain, batch, partial(self._forcing, chosen, batch))
+        inputs = replace(inputs, effort=self._effort, same_equation=self._same_equation)
         if not self._model.takes_any_step:
             return inputs
         lasts = [

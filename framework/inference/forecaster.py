@@ -12,7 +12,7 @@ from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Domain
 from data_tools.notices import Notice, warnings_among
 from framework.bases.tracing import can_read_values
-from framework.inference.arguments import match_arguments
+from framework.inference.arguments import match_arguments, with_search
 from framework.inference.arrays import Params
 from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UnfamiliarInputWarning
@@ -64,6 +64,8 @@ class Forecaster(Model):
         members: int | None = None,
         seed: int = 0,
         dt: float | Sequence[float] | None = None,
+        effort: float | None = None,
+        same_equation: bool = False,
     ) -> Forecast:
         """Predict the frames after `history`, in its units and at its resolution, with an estimate of their error.
 
@@ -87,6 +89,10 @@ class Forecaster(Model):
             seed: Of the ensemble's noise.
             dt: For a model in continuous time, the time from each frame to the next, in the history too. Give one
                 number, or one for each such gap. By default it is an xarray's own, or that of training.
+            effort: For opmix-base, a factor on the work of its search for an equation. At 0 the network forecasts
+                alone. By default it is the model's own, which is 1.
+            same_equation: Whether all the samples obey one equation, with the same coefficients and boundaries. They
+                are then searched together. By default no sample affects another.
 
         Returns:
             The frames, their estimated error, how many of them are good, and the notices.
@@ -96,6 +102,7 @@ class Forecaster(Model):
         if steps < 1:
             raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
         inputs, given = match_arguments(self, history, steps, family, params, static, forcing, domain, time, dt)
+        inputs = with_search(self, inputs, effort, same_equation)
         batch = len(inputs.params)
         ensemble = None
         if members is not None:
@@ -125,13 +132,16 @@ class Forecaster(Model):
         members: int | None = None,
         seed: int = 0,
         dt: float | Sequence[float] | None = None,
+        effort: float | None = None,
+        same_equation: bool = False,
     ) -> Tensor:
         """The frames of `forecast`, with an `UnfamiliarInputWarning` for each reason not to trust them.
 
         It takes the same arguments, and returns (batch, steps, field, *space); with `members`, those come first.
         """
         inputs = {"family": family, "params": params, "static": static, "forcing": forcing, "domain": domain}
-        forecast = self.forecast(history, steps, **inputs, time=time, members=members, seed=seed, dt=dt)
+        options: dict[str, Any] = {"members": members, "seed": seed, "effort": effort, "same_equation": same_equation}
+        forecast = self.forecast(history, steps, **inputs, time=time, dt=dt, **options)
         for notice in warnings_among(forecast.notices) if not torch.compiler.is_compiling() else ():
             warnings.warn(UnfamiliarInputWarning(notice), stacklevel=2)
         return forecast.frames
@@ -144,6 +154,8 @@ class Forecaster(Model):
         static: Tensor | None = None,
         forcing: Tensor | None = None,
         domain: Domain | None = None,
+        effort: float | None = None,
+        same_equation: bool = False,
     ) -> Tensor:
         """Forecast the last frame of `history` from those before it. Only a model that takes any family can.
 
@@ -155,6 +167,8 @@ class Forecaster(Model):
             static: As for `forecast`.
             forcing: As for `forecast`, with at least the frames of the history.
             domain: As for `forecast`.
+            effort: As for `forecast`.
+            same_equation: As for `forecast`.
 
         Returns:
             (batch,): the error over that of persistence. At one or more, do not trust a forecast. It is NaN if the
@@ -163,7 +177,7 @@ class Forecaster(Model):
         if not self.takes_any_family:
             raise OpmixError("Only a model that takes any family, such as that of recipe=shared, can check itself.")
         inputs, given = match_arguments(self, history, 0, family, None, static, forcing, domain)
-        return Predictor(self, 1, given.judged).self_check(inputs)
+        return Predictor(self, 1, given.judged).self_check(with_search(self, inputs, effort, same_equation))
 
 
 def _joined(chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,8 @@ class Inputs:
     phases: np.ndarray | None = None  # (batch, 2): the shares of the year and of the day at the last given frame
     intervals: np.ndarray | None = None  # (batch, gap): between the frames, over `dt`; the last serves later gaps
     read_forcing: ReadForcing | None = None  # if `forcing` does not hold all the frames
+    effort: float | None = None  # as in `Problem`
+    same_equation: bool = False
 
     @classmethod
     def of_batch(cls, view: FamilyView, domain: Domain, batch: Batch, read_forcing: ReadForcing | None) -> "Inputs":
@@ -55,11 +57,15 @@ class Inputs:
         phases, intervals = (None if some is None else some[samples] for some in (self.phases, self.intervals))
         whole = self.read_forcing
         read = whole and (lambda start, stop: np.ascontiguousarray(order.to_model(whole(start, stop)[samples])))
-        return Inputs(view, view.domain, history, self.params[samples], static, forcing, phases, intervals, read)
+        part = Inputs(view, view.domain, history, self.params[samples], static, forcing, phases, intervals, read)
+        return replace(part, effort=self.effort, same_equation=self.same_equation)
 
 
 def pose(inputs: Inputs, steps: int) -> Problem:
-    """Standardise the inputs of a forecast of `steps` frames, fill their gaps, and move them to the model's device."""
+    """Standardise the inputs of a forecast of `steps` frames, fill their gaps, and move them to the model's device.
+
+    A search must look at values, so under torch.compile and torch.func the effort is 0.
+    """
     given = (inputs.history, inputs.static, inputs.forcing)
     has_gaps = not can_read_values() or any(bool(values.isnan().any()) for values in given)
     like = inputs.view.increment
@@ -69,6 +75,7 @@ def pose(inputs: Inputs, steps: int) -> Problem:
     if view.is_foreign and can_read_values():
         view = _with_own_scales(view, history, static, forcing)
     problem = Problem.of_tensors(view, (history, inputs.params.to(like), static, forcing), inputs.domain, has_gaps)
+    problem = replace(problem, effort=inputs.effort if can_read_values() else 0.0, same_equation=inputs.same_equation)
     if inputs.read_forcing:
         problem = with_forcing_from(problem, view.window + steps, inputs.read_forcing)
     if inputs.intervals is not None:

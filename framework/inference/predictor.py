@@ -152,6 +152,8 @@ class Predictor:
         usual = usual_family(self._model, inputs.view.description.family)
         first = 0
         judgements = [judged_grids(history, grid, self._judged) for history in values_of(inputs.history, "domain=")]
+        if inputs.same_equation:  # they are searched together, on the boundaries that most of them suggest
+            judgements = [max(judgements, key=judgements.count)] * len(judgements)
         for (judged, without_repeats), alike in itertools.groupby(judgements):
             samples = slice(first, first := first + len(list(alike)))
             domain, order, _ = match_points(usual_domain(without_repeats, usual), judged)

@@ -43,12 +43,14 @@ class Model(nn.Module, ABC):
         takes_any_family: Whether no weight belongs to a family, so that the model takes any fields on any domain.
         takes_any_step: Whether it is continuous in time. It then follows `Problem.intervals`, and can start from fewer
             frames than its window.
+        takes_effort: Whether it searches as it forecasts, for as long as `Problem.effort` says. At 0 it does not.
         findings: What `discover` found, by family. It is saved with the weights.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
     """
 
     takes_any_family: ClassVar[bool] = False
     takes_any_step: ClassVar[bool] = False
+    takes_effort: ClassVar[bool] = False
     memory_factor: ClassVar[int] = 1
 
     def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec]) -> None:

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -85,7 +85,8 @@ class Trainer:
         histories = {family: model.view(family).window for family in model.families}
         self._sampler = Sampler(config.sources, histories, config.train.batch, config.seed, config.train.augment)
         pairs = zip(config.sources, model.views, strict=True)
-        self._validation = [EvaluationSet(s.validation, view, config.evaluate) for s, view in pairs if s.validation]
+        scoring = replace(config.evaluate, effort=0.0)  # training changes only the network
+        self._validation = [EvaluationSet(s.validation, view, scoring) for s, view in pairs if s.validation]
 
     def _build_engine(self, saved: SavedModel | None) -> Engine:
         """Build and initialise this rank's shard of the model, from `saved` if it is being fine-tuned."""

@@ -18,6 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--params", choices=["typical"], help="let typical training values stand in for parameters that INPUT lacks")
     add("--members", type=int, metavar="M", help="predict an ensemble, along a further axis named member")
     add("--seed", type=int, default=0, help="of the ensemble's noise")
+    add("--effort", type=float, metavar="E", help="of opmix-base's search: 0 is the network alone; by default 1")
+    add("--same-equation", action="store_true", help="all the trajectories obey one equation: search them together")
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
     add("--trajectories", metavar="START:STOP", help="or one number; by default all")
     add("--split", dest="of_split", metavar="NAME", help="of a dataset; by default all")
@@ -49,7 +51,8 @@ def run(options: Namespace) -> None:
     given = describe_paths(options.sources, options.of_split, ImportOptions.parsed(vars(options)), model)
     chosen = given.choose(options.trajectories)
     matched = Matched(model, given.on_mesh_of(chosen), options.family, "--family ")
-    forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params))
+    search = options.effort, options.same_equation
+    forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params), *search)
     forecast.write(options.out, writer, options.model.resolve().name, animated, options.members, options.seed)
     for notice in forecast.notices:
         print(notice, file=sys.stderr if notice.is_warning else sys.stdout)

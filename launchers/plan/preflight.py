@@ -15,6 +15,7 @@ from data_tools.outputs import require_all_replaceable, require_folder
 from data_tools.registry import users_callable, users_target
 from framework.evaluation.evaluation_set import EvaluationSet, match_for_scores
 from framework.evaluation.results import Case
+from framework.inference.effort import require_use_for
 from framework.inference.matching import family_for, view_for
 from framework.models.experts import experts_of
 from framework.models.model import meta_model
@@ -67,6 +68,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         families, notes = _to_train(recipe, trained, saved)
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
+    require_use_for(recipe.evaluate.effort, model.takes_effort, "evaluate.effort=")
     if recipe.train.precision == "bf16" and not experts_of(model):
         text = f"{type(model).__name__} has no Experts, on which train.precision=bf16 acts, so it uses float32."
         notes.append(Notice.note("settings", text))

@@ -35,7 +35,7 @@ class OneStep(nn.Module):
         history, params, static, forcing = (
             next(given) if all(shape) else inputs[0].new_zeros(batch, *shape) for shape in self._shapes.values()
         )
-        posed = Inputs(self.model.view(self._family), self._domain, history, params, static, forcing)
+        posed = Inputs(self.model.view(self._family), self._domain, history, params, static, forcing, effort=0.0)
         chunks: list[Chunk] = []
         with transforms_by("gemm"):  # ONNX has no complex numbers
             Predictor(self.model, 1).predict(posed, chunks.append)

@@ -19,7 +19,6 @@ from framework.models.problem import Problem
 from framework.models.second_start import (
     FEWEST_FRAMES,
     LeadError,
-    Motion,
     SecondStart,
     distance,
     earlier_start,
@@ -86,7 +85,7 @@ class _FromSecondStart(Estimator):
         super().__init__()
         earlier = earlier_start(problem)
         second = model.frames_after(earlier, sys.maxsize, model.prepare(earlier))
-        self._second_start = SecondStart(problem, Motion(problem), second)
+        self._second_start = SecondStart(problem, second)
 
     def estimate(self, step: int, frame: Tensor) -> LeadError:
         """Step the second rollout, and add what it shows to the evidence."""

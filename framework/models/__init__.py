@@ -6,6 +6,7 @@ _BUILT_IN = {
     "mixture": "mixture.model.Mixture",
     "continuous": "continuous.model.ContinuousMixture",
     "shared": "shared.model.SharedMixture",
+    "zero_shot": "zero_shot.model.ZeroShotMixture",
     "cape": "baselines.cape.Cape",
     "coda": "baselines.coda.Coda",
     "dpot": "baselines.dpot.Dpot",

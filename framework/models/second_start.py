@@ -56,48 +56,61 @@ class Motion:
         return self.reach[lead - 1] if lead <= lags else self.reach[-1] * (lead / lags) ** self._exponent
 
 
+class GrowingError:
+    """The rule by which an error grows from the `tested` errors, (held-back frame, …), of an earlier start.
+
+    A *revision* is the distance between the two starts' forecasts of one frame. It is the error which two more leads
+    add, so the squares of the revisions are summed.
+    """
+
+    def __init__(self, tested: Tensor) -> None:
+        # A last frame that breaks with those before it spoils the very first lead.
+        self._tested = torch.cat([tested[:1].maximum(tested[-1:] - _FASTEST_GROWTH * tested[:1]), tested[1:]])
+        self._squared_revisions = torch.zeros_like(tested[0])
+
+    def after(self, step: int, revision: Tensor | None) -> Tensor:
+        """The error of each step in turn, given the newest revision if there is one."""
+        if revision is not None:
+            self._squared_revisions = _REVISION_MEMORY * self._squared_revisions + _REVISION_SHARE * revision.square()
+        tested = self._tested[: step + 1]
+        error = (tested[-1].square() + self._squared_revisions).sqrt()
+        # Two rollouts with the same bias agree. It shows only in how the error grew on the held-back frames.
+        return error.maximum(tested[-1] * ((step + 1) / len(tested)) ** growth_exponent(tested).clamp(0, 1))
+
+
 class SecondStart:
     """Follows one rollout, and keeps a `second`, which is that of `earlier_start(problem)`, at the same lead.
 
     On the held-back frames the second's errors are known. After them, it is compared with the first rollout's frame of
-    the same time. That *revision* is the error which two more leads add, so the squares of the revisions are summed.
+    the same time.
     """
 
-    def __init__(self, problem: Problem, motion: Motion, second: Iterator[Tensor]) -> None:
+    def __init__(self, problem: Problem, second: Iterator[Tensor]) -> None:
         self._problem = problem
-        self._motion = motion
+        self._motion = Motion(problem)
         self._second = second
         self._held = held_back(problem)
         self._references = deque[Tensor]()  # the first rollout's frames that the second has yet to reach
-        tested = torch.stack([error_on_given(problem, next(second), frame) for frame in range(-self._held, 0)])
-        # A last frame that breaks with those before it spoils the very first lead.
-        self._tested_errors = torch.cat([tested[:1].maximum(tested[-1:] - _FASTEST_GROWTH * tested[:1]), tested[1:]])
-        self._squared_revisions = self._squared_moves = torch.zeros_like(motion.spread)
+        tested = [_error_on_given(problem, next(second), frame) for frame in range(-self._held, 0)]
+        self._growing = GrowingError(torch.stack(tested))
+        self._squared_moves = torch.zeros_like(self._motion.spread)
 
     def estimate(self, step: int, frame: Tensor) -> LeadError:
         """The error of the first rollout's frame of each step in turn. It steps the second rollout."""
-        motion = self._motion
-        self._compare(step, frame)
-        moved = distance(self._problem, frame, self._problem.persistence())
+        problem, motion = self._problem, self._motion
+        self._references.append(frame)
+        revision = distance(problem, next(self._second), self._references.popleft()) if step >= self._held else None
+        moved = distance(problem, frame, problem.persistence())
         self._squared_moves = self._squared_moves + moved.square()
         # A cycle that returns to its start would otherwise make persistence look unbeatable for a moment.
         moved = moved.maximum((self._squared_moves / (step + 1)).sqrt())
-        tested = self._tested_errors[: step + 1]
-        error = (tested[-1].square() + self._squared_revisions).sqrt()
-        # Two rollouts with the same bias agree. It shows only in how the error grew on the held-back frames.
-        error = error.maximum(tested[-1] * ((step + 1) / len(tested)) ** growth_exponent(tested).clamp(0, 1))
+        error = self._growing.after(step, revision)
         # However far the second rollout strays, the first is no worse than one that is unrelated to the truth.
         error = error.fmin(moved.hypot(motion.reach[-1])).where(motion.is_tested, torch.nan)
         # A forecast that runs away says nothing of persistence's error, so the history's own motion limits that.
         persistence = moved.minimum(motion.reach_at(step + 1)).where(motion.is_tested, torch.nan)
         caution = 1 + _CAUTION * min(step / _CAUTIOUS_FROM, 1)  # the first lead was tested, and later ones were not
         return LeadError(error, caution * error_ratio(error / motion.spread, persistence / motion.spread))
-
-    def _compare(self, step: int, frame: Tensor) -> None:
-        self._references.append(frame)
-        if step >= self._held:
-            revision = distance(self._problem, next(self._second), self._references.popleft())
-            self._squared_revisions = _REVISION_MEMORY * self._squared_revisions + _REVISION_SHARE * revision.square()
 
 
 def held_back(problem: Problem) -> int:
@@ -117,16 +130,6 @@ def earlier_start(problem: Problem) -> Problem:
     cycles = problem.phases.new_tensor(cycles_in(description.dt, description.time_units, description.calendar))
     elapsed = torch.stack([interval(problem, earlier.view.window - 1 + gap) for gap in range(held)]).sum(0)
     return replace(earlier, phases=(problem.phases - elapsed[:, None] * cycles) % 1)
-
-
-def error_on_given(problem: Problem, forecast: Tensor, frame: int) -> Tensor:
-    """(batch, field): the error of a forecast of the given frame of this number, which counts from the end."""
-    given = problem.frames[problem.view.window + frame]
-    error = distance(problem, forecast, given)
-    if problem.measured is None:
-        return error
-    where_measured = distance(problem, forecast, given, problem.measured[frame])
-    return error.where(where_measured.isnan(), where_measured)  # filled values count only where there are no others
 
 
 def distance(problem: Problem, frame: Tensor, other: Tensor, counted: Tensor | None = None) -> Tensor:
@@ -182,3 +185,13 @@ def _spread(problem: Problem, history: Tensor) -> Tensor:
     spread = torch.stack([distance(problem, frame, centre) for frame in history]).square().mean(0).sqrt()
     spread = spread.maximum(_ROUNDING * centre.abs())
     return spread.where(spread > 0, torch.inf)
+
+
+def _error_on_given(problem: Problem, forecast: Tensor, frame: int) -> Tensor:
+    """(batch, field): the error of a forecast of the given frame of this number, which counts from the end."""
+    given = problem.frames[problem.view.window + frame]
+    error = distance(problem, forecast, given)
+    if problem.measured is None:
+        return error
+    where_measured = distance(problem, forecast, given, problem.measured[frame])
+    return error.where(where_measured.isnan(), where_measured)  # filled values count only where there are no others

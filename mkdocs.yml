@@ -74,6 +74,7 @@ nav:
   - Explanation:
       - explanation/model.md
       - explanation/shared-model.md
+      - explanation/zero-shot.md
       - explanation/continuous.md
       - explanation/error-estimate.md
       - explanation/training.md

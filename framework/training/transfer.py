@@ -168,6 +168,8 @@ class Transfer:
 
     def findings(self) -> dict[str, Any]:
         """The saved model's findings, for each new family that has its parent's channels and domain."""
+        if not self._has_adapters:  # then they belong to no family
+            return dict(self._saved.findings)
         findings = {}
         for family, lineage in self._lineages.items():
             if lineage.parent and (old := lineage.parent.description).family in self._saved.findings:

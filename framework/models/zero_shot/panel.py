@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -90,7 +90,7 @@ class Panel(Iterator[Lead]):
             self._is_bounded[:, place] |= acted
 
         names = ("frames", "static", "forcing")
-        guarded = {name: _with_finite_gradient(getattr(problem, name)) for name in names}
+        guarded: dict[str, Any] = {name: _with_finite_gradient(getattr(problem, name)) for name in names}
         return replace(problem, on_bound=on_bound, on_fusion=None, disturb=None, **guarded)
 
     def _stepped(self) -> list[int]:

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -71,6 +71,10 @@ class Calculus(ABC):
     def from_points(self, values: Tensor, along: int | None) -> Tensor:
         """The coefficients of values at those points, or of their derivative."""
 
+    def of(self, channel: int) -> "Calculus":
+        """The calculus of one channel. All have the same modes, but a wall may hold one field and not another."""
+        return self
+
     def times_i(self, coefficients: Tensor) -> Tensor:
         """Multiply by i: shift each wave along the last axis, which must be periodic, by a quarter of its period."""
         raise NotImplementedError
@@ -111,20 +115,22 @@ def all_modes(domain: Domain) -> Discretisation:
     return Discretisation(tuple(highest), tuple(highest), (False,) * len(highest))
 
 
-class GridCalculus(Calculus):
-    """The calculus of a grid, with a matrix for each axis. A periodic axis has its cosines, and then its sines."""
+class AxisMatrices(NamedTuple):
+    """The matrices of one axis. Those for products are pairs: for the values, and for the derivative."""
 
-    def __init__(self, given: Grid, trained: Grid, chosen: Discretisation, like: Tensor) -> None:
-        unit = length_unit(trained)
-        self._axes = []
-        self.spacings = []
-        choices = zip(given.axes, trained.axes, chosen.modes, chosen.product_modes, chosen.sines, strict=True)
-        for axis, as_trained, highest, in_products, has_sines in choices:
-            solved = _solved_axis(axis, as_trained)
-            highest, in_products = (max(n * solved.size // as_trained.size, 1) for n in (highest, in_products))
-            self._axes.append(_AxisMatrices(axis, solved, highest, in_products, has_sines, chosen, unit, like))
-            self.spacings.append(min(solved.spacing, as_trained.spacing) / unit)
-            self.refinement = max(self.refinement, as_trained.spacing / solved.spacing)
+    wavenumbers: Tensor
+    synthesis: Tensor
+    analysis: Tensor
+    to_points: tuple[Tensor, Tensor]
+    from_points: tuple[Tensor, Tensor]
+
+
+class SeparableCalculus(Calculus):
+    """The calculus of a grid, with matrices for each axis. A periodic axis has its cosines, and then its sines."""
+
+    def __init__(self, axes: Sequence[AxisMatrices], spacings: Sequence[float], like: Tensor) -> None:
+        self._axes = axes
+        self.spacings = spacings
         self.shape = tuple(len(axis.wavenumbers) for axis in self._axes)
         later = reversed(range(len(self.shape)))
         self.wavenumbers = [axis.wavenumbers.view(-1, *[1] * n) for axis, n in zip(self._axes, later, strict=True)]
@@ -158,6 +164,23 @@ class GridCalculus(Calculus):
         return functools.reduce(torch.maximum, shares, torch.zeros_like(self.eigenvalues))
 
 
+class GridCalculus(SeparableCalculus):
+    """The calculus of an equation that was found on one grid, for fields that are given on another."""
+
+    def __init__(self, given: Grid, trained: Grid, chosen: Discretisation, like: Tensor) -> None:
+        unit = length_unit(trained)
+        axes = []
+        spacings = []
+        choices = zip(given.axes, trained.axes, chosen.modes, chosen.product_modes, chosen.sines, strict=True)
+        for axis, as_trained, highest, in_products, has_sines in choices:
+            solved = _solved_axis(axis, as_trained)
+            highest, in_products = (max(n * solved.size // as_trained.size, 1) for n in (highest, in_products))
+            axes.append(_axis_matrices(axis, solved, highest, in_products, has_sines, chosen, unit, like))
+            spacings.append(min(solved.spacing, as_trained.spacing) / unit)
+            self.refinement = max(self.refinement, as_trained.spacing / solved.spacing)
+        super().__init__(axes, spacings, like)
+
+
 def _solved_axis(given: Axis, trained: Axis) -> Axis:
     """The axis on which an equation is solved: that of training, or one like it with the given length.
 
@@ -169,52 +192,47 @@ def _solved_axis(given: Axis, trained: Axis) -> Axis:
     return replace(trained, size=size, length=given.length, origin=given.origin, nodes=None)
 
 
-class _AxisMatrices:
-    """The matrices of one axis. Those for products are pairs: for the values, and for the derivative."""
+def _axis_matrices(
+    given: Axis,
+    solved: Axis,
+    highest: int,
+    in_products: int,
+    has_sines: bool,
+    chosen: Discretisation,
+    unit: float,
+    like: Tensor,
+) -> AxisMatrices:
+    if solved.periodic:
+        numbers = np.tile(np.arange(highest + 1), 2)
+        is_sine = np.arange(len(numbers)) > highest
+    else:
+        numbers = np.arange(1, highest + 1) if has_sines else np.arange(min(highest + 1, solved.size))
+        is_sine = np.full(len(numbers), has_sines)
+    half_waves = numbers * (1 + solved.periodic)
+    wavenumbers = half_waves * math.pi / solved.length * unit
 
-    def __init__(
-        self,
-        given: Axis,
-        solved: Axis,
-        highest: int,
-        in_products: int,
-        has_sines: bool,
-        chosen: Discretisation,
-        unit: float,
-        like: Tensor,
-    ) -> None:
-        if solved.periodic:
-            numbers = np.tile(np.arange(highest + 1), 2)
-            is_sine = np.arange(len(numbers)) > highest
-        else:
-            numbers = np.arange(1, highest + 1) if has_sines else np.arange(min(highest + 1, solved.size))
-            is_sine = np.full(len(numbers), has_sines)
-        half_waves = numbers * (1 + solved.periodic)
-        wavenumbers = half_waves * math.pi / solved.length * unit
-        self.wavenumbers = as_table(wavenumbers, like)
+    def waves(axis: Axis, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The waves and their slopes as (point, mode), and the inverse of the first."""
+        places = (axis.points() - solved.origin) / solved.length
+        amplitudes = np.where(numbers, math.sqrt(2), 1.0 - is_sine) * (is_kept & (half_waves <= axis.size))
+        table = wave_table(places, half_waves, unit=np.pi, factors=np.where(is_sine, -1j, 1) * amplitudes)
+        roots = np.sqrt(axis.shares())
+        inverse = np.linalg.pinv(table.real * roots[:, None], 0.03) * roots
+        return table.real, -wavenumbers * table.imag, inverse
 
-        def waves(axis: Axis, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            """The waves and their slopes as (point, mode), and the inverse of the first."""
-            places = (axis.points() - solved.origin) / solved.length
-            amplitudes = np.where(numbers, math.sqrt(2), 1.0 - is_sine) * (is_kept & (half_waves <= axis.size))
-            table = wave_table(places, half_waves, unit=np.pi, factors=np.where(is_sine, -1j, 1) * amplitudes)
-            roots = np.sqrt(axis.shares())
-            inverse = np.linalg.pinv(table.real * roots[:, None], 0.03) * roots
-            return table.real, -wavenumbers * table.imag, inverse
-
-        values, _, inverse = waves(given, numbers >= 0)
-        self.synthesis = as_table(values, like)
-        self.analysis = as_table(inverse, like)
-        # Products are taken on the solved axis, or on a coarser one if the waves are long. Padding adds half again.
-        size = solved.size if half_waves.max() >= solved.size // 2 else 2 * int(half_waves.max()) + 2
-        if chosen.is_padded:
-            size = 3 * size // 2
-        points = Axis("x", size, solved.length, solved.boundary, solved.origin)
-        values, slopes, inverse = waves(points, numbers <= in_products)
-        self.to_points = as_table(values, like), as_table(slopes, like)
-        if not chosen.cuts_results:
-            _, slopes, inverse = waves(points, numbers >= 0)
-        self.from_points = as_table(inverse, like), as_table(-slopes.T / points.size, like)
+    values, _, inverse = waves(given, numbers >= 0)
+    synthesis, analysis = as_table(values, like), as_table(inverse, like)
+    # Products are taken on the solved axis, or on a coarser one if the waves are long. Padding adds half again.
+    size = solved.size if half_waves.max() >= solved.size // 2 else 2 * int(half_waves.max()) + 2
+    if chosen.is_padded:
+        size = 3 * size // 2
+    points = Axis("x", size, solved.length, solved.boundary, solved.origin)
+    values, slopes, inverse = waves(points, numbers <= in_products)
+    to_points = as_table(values, like), as_table(slopes, like)
+    if not chosen.cuts_results:
+        _, slopes, inverse = waves(points, numbers >= 0)
+    from_points = as_table(inverse, like), as_table(-slopes.T / points.size, like)
+    return AxisMatrices(as_table(wavenumbers, like), synthesis, analysis, to_points, from_points)
 
 
 def _along_axes(tables: Sequence[Tensor], values: Tensor) -> Tensor:

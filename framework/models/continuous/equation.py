@@ -15,7 +15,7 @@ MOST_SUBSTEPS = 512
 CLEAR_MISFIT = 0.6
 _AT_REST = 0.1  # a misfit that a field with no terms has only if it does not change
 # Terms that act on each mode of their own field alone. They make up the linear symbol, which is integrated exactly.
-SYMBOLS = ("laplacian", "derivative", "differences", "damping")
+SYMBOLS = ("laplacian", "derivative", "differences", "damping", "fractional", "dispersion")
 
 
 class Factor(NamedTuple):
@@ -46,12 +46,14 @@ class Form(NamedTuple):
     | "derivative" | its derivative of order `power`, `along` one axis or summed over all |
     | "differences" | its Laplacian by second differences on the training grid |
     | "damping" | a decay of its modes past `power` sixths of the highest |
+    | "fractional" | −(−Δ)^`power` on the field itself, for any power above 0 |
+    | "dispersion" | the derivative of (−Δ)^`power` on it, along the last axis |
     """
 
     kind: str
     products: tuple[Product, ...] = ()
     along: int | None = None
-    power: int = 0
+    power: float = 0
 
     @property
     def factors(self) -> list[Factor]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -28,13 +28,17 @@ def monomials_of(params: Tensor, monomials: Sequence[Monomial]) -> Tensor:
 
 def is_odd(form: Form) -> bool:
     """Whether a form is part of the imaginary part of the symbol."""
-    return form.kind == "derivative" and form.power % 2 == 1
+    return form.kind == "dispersion" or (form.kind == "derivative" and form.power % 2 == 1)
 
 
 def symbol_of(form: Form, calculus: Calculus) -> Tensor:
     """The factor on each mode of one of `SYMBOLS`. For an odd derivative, it is to be applied after `times_i`."""
     if form.kind == "laplacian":
         return (-calculus.eigenvalues) ** form.power
+    if form.kind == "fractional":
+        return -(calculus.eigenvalues**form.power)
+    if form.kind == "dispersion":
+        return calculus.wavenumbers[-1] * calculus.eigenvalues**form.power
     if form.kind == "derivative":
         chosen = calculus.wavenumbers if form.along is None else [calculus.wavenumbers[form.along]]
         return (-1) ** (form.power // 2) * functools.reduce(torch.add, (k**form.power for k in chosen))
@@ -57,22 +61,23 @@ class FactorValues:
         """The sum of a form's products."""
         total = None
         for factors, sign in form.products:
-            product = functools.reduce(torch.mul, map(self._factor, factors))
+            product = functools.reduce(torch.mul, map(self.of, factors))
             total = product if total is None else total.add(product, alpha=sign)  # the first has the sign +
         assert total is not None
         return total
 
-    def coefficients_of(self, form: Form, values: Tensor) -> Tensor:
-        """The coefficients of a form, from the sum of its products."""
-        coefficients = self._calculus.from_points(values, form.along)
+    def coefficients_of(self, form: Form, values: Tensor, field: int = 0) -> Tensor:
+        """The coefficients of a form in a field's rate, from the sum of its products."""
+        coefficients = self._calculus.of(field).from_points(values, form.along)
         if form.kind == "mean":
             return coefficients * (self._calculus.eigenvalues < 1e-6)
         return coefficients * (-self._calculus.eigenvalues) ** form.power if form.power else coefficients
 
-    def _factor(self, factor: Factor) -> Tensor:
+    def of(self, factor: Factor) -> Tensor:
+        """The values of one factor."""
         if factor not in self._known:
             if factor.function:  # of the physical value, as in the sine of an angle
-                physical = self._factor(Factor(factor.channel)) * self._scales[factor.channel]
+                physical = self.of(Factor(factor.channel)) * self._scales[factor.channel]
                 self._known[factor] = _FUNCTIONS[factor.function](physical)
                 return self._known[factor]
             coefficients = self._channels[factor.channel]
@@ -81,7 +86,7 @@ class FactorValues:
                 coefficients = coefficients * -eigenvalues
             elif factor.laplacians:
                 coefficients = coefficients * ((eigenvalues > 1e-6) / -eigenvalues.clamp_min(1e-6))
-            self._known[factor] = self._calculus.at_points(coefficients, factor.along)
+            self._known[factor] = self._calculus.of(factor.channel).at_points(coefficients, factor.along)
         return self._known[factor]
 
 
@@ -113,7 +118,7 @@ class Flow:
             by_form[term.field][term.form] = by_form[term.field].get(term.form, 0) + weights[:, place]
         zero = params.new_zeros(params.shape[0], *calculus.shape)
         self.symbol = self._symbol(by_form, zero)
-        self._sources = [self._source(own, zero) for own in by_form]
+        self._sources = [self._source(field, own, zero) for field, own in enumerate(by_form)]
         # Products that end in the same way share one transform.
         self._groups: list[dict[Form, list[tuple[Form, Tensor]]]] = [{} for _ in range(fields)]
         for groups, own in zip(self._groups, by_form, strict=True):
@@ -142,18 +147,23 @@ class Flow:
         real = real.where((self.calculus.eigenvalues <= self.equation.growth_limit) | (real <= fastest), fastest)
         return Symbol(real, part(True) if any(is_odd(term.form) for term in self.equation.terms) else None)
 
-    def _source(self, own: dict[Form, Tensor], zero: Tensor) -> Tensor:
+    def _source(self, field: int, own: dict[Form, Tensor], zero: Tensor) -> Tensor:
         if not (forms := [form for form in own if form.kind == "source"]):
             return zero
         modes = torch.tensor([form.power for form in forms], device=zero.device)
         patterns = functional.one_hot(modes, math.prod(self.calculus.shape)).to(zero)
         return (torch.stack([own[form] for form in forms], dim=1) @ patterns).view_as(zero)
 
-    def rate(self, state: Tensor, inputs: Iterable[Tensor]) -> Tensor:
+    def rate(self, state: Tensor, inputs: Sequence[Tensor]) -> Tensor:
         """The rate of a state without the part of the linear symbol: its sources and its products."""
+        rates = self.rates(state, inputs)
+        return torch.stack(rates) if len(rates) > 1 else rates[0][None]
+
+    def rates(self, state: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """That `rate`, field by field."""
         factors = FactorValues(self.calculus, [*state.unbind(), *inputs], self._scales)
         rates = []
-        for rate, groups in zip(self._sources, self._groups, strict=True):
+        for field, (rate, groups) in enumerate(zip(self._sources, self._groups, strict=True)):
             for ending, members in groups.items():
                 total = None
                 for form, weight in members:
@@ -161,9 +171,9 @@ class Flow:
                     weight = weight.view(-1, *[1] * (values.ndim - 1))
                     total = values * weight if total is None else torch.addcmul(total, values, weight)
                 assert total is not None
-                rate = rate + factors.coefficients_of(ending, total)
+                rate = rate + factors.coefficients_of(ending, total, field)
             rates.append(rate)
-        return torch.stack(rates) if len(rates) > 1 else rates[0][None]
+        return rates
 
     def path(
         self, state: Tensor, inputs: Tensor | None, interval: Tensor | None = None, substeps: int | None = None
@@ -190,7 +200,9 @@ class Flow:
         for substep in range(counts if isinstance(counts, int) else int(counts.max())):
 
             def rate(now: Tensor, share: float, substep: int = substep) -> Tensor:
-                return self.rate(now, () if inputs is None else inputs[0].lerp(inputs[1], (substep + share) / counts))
+                if inputs is None:
+                    return self.rate(now, ())
+                return self.rate(now, inputs[0].lerp(inputs[1], (substep + share) / counts).unbind())
 
             after = stepper(state, rate).nan_to_num(largest).clamp(-largest, largest)
             state = after if isinstance(counts, int) else after.where(substep < counts, state)

@@ -1,6 +1,6 @@
 """Write an equation as text, in the physical units of its data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from data_tools.geometry.domain import Grid
 from framework.bases.calculus import length_unit
@@ -34,15 +34,20 @@ def lines_of(equation: Equation, view: FamilyView) -> list[str]:
     misfits = misfits_of(equation, view)
     lines = []
     for field, terms in physical_terms(equation, view).items():
-        parts = [f"{'−' if value < 0 else '+'} {abs(value):.4g} {text}".strip() for text, value in terms.items()]
         if misfits[field] is None:
             lines.append(f"{field}: no equation found, since none clearly beats persistence")
         else:
-            lines.append(f"∂t {field} = {' '.join(parts).removeprefix('+ ') or 0}   (misfit {misfits[field]:.2g})")
+            lines.append(f"∂t {field} = {sum_of_terms(terms)}   (misfit {misfits[field]:.2g})")
     return lines
 
 
-def _raised(text: str, power: int) -> str:
+def sum_of_terms(terms: Mapping[str, float]) -> str:
+    """The sum of some terms, given their coefficients by their texts."""
+    parts = [f"{'−' if value < 0 else '+'} {abs(value):.4g} {text}".strip() for text, value in terms.items()]
+    return " ".join(parts).removeprefix("+ ") or "0"
+
+
+def _raised(text: str, power: float) -> str:
     """The text with a power as a superscript. The power zero leaves nothing."""
     if not power:
         return ""
@@ -71,13 +76,17 @@ class _Words:
     def _of_form(self, form: Form, field: int) -> tuple[str, float]:
         name, scale = self._names[field], self._scales[field]
         if form.kind == "source":
-            return self._of_mode(form.power)
+            return self._of_mode(int(form.power))
         if form.kind == "laplacian":
             return _raised("Δ", form.power) + name, self._unit ** (2 * form.power) / scale
         if form.kind == "differences":
             return f"Δₕ{name}", self._unit**2 / scale
         if form.kind == "damping":
             return f"damping({name}, {form.power}/6)", 1 / scale
+        if form.kind == "fractional":
+            return f"(−Δ)^{form.power:.4g} {name}", -(self._unit ** (2 * form.power)) / scale
+        if form.kind == "dispersion":
+            return f"∂{self._directions[-1]} (−Δ)^{form.power:.4g} {name}", self._unit ** (2 * form.power + 1) / scale
         if form.kind == "derivative":
             along = self._directions if form.along is None else [self._directions[form.along]]
             operator = " + ".join(_raised(f"∂{direction}", form.power) for direction in along)

@@ -1,6 +1,7 @@
 """How the errors of equations are weighed against each other, and what a term must gain to be kept."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +16,49 @@ EXACT_WITH_GAPS = 1e-3  # the same where gaps are estimated: a term that gains l
 _ROUNDING = 1e-7
 
 
-class Misfit:
+class Objective(ABC):
+    """A weighted squared error of equations, and what a term must gain in it.
+
+    Attributes:
+        weights: (time, field, sample, mode).
+        floor: A squared error that is as good as none.
+        change: That of persistence.
+        state: That of a forecast of zeros.
+    """
+
+    weights: Tensor
+    floor: float
+    change: float
+    state: float
+    _chance: float
+
+    def __init__(self) -> None:
+        self._known: dict[Equation, Tensor] = {}
+
+    @abstractmethod
+    def residuals(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
+        """The weighted errors (variant, row), for each row of values in `variants`, or for the equation's own."""
+
+    def residual(self, equation: Equation) -> Tensor:
+        """The weighted errors of an equation with its own values, (row,), in float64."""
+        if equation not in self._known:
+            self._known[equation] = self.residuals(equation)[0].double()
+        return self._known[equation]
+
+    def penalty(self, form: Form, monomial: Monomial) -> float:
+        """What a term must gain. Of two that do the same, the simpler is the cheaper."""
+        factors = max((len(product.factors) for product in form.products), default=0)
+        intricacy = 0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian")
+        for_parameter = {0: 0, 1: 0.5}.get(monomial.power, 2)  # none, a linear one, or a square or an inverse
+        return (_PENALTY + self._chance) * (1 + intricacy + for_parameter)
+
+    def cost(self, equation: Equation) -> float:
+        """The logarithm of the squared error, and the penalties of the terms, for each field on average."""
+        penalties = sum(self.penalty(term.form, term.monomial) for term in equation.terms) / self.weights.shape[1]
+        return math.log(float(self.residual(equation).square().sum()) + self.floor) + penalties
+
+
+class Misfit(Objective):
     """A weighted squared error, with weights that follow from the errors of the equation so far.
 
     Bands of modes that it cannot predict at all count for little. So a chaotic flow is fitted from its long waves
@@ -23,8 +66,8 @@ class Misfit:
     """
 
     def __init__(self, data: SampledTransitions, equation: Equation) -> None:
+        super().__init__()
         self.data = data
-        self._known: dict[Equation, Tensor] = {}
         calculus = data.calculus(equation)
         modes = math.prod(calculus.shape)
         truth = calculus.analyse(data.frames).reshape(*data.frames.shape[:3], modes)
@@ -55,21 +98,3 @@ class Misfit:
         """The weighted errors, (variant, row)."""
         defects = self.data.defects(equation, variants)
         return (defects.reshape(-1, *self.weights.shape) * self.weights).flatten(1)
-
-    def residual(self, equation: Equation) -> Tensor:
-        """The weighted errors of an equation with its own values, (row,), in float64."""
-        if equation not in self._known:
-            self._known[equation] = self.residuals(equation)[0].double()
-        return self._known[equation]
-
-    def penalty(self, form: Form, monomial: Monomial) -> float:
-        """What a term must gain. Of two that do the same, the simpler is the cheaper."""
-        factors = max((len(product.factors) for product in form.products), default=0)
-        intricacy = 0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian")
-        for_parameter = {0: 0, 1: 0.5}.get(monomial.power, 2)  # none, a linear one, or a square or an inverse
-        return (_PENALTY + self._chance) * (1 + intricacy + for_parameter)
-
-    def cost(self, equation: Equation) -> float:
-        """The logarithm of the squared error, and the penalties of the terms, for each field on average."""
-        penalties = sum(self.penalty(term.form, term.monomial) for term in equation.terms) / self.weights.shape[1]
-        return math.log(float(self.residual(equation).square().sum()) + self.floor) + penalties

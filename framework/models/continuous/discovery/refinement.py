@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from data_tools.geometry.domain import Grid
-from framework.models.continuous.discovery.misfit import Misfit
+from framework.models.continuous.discovery.misfit import Misfit, Objective
 from framework.models.continuous.discovery.selection import Selection
 from framework.models.continuous.equation import MOST_SUBSTEPS, Equation
 
@@ -20,7 +20,7 @@ _LEAST_GAIN = 0.003  # of the squared error, for which a step is tried
 class Linearisation:
     """The Jacobian of an equation's weighted errors in its values, by differences. It serves for nearby values too."""
 
-    def __init__(self, misfit: Misfit, equation: Equation) -> None:
+    def __init__(self, misfit: Objective, equation: Equation) -> None:
         self._misfit = misfit
         self._places = {term.key: place for place, term in enumerate(equation.terms)}
         values = np.array([term.value for term in equation.terms])

@@ -158,7 +158,7 @@ def _rates(
         if form.products:
             rate.copy_(factors.coefficients_of(form, factors.sum_of(form)))
         elif form.kind == "source":
-            rate.view(*state.shape[:2], -1)[..., form.power] = 1
+            rate.view(*state.shape[:2], -1)[..., int(form.power)] = 1
         else:
             rate.copy_(symbol_of(form, calculus) * (calculus.times_i(state) if is_odd(form) else state))
     return rates

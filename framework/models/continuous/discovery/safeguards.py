@@ -57,7 +57,7 @@ def empty_equation(data: SampledTransitions) -> Equation:
     squares = before.square().sum(1)
     is_real = squares > 1e-11 * frames[0].reshape(len(before), -1).square().sum(1)
     memory = ((before * after).sum(1) / squares.clamp_min(1e-30)).clamp(0, 1) * is_real
-    limit = _growth_limit(calculus.eigenvalues.expand(calculus.shape), coefficients)
+    limit = growth_limit(calculus.eigenvalues.expand(calculus.shape), coefficients)
     return replace(equation, memory=tuple(memory.tolist()), growth_limit=limit)
 
 
@@ -85,7 +85,7 @@ def _power_beyond(data: SampledTransitions, equation: Equation, axis: int) -> Te
     return by_number.flip(0).cumsum(0).flip(0)
 
 
-def _growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
+def growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
     """The eigenvalue beyond which the data hold too little power for a mode to be allowed to grow."""
     ordered, places = eigenvalues.flatten().sort()
     power = coefficients.double().square().mean((0, 1, 2)).flatten()[places]

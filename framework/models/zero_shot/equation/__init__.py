@@ -1,0 +1,1 @@
+"""The expert that finds an equation in one history, and integrates it."""

@@ -1,0 +1,116 @@
+"""Forecast each sample by the equation that is found in its own history."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from framework.models.problem import Problem
+from framework.models.zero_shot.equation.numerics import with_room
+from framework.models.zero_shot.equation.record import Conversion
+from framework.models.zero_shot.equation.search import refitted, search
+from framework.models.zero_shot.equation.states import estimated
+from framework.models.zero_shot.equation.system import System
+from framework.models.zero_shot.equation.text import lines_of_system
+
+_MOST_CHANNELS = 12
+_USELESS = 0.95  # a misfit that persistence nearly has
+_MORE_SUBSTEPS = 1.5  # than the history needed
+_RETRIES = 2  # of a frame that blows up, each with three times the substeps
+_SPEEDUP = 5.0  # of the largest change in a frame, over any before: the sign of a blow-up
+
+
+class EquationExpert:
+    """Searches the `earlier` problem, which lacks the last frames, and then fits the values to all of `problem`.
+
+    Attributes:
+        is_found: (batch,): whether a sample has an equation. The forecast of any other is persistence.
+        misfit: (batch, field): the error after one frame in the search, over the change in that frame.
+        lines: For each sample, its equation as text.
+    """
+
+    def __init__(self, problem: Problem, earlier: Problem, effort: float, proposed: Any = None) -> None:
+        self._problem, self._earlier = problem, earlier
+        batch = len(problem.params)
+        groups = [slice(0, batch)] if problem.same_equation else [slice(one, one + 1) for one in range(batch)]
+        self._conversions = [Conversion(problem, samples) for samples in groups]
+        self._earlier_systems: list[System | None] = []
+        self._latest_systems: list[System | None] = []
+        misfits = []
+        with torch.no_grad():
+            for conversion in self._conversions:
+                system, states = search(conversion.record(earlier), effort)
+                misfits.append(states.misfit)
+                system = system.with_equation(replace(system.equation, misfit=tuple(states.misfit.tolist())))
+                is_found = not system.is_empty and states.misfit.min() < _USELESS
+                self._earlier_systems.append(system if is_found else None)
+                self._latest_systems.append(refitted(_on(system, conversion, problem)) if is_found else None)
+        each = batch // len(groups)
+        systems = [system for system in self._latest_systems for _ in range(each)]
+        self.is_found = torch.tensor([system is not None for system in systems], device=problem.params.device)
+        self.misfit = torch.stack(misfits).repeat_interleave(each, 0).to(problem.params)
+        self.lines = [[] if system is None else lines_of_system(system) for system in systems]
+
+    @staticmethod
+    def applies(problem: Problem) -> bool:
+        """Whether an equation can be searched for."""
+        description = problem.view.description
+        channels = len(description.fields + description.static + description.forcing)
+        return problem.view.window >= 3 and channels <= _MOST_CHANNELS
+
+    def latest(self) -> Iterator[Tensor]:
+        """The standardised frames after all those that are given."""
+        return self._frames(self._problem, self._latest_systems)
+
+    def earlier(self) -> Iterator[Tensor]:
+        """The standardised frames after those of the search."""
+        return self._frames(self._earlier, self._earlier_systems)
+
+    def _frames(self, problem: Problem, systems: list[System | None]) -> Iterator[Tensor]:
+        last = problem.persistence()
+        rollouts = [
+            itertools.repeat(own) if system is None else _rollout(system, conversion, problem)
+            for system, conversion, own in zip(systems, self._conversions, last.chunk(len(systems), -2), strict=True)
+        ]
+        for parts in zip(*rollouts, strict=True):
+            yield torch.cat([part.to(last) for part in parts], dim=-2)
+
+
+def _on(system: System, conversion: Conversion, problem: Problem) -> System:
+    """The system with the history of a problem for its record."""
+    record = conversion.record(problem)
+    record = system.record.with_frames(record.frames, record.inputs, record.measured, system.record.rate_scales)
+    return replace(system, record=record)
+
+
+def _rollout(system: System, conversion: Conversion, problem: Problem) -> Iterator[Tensor]:
+    """Integrate from the state at the last given frame. The frames depend on that state differentiably."""
+    system = _on(system, conversion, problem)
+    if system.gains is None:
+        system = replace(system, numerics=with_room(system.numerics))
+    states = estimated(system)
+    flow = system.flow(is_forecast=True)
+    state = states.coefficients[-1]
+    substeps = math.ceil(_MORE_SUBSTEPS * system.equation.substeps)
+    largest = _largest(states.coefficients.diff(dim=0))
+    retries = _RETRIES
+    for frame in itertools.count(problem.view.window - 1):
+        times = torch.tensor([[frame], [frame + 1.0]], dtype=torch.float32).expand(-1, state.shape[1])
+        drivers = system.drivers(conversion.inputs(problem, frame, frame + 2), times)
+        later = flow.stepped(state, drivers, substeps)
+        while retries and not _largest((later - state)[None]) <= _SPEEDUP * largest:
+            retries, substeps = retries - 1, 3 * substeps
+            later = flow.stepped(state, drivers, substeps)
+        largest = max(largest, _largest((later - state)[None]))
+        values = system.numerics.synthesise(later)
+        yield conversion.standardised((values + states.remainder)[: system.record.given])
+        state = later if system.numerics.trust is None else system.numerics.analyse(values)
+
+
+def _largest(changes: Tensor) -> float:
+    """The largest root mean square of changes (time, field, trajectory, *modes)."""
+    return float(changes.detach().reshape(*changes.shape[:3], -1).double().norm(dim=-1).max())

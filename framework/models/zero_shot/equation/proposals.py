@@ -1,0 +1,110 @@
+"""Propose an equation's terms by sparse regression on the library, as the integral form of SINDy does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_tools.geometry.domain import Grid
+from framework.models.continuous.discovery.library import is_common, product_forms, repeats_of_symbol, symbol_forms
+from framework.models.continuous.discovery.selection import Selection
+from framework.models.continuous.equation import MOST_TERMS, Equation, Form, Monomial, Term
+from framework.models.zero_shot.equation.misfit import HistoryMisfit
+from framework.models.zero_shot.equation.system import CONSTANT, System
+
+FRACTIONAL = ("fractional", "dispersion")
+_POWERS = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.15, 1.3, 1.5, 1.7)  # of the Laplacian, from which a fit goes on
+_MOST_TERMS_OF_A_FIELD = 12
+_SOURCES = 8  # candidate modes
+_RARE = 3.0  # a factor on the penalty of a form that few equations have
+_BARRED = 1e6
+_MOST_PATTERN_CHANNELS = 8
+
+
+def library(system: System, takes_rare: bool) -> list[Form]:
+    """The forms that a system's terms may have: all of them, or only the common ones."""
+    view = system.record.view
+    forms = [*symbol_forms(view), *product_forms(view, order=3)]
+    if view.domain.shape:
+        forms += [Form("fractional", power=power) for power in _POWERS]
+        forms += [Form("damping", power=power) for power in (1, 3)]
+    if isinstance(view.domain, Grid) and view.domain.axes and view.domain.axes[-1].periodic:
+        forms += [Form("dispersion", power=power) for power in (0.25, 0.5, 0.75)]
+    if system.numerics.has_differences:  # then the Laplacian is the same
+        forms = [form for form in forms if form.kind != "differences"]
+    return [form for form in forms if takes_rare or not is_rare(form)]
+
+
+def is_rare(form: Form) -> bool:
+    """Whether few equations have a form."""
+    return form.kind in FRACTIONAL or not is_common(form)
+
+
+class TermRegression:
+    """What each of some forms would add to the transitions, if the system's path stayed as it is."""
+
+    def __init__(self, misfit: HistoryMisfit, forms: Sequence[Form]) -> None:
+        self.misfit = misfit
+        system = misfit.system
+        defects = misfit.defects(system.equation)[0]
+        sources = [] if system.source else [CONSTANT, *_steady_modes(misfit, defects)]
+        self._forms = list(dict.fromkeys([*forms, *sources, *(term.form for term in system.equation.terms)]))
+        self._present: dict[int, list[int]] = {}
+        self._rows: dict[int, Tensor] = {}  # (form and then the target, sample, mode)
+        fields = system.record.searched
+        for field, effects in zip(fields, misfit.effects(self._forms, fields), strict=True):
+            terms = [term for term in system.equation.terms if term.field == field]
+            self._present[field] = places = [self._forms.index(term.form) for term in terms]
+            explained = torch.tensordot(effects.new_tensor([term.value for term in terms]), effects[places], 1)
+            self._rows[field] = torch.cat([effects, (defects[field] + explained)[None]])
+        self._penalties = np.array([misfit.penalty(form, Monomial()) for form in self._forms])
+        self._is_rare = np.array([is_rare(form) for form in self._forms])
+        self._most = max(min(_MOST_TERMS_OF_A_FIELD, (MOST_TERMS - 16) // len(fields)), 1)
+
+    def proposals(self, sparsities: Sequence[float]) -> list[Equation]:
+        """An equation for each of some falling factors on the penalties, without repeats."""
+        by_sparsity: list[list[Term]] = [[] for _ in sparsities]
+        for field in self._rows:
+            gram, chosen = self._gram(field), []
+            for terms, sparsity in zip(by_sparsity, sparsities, strict=True):
+                selection = self._selection(gram, field, sparsity)
+                chosen = sorted(selection.best([self._present[field], chosen], self._most))
+                for place, value in zip(chosen, selection.values(chosen), strict=True):
+                    terms.append(
+                        Term(field, self._forms[place], Monomial(), float(value), float(selection.norms[place]))
+                    )
+        equation = self.misfit.system.equation
+        return list(dict.fromkeys(replace(equation, terms=tuple(terms)) for terms in by_sparsity))
+
+    def cost(self, field: int, sparsity: float) -> float:
+        """The logarithm of the squared error that one field's best terms leave, with their penalties."""
+        selection = self._selection(self._gram(field), field, sparsity)
+        return selection.cost(selection.best([self._present[field], []], self._most))
+
+    def _gram(self, field: int) -> np.ndarray:
+        whole = self._rows[field].flatten(1)
+        rows = self.misfit.projected(self._rows[field], field).flatten(1)
+        # All that a projection leaves of some columns is rounding.
+        rows = (rows * (rows.norm(dim=1) > 1e-5 * whole.norm(dim=1))[:, None]).double()
+        self.misfit.system.work.done += len(rows) * rows.numel() / 4
+        return (rows @ rows.T).numpy()
+
+    def _selection(self, gram: np.ndarray, field: int, sparsity: float) -> Selection:
+        system = self.misfit.system
+        repeats = repeats_of_symbol(system.record.view, field)
+        is_barred = np.array([form in repeats for form in self._forms]) | (gram.diagonal()[:-1] == 0)
+        penalties = sparsity * self._penalties * np.where(is_barred, _BARRED, np.where(self._is_rare, _RARE, 1))
+        system.work.done += 2e7
+        return Selection(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, self.misfit.floor / len(self._rows))
+
+
+def _steady_modes(misfit: HistoryMisfit, defects: Tensor) -> list[Form]:
+    """The modes in which the errors of all the transitions agree the most, as those of a missing source would."""
+    if not misfit.system.numerics.domain.shape:
+        return []
+    weights = misfit.weights[0]
+    agreement = ((defects * weights).sum(1).square() / weights.square().sum(1).clamp_min(1e-30)).amax(0)
+    places = misfit.modes[agreement.topk(min(_SOURCES, len(agreement))).indices]
+    return [misfit.system.numerics.source_form(place) for place in sorted(places.tolist()) if place]

@@ -1,0 +1,278 @@
+"""Search for the equation of a record, within a counted amount of work."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from framework.models.continuous.discovery.refinement import Linearisation
+from framework.models.continuous.discovery.safeguards import growth_limit
+from framework.models.continuous.discovery.transitions import Work
+from framework.models.continuous.equation import Equation, Term
+from framework.models.zero_shot.equation.misfit import EXACT, HistoryMisfit
+from framework.models.zero_shot.equation.numerics import finer_numerics, first_numerics, other_numerics, with_gains
+from framework.models.zero_shot.equation.patterns import PatternFit, penalty_of_patterns, with_source
+from framework.models.zero_shot.equation.proposals import FRACTIONAL, TermRegression, library
+from framework.models.zero_shot.equation.record import Record
+from framework.models.zero_shot.equation.states import States, estimated
+from framework.models.zero_shot.equation.system import Numerics, System
+
+logger = logging.getLogger(__name__)
+
+_WORK = 1.2e10  # for an effort of 1 and up to _USUAL_VALUES in a frame: about three seconds of one core
+_USUAL_VALUES = 2 * 64**2
+_MOST_ROUNDS = 8
+_MOST_SUBSTEPS = 96
+_SPARSITIES = (40.0, 8.0, 2.0)  # factors on the penalties. High ones help while the path is poor.
+_GOOD_ENOUGH = 3 * EXACT
+_INEXACT = 5e-4  # a misfit from which a pattern or a hidden field is looked for
+# The rest are in the logarithm of the squared error.
+_WORTH_A_ROUND = 0.25
+_PENALTY_OF_A_TERM = 0.04
+_WORTH_OTHER_NUMERICS = 0.2
+_WORTH_HIDDEN_FIELDS = 2.0
+_POWER_STEP = 0.02
+
+
+class Fit(NamedTuple):
+    """A system, and how it follows its record."""
+
+    system: System
+    states: States
+
+    @classmethod
+    def of(cls, system: System) -> "Fit":
+        """Test a system on all the frames of its record."""
+        return cls(system, estimated(system))
+
+    @property
+    def misfit(self) -> float:
+        """That of the worst field."""
+        return float(self.states.misfit.max())
+
+    @property
+    def cost(self) -> float:
+        """The logarithm of the squared misfit, and what the system's parts must gain, for a field on average."""
+        system = self.system
+        penalties = _PENALTY_OF_A_TERM * len(system.equation.terms) / system.record.given + penalty_of_patterns(system)
+        penalties += _WORTH_HIDDEN_FIELDS * bool(system.record.rate_scales)
+        return float((self.states.misfit.square() + EXACT**2).log().mean()) + penalties
+
+
+@torch.no_grad()
+def search(record: Record, effort: float) -> Fit:
+    """Find the system that follows a record best. The result depends on the arguments alone.
+
+    It first tries constant coefficients and the given fields alone. While that leaves a misfit, it goes on to other
+    discretisations, to patterns in space, and to an equation of second order in time, which stands for hidden fields.
+    """
+    searching = _Search(effort * _WORK * max(record.frames[0].numel() / _USUAL_VALUES, 1))
+    best = searching.converged(searching.start(record))
+    for extended in (searching.with_other_numerics, searching.with_patterns, searching.with_hidden_fields):
+        best = extended(best) if searching.goes_on(best) else best
+    return searching.with_noise_filtered(best) if searching.goes_on(best) else best
+
+
+@torch.no_grad()
+def refitted(system: System) -> System:
+    """The system with the values that fit its record best, for a record that has gained frames."""
+    fit = Fit.of(system)
+    if fit.misfit < _INEXACT or not system.equation.terms:
+        return system
+    patterns = PatternFit(system, fit.states)
+    equation = Linearisation(patterns.misfit, system.equation).fitted(system.equation)
+    return min(fit, Fit.of(patterns.absorbed(equation)), key=lambda one: one.cost).system
+
+
+class _Search:
+    """The steps of a search, which share one allowance of work."""
+
+    def __init__(self, allowance: float) -> None:
+        self._allowance = allowance
+        self._work = Work()
+
+    def goes_on(self, fit: Fit, share: float = 1.0) -> bool:
+        """Whether a fit could be better, and less than a `share` of the work is done."""
+        return fit.misfit > _GOOD_ENOUGH and self._work.done < share * self._allowance
+
+    def start(self, record: Record) -> Fit:
+        """A system with no terms."""
+        numerics, has_source = first_numerics(record)
+        limit = growth_limit(
+            numerics.calculus.eigenvalues.expand(numerics.calculus.shape), numerics.analyse(record.frames)
+        )
+        system = System(record, Equation(growth_limit=limit), numerics, self._work)
+        return Fit.of(with_source(system) if has_source and len(record.frames) > 4 else system)
+
+    def converged(self, best: Fit, rounds: int = _MOST_ROUNDS, patience: int = 0) -> Fit:
+        """The best fit of rounds that go on while they gain enough, or for `patience` rounds more."""
+        fit = best
+        for _ in range(rounds):
+            if not self.goes_on(best):
+                break
+            fit = self._improved(fit)
+            self._log("round", fit)
+            patience -= fit.cost > best.cost - _WORTH_A_ROUND
+            best = min(best, fit, key=lambda one: one.cost)
+            if patience < 0:
+                break
+        return best
+
+    def with_other_numerics(self, best: Fit) -> Fit:
+        """Try what the data's own solver may have done, and then more modes, for as long as that gains."""
+        if not best.system.equation.terms or best.misfit > 0.7:
+            return best
+        best = self._with_best_of(best, other_numerics(best.system.numerics))
+        while self.goes_on(best, 0.8):
+            finer = self._with_best_of(best, finer_numerics(best.system.numerics, best.system.record))
+            if finer is best:
+                break
+            best = finer
+        return best
+
+    def _with_best_of(self, best: Fit, choices: Iterable[Numerics]) -> Fit:
+        # Damping has stood in for what the discretisation lacked.
+        equation = best.system.equation
+        trials = []
+        for numerics in choices:
+            finer = max(
+                new.modes / old.modes
+                for new, old in zip(numerics.resolutions, best.system.numerics.resolutions, strict=True)
+            )
+            scheme = replace(equation, substeps=math.ceil(equation.substeps * finer**0.5))
+            trials.append(Fit.of(replace(best.system, equation=scheme, numerics=numerics)))
+            self._log(f"numerics {numerics.resolutions[0]} {numerics.has_differences}", trials[-1])
+        if not trials:
+            return best
+        trial = min(trials, key=lambda one: one.cost)
+        if trial.cost > best.cost + 1.5:
+            return best
+        trial = self.converged(trial, rounds=1)
+        return self.converged(trial) if trial.cost < best.cost - _WORTH_OTHER_NUMERICS else best
+
+    def with_patterns(self, best: Fit) -> Fit:
+        """Add a forcing, or coefficients that vary in space, for as long as that gains."""
+        while best.system.numerics.domain.shape and best.misfit > _INEXACT and self.goes_on(best, 0.8):
+            patterns = PatternFit(best.system, best.states, fewest=6)
+            extended = patterns.best_extension(TermRegression(patterns.misfit, library(best.system, takes_rare=False)))
+            if extended is None:
+                break
+            trial = self._improved(Fit(extended, estimated(extended)))
+            self._log("pattern", trial)
+            trial = self.converged(trial, patience=1) if trial.cost < best.cost + 2 else trial
+            if trial.cost >= best.cost:
+                break
+            best = trial
+        return best
+
+    def with_hidden_fields(self, best: Fit) -> Fit:
+        """Try an equation of second order in time, in which each field's rate stands for a partner that is hidden."""
+        record = best.system.record
+        if best.misfit < 10 * _INEXACT or len(record.frames) < 5 or record.fields > 3:
+            return best
+        trial = self.converged(self.start(record.with_rates()), rounds=2)
+        if trial.cost > best.cost + 1:
+            return best
+        trial = self.with_patterns(self.with_other_numerics(self.converged(trial)))
+        return min(best, trial, key=lambda one: one.cost)
+
+    def with_noise_filtered(self, best: Fit) -> Fit:
+        """Start each transition from a filtered state, if the frames are noisy."""
+        if not best.system.equation.terms or (filtered := with_gains(best.system, best.states)) is None:
+            return best
+        return min(best, self.converged(Fit.of(filtered), rounds=3), key=lambda one: one.cost)
+
+    def _improved(self, fit: Fit) -> Fit:
+        """One round: propose terms, and fit the most promising through the integrator."""
+        system = fit.system
+        patterns = PatternFit(system, fit.states)
+        misfit = patterns.misfit
+        equation = system.equation
+        before = misfit.cost(equation)
+        proposals = TermRegression(misfit, library(system, takes_rare=True)).proposals(_SPARSITIES)
+        trials: Sequence[Equation] = []
+        for share in (1.0, 0.4):  # the regression is linear, and may overshoot
+            trials = self._stable(misfit, [_between(equation, one, share) for one in proposals if one.terms])
+            if any(misfit.cost(trial) < before + 1 for trial in trials):
+                break
+        starts = sorted(trials, key=lambda trial: misfit.cost(trial) + _PENALTY_OF_A_TERM * len(trial.terms))[:1]
+        best = equation
+        for start in (*starts, equation):
+            if start.terms and misfit.cost(start) < before + 2 and misfit.cost(best) > before - _WORTH_A_ROUND:
+                best = min(best, self._fitted(misfit, start), key=misfit.cost)
+        return Fit.of(patterns.absorbed(best))
+
+    def _stable(self, misfit: HistoryMisfit, trials: list[Equation]) -> list[Equation]:
+        """The trials with more substeps, added for as long as a forecast is far worse than persistence."""
+        stable = []
+        substeps = 1
+        for trial in trials:
+            trial = replace(trial, substeps=max(trial.substeps, substeps))
+            most = self._most_substeps(misfit, trial)
+            most = most if not stable else min(most, 3 * trial.substeps)
+            while (is_unstable := misfit.residual(trial).square().sum() > 2 * misfit.change) and trial.substeps < most:
+                trial = replace(trial, substeps=min(3 * trial.substeps, most))
+            substeps = substeps if is_unstable else trial.substeps
+            stable.append(trial)
+        return stable
+
+    def _most_substeps(self, misfit: HistoryMisfit, equation: Equation) -> int:
+        """As many as leave the work for a few rounds."""
+        for_a_substep = misfit.system.with_equation(equation).cost(len(misfit.times), substeps=1)
+        return int(np.clip(self._allowance / 3 / (len(equation.terms) + 12) / for_a_substep, 4, _MOST_SUBSTEPS))
+
+    def _fitted(self, misfit: HistoryMisfit, equation: Equation) -> Equation:
+        """The equation with the values and the substeps that fit best, less needless terms."""
+        most = self._most_substeps(misfit, equation)
+        equation = _with_one_power(misfit.integrated(equation, EXACT, most))
+        if any(term.form.kind in FRACTIONAL for term in equation.terms):
+            pairs = _with_pairs_of_powers(equation)
+            equation = min(equation, _with_one_power(Linearisation(misfit, pairs).fitted(pairs)), key=misfit.cost)
+        linearisation = Linearisation(misfit, equation)
+        fitted = linearisation.fitted(equation)
+        if misfit.cost(fitted) < misfit.cost(equation) - 1:
+            fitted = linearisation.fitted(misfit.integrated(fitted, EXACT, most))
+        return linearisation.pruned(fitted)
+
+    def _log(self, step: str, fit: Fit) -> None:
+        equation = fit.system.equation
+        facts = step, len(equation.terms), equation.substeps, fit.misfit, fit.cost, self._work.done / self._allowance
+        logger.debug("After %s: %d terms, %d substeps, misfit %.2g, cost %.2f, work %.2f", *facts)
+
+
+def _between(old: Equation, new: Equation, share: float) -> Equation:
+    """The new equation's terms, with values that are `share` of the way from the old one's."""
+    values = {term.key: term.value for term in old.terms}
+    return new.with_values([share * term.value + (1 - share) * values.get(term.key, 0.0) for term in new.terms])
+
+
+def _with_pairs_of_powers(equation: Equation) -> Equation:
+    """Each fractional term as two, whose powers lie on either side. Their values then tell the best power."""
+    terms: list[Term] = []
+    for term in equation.terms:
+        if term.form.kind not in FRACTIONAL:
+            terms.append(term)
+            continue
+        forms = (term.form._replace(power=term.form.power + step) for step in (-_POWER_STEP, _POWER_STEP))
+        terms += [term._replace(form=form, value=term.value / 2) for form in forms]
+    return replace(equation, terms=tuple(terms))
+
+
+def _with_one_power(equation: Equation) -> Equation:
+    """The equation with each field's fractional terms of one kind as one, if their powers are near each other."""
+    terms: list[Term] = []
+    for term in equation.terms:
+        last = terms[-1] if terms else term
+        is_alike = (
+            terms and term.form.kind in FRACTIONAL and (last.field, last.form.kind) == (term.field, term.form.kind)
+        )
+        if is_alike and abs(term.form.power - last.form.power) < 0.26 and (value := last.value + term.value):
+            step = np.clip(term.value / value * (term.form.power - last.form.power), -0.15, 0.3)
+            terms[-1] = last._replace(form=last.form._replace(power=max(last.form.power + step, 0.05)), value=value)
+        else:
+            terms.append(term)
+    return replace(equation, terms=tuple(terms))

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from framework.bases.calculus import Discretisation
+from framework.models.terms import Factor, Form, Product
 
 MOST_TERMS = 96
 MOST_SUBSTEPS = 512
@@ -16,49 +17,6 @@ CLEAR_MISFIT = 0.6
 _AT_REST = 0.1  # a misfit that a field with no terms has only if it does not change
 # Terms that act on each mode of their own field alone. They make up the linear symbol, which is integrated exactly.
 SYMBOLS = ("laplacian", "derivative", "differences", "damping", "fractional", "dispersion")
-
-
-class Factor(NamedTuple):
-    """A linear operator on one channel, and then perhaps a pointwise function. Channels count fields, then inputs."""
-
-    channel: int
-    along: int | None = None  # the direction of a first derivative
-    laplacians: int = 0  # −1 inverts the Laplacian
-    function: str = ""  # "sin", "cos" or "abs"
-
-
-class Product(NamedTuple):
-    """Factors that are multiplied at each point, and a sign."""
-
-    factors: tuple[Factor, ...]
-    sign: int = 1
-
-
-class Form(NamedTuple):
-    """The shape of a term, without its coefficient.
-
-    | kind | is |
-    |---|---|
-    | "products" | the sum of `products`; its derivative `along` a direction, or that `power` of its Laplacian |
-    | "mean" | the mean of that sum over space |
-    | "source" | the basis function numbered `power` |
-    | "laplacian" | that `power` of the Laplacian, on the field itself |
-    | "derivative" | its derivative of order `power`, `along` one axis or summed over all |
-    | "differences" | its Laplacian by second differences on the training grid |
-    | "damping" | a decay of its modes past `power` sixths of the highest |
-    | "fractional" | −(−Δ)^`power` on the field itself, for any power above 0 |
-    | "dispersion" | the derivative of (−Δ)^`power` on it, along the last axis |
-    """
-
-    kind: str
-    products: tuple[Product, ...] = ()
-    along: int | None = None
-    power: float = 0
-
-    @property
-    def factors(self) -> list[Factor]:
-        """The factors of all its products."""
-        return [factor for product in self.products for factor in product.factors]
 
 
 class Monomial(NamedTuple):

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from framework.bases.calculus import Calculus
-from framework.models.continuous.equation import SYMBOLS, Equation, Factor, Form, Monomial
+from framework.models.continuous.equation import SYMBOLS, Equation, Monomial
 from framework.models.continuous.integrator import Etdrk, Symbol
+from framework.models.terms import Factor, Form
 
 # A state that has blown up is held at one of these coefficients, so that it stays finite.
 _LARGEST_IN_FITTING = 1e3

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from data_tools.geometry.domain import Grid
 from framework.bases.calculus import length_unit
 from framework.bases.selection import direction_names
-from framework.models.continuous.equation import Equation, Factor, Form, Term
+from framework.models.continuous.equation import Equation, Term
 from framework.models.continuous.units import scales_of
+from framework.models.terms import Factor, Form
 from framework.models.view import FamilyView
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")

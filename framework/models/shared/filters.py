@@ -9,13 +9,20 @@ from torch import Tensor, nn
 from framework.models.shared.scales import constant_like
 from framework.models.shared.transitions import Signals
 
+Name = tuple[str, int]  # of a filter: its group, and its place there
+
 
 class Filter(NamedTuple):
     """A mix of the `Signals`, with the gain x^power · exp(−rate · x), where x is the eigenvalue over the sample's."""
 
     mix: Mapping[str, float]
     power: int = 0
-    rate: float = 0.0  # a filter with neither is pointwise, and passes on what the modes of a basis cannot hold
+    rate: float = 0.0
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether its gain is one for all modes. It then passes on even what the modes of a basis cannot hold."""
+        return not (self.power or self.rate)
 
 
 def _bank(mix: Mapping[str, float], *gains: tuple[int, float]) -> list[Filter]:
@@ -56,10 +63,9 @@ class Filters(nn.Module):
 
     def __init__(self, groups: Mapping[str, Sequence[Filter]]) -> None:
         super().__init__()
-        self.sizes = {name: len(group) for name, group in groups.items()}
-        self._filters = [one for group in groups.values() for one in group]
-        self.mix = nn.Parameter(torch.empty(len(Signals._fields), len(self._filters)))
-        self.log_rate = nn.Parameter(torch.empty(len(self._filters)))
+        self.by_name = {(kind, place): one for kind, group in groups.items() for place, one in enumerate(group)}
+        self.mix = nn.Parameter(torch.empty(len(Signals._fields), len(self.by_name)))
+        self.log_rate = nn.Parameter(torch.empty(len(self.by_name)))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -67,19 +73,20 @@ class Filters(nn.Module):
         nn.init.zeros_(self.mix)
         nn.init.zeros_(self.log_rate)
 
-    def forward(self, relative_eigenvalues: Tensor) -> tuple[Tensor, Tensor]:
-        """The mixes (signal, filter), and the gains (mode, batch, filter) at these values of x, (mode, batch)."""
+    def forward(self, relative_eigenvalues: Tensor, names: Sequence[Name]) -> tuple[Tensor, Tensor]:
+        """The mixes (signal, filter) and the gains (mode, batch, filter) of some filters, at x (mode, batch)."""
         x = relative_eigenvalues[..., None]
-        mixes = constant_like(x, [[one.mix.get(signal, 0) for one in self._filters] for signal in Signals._fields])
-        powers, rates = constant_like(x, [(one.power, one.rate) for one in self._filters]).T
-        # The floor keeps gains from turning denormal, which is very slow on a CPU.
-        damping = (-x * rates * (3 * self.log_rate).exp()).clamp_min(-20).exp()
+        filters = [self.by_name[name] for name in names]
+        numbers = constant_like(x, [list(self.by_name).index(name) for name in names], torch.long)
+        mixes = constant_like(x, [[one.mix.get(signal, 0) for one in filters] for signal in Signals._fields])
         # The regression is blind to a term's scale, so the weight of a mix's first signal is not learned.
-        is_free = ((mixes != 0).cumsum(0) > 1).to(mixes)
+        is_free = (mixes != 0).cumsum(0) > 1
+        mixes = mixes * (1 + self.mix.index_select(1, numbers) * is_free)
+
+        powers, rates = constant_like(x, [(one.power, one.rate) for one in filters]).T
+        rates = rates * (3 * self.log_rate.index_select(0, numbers)).exp()
+        # The floor keeps gains from turning denormal, which is very slow on a CPU.
+        damping = (x * -rates).clamp_min(-20).exp()
         # No derivative or potential has a mean, which is the mode at x = 0.
         power_law = torch.where(x > 0, x, 1) ** powers * ((x > 0) | (powers == 0))
-        return mixes * (1 + self.mix * is_free), power_law * damping
-
-    def is_pointwise(self, like: Tensor) -> Tensor:
-        """One for each filter whose gain is one for all modes, and else zero."""
-        return constant_like(like, [not (one.power or one.rate) for one in self._filters])
+        return mixes, power_law * damping

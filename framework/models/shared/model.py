@@ -34,7 +34,7 @@ from framework.models.shared.jitter import Jitter
 from framework.models.shared.limiter import Envelope, Limiter
 from framework.models.shared.regression import Fit, Regression, Target
 from framework.models.shared.scales import Scales
-from framework.models.shared.terms import TermLibrary, Terms
+from framework.models.shared.terms import Label, TermLibrary, Terms
 from framework.models.shared.transitions import MOST_LAGS, Transitions, points_last
 from framework.models.weight_roles import Channel
 
@@ -55,6 +55,7 @@ class Identified:
     masks: Tensor
     lags: int
     fits: Sequence[Fit]  # one for each pass; none if there was only one frame
+    labels: Sequence[Sequence[Label]]  # of the terms of each fit
     reference: Reference
     envelope: Envelope
     trend: Trend | None  # None in training, and for a short history
@@ -112,6 +113,7 @@ class SharedMixture(Model):
         masks = self.masks()
         lags = min(MOST_LAGS, (window - 1) // 2)
         fits: list[Fit] = []
+        labels: list[list[Label]] = []
         trend = linear = None
         history = tokens[..., :fields]
         envelope = Envelope.of(history, scales, basis)
@@ -120,14 +122,15 @@ class SharedMixture(Model):
             changes = tokens.diff(dim=-3)[..., lags:, :, :]
             steps = Transitions(tokens[..., :-1, :, :] + jitter, changes[..., fields:], lags, scales, basis)
             target = ((changes - jitter[..., lags:, :, :]) / scales.change)[..., :fields]
-            weights = change_weights[..., :fields]
-            if problem.measured is not None:  # as much in all as if nothing were missing
-                weights = weights[..., lags:, :, :]
+            if problem.measured is None:
+                weights = change_weights[..., :1].expand_as(target[..., :1])
+            else:  # as much in all as if nothing were missing
+                weights = change_weights[..., lags:, :, :fields]
                 weights = weights * (target.shape[-3] / weights.flatten(0, -3).sum(0).clamp_min(1e-12))
-            weights = points_last(weights.expand_as(target)) / target.shape[-3]
+            weights = points_last(weights) / target.shape[-3]
             log_waves = scales.eigenvalue.log() * len(direction_names(problem.domain)) / 2
             fitted = Target(points_last(target), weights, target.shape[-3], log_waves)
-            fits = self._fit(steps, fitted, masks)
+            fits, labels = self._fit(steps, fitted, masks)
             # Training leaves every field to the network, which would learn nothing from the others.
             if window >= FEWEST_FRAMES and problem.lesson is None:
                 trend = Trend.of(history, basis)
@@ -136,7 +139,7 @@ class SharedMixture(Model):
                 )
         unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
         reference = Reference.of(history, unexplained, scales, basis)
-        return Identified(basis, scales, masks, lags, fits, reference, envelope, trend, linear)
+        return Identified(basis, scales, masks, lags, fits, labels, reference, envelope, trend, linear)
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and hold the result back as far as it is in doubt."""
@@ -200,18 +203,19 @@ class SharedMixture(Model):
     def _library(self, number: int) -> TermLibrary:
         return cast(TermLibrary, self.libraries[number])
 
-    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> list[Fit]:
+    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> tuple[list[Fit], list[list[Label]]]:
         """Fit each pass to what the passes before it have left of the changes."""
-        fits = []
+        fits, labels = [], []
 
         def regress(number: int, terms: Terms, estimate: Tensor) -> Fit:
-            penalties = self._library(number).expectations(terms.shapes, steps.fields)
+            penalties = self._library(number).expectations(terms.labels, steps.fields)
             gram = terms.gram_matrix(target.changes - estimate, target.weights)
             fits.append(self.regressions[number](gram, penalties, target.steps, target.log_waves))
+            labels.append(terms.labels)
             return fits[-1]
 
         self._estimate(steps, masks, regress)
-        return fits
+        return fits, labels
 
     def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> tuple[Tensor, Tensor]:
         """Run all the passes, each of which adds to the estimate of the steps' changes. Return what was clamped too."""

@@ -1,6 +1,7 @@
 """The fusion: a sparse regression of the history's changes on the candidate terms, for each sample and field."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -21,13 +22,14 @@ class Fit(NamedTuple):
 
     coefficients: Tensor  # (batch, field, term)
     unexplained: Tensor  # (batch, field): the mean square of what is left of the target
+    contributions: Tensor  # (batch, field, term): the root mean square of each term times its coefficient
 
 
 class Target(NamedTuple):
     """What a regression is fitted to."""
 
     changes: Tensor  # (batch, field, point × time)
-    weights: Tensor  # of the same shape
+    weights: Tensor  # (batch, field or 1, point × time)
     steps: int
     log_waves: Tensor  # (batch,): the logarithm of the number of waves in the domain
 
@@ -53,10 +55,23 @@ class _Gram(torch.autograd.Function):
         return (gradient + gradient.mT) @ ctx.saved_tensors[0]
 
 
-def gram_matrix(terms: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-    """The weighted inner products, in float64, of terms (…, term, sample) and, last, a target (…, sample)."""
-    rows = torch.cat([terms, target[..., None, :]], dim=-2) * weights.sqrt()[..., None, :]
-    return _Gram.apply(rows.double())  # in float32, a third of the gradient could be rounding
+def gram_matrix(parts: Iterable[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+    """The weighted inner products (batch, field, row, row), in float64, of rows that come some points at a time.
+
+    Each part has the rows that all fields share (batch, row, point), each field's further rows (batch, field, row,
+    point), and the weights (batch, field or 1, point).
+    """
+    blocks: list[Tensor] = []
+    for shared, own, weights in parts:
+        roots = weights.sqrt()[:, :, None]
+        # In float32, a third of the gradient could be rounding.
+        shared, own = (shared[:, None] * roots).double(), (own * roots).double()
+        between = own.reshape(*shared.shape[:2], -1, own.shape[-1]) @ shared.mT
+        more = [_Gram.apply(shared), between.view(*own.shape[:3], -1), _Gram.apply(own)]
+        blocks = list(map(torch.add, blocks, more)) if blocks else more
+    of_shared, between, of_own = blocks
+    upper = torch.cat([of_shared.expand(-1, of_own.shape[1], -1, -1), between.mT], -1)
+    return torch.cat([upper, torch.cat([between, of_own], -1)], -2)
 
 
 class Regression(nn.Module):
@@ -89,4 +104,5 @@ class Regression(nn.Module):
             penalty = (10 * log_penalty + from_data + from_fit).clamp_max(20).exp() + _LEAST_PENALTY
             weights = torch.linalg.solve_ex(correlations + penalty.diag_embed(), target[..., None]).result[..., 0]
             unexplained = (total - (weights * (target + penalty * weights)).sum(-1, keepdim=True)).clamp_min(0)
-        return Fit((weights / sizes).to(log_penalty), (unexplained[..., 0] + _LEAST_UNEXPLAINED).to(log_penalty))
+        found = weights / sizes, unexplained[..., 0] + _LEAST_UNEXPLAINED, weights.detach().abs()
+        return Fit(*(values.to(log_penalty) for values in found))

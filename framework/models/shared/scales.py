@@ -81,6 +81,6 @@ def _typical_eigenvalue(frames: Tensor, basis: Basis) -> Tensor:
     return (basis.eigenvalues.clamp_min(1).log() @ power / (power.sum(0) + _ROUNDING)).exp()
 
 
-def constant_like(like: Tensor, values: Any) -> Tensor:
-    """The values, with the type and on the device of `like`. Unlike `new_tensor`, it makes no host wait."""
-    return torch.as_tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+def constant_like(like: Tensor, values: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """The values on the device of `like`, and by default in its type. Unlike `new_tensor`, it makes no host wait."""
+    return torch.as_tensor(values, dtype=dtype or like.dtype).to(like.device, non_blocking=True)

@@ -1,25 +1,34 @@
-"""The candidate terms of each field's equation: linear operators, their products, and the experts' outputs.
+"""The candidate terms of each field's equation: linear operators, the catalogue's products, and the experts' outputs.
 
 A term with a direction is repeated for each direction, and all its copies share one weight. So do the terms of all the
 other tokens. That is why the same weights serve any number of fields, in any order and in any dimension.
 """
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from data_tools.memory import require_memory
-from framework.models.shared.filters import DIFFERENTIATED, MIDPOINTS, PLAIN, Filters
+from framework.bases.tracing import can_read_values
+from framework.models.shared.filters import DIFFERENTIATED, MIDPOINTS, PLAIN, Filters, Name
+from framework.models.shared.products import Factors, Products, products_for
 from framework.models.shared.regression import gram_matrix
+from framework.models.shared.scales import constant_like
 from framework.models.shared.transitions import Transitions
+from framework.models.terms import OTHER, Factor
 
-Groups = Mapping[str, Tensor]  # each (batch, token, direction, channel, point × time)
 _VALUES_AT_ONCE = 2**25
+_VALUES_IN_CACHE = 2**20
+_FEWEST_POINTS_AT_ONCE = 512
 _GRAM_BYTES = 40
 # The sets of linear terms that are fitted. Each has those of the state, and what it names of the time and the past.
 LINEAR_SETS = ((), ("time",), ("change",), ("change", "earlier_change"))
+# The catalogue's kinds, in the order of their stored weights.
 _PRODUCTS = (
     "slope",
     "square",
@@ -35,92 +44,94 @@ _PRODUCTS = (
     "diffusion",
     "cross diffusion",
 )
+_LAPLACIANS_IN = {"factors": 0, "laplacians": 1, "potentials": -1}  # the groups of filters that are factors of products
 
 
+class Label(NamedTuple):
+    """Which term a column of the regression is."""
+
+    kind: str
+    channel: int  # which of the kind's filters, midpoints or experts' outputs; each has a weight of its own
+    copy: int  # the direction, or the number among the kind's forms
+    token: int | None = None
+
+
+class _Group(NamedTuple):
+    """Some channels of one kind."""
+
+    kind: str
+    channels: Sequence[int]
+    values: Tensor  # (batch, token, copy, channel, point × time)
+
+
+@dataclass(frozen=True, eq=False)
 class Terms:
-    """The terms of a batch of transitions. Those of a large grid are multiplied out for some points at a time.
+    """The terms of a batch of transitions: the constants, each token's linear terms, and each form for each token."""
 
-    Given `times`, (point × time,), there are only the linear terms, and a ramp in time as a copy of the constant.
-    """
+    constants: Tensor  # (batch, 1, point × time); or two of them, with a ramp in time
+    linear: Tensor  # (batch, token, term, point × time)
+    linear_labels: Sequence[Label]
+    factors: Factors
+    products: Products
+    fields: int
 
-    def __init__(self, plain: Groups, slopes: Groups, fields: int, times: Tensor | None) -> None:
-        self._times = times
-        self._plain = plain
-        self._slopes = slopes
-        self._fields = fields
-        batch, _, _, _, points = plain["factors"].shape
-        self.shapes = {name: values.shape[2:5] for name, values in self._kinds(slice(1)).items()}
-        count = sum(shape.numel() for shape in self.shapes.values())
-        # Each field's Gram matrix has a row and a column for each term, and the regression holds several like it.
-        work = f"Fitting {count:,} terms to each of {fields} fields"
-        require_memory(_GRAM_BYTES * fields * count**2, work, "Use fewer fields.")
-        size = points if torch.compiler.is_exporting() else max(_VALUES_AT_ONCE // (batch * fields * count), 1)
-        self._chunks = [slice(first, first + size) for first in range(0, points, size)]
+    @functools.cached_property
+    def labels(self) -> list[Label]:
+        """What each term is."""
+        tokens = range(self.linear.shape[1])
+        labels = [Label("constant", 0, copy) for copy in range(self.constants.shape[1])]
+        labels += [Label(*label[:3], token) for token in tokens for label in self.linear_labels]
+        of_products = itertools.product(self.products.names, tokens, range(len(MIDPOINTS)))
+        return labels + [Label(kind, midpoint, copy, token) for (kind, copy), token, midpoint in of_products]
 
     def gram_matrix(self, target: Tensor, weights: Tensor) -> Tensor:
-        """The weighted inner products of the terms and, last, a target (batch, field, point × time)."""
-        parts = (gram_matrix(terms, target[..., some], weights[..., some]) for some, terms in self._matrices())
-        return functools.reduce(torch.add, parts)
+        """The inner products of the terms and, last, a target (batch, field, point × time).
+
+        The weights are (batch, field or 1, point × time).
+        """
+        count = len(self.labels)
+        # Each field's Gram matrix has a row and a column for each term, and the regression holds several like it.
+        work = f"Fitting {count:,} terms to each of {self.fields} fields"
+        require_memory(_GRAM_BYTES * self.fields * count**2, work, "Use fewer fields.")
+        size = _points_at_once(target, len(target) * self.fields * count)
+        parts = zip(self._split(size), target.split(size, -1), weights.split(size, -1), strict=True)
+        return gram_matrix((*terms._rows(target), weights) for terms, target, weights in parts)
 
     def combined(self, coefficients: Tensor) -> Tensor:
         """The sum (batch, field, point × time) of the terms, with coefficients (batch, field, term)."""
-        return torch.cat([coefficients[..., None, :] @ terms for _, terms in self._matrices()], dim=-1)[..., 0, :]
+        _, tokens, count, _ = self.linear.shape
+        forms = (len(self.products.forms), tokens, len(MIDPOINTS))
+        sizes = [self.constants.shape[1], tokens * count, forms[0] * tokens * len(MIDPOINTS)]
+        of_constants, of_linear, of_products = coefficients.split(sizes, -1)
+        total = of_constants @ self.constants + of_linear @ self.linear.flatten(1, 2)
+        return total + self.products.combined(self.factors, of_products.unflatten(-1, forms)) if sizes[-1] else total
 
     def outside_linear_sets(self) -> list[list[bool]]:
         """For each of `LINEAR_SETS`, which terms it lacks. All the terms must be linear."""
         filters = PLAIN | {"drifts": DIFFERENTIATED["drifts"], "slope": DIFFERENTIATED["factors"]}
-        signals: list[Collection[str]] = []
-        for name, (tokens, copies, _) in self.shapes.items():
-            of_channels: list[Collection[str]] = [one.mix for one in filters[name]] if name in filters else [()]
-            signals += [(), ("time",)] if name == "constant" else of_channels * tokens * copies
+
+        def signals(label: Label) -> Collection[str]:
+            if label.kind == "constant":
+                return ("time",) if label.copy else ()
+            return filters[label.kind][label.channel].mix if label.kind in filters else ()
+
         optional = ("time", "change", "earlier_change")
-        return [[any(one in read and one not in kept for one in optional) for read in signals] for kept in LINEAR_SETS]
+        reads = list(map(signals, self.labels))
+        return [[any(one in read and one not in kept for one in optional) for read in reads] for kept in LINEAR_SETS]
 
-    def _matrices(self) -> Iterator[tuple[slice, Tensor]]:
-        for some in self._chunks:
-            yield some, self._whole if len(self._chunks) == 1 else self._matrix(some)
+    def _split(self, size: int) -> Iterator["Terms"]:
+        """The terms at so many points at a time."""
+        parts = (values.split(size, -1) for values in (self.constants, self.linear, *self.factors.values()))
+        for constants, linear, *factors in zip(*parts, strict=True):
+            yield replace(
+                self, constants=constants, linear=linear, factors=dict(zip(self.factors, factors, strict=True))
+            )
 
-    @functools.cached_property
-    def _whole(self) -> Tensor:
-        return self._matrix(slice(None))
-
-    def _matrix(self, points: slice) -> Tensor:
-        """All the terms at some points, (batch, field, term, point)."""
-        kinds = self._kinds(points).values()
-        return torch.cat([values.flatten(2, 4).expand(-1, self._fields, -1, -1) for values in kinds], dim=2)
-
-    def _kinds(self, points: slice) -> dict[str, Tensor]:
-        """Each kind of term, (batch, field or 1, token, copy, channel, point), for the fields' equations."""
-        plain = {name: values[:, None, ..., points] for name, values in self._plain.items()}
-        slopes = {name: values[:, None, ..., points] for name, values in self._slopes.items()}
-        u = plain.pop("factors")
-        laplacian = plain.pop("laplacians")
-        slope = slopes.pop("factors")
-        velocity = slopes.pop("potentials")
-        constant = torch.ones_like(u[:, :, :1, :, :1])
-        if self._times is not None:
-            with_ramp = torch.cat([constant, constant * self._times[points]], dim=3)
-            return plain | slopes | {"constant": with_ramp, "slope": slope}
-        own, own_laplacian, own_slope = (each[:, :, : self._fields].transpose(1, 2) for each in (u, laplacian, slope))
-        square = u * u
-        product = own * u
-        products = {
-            "constant": constant,
-            "slope": slope,
-            "square": square,
-            "cube": square * u,
-            "self advection": u * slope,
-            "product": product,
-            "squared first": own * product,
-            "squared second": product * u,
-            "advection": u * own_slope,
-            "compression": own * slope,
-            "potential advection": (velocity[:, :, :, None] * own_slope[:, :, :, :, None]).flatten(3, 4),
-            "gradient product": (slope * own_slope).sum(3, keepdim=True),
-            "diffusion": u * own_laplacian,
-            "cross diffusion": own * laplacian,
-        }
-        return plain | slopes | products
+    def _rows(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The terms that all fields share, (batch, term, point), and each field's own with its target."""
+        alone, paired = self.products.rows(self.factors, self.fields)
+        shared = torch.cat([self.constants, self.linear.flatten(1, 2), *alone], 1)
+        return shared, torch.cat([*paired, target[:, :, None]], 2)
 
 
 class TermLibrary(nn.Module):
@@ -137,34 +148,63 @@ class TermLibrary(nn.Module):
 
     def terms(self, steps: Transitions, estimate: Tensor, learned: Tensor | None) -> Terms:
         """The terms of some steps. `learned` holds the experts' terms, (*space, time, batch, token, channel)."""
-        basis = steps.basis
         signals = torch.stack(steps.signals(estimate), dim=-1)
         learned = signals[..., :0] if learned is None else learned
         fluxes = learned[..., : self._expert_fluxes]
         leading = signals.shape[-4:-1]
-        spectrum = basis.analyse(torch.cat([signals, fluxes], -1).flatten(-4, -2)).unflatten(2, leading)
+        spectrum = steps.basis.analyse(torch.cat([signals, fluxes], -1).flatten(-4, -2)).unflatten(2, leading)
         spectrum, flux_spectrum = spectrum.split([signals.shape[-1], fluxes.shape[-1]], -1)
-        relative = basis.eigenvalues[:, None] / steps.scales.eigenvalue
+        plain = self._plain_groups(steps, signals, spectrum)
+        plain += _grouped(learned[..., None, :], [("experts", n) for n in range(learned.shape[-1])])
+        slopes = self._slope_groups(steps, spectrum, flux_spectrum)
 
-        mixes, gains = self.plain(relative)
-        pointwise = self.plain.is_pointwise(like=gains)
-        filtered = spectrum @ mixes * (gains - pointwise)[:, None, None, :, None]
-        plain = basis.synthesise(filtered.flatten(2, 4)).unflatten(-2, leading) + signals @ (mixes * pointwise)
-        plain = torch.cat([plain, learned], -1)[..., None, :]
-        plain_groups = _grouped(plain, self.plain.sizes | {"experts": learned.shape[-1]})
-        if basis.walls() is None:
-            del plain_groups["walls"]
+        factors = {}
+        for is_slope, groups in enumerate((plain, slopes)):
+            for kind, _, values in (group for group in groups if group.kind in _LAPLACIANS_IN):
+                for along, one in enumerate(values.contiguous().unbind(2)):
+                    factors[Factor(OTHER, along if is_slope else None, _LAPLACIANS_IN[kind])] = one
+        linear = [group for group in plain + slopes if group.kind not in _LAPLACIANS_IN]
+        labels = [
+            Label(kind, channel, copy)
+            for kind, channels, values in linear
+            for copy in range(values.shape[2])
+            for channel in channels
+        ]
+        values = torch.cat([copy for group in linear for copy in group.values.unbind(2)], 2).contiguous()
+        constants = values.new_ones(1, values.shape[-1])
+        if steps.is_linear:
+            constants = torch.cat([constants, steps.times()[None]])
+        products = products_for(slopes[0].values.shape[2], steps.is_linear)
+        return Terms(constants.expand(len(values), -1, -1), values, labels, factors, products, steps.fields)
 
-        mixes, gains = self.differentiated(relative)
+    def _plain_groups(self, steps: Transitions, signals: Tensor, spectrum: Tensor) -> list[_Group]:
+        """The filters that are used as they are. The pointwise ones need no transform."""
+        basis = steps.basis
+        has_walls = basis.walls() is not None
+        filters = {name: one for name, one in self.plain.by_name.items() if has_walls or name[0] != "walls"}
+        pointwise = [name for name, one in filters.items() if one.is_pointwise]
+        spectral = [name for name, one in filters.items() if not one.is_pointwise]
+        mixes, gains = self.plain(basis.eigenvalues[:, None] / steps.scales.eigenvalue, pointwise + spectral)
+        at_points, in_spectrum = mixes.split([len(pointwise), len(spectral)], 1)
+        filtered = spectrum @ in_spectrum * gains[:, None, None, :, None, len(pointwise) :]
+        filtered = basis.synthesise(filtered.flatten(2, 4)).unflatten(-2, signals.shape[-4:-1])
+        return _grouped((signals @ at_points)[..., None, :], pointwise) + _grouped(filtered[..., None, :], spectral)
+
+    def _slope_groups(self, steps: Transitions, spectrum: Tensor, flux_spectrum: Tensor) -> list[_Group]:
+        """The gradients of the filters and of the experts' fluxes, and the second derivatives of the state."""
+        basis = steps.basis
+        leading = spectrum.shape[2:5]
+        names = list(self.differentiated.by_name)
+        mixes, gains = self.differentiated(basis.eigenvalues[:, None] / steps.scales.eigenvalue, names)
         length = steps.scales.eigenvalue.rsqrt()[:, None, None]
         filtered = torch.cat([spectrum @ mixes * gains[:, None, None, :, None], flux_spectrum], -1)
         slopes = basis.gradient((filtered * length).flatten(2, 4)).unflatten(-3, leading)
-        slope_groups = _grouped(slopes, self.differentiated.sizes | {"fluxes": fluxes.shape[-1]})
+        groups = _grouped(slopes, names + [("fluxes", n) for n in range(flux_spectrum.shape[-1])])
         if slopes.shape[-2] > 1:  # on a line, the Laplacian is the only second derivative
-            midway = slopes[..., self.differentiated.sizes["drifts"]] * length
+            midway = slopes[..., names.index(("factors", 0))] * length
             second = basis.gradient(basis.analyse(midway.flatten(-4, -2))).unflatten(-3, leading)
-            slope_groups |= _grouped(second.flatten(-2)[..., None], {"curvature": 1})
-        return Terms(plain_groups, slope_groups, steps.fields, steps.times() if steps.is_linear else None)
+            groups += _grouped(second.flatten(-2)[..., None], [("curvature", 0)])
+        return groups
 
 
 class Expectations(nn.Module):
@@ -172,7 +212,7 @@ class Expectations(nn.Module):
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         super().__init__()
-        self._sizes = sizes
+        self._first_rows = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
         self.log_penalty = nn.Parameter(torch.empty(sum(sizes.values()), 2))
         self.reset_parameters()
 
@@ -180,19 +220,30 @@ class Expectations(nn.Module):
         """Start by expecting all kinds of term alike."""
         nn.init.zeros_(self.log_penalty)
 
-    def forward(self, shapes: Mapping[str, torch.Size], fields: int) -> Tensor:
-        """The logarithm of each term's penalty, (field, term), from `Terms.shapes`."""
-        by_kind = dict(zip(self._sizes, self.log_penalty.split(list(self._sizes.values())), strict=True))
-        penalties = []
-        for name, (tokens, copies, size) in shapes.items():
-            is_other = 1 - torch.eye(fields, tokens, device=self.log_penalty.device, dtype=torch.long)
-            is_other = is_other * (name != "constant")  # which belongs to no token
-            penalties.append(by_kind[name].T[is_other, None].expand(fields, tokens, copies, size).flatten(1))
-        return torch.cat(penalties, dim=1)
+    def forward(self, labels: Sequence[Label], fields: int) -> Tensor:
+        """The logarithm of each term's penalty, (field, term)."""
+        places = [
+            (self._first_rows[kind] + channel, -1 if token is None else token) for kind, channel, _, token in labels
+        ]
+        rows, tokens = constant_like(self.log_penalty, places, torch.long).T
+        is_other = (tokens >= 0) & (tokens != torch.arange(fields, device=tokens.device)[:, None])
+        own, other = self.log_penalty.index_select(0, rows).T
+        return other.where(is_other, own)
 
 
-def _grouped(values: Tensor, sizes: Mapping[str, int]) -> dict[str, Tensor]:
-    """Split the channels of (*space, time, batch, token, direction, channel) into `Groups`. Empty ones are left out."""
-    points_last = values.flatten(0, -5).permute(1, 2, 3, 4, 0).contiguous()
-    groups = zip(sizes.items(), points_last.split(list(sizes.values()), dim=3), strict=True)
-    return {name: group for (name, size), group in groups if size}
+def _grouped(values: Tensor, names: Sequence[Name]) -> list[_Group]:
+    """Split the named channels of (*space, time, batch, token, copy, channel) by their kind."""
+    kinds = [(kind, [name[1] for name in some]) for kind, some in itertools.groupby(names, lambda name: name[0])]
+    points_last = values.flatten(0, -5).permute(1, 2, 3, 4, 0)
+    parts = points_last.split([len(channels) for _, channels in kinds], 3) if kinds else ()
+    return [_Group(*kind, part) for kind, part in zip(kinds, parts, strict=True)]
+
+
+def _points_at_once(values: Tensor, rows: int) -> int:
+    """At how many points to multiply out so many rows of terms, for values (…, point)."""
+    if torch.compiler.is_exporting():
+        return values.shape[-1]
+    size = max(_VALUES_AT_ONCE // rows, 1)
+    if values.device.type == "cpu" and can_read_values():
+        return min(size, max(_VALUES_IN_CACHE // rows, _FEWEST_POINTS_AT_ONCE))
+    return size

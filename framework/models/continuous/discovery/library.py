@@ -1,11 +1,11 @@
 """The forms that an equation may have. They follow from the geometry and the number of channels alone."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
 
 from data_tools.geometry.domain import Grid
 from framework.bases.selection import direction_names
-from framework.models.continuous.equation import Factor, Form, Monomial, Product
+from framework.models.continuous.equation import Monomial
+from framework.models.terms import KINDS, Channels, Factor, Form, Space, product_of
 from framework.models.view import FamilyView
 
 _MOST_PRODUCTS = 400
@@ -29,64 +29,37 @@ def symbol_forms(view: FamilyView) -> list[Form]:
 
 
 def product_forms(view: FamilyView, order: int) -> list[Form]:
-    """Products of up to `order` factors. With many channels, the rarer kinds are left out."""
+    """The catalogue's products of up to `order` factors. With many channels, the rarer kinds are left out."""
+    directions = range(len(direction_names(view.domain)))
+    space = Space(directions, outer=directions if isinstance(view.domain, Grid) else ())
+    channels = _channel_sets(view)
     forms: list[Form] = []
-    for factors, kind in _kinds(view):
-        more = list(itertools.islice(kind, _MOST_PRODUCTS + 1)) if factors <= order else []
+    for kind in KINDS:
+        if kind.searched is None or kind.degree > order:
+            continue
+        of_kind = kind.forms(space, *(channels[name] for name in kind.searched))
+        more = list(itertools.islice(of_kind if directions else filter(_needs_no_space, of_kind), _MOST_PRODUCTS + 1))
         if len(forms) + len(more) <= _MOST_PRODUCTS:
             forms += more
     return forms
 
 
-def _kinds(view: FamilyView) -> Iterator[tuple[int, Iterable[Form]]]:
-    """Each kind of form, the commonest first, after its number of factors."""
+def _channel_sets(view: FamilyView) -> dict[str, Channels]:
+    """The sets of a family's channels that `Kind.searched` names."""
     description = view.description
     fields = range(len(description.fields))
-    channels = range(len(description.fields + description.static + description.forcing))
-    directions = range(len(direction_names(view.domain)))
-    values = [Factor(channel) for channel in channels]
-    slopes = [Factor(channel, along) for channel in channels for along in directions]
-    laplacians = [Factor(field, laplacians=1) for field in fields if directions]
-    velocities = [Factor(field, along, -1) for field in fields for along in directions]
     moments = view.spec.statistics["fields"]
-    # Over a smaller spread a polynomial does as well as a sine, and over a larger one nothing does.
-    angles = [field for field in fields if 0.5 < moments.std[field] < 50]
-    signed = [field for field in fields if moments.min[field] < 0 < moments.max[field]]
-    outer = directions if isinstance(view.domain, Grid) else ()
+    return {
+        "fields": fields,
+        "channels": range(len(description.fields + description.static + description.forcing)),
+        # Over a smaller spread a polynomial does as well as a sine, and over a larger one nothing does.
+        "angles": [field for field in fields if 0.5 < moments.std[field] < 50],
+        "signed": [field for field in fields if moments.min[field] < 0 < moments.max[field]],
+    }
 
-    def among(factors: Sequence[Factor], count: int) -> Iterator[Form]:
-        return map(_product, itertools.combinations_with_replacement(factors, count))
 
-    def between(*groups: Sequence[Factor]) -> Iterator[Form]:
-        return map(_product, itertools.product(*groups))
-
-    def dot(first: int, second: int, laplacians: int = 0) -> Form:
-        return Form("products", tuple(Product((Factor(first, n, laplacians), Factor(second, n))) for n in directions))
-
-    def cross(first: int, second: int) -> Form:
-        pairs = ((Factor(first, n, -1), Factor(second, 1 - n)) for n in range(2))
-        return Form("products", tuple(map(Product, pairs, (1, -1))))
-
-    # The comments give an example of each kind, for channels u and v.
-    yield 1, between(values)  # u
-    yield 1, between([*slopes, *laplacians, *velocities])  # ∂x u, Δu, ∂x Δ⁻¹u
-    yield 1, between([Factor(field, along, 1) for field in fields for along in directions])  # ∂x Δu
-    yield 2, among(values, 2)  # u v
-    yield 2, between(values, slopes)  # u ∂x v
-    yield 2, (cross(*pair) for pair in itertools.product(fields, channels) if len(directions) == 2)  # ∇Δ⁻¹u × ∇v
-    yield 2, (form._replace(along=along) for along in outer for form in among(values, 2))  # ∂x(u v)
-    yield 2, (dot(*pair) for pair in itertools.combinations_with_replacement(channels, 2) if directions)  # ∇u · ∇v
-    yield 2, (dot(field, field)._replace(kind="mean") for field in fields if directions)  # mean(|∇u|²)
-    yield 3, among(values[: len(fields)], 3)  # u² v
-    yield 2, between([Factor(field, function=name) for field in angles for name in ("sin", "cos")])  # sin(u)
-    yield 2, (_product((Factor(field), Factor(field, function="abs"))) for field in signed)  # u |u|
-    yield 2, between(values, laplacians)  # u Δv
-    yield 3, (_power(field, n)._replace(power=1) for field in fields for n in (2, 3) if directions)  # Δ(u³)
-    yield 2, (_power(field, 2)._replace(power=n) for field in fields for n in (2, 3) if directions)  # Δ²(u²)
-    yield 3, (_power(field, n) for field in fields for n in (4, 5))  # u⁴
-    yield 3, (_power(field, 3)._replace(along=along) for field in fields for along in outer)  # ∂x(u³)
-    yield 2, (dot(*pair, -1) for pair in itertools.product(fields, fields) if directions)  # ∇Δ⁻¹u · ∇v
-    yield 2, among(slopes if len(directions) > 1 else [], 2)  # ∂x u ∂y v
+def _needs_no_space(form: Form) -> bool:
+    return bool(form.products) and not form.power and not any(factor.laplacians for factor in form.factors)
 
 
 def repeats_of_symbol(view: FamilyView, field: int) -> set[Form]:
@@ -97,7 +70,7 @@ def repeats_of_symbol(view: FamilyView, field: int) -> set[Form]:
         factors += [Factor(field, last)]
         if last == 0:  # on a line, ∂x Δ is the third derivative
             factors += [Factor(field, last, 1)]
-    return {_product((factor,)) for factor in factors}
+    return {product_of(factor) for factor in factors}
 
 
 def is_common(form: Form) -> bool:
@@ -111,14 +84,6 @@ def is_common(form: Form) -> bool:
     inner_derivatives = sum((factor.along is not None) + 2 * abs(factor.laplacians) for factor in factors)
     outer_derivatives = (form.along is not None) + 2 * form.power
     return is_bracket or inner_derivatives + outer_derivatives < 2
-
-
-def _product(factors: Sequence[Factor]) -> Form:
-    return Form("products", (Product(tuple(factors)),))
-
-
-def _power(field: int, exponent: int) -> Form:
-    return _product((Factor(field),) * exponent)
 
 
 def monomials(view: FamilyView) -> list[Monomial]:

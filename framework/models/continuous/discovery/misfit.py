@@ -7,7 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from framework.models.continuous.discovery.transitions import SampledTransitions
-from framework.models.continuous.equation import Equation, Form, Monomial
+from framework.models.continuous.equation import Equation, Monomial
+from framework.models.terms import Form
 
 _BANDS = 16
 _PENALTY = 0.01  # of a plain term, in the logarithm of the squared error

@@ -23,9 +23,10 @@ from framework.models.continuous.discovery.library import (
 )
 from framework.models.continuous.discovery.misfit import Misfit
 from framework.models.continuous.discovery.selection import Selection
-from framework.models.continuous.equation import MOST_TERMS, Equation, Form, Term
+from framework.models.continuous.equation import MOST_TERMS, Equation, Term
 from framework.models.continuous.flow import FactorValues, Flow, is_odd, monomials_of, symbol_of
 from framework.models.continuous.integrator import Symbol, phi_functions
+from framework.models.terms import Form
 
 _MOST_INTERVALS = 8  # of the quadrature along a path
 _MOST_TERMS_OF_A_FIELD = 12

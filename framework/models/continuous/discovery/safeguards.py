@@ -11,16 +11,8 @@ from data_tools.format.dataset import Dataset
 from framework.bases.calculus import all_modes
 from framework.models.continuous.discovery.skill import with_errors
 from framework.models.continuous.discovery.transitions import SampledTransitions, Work
-from framework.models.continuous.equation import (
-    MOST_SUBSTEPS,
-    MOST_TERMS,
-    SYMBOLS,
-    Equation,
-    Factor,
-    Form,
-    Product,
-    Term,
-)
+from framework.models.continuous.equation import MOST_SUBSTEPS, MOST_TERMS, SYMBOLS, Equation, Term
+from framework.models.terms import Factor, Form, Product
 from framework.models.view import FamilyView
 
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from framework.bases.calculus import Calculus
 from framework.models.continuous.discovery.misfit import Objective
-from framework.models.continuous.equation import SYMBOLS, Equation, Form
+from framework.models.continuous.equation import SYMBOLS, Equation
 from framework.models.continuous.flow import FactorValues, is_odd, symbol_of
 from framework.models.continuous.integrator import Symbol, phi_functions
+from framework.models.terms import Form
 from framework.models.zero_shot.equation.record import interpolation_in_time
 from framework.models.zero_shot.equation.states import States
 from framework.models.zero_shot.equation.system import System

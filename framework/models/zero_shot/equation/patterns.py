@@ -14,8 +14,9 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Grid
 from framework.bases.selection import direction_names
-from framework.models.continuous.equation import Equation, Factor
+from framework.models.continuous.equation import Equation
 from framework.models.continuous.integrator import Symbol, phi_functions
+from framework.models.terms import Factor
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
 from framework.models.zero_shot.equation.proposals import TermRegression
 from framework.models.zero_shot.equation.states import States

@@ -10,7 +10,8 @@ from torch import Tensor
 from data_tools.geometry.domain import Grid
 from framework.models.continuous.discovery.library import is_common, product_forms, repeats_of_symbol, symbol_forms
 from framework.models.continuous.discovery.selection import Selection
-from framework.models.continuous.equation import MOST_TERMS, Equation, Form, Monomial, Term
+from framework.models.continuous.equation import MOST_TERMS, Equation, Monomial, Term
+from framework.models.terms import Form
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
 from framework.models.zero_shot.equation.system import CONSTANT, System
 

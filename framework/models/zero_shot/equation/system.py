@@ -15,8 +15,9 @@ from data_tools.geometry.domain import Domain, Grid
 from framework.bases.calculus import Calculus, all_modes, calculus_for
 from framework.bases.reflected_calculus import OPEN, Ends, ReflectedCalculus, Resolution
 from framework.models.continuous.discovery.transitions import Work
-from framework.models.continuous.equation import Equation, Factor, Form, Product, Term
+from framework.models.continuous.equation import Equation, Term
 from framework.models.continuous.flow import Flow
+from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.record import Record
 
 CONSTANT = Form("source")  # any other source is one mode, whose number `source_form` gives

@@ -11,10 +11,11 @@ import torch
 import opmix
 from framework.inference.forecaster import as_forecaster
 from framework.layers.initialisation import initialise
-from framework.models.continuous.equation import Form, Term
+from framework.models.continuous.equation import Term
 from framework.models.continuous.model import ContinuousMixture
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec
+from framework.models.terms import Form
 from tests.support.equations import TIMES, burgers, growing, pair, write_equation
 from tests.support.models import model_settings
 

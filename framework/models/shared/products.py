@@ -1,0 +1,85 @@
+"""Multiply out the catalogue's forms, for each field with each token.
+
+Each product is a monomial of the field's own factors, times one of the token's. So a weighted sum of all the forms is
+one product of matrices, and no tensor that has every field, token and point is needed for it.
+"""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.models.shared.scales import constant_like
+from framework.models.terms import OTHER, OWN, Factor, Form, fitted_forms
+
+Monomial = tuple[Factor, ...]  # of one token, whose channel is written as `OTHER`
+Factors = Mapping[Factor, Tensor]  # each (batch, token, midpoint, point)
+
+
+class Products:
+    """Some of the network's forms. First come those of a token `alone`, and then those `paired` with the own field.
+
+    Attributes:
+        names: Each form's kind, and its number among the forms of that kind.
+    """
+
+    def __init__(self, directions: int, only_linear: bool) -> None:
+        named = {(kind, n): form for kind, forms in fitted_forms(directions).items() for n, form in enumerate(forms)}
+        if only_linear:
+            named = {name: form for name, form in named.items() if len(form.factors) == 1}
+        self.names = sorted(named, key=lambda name: _is_paired(named[name]))
+        self.forms = [named[name] for name in self.names]
+        self.alone = sum(not _is_paired(form) for form in self.forms)
+        self._pairs = [
+            [(_part(one.factors, OWN), _part(one.factors, OTHER)) for one in form.products] for form in self.forms
+        ]
+        self._own, self._other = (
+            list(dict.fromkeys(pair[n] for pairs in self._pairs for pair in pairs)) for n in (0, 1)
+        )
+        self._table = np.zeros((len(self.forms), len(self._own), len(self._other)))
+        for place, form, pairs in zip(self._table, self.forms, self._pairs, strict=True):
+            for product, (own, other) in zip(form.products, pairs, strict=True):
+                place[self._own.index(own), self._other.index(other)] = product.sign
+
+    def rows(self, factors: Factors, fields: int) -> tuple[list[Tensor], list[Tensor]]:
+        """The forms alone, each (batch, token × midpoint, point), and the paired ones, each (batch, field, …)."""
+        own, other = (dict(zip(some, _values(some, factors), strict=True)) for some in (self._own, self._other))
+        own = {monomial: values[:, :fields, None] for monomial, values in own.items()}
+        alone = [other[pairs[0][1]].flatten(1, 2) for pairs in self._pairs[: self.alone]]
+        paired = []
+        for form, pairs in zip(self.forms[self.alone :], self._pairs[self.alone :], strict=True):
+            parts = [own[first] * other[second][:, None] for first, second in pairs]
+            signed = [part if product.sign > 0 else -part for product, part in zip(form.products, parts, strict=True)]
+            total = functools.reduce(operator.add, signed) if signed else 0 * own[()] * other[(Factor(OTHER),)][:, None]
+            paired.append(total.flatten(2, 3))
+        return alone, paired
+
+    def combined(self, factors: Factors, coefficients: Tensor) -> Tensor:
+        """The sum (batch, field, point) of the forms, with coefficients (batch, field, form, token, midpoint)."""
+        fields = coefficients.shape[1]
+        own = torch.stack(_values(self._own, {factor: values[:, :fields] for factor, values in factors.items()}), 3)
+        other = torch.stack([values.transpose(1, 2) for values in _values(self._other, factors)], 3).flatten(2, 3)
+        weights = torch.einsum("bfktm,kij->bmfitj", coefficients, constant_like(coefficients, self._table))
+        sums = weights.flatten(4).flatten(2, 3) @ other
+        return (own.transpose(1, 2) * sums.unflatten(2, (fields, -1))).sum((1, 3))
+
+
+products_for = functools.cache(Products)
+
+
+def _is_paired(form: Form) -> bool:
+    """Whether it reads the own field. A dot product with no directions counts, and is zero."""
+    return not form.factors or any(factor.channel == OWN for factor in form.factors)
+
+
+def _part(factors: Sequence[Factor], channel: int) -> Monomial:
+    return tuple(factor._replace(channel=OTHER) for factor in factors if factor.channel == channel)
+
+
+def _values(monomials: Sequence[Monomial], factors: Factors) -> list[Tensor]:
+    plain = factors[Factor(OTHER)]
+    one = plain.new_ones(()).expand_as(plain)
+    return [functools.reduce(operator.mul, (factors[factor] for factor in some)) if some else one for some in monomials]

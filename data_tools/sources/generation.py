@@ -68,9 +68,11 @@ def _batches(numbers: range, size: int) -> list[range]:
 
 
 class Generation(Build):
-    """The work of solving one family's equation into a dataset at `location`."""
+    """The work of solving one family's equation into a dataset at `location`, with all its splits or `only` some."""
 
-    def __init__(self, family: "Family", settings: GenerationSettings, location: Location) -> None:
+    def __init__(
+        self, family: "Family", settings: GenerationSettings, location: Location, only: Sequence[str] = SPLITS
+    ) -> None:
         super().__init__(Destination(store_at(location), _WRITER, in_place=True))
         self.family = family
         self.settings = settings
@@ -79,7 +81,7 @@ class Generation(Build):
         symmetries_of(self.description)  # refuses any that is malformed
         solver = {"name": type(family).__name__, "revision": family.revision, **dataclasses.asdict(family)}
         self._source: dict[str, Any] = as_json({"solver": solver, "generation": dataclasses.asdict(settings)})
-        self.splits = tuple(split for split in SPLITS if split != "ood" or family.ranges)
+        self.splits = tuple(split for split in only if split != "ood" or family.ranges)
 
     def plan(self) -> list[PlannedShard]:
         """All the dataset's shards, whether they are written yet or not."""

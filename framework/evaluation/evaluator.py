@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,9 @@ from framework.evaluation.results import Result
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.scores import FrameChunk
-from framework.evaluation.scoring.summary import summarise, trust_among
+from framework.evaluation.scoring.summary import attributions_among, summarise, trust_among
 from framework.evaluation.settings import EvaluationSettings
+from framework.inference.attribution import attribution_notices
 from framework.inference.ensembles import UNCALIBRATED
 from framework.inference.matching import view_for
 from framework.inference.self_check import self_check
@@ -123,6 +125,7 @@ def _notices_of(split: EvaluationSet, rows: dict[str, np.ndarray], is_calibrated
         yield from (one for one in trust.notices(split.steps, split.view.takes_any_family) if one.kind != "diverged")
         if split.members and not (is_calibrated or trust.is_estimated.all()):
             yield Notice.warning("ensemble", UNCALIBRATED)
+    yield from attribution_notices(attributions_among(rows), split.view.description)
     if diverged := int(rows["diverged"].sum()):
         yield Notice.warning("diverged", f"{diverged} of {len(split.starts)} rollout(s) diverged.")
     if empty := int(np.isnan(rows["vrmse"]).sum()):
@@ -140,5 +143,6 @@ class _ModelScores(AllScores):
         self._model = model
 
     def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
-        checked = {"self_check": self_check(self._model, chunk.problem)} if self._model.takes_any_family else {}
+        network_alone = replace(chunk.problem, effort=0.0)  # a mixture would search a second time
+        checked = {"self_check": self_check(self._model, network_alone)} if self._model.takes_any_family else {}
         return super().at_end(chunk) | checked

@@ -15,10 +15,12 @@ from data_tools.outputs import Output
 from framework.saving.run_folder import RunFolder
 from framework.saving.run_outputs import run_output
 
+ZERO_SHOT = "zero-shot"
+
 
 @dataclass(frozen=True)
 class Case:
-    """One checkpoint, "last" or "best", to be scored on one split of one family."""
+    """One checkpoint, "last" or "best", to be scored on one split of one family; or `ZERO_SHOT`, on a left-out one."""
 
     checkpoint: str
     family: str

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
-from framework.evaluation.scoring.all_scores import TRUST_PREFIX, AllScores
+from framework.evaluation.scoring.all_scores import ATTRIBUTION, TRUST_PREFIX, AllScores
 from framework.evaluation.scoring.scores import FrameChunk, Scores
 from framework.inference.inputs import Inputs, pose
 from framework.inference.predictor import Chunk, Ensemble, Predict, roll_out
@@ -46,7 +46,8 @@ def beside_truth(
 ) -> dict[str, np.ndarray]:
     """Predict from each of `starts`, as one batch, and hand `each` the chunks of frames that are scored.
 
-    With the `model`, the split's members are predicted too, and each rollout's `Trust` is returned, as rows of scores.
+    With the `model`, the split's members are predicted too, and each rollout's `Trust` and any `Attribution` are
+    returned, as rows of scores.
     """
     problem, inputs = start_of(split, starts)
     last_given = problem.physical(problem.persistence()[None]).to(problem.frames)
@@ -69,7 +70,11 @@ def beside_truth(
     monitor = None if model is None else TrustMonitor(model, inputs, problem, split.steps)
     ensemble = Ensemble(range(split.members), starts, calibration) if monitor and split.members else None
     roll_out(predict, problem, split.steps, take, monitor, ensemble)
-    return {TRUST_PREFIX + name: values for name, values in monitor.trust()._asdict().items()} if monitor else {}
+    if not monitor:
+        return {}
+    rows = {TRUST_PREFIX + name: values for name, values in monitor.trust()._asdict().items()}
+    attributions = [one.to_text() for one in monitor.attributions()]
+    return rows | {ATTRIBUTION: np.array(attributions)} if attributions else rows
 
 
 def score_rollouts(

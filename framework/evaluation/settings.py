@@ -7,6 +7,37 @@ from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.format.manifest import SPLITS
 from framework.inference.effort import checked_effort
 
+# The points along a side at which each left-out equation is solved for a report.
+LEFT_OUT_RESOLUTIONS = {
+    "allen_cahn": 32,
+    "fisher_kpp": 32,
+    "gray_scott": 32,
+    "kolmogorov": 32,
+    "swift_hohenberg": 32,
+    "korteweg_de_vries": 128,
+    "kuramoto_sivashinsky": 128,
+    "wave": 128,
+}
+_MOST_ZERO_SHOT = 32  # trajectories, which are forecast as one batch
+
+
+@dataclass(frozen=True)
+class ZeroShotSettings:
+    """The `zero_shot` section of a recipe: the left-out equations that its report shows.
+
+    The run's own model forecasts them if it takes any family, and else opmix-base does.
+    """
+
+    trajectories: int = 0  # of each equation; 0 leaves them out
+    equations: list[str] = field(default_factory=lambda: list(LEFT_OUT_RESOLUTIONS))
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.trajectories <= _MOST_ZERO_SHOT:
+            remedy = f"Use 1 to {_MOST_ZERO_SHOT}, or 0 to leave those equations out."
+            raise OpmixError(f"zero_shot.trajectories={self.trajectories} is out of range. {remedy}")
+        for name in self.equations:
+            require_choice("zero_shot.equations", name, LEFT_OUT_RESOLUTIONS)
+
 
 @dataclass(frozen=True)
 class EvaluationSettings:

@@ -1,17 +1,23 @@
 """Check the arguments of `Forecaster.forecast`, and make a model's inputs of them."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from data_tools.dates import is_dated, phases_of_dates
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
-from framework.bases.tracing import can_read_values
+from data_tools.trajectory import Description
+from framework.bases.tracing import built_outside_graph, can_read_values
 from framework.inference.arrays import Params, as_tensor, parameters_of, samples_in
 from framework.inference.drivers import Driver, driver_of
 from framework.inference.effort import checked_effort, require_use_for
@@ -22,6 +28,8 @@ from framework.models.model import Model
 from framework.models.view import unscaled_spec
 
 LONGEST_INTERVAL = 1000
+_NO_SEARCH = "cannot run under torch.compile, torch.export or torch.func"
+_TOLD_OF_NO_SEARCH: WeakSet[Model] = WeakSet()
 
 
 def match_arguments(
@@ -54,11 +62,12 @@ def match_arguments(
         given = plain_history(model, as_tensor(history, "history"), family, domain)
     if given.view.description.steady and steps > 1:
         raise OpmixError(f"steps={steps} does not fit the steady {given.view.description.family}. Use 1.")
-    static = driver_of(given, "static", static, steps, domain).values[:, 0]
+    static = driver_of(given, "static", static, steps, domain)
     forcing = driver_of(given, "forcing", forcing, steps, domain)
     if model.takes_any_family:
-        names = numbered("static", static.shape[1]), numbered("forcing", forcing.values.shape[2])
-        description = replace(given.view.description, static=names[0], forcing=names[1], parameters=())
+        description = _with_drivers(given.view.description, static, forcing)
+        if model.takes_effort and dt is not None:
+            description, dt = replace(description, dt=_one_time_step(dt), time_units=""), None
         given.view, params = model.view_of(unscaled_spec(description)), None
     params, notices = parameters_of(given.view, params, _found_params(given), len(given.values))
     given.notices += notices
@@ -66,19 +75,51 @@ def match_arguments(
     if can_read_values() and frames.isinf().any():
         raise OpmixError("history has infinite values. Mark those that are missing with NaN.")
     timing = _phases(given, time), _intervals(given, forcing, dt, steps)
-    return Inputs(given.view, given.domain, frames, params, static, forcing.values, *timing), given
+    return Inputs(given.view, given.domain, frames, params, static.values[:, 0], forcing.values, *timing), given
 
 
 def with_search(model: Model, inputs: Inputs, effort: Any, same_equation: Any) -> Inputs:
-    """The inputs with the `effort` and `same_equation` of a call, which are checked."""
+    """The inputs with the `effort` and `same_equation` of a call, which are checked. A traced call cannot search."""
     effort = checked_effort(effort, "effort=")
     require_use_for(effort, model.takes_effort, "effort=")
-    if effort and not can_read_values():
-        found = f"effort={effort:g} asks for a search, which cannot run under torch.compile, torch.export or torch.func"
-        raise OpmixError(f"{found}. Give effort=0 for the network alone, or call the model directly.")
     if not isinstance(same_equation, (bool, np.bool_)):
         raise OpmixError(f"same_equation= is True or False, and not a {type(same_equation).__name__}.")
+    if model.takes_effort and not can_read_values():
+        if effort:
+            found = f"effort={effort:g} asks for a search, which {_NO_SEARCH}"
+            raise OpmixError(f"{found}. Give effort=0 for the network alone, or call the model directly.")
+        if effort is None and torch.compiler.is_dynamo_compiling():
+            built_outside_graph(_tell_of_no_search, (model,))
+        elif effort is None:
+            _tell_of_no_search(model)
+        effort = 0.0
     return replace(inputs, effort=effort, same_equation=bool(same_equation))
+
+
+def _tell_of_no_search(model: Model) -> None:
+    """Warn, once for each model, that its network forecasts alone."""
+    if model not in _TOLD_OF_NO_SEARCH:
+        _TOLD_OF_NO_SEARCH.add(model)
+        found = f"This model's search {_NO_SEARCH}, so its network forecasts alone, which is far less accurate"
+        warnings.warn(f"{found}. Give effort=0 to choose that, and to silence this warning.", stacklevel=1)
+
+
+def _with_drivers(description: Description, static: Driver, forcing: Driver) -> Description:
+    """The description with the channels that were given, by their own names if those can be told apart."""
+    groups = {"static": static, "forcing": forcing}
+    own = [*description.fields, *static.names, *forcing.names]
+    are_distinct = len(set(own)) == len(own)
+    names: dict[str, Any] = {
+        group: driver.names if driver.names and are_distinct else numbered(group, driver.values.shape[2])
+        for group, driver in groups.items()
+    }
+    return replace(description, parameters=(), **names)
+
+
+def _one_time_step(dt: Any) -> float:
+    if isinstance(dt, bool) or not isinstance(dt, Real) or not 0 < float(dt) < math.inf:
+        raise OpmixError(f"dt={dt!r} must be one time above 0: this model takes its frames as evenly spaced.")
+    return float(dt)
 
 
 def _found_params(given: History) -> dict[str, np.ndarray]:

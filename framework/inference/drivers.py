@@ -30,6 +30,7 @@ class Driver(NamedTuple):
 
     values: Tensor  # (batch, time, channel, *space)
     intervals: np.ndarray | None = None  # (batch, gap): between its own times, over the model's step
+    names: tuple[str, ...] = ()  # of the channels, if an xarray gave any
 
 
 def driver_of(history: History, group: str, values: Any, steps: int, domain: Domain | None) -> Driver:
@@ -39,8 +40,9 @@ def driver_of(history: History, group: str, values: Any, steps: int, domain: Dom
     """
     if is_labelled(values):
         return _labelled(history, group, values, steps, domain)
+    names = getattr(history.view.description, group) if values is None else ()
     values = _left_out(history, group, steps) if values is None else _plain(history, group, values, steps)
-    return Driver(values[:, history.unread :] if group == "forcing" else values)
+    return Driver(values[:, history.unread :] if group == "forcing" else values, names=names)
 
 
 def _plain(history: History, group: str, values: Any, steps: int) -> Tensor:
@@ -114,9 +116,9 @@ def _labelled(history: History, group: str, data: Any, steps: int, domain: Domai
     joined = torch.stack(values)
     require_shape(group, joined, names, (*joined.shape[:3], *history.domain.shape))
     if group == "static" or not given.is_timed:
-        return Driver(joined)
+        return Driver(joined, names=names)
     intervals = np.diff(times) / TimeStep(description, given.description, takes_any_step=True).step
-    return Driver(joined, np.where(abs(intervals - 1) < 0.01, 1, intervals))
+    return Driver(joined, np.where(abs(intervals - 1) < 0.01, 1, intervals), names)
 
 
 def _described(history: History, data: Any, domain: Domain | None) -> Given:

@@ -1,13 +1,15 @@
 """Estimate a forecast's error at each lead, and for how many frames it beats persistence.
 
 A model that was trained on the family has its errors on `val`. Any other forecasts a second time, from an earlier
-start. docs/explanation/error-estimate.md explains both ways, and how the constants were chosen.
+start, unless it is a mixture that has done so itself. docs/explanation/error-estimate.md explains these ways, and how
+the constants were chosen.
 """
 
 import itertools
 import math
 import sys
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from torch import Tensor
 
 from framework.models.calibration import Calibration, ValErrors
 from framework.models.model import Model
-from framework.models.problem import Problem
+from framework.models.problem import Fusion, Problem
 from framework.models.second_start import (
     FEWEST_FRAMES,
     LeadError,
@@ -69,6 +71,32 @@ def estimator_for(model: Model, problem: Problem, calibration: Calibration | Non
 def good_for(over_persistence: Tensor) -> Tensor:
     """From (batch, step) to (batch,): the leading frames that can be trusted to beat persistence; 0 if unknown."""
     return (over_persistence < _TRUSTED_BELOW).long().cumprod(1).sum(1)
+
+
+class FromFusion(Estimator):
+    """Takes a mixture's own estimate, once `hear` is its `Problem.on_fusion`.
+
+    Attributes:
+        fusion: That of the newest step. It stays None if the network forecasts alone, which then starts a second time.
+    """
+
+    def __init__(self, model: Model, problem: Problem) -> None:
+        super().__init__()
+        self._model = model
+        self._problem = problem
+        self._of_network: Estimator | None = None
+        self.fusion: Fusion | None = None
+
+    def hear(self, step: int, fusion: Fusion) -> None:
+        """Keep a step's fusion, which comes before its frame."""
+        self.fusion = fusion
+
+    def estimate(self, step: int, frame: Tensor) -> LeadError:
+        """What the mixture has just said, if anything."""
+        if self.fusion:
+            return LeadError(self.fusion.error, self.fusion.over_persistence)
+        self._of_network = self._of_network or estimator_for(self._model, replace(self._problem, effort=0.0), None)
+        return self._of_network.estimate(step, frame)
 
 
 class _Unknown(Estimator):

@@ -2,7 +2,8 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -20,8 +21,15 @@ from framework.inference.predictor import Chunk, Ensemble, Predictor, require_se
 from framework.models.model import Model
 
 
-class Forecast(NamedTuple):
-    """Predicted frames, and how far to trust them.
+class _Unpacked(NamedTuple):
+    frames: Tensor
+    error: Tensor
+    good_for: Tensor
+    notices: list[Notice]
+
+
+class Forecast(_Unpacked):
+    """Predicted frames, and how far to trust them. It unpacks as a tuple of the first four.
 
     Attributes:
         frames: (batch, step, field, *space); for an ensemble, (member, batch, step, field, *space).
@@ -30,12 +38,13 @@ class Forecast(NamedTuple):
         good_for: (batch,): how many of the leading frames are expected to beat persistence; 0 if that is unknown.
         notices: What was assumed or converted, and any reasons for doubt. Each has a `kind`, a `severity`, which is
             "note" or "warning", and a `text`.
+        shares: For opmix-base, each expert's share by its name, as (batch, step, field). They sum to one. It is empty
+            for a network alone.
+        equations: For each sample, the equation that opmix-base found, with a line for each field; or None.
     """
 
-    frames: Tensor
-    error: Tensor
-    good_for: Tensor
-    notices: list[Notice]
+    shares: Mapping[str, Tensor] = MappingProxyType({})
+    equations: Sequence[str | None] = ()
 
 
 class Forecaster(Model):
@@ -89,13 +98,14 @@ class Forecaster(Model):
             seed: Of the ensemble's noise.
             dt: For a model in continuous time, the time from each frame to the next, in the history too. Give one
                 number, or one for each such gap. By default it is an xarray's own, or that of training.
+                opmix-base takes one number, which only sets the unit of time in its equations.
             effort: For opmix-base, a factor on the work of its search for an equation. At 0 the network forecasts
                 alone. By default it is the model's own, which is 1.
             same_equation: Whether all the samples obey one equation, with the same coefficients and boundaries. They
                 are then searched together. By default no sample affects another.
 
         Returns:
-            The frames, their estimated error, how many of them are good, and the notices.
+            The frames, their estimated error, how many of them are good, the notices, and any experts and equations.
         """
         if isinstance(steps, float):
             raise OpmixError(f"steps={steps} counts frames, so it must be an int.")
@@ -112,11 +122,15 @@ class Forecaster(Model):
         predictor = Predictor(self, steps, given.judged)
         chunks: list[Chunk] = []
         predictor.predict(inputs, chunks.append, ensemble)
-        frames, error = _joined(chunks)
+        frames, error, shares = _joined(chunks)
         frames, error = given.restored((frames[1:] if ensemble else frames).flatten(0, 1), error)
         good_for = torch.from_numpy(predictor.good_for) if can_read_values() else torch.zeros(batch, dtype=torch.long)
         frames = frames.unflatten(0, (-1, batch)) if ensemble else frames
-        return Forecast(frames, error, good_for.to(error.device), given.notices + predictor.notices)
+        forecast = Forecast(frames, error, good_for.to(error.device), given.notices + predictor.notices)
+        if can_read_values():
+            forecast.shares = {name: given.in_users_order(share) for name, share in shares.items()}
+            forecast.equations = [one.equation for one in predictor.attributions] or [None] * batch
+        return forecast
 
     def rollout(
         self,
@@ -180,15 +194,22 @@ class Forecaster(Model):
         return Predictor(self, 1, given.judged).self_check(with_search(self, inputs, effort, same_equation))
 
 
-def _joined(chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor]:
-    """The frames (copy, batch, step, field, *space) and the errors of chunks, which come sample by sample."""
+def _joined(chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """The frames (copy, batch, step, field, *space), errors and shares of chunks, which come sample by sample."""
     parts: list[list[Chunk]] = []
     for chunk in chunks:
         if not chunk.leads.start:
             parts.append([])
         parts[-1].append(chunk)
     frames = torch.cat([torch.cat([chunk.frames for chunk in part], dim=2) for part in parts], dim=1)
-    return frames, torch.cat([torch.cat([chunk.error for chunk in part], dim=1) for part in parts])
+    error = torch.cat([torch.cat([chunk.error for chunk in part], dim=1) for part in parts])
+    shares: dict[str, Tensor] = {}
+    for chunk in chunks:
+        for name, share in chunk.shares.items():
+            if name not in shares:  # an expert may suit the boundaries of only some samples
+                shares[name] = torch.zeros_like(error)
+            shares[name][chunk.samples, chunk.leads.start : chunk.leads.stop] = share
+    return frames, error, shares
 
 
 def as_forecaster(model: Model) -> Forecaster:

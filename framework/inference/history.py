@@ -63,10 +63,13 @@ class History:
             return frames, error
         frames = self.labels.matching.in_data_units(frames)
         error = self.labels.matching.in_data_units(error, are_differences=True)
-        if not self.view.takes_any_family:
-            return frames, error
-        places = [self.view.description.fields.index(name) for name in self.labels.given.description.fields]
-        return frames[:, :, places], error[:, :, places]
+        return self.in_users_order(frames), self.in_users_order(error)
+
+    def in_users_order(self, values: Tensor) -> Tensor:
+        """Values (batch, time, field, …) with their fields in the user's order, for a model that takes any family."""
+        if not (self.labels and self.view.takes_any_family):
+            return values
+        return values[:, :, [self.view.description.fields.index(name) for name in self.labels.given.description.fields]]
 
 
 def labelled_history(model: Model, data: Any, family: str | None, domain: Domain | None) -> History:
@@ -131,12 +134,12 @@ def _description_of(
         judged = domain.axis_names
     if usual and len(usual.fields) == count:  # whose constraints then hold
         return Description(usual.family, domain, usual.fields, 1.0, frames), judged
-    return Description("the input", domain, numbered("field", count), 1.0, frames), judged
+    return Description("the input", domain, numbered("u", count), 1.0, frames), judged
 
 
 def numbered(name: str, count: int) -> tuple[str, ...]:
-    """Names for channels that have none."""
-    return tuple(f"{name} {number}" for number in range(count))
+    """Names for channels that have none, such as u₀, which can stand in an equation."""
+    return tuple(name + "".join("₀₁₂₃₄₅₆₇₈₉"[int(digit)] for digit in str(number)) for number in range(count))
 
 
 def no_frames(model: Model, family: str | None, domain: Domain | None, samples: int, static: Any) -> Tensor:

@@ -62,10 +62,7 @@ class Inputs:
 
 
 def pose(inputs: Inputs, steps: int) -> Problem:
-    """Standardise the inputs of a forecast of `steps` frames, fill their gaps, and move them to the model's device.
-
-    A search must look at values, so under torch.compile and torch.func the effort is 0.
-    """
+    """Standardise the inputs of a forecast of `steps` frames, fill their gaps, and move them to the model's device."""
     given = (inputs.history, inputs.static, inputs.forcing)
     has_gaps = not can_read_values() or any(bool(values.isnan().any()) for values in given)
     like = inputs.view.increment
@@ -75,7 +72,7 @@ def pose(inputs: Inputs, steps: int) -> Problem:
     if view.is_foreign and can_read_values():
         view = _with_own_scales(view, history, static, forcing)
     problem = Problem.of_tensors(view, (history, inputs.params.to(like), static, forcing), inputs.domain, has_gaps)
-    problem = replace(problem, effort=inputs.effort if can_read_values() else 0.0, same_equation=inputs.same_equation)
+    problem = replace(problem, effort=inputs.effort, same_equation=inputs.same_equation)
     if inputs.read_forcing:
         problem = with_forcing_from(problem, view.window + steps, inputs.read_forcing)
     if inputs.intervals is not None:

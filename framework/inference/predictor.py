@@ -1,7 +1,7 @@
 """The one predictor, which `rollout`, `opmix predict`, evaluation and export all call."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -13,8 +13,10 @@ from data_tools.dates import is_dated
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Grid
 from data_tools.notices import Notice
+from data_tools.trajectory import Description
 from framework.bases.tracing import can_read_values, values_of
 from framework.inference.any_family import judged_grids, usual_domain, usual_family
+from framework.inference.attribution import Attribution, attribution_notices
 from framework.inference.ensembles import UNCALIBRATED, Key, ensemble_of
 from framework.inference.inputs import Inputs, needs_float64, pose
 from framework.inference.points import PointOrder, match_points
@@ -55,6 +57,7 @@ class Chunk(NamedTuple):
     leads: range  # their numbers among the predicted frames, from 0
     frames: Tensor  # (copy, batch, time, field, *space): the forecast, and then any members
     error: Tensor  # (batch, time, field): the forecast's estimated error, or NaN
+    shares: Mapping[str, Tensor]  # by expert, (batch, time, field), if the model fuses forecasts
 
 
 def roll_out(
@@ -73,6 +76,7 @@ def roll_out(
     batch = problem.params.shape[0]  # `len` would fix it in an exported graph
     waiting: list[Tensor] = []
     errors: list[Tensor] = []
+    shares: list[Mapping[str, Tensor]] = []
     done = 0
 
     def take(frame: Tensor) -> None:
@@ -80,16 +84,19 @@ def roll_out(
         own = frame[..., :batch, :] if ensemble else frame
         waiting.append(frame)
         errors.append(monitor.error_of(done, own) if monitor else own.new_full(own.shape[-2:], torch.nan))
+        shares.append(monitor.shares if monitor else {})
         done += 1
         if done == steps or len(waiting) == frames_at_once(frame.numel()):
             standardised = torch.stack(waiting).to(dtype or frame.dtype)
             copies = standardised.split(batch, dim=-2) if ensemble else [standardised]
             frames = torch.stack([problem.predicted(copy).to(copy.dtype) for copy in copies])
-            each(Chunk(slice(0, batch), range(done - len(waiting), done), frames, torch.stack(errors, dim=1)))
+            by_expert = {name: torch.stack([one[name] for one in shares], dim=1) for name in shares[0]}
+            each(Chunk(slice(0, batch), range(done - len(waiting), done), frames, torch.stack(errors, 1), by_expert))
             waiting.clear()
             errors.clear()
+            shares.clear()
 
-    posed = replace(problem, on_bound=monitor.on_bound) if monitor else problem
+    posed = monitor.watching(problem) if monitor else problem
     if ensemble:
         assert monitor, "an ensemble is spread by the estimated error"
         calibration = ensemble.calibration or monitor.calibration
@@ -101,6 +108,9 @@ class Predictor:
     """Forecasts `steps` frames from batch after batch, and gathers what the user should know of them.
 
     Along the `judged` axes, a model that takes any family judges the boundaries of each sample on its own.
+
+    Attributes:
+        attributions: For each sample so far, the experts behind its forecast, if the model fused any.
     """
 
     def __init__(self, model: Model, steps: int, judged: Collection[str] = ()) -> None:
@@ -109,6 +119,8 @@ class Predictor:
         self._judged = judged if model.takes_any_family else ()
         self._trust: list[Trust] = []
         self._notices: list[Notice] = []
+        self._description: Description | None = None  # of the data so far
+        self.attributions: list[Attribution] = []
 
     def predict(self, inputs: Inputs, each: Callable[[Chunk], None], ensemble: Ensemble | None = None) -> None:
         """Hand `each` the frames after one batch. A point that has no value in any given frame stays NaN.
@@ -138,10 +150,10 @@ class Predictor:
     @property
     def notices(self) -> list[Notice]:
         """How far to trust all the forecasts so far, and why."""
-        if not self._trust:
+        if not self._description:
             return self._notices
         verdicts = Trust.joined(self._trust).notices(self._steps, self._model.takes_any_family)
-        return list(dict.fromkeys(self._notices + verdicts))
+        return list(dict.fromkeys(self._notices + attribution_notices(self.attributions, self._description) + verdicts))
 
     def _by_boundaries(self, inputs: Inputs) -> Iterator[tuple[slice, Inputs, PointOrder | None]]:
         """The batch in parts whose samples have the same boundaries, so that none changes another's forecast."""
@@ -164,8 +176,9 @@ class Predictor:
                 self._notices.append(Notice.note("boundaries", f"Boundaries, judged from the history: {found}."))
 
     def _note(self, inputs: Inputs, monitor: TrustMonitor, ensemble: Ensemble | None) -> None:
-        description = inputs.view.description
+        self._description = description = inputs.view.description
         self._trust.append(monitor.trust())
+        self.attributions += monitor.attributions()
         self._notices += monitor.input_notices
         if ensemble and not (monitor.calibration or self._trust[-1].is_estimated.all()):
             self._notices.append(Notice.warning("ensemble", UNCALIBRATED))
@@ -184,6 +197,6 @@ def _restoring(
         frames = chunk.frames
         if problem.known is not None:
             frames = frames.where(problem.known.movedim((-2, -1), (0, 1))[:, None], torch.nan)
-        each(Chunk(samples, chunk.leads, order.to_data(frames) if order else frames, chunk.error))
+        each(Chunk(samples, chunk.leads, order.to_data(frames) if order else frames, chunk.error, chunk.shares))
 
     return restore

@@ -1,6 +1,7 @@
 """How far to trust each forecast of a batch, in figures and in words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from data_tools.notices import Notice
 from framework.bases.selection import area_shares_of
-from framework.inference.error_estimates import estimator_for, good_for
+from framework.inference.attribution import Attribution
+from framework.inference.error_estimates import FromFusion, estimator_for, good_for
 from framework.inference.familiarity import unfamiliar
 from framework.inference.inputs import Inputs
 from framework.models.calibration import Calibration
@@ -77,12 +79,13 @@ class Trust(NamedTuple):
 
 
 class TrustMonitor:
-    """Follows the rollout of one batch: estimates the error of each frame, and notes where bounds act.
+    """Follows the rollout of one batch: estimates the error of each frame, and notes its bounds and its experts.
 
     Attributes:
         estimator: Of the error, which also spreads an ensemble that has no calibration.
         calibration: What `val` showed of the family, if the model was trained on it.
         input_notices: A warning for each channel that lies outside the training data.
+        shares: By expert, (batch, field): its share of the newest frame. It is empty unless the model fuses forecasts.
     """
 
     def __init__(self, model: Model, inputs: Inputs, problem: Problem, steps: int) -> None:
@@ -95,11 +98,19 @@ class TrustMonitor:
         if not view.takes_any_family:
             self.calibration = model.calibrations.get(view.description.family)
             self._is_unfamiliar, self.input_notices = unfamiliar(view.spec, inputs.by_group(), inputs.domain)
-        self.estimator = estimator_for(model, problem, self.calibration)
+        self._of_mixture = FromFusion(model, problem) if model.takes_effort else None
+        self.estimator = self._of_mixture or estimator_for(model, problem, self.calibration)
+        self.shares: dict[str, Tensor] = {}
+        self._mean_shares: dict[str, Tensor] = {}
         self._over_persistence = problem.params.new_empty(batch, steps)
         self._bounded_from, self._diverged_from = problem.params.new_zeros(2, batch, dtype=torch.long)
 
-    def on_bound(self, step: int, acted: Tensor) -> None:
+    def watching(self, problem: Problem) -> Problem:
+        """The problem whose rollout tells this monitor of its bounds and its fusion."""
+        on_fusion = self._of_mixture.hear if self._of_mixture else None
+        return replace(problem, on_bound=self._on_bound, on_fusion=on_fusion)
+
+    def _on_bound(self, step: int, acted: Tensor) -> None:
         """Note the samples on which a bound acted in a step. An ensemble's members, which follow them, are left out."""
         self._bounded_from = _first(self._bounded_from, acted[: len(self._bounded_from)], step)
 
@@ -107,6 +118,7 @@ class TrustMonitor:
     def error_of(self, step: int, frame: Tensor) -> Tensor:
         """The estimated error (batch, field), in physical units, of each standardised frame in turn."""
         error, over_persistence = self.estimator(step, frame)
+        self._note_shares()
         if self._is_unfamiliar.any():  # nothing shows that the model is better than persistence there
             is_unfamiliar = torch.from_numpy(self._is_unfamiliar).to(frame.device)
             shares = area_shares_of(self._problem.domain, frame)
@@ -118,6 +130,23 @@ class TrustMonitor:
         self._diverged_from = _first(self._diverged_from, ~is_finite.all(1), step)
         self._over_persistence[:, step] = over_persistence.where(is_finite.all(1), torch.inf)
         return (error * std).where(is_finite, torch.inf)
+
+    def _note_shares(self) -> None:
+        if self._of_mixture and (fusion := self._of_mixture.fusion):
+            self.shares = dict(fusion.shares)
+            steps = self._over_persistence.shape[1]
+            for name, share in self.shares.items():
+                self._mean_shares[name] = self._mean_shares.get(name, 0) + share.double().mean(1) / steps
+
+    def attributions(self) -> list[Attribution]:
+        """The experts behind each sample's forecast, once it has ended. There are none unless the model fused any."""
+        if not (self._of_mixture and (fusion := self._of_mixture.fusion)):
+            return []
+        shares = {name: means.tolist() for name, means in self._mean_shares.items()}
+        return [
+            Attribution({name: means[sample] for name, means in shares.items()}, "\n".join(lines) or None)
+            for sample, lines in enumerate(fusion.equations)
+        ]
 
     def trust(self) -> Trust:
         """What the rollout has shown, once it has ended."""

@@ -44,6 +44,7 @@ class Model(nn.Module, ABC):
         takes_any_step: Whether it is continuous in time. It then follows `Problem.intervals`, and can start from fewer
             frames than its window.
         takes_effort: Whether it searches as it forecasts, for as long as `Problem.effort` says. At 0 it does not.
+            In a rollout that estimates its own error, it calls `Problem.on_fusion` in every step.
         findings: What `discover` found, by family. It is saved with the weights.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
     """
@@ -80,10 +81,6 @@ class Model(nn.Module, ABC):
     def prepare(self, problem: Problem) -> Any:
         """Compute what all the steps of one rollout share. By default there is nothing."""
         return None
-
-    def estimates_own_error(self, problem: Problem) -> bool:
-        """Whether its rollout of this problem calls `problem.on_fusion` in each step, with an estimate of its error."""
-        return False
 
     def start_from(self, datasets: Mapping[str, Dataset]) -> None:
         """Set weights from the train splits, by family, before training starts or goes on. By default it sets none.

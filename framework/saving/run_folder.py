@@ -12,6 +12,11 @@ TRAINING_FILE = "training.json"
 _PRETRAINED = Path(__file__).parents[1] / "pretrained"
 
 
+def shipped_model(name: str) -> Path:
+    """The folder of a model that comes with opmix, whatever the working directory holds under its name."""
+    return _PRETRAINED / name
+
+
 def located_model(path: str | os.PathLike[str]) -> Path:
     """The folder that `path` names; or, if there is none, the model of that name that comes with opmix."""
     folder = local_path(path).expanduser()

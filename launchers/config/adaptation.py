@@ -90,12 +90,13 @@ def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[st
 
 
 def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: Collection[str]) -> Recipe:
-    """The recipe with the datasets that the checkpoint's run trained on, or left out to score."""
+    """The recipe with the datasets that the checkpoint's run trained on or left out to score, and that run's effort."""
     folder = Path(recipe.checkpoint)
     runs = [run for run in map(RunFolder, (folder, *folder.parents[:2])) if run.config.is_file()]
     if not runs:
         raise OpmixError(f"{folder} does not say which data it was trained on. Give dataset=DIR.")
     config = read_config(runs[0])
+    recipe = with_defaults(recipe, given, "evaluate", effort=config["evaluate"]["effort"])  # a corpus is large
     generated = recipe.data_dir if "data_dir" in given else config["data_dir"]
     known = {spec.description.family for spec in families}
     names = (

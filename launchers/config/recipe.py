@@ -16,7 +16,7 @@ from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import DatasetBuilder, DataSettings, MixedDataset
 from data_tools.stores.locations import store_at, within
-from framework.evaluation.settings import EvaluationSettings
+from framework.evaluation.settings import EvaluationSettings, ZeroShotSettings
 from framework.layers import BACKBONES
 from framework.models.settings import ModelSettings
 from framework.placement.settings import Placement
@@ -92,6 +92,7 @@ class Recipe:
     train: TrainSettings = field(default_factory=TrainSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     evaluate: EvaluationSettings = field(default_factory=EvaluationSettings)
+    zero_shot: ZeroShotSettings = field(default_factory=ZeroShotSettings)
     assume: Assumptions = field(default_factory=Assumptions)
     rules: Rules = field(default_factory=Rules)
     command: str = field(default="", compare=False)  # that gave these settings, for the report

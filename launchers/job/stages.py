@@ -12,7 +12,8 @@ from data_tools.notices import Notice, warnings_among
 from data_tools.sources.downloads import Download
 from data_tools.sources.mix import MixedDataset
 from framework.evaluation.notices import NoticeRecord, import_notices
-from framework.evaluation.results import Case
+from framework.evaluation.results import ZERO_SHOT, Case
+from framework.saving.run_folder import shipped_model
 from framework.saving.run_outputs import run_output
 from launchers.config.recipe import Recipe
 from launchers.config.stored_runs import learning_settings
@@ -42,11 +43,12 @@ class StageRunner:
     cases: Sequence[Case] = ()
     plan_notices: Sequence[Notice] = ()
     job_notices: Sequence[Notice] = ()  # of the job in which it runs
+    zero_shot_model: str = ""  # as in the plan
 
     @classmethod
     def of(cls, plan: Plan) -> "StageRunner":
         """The runner of a plan. Unlike the plan, a job can unpickle it without importing torch."""
-        return cls(plan.recipe, plan.datasets, plan.cases, plan.notes)
+        return cls(plan.recipe, plan.datasets, plan.cases, plan.notes, zero_shot_model=plan.zero_shot_model)
 
     def within(self, job: Job, heard: Sequence[Notice]) -> Self:
         """This runner within a job, with the job's warnings and those that were `heard` as it started.
@@ -107,7 +109,7 @@ class StageRunner:
         cases = self.cases[task.number :: task.total]
         family = None if self.recipe.rules.trains else self.recipe.family or None
         datasets = {dataset.family: dataset for dataset in self.datasets}
-        for checkpoint in dict.fromkeys(case.checkpoint for case in cases):
+        for checkpoint in dict.fromkeys(case.checkpoint for case in cases if case.checkpoint != ZERO_SHOT):
             evaluator = Evaluator(self.recipe.scored_model(checkpoint), self.recipe.evaluate, ranks)
             for case in (case for case in cases if case.checkpoint == checkpoint):
                 dataset = datasets[case.family].open(case.split)
@@ -118,6 +120,24 @@ class StageRunner:
                     return False
                 if ranks.is_main:
                     result.write(self.recipe.run, case)
+        return self._evaluate_zero_shot([case for case in cases if case.checkpoint == ZERO_SHOT], ranks, must_stop)
+
+    def _evaluate_zero_shot(self, cases: Sequence[Case], ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
+        """Score some left-out equations. The main rank does it alone, since a search cannot be divided."""
+        from framework.evaluation.zero_shot import ZeroShotEvaluator
+
+        recipe = self.recipe
+        evaluator = None
+        if cases and ranks.is_main:
+            name = self.zero_shot_model
+            folder = shipped_model(name) if name else recipe.scored_model(recipe.evaluate.checkpoints[0])
+            evaluator = ZeroShotEvaluator(folder, name or "this run's model", recipe.zero_shot.trajectories)
+        for case in cases:
+            if any(ranks.world.all_gather_object(must_stop())):
+                return False
+            if evaluator:
+                evaluator.evaluate(recipe.run, case)
+        ranks.world.barrier()
         return True
 
     def _evaluation_record(self, ranks: "DeviceMesh", case: Case, of_inputs: Sequence[Notice]) -> NoticeRecord:
@@ -147,11 +167,11 @@ class StageRunner:
         from framework.evaluation.reporting.report import write_report
 
         recipe = self.recipe
-        families = list(dict.fromkeys(case.family for case in self.cases))
+        families = list(dict.fromkeys(case.family for case in self.cases if case.checkpoint != ZERO_SHOT))
         subject = " and ".join(families) if len(families) < 3 else f"{len(families)} families"
         title = f"Forecasts of {subject}: {recipe.recipe}, size {recipe.size}"
         content = recipe.to_json()  # without the cluster's, which may name accounts or hold tokens
-        shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate")}
+        shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate", "zero_shot")}
         settings = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
         notices = [*self.plan_notices, *self.job_notices]
         table = write_report(recipe.run, self.cases, title, recipe.command, settings, notices)

@@ -42,6 +42,7 @@ class Plan:
     cases: Sequence[Case] = ()
     notes: Sequence[Notice] = ()  # what was chosen or assumed, for the user
     sizes: Mapping[str, DataSize] = field(default_factory=dict)  # by family
+    zero_shot_model: str = ""  # that forecasts the left-out equations among the cases, unless the run's own does
     inner_runs: Sequence[str] = ()  # the folders of a study's runs
 
     @property

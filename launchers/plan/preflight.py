@@ -14,11 +14,11 @@ from data_tools.notices import Notice
 from data_tools.outputs import require_all_replaceable, require_folder
 from data_tools.registry import users_callable, users_target
 from framework.evaluation.evaluation_set import EvaluationSet, match_for_scores
-from framework.evaluation.results import Case
+from framework.evaluation.results import ZERO_SHOT, Case
 from framework.inference.effort import require_use_for
 from framework.inference.matching import family_for, view_for
 from framework.models.experts import experts_of
-from framework.models.model import meta_model
+from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec
 from framework.models.view import unscaled_spec
 from framework.placement.parallelise import check_placement
@@ -81,8 +81,9 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     _check_own_code(recipe, families, splits)
     cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
+    unseen = _zero_shot_cases(recipe, model)
     has_training_left = recipe.rules.trains and not _is_trained(recipe, families)
-    require_replaceable_files(recipe, cases, has_training_left)
+    require_replaceable_files(recipe, cases + unseen, has_training_left)
     stages = generate_stage(list(missing.values()))
     if recipe.rules.trains:
         fingerprints = {name: stored[name].manifest.fingerprint() if name in stored else "" for name in model.families}
@@ -98,7 +99,10 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         notes.append(Notice.warning("data", text))
     if recipe.dry_run:
         notes += [_assumed(builder, sizes[name]) for name, builder in missing.items() if name not in recipe.data.chosen]
-    return Plan(recipe, stages, list(missing.values()), datasets, families, cases, notes, sizes)
+    zero_shot_model = "" if model.takes_any_family else "opmix-base"
+    return Plan(
+        recipe, stages, list(missing.values()), datasets, families, cases + unseen, notes, sizes, zero_shot_model
+    )
 
 
 def _missing_datasets(recipe: Recipe) -> dict[str, MissingDataset]:
@@ -185,6 +189,13 @@ def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:
             f"{present}. Name some of those, or import the data again with another --split."
         )
     return [Case(checkpoint, *pair) for checkpoint in recipe.evaluate.checkpoints for pair in scored]
+
+
+def _zero_shot_cases(recipe: Recipe, model: Model) -> list[Case]:
+    """The left-out equations for the report. If the run's own model forecasts them, it must not have trained on one."""
+    seen = model.families if model.takes_any_family else ()
+    names = dict.fromkeys(recipe.zero_shot.equations if recipe.zero_shot.trajectories else ())
+    return [Case(ZERO_SHOT, name, "id") for name in names if name not in seen]
 
 
 def _is_trained(recipe: Recipe, families: list[FamilySpec]) -> bool:

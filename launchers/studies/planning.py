@@ -167,9 +167,10 @@ class _Variant:
 
     def _composed(self, chosen: dict[str, str]) -> Recipe:
         try:
-            return compose(list(chosen.values()), self._inputs)
+            recipe = compose(list(chosen.values()), self._inputs)
         except OpmixError as error:
             raise OpmixError(f"{self}: {error}") from None
+        return with_defaults(recipe, chosen, "zero_shot", trajectories=0)  # which a study's tables do not show
 
 
 def _how_made(data: DataSettings) -> list[object]:

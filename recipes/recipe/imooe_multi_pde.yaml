@@ -13,8 +13,12 @@ train:
   augment: true
   learning_rate: 6e-3
   noise: 3e-3
+zero_shot:
+  trajectories: 3  # of each left-out equation, which opmix-base forecasts for the report
 
 sizes:
+  smoke:
+    zero_shot: {trajectories: 0}
   paper:
     model: {potentials: false}
     train: {optimiser: adamw, augment: false, learning_rate: 1e-3, noise: 0.0}

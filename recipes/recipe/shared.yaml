@@ -14,9 +14,14 @@ train:
   rollout: 6
   rollout_start: 0.0
   validation_trajectories: 4
+evaluate:
+  effort: 0  # the network alone on all the families; the whole mixture forecasts only these few:
+zero_shot:
+  trajectories: 3
 
 sizes:
   smoke:
+    zero_shot: {trajectories: 0}
     model: {backbone: {layers: 1}}
     train: {rollout: 2}
   laptop:

@@ -13,7 +13,9 @@ from framework.evaluation.notices import gather_notices
 from framework.evaluation.reporting import figures, heat_maps, verdict
 from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.reporting.verdict import number, ratio
-from framework.evaluation.results import Case, Result
+from framework.evaluation.reporting.zero_shot import zero_shot_entry, zero_shot_summary
+from framework.evaluation.results import ZERO_SHOT, Case, Result
+from framework.inference.attribution import shares_in_words
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
 from framework.saving.run_outputs import run_output
@@ -40,7 +42,8 @@ def write_report(
 
     `notices` are those of the launch. The jobs have left theirs in the run's folder.
     """
-    by_case = {case: Result.read(run, case) for case in cases}
+    by_case = {case: Result.read(run, case) for case in cases if case.checkpoint != ZERO_SHOT}
+    unseen = {case.family: Result.read(run, case) for case in cases if case.checkpoint == ZERO_SHOT}
     notices = gather_notices(run, by_case, notices)
     results: dict[str, dict[str, dict[str, Result]]] = {}
     checkpoints: dict[str, dict[str, Any]] = {}
@@ -54,6 +57,9 @@ def write_report(
     main, *others = checkpoints
     metrics = {"format_version": FORMAT_VERSION, "checkpoint": main, "weights": result.details["weights"]}
     metrics |= {**checkpoints[main], "other_checkpoints": {name: checkpoints[name] for name in others}}
+    if unseen:
+        metrics["zero_shot"] = zero_shot_entry(unseen)
+    of_unseen = [zero_shot_summary(metrics["zero_shot"])] if unseen else []
     run_output(run, run.metrics).write_json(metrics | {"notices": [notice._asdict() for notice in notices]})
     cases_of_main = {(family, split): one for family, splits in results[main].items() for split, one in splits.items()}
     warnings = list(map(str, warnings_among(notices)))
@@ -63,7 +69,7 @@ def write_report(
         command=command,
         settings=settings,
         weights=metrics["weights"],
-        summary=verdict.summary(cases_of_main),
+        summary=verdict.summary(cases_of_main) + of_unseen,
         is_beaten=bool(wins),
         is_bounded=any(one.scores.get("bounded") for one in by_case.values()),
         warnings=warnings,
@@ -76,11 +82,15 @@ def write_report(
         checkpoints=checkpoints,
         training=list(figures.training_charts(curves_of(read_records(run.log)))),
         families={family: _section(splits) for family, splits in results[main].items()},
+        zero_shot=metrics.get("zero_shot"),
+        unseen={family: {"details": one.details, "shown": _maps(one, "")} for family, one in unseen.items()},
         gradients={palette: heat_maps.gradient(palette) for palette in ("viridis", "RdBu_r")},
     )
     run_output(run, run.report).write_text(page)
     table = _table(metrics["families"])
-    return "\n".join([table, *_equations(results[main]), *wins, *warnings])
+    if unseen:
+        of_unseen.append(_table({family: {"id": one.scores} for family, one in unseen.items()}))
+    return "\n".join([table, *_equations(results[main]), *wins, *warnings, *of_unseen])
 
 
 def _equations(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
@@ -162,5 +172,5 @@ def _good_for(scores: Mapping[str, Any]) -> str:
 def _template() -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"number": number, "ratio": ratio, "good_for": _good_for}
+    environment.filters |= {"number": number, "ratio": ratio, "good_for": _good_for, "shares": shares_in_words}
     return environment.get_template("report.html")

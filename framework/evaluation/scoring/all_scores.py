@@ -18,6 +18,7 @@ from framework.models.frames import Frames, by_sample, frames_of
 
 USER_PREFIX = "metrics/"  # before the name of a user's metric, among the rows
 TRUST_PREFIX = "trust/"  # before each part of a Trust
+ATTRIBUTION = TRUST_PREFIX + "attribution"  # each rollout's as a text, since their experts may differ
 
 
 class AllScores(Scores):

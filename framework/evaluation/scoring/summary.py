@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from framework.evaluation.scoring.all_scores import TRUST_PREFIX, USER_PREFIX
+from framework.evaluation.scoring.all_scores import ATTRIBUTION, TRUST_PREFIX, USER_PREFIX
 from framework.evaluation.scoring.published import is_summed, pdebench_frmse
+from framework.inference.attribution import Attribution, mean_shares
 from framework.inference.trust import Trust
 
 _WITH_SPREAD = ("vrmse", "nmse", "frmse")
@@ -31,6 +32,10 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         good_for = trust.good_for[trust.is_estimated]
         summary["good_for"] = statistics.median_low(good_for.tolist()) if len(good_for) else None
         summary |= {"bounded": int((trust.bounded_from > 0).sum()), "unfamiliar": int(trust.is_unfamiliar.sum())}
+    if attributions := attributions_among(rows):
+        carrying = [one.equation for one in attributions if one.is_carried_by_equation]
+        summary |= {"shares": mean_shares(attributions), "carried_by_equation": len(carrying)}
+        summary["equation"] = carrying[0] if carrying else None
     if "self_check" in rows:  # which is None both if it is infinite and if it could not be made
         summary["self_checked"] = int((~np.isnan(rows["self_check"])).sum())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -55,6 +60,11 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
 def trust_among(rows: Mapping[str, np.ndarray]) -> Trust | None:
     """What was known of the rollouts without their truth, if their errors were estimated."""
     return Trust(*(rows[TRUST_PREFIX + name] for name in Trust._fields)) if TRUST_PREFIX + "good_for" in rows else None
+
+
+def attributions_among(rows: Mapping[str, np.ndarray]) -> list[Attribution]:
+    """The experts behind each rollout, if the model fused any."""
+    return list(map(Attribution.from_text, rows.get(ATTRIBUTION, ())))
 
 
 def _by_environment(rows: Mapping[str, np.ndarray], environments: Sequence[int]) -> dict[str, Any]:

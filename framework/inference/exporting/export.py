@@ -65,6 +65,8 @@ def export(
             }
         if described:
             write_json(draft / GRAPHS_FILE, {"format_version": FORMAT_VERSION, "families": described})
+    if graphs and model.takes_effort:
+        lines.append("A graph cannot search, so it holds the network alone, as with effort=0. That is less accurate.")
     return lines
 
 

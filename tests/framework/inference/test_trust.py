@@ -92,8 +92,8 @@ def test_a_last_point_that_repeats_the_first_is_found(base):
 
 def test_a_zero_shot_rollout_has_a_jacobian_with_no_domain_given(base):
     history = torch.tensor(histories(DRIFTING[:, ::4]), dtype=torch.float32)
-    gradient = torch.func.grad(lambda frames: base.rollout(frames, 1).square().sum())(history)
-    (expected,) = torch.autograd.grad(base.rollout(history.requires_grad_(), 1).square().sum(), history)
+    gradient = torch.func.grad(lambda frames: base.rollout(frames, 1, effort=0).square().sum())(history)
+    (expected,) = torch.autograd.grad(base.rollout(history.requires_grad_(), 1, effort=0).square().sum(), history)
     assert (gradient - expected).norm() < 0.02 * expected.norm()
 
 

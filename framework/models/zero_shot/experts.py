@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from framework.models.problem import Problem
-from framework.models.zero_shot import fading, modes, transport
+from framework.models.zero_shot import cycles, modes, transport, waves
 
 Expert = Callable[[Problem], Iterator[Tensor]]  # yields the standardised frames after the history, without end
 
@@ -31,7 +31,8 @@ class Listed(NamedTuple):
 
 LISTED = {
     "modes": Listed(modes.linear_modes, modes.applies),
-    "fading": Listed(fading.fading, fading.applies),
+    "cycle": Listed(cycles.cycle, cycles.applies),
+    "waves": Listed(waves.waves, waves.applies),
     "transport": Listed(transport.transport, transport.applies),
     "advection": Listed(transport.advection, transport.applies),
     "mean": Listed(history_mean),

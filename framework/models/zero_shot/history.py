@@ -1,6 +1,6 @@
 """The given frames, as the experts that need no equation read them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -40,21 +40,6 @@ class History:
         offset, scale = offset.to(values), scale.where(scale > 0, 1)
         return cls((values - offset) / scale, weights, offset, scale, frames.dtype)
 
-    def newest(self, frames: int) -> "History":
-        """The last so many frames, in the same units."""
-        return replace(self, values=self.values[:, -frames:])
-
     def frame(self, values: Tensor) -> Tensor:
         """From (batch, field, *space) in these units to a frame of the problem, (*space, batch, field)."""
         return (values * self.scale[:, 0] + self.offset[:, 0]).movedim((0, 1), (-2, -1)).to(self.dtype)
-
-
-def time_products(values: Tensor, weights: Tensor) -> Tensor:
-    """The weighted inner products of frames (batch, time, field, *space): (batch, field, time, time), in float64."""
-    rows = (values.detach().double() * weights.double().sqrt()).reshape(*values.shape[:3], -1).transpose(1, 2)
-    return rows @ rows.mT
-
-
-def combined(values: Tensor, coefficients: Tensor) -> Tensor:
-    """The sum of frames (batch, time, field, *space) with coefficients (batch, field or 1, time)."""
-    return (values * coefficients.mT.to(values)[(..., *[None] * (values.ndim - 3))]).sum(1)

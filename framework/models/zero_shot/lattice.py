@@ -1,4 +1,4 @@
-"""Smoothing, slopes and interpolation on the points of a grid, in units of cells and at a cost in proportion to them."""
+"""Smoothing, slopes and interpolation on the points of a grid, in units of cells."""
 
 import math
 from dataclasses import dataclass
@@ -51,17 +51,16 @@ class Lattice:
             )
         return values
 
-    def cascade(self, values: Tensor) -> list[Tensor]:
+    def cascade(self, values: Tensor, most_levels: int = _MOST_LEVELS) -> list[Tensor]:
         """The values, and then ever smoother ones."""
         cascade = [values]
-        for level in range(self.levels):
+        for level in range(min(self.levels, most_levels)):
             cascade.append(self.smoothed(cascade[-1], level))
         return cascade
 
-    def bands(self, values: Tensor) -> list[Tensor]:
-        """Parts that sum to the values, each an octave coarser than the one before."""
-        cascade = self.cascade(values)
-        return [*map(torch.sub, cascade, cascade[1:]), cascade[-1]]
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over the points, with ones for the sizes of the axes."""
+        return values.mean(tuple(self.axes), keepdim=True)
 
     def slopes(self, values: Tensor) -> Tensor:
         """Central differences, as a vector."""
@@ -99,7 +98,7 @@ class Lattice:
         return values
 
     def at(self, values: Tensor, positions: Tensor) -> Tensor:
-        """Interpolate values (batch, channel, *space), which may be `refined`. Beyond an end they stay as at the end."""
+        """Interpolate values (batch, channel, *space), which may be `refined`. They stay constant beyond an end."""
         places = []
         for axis, along in zip(self.axes, positions.unbind(1), strict=True):
             size = self.shape[axis]

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from framework.models.problem import Problem
-from framework.models.zero_shot.history import History, combined, time_products
+from framework.models.zero_shot.bands import shells
+from framework.models.zero_shot.history import History
 
 _MOST_FRAMES = 32
 _HELD_BACK = 2
+_ORDERS = (0.25, 0.5, 0.75, 1.0)  # of the recurrences, over the highest that the history allows
 _RIDGES = (1e-10, 1e-7, 1e-5, 1e-3, 1e-1)
-_ORDERS = (0.25, 0.5, 0.75, 1.0)
-SHARP = 2
 
 
 def applies(problem: Problem) -> bool:
@@ -22,15 +23,16 @@ def applies(problem: Problem) -> bool:
 
 
 def linear_modes(problem: Problem) -> Iterator[Tensor]:
-    """Continue the changes by recurrences that all points share, weighted by how well each forecasts the last frames."""
+    """Continue the changes in each shell of wavenumbers by linear recurrences, which all its waves and fields share."""
     history = History.of(problem, _MOST_FRAMES)
     changes = history.values.diff(dim=1)
-    products = time_products(changes, history.weights).mean(1)
-    series = math.prod(changes.shape[2:])
+    bands = shells(changes, history.weights, problem)
+    products = bands.products.mean(2).flatten(0, 1)
+    series = max(math.prod(changes.shape[2:]) // len(bands.products), 1)
     shares = _shares(products, series)
     frame = history.values[:, -1]
     for coefficients in _continued(_recurrences(products, series)):
-        frame = frame + combined(changes, shares[:, None] @ coefficients)
+        frame = frame + bands.combined((shares[:, None] @ coefficients).unflatten(0, (-1, len(frame))))
         yield history.frame(frame)
 
 
@@ -46,7 +48,7 @@ def _shares(products: Tensor, series: int) -> Tensor:
         missed[..., :given] += next(coming)
         missed[..., number] -= 1
         errors += (missed @ products * missed).sum(-1)
-    return (-SHARP * errors.clamp_min(1e-14).log()).softmax(-1)
+    return (-2 * errors.clamp_min(1e-30).log()).softmax(-1)
 
 
 def _recurrences(products: Tensor, series: int) -> Tensor:
@@ -74,7 +76,7 @@ def _without_growth(recurrence: Tensor) -> Tensor:
     companion = torch.eye(order).to(recurrence).roll(1, 1).repeat(*recurrence.shape[:-1], 1, 1)
     companion[..., -1, :] = recurrence.nan_to_num(0, 0, 0)
     roots = torch.linalg.eigvals(companion)
-    roots = roots / roots.abs().clamp_min(1) ** REFL
+    roots = roots / roots.abs().clamp_min(1) ** 2
     polynomial = torch.ones_like(roots[..., :1])
     for root in roots.split(1, -1):
         zero = torch.zeros_like(root)
@@ -82,12 +84,9 @@ def _without_growth(recurrence: Tensor) -> Tensor:
     return -polynomial[..., :-1].real
 
 
-REFL = 2
-
-
 def _continued(recurrences: Tensor) -> Iterator[Tensor]:
     """Each coming change, as weights (batch, recurrence, time) of the given ones."""
     weights = recurrences
     while True:
         yield weights
-        weights = torch.nn.functional.pad(weights[..., :-1], (1, 0)) + weights[..., -1:] * recurrences
+        weights = functional.pad(weights[..., :-1], (1, 0)) + weights[..., -1:] * recurrences

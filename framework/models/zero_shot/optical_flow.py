@@ -1,55 +1,50 @@
-"""Estimate the velocity with which the patterns of some frames move, by Lucas and Kanade's method at several scales."""
+"""Estimate the velocity with which the patterns in some frames move, by Lucas and Kanade's method at several scales.
+
+Frames are (batch, time, field, *space), and their fields share one velocity, (batch, axis, *space), in cells a frame.
+"""
 
 import torch
 from torch import Tensor
 
 from framework.models.zero_shot.lattice import Lattice
 
-_COARSEST = 3
-_WARPS = 2
-_PRIOR = 0.05
-_PRIOR_FALL = 0.5
-_DOUBT = 1.0
-_FAINT = 1e-3
-_LAGS = (2, 4, 4)
-_WINDOW = 1
-_SPRIOR = 0.05
-_SFAINT = 0.1
+_COARSEST = 3  # the level of smoothing at which the search starts
+_WARPS = 2  # at each stage of tracking features
+_TRACKED_STEPS = (1, 2, 4, 4)  # of a feature, at the finest level: each estimate is near enough to start the next
+# Of a point on the wider window's velocity; each level halves it. A flow is smooth, but two features may part abruptly.
+_LEANING_IN_A_FLOW, _LEANING_OF_A_FEATURE = 5.0, 0.3
+_FAINT_IN_A_FLOW, _FAINT_FEATURE = 0.1, 1e-3  # of the mean contrast, below which a pattern counts for less
 
 
 def steady_flow(frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
-    """(batch, axis, *space): from where each point's value came, in each step of frames (batch, time, field, *space)."""
+    """The one displacement that best brings each point its value from the frame before, in all the steps."""
     flow = frames.new_zeros(len(frames), len(lattice.shape), *lattice.shape)
     points = lattice.points(frames)
-    cascade = lattice.cascade(frames)[: _COARSEST + 1]
-    for level in reversed(range(len(cascade))):
-        jets = _with_slopes(cascade[level], lattice)
-        earlier = jets[:, :-1].flatten(1, 3)
-        for _ in range(_WARPS):
-            warped = lattice.at(earlier, points - flow).view_as(jets[:, 1:])
-            trust = weights * lattice.inside(points - flow)[:, None]
-            flow, _ = _improved(flow, warped, jets[:, 1:], 1, trust, level, lattice, _SPRIOR, _SFAINT)
+    for level, smooth in reversed([*enumerate(lattice.cascade(frames, _COARSEST))]):
+        known = _with_slopes(smooth, lattice)
+        moved = lattice.at(known[:, :-1].flatten(1, 3), points - flow).view_as(known[:, 1:])
+        trust = weights * lattice.inside(points - flow)[:, None]
+        equations = _normal_equations(flow, moved, known[:, 1:], 1, trust, level, _FAINT_IN_A_FLOW, lattice)
+        flow = _solved_in_windows(equations, level, _LEANING_IN_A_FLOW, lattice)
     return flow
 
 
-def feature_velocities(frames: Tensor, weights: Tensor, lattice: Lattice) -> tuple[Tensor, Tensor]:
-    """The velocity of what is at each point of the last frame, if it has kept that velocity; and how sure that is."""
+def feature_velocities(frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
+    """The velocity of what lies at each point of the last frame, if it came there along a straight line."""
     flow = frames.new_zeros(len(frames), len(lattice.shape), *lattice.shape)
     points = lattice.points(frames)
-    cascade = lattice.cascade(frames[:, -2:])[1 : _COARSEST + 1]
-    stages = [(level, smooth) for level, smooth in enumerate(cascade, 1)][::-1]
-    stages += [(0, frames[:, -1 - lags :]) for lags in (1, *_LAGS)]
-    for level, some in stages:
-        jets = _with_slopes(some, lattice)
+    coarse = [*enumerate(lattice.cascade(frames[:, -2:], _COARSEST))][:0:-1]
+    for level, some in coarse + [(0, frames[:, -1 - steps :]) for steps in _TRACKED_STEPS]:
+        known = _with_slopes(some, lattice)
+        earlier = known[:, :-1].flatten(2, 3).flatten(0, 1)
         lags = torch.arange(some.shape[1] - 1, 0, -1).to(frames).view(-1, 1, *[1] * len(lattice.shape))
         for _ in range(_WARPS):
             origins = points - lags * flow[:, None]
-            warped = lattice.at(jets[:, :-1].flatten(2, 3).flatten(0, 1), origins.flatten(0, 1))
+            moved = lattice.at(earlier, origins.flatten(0, 1)).view_as(known[:, 1:])
             trust = weights * lattice.inside(origins)
-            flow, sureness = _improved(
-                flow, warped.view_as(jets[:, 1:]), jets[:, -1:], lags, trust, level, lattice, _PRIOR, _FAINT
-            )
-    return flow, sureness
+            equations = _normal_equations(flow, moved, known[:, -1:], lags, trust, level, _FAINT_FEATURE, lattice)
+            flow = _solved_in_windows(equations, level, _LEANING_OF_A_FEATURE, lattice)
+    return flow
 
 
 def _with_slopes(frames: Tensor, lattice: Lattice) -> Tensor:
@@ -57,32 +52,47 @@ def _with_slopes(frames: Tensor, lattice: Lattice) -> Tensor:
     return torch.cat([frames.unsqueeze(3), lattice.slopes(frames)], 3)
 
 
-def _improved(flow, warped, later, lags, trust, level, lattice, prior, faint):
-    """One Gauss-Newton step. Each window's velocity leans on that of the next wider window, as far as it is unsure."""
-    axes = tuple(lattice.axes)
+def _normal_equations(
+    flow: Tensor,
+    moved: Tensor,
+    later: Tensor,
+    lags: Tensor | int,
+    trust: Tensor,
+    level: int,
+    faint: float,
+    lattice: Lattice,
+) -> Tensor:
+    """(batch, axis, axis + 1, *space): Gauss and Newton's equations at each point for a flow with less misfit.
+
+    They are divided by their own contrast and misfit. So a strong front does not outvote a weak one beside it, and
+    noise, which no flow explains, leaves the choice to wider windows.
+    """
     root = trust.sqrt()
-    misfit = ((warped[:, :, :, 0] - later[:, :, :, 0]) * root).flatten(1, 2)
-    slopes = ((warped[:, :, :, 1:] + later[:, :, :, 1:]) * (root * lags / 2).unsqueeze(3)).flatten(1, 2)
+    misfit = ((moved[:, :, :, 0] - later[:, :, :, 0]) * root).flatten(1, 2)
+    slopes = ((moved[:, :, :, 1:] + later[:, :, :, 1:]) * (root * lags / 2).unsqueeze(3)).flatten(1, 2)
     structure = torch.stack([(slopes * along).sum(1) for along in slopes.split(1, 2)], 1)
-    pull = (slopes * misfit.unsqueeze(2)).sum(1)
+    pull = (slopes * misfit.unsqueeze(2)).sum(1) + (structure * flow[:, None]).sum(2)
     contrast = structure.diagonal(dim1=1, dim2=2).sum(-1)
-    noise = lattice.smoothed(contrast + _DOUBT * misfit.square().sum(1) / 4**level, 0)
-    noise = (noise + faint * contrast.mean(axes, keepdim=True) + 1e-20)[:, None]
-    pull = pull + (structure * flow[:, None]).sum(2)
-    windows = lattice.cascade(torch.cat([structure, pull.unsqueeze(2)], 2) / noise[:, None])
-    flow = _solved(windows[0].mean(axes, keepdim=True), 1e-4, 0 * flow.mean(axes, keepdim=True))
-    for number in reversed(range(min(level + _WINDOW, lattice.levels), len(windows))):
-        flow = _solved(windows[number], prior * _PRIOR_FALL**number, flow)
-    return flow, contrast[:, None] / noise
+    size = lattice.smoothed(contrast + misfit.square().sum(1) / 4**level, 0) + faint * lattice.mean(contrast)
+    return torch.cat([structure, pull.unsqueeze(2)], 2) / size.clamp_min(1e-20)[:, None, None]
 
 
-def _solved(system: Tensor, prior: float, expected: Tensor) -> Tensor:
-    """The velocity that best meets normal equations (batch, axis, axis + 1, *space) while it stays near another."""
-    rows = list(system.clone().unbind(1))
+def _solved_in_windows(equations: Tensor, level: int, leaning: float, lattice: Lattice) -> Tensor:
+    """Solve for the whole domain, and then in ever narrower windows, each of which leans on the one before."""
+    overall = lattice.mean(equations)
+    flow = _solved(overall, 1e-4, torch.zeros_like(overall[:, 0, 1:]))
+    for number, window in reversed([*enumerate(lattice.cascade(equations))][min(level + 1, lattice.levels) :]):
+        flow = _solved(window, leaning / 2**number, flow)
+    return flow
+
+
+def _solved(equations: Tensor, leaning: float, expected: Tensor) -> Tensor:
+    """The velocity that best meets the equations while it stays near an expected one."""
+    rows = list(equations.clone().unbind(1))
     for number, row in enumerate(rows):
-        row[:, number] += prior
-        row[:, -1] += prior * expected[:, number]
-    for number in range(len(rows)):  # Gauss and Jordan's elimination, at all points at once
+        row[:, number] += leaning
+        row[:, -1] += leaning * expected[:, number]
+    for number in range(len(rows)):  # eliminating at all points at once is far quicker than a solver for each
         pivot = rows[number] / rows[number][:, number, None]
         rows = [pivot if other == number else row - row[:, number, None] * pivot for other, row in enumerate(rows)]
     return torch.stack([row[:, -1] for row in rows], 1)

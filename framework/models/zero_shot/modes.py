@@ -60,9 +60,7 @@ def _recurrences(products: Tensor, series: int) -> Tensor:
     highest = min(count - 1, max(count * series // (series + 1), 1))  # with as many equations as unknowns
     for number, share in enumerate(_ORDERS):
         order = math.ceil(share * highest)
-        moments = sum(
-            products[:, first : first + order + 1, first : first + order + 1] for first in range(count - order)
-        )
+        moments = products.unfold(1, order + 1, 1).unfold(2, order + 1, 1).diagonal(dim1=1, dim2=2).sum(-1)
         moments = moments / moments.diagonal(dim1=-2, dim2=-1).mean(-1).clamp_min(1e-300)[:, None, None]
         ridges = products.new_tensor(_RIDGES)[:, None, None] * torch.eye(order).to(products)
         fitted = torch.linalg.solve_ex(moments[:, None, :-1, :-1] + ridges, moments[:, None, :-1, -1:]).result

@@ -21,6 +21,7 @@ _COMMANDS = {
     "inspect": "describe a dataset, verify its checksums, and draw a preview",
     "predict": "roll a model out from a file or a dataset",
     "export": "write a model as safetensors and JSON, and one step of it as a graph",
+    "gate": "learn the gate of a zero-shot mixture again, and keep its network",
     "bench": "measure opmix beside its peers, on this machine",
 }
 

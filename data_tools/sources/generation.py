@@ -208,7 +208,7 @@ class SolvedSource(ShardSource):
         self, family: "Family", dataset: Dataset, weight: float = 1.0, fusion: str = "sum", scored_only: bool = False
     ) -> None:
         super().__init__(dataset, weight, fusion, scored_only)
-        self._family = family
+        self.family = family
 
     def windows(self, seed: int, turn: int, batch: BatchSettings, history: int, rollout: int) -> list[Window]:
         """Windows whose numbers of trajectory and environment are random keys, from which `read` solves them."""
@@ -227,8 +227,8 @@ class SolvedSource(ShardSource):
         count = len(self._environments)
         environment = Environment(window.environment % count, count, ood=False)
         own = random_for("trajectory", window.trajectory)
-        params = self._family.parameters(environment, random_for("environment", window.environment), own)
-        (arrays,) = solve(self._family, [params], [self._family.draw(params, own)])
+        params = self.family.parameters(environment, random_for("environment", window.environment), own)
+        (arrays,) = solve(self.family, [params], [self.family.draw(params, own)])
         mesh = arrays.pop("mesh", None)
         frames = slice(window.start, window.stop)
         cut: dict[str, Any] = {

@@ -44,6 +44,7 @@ class TrainSettings:
     keep_checkpoints: int = 3  # the newest; the best on val is kept too
     validate_every: int = 500
     validation_trajectories: int = 16  # of each family
+    gate_draws: int = 0  # the forecasts from which a zero-shot mixture then learns its gate; with 0 it keeps its own
     wandb: str | None = None  # a project of Weights & Biases, to log to as well
     callbacks: dict[str, Any] = field(default_factory=dict)  # by name: the `_target_` and arguments of each
 
@@ -55,7 +56,7 @@ class TrainSettings:
             raise OpmixError(f"train.minutes={self.minutes} must be positive. Use null for no budget.")
         if not 0 < self.decay <= 1:
             raise OpmixError(f"train.decay={self.decay} is a share of the steps: more than 0, and at most 1.")
-        require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise")
+        require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise", "gate_draws")
         for name, choices in (("optimiser", ("adamw", "muon")), ("schedule", SCHEDULES)):
             if not isinstance(getattr(self, name), dict):
                 require_choice(f"train.{name}", getattr(self, name), choices)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from data_tools.files import remove
 from data_tools.loading.sampler import Sampler, read_ahead
 from data_tools.loading.source import Source
 from framework.evaluation.calibration import calibrate
@@ -33,6 +34,7 @@ from framework.saving.tensor_files import shared_draft
 from framework.training.callbacks import Callbacks
 from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
+from framework.training.gate.stored import give_gate
 from framework.training.log import TrainingLog
 from framework.training.losses import TERMS, Objective
 from framework.training.progress import Clock, TrainingProgress
@@ -117,9 +119,7 @@ class Trainer:
             self._checkpoints.close()
             raise
         self._checkpoints.close()
-        if done_at_end is not None:
-            self._save_model(done_at_end)
-        return done_at_end is not None
+        return done_at_end is not None and self._save_model(done_at_end, must_stop)
 
     def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> int | None:
         """Run the loop from step `start`. Returns the steps done at the end, or None if it was told to stop before."""
@@ -173,8 +173,11 @@ class Trainer:
             return True
         return False
 
-    def _save_model(self, done: int) -> None:
-        """Write the run's model: the last weights, or with `train.patience` the best, and how to make ensembles."""
+    def _save_model(self, done: int, must_stop: Callable[[], bool]) -> bool:
+        """Write the run's model: the last weights, or with `train.patience` the best, and how to make ensembles.
+
+        Returns False if it was told to stop while a gate was learned.
+        """
         world = self._ranks.world
         model = self.engine.model
         if self._config.train.patience and (best := world.all_gather_object(self._run.best_checkpoint())[0]):
@@ -183,12 +186,18 @@ class Trainer:
             self.engine.restore(checkpoint.model.weights, checkpoint.moments, done)
             logger.info("The model has the weights of step %d, the best on val.", done)
         self.engine.take_averages()  # a run that ended early has not yet done so
+        config, records = self._config, self._run.records / "gate"
+        if not give_gate(self.engine, config.sources, config.train.gate_draws, config.seed, records, must_stop):
+            return False
         for split in self._validation:
             model.review(split.view.description.family, partial(self._validation_error, split))
         splits = [] if model.takes_any_family else self._validation  # such a model estimates each forecast's own error
         model.calibrations = {split.view.description.family: calibrate(self.engine.forecast, split) for split in splits}
         with shared_draft(run_output(self._run, self._run.model), world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
+        if world.rank == 0:
+            remove(records)
+        return True
 
     def read(self, step: int, rollout: int | None = None) -> list[LocalBatch]:
         """This rank's part of each group of a step, with the given rollout or else the scheduled one."""

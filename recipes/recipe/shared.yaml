@@ -14,6 +14,7 @@ train:
   rollout: 6
   rollout_start: 0.0
   validation_trajectories: 4
+  gate_draws: 200
 evaluate:
   effort: 0  # the network alone on all the families; the whole mixture forecasts only these few:
 zero_shot:
@@ -23,13 +24,13 @@ sizes:
   smoke:
     zero_shot: {trajectories: 0}
     model: {backbone: {layers: 1}}
-    train: {rollout: 2}
+    train: {rollout: 2, gate_draws: 1}
   laptop:
     model: {width: 16, backbone: {layers: 2}}
     train: {steps: 600, learning_rate: 6e-3, batch: {environments: 2, samples: 1}, checkpoint_every: 100}
   paper:
     model: {width: 64, backbone: {layers: 4}}
-    train: {steps: 100000, rollout: 11, batch: {groups: 4, environments: 4, samples: 2}}
+    train: {steps: 100000, rollout: 11, gate_draws: 8000, batch: {groups: 4, environments: 4, samples: 2}}
   large:
     model: {backbone: {layers: 6}}
-    train: {rollout: 11, precision: float32}  # its regression magnifies rounding
+    train: {rollout: 11, gate_draws: 8000, precision: float32}  # its regression magnifies rounding

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 class Gate(nn.Module):
-    """Weights the experts for one lead and field. With weights of zero, it goes by the rule of the second start alone.
+    """Weights the experts for one lead and field. Until it is trained, it goes by the rule of the second start alone.
 
     All the experts pass through the same layers, and differ only in an embedding. In each round they are seen beside
     the blend of the round before, so that the gate can tell which of them err in different ways.
@@ -41,6 +41,8 @@ class Gate(nn.Module):
         self.blend = nn.Linear(_WIDTH, _WIDTH, bias=False)
         self.of_expert = nn.Linear(_WIDTH, 2)
         self.of_blend = nn.Linear(_WIDTH, 2)
+        for weight in (*self.of_expert.parameters(), *self.of_blend.parameters()):
+            nn.init.zeros_(weight)
 
     def forward(self, cues: Cues) -> Verdict:
         """Judge the experts, and then their blend."""

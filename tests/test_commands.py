@@ -18,7 +18,7 @@ from tests.support.shared import shared_model
 OTHER_PAGES = [page for page in PAGES if page not in (QUICK_START, TUTORIAL)]  # test_docs.py runs the tutorial
 OTHERS = {" ".join(words): words for page in OTHER_PAGES for words in commands_of(page.read_text())}
 # These need files or tools that are not here, or have tests of their own. Only their arguments are checked.
-NOT_RUN = r"^opmix bench|doctor --full|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"
+NOT_RUN = r"^opmix (bench|gate)|doctor --full|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"
 
 
 @pytest.fixture(scope="module")

@@ -48,12 +48,13 @@ def test_only_a_forecast_that_fails_is_warned_of(base):
 
 
 def test_the_estimate_is_in_the_fields_units_in_python_and_in_the_file(base, tmp_path, capsys):
-    expected = base.forecast(histories(DRIFTING, NOISE), 5)
+    expected = base.forecast(histories(DRIFTING, NOISE), 5, effort=0)
     data = xarray.Dataset(
         {"u": (("sample", "time", "x"), 7 + 100 * histories(DRIFTING, NOISE)[:, :, 0], {"units": "m"})}
     )
     data.to_netcdf(tmp_path / "in.nc")
-    assert main(["predict", "opmix-base", str(tmp_path / "in.nc"), "--steps=5", f"--out={tmp_path / 'out.nc'}"]) == 0
+    options = ["--steps=5", "--effort=0", f"--out={tmp_path / 'out.nc'}"]  # the equation's error would be all rounding
+    assert main(["predict", "opmix-base", str(tmp_path / "in.nc"), *options]) == 0
     found = xarray.load_dataset(tmp_path / "out.nc")
     assert found.u_error.dims == ("sample", "time") and found.u_error.units == "m"
     assert_allclose(found.u_error, 100 * expected.error[..., 0], rtol=1e-3)
@@ -81,8 +82,9 @@ def test_a_large_offset_in_float64_is_taken_out(base, tmp_path):
 @pytest.mark.parametrize("points", [X + 1 / 128, np.linspace(0, 1, 64)], ids=["cells", "nodes"])
 def test_walls_of_fixed_value_are_found(base, points):
     string = 3 + sum(np.sin(k * np.pi * points) * np.cos(0.05 * k * T + k) / k for k in (1, 2, 3, 5))
-    told = base.rollout(histories(string), 20, domain=opmix.Grid([opmix.Axis("x", 64, boundary="zero_value")]))
-    assert_allclose(base.rollout(histories(string), 20), told, atol=1e-5)
+    walls = opmix.Grid([opmix.Axis("x", 64, boundary="zero_value")])
+    told = base.rollout(histories(string), 20, domain=walls, effort=0)
+    assert_allclose(base.rollout(histories(string), 20, effort=0), told, atol=1e-5)
 
 
 def test_a_last_point_that_repeats_the_first_is_found(base):

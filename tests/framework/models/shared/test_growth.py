@@ -1,4 +1,4 @@
-"""opmix-base lets the growth that a history shows go on, and says where a bound cuts a forecast."""
+"""The network of opmix-base lets the growth that a history shows go on, and says where a bound cuts a forecast."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ def forecast(model, trajectories, domain, forcing=None):
     frames = torch.tensor(np.stack(trajectories)).float()
     reports = []
     problem = problem_of_history(model, frames[:, :GIVEN], domain, forcing)
-    problem = replace(problem, on_bound=lambda _, acted: reports.append(acted))
+    problem = replace(problem, effort=0, on_bound=lambda _, acted: reports.append(acted))
     predicted = problem.predicted(model(problem, frames.shape[1] - GIVEN).frames)
     errors = [over_persistence(one[None], truth[None], GIVEN) for one, truth in zip(predicted, frames, strict=True)]
     return errors, torch.stack(reports).any(0).tolist()
@@ -103,14 +103,14 @@ def test_a_bound_is_reported_for_the_sample_that_it_cuts_and_no_other(model):
 def test_a_growing_sample_changes_no_other_in_its_batch(model):
     trajectories = [WAVES + 0.05 * NOISE, np.tanh(WAVES * 1.05**TIME), WAVES * 1.2**TIME]
     history = torch.tensor(np.stack(trajectories)[:, :GIVEN]).float()
-    together = model.rollout(history, 6, domain=LINE)
+    together = model.rollout(history, 6, domain=LINE, effort=0)
     for sample, found in zip(history, together, strict=True):
-        alone = model.rollout(sample[None], 6, domain=LINE)[0]
+        alone = model.rollout(sample[None], 6, domain=LINE, effort=0)[0]
         assert (found - alone).norm() < 1e-3 * (alone - sample[-1]).norm()
 
 
 def test_a_forecast_of_growth_has_the_gradient_of_a_linear_equation(model):
     history = torch.tensor((np.exp(0.15 * TIME) * WAVES)[None, :GIVEN]).float()
     scale = torch.ones((), requires_grad=True)
-    size = model.rollout(scale * history, 15, domain=LINE).norm()
+    size = model.rollout(scale * history, 15, domain=LINE, effort=0).norm()
     assert float(torch.autograd.grad(size, scale)[0]) == pytest.approx(float(size.detach()), rel=0.02)

@@ -100,13 +100,13 @@ def _wake() -> np.ndarray:
 
 
 def _shock_tube() -> np.ndarray:
-    """Sod's problem as pyro sets it, on 256 cells until t = 0.2, in 30 frames: the density, velocity and pressure."""
+    """Sod's problem as pyro sets it, on 160 cells until t = 0.2, in 30 frames: the density, velocity and pressure."""
     from pyro import Pyro
 
     frames = []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # pyro writes its settings to a file
         pyro = Pyro("compressible")
-        pyro.initialize_problem("sod", inputs_dict={"driver.max_steps": 10_000, "mesh.nx": 256})
+        pyro.initialize_problem("sod", inputs_dict={"driver.max_steps": 10_000, "mesh.nx": 160})
         for time in np.linspace(0, 0.2, 30):
             pyro.sim.tmax = time
             while not pyro.sim.finished():

@@ -104,7 +104,7 @@ def test_the_api_reference_has_every_public_name():
 def test_the_settings_table_names_real_settings():
     recipe = compose(["recipe=imooe_multi_pde", "cluster=local"])
     table = (DOCS / "reference/settings.md").read_text()
-    keys = re.findall(r"^\| `((?:data|model|objective|train|evaluate)\.\w+)", table, re.M)
+    keys = re.findall(r"^\| `((?:data|model|objective|train|evaluate|zero_shot)\.\w+)", table, re.M)
     assert len(keys) > 20
     for key in keys:
         section, name = key.split(".")

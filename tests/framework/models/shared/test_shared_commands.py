@@ -81,7 +81,9 @@ def test_evaluation_takes_any_fields_and_grid_and_gives_the_error_of_a_rollout(h
     found = scores(home / "a")["drift"]
     assert found["vrmse"] == pytest.approx(float(expected.mean()), rel=0.02)
     assert found["vrmse"] < 0.1 * found["persistence_vrmse"]
-    assert found["self_check"] == pytest.approx(float(model.self_check(frames[:, :6], domain=domain).mean()), rel=0.02)
+    checked = model.self_check(frames[:, :6], domain=domain, effort=0)
+    assert found["self_check"] == pytest.approx(float(checked.mean()), rel=0.02)
+    assert sum(found["shares"].values()) == pytest.approx(1) and ">experts<" in (home / "a/report.html").read_text()
 
 
 def test_evaluation_warns_of_forecasts_that_are_not_good_and_needs_no_train_split(home):

@@ -150,6 +150,7 @@ def neighbour(scratch: Path, scale: float) -> Iterator[str]:
     side = round(64 * scale**0.5)
     large = write_waves(scratch / "waves", Grid((Axis("x", side), Axis("y", side))), 12)
     few = [f"data.generation.{split}.environments=1" for split in ("train", "val", "id", "ood")]
+    few.append("zero_shot.trajectories=0")
     jobs = {
         f"recipe=fit at {side}²": [*_SHORT_FIT, f"dataset={large}"],
         "the main job": ["recipe=imooe_multi_pde", "cluster=local", "data.only=[burgers]", f"data_dir={scratch}", *few],

@@ -154,7 +154,7 @@ def _more_shards(bench: Bench, count: int) -> Iterator[str]:
 
 
 def shared(bench: Bench) -> Iterator[str]:
-    """Yield a row for the first family of each dimension in the corpus, with opmix-base."""
+    """Yield a row for the first family of each dimension in the corpus, with the network of opmix-base."""
     recipe = compose(["recipe=shared", "cluster=local", f"size={'smoke' if bench.is_quick else 'laptop'}"])
     endless = (one.family for one in recipe.data.generations(recipe.data_dir) if one.family.is_endless)
     families = {len(family.description().domain.shape): family for family in reversed(list(endless))}
@@ -165,7 +165,7 @@ def shared(bench: Bench) -> Iterator[str]:
     for _, family in sorted(families.items())[: 1 if bench.is_quick else None]:
         description = family.description()
         solving = partial(_solved_batch, family, itertools.count())
-        problem = Problem.of_batch(model.view_of(unscaled_spec(description)), solving())
+        problem = replace(Problem.of_batch(model.view_of(unscaled_spec(description)), solving()), effort=0.0)
         steps: dict[str, Step] = {
             "solving": solving,
             "training": measuring.training_step(model, partial(_loss, model, problem)),

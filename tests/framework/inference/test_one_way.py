@@ -1,5 +1,7 @@
 """One truth, stored in many ways, gives one forecast from `rollout`, `opmix predict` and evaluation."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +10,11 @@ from numpy.testing import assert_allclose
 
 import opmix
 from framework.evaluation.evaluation_set import EvaluationSet
-from framework.evaluation.rollouts import beside_truth
+from framework.evaluation.rollouts import beside_truth, score_rollouts
+from framework.evaluation.scoring.summary import attributions_among
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.matching import view_for
+from framework.placement.process_group import ProcessGroup
 from launchers.cli import main
 from tests.support.models import randomised, save
 
@@ -93,7 +97,7 @@ def labelled(frames, stored, truth, keeps_order):
 
 
 def evaluated(model, dataset):
-    split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings())
+    split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings(effort=0))
     chunks = []
     beside_truth(model, split, split.starts, chunks.append)
     frames = torch.cat([chunk.prediction for chunk in chunks], 1).numpy()
@@ -110,21 +114,41 @@ def test_every_front_end_gives_one_forecast_of_every_storing(tmp_path, geometry,
     if name == "trained":
         save(randomised(tmp_path, families=["truth"]), name := tmp_path / "model")
     model = opmix.load(name)
-    expected = as_the_truth(labelled(model.rollout(truth.isel(time=slice(GIVEN)), STEPS), truth, truth, True), truth)
+    expected = as_the_truth(
+        labelled(model.rollout(truth.isel(time=slice(GIVEN)), STEPS, effort=0), truth, truth, True), truth
+    )
     assert abs(expected - as_the_truth(truth.isel(time=[GIVEN - 1]), truth)).max() > 0.05
     for seed in range(3):
         stored = stored_at_random(truth, np.random.default_rng(seed))
         stored.to_netcdf(source := tmp_path / f"{seed}.nc")
         out = tmp_path / f"forecast-{seed}.nc"
-        assert main(["predict", str(name), str(source), f"--start={GIVEN}", f"--steps={STEPS}", f"--out={out}"]) == 0
+        predicting = [f"--start={GIVEN}", f"--steps={STEPS}", "--effort=0", f"--out={out}"]
+        assert main(["predict", str(name), str(source), *predicting]) == 0
         from_file = xarray.load_dataset(out)
-        frames = model.rollout(xarray.load_dataset(source).isel(time=slice(GIVEN)), STEPS)
+        frames = model.rollout(xarray.load_dataset(source).isel(time=slice(GIVEN)), STEPS, effort=0)
         for forecast in (from_file, labelled(frames, stored, truth, model.takes_any_family)):
             assert_allclose(as_the_truth(forecast, truth), expected, atol=1e-5, rtol=0)
         # A dataset holds float32, and a regression magnifies that rounding. So this forecast starts from it too.
         opmix.import_dataset(source, stored_as := tmp_path / f"data-{seed}", **options)
-        assert main(["predict", str(name), str(stored_as), f"--start={GIVEN}", f"--steps={STEPS}", f"--out={out}"]) == 0
+        assert main(["predict", str(name), str(stored_as), *predicting]) == 0
         frames, fields = evaluated(model, opmix.open_dataset(stored_as))
         from_dataset = xarray.load_dataset(out)
         assert_allclose(frames, np.stack([from_dataset[field] for field in fields], axis=2), atol=1e-5, rtol=0)
         assert_allclose(np.sort(from_dataset.u, axis=None), np.sort(from_file.u, axis=None), atol=1e-4)
+
+
+def test_every_front_end_gives_the_equation_in_the_names_and_units_of_the_data(tmp_path, capsys):
+    x, time, speed = 5.0 * np.arange(32), 6.0 * np.arange(11), 0.4  # km, hours
+    salt = 35 + sum(np.sin(2 * np.pi * k * (x - speed * time[:, None]) / 160 + k * k) / k for k in range(1, 6))
+    coords = {"time": ("time", time, HOURS), "x": ("x", x, {"units": "km"})}
+    data = xarray.Dataset({"salt": (("time", "x"), salt)}, coords)
+    data.to_netcdf(source := tmp_path / "sea.nc")
+    opmix.import_dataset(data, tmp_path / "sea", split="id=1", given_frames=10)
+    model, dataset = opmix.load("opmix-base"), opmix.open_dataset(tmp_path / "sea")
+    assert main(["predict", "opmix-base", str(source), "--steps=1", f"--out={tmp_path / 'out.nc'}"]) == 0
+    printed = capsys.readouterr().out
+    assert "with t in hours, x in km:" in printed
+    split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings())
+    (scored,) = attributions_among(score_rollouts(model, split, split.starts, ProcessGroup(), model=model))
+    for text in (printed, scored.equation, model.forecast(data, 1).equations[0]):
+        assert float(re.search(r"∂t salt = − ?(\S+) ∂x salt", text)[1]) == pytest.approx(speed, rel=1e-3)

@@ -155,7 +155,7 @@ def test_a_users_own_tars_at_an_address_are_not_taken_for_leftovers(tmp_path):
 
 def test_a_forecast_does_not_replace_its_input_nor_a_preview_a_forecast(toys, tmp_path, capsys):
     forecast = str(tmp_path / "f.nc")
-    assert main(["predict", "opmix-base", str(toys / "line"), "--steps", "4", "--out", forecast]) == 0
+    assert main(["predict", "opmix-base", str(toys / "line"), "--steps", "4", "--effort", "0", "--out", forecast]) == 0
     before = contents(tmp_path)
     assert main(["predict", "opmix-base", forecast, "--steps", "1", "--out", forecast]) == 1
     assert main(["inspect", str(toys / "line"), "--preview", forecast]) == 1

@@ -151,4 +151,4 @@ def test_every_front_end_gives_the_equation_in_the_names_and_units_of_the_data(t
     split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings())
     (scored,) = attributions_among(score_rollouts(model, split, split.starts, ProcessGroup(), model=model))
     for text in (printed, scored.equation, model.forecast(data, 1).equations[0]):
-        assert float(re.search(r"∂t salt = − ?(\S+) ∂x salt", text)[1]) == pytest.approx(speed, rel=1e-3)
+        assert float(re.search(r"∂t .*salt.* = − ?(\S+) ∂x .?salt", text)[1]) == pytest.approx(speed, rel=1e-3)

@@ -13,6 +13,7 @@ from framework.kernels.calling import as_struct, build, can_fuse, suits_kernels
 _STRIP = 32  # floats
 _LARGEST_TABLE = 2**16  # entries: it is read again for each strip, so it must stay in cache
 _FEWEST_PRODUCTS = 2**21  # below it, the call costs what the kernel saves
+_THIN = 16  # columns: for fewer, one product of all the batch is quicker than packing the table for each
 _ROUNDING = 2e-7
 _folded_tables = WeakIdKeyDictionary()
 
@@ -23,6 +24,9 @@ def contract(table: Tensor, values: Tensor) -> Tensor:
         return _Contraction.apply(values.contiguous(), table, library)
     if len(values) == 1:
         return torch.mm(table, values.squeeze(0)).unsqueeze(0)
+    if values.shape[2] < _THIN <= min(table.shape) and values.device.type == "cpu":
+        product = torch.mm(table, values.transpose(0, 1).flatten(1))
+        return product.view(len(table), len(values), values.shape[2]).transpose(0, 1).contiguous()
     return torch.bmm(table.expand(len(values), -1, -1), values)
 
 

@@ -108,7 +108,7 @@ class LinearFit:
         if not may_hold(trend.is_growing | (passes[-1].unexplained < _EXACT)):
             return None
         terms = library.terms(replace(steps, is_linear=True), steps.no_change(), None)
-        penalties = library.expectations(terms.labels, steps.fields)
+        penalties = library.expectations(terms)
         barred = _BARRED * constant_like(penalties, terms.outside_linear_sets())[:, None, None]
         gram = terms.gram_matrix(target.changes, target.weights).expand(len(barred), -1, -1, -1, -1)
         by_set = regression(gram, penalties + barred, target.steps, target.log_waves)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +32,12 @@ from framework.models.shared.growth import (
 )
 from framework.models.shared.jitter import Jitter
 from framework.models.shared.limiter import Envelope, Limiter
+from framework.models.shared.partners import choose_partners
+from framework.models.shared.recomputing import may_divide_work, recomputed
 from framework.models.shared.regression import Fit, Regression, Target
+from framework.models.shared.sampling import Sampler
 from framework.models.shared.scales import Scales
-from framework.models.shared.terms import Label, TermLibrary, Terms
+from framework.models.shared.terms import TermLibrary, Terms
 from framework.models.shared.transitions import MOST_LAGS, Transitions, points_last
 from framework.models.weight_roles import Channel
 
@@ -42,6 +45,11 @@ _MOST_PASSES = 16
 _MOST_TERMS = 64
 _MOST_FITTED_POINTS = 2**17  # over all the frames of a history, of which the newest _FITTED_FRAMES are always fitted
 _FITTED_FRAMES = 10
+_FEWEST_POINTS = 256
+# Sizes of one sample's steps, beyond which the backward pass runs the work again. Each stands for about a gigabyte.
+_MOST_KEPT_OF_TERMS = 2**20  # points × steps × tokens
+_MOST_KEPT_OF_EXPERTS = 2**25  # that × width
+_CACHED_OF_EXPERTS = 2**19
 _TAKEOVER = 0.05  # of a material cut, from which a linear fit that holds replaces the network
 Fusion = Callable[[int, Terms, Tensor], Fit]  # from a pass's number, its terms and the estimate so far
 
@@ -54,12 +62,20 @@ class Identified:
     scales: Scales
     masks: Tensor
     lags: int
+    partners: Tensor | None  # as in `Transitions`
     fits: Sequence[Fit]  # one for each pass; none if there was only one frame
-    labels: Sequence[Sequence[Label]]  # of the terms of each fit
     reference: Reference
     envelope: Envelope
     trend: Trend | None  # None in training, and for a short history
     linear: LinearFit | None  # None then too, and if it is known to hold for no field
+
+
+class _Passes(NamedTuple):
+    """What all the passes over some steps give."""
+
+    estimate: Tensor
+    clamped: Tensor  # what the bounds took from it
+    fits: list[Fit]
 
 
 class SharedMixture(Model):
@@ -68,18 +84,33 @@ class SharedMixture(Model):
     The change in a frame is a sum of candidate terms: filters of the fields, their products, and `terms` outputs of
     each expert. A sparse regression on the history weights them. Each of the `passes` sees the estimate of the one
     before, as a corrector does, and the experts run after the first.
+
+    The regression takes at most `points` of the history's points, counted over all its steps, and a field's terms read
+    at most `partners` other tokens. With None there is no limit.
     """
 
     takes_any_family = True
     memory_factor = 16
 
     def __init__(
-        self, settings: ModelSettings, families: Sequence[FamilySpec], passes: int = 3, terms: int = 4
+        self,
+        settings: ModelSettings,
+        families: Sequence[FamilySpec],
+        passes: int = 3,
+        terms: int = 4,
+        points: int | None = None,
+        partners: int | None = None,
     ) -> None:
         super().__init__(settings, families)
         if not (2 <= passes <= _MOST_PASSES and 1 <= terms <= _MOST_TERMS):
             limits = f"2 to {_MOST_PASSES} passes and 1 to {_MOST_TERMS} terms"
             raise OpmixError(f"model.forecaster has passes={passes} and terms={terms}. Use {limits}.")
+        for name, limit, least in (("points", points, _FEWEST_POINTS), ("partners", partners, 0)):
+            if limit is not None and not (type(limit) is int and limit >= least):
+                raise OpmixError(
+                    f"model.forecaster.{name}={limit} must be a whole number from {least} up, or null for all."
+                )
+        self._partners = partners
         if settings.backbone.get("kernel") != "smooth" or settings.other_backbones or "." in settings.basis:
             raise OpmixError("The shared model's weights must fit any grid. Use backbone=smooth, and a built-in basis.")
         experts = range(settings.experts)
@@ -87,9 +118,9 @@ class SharedMixture(Model):
         self.masks = Masks(len(experts), derivatives, learns=settings.derivatives == "masked", limit=math.inf)
         self.experts = Experts({str(number): TokenExpert(settings, terms) for number in experts}, kinds=[])
         # The experts run after the first pass, so only the later ones have their terms.
-        self.libraries = nn.ModuleList([TermLibrary(expert_terms=0, expert_fluxes=0)])
-        for _ in range(passes - 1):
-            self.libraries.append(TermLibrary(expert_terms=terms * len(experts), expert_fluxes=len(experts)))
+        self.libraries = nn.ModuleList([TermLibrary(expert_terms=0, expert_fluxes=0, sampler=Sampler(points, seed=0))])
+        for number in range(1, passes):
+            self.libraries.append(TermLibrary(terms * len(experts), len(experts), Sampler(points, seed=number)))
         self.regressions = nn.ModuleList(Regression() for _ in range(passes))
         self.jitter = Jitter()
         self.damping = Damping()
@@ -113,8 +144,7 @@ class SharedMixture(Model):
         masks = self.masks()
         lags = min(MOST_LAGS, (window - 1) // 2)
         fits: list[Fit] = []
-        labels: list[list[Label]] = []
-        trend = linear = None
+        trend = linear = partners = None
         history = tokens[..., :fields]
         envelope = Envelope.of(history, scales, basis)
         if window > 1:
@@ -130,7 +160,10 @@ class SharedMixture(Model):
             weights = points_last(weights) / target.shape[-3]
             log_waves = scales.eigenvalue.log() * len(direction_names(problem.domain)) / 2
             fitted = Target(points_last(target), weights, target.shape[-3], log_waves)
-            fits, labels = self._fit(steps, fitted, masks)
+            if self._partners is not None and tokens.shape[-1] > 1 + self._partners:
+                partners = choose_partners(self._library(0), self.regressions[0], steps, fitted, self._partners)
+                steps = replace(steps, partners=partners)
+            fits = self._fit(steps, fitted, masks).fits
             # Training leaves every field to the network, which would learn nothing from the others.
             if window >= FEWEST_FRAMES and problem.lesson is None:
                 trend = Trend.of(history, basis)
@@ -139,7 +172,7 @@ class SharedMixture(Model):
                 )
         unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
         reference = Reference.of(history, unexplained, scales, basis)
-        return Identified(basis, scales, masks, lags, fits, labels, reference, envelope, trend, linear)
+        return Identified(basis, scales, masks, lags, partners, fits, reference, envelope, trend, linear)
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and hold the result back as far as it is in doubt."""
@@ -150,7 +183,9 @@ class SharedMixture(Model):
         tokens = _tokens(problem, recent, first=step + len(frames) - 1 - identified.lags)
         tokens = scales.standardised(tokens)
         driving = tokens[..., -2:, :, fields:].diff(dim=-3)
-        steps = Transitions(tokens[..., :-1, :, :], driving, identified.lags, scales, identified.basis)
+        steps = Transitions(
+            tokens[..., :-1, :, :], driving, identified.lags, scales, identified.basis, partners=identified.partners
+        )
         linear = identified.linear
         if linear is None:
             change = self._network_change(steps, step, identified)
@@ -178,7 +213,7 @@ class SharedMixture(Model):
             steps = replace(steps, tokens=steps.tokens - unknown)
             state = state - shift
         if identified.fits:
-            estimate, clamped = self._estimate(steps, identified.masks, lambda number, *_: identified.fits[number])
+            estimate, clamped, _ = self._estimate(steps, identified.masks, lambda number, *_: identified.fits[number])
         else:
             correction, _ = self._run_experts(steps, steps.no_change(), reference.unexplained, identified.masks)
             estimate = steps.bounded(correction)
@@ -203,44 +238,70 @@ class SharedMixture(Model):
     def _library(self, number: int) -> TermLibrary:
         return cast(TermLibrary, self.libraries[number])
 
-    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> tuple[list[Fit], list[list[Label]]]:
+    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> _Passes:
         """Fit each pass to what the passes before it have left of the changes."""
-        fits, labels = [], []
 
         def regress(number: int, terms: Terms, estimate: Tensor) -> Fit:
-            penalties = self._library(number).expectations(terms.labels, steps.fields)
             gram = terms.gram_matrix(target.changes - estimate, target.weights)
-            fits.append(self.regressions[number](gram, penalties, target.steps, target.log_waves))
-            labels.append(terms.labels)
-            return fits[-1]
+            penalties = self._library(number).expectations(terms)
+            fit = self.regressions[number](gram, penalties, target.steps, target.log_waves)
+            return fit._replace(labels=terms.labels)
 
-        self._estimate(steps, masks, regress)
-        return fits, labels
+        return self._estimate(steps, masks, regress)
 
-    def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> tuple[Tensor, Tensor]:
-        """Run all the passes, each of which adds to the estimate of the steps' changes. Return what was clamped too."""
-        estimate = clamped = steps.no_change()
-        learned = None
-        for number in range(len(self.libraries)):
+    def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> _Passes:
+        """Run all the passes, each of which adds to the estimate of the steps' changes."""
+
+        def run_pass(number: int, estimate: Tensor, learned: Tensor | None) -> tuple[Tensor, Fit]:
             terms = self._library(number).terms(steps, estimate, learned)
             fit = fusion(number, terms, estimate)
-            wanted = estimate + terms.combined(fit.coefficients)
+            return estimate + terms.combined(fit.coefficients), fit
+
+        estimate = clamped = steps.no_change()
+        learned = None
+        fits = []
+        is_large = may_divide_work(steps.basis) and steps.size > _MOST_KEPT_OF_TERMS
+        for number in range(len(self.libraries)):
+            arguments = number, estimate, learned
+            wanted, fit = recomputed(run_pass, *arguments) if is_large else run_pass(*arguments)
+            fits.append(fit)
             estimate = steps.bounded(wanted)
             clamped = clamped + (wanted - estimate).detach()
             if learned is None:
                 correction, learned = self._run_experts(steps, estimate, fit.unexplained, masks)
                 estimate = estimate + correction
-        return estimate, clamped
+        return _Passes(estimate, clamped, fits)
 
     def _run_experts(
         self, steps: Transitions, estimate: Tensor, unexplained: Tensor, masks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The experts' correction of an estimate, and their terms (*space, time, batch, token, channel)."""
-        own, others, eigenvalue = expert_inputs(steps, estimate, unexplained)
-        outputs = self.experts("", steps.basis, (own, others), (eigenvalue, masks))
+
+        def run(own: Tensor, others: Tensor, eigenvalue: Tensor) -> Tensor:
+            return self.experts("", steps.basis, (own, others), (eigenvalue, masks))
+
+        inputs = expert_inputs(steps, estimate, unexplained)
+        count, is_large = _pieces_for_experts(steps, self.settings.width)
+        if count == 1 and not is_large:
+            outputs = run(*inputs)
+        else:
+            total = len(inputs[-1])
+            sizes = [(total + number) // count for number in range(count)]
+            pieces = zip(*(values.split(sizes, -2) for values in inputs), strict=True)
+            outputs = torch.cat([recomputed(run, *piece) if is_large else run(*piece) for piece in pieces], -2)
         outputs = outputs.unflatten(-2, (*steps.driving.shape[-3:-1], steps.tokens.shape[-1]))
         correction = points_last(outputs[..., : steps.fields, 0].sum(0)) * unexplained.sqrt()[..., None]
         return correction, outputs[..., 1:].movedim(0, -1).flatten(-2)
+
+
+def _pieces_for_experts(steps: Transitions, width: int) -> tuple[int, bool]:
+    """In how many pieces the experts take the steps of all tokens, and whether the backward pass runs each again."""
+    if not may_divide_work(steps.basis):
+        return 1, False
+    values = steps.size * width
+    at_once = _CACHED_OF_EXPERTS if steps.tokens.device.type == "cpu" else _MOST_KEPT_OF_EXPERTS
+    most = steps.size // steps.basis.area_shares.numel()
+    return min(math.ceil(values / at_once), most), values > _MOST_KEPT_OF_EXPERTS
 
 
 def _tokens(problem: Problem, frames: Tensor, first: int) -> Tensor:

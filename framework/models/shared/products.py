@@ -46,25 +46,29 @@ class Products:
 
     def rows(self, factors: Factors, fields: int) -> tuple[list[Tensor], list[Tensor]]:
         """The forms alone, each (batch, token × midpoint, point), and the paired ones, each (batch, field, …)."""
-        own, other = (dict(zip(some, _values(some, factors), strict=True)) for some in (self._own, self._other))
-        own = {monomial: values[:, :fields, None] for monomial, values in own.items()}
-        alone = [other[pairs[0][1]].flatten(1, 2) for pairs in self._pairs[: self.alone]]
-        paired = []
-        for form, pairs in zip(self.forms[self.alone :], self._pairs[self.alone :], strict=True):
-            parts = [own[first] * other[second][:, None] for first, second in pairs]
-            signed = [part if product.sign > 0 else -part for product, part in zip(form.products, parts, strict=True)]
-            total = functools.reduce(operator.add, signed) if signed else 0 * own[()] * other[(Factor(OTHER),)][:, None]
-            paired.append(total.flatten(2, 3))
-        return alone, paired
+        own = [values[:, :fields, None] for values in _values(self._own, factors)]
+        other = [values[:, None] for values in _values(self._other, factors)]
+        rows = []
+        for products in self._table:
+            parts = []
+            for first, second in np.argwhere(products).tolist():
+                part = own[first] * other[second] if self._own[first] else other[second]
+                parts.append(part if products[first, second] > 0 else -part)
+            rows.append((functools.reduce(operator.add, parts) if parts else 0 * own[0] * other[0]).flatten(2, 3))
+        return [row[:, 0] for row in rows[: self.alone]], rows[self.alone :]
+
+    def monomials(self, factors: Factors, fields: int) -> tuple[Tensor, Tensor]:
+        """Those of the fields and those of all tokens, each (batch, field or token, midpoint, monomial, point)."""
+        of_fields = {factor: values[:, :fields] for factor, values in factors.items()}
+        return torch.stack(_values(self._own, of_fields), 3), torch.stack(_values(self._other, factors), 3)
 
     def combined(self, factors: Factors, coefficients: Tensor) -> Tensor:
         """The sum (batch, field, point) of the forms, with coefficients (batch, field, form, token, midpoint)."""
         fields = coefficients.shape[1]
-        own = torch.stack(_values(self._own, {factor: values[:, :fields] for factor, values in factors.items()}), 3)
-        other = torch.stack([values.transpose(1, 2) for values in _values(self._other, factors)], 3).flatten(2, 3)
+        own, other = (values.transpose(1, 2) for values in self.monomials(factors, fields))
         weights = torch.einsum("bfktm,kij->bmfitj", coefficients, constant_like(coefficients, self._table))
-        sums = weights.flatten(4).flatten(2, 3) @ other
-        return (own.transpose(1, 2) * sums.unflatten(2, (fields, -1))).sum((1, 3))
+        sums = weights.flatten(4).flatten(2, 3) @ other.flatten(2, 3)
+        return (own * sums.unflatten(2, (fields, -1))).sum((1, 3))
 
 
 products_for = functools.cache(Products)

@@ -1,6 +1,10 @@
 """Tell the search which forms the network's regression has used, so that it can try those first."""
 
 import functools
+import itertools
+import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -8,7 +12,7 @@ from torch import Tensor
 
 from framework.models.shared.filters import DIFFERENTIATED, PLAIN
 from framework.models.shared.model import Identified
-from framework.models.shared.terms import Label
+from framework.models.shared.regression import Label
 from framework.models.terms import OTHER, OWN, Factor, Form, fitted_forms
 
 Key = frozenset[tuple[Factor, int]]  # a product, whatever the order of its factors: each of those, with its exponent
@@ -22,31 +26,31 @@ def form_scores(identified: Identified, forms: Sequence[Form], directions: int) 
     It is NaN where the network has no such term.
     """
     batch, fields = identified.reference.unexplained.shape
-    scores = torch.full((batch, fields, len(forms)), torch.nan)
-    squares = [fit.contributions.square().float().cpu() for fit in identified.fits]
-    for field in range(fields):
-        by_product: dict[Key, Tensor] = {}
-        for of_pass, labels in zip(squares, identified.labels, strict=True):
-            for square, label in zip(of_pass[:, field].T, labels, strict=True):
-                for key in _products_in(label, field, directions):
-                    by_product[key] = by_product.get(key, 0) + square
-        for place, form in enumerate(forms):
-            keys = list(_expanded(form))
-            if found := [by_product[key] for key in keys if key in by_product]:
-                scores[:, field, place] = torch.stack(found).mean(0).sqrt()
+    scores = torch.empty(batch, fields, len(forms))
+    squares = [fit.contributions.square().tolist() for fit in identified.fits]
+    expanded = [list(_expanded(form)) for form in forms]
+    for sample, field in itertools.product(range(batch), range(fields)):
+        partners = None if identified.partners is None else identified.partners[sample, field].tolist()
+        by_product: defaultdict[Key, float] = defaultdict(float)
+        for of_pass, fit in zip(squares, identified.fits, strict=True):
+            for square, label in zip(of_pass[sample][field], fit.labels, strict=True):
+                if label.token is not None:
+                    token = label.token if partners is None else partners[label.token]
+                    for key in _products_in(label, field, token, directions):
+                        by_product[key] += square
+        found = ([by_product[key] for key in keys if key in by_product] for keys in expanded)
+        scores[sample, field] = torch.tensor([statistics.fmean(some) if some else math.nan for some in found]).sqrt()
     return scores
 
 
-def _products_in(label: Label, field: int, directions: int) -> Iterator[Key]:
+def _products_in(label: Label, field: int, token: int, directions: int) -> Iterator[Key]:
     """The products that one term of a field's equation stands for."""
-    if label.token is None:
-        return
     if label.kind == "linear":
-        yield _key([Factor(label.token, None, PLAIN["linear"][label.channel].power)])
+        yield _key([Factor(token, None, PLAIN["linear"][label.channel].power)])
     elif label.kind == "drifts":
-        yield _key([Factor(label.token, label.copy, DIFFERENTIATED["drifts"][label.channel].power)])
+        yield _key([Factor(token, label.copy, DIFFERENTIATED["drifts"][label.channel].power)])
     elif forms := _fitted_forms(directions).get(label.kind):
-        channels = {OWN: field, OTHER: label.token}
+        channels = {OWN: field, OTHER: token}
         for product in forms[label.copy].products:
             yield _key([factor._replace(channel=channels[factor.channel]) for factor in product.factors])
 

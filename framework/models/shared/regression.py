@@ -1,7 +1,7 @@
 """The fusion: a sparse regression of the history's changes on the candidate terms, for each sample and field."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +17,22 @@ _STARTING_RULE = (-4.0, 0.8, -0.5, -0.5, -0.7)
 _LEAST_UNEXPLAINED = 1e-7
 
 
+class Label(NamedTuple):
+    """Which term a column of the regression is."""
+
+    kind: str
+    channel: int  # which of the kind's filters, midpoints or experts' outputs; each has a weight of its own
+    copy: int  # the direction, or the number among the kind's forms
+    token: int | None = None
+
+
 class Fit(NamedTuple):
     """What a regression found."""
 
     coefficients: Tensor  # (batch, field, term)
     unexplained: Tensor  # (batch, field): the mean square of what is left of the target
     contributions: Tensor  # (batch, field, term): the root mean square of each term times its coefficient
+    labels: Sequence[Label] = ()
 
 
 class Target(NamedTuple):
@@ -105,4 +115,5 @@ class Regression(nn.Module):
             weights = torch.linalg.solve_ex(correlations + penalty.diag_embed(), target[..., None]).result[..., 0]
             unexplained = (total - (weights * (target + penalty * weights)).sum(-1, keepdim=True)).clamp_min(0)
         found = weights / sizes, unexplained[..., 0] + _LEAST_UNEXPLAINED, weights.detach().abs()
-        return Fit(*(values.to(log_penalty) for values in found))
+        coefficients, unexplained, contributions = (values.to(log_penalty) for values in found)
+        return Fit(coefficients, unexplained, contributions)

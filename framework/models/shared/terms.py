@@ -6,7 +6,8 @@ other tokens. That is why the same weights serve any number of fields, in any or
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,14 +18,15 @@ from data_tools.memory import require_memory
 from framework.bases.tracing import can_read_values
 from framework.models.shared.filters import DIFFERENTIATED, MIDPOINTS, PLAIN, Filters, Name
 from framework.models.shared.products import Factors, Products, products_for
-from framework.models.shared.regression import gram_matrix
+from framework.models.shared.regression import Label, gram_matrix
+from framework.models.shared.sampling import Sampler, at_points
 from framework.models.shared.scales import constant_like
 from framework.models.shared.transitions import Transitions
 from framework.models.terms import OTHER, Factor
 
 _VALUES_AT_ONCE = 2**25
-_VALUES_IN_CACHE = 2**20
-_FEWEST_POINTS_AT_ONCE = 512
+_VALUES_IN_CACHE = 2**18
+_FEWEST_POINTS_AT_ONCE = 1024
 _GRAM_BYTES = 40
 # The sets of linear terms that are fitted. Each has those of the state, and what it names of the time and the past.
 LINEAR_SETS = ((), ("time",), ("change",), ("change", "earlier_change"))
@@ -47,15 +49,6 @@ _PRODUCTS = (
 _LAPLACIANS_IN = {"factors": 0, "laplacians": 1, "potentials": -1}  # the groups of filters that are factors of products
 
 
-class Label(NamedTuple):
-    """Which term a column of the regression is."""
-
-    kind: str
-    channel: int  # which of the kind's filters, midpoints or experts' outputs; each has a weight of its own
-    copy: int  # the direction, or the number among the kind's forms
-    token: int | None = None
-
-
 class _Group(NamedTuple):
     """Some channels of one kind."""
 
@@ -74,18 +67,20 @@ class Terms:
     factors: Factors
     products: Products
     fields: int
+    partners: Tensor | None  # as in `Transitions`
+    sampler: Sampler  # of the points that are fitted
 
     @functools.cached_property
     def labels(self) -> list[Label]:
-        """What each term is."""
-        tokens = range(self.linear.shape[1])
+        """What each term is. With `partners`, a token is numbered by its place among those."""
+        tokens = range(self.linear.shape[1] if self.partners is None else self.partners.shape[-1])
         labels = [Label("constant", 0, copy) for copy in range(self.constants.shape[1])]
         labels += [Label(*label[:3], token) for token in tokens for label in self.linear_labels]
         of_products = itertools.product(self.products.names, tokens, range(len(MIDPOINTS)))
         return labels + [Label(kind, midpoint, copy, token) for (kind, copy), token, midpoint in of_products]
 
     def gram_matrix(self, target: Tensor, weights: Tensor) -> Tensor:
-        """The inner products of the terms and, last, a target (batch, field, point × time).
+        """The inner products of the terms and, last, a target (batch, field, point × time), at the fitted points.
 
         The weights are (batch, field or 1, point × time).
         """
@@ -93,18 +88,40 @@ class Terms:
         # Each field's Gram matrix has a row and a column for each term, and the regression holds several like it.
         work = f"Fitting {count:,} terms to each of {self.fields} fields"
         require_memory(_GRAM_BYTES * self.fields * count**2, work, "Use fewer fields.")
-        size = _points_at_once(target, len(target) * self.fields * count)
-        parts = zip(self._split(size), target.split(size, -1), weights.split(size, -1), strict=True)
-        return gram_matrix((*terms._rows(target), weights) for terms, target, weights in parts)
+        terms, target, weights = self._sampled(target, weights)
+        shape = (*target.shape[:2], count + 1, count + 1)
+        size = _points_at_once(target, count)
+        if self.partners is not None:
+            target, weights = (values.flatten(0, 1)[:, None] for values in (target, weights.expand_as(target)))
+        parts = zip(terms._pieces(size), target.split(size, -1), weights.split(size, -1), strict=True)
+        return gram_matrix((*terms._rows(target), weights) for terms, target, weights in parts).view(shape)
 
     def combined(self, coefficients: Tensor) -> Tensor:
         """The sum (batch, field, point × time) of the terms, with coefficients (batch, field, term)."""
+        if self.partners is not None:
+            pieces = self._pieces(max(_VALUES_AT_ONCE // coefficients.numel(), 1))
+            sums = [terms.combined(coefficients.flatten(0, 1)[:, None]) for terms in pieces]
+            return torch.cat(sums, -1).view(*coefficients.shape[:2], -1)
         _, tokens, count, _ = self.linear.shape
         forms = (len(self.products.forms), tokens, len(MIDPOINTS))
-        sizes = [self.constants.shape[1], tokens * count, forms[0] * tokens * len(MIDPOINTS)]
+        sizes = [self.constants.shape[1], tokens * count, math.prod(forms)]
         of_constants, of_linear, of_products = coefficients.split(sizes, -1)
         total = of_constants @ self.constants + of_linear @ self.linear.flatten(1, 2)
         return total + self.products.combined(self.factors, of_products.unflatten(-1, forms)) if sizes[-1] else total
+
+    def likeness(self, target: Tensor, weights: Tensor) -> Tensor:
+        """The largest share of each field's target that any one term of each token explains, (batch, field, token)."""
+        terms, target, weights = self._sampled(target, weights)
+        own, other = (values.flatten(2, 3) for values in self.products.monomials(terms.factors, self.fields))
+        weights = weights[:, :, None]
+        target = target[:, :, None] * torch.rsqrt((target[:, :, None].square() * weights).sum(-1, keepdim=True) + 1e-30)
+
+        def best(own: Tensor, other: Tensor) -> Tensor:
+            products = torch.einsum("bfin,btjn->bftij", own * target * weights, other)
+            squares = torch.einsum("bfin,btjn->bftij", own.square() * weights, other.square())
+            return (products.square() / (squares + 1e-12)).amax((-2, -1))
+
+        return best(torch.ones_like(target), terms.linear).maximum(best(own, other))
 
     def outside_linear_sets(self) -> list[list[bool]]:
         """For each of `LINEAR_SETS`, which terms it lacks. All the terms must be linear."""
@@ -119,13 +136,28 @@ class Terms:
         reads = list(map(signals, self.labels))
         return [[any(one in read and one not in kept for one in optional) for read in reads] for kept in LINEAR_SETS]
 
-    def _split(self, size: int) -> Iterator["Terms"]:
-        """The terms at so many points at a time."""
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Terms":
+        factors = {factor: function(values) for factor, values in self.factors.items()}
+        return replace(self, constants=function(self.constants), linear=function(self.linear), factors=factors)
+
+    def _sampled(self, target: Tensor, weights: Tensor) -> tuple["Terms", Tensor, Tensor]:
+        """The terms, the target and its weights at the points that are fitted."""
+        points, weights = self.sampler(target, weights)
+        if points is None:
+            return self, target, weights
+        return self._mapped(lambda values: at_points(values, points)), at_points(target, points), weights
+
+    def _pieces(self, size: int) -> Iterator["Terms"]:
+        """The terms at so many points at a time. With `partners`, each field is a sample of its own in them."""
         parts = (values.split(size, -1) for values in (self.constants, self.linear, *self.factors.values()))
-        for constants, linear, *factors in zip(*parts, strict=True):
-            yield replace(
-                self, constants=constants, linear=linear, factors=dict(zip(self.factors, factors, strict=True))
-            )
+        for constants, linear, *rest in zip(*parts, strict=True):
+            if self.partners is not None:
+                samples = torch.arange(len(linear), device=linear.device)[:, None, None]
+                linear, *rest = (values[samples, self.partners].flatten(0, 1) for values in (linear, *rest))
+                constants = constants.repeat_interleave(self.fields, 0)
+            factors = dict(zip(self.factors, rest, strict=True))
+            fields = self.fields if self.partners is None else 1
+            yield replace(self, constants=constants, linear=linear, factors=factors, fields=fields, partners=None)
 
     def _rows(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """The terms that all fields share, (batch, term, point), and each field's own with its target."""
@@ -137,8 +169,9 @@ class Terms:
 class TermLibrary(nn.Module):
     """Makes one pass's terms. Of the `expert_terms`, the first `expert_fluxes` are also differentiated."""
 
-    def __init__(self, expert_terms: int, expert_fluxes: int) -> None:
+    def __init__(self, expert_terms: int, expert_fluxes: int, sampler: Sampler) -> None:
         super().__init__()
+        self._sampler = sampler
         self.plain = Filters(PLAIN)
         self.differentiated = Filters(DIFFERENTIATED)
         self._expert_fluxes = expert_fluxes
@@ -154,6 +187,7 @@ class TermLibrary(nn.Module):
         leading = signals.shape[-4:-1]
         spectrum = steps.basis.analyse(torch.cat([signals, fluxes], -1).flatten(-4, -2)).unflatten(2, leading)
         spectrum, flux_spectrum = spectrum.split([signals.shape[-1], fluxes.shape[-1]], -1)
+        spectrum = spectrum.contiguous()  # so that mixing its signals is one product of matrices
         plain = self._plain_groups(steps, signals, spectrum)
         plain += _grouped(learned[..., None, :], [("experts", n) for n in range(learned.shape[-1])])
         slopes = self._slope_groups(steps, spectrum, flux_spectrum)
@@ -175,7 +209,9 @@ class TermLibrary(nn.Module):
         if steps.is_linear:
             constants = torch.cat([constants, steps.times()[None]])
         products = products_for(slopes[0].values.shape[2], steps.is_linear)
-        return Terms(constants.expand(len(values), -1, -1), values, labels, factors, products, steps.fields)
+        constants = constants.expand(len(values), -1, -1)
+        sampler = replace(self._sampler, walls=steps.at_walls())
+        return Terms(constants, values, labels, factors, products, steps.fields, steps.partners, sampler)
 
     def _plain_groups(self, steps: Transitions, signals: Tensor, spectrum: Tensor) -> list[_Group]:
         """The filters that are used as they are. The pointwise ones need no transform."""
@@ -220,10 +256,12 @@ class Expectations(nn.Module):
         """Start by expecting all kinds of term alike."""
         nn.init.zeros_(self.log_penalty)
 
-    def forward(self, labels: Sequence[Label], fields: int) -> Tensor:
-        """The logarithm of each term's penalty, (field, term)."""
+    def forward(self, terms: Terms) -> Tensor:
+        """The logarithm of each term's penalty, (field or 1, term)."""
+        fields = terms.fields if terms.partners is None else 1
         places = [
-            (self._first_rows[kind] + channel, -1 if token is None else token) for kind, channel, _, token in labels
+            (self._first_rows[kind] + channel, -1 if token is None else token)
+            for kind, channel, _, token in terms.labels
         ]
         rows, tokens = constant_like(self.log_penalty, places, torch.long).T
         is_other = (tokens >= 0) & (tokens != torch.arange(fields, device=tokens.device)[:, None])
@@ -239,8 +277,9 @@ def _grouped(values: Tensor, names: Sequence[Name]) -> list[_Group]:
     return [_Group(*kind, part) for kind, part in zip(kinds, parts, strict=True)]
 
 
-def _points_at_once(values: Tensor, rows: int) -> int:
-    """At how many points to multiply out so many rows of terms, for values (…, point)."""
+def _points_at_once(values: Tensor, count: int) -> int:
+    """At how many points to multiply out so many terms for each of some values (batch, field, point)."""
+    rows = count * values.shape[:2].numel()
     if torch.compiler.is_exporting():
         return values.shape[-1]
     size = max(_VALUES_AT_ONCE // rows, 1)

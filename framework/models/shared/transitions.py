@@ -45,11 +45,17 @@ class Transitions:
     basis: Basis
     is_linear: bool = False  # only linear terms are made of them, which hold beyond the history's range
     first: int = 0  # the number of the first step, counted from the first that was fitted
+    partners: Tensor | None = None  # (batch, field, token): those that each field's terms read, itself first; or all
 
     @property
     def fields(self) -> int:
         """How many of the tokens are predicted."""
         return self.tokens.shape[-1] - self.driving.shape[-1]
+
+    @property
+    def size(self) -> int:
+        """The points × steps × tokens of one sample."""
+        return self.driving.shape[:-2].numel() * self.tokens.shape[-1]
 
     def no_change(self) -> Tensor:
         """The estimate of persistence."""
@@ -71,6 +77,11 @@ class Transitions:
         """The number of each step, (point × time,)."""
         *space, steps = self.driving.shape[:-2]
         return (self.first + torch.arange(steps).to(self.tokens)).expand(*space, steps).flatten()
+
+    def at_walls(self) -> Tensor | None:
+        """One next to a wall and else zero, (point × time,); or None if there are no walls."""
+        walls = self.basis.walls()
+        return None if walls is None else walls[..., None].expand(self.driving.shape[:-2]).flatten()
 
     def drive(self) -> Tensor:
         """(batch,): the largest value that any forcing reaches, over its largest in the history; and at least one."""

@@ -51,7 +51,7 @@ def spots(seed: int) -> Iterator[Case]:
                 0.15 * frame - ((x - 60 - along_x * frame) ** 2 + (y - 70 - along_y * frame) ** 2) / variance / 2
             )
             frames.append(np.tanh(3 * spot / variance))
-        yield torch.tensor(np.stack(frames)[:, None]).float(), Grid([Axis("x", 128), Axis("y", 128)])
+        yield torch.tensor(np.stack(frames)[:, None]).float(), Grid((Axis("x", 128), Axis("y", 128)))
 
 
 def crowds(seed: int) -> Iterator[Case]:

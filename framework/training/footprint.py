@@ -190,10 +190,10 @@ class _MetaSteps:
         """What a rollout and its backward pass cost: `WORK`, what is sent by purpose, and the "peak" of memory."""
         one, two = (self._pass(view, batch, count) for count in (1, 2))
         cost = Counter({what: one[what] + (steps - 1) * (two[what] - one[what]) for what in two})
-        if recompute:  # one step's activations at a time, and all the work of the forward pass twice
+        if recompute:  # one step's activations at a time, and the forward pass of each step twice
             frame = 4 * view.domain.area_shares().size * batch * len(view.description.fields)
             cost["peak"] = one["peak"] + (steps - 1) * _FRAMES_FOR_A_LOSS * frame
-            cost.update({what: cost[f"forward {what}"] for what in two})
+            cost.update({what: steps * (two[f"forward {what}"] - one[f"forward {what}"]) for what in two})
         return cost
 
     def validation(self, view: FamilyView, batch: int, steps: int) -> int:
@@ -212,7 +212,8 @@ class _MetaSteps:
         with CostCounter(as_cpu=self.on_cpu) as counter:
             loss = self._loss(view, batch, steps)
             forward = {f"forward {what}": count for what, count in so_far().items()}
-            loss.backward()
+            with self._autocast():  # for what a model runs again; `loss.backward()` would leave this mode
+                torch.autograd.backward(torch.autograd.graph.get_gradient_edge(loss), torch.ones_like(loss))
         return so_far() + Counter(forward | {"peak": counter.peak})
 
     def _loss(self, view: FamilyView, batch: int, steps: int) -> Tensor:

@@ -33,4 +33,4 @@ sizes:
     train: {steps: 100000, rollout: 11, gate_draws: 8000, batch: {groups: 4, environments: 4, samples: 2}}
   large:
     model: {backbone: {layers: 6}}
-    train: {rollout: 11, gate_draws: 8000, precision: float32}  # its regression magnifies rounding
+    train: {rollout: 11, gate_draws: 8000}

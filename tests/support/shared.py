@@ -13,10 +13,10 @@ from tests.support.data import CORPUS
 from tests.support.models import SHARED, family_specs, model_settings
 
 
-def shared_model(toys, stir=0.0, **changes):
+def shared_model(toys, stir=0.0, limits=None, **changes):
     """Untrained, it has only its regression. `stir` moves every weight, so that all its parts act."""
     model = as_forecaster(
-        SharedMixture(model_settings(**SHARED | changes), family_specs(toys, CORPUS), passes=2, terms=2)
+        SharedMixture(model_settings(**SHARED | changes), family_specs(toys, CORPUS), passes=2, terms=2, **limits or {})
     )
     initialise(model, 0)
     generator = torch.Generator().manual_seed(0)

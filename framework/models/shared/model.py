@@ -299,9 +299,10 @@ def _pieces_for_experts(steps: Transitions, width: int) -> tuple[int, bool]:
     if not may_divide_work(steps.basis):
         return 1, False
     values = steps.size * width
-    at_once = _CACHED_OF_EXPERTS if steps.tokens.device.type == "cpu" else _MOST_KEPT_OF_EXPERTS
+    is_large = values > _MOST_KEPT_OF_EXPERTS and torch.is_grad_enabled()
+    at_once = _CACHED_OF_EXPERTS if steps.tokens.device.type == "cpu" and not is_large else _MOST_KEPT_OF_EXPERTS
     most = steps.size // steps.basis.area_shares.numel()
-    return min(math.ceil(values / at_once), most), values > _MOST_KEPT_OF_EXPERTS
+    return min(math.ceil(values / at_once), most), is_large
 
 
 def _tokens(problem: Problem, frames: Tensor, first: int) -> Tensor:

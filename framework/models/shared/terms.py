@@ -112,7 +112,7 @@ class Terms:
     def likeness(self, target: Tensor, weights: Tensor) -> Tensor:
         """The largest share of each field's target that any one term of each token explains, (batch, field, token)."""
         terms, target, weights = self._sampled(target, weights)
-        own, other = (values.flatten(2, 3) for values in self.products.monomials(terms.factors, self.fields))
+        own, other = (values[:, :, 0] for values in self.products.monomials(terms.factors, self.fields))
         weights = weights[:, :, None]
         target = target[:, :, None] * torch.rsqrt((target[:, :, None].square() * weights).sum(-1, keepdim=True) + 1e-30)
 

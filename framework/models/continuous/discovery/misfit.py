@@ -17,6 +17,12 @@ EXACT_WITH_GAPS = 1e-3  # the same where gaps are estimated: a term that gains l
 _ROUNDING = 1e-7
 
 
+def intricacy(form: Form) -> float:
+    """A factor on a term's penalty: one for the plainest form, and a little more for others."""
+    factors = max((len(product.factors) for product in form.products), default=0)
+    return 1 + (0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian"))
+
+
 class Objective(ABC):
     """A weighted squared error of equations, and what a term must gain in it.
 
@@ -25,13 +31,14 @@ class Objective(ABC):
         floor: A squared error that is as good as none.
         change: That of persistence.
         state: That of a forecast of zeros.
+        chance: What the best of many columns gains on noise, in the logarithm of the squared error.
     """
 
     weights: Tensor
     floor: float
     change: float
     state: float
-    _chance: float
+    chance: float
 
     def __init__(self) -> None:
         self._known: dict[Equation, Tensor] = {}
@@ -48,10 +55,8 @@ class Objective(ABC):
 
     def penalty(self, form: Form, monomial: Monomial) -> float:
         """What a term must gain. Of two that do the same, the simpler is the cheaper."""
-        factors = max((len(product.factors) for product in form.products), default=0)
-        intricacy = 0.1 * factors + 0.05 * (form.along is not None) + 0.05 * (form.kind != "laplacian")
         for_parameter = {0: 0, 1: 0.5}.get(monomial.power, 2)  # none, a linear one, or a square or an inverse
-        return (_PENALTY + self._chance) * (1 + intricacy + for_parameter)
+        return (_PENALTY + self.chance) * (intricacy(form) + for_parameter)
 
     def cost(self, equation: Equation) -> float:
         """The logarithm of the squared error, and the penalties of the terms, for each field on average."""
@@ -93,7 +98,7 @@ class Misfit(Objective):
         self.change = float((changes * by_sample).sum())
         self.state = float((states * by_sample).sum())
         share = 1.0 if data.counted is None else max(float(data.counted.float().mean()), 1e-3)
-        self._chance = 12 / (share * errors[:, 0].numel() / 2)  # what the best of many columns gains on noise
+        self.chance = 12 / (share * errors[:, 0].numel() / 2)
 
     def residuals(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
         """The weighted errors, (variant, row)."""

@@ -8,14 +8,15 @@ from data_tools.geometry.domain import Grid
 from framework.bases.reflected_calculus import OPEN, End, Ends
 
 _NEAR = 9  # points of an end that are looked at
+_FRAMES = 5  # the last ones: a start need not meet the walls' conditions
 _DISTANCES = (0.5, 0.0, 1.0)  # from the outermost point to a wall, the commonest first
 _KINK = 0.3  # of the slope near an end: a reflection that bends as much shows no wall
 _ROUGHER = 3.0  # nor does it unless it is so many times rougher than the field inside
-_QUIET = 1e-3  # of the slope elsewhere: an end that the changes have not reached
-_CLEARLY = 2.0  # in the logarithm of the roughness, by which a rarer kind of wall must be smoother
+_QUIET = 1e-4  # of the slope elsewhere: an end that the changes have not reached
+_CLEARLY = 1.0  # in the logarithm of the roughness, by which a rarer kind of wall must be smoother
 
 
-def judged_ends(frames: np.ndarray, grid: Grid) -> tuple[tuple[Ends, ...], bool]:
+def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tuple[tuple[Ends, ...], bool]:
     """The ends of each axis, from frames (time, field, trajectory, *space).
 
     The flag says whether some wall holds a value or a flux other than zero, which acts as a steady source beside it.
@@ -28,7 +29,7 @@ def judged_ends(frames: np.ndarray, grid: Grid) -> tuple[tuple[Ends, ...], bool]
             continue
         lines = np.moveaxis(frames, (1, 3 + place), (0, -1))
         sides = lines, lines[..., ::-1]
-        first, last = (_judged_end(np.diff(side, axis=1)) for side in sides)
+        first, last = (_judged_end(np.diff(side[:, -_FRAMES:], axis=1), may_be_open) for side in sides)
         # All the fields must have the same wavenumbers: whole half waves, or odd quarters.
         if len(set(first.odd) ^ set(last.odd)) not in (0, len(lines)):
             first = last = End(OPEN)
@@ -40,7 +41,7 @@ def judged_ends(frames: np.ndarray, grid: Grid) -> tuple[tuple[Ends, ...], bool]
     return tuple(judged), has_source
 
 
-def _judged_end(changes: np.ndarray) -> End:
+def _judged_end(changes: np.ndarray, may_be_open: bool) -> End:
     """The end at the start of the last axis of changes (field, time, …, point), which no steady value affects."""
     candidates = []
     for rarity, distance in enumerate(_DISTANCES):
@@ -56,7 +57,7 @@ def _judged_end(changes: np.ndarray) -> End:
             score += 2 * math.log(bend) / len(changes)
             near = change[..., :_NEAR]
             is_wall &= bend < 2 * quiet + _ROUGHER * _inner_roughness(near) + _KINK * _size(np.diff(near[..., :4])) / 4
-        if is_wall:
+        if is_wall or not may_be_open:
             candidates.append((score, End(distance, tuple(odd))))
     return min(candidates)[1] if candidates else End(OPEN)
 

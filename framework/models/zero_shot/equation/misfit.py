@@ -1,5 +1,6 @@
 """Weigh the errors of equations on a few of a record's transitions, and estimate what further terms would change."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from framework.models.zero_shot.equation.system import System
 
 EXACT = 2e-5  # of the change in a frame: an error that is as good as none
 _ROUNDING = 1e-7
+_FAINT = 3e-3  # of the largest squared error of a mode: whitening lifts no fainter one
 _VALUES = 12_000  # in one frame of all the transitions that are fitted
 _MOST_TRANSITIONS = 64
 _MOST_MODES = 4500  # of a field, whose errors are counted: the longest waves
@@ -57,6 +59,13 @@ class HistoryMisfit(Objective):
         self.time_shapes: Tensor | None = None  # (field, sample, shape): orthonormal, and free in every mode
         self.nuisance: dict[int, Tensor] = {}  # by field, orthonormal columns (row, column)
 
+    def following(self, system: System) -> "HistoryMisfit":
+        """The same weights and transitions, for a system with other values in its patterns."""
+        other = copy.copy(self)
+        other.system, other._known = system, {}
+        other._drivers = torch.stack([self._at(system.record_drivers(), later) for later in (0, 1)])
+        return other
+
     def _at(self, values: Tensor, later: int = 0) -> Tensor:
         """From (time, channel, trajectory, …) to (channel, sample, …), at the transitions' starts or `later`."""
         return values[self._frames + later, :, self._trajectories].transpose(0, 1).contiguous()
@@ -90,10 +99,15 @@ class HistoryMisfit(Objective):
             errors = self._targets - self._rows(self.forecasts(self.system.equation)[0])
         bands = band_numbers(numerics.calculus)[self.modes]
         varying = self._selected(numerics.analyse(seen - seen.mean(0))).square().mean((0, 2))
-        error, signal = (band_sums(some, bands)[:, bands] for some in (errors.square().mean(1), varying))
+        error, signal = (band_sums(some, bands) for some in (errors.square().mean(1), varying))
         # To put power where the data have none is a fault, and no limit of what can be predicted.
         is_fault = (error > 16 * signal) | (signal < 1e-8 * signal.amax(1, keepdim=True))
-        by_mode = (1 / (1 + 4 * error / signal.clamp_min(1e-30))).masked_fill(is_fault, 1)[:, None]
+        skill = (1 / (1 + 4 * error / signal.clamp_min(1e-30))).masked_fill(is_fault, 1)
+        in_a_mode = error / band_sums(torch.ones_like(varying), bands).clamp_min(1)
+        weighting = self.system.weighting
+        by_band = skill.cumprod(1) if weighting.long_waves_first else skill
+        by_band = by_band * (in_a_mode / in_a_mode.amax(1, keepdim=True).clamp_min(1e-30) + _FAINT) ** -weighting.whitening
+        by_mode = (by_band / by_band.amax(1, keepdim=True)).clamp_min(1e-4)[:, None, bands]
         changes, states, squares = (
             some.double().square().sum(-1, keepdim=True) for some in (changes * by_mode, starts, errors * by_mode)
         )
@@ -106,7 +120,7 @@ class HistoryMisfit(Objective):
         # Errors that lie in a few modes are easily fitted by chance.
         weighted = (errors * self.weights[0])[record.searched.start :].double().square().flatten(1) + 1e-100
         rows = (3 * weighted.sum(1).square() / weighted.square().sum(1)).clamp_max(weighted.shape[1])
-        self._chance = 8 / float(rows.mean())
+        self.chance = 8 / float(rows.mean())
 
     def forecasts(self, equation: Equation, variants: np.ndarray | None = None) -> Tensor:
         """The states at the transitions' ends, (variant, field, sample, *modes)."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Grid
-from framework.bases.reflected_calculus import Resolution
+from framework.bases.reflected_calculus import OPEN, End, Ends, Resolution
 from framework.models.zero_shot.equation.ends import judged_ends
 from framework.models.zero_shot.equation.misfit import band_numbers, band_sums
 from framework.models.zero_shot.equation.record import Record
@@ -20,7 +20,7 @@ _FIRST_POINTS = {1: 512, 2: 72, 3: 24}  # along an axis, by dimension: the searc
 _MOST_POINTS = {1: 2048, 2: 512, 3: 128}
 _MOST_REFINED_POINTS = 2 * 128**2
 _CUT = 0.6  # of the modes: data that end beyond this were cut by their solver, and are not merely smooth
-_ROOM = 1.25  # for shorter waves than smooth data have
+_ROOM = 1.15  # for shorter waves than smooth data have
 _TWO_THIRDS = 2 / 3 - 1e-3
 
 
@@ -30,20 +30,22 @@ def first_numerics(record: Record) -> tuple[Numerics, bool]:
     if not isinstance(grid, Grid) or any(axis.nodes for axis in grid.axes):
         return Numerics(grid), False
     ends, has_source = judged_ends(record.frames[:, : record.given].numpy(), grid)
-    numerics = Numerics(grid, ends, tuple(Resolution(_most(grid, axis.size, _MOST_POINTS)) for axis in grid.axes))
+    numerics = Numerics(grid, _with_rates(ends, record), tuple(Resolution(_most(grid, axis.size, _MOST_POINTS)) for axis in grid.axes))
+    contents, faint = (_content(numerics, record.frames[:, : record.given], share) for share in (_EMPTY, 100 * _EMPTY))
+    is_smooth = all(content < 0.95 and content > other for content, other in zip(contents, faint, strict=True))
     resolutions = []
-    for axis, content in zip(grid.axes, _content(numerics, record.frames[:, : record.given]), strict=True):
-        modes = min(content if content > _CUT else _ROOM * content, _most(grid, axis.size, _FIRST_POINTS))
+    for axis, content in zip(grid.axes, contents, strict=True):
+        modes = min(content * (_ROOM if is_smooth or content < _CUT else 1), _most(grid, axis.size, _FIRST_POINTS))
         resolutions.append(Resolution(modes, min(1.5 * modes, 1)))
-    return replace(numerics, resolutions=tuple(resolutions)), has_source
+    return replace(numerics, resolutions=tuple(resolutions), is_smooth=is_smooth), has_source
 
 
 def _most(grid: Grid, size: int, limits: dict[int, int]) -> float:
     return min(limits.get(len(grid.axes), 8) / size, 1.0)
 
 
-def _content(numerics: Numerics, frames: Tensor) -> list[float]:
-    """For each axis, the share of its modes up to which the frames hold more than rounding."""
+def _content(numerics: Numerics, frames: Tensor, share: float = _EMPTY) -> list[float]:
+    """For each axis, the share of its modes up to which the frames hold more than a `share` of their power."""
     calculus = numerics.calculus
     power = numerics.analyse(frames).double().square()
     shares = []
@@ -51,7 +53,7 @@ def _content(numerics: Numerics, frames: Tensor) -> list[float]:
         fineness, order = (wavenumbers.flatten().double() * spacing / math.pi).sort()
         by_mode = power.movedim((1, 3 + place), (0, 1)).flatten(2).sum(2)[:, order]
         beyond = by_mode.flip(1).cumsum(1).flip(1)
-        is_held = (beyond > _EMPTY * beyond[:, :1]).any(0)
+        is_held = (beyond > share * beyond[:, :1]).any(0)
         highest = float(fineness[is_held].max()) if is_held.any() else 0.0
         shares.append(min(max(highest + 1e-4, 8 / numerics.domain.shape[place]), 1.0))
     return shares
@@ -59,11 +61,10 @@ def _content(numerics: Numerics, frames: Tensor) -> list[float]:
 
 def with_room(numerics: Numerics) -> Numerics:
     """The discretisation of a forecast, in which smooth data may grow rougher."""
-    resolutions = [
-        Resolution(min(1.5 * one.modes, _TWO_THIRDS), min(2.25 * one.modes, 1)) if one.points < 1 else one
-        for one in numerics.resolutions
-    ]
-    return replace(numerics, resolutions=tuple(resolutions))
+    if not numerics.is_smooth or numerics.has_differences:
+        return numerics
+    modes = (min(1.5 * one.modes, 1) for one in numerics.resolutions)
+    return replace(numerics, resolutions=tuple(Resolution(one, 1.5 * one) for one in modes))
 
 
 def finer_numerics(numerics: Numerics, record: Record) -> Iterator[Numerics]:
@@ -79,6 +80,24 @@ def finer_numerics(numerics: Numerics, record: Record) -> Iterator[Numerics]:
     elif max(contents) > 0.9 and math.prod(grid.shape) * 2 ** len(grid.axes) <= _MOST_REFINED_POINTS:
         for modes_beyond in (2 * _TWO_THIRDS, 2.0):
             yield Numerics(grid, numerics.ends, (Resolution(modes_beyond, 2.0),) * len(grid.axes))
+
+
+def other_ends(numerics: Numerics, record: Record) -> Iterator[Numerics]:
+    """Discretisations with the likeliest wall at every end, and with all ends open."""
+    if numerics.ends is None or not isinstance(grid := numerics.domain, Grid):
+        return
+    walls, _ = judged_ends(record.frames[:, : record.given].numpy(), grid, may_be_open=False)
+    choices = _with_rates(walls, record), tuple(ends and (End(OPEN), End(OPEN)) for ends in walls)
+    yield from (replace(numerics, ends=ends) for ends in choices if ends != numerics.ends)
+
+
+def _with_rates(ends: tuple[Ends, ...], record: Record) -> tuple[Ends, ...]:
+    """The ends, with any rates held where their fields are."""
+
+    def extended(end: End) -> End:
+        return end._replace(odd=(*end.odd, *(record.given + field for field in end.odd if record.rate_scales)))
+
+    return tuple(pair and (extended(pair[0]), extended(pair[1])) for pair in ends)
 
 
 def other_numerics(numerics: Numerics) -> Iterator[Numerics]:

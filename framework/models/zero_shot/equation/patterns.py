@@ -25,8 +25,9 @@ from framework.models.zero_shot.equation.system import Source, System, Varying
 _MODES_ON_A_LINE, _MODES = 24, 60  # of a coefficient
 _FREQUENCIES = np.geomspace(0.3, 2.4, 10)  # in radians a frame. A slower one would fit any smooth error.
 _SPARE_TRANSITIONS = 3  # beyond those that a source's shapes in time take up
-_SPARSITY = 8.0
+_SPARSITY = 0.15
 _MOST_VARYING = 6
+_ABSORPTIONS = 4
 _RIDGE = 1e-7
 # What each must gain, in the logarithm of the squared error.
 _WORTH_A_COEFFICIENT, _WORTH_A_SOURCE, _WORTH_A_FREQUENCY = 1.5, 2.0, 4.0
@@ -70,11 +71,20 @@ class PatternFit:
 
     def absorbed(self, equation: Equation) -> System:
         """The system with a fitted equation, whose patterns have taken up what they can of its errors."""
-        misfit = self.misfit
-        system = misfit.system.with_equation(equation)
-        if not (system.source or system.varying):
-            return system
-        defects = misfit.defects(equation)[0]
+        best = system = self.misfit.system.with_equation(equation)
+        least = math.inf
+        for _ in range(_ABSORPTIONS if system.source or system.varying else 0):
+            defects = self.misfit.following(system).defects(equation)[0]
+            if not (square := float(defects.square().sum())) < least:
+                return best
+            best, system = system, self._corrected(system, defects)
+            if square > 0.7 * least:
+                break
+            least = square
+        return system
+
+    def _corrected(self, system: System, defects: Tensor) -> System:
+        """The system with its patterns changed so as to cancel weighted errors (field, sample, mode)."""
         patterns = None if system.patterns is None else system.patterns.clone()
         shift = 0.0
         for field, columns in self._columns.items():

@@ -1,6 +1,6 @@
 """Propose an equation's terms by sparse regression on the library, as the integral form of SINDy does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,19 +9,21 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Grid
 from framework.models.continuous.discovery.library import is_common, product_forms, repeats_of_symbol, symbol_forms
+from framework.models.continuous.discovery.misfit import intricacy
 from framework.models.continuous.discovery.selection import Selection
 from framework.models.continuous.equation import MOST_TERMS, Equation, Monomial, Term
-from framework.models.terms import Form
+from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
+from framework.models.zero_shot.equation.subsets import by_beam_search, by_elimination
 from framework.models.zero_shot.equation.system import CONSTANT, System
 
 FRACTIONAL = ("fractional", "dispersion")
 _POWERS = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.15, 1.3, 1.5, 1.7)  # of the Laplacian, from which a fit goes on
 _MOST_TERMS_OF_A_FIELD = 12
 _SOURCES = 8  # candidate modes
-_RARE = 3.0  # a factor on the penalty of a form that few equations have
+_RARE = 2.0  # a factor on the penalty of a form that few equations have
 _BARRED = 1e6
-_MOST_PATTERN_CHANNELS = 8
+_WORK_OF_A_SELECTION = 1.5e7
 
 
 def library(system: System, takes_rare: bool) -> list[Form]:
@@ -33,6 +35,8 @@ def library(system: System, takes_rare: bool) -> list[Form]:
         forms += [Form("damping", power=power) for power in (1, 3)]
     if isinstance(view.domain, Grid) and view.domain.axes and view.domain.axes[-1].periodic:
         forms += [Form("dispersion", power=power) for power in (0.25, 0.5, 0.75)]
+    if view.domain.shape:  # a hidden partner that diffuses or disperses leaves a fourth derivative
+        forms += [Form("products", (Product((Factor(field),)),), power=2) for field in range(system.record.searched.start)]
     if system.numerics.has_differences:  # then the Laplacian is the same
         forms = [form for form in forms if form.kind != "differences"]
     return [form for form in forms if takes_rare or not is_rare(form)]
@@ -60,45 +64,53 @@ class TermRegression:
             self._present[field] = places = [self._forms.index(term.form) for term in terms]
             explained = torch.tensordot(effects.new_tensor([term.value for term in terms]), effects[places], 1)
             self._rows[field] = torch.cat([effects, (defects[field] + explained)[None]])
-        self._penalties = np.array([misfit.penalty(form, Monomial()) for form in self._forms])
-        self._is_rare = np.array([is_rare(form) for form in self._forms])
+        is_rare_form = np.array([is_rare(form) for form in self._forms])
+        self._intricacies = np.array([intricacy(form) for form in self._forms]) * np.where(is_rare_form, _RARE, 1)
+        self._is_common = ~is_rare_form
         self._most = max(min(_MOST_TERMS_OF_A_FIELD, (MOST_TERMS - 16) // len(fields)), 1)
 
     def proposals(self, sparsities: Sequence[float]) -> list[Equation]:
-        """An equation for each of some falling factors on the penalties, without repeats."""
+        """An equation for each of some penalties of a plain term, without repeats."""
         by_sparsity: list[list[Term]] = [[] for _ in sparsities]
         for field in self._rows:
-            gram, chosen = self._gram(field), []
-            for terms, sparsity in zip(by_sparsity, sparsities, strict=True):
-                selection = self._selection(gram, field, sparsity)
-                chosen = sorted(selection.best([self._present[field], chosen], self._most))
-                for place, value in zip(chosen, selection.values(chosen), strict=True):
-                    terms.append(
-                        Term(field, self._forms[place], Monomial(), float(value), float(selection.norms[place]))
-                    )
+            for terms, (selection, chosen) in zip(by_sparsity, self._selections(field, sparsities), strict=True):
+                values = zip(chosen, selection.values(chosen).tolist(), selection.norms[chosen].tolist(), strict=True)
+                terms += [Term(field, self._forms[place], Monomial(), *numbers) for place, *numbers in values]
         equation = self.misfit.system.equation
         return list(dict.fromkeys(replace(equation, terms=tuple(terms)) for terms in by_sparsity))
 
     def cost(self, field: int, sparsity: float) -> float:
         """The logarithm of the squared error that one field's best terms leave, with their penalties."""
-        selection = self._selection(self._gram(field), field, sparsity)
-        return selection.cost(selection.best([self._present[field], []], self._most))
+        ((selection, chosen),) = self._selections(field, [sparsity], is_thorough=False)
+        return selection.cost(chosen)
+
+    def _selections(
+        self, field: int, sparsities: Sequence[float], is_thorough: bool = True
+    ) -> Iterator[tuple[Selection, list[int]]]:
+        """For each sparsity, the regression of one field and its best columns."""
+        misfit = self.misfit
+        gram = self._gram(field)
+        repeats = repeats_of_symbol(misfit.system.record.view, field)
+        is_allowed = np.array([form not in repeats for form in self._forms]) & (gram.diagonal()[:-1] > 0)
+        starts = [[], self._present[field]]
+        starts += by_elimination(gram, is_allowed & self._is_common, self._intricacies, self._most)
+        if is_thorough:
+            starts += by_beam_search(gram, is_allowed, max(sparsities) * self._intricacies, self._most)
+        for sparsity in sparsities:
+            penalties = (sparsity + misfit.chance) * np.where(is_allowed, self._intricacies, _BARRED)
+            selection = Selection(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, misfit.floor / len(self._rows))
+            chosen = min(starts, key=selection.cost)
+            starts.append(sorted(selection.best([chosen], self._most) if is_thorough else chosen))
+            misfit.system.work.done += _WORK_OF_A_SELECTION
+            yield selection, starts[-1]
 
     def _gram(self, field: int) -> np.ndarray:
         whole = self._rows[field].flatten(1)
         rows = self.misfit.projected(self._rows[field], field).flatten(1)
         # All that a projection leaves of some columns is rounding.
         rows = (rows * (rows.norm(dim=1) > 1e-5 * whole.norm(dim=1))[:, None]).double()
-        self.misfit.system.work.done += len(rows) * rows.numel() / 4
+        self.misfit.system.work.done += rows.numel() * (8 + len(rows) / 6)
         return (rows @ rows.T).numpy()
-
-    def _selection(self, gram: np.ndarray, field: int, sparsity: float) -> Selection:
-        system = self.misfit.system
-        repeats = repeats_of_symbol(system.record.view, field)
-        is_barred = np.array([form in repeats for form in self._forms]) | (gram.diagonal()[:-1] == 0)
-        penalties = sparsity * self._penalties * np.where(is_barred, _BARRED, np.where(self._is_rare, _RARE, 1))
-        system.work.done += 2e7
-        return Selection(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, self.misfit.floor / len(self._rows))
 
 
 def _steady_modes(misfit: HistoryMisfit, defects: Tensor) -> list[Form]:

@@ -14,7 +14,7 @@ from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import FamilyView, Standardiser
 
 _GROUPS = ("fields", "static", "forcing")
-_LARGEST_MEAN = 8.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
+_LARGEST_MEAN = 25.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
 _DIFFERENCE_FRAMES = 5
 
 

@@ -12,14 +12,15 @@ import torch
 from framework.models.continuous.discovery.refinement import Linearisation
 from framework.models.continuous.discovery.safeguards import growth_limit
 from framework.models.continuous.discovery.transitions import Work
-from framework.models.continuous.equation import Equation, Term
+from framework.models.continuous.equation import SYMBOLS, Equation, Form, Term
 from framework.models.zero_shot.equation.misfit import EXACT, HistoryMisfit
-from framework.models.zero_shot.equation.numerics import finer_numerics, first_numerics, other_numerics, with_gains
+from framework.models.zero_shot.equation.numerics import finer_numerics, first_numerics, other_ends, other_numerics, with_gains
 from framework.models.zero_shot.equation.patterns import PatternFit, penalty_of_patterns, with_source
 from framework.models.zero_shot.equation.proposals import FRACTIONAL, TermRegression, library
 from framework.models.zero_shot.equation.record import Record
 from framework.models.zero_shot.equation.states import States, estimated
-from framework.models.zero_shot.equation.system import Numerics, System
+from framework.models.zero_shot.equation.system import Numerics, System, Weighting
+from framework.models.zero_shot.equation.text import lines_of_system
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,11 @@ _WORK = 1.2e10  # for an effort of 1 and up to _USUAL_VALUES in a frame: about t
 _USUAL_VALUES = 2 * 64**2
 _MOST_ROUNDS = 8
 _MOST_SUBSTEPS = 96
-_SPARSITIES = (40.0, 8.0, 2.0)  # factors on the penalties. High ones help while the path is poor.
-_GOOD_ENOUGH = 3 * EXACT
+_SPARSITIES = (0.6, 0.15, 0.03)  # what a plain term must gain. High ones help while the path is poor.
+_GOOD_ENOUGH = 1.5 * EXACT
+_WEIGHTINGS = (Weighting(), Weighting(False, 0.0), Weighting(False, 0.5))
+_FOUND = 0.2
+_POOR = 0.05
 _INEXACT = 5e-4  # a misfit from which a pattern or a hidden field is looked for
 # The rest are in the logarithm of the squared error.
 _WORTH_A_ROUND = 0.25
@@ -71,7 +75,7 @@ def search(record: Record, effort: float) -> Fit:
     discretisations, to patterns in space, and to an equation of second order in time, which stands for hidden fields.
     """
     searching = _Search(effort * _WORK * max(record.frames[0].numel() / _USUAL_VALUES, 1))
-    best = searching.converged(searching.start(record))
+    best = searching.first_fit(record)
     for extended in (searching.with_other_numerics, searching.with_patterns, searching.with_hidden_fields):
         best = extended(best) if searching.goes_on(best) else best
     return searching.with_noise_filtered(best) if searching.goes_on(best) else best
@@ -94,18 +98,28 @@ class _Search:
     def __init__(self, allowance: float) -> None:
         self._allowance = allowance
         self._work = Work()
+        self._work_of_a_round = 0.0
 
     def goes_on(self, fit: Fit, share: float = 1.0) -> bool:
         """Whether a fit could be better, and less than a `share` of the work is done."""
         return fit.misfit > _GOOD_ENOUGH and self._work.done < share * self._allowance
 
-    def start(self, record: Record) -> Fit:
+    def first_fit(self, record: Record) -> Fit:
+        """The best of searches under one weighting after another, until one has clearly found an equation."""
+        fits: list[Fit] = []
+        for weighting in _WEIGHTINGS if record.view.domain.shape else _WEIGHTINGS[:1]:
+            fits.append(self.converged(self.start(record, weighting)))
+            if fits[-1].misfit < _FOUND or not self.goes_on(fits[-1], 0.25):
+                break
+        return min(fits, key=lambda one: one.cost)
+
+    def start(self, record: Record, weighting: Weighting) -> Fit:
         """A system with no terms."""
         numerics, has_source = first_numerics(record)
         limit = growth_limit(
             numerics.calculus.eigenvalues.expand(numerics.calculus.shape), numerics.analyse(record.frames)
         )
-        system = System(record, Equation(growth_limit=limit), numerics, self._work)
+        system = System(record, Equation(growth_limit=limit), numerics, self._work, weighting)
         return Fit.of(with_source(system) if has_source and len(record.frames) > 4 else system)
 
     def converged(self, best: Fit, rounds: int = _MOST_ROUNDS, patience: int = 0) -> Fit:
@@ -126,7 +140,8 @@ class _Search:
         """Try what the data's own solver may have done, and then more modes, for as long as that gains."""
         if not best.system.equation.terms or best.misfit > 0.7:
             return best
-        best = self._with_best_of(best, other_numerics(best.system.numerics))
+        best = self._with_best_of(best, other_ends(best.system.numerics, best.system.record))
+        best = self._with_best_of(best, other_numerics(best.system.numerics)) if self.goes_on(best) else best
         while self.goes_on(best, 0.8):
             finer = self._with_best_of(best, finer_numerics(best.system.numerics, best.system.record))
             if finer is best:
@@ -135,7 +150,6 @@ class _Search:
         return best
 
     def _with_best_of(self, best: Fit, choices: Iterable[Numerics]) -> Fit:
-        # Damping has stood in for what the discretisation lacked.
         equation = best.system.equation
         trials = []
         for numerics in choices:
@@ -145,6 +159,8 @@ class _Search:
             )
             scheme = replace(equation, substeps=math.ceil(equation.substeps * finer**0.5))
             trials.append(Fit.of(replace(best.system, equation=scheme, numerics=numerics)))
+            if self._work_of_a_round < self._allowance / 50 and self.goes_on(best, 0.4):
+                trials[-1] = self._improved(trials[-1])
             self._log(f"numerics {numerics.resolutions[0]} {numerics.has_differences}", trials[-1])
         if not trials:
             return best
@@ -161,7 +177,7 @@ class _Search:
             extended = patterns.best_extension(TermRegression(patterns.misfit, library(best.system, takes_rare=False)))
             if extended is None:
                 break
-            trial = self._improved(Fit(extended, estimated(extended)))
+            trial = self._improved(self._improved(Fit.of(extended)))
             self._log("pattern", trial)
             trial = self.converged(trial, patience=1) if trial.cost < best.cost + 2 else trial
             if trial.cost >= best.cost:
@@ -174,7 +190,7 @@ class _Search:
         record = best.system.record
         if best.misfit < 10 * _INEXACT or len(record.frames) < 5 or record.fields > 3:
             return best
-        trial = self.converged(self.start(record.with_rates()), rounds=2)
+        trial = self.converged(self.start(record.with_rates(), _WEIGHTINGS[1]), rounds=2)
         if trial.cost > best.cost + 1:
             return best
         trial = self.with_patterns(self.with_other_numerics(self.converged(trial)))
@@ -188,7 +204,7 @@ class _Search:
 
     def _improved(self, fit: Fit) -> Fit:
         """One round: propose terms, and fit the most promising through the integrator."""
-        system = fit.system
+        system, done = fit.system, self._work.done
         patterns = PatternFit(system, fit.states)
         misfit = patterns.misfit
         equation = system.equation
@@ -200,11 +216,15 @@ class _Search:
             if any(misfit.cost(trial) < before + 1 for trial in trials):
                 break
         starts = sorted(trials, key=lambda trial: misfit.cost(trial) + _PENALTY_OF_A_TERM * len(trial.terms))[:1]
+        if fit.misfit > _POOR:
+            starts = [_with_diffusion(start, system.record) for start in starts]
         best = equation
         for start in (*starts, equation):
             if start.terms and misfit.cost(start) < before + 2 and misfit.cost(best) > before - _WORTH_A_ROUND:
                 best = min(best, self._fitted(misfit, start), key=misfit.cost)
-        return Fit.of(patterns.absorbed(best))
+        fit = Fit.of(patterns.absorbed(best))
+        self._work_of_a_round = self._work.done - done
+        return fit
 
     def _stable(self, misfit: HistoryMisfit, trials: list[Equation]) -> list[Equation]:
         """The trials with more substeps, added for as long as a forecast is far worse than persistence."""
@@ -242,12 +262,24 @@ class _Search:
         equation = fit.system.equation
         facts = step, len(equation.terms), equation.substeps, fit.misfit, fit.cost, self._work.done / self._allowance
         logger.debug("After %s: %d terms, %d substeps, misfit %.2g, cost %.2f, work %.2f", *facts)
+        if logger.isEnabledFor(logging.DEBUG):
+            system = fit.system.with_equation(replace(equation, misfit=tuple(fit.states.misfit.tolist())))
+            logger.debug("  %s", "; ".join(lines_of_system(system)))
 
 
 def _between(old: Equation, new: Equation, share: float) -> Equation:
     """The new equation's terms, with values that are `share` of the way from the old one's."""
     values = {term.key: term.value for term in old.terms}
     return new.with_values([share * term.value + (1 - share) * values.get(term.key, 0.0) for term in new.terms])
+
+
+def _with_diffusion(equation: Equation, record: Record) -> Equation:
+    """The equation with a diffusion of zero for each field that has none. A poor path hides that from a regression."""
+    if not (record.view.domain.shape and equation.terms):
+        return equation
+    diffusion = Form("laplacian", power=1)
+    lacking = set(record.searched) - {term.field for term in equation.terms if term.form.kind in SYMBOLS}
+    return replace(equation, terms=(*equation.terms, *(Term(field, diffusion, effect=1e3) for field in sorted(lacking))))
 
 
 def _with_pairs_of_powers(equation: Equation) -> Equation:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from framework.models.terms import Factor, Product
 from framework.models.zero_shot.equation.system import System
 
 _SHOOTINGS = 4
@@ -33,8 +34,7 @@ def estimated(system: System) -> States:
     """
     record, numerics = system.record, system.numerics
     values = record.frames
-    times = torch.arange(len(values), dtype=torch.float32)[:, None].expand(-1, values.shape[2])
-    drivers = system.drivers(record.inputs, times)
+    drivers = system.record_drivers()
     states = numerics.analyse(values)
     remainder = (values - numerics.synthesise(states)).mean(0)
     if system.is_empty:
@@ -46,31 +46,37 @@ def estimated(system: System) -> States:
         states, forecasts = _filtered(system, states[0], values - remainder, drivers)
     else:
         forecasts = _stepped(system, states, drivers)
-    counted = _counted(system)
+    counted = _measured(system)
+    if numerics.trust is not None:
+        counted = numerics.trust.expand_as(values[1:]) * (1 if counted is None else counted)
     errors = (values[1:] - remainder - numerics.synthesise(forecasts)).detach().nan_to_num(1e3)
     changes = values.diff(dim=0).detach()
+    misfit = _misfit(errors, changes, values, counted)
+    if numerics.trust is not None:  # the errors at an open end are not fitted, but they do spoil a forecast
+        misfit = (misfit * _misfit(errors, changes, values, _measured(system))).sqrt()
+    errors = errors if counted is None else errors * counted
+    return States(states, drivers, values, remainder, counted, errors, misfit[: record.given])
+
+
+def _measured(system: System) -> Tensor | None:
+    """One where a transition ends on a measured value, and else zero."""
+    record = system.record
+    if record.measured is None:
+        return None
+    return torch.cat([record.measured[1:].float()] * (record.fields // record.given), dim=1)
+
+
+def _misfit(errors: Tensor, changes: Tensor, values: Tensor, counted: Tensor | None) -> Tensor:
+    """The geometric mean over the steps, so that a first one whose start is poorly known does not decide it."""
     if counted is not None:
         errors, changes = errors * counted, changes * counted
-    return States(states, drivers, values, remainder, counted, errors, _misfit(errors, changes, values)[: record.given])
-
-
-def _counted(system: System) -> Tensor | None:
-    record, trust = system.record, system.numerics.trust
-    if record.measured is None:
-        return None if trust is None else trust.expand_as(record.frames[1:])
-    measured = record.measured[1:].repeat(1, record.fields // record.given, *[1] * (record.frames.ndim - 2))
-    return measured.float() if trust is None else measured * trust
-
-
-def _misfit(errors: Tensor, changes: Tensor, values: Tensor) -> Tensor:
-    """The geometric mean over the steps, so that a first one whose start is poorly known does not decide it."""
     error, change, size = (
         some.detach().reshape(*some.shape[:3], -1).double().square().mean(-1) for some in (errors, changes, values[1:])
     )
     floor = _ROUNDING**2 * size + 1e-30
     # A field that changes by no more than rounding is forecast exactly by any error as small.
     ratios = (error + floor) / (change + 1e8 * floor * (change < 100 * floor))
-    return (ratios.log().mean((0, 2)) / 2).exp()
+    return (ratios.log().where(change > 0, torch.nan).nanmean((0, 2)) / 2).exp().nan_to_num(0)
 
 
 def _stepped(system: System, states: Tensor, drivers: Tensor) -> Tensor:
@@ -116,6 +122,7 @@ def _shot(system: System, states: Tensor, drivers: Tensor) -> tuple[Tensor, Tens
     scales = torch.tensor(system.record.rate_scales).view(-1, *[1] * (states.ndim - 2))
     fields, rates = states.split(given, dim=1)
     leaving = rates[:-1]
+    at_start, at_end = _rates_for_a_miss(system)
     best = math.inf
     for _ in range(_SHOOTINGS):
         ends = _stepped(system, torch.cat([fields, torch.cat([leaving, rates[-1:]])], dim=1), drivers)
@@ -123,10 +130,33 @@ def _shot(system: System, states: Tensor, drivers: Tensor) -> tuple[Tensor, Tens
         if not (size := float(miss.detach().square().mean())) < best:
             break
         best = size
-        leaving, arriving = leaving + miss, ends[:, given:] + miss
+        leaving, arriving = leaving + miss * at_start, ends[:, given:] + miss * at_end
         rates = torch.cat([leaving[:1], (leaving[1:] + arriving[:-1]) / 2, arriving[-1:]])
     known = torch.cat([leaving[:1], arriving]) if best < math.inf else rates
     forecasts = _stepped(system, torch.cat([fields, known], dim=1), drivers)
     # The first step has no past, so its error is taken for that of the second.
     first = states[1:2] + (forecasts - states[1:])[1:2] if len(forecasts) > 1 else states[:1]
     return torch.cat([fields, rates], dim=1), torch.cat([first, forecasts[1:]])
+
+
+def _rates_for_a_miss(system: System) -> tuple[Tensor, Tensor]:
+    """By how much each mode's rate must rise, at the start and at the end of a step, for its field to gain a unit.
+
+    Each mode is taken for a damped oscillator, by the linear terms of its own field and rate.
+    """
+    record, eigenvalues = system.record, system.numerics.calculus.eigenvalues
+    damping = system.flow().symbol.real[record.given :].double()
+    stiffness = torch.zeros_like(damping)
+    for field, (_, products, along, power), _, value, _ in system.equation.terms:
+        own = field - record.given
+        for laplacians in (0, 1):
+            if products == (Product((Factor(own, laplacians=laplacians),)),) and along is None:
+                stiffness[own] += value * record.rate_scales[own] * (-eigenvalues) ** (laplacians + power)
+    root = (damping.square() / 4 + stiffness + 1e-12j).sqrt()
+    slow, fast = damping / 2 + root, damping / 2 - root
+    slow_gain, fast_gain = (torch.complex(rate.real.clamp_max(3), rate.imag).exp() for rate in (slow, fast))
+    to_field = ((slow_gain - fast_gain) / (slow - fast)).real
+    to_rate = ((slow * slow_gain - fast * fast_gain) / (slow - fast)).real
+    # A mode that swings through half a period in a frame shows nothing of its rate.
+    inverse = to_field / (to_field.square() + (0.05 / (1 + damping.abs())).square())
+    return inverse.float(), (to_rate * inverse).float()

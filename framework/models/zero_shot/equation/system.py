@@ -34,6 +34,7 @@ class Numerics:
     ends: tuple[Ends, ...] | None = None
     resolutions: tuple[Resolution, ...] = ()
     has_differences: bool = False
+    is_smooth: bool = False  # the modes end where the data's power fades, and not at a cut or at the grid's limit
 
     @functools.cached_property
     def calculus(self) -> Calculus:
@@ -104,6 +105,13 @@ class Numerics:
         return coefficients
 
 
+class Weighting(NamedTuple):
+    """How the errors of bands of modes count in a fit. Where frames are far apart, each way has its own false minima."""
+
+    long_waves_first: bool = True  # no band counts for more than those of longer waves
+    whitening: float = 0.25  # the power of its squared error by which a band is divided: 0.5 makes all count alike
+
+
 class Source(NamedTuple):
     """A forcing that was not given, with any pattern in space. It is steady, or also oscillates at one `frequency`."""
 
@@ -136,6 +144,7 @@ class System:
     equation: Equation
     numerics: Numerics
     work: Work  # which all the systems of one search share
+    weighting: Weighting
     varying: tuple[Varying, ...] = ()
     patterns: Tensor | None = None  # (varying, 1, *space)
     source: Source | None = None
@@ -169,6 +178,11 @@ class System:
             return drivers
         patterns = self.numerics.analyse(self.source.patterns)[:, :, 0]
         return torch.cat([drivers, torch.einsum("tsj,jf...->tfs...", self.source.shapes(times), patterns)], dim=1)
+
+    def record_drivers(self) -> Tensor:
+        """The `drivers` at all the record's frames."""
+        frames, _, trajectories = self.record.frames.shape[:3]
+        return self.drivers(self.record.inputs, torch.arange(frames).float()[:, None].expand(-1, trajectories))
 
     def flow(self, values: Tensor | None = None, is_forecast: bool = False) -> "DrivenFlow":
         """The equation's flow with `values` (batch, term), or with its own for a batch of any size."""

@@ -9,11 +9,32 @@ from framework.bases.reflected_calculus import OPEN, End, Ends
 
 _NEAR = 9  # points of an end that are looked at
 _FRAMES = 5  # the last ones: a start need not meet the walls' conditions
+_ROUNDING = 3e-8  # of a field's largest value
+_JUMP = 20.0  # across a period's ends, over the step beside them
 _DISTANCES = (0.5, 0.0, 1.0)  # from the outermost point to a wall, the commonest first
 _KINK = 0.3  # of the slope near an end: a reflection that bends as much shows no wall
 _ROUGHER = 3.0  # nor does it unless it is so many times rougher than the field inside
 _QUIET = 1e-4  # of the slope elsewhere: an end that the changes have not reached
 _CLEARLY = 1.0  # in the logarithm of the roughness, by which a rarer kind of wall must be smoother
+
+
+def without_false_periods(frames: np.ndarray, grid: Grid) -> Grid:
+    """The grid with ends in place of each period across which frames (time, field, trajectory, *space) jump.
+
+    An axis looks periodic until something reaches its ends, but the faint tails that have reached them do not meet.
+    """
+    axes = []
+    for place, axis in enumerate(grid.axes):
+        if axis.periodic and axis.size >= _NEAR:
+            before, last, first, after = np.moveaxis(frames, 3 + place, 0)[[-2, -1, 0, 1]].astype(float)
+            rounding = _ROUNDING * np.abs(frames).max((0, *range(2, frames.ndim)), keepdims=True)[..., 0]
+            jump = np.abs(first - last)
+            beside = np.minimum(np.abs(after - first), np.abs(last - before)) + rounding
+            is_clear = jump > _JUMP * rounding
+            if is_clear.sum() > 2 and np.median(jump[is_clear] / beside[is_clear]) > _JUMP:
+                axis = axis.with_boundary("open")
+        axes.append(axis)
+    return Grid(tuple(axes))
 
 
 def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tuple[tuple[Ends, ...], bool]:

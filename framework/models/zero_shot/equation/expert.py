@@ -1,27 +1,24 @@
 """Forecast each sample by the equation that is found in its own history."""
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from framework.models.problem import Problem
-from framework.models.zero_shot.equation.numerics import with_room
+from framework.models.terms import Form
+from framework.models.zero_shot.equation.proposals import Scores
 from framework.models.zero_shot.equation.record import Conversion
+from framework.models.zero_shot.equation.rollout import rollout
 from framework.models.zero_shot.equation.search import refitted, search
-from framework.models.zero_shot.equation.states import estimated
 from framework.models.zero_shot.equation.system import System
 from framework.models.zero_shot.equation.text import lines_of_system
 
 _MOST_CHANNELS = 12
 _USELESS = 0.95  # a misfit that persistence nearly has
-_MORE_SUBSTEPS = 1.5  # than the history needed
-_RETRIES = 2  # of a frame that blows up, each with three times the substeps
-_SPEEDUP = 5.0  # of the largest change in a frame, over any before: the sign of a blow-up
 
 
 class EquationExpert:
@@ -33,7 +30,7 @@ class EquationExpert:
         lines: For each sample, its equation as text.
     """
 
-    def __init__(self, problem: Problem, earlier: Problem, effort: float, proposed: Any = None) -> None:
+    def __init__(self, problem: Problem, earlier: Problem, effort: float, proposed: Scores | None = None) -> None:
         self._problem, self._earlier = problem, earlier
         batch = len(problem.params)
         groups = [slice(0, batch)] if problem.same_equation else [slice(one, one + 1) for one in range(batch)]
@@ -42,10 +39,10 @@ class EquationExpert:
         self._latest_systems: list[System | None] = []
         misfits = []
         with torch.no_grad():
-            for conversion in self._conversions:
-                system, states = search(conversion.record(earlier), effort)
+            for conversion, samples in zip(self._conversions, groups, strict=True):
+                scores = proposed and partial(_of_samples, proposed, samples)
+                system, states = search(conversion.record(earlier), effort, scores)
                 misfits.append(states.misfit)
-                system = system.with_equation(replace(system.equation, misfit=tuple(states.misfit.tolist())))
                 is_found = not system.is_empty and states.misfit.min() < _USELESS
                 self._earlier_systems.append(system if is_found else None)
                 self._latest_systems.append(refitted(_on(system, conversion, problem)) if is_found else None)
@@ -88,29 +85,9 @@ def _on(system: System, conversion: Conversion, problem: Problem) -> System:
 
 
 def _rollout(system: System, conversion: Conversion, problem: Problem) -> Iterator[Tensor]:
-    """Integrate from the state at the last given frame. The frames depend on that state differentiably."""
-    system = _on(system, conversion, problem)
-    if system.gains is None:
-        system = replace(system, numerics=with_room(system.numerics))
-    states = estimated(system)
-    flow = system.flow(is_forecast=True)
-    state = states.coefficients[-1]
-    substeps = math.ceil(_MORE_SUBSTEPS * system.equation.substeps)
-    largest = _largest(states.coefficients.diff(dim=0))
-    retries = _RETRIES
-    for frame in itertools.count(problem.view.window - 1):
-        times = torch.tensor([[frame], [frame + 1.0]], dtype=torch.float32).expand(-1, state.shape[1])
-        drivers = system.drivers(conversion.inputs(problem, frame, frame + 2), times)
-        later = flow.stepped(state, drivers, substeps)
-        while retries and not _largest((later - state)[None]) <= _SPEEDUP * largest:
-            retries, substeps = retries - 1, 3 * substeps
-            later = flow.stepped(state, drivers, substeps)
-        largest = max(largest, _largest((later - state)[None]))
-        values = system.numerics.synthesise(later)
-        yield conversion.standardised((values + states.remainder)[: system.record.given])
-        state = later if system.numerics.trust is None else system.numerics.analyse(values)
+    frames = rollout(_on(system, conversion, problem), lambda frame: conversion.inputs(problem, frame, frame + 2))
+    return map(conversion.standardised, frames)
 
 
-def _largest(changes: Tensor) -> float:
-    """The largest root mean square of changes (time, field, trajectory, *modes)."""
-    return float(changes.detach().reshape(*changes.shape[:3], -1).double().norm(dim=-1).max())
+def _of_samples(scores: Scores, samples: slice, forms: Sequence[Form]) -> Tensor:
+    return scores(forms)[samples]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Grid
@@ -63,7 +62,8 @@ def with_room(numerics: Numerics) -> Numerics:
     """The discretisation of a forecast, in which smooth data may grow rougher."""
     if not numerics.is_smooth or numerics.has_differences:
         return numerics
-    modes = (min(1.5 * one.modes, 1) for one in numerics.resolutions)
+    room = 2.5 if len(numerics.resolutions) == 1 else 1.5
+    modes = (min(room * one.modes, max(one.modes, _MOST_POINTS[1] / size), 1) for one, size in zip(numerics.resolutions, numerics.domain.shape, strict=True))
     return replace(numerics, resolutions=tuple(Resolution(one, 1.5 * one) for one in modes))
 
 
@@ -118,17 +118,14 @@ def with_gains(system: System, states: States) -> System | None:
     """The system with the gains of a Kalman filter for each band of modes, if the frames have white noise."""
     numerics, record = system.numerics, system.record
     calculus = numerics.calculus
-    if record.rate_scales or not numerics.domain.shape or len(record.frames) < 4:
+    if record.rate_scales or not record.noise.any():
         return None
-    fineness = calculus.fineness().expand(calculus.shape).flatten()
-    is_seen = fineness <= 1
-    if (is_fine := is_seen & (fineness > 0.7 * fineness[is_seen].max())).sum() < 8:
-        return None
-    coefficients = numerics.analyse(record.frames).flatten(3)[..., is_fine]
-    changes, bends = (coefficients.diff(order, dim=0).square().mean((0, 2, 3)) for order in (1, 2))
-    noise = (bends / 6).where(bends > 2.5 * changes, 0)  # the ratio is 3 for noise, and less for motion
+    is_seen = calculus.fineness().expand(calculus.shape).flatten() <= 1
+    noise = record.noise / math.prod(numerics.domain.shape)  # in each mode
     bands = band_numbers(calculus)
     errors = numerics.analyse(states.errors).flatten(3).square().mean((0, 2)) * is_seen
     innovations = band_sums(errors, bands) / band_sums(is_seen[None].float(), bands).clamp_min(1)
-    gains = (1 - 2 * noise[:, None] / innovations.clamp_min(1e-30)).clamp(0.04, 1).sqrt()[:, bands]
-    return replace(system, gains=gains.view(-1, 1, *calculus.shape)) if noise.any() else None
+    # What is left of an error between two noisy frames is the equation's own.
+    own = (innovations / noise[:, None].clamp_min(1e-30) - 2).clamp(0.01, 1e6)
+    spread = own / 2 + (own.square() / 4 + own).sqrt()  # of the forecast in the steady state, over the noise
+    return replace(system, gains=(spread / (1 + spread))[:, bands].view(-1, 1, *calculus.shape))

@@ -1,6 +1,6 @@
 """Propose an equation's terms by sparse regression on the library, as the integral form of SINDy does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,8 +18,11 @@ from framework.models.zero_shot.equation.subsets import by_beam_search, by_elimi
 from framework.models.zero_shot.equation.system import CONSTANT, System
 
 FRACTIONAL = ("fractional", "dispersion")
+Scores = Callable[[Sequence[Form]], Tensor]  # the network's, (sample, field, form); NaN for a form that it lacks
+_PROPOSED = 16  # forms for each field
 _POWERS = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.15, 1.3, 1.5, 1.7)  # of the Laplacian, from which a fit goes on
 _MOST_TERMS_OF_A_FIELD = 12
+_SPARE_TERMS = 36  # which are added to those that are proposed: damping, varying coefficients and pairs of powers
 _SOURCES = 8  # candidate modes
 _RARE = 2.0  # a factor on the penalty of a form that few equations have
 _BARRED = 1e6
@@ -40,6 +43,18 @@ def library(system: System, takes_rare: bool) -> list[Form]:
     if system.numerics.has_differences:  # then the Laplacian is the same
         forms = [form for form in forms if form.kind != "differences"]
     return [form for form in forms if takes_rare or not is_rare(form)]
+
+
+def shortlist(forms: Sequence[Form], scores: Tensor) -> list[Form]:
+    """The forms that the network proposes by their `scores` (sample, field, form), and common ones that it lacks."""
+    scores = scores.mean(0)
+    ranks = scores.nan_to_num(0).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    is_proposed, is_unknown = ((ranks < _PROPOSED) & (scores > 0)).any(0), scores.isnan().all(0)
+    return [
+        form
+        for form, proposed, unknown in zip(forms, is_proposed.tolist(), is_unknown.tolist(), strict=True)
+        if proposed or ((unknown or len(form.factors) < 2) and not is_rare(form))
+    ]
 
 
 def is_rare(form: Form) -> bool:
@@ -67,7 +82,7 @@ class TermRegression:
         is_rare_form = np.array([is_rare(form) for form in self._forms])
         self._intricacies = np.array([intricacy(form) for form in self._forms]) * np.where(is_rare_form, _RARE, 1)
         self._is_common = ~is_rare_form
-        self._most = max(min(_MOST_TERMS_OF_A_FIELD, (MOST_TERMS - 16) // len(fields)), 1)
+        self._most = max(min(_MOST_TERMS_OF_A_FIELD, (MOST_TERMS - _SPARE_TERMS) // len(fields)), 1)
 
     def proposals(self, sparsities: Sequence[float]) -> list[Equation]:
         """An equation for each of some penalties of a plain term, without repeats."""

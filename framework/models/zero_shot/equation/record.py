@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from data_tools.format.statistics import Moments
+from data_tools.geometry.domain import Grid
 from framework.models.continuous.units import scales_of
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import FamilyView, Standardiser
+from framework.models.zero_shot.equation.ends import without_false_periods
 
 _GROUPS = ("fields", "static", "forcing")
 _LARGEST_MEAN = 25.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
 _DIFFERENCE_FRAMES = 5
+_MEDIAN_SQUARE = 0.455  # of a standard normal number
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,27 @@ class Record:
         """The fields whose terms are to be found: the rates, if there are any."""
         return range(len(self.rate_scales), self.fields)
 
+    @functools.cached_property
+    def noise(self) -> Tensor:
+        """(given field,): the variance of any white noise, from differences in time and space that motion lacks."""
+        frames = self.frames.detach()[:, : self.given].double()
+        if len(frames) < 4 or not isinstance(self.view.domain, Grid) or max(frames.shape[3:], default=0) < 16:
+            return torch.zeros(self.given)
+        axis = 3 + int(np.argmax(frames.shape[3:]))
+        # Each is the same for noise: the median, which passes over fronts, of a squared difference over its gain.
+        slow, coarse, fine = (
+            (frames.diff(in_time, dim=0).diff(in_space, dim=axis).square() / gain).transpose(0, 1).flatten(1).median(1).values
+            for in_time, in_space, gain in ((1, 6, 2 * 924), (3, 2, 20 * 6), (3, 6, 20 * 924))
+        )
+        is_white = (slow < 1.6 * fine) & (coarse < 3 * fine)
+        return (fine * is_white / _MEDIAN_SQUARE).float()
+
+    @functools.cached_property
+    def misfit_of_noise(self) -> Tensor:
+        """(given field,): about the misfit that the `noise` leaves to the right equation."""
+        changes = self.frames.detach()[:, : self.given].diff(dim=0).transpose(0, 1).flatten(1).square().mean(1)
+        return (1.3 * self.noise / changes.clamp_min(1e-30)).sqrt()
+
     def with_rates(self) -> "Record":
         """The record for an equation of second order in time, as the given fields obey if others are hidden."""
         description = self.view.description
@@ -80,6 +104,9 @@ class Conversion:
         self._samples = samples
         self._view = view = problem.view
         description = replace(view.description, domain=problem.domain, parameters=(), symmetries=(), units={})
+        if "dt" in (names := view.description.parameters):  # each trajectory has a step of its own
+            own = (problem.params * view.typical_params)[samples, names.index("dt")]
+            description = replace(description, dt=float(own.mean()))
         statistics = {}
         self._maps: dict[str, tuple[Tensor, Tensor]] = {}
         for group, values in zip(_GROUPS, _groups(problem, 0, view.window), strict=True):
@@ -95,6 +122,9 @@ class Conversion:
             self._maps[group] = std / sizes, (mean - torch.from_numpy(centres)) / sizes
             names = [f"({name} {-by:+g})" if by else name for name, by in zip(names, centres, strict=True)]
             description = replace(description, **{group: tuple(names)})
+        if isinstance(grid := description.domain, Grid):
+            history = _fields_first(problem.frames[: view.window, ..., samples, :].detach().cpu().float())
+            description = replace(description, domain=without_false_periods(history.numpy(), grid))
         spec = FamilySpec(description, statistics | {"increments": statistics["fields"]})
         self._equation_view = FamilyView(spec, ModelSettings())
 

@@ -1,7 +1,7 @@
 """Search for the equation of a record, within a counted amount of work."""
 
+import itertools
 import logging
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,12 +12,19 @@ import torch
 from framework.models.continuous.discovery.refinement import Linearisation
 from framework.models.continuous.discovery.safeguards import growth_limit
 from framework.models.continuous.discovery.transitions import Work
-from framework.models.continuous.equation import SYMBOLS, Equation, Form, Term
+from framework.models.continuous.equation import CLEAR_MISFIT, SYMBOLS, Equation, Form, Term
 from framework.models.zero_shot.equation.misfit import EXACT, HistoryMisfit
-from framework.models.zero_shot.equation.numerics import finer_numerics, first_numerics, other_ends, other_numerics, with_gains
+from framework.models.zero_shot.equation.numerics import (
+    finer_numerics,
+    first_numerics,
+    other_ends,
+    other_numerics,
+    with_gains,
+)
 from framework.models.zero_shot.equation.patterns import PatternFit, penalty_of_patterns, with_source
-from framework.models.zero_shot.equation.proposals import FRACTIONAL, TermRegression, library
+from framework.models.zero_shot.equation.proposals import FRACTIONAL, Scores, TermRegression, library, shortlist
 from framework.models.zero_shot.equation.record import Record
+from framework.models.zero_shot.equation.rollout import DOUBTFUL, rollout
 from framework.models.zero_shot.equation.states import States, estimated
 from framework.models.zero_shot.equation.system import Numerics, System, Weighting
 from framework.models.zero_shot.equation.text import lines_of_system
@@ -32,13 +39,19 @@ _SPARSITIES = (0.6, 0.15, 0.03)  # what a plain term must gain. High ones help w
 _GOOD_ENOUGH = 1.5 * EXACT
 _WEIGHTINGS = (Weighting(), Weighting(False, 0.0), Weighting(False, 0.5))
 _FOUND = 0.2
+_NEAR_NOISE = 1.1
 _POOR = 0.05
 _INEXACT = 5e-4  # a misfit from which a pattern or a hidden field is looked for
 # The rest are in the logarithm of the squared error.
 _WORTH_A_ROUND = 0.25
 _PENALTY_OF_A_TERM = 0.04
 _WORTH_OTHER_NUMERICS = 0.2
-_WORTH_HIDDEN_FIELDS = 2.0
+_WORTH_HIDDEN_FIELDS = 1.5
+_WORTH_A_SECOND_LOOK = 8.0  # by which an equation of the other order may be worse at first
+_TESTED_FRAMES = 10
+_LARGEST = 2.5  # times the history's, of any value in those frames
+_MOST_TESTS = 4
+_KEPT_FITS = 16
 _POWER_STEP = 0.02
 
 
@@ -51,12 +64,13 @@ class Fit(NamedTuple):
     @classmethod
     def of(cls, system: System) -> "Fit":
         """Test a system on all the frames of its record."""
-        return cls(system, estimated(system))
+        states = estimated(system)
+        return cls(system.with_equation(replace(system.equation, misfit=tuple(states.misfit.tolist()))), states)
 
     @property
     def misfit(self) -> float:
-        """That of the worst field."""
-        return float(self.states.misfit.max())
+        """The root mean square over the fields."""
+        return float(self.states.misfit.square().mean().sqrt())
 
     @property
     def cost(self) -> float:
@@ -68,17 +82,21 @@ class Fit(NamedTuple):
 
 
 @torch.no_grad()
-def search(record: Record, effort: float) -> Fit:
+def search(record: Record, effort: float, scores: Scores | None = None) -> Fit:
     """Find the system that follows a record best. The result depends on the arguments alone.
 
     It first tries constant coefficients and the given fields alone. While that leaves a misfit, it goes on to other
     discretisations, to patterns in space, and to an equation of second order in time, which stands for hidden fields.
+    The first round tries only the forms that have good `scores`, or none.
     """
-    searching = _Search(effort * _WORK * max(record.frames[0].numel() / _USUAL_VALUES, 1))
+    size = record.frames[0].numel() / _USUAL_VALUES
+    searching = _Search(effort * _WORK * max(size, size**0.25), scores)
     best = searching.first_fit(record)
-    for extended in (searching.with_other_numerics, searching.with_patterns, searching.with_hidden_fields):
-        best = extended(best) if searching.goes_on(best) else best
-    return searching.with_noise_filtered(best) if searching.goes_on(best) else best
+    starts = sorted([best, *searching.second_order_fits(best)], key=lambda one: one.cost)
+    for start in starts:
+        if start.cost < starts[0].cost + _WORTH_A_SECOND_LOOK and best.misfit > _INEXACT or start is starts[0]:
+            best = min(best, searching.with_patterns(searching.with_other_numerics(searching.converged(start) if start.system.record.rate_scales else start)), key=lambda one: one.cost)
+    return searching.bounded(searching.with_noise_filtered(best))
 
 
 @torch.no_grad()
@@ -95,14 +113,17 @@ def refitted(system: System) -> System:
 class _Search:
     """The steps of a search, which share one allowance of work."""
 
-    def __init__(self, allowance: float) -> None:
+    def __init__(self, allowance: float, scores: Scores | None) -> None:
+        self._scores = scores
         self._allowance = allowance
+        self._fits: list[Fit] = []  # the best of all the rounds
         self._work = Work()
         self._work_of_a_round = 0.0
 
     def goes_on(self, fit: Fit, share: float = 1.0) -> bool:
         """Whether a fit could be better, and less than a `share` of the work is done."""
-        return fit.misfit > _GOOD_ENOUGH and self._work.done < share * self._allowance
+        least = (_NEAR_NOISE * fit.system.record.misfit_of_noise * (fit.system.gains is None)).clamp_min(_GOOD_ENOUGH)
+        return bool((fit.states.misfit > least).any()) and self._work.done + self._work_of_a_round / 2 < share * self._allowance
 
     def first_fit(self, record: Record) -> Fit:
         """The best of searches under one weighting after another, until one has clearly found an equation."""
@@ -138,10 +159,12 @@ class _Search:
 
     def with_other_numerics(self, best: Fit) -> Fit:
         """Try what the data's own solver may have done, and then more modes, for as long as that gains."""
-        if not best.system.equation.terms or best.misfit > 0.7:
+        if not best.system.equation.terms or best.misfit > CLEAR_MISFIT:
             return best
-        best = self._with_best_of(best, other_ends(best.system.numerics, best.system.record))
-        best = self._with_best_of(best, other_numerics(best.system.numerics)) if self.goes_on(best) else best
+        if self.goes_on(best, 0.6):
+            best = self._with_best_of(best, other_ends(best.system.numerics, best.system.record))
+        if self.goes_on(best, 0.6) and best.misfit < _FOUND:
+            best = self._with_best_of(best, other_numerics(best.system.numerics))
         while self.goes_on(best, 0.8):
             finer = self._with_best_of(best, finer_numerics(best.system.numerics, best.system.record))
             if finer is best:
@@ -150,15 +173,9 @@ class _Search:
         return best
 
     def _with_best_of(self, best: Fit, choices: Iterable[Numerics]) -> Fit:
-        equation = best.system.equation
         trials = []
         for numerics in choices:
-            finer = max(
-                new.modes / old.modes
-                for new, old in zip(numerics.resolutions, best.system.numerics.resolutions, strict=True)
-            )
-            scheme = replace(equation, substeps=math.ceil(equation.substeps * finer**0.5))
-            trials.append(Fit.of(replace(best.system, equation=scheme, numerics=numerics)))
+            trials.append(Fit.of(best.system.with_numerics(numerics)))
             if self._work_of_a_round < self._allowance / 50 and self.goes_on(best, 0.4):
                 trials[-1] = self._improved(trials[-1])
             self._log(f"numerics {numerics.resolutions[0]} {numerics.has_differences}", trials[-1])
@@ -185,22 +202,30 @@ class _Search:
             best = trial
         return best
 
-    def with_hidden_fields(self, best: Fit) -> Fit:
-        """Try an equation of second order in time, in which each field's rate stands for a partner that is hidden."""
+    def second_order_fits(self, best: Fit) -> list[Fit]:
+        """A first fit of second order in time, in which each field's rate stands for a hidden partner; or none."""
         record = best.system.record
-        if best.misfit < 10 * _INEXACT or len(record.frames) < 5 or record.fields > 3:
+        if best.misfit < 10 * _INEXACT or len(record.frames) < 5 or record.fields > 3 or not self.goes_on(best):
+            return []
+        return [self.converged(self.start(record.with_rates(), _WEIGHTINGS[1]), rounds=2)]
+
+    def bounded(self, best: Fit) -> Fit:
+        """The fit, unless it is doubtful and soon blows up; and then the best one with fewer terms that does not."""
+        if best.misfit < DOUBTFUL:
             return best
-        trial = self.converged(self.start(record.with_rates(), _WEIGHTINGS[1]), rounds=2)
-        if trial.cost > best.cost + 1:
-            return best
-        trial = self.with_patterns(self.with_other_numerics(self.converged(trial)))
-        return min(best, trial, key=lambda one: one.cost)
+        fit: Fit | None = best
+        for _ in range(_MOST_TESTS):
+            if fit is None or _stays_bounded(fit.system):
+                return fit or best
+            terms = len(fit.system.equation.terms)
+            fit = next((one for one in self._fits if len(one.system.equation.terms) < terms), None)
+        return best
 
     def with_noise_filtered(self, best: Fit) -> Fit:
         """Start each transition from a filtered state, if the frames are noisy."""
-        if not best.system.equation.terms or (filtered := with_gains(best.system, best.states)) is None:
+        if best.misfit < _INEXACT or not best.system.equation.terms or (filtered := with_gains(best.system, best.states)) is None:
             return best
-        return min(best, self.converged(Fit.of(filtered), rounds=3), key=lambda one: one.cost)
+        return min(best, self.converged(Fit.of(filtered), rounds=2), key=lambda one: one.cost)
 
     def _improved(self, fit: Fit) -> Fit:
         """One round: propose terms, and fit the most promising through the integrator."""
@@ -209,7 +234,10 @@ class _Search:
         misfit = patterns.misfit
         equation = system.equation
         before = misfit.cost(equation)
-        proposals = TermRegression(misfit, library(system, takes_rare=True)).proposals(_SPARSITIES)
+        forms = library(system, takes_rare=True)
+        if self._scores:
+            forms, self._scores = shortlist(forms, self._scores(forms)), None
+        proposals = TermRegression(misfit, forms).proposals(_SPARSITIES)
         trials: Sequence[Equation] = []
         for share in (1.0, 0.4):  # the regression is linear, and may overshoot
             trials = self._stable(misfit, [_between(equation, one, share) for one in proposals if one.terms])
@@ -224,6 +252,7 @@ class _Search:
                 best = min(best, self._fitted(misfit, start), key=misfit.cost)
         fit = Fit.of(patterns.absorbed(best))
         self._work_of_a_round = self._work.done - done
+        self._fits = sorted([*self._fits, fit], key=lambda one: one.cost)[:_KEPT_FITS]
         return fit
 
     def _stable(self, misfit: HistoryMisfit, trials: list[Equation]) -> list[Equation]:
@@ -263,8 +292,18 @@ class _Search:
         facts = step, len(equation.terms), equation.substeps, fit.misfit, fit.cost, self._work.done / self._allowance
         logger.debug("After %s: %d terms, %d substeps, misfit %.2g, cost %.2f, work %.2f", *facts)
         if logger.isEnabledFor(logging.DEBUG):
-            system = fit.system.with_equation(replace(equation, misfit=tuple(fit.states.misfit.tolist())))
-            logger.debug("  %s", "; ".join(lines_of_system(system)))
+            logger.debug("  %s", "; ".join(lines_of_system(fit.system)))
+
+
+def _stays_bounded(system: System) -> bool:
+    """Whether some frames after the record, under its last inputs, stay about as large as it was or was growing."""
+    record = system.record
+    frames = record.frames[:, : record.given]
+    mean = frames.transpose(0, 1).flatten(1).mean(1).view(-1, *[1] * (frames.ndim - 2))
+    sizes = (frames - mean).abs().flatten(2).amax(2)
+    limit = _LARGEST * sizes.amax(0) * (sizes[-1] / sizes[:-1].amax(0).clamp_min(1e-30)).clamp(1, 2) ** _TESTED_FRAMES
+    later = itertools.islice(rollout(system, lambda _: record.inputs[[-1, -1]]), _TESTED_FRAMES)
+    return all(((frame - mean).abs().flatten(1).amax(1) <= limit + 1e-5).all() for frame in later)
 
 
 def _between(old: Equation, new: Equation, share: float) -> Equation:

@@ -15,7 +15,7 @@ from data_tools.geometry.domain import Domain, Grid
 from framework.bases.calculus import Calculus, all_modes, calculus_for
 from framework.bases.reflected_calculus import OPEN, Ends, ReflectedCalculus, Resolution
 from framework.models.continuous.discovery.transitions import Work
-from framework.models.continuous.equation import Equation, Term
+from framework.models.continuous.equation import MOST_SUBSTEPS, Equation, Term
 from framework.models.continuous.flow import Flow
 from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.record import Record
@@ -179,6 +179,16 @@ class System:
         patterns = self.numerics.analyse(self.source.patterns)[:, :, 0]
         return torch.cat([drivers, torch.einsum("tsj,jf...->tfs...", self.source.shapes(times), patterns)], dim=1)
 
+    def with_numerics(self, numerics: Numerics) -> "System":
+        """The same system on other modes, with as many more substeps as its derivatives then need."""
+        pairs = zip(numerics.resolutions, self.numerics.resolutions, strict=True)
+        finer = max((new.modes / old.modes for new, old in pairs), default=1)
+        order = max((_explicit_order(term) for term in (*self.equation.terms, *self.varying_terms)), default=0)
+        if self.record.rate_scales:  # a wave's frequency is the root of its stiffness
+            order /= 2
+        substeps = min(math.ceil(self.equation.substeps * finer**order - 0.01), MOST_SUBSTEPS)
+        return replace(self, numerics=numerics, equation=replace(self.equation, substeps=substeps))
+
     def record_drivers(self) -> Tensor:
         """The `drivers` at all the record's frames."""
         frames, _, trajectories = self.record.frames.shape[:3]
@@ -206,6 +216,16 @@ class System:
         values = samples * math.prod(shape) * finer
         by_transform = len(shape) * 2 * _OVERHEAD + values * (2 + sum(shape) / 10)
         return transforms * by_transform + operations * (_OVERHEAD + values)
+
+
+def _explicit_order(term: Term) -> float:
+    """The order of the derivative that limits a term's step. It counts half in a product, whose short waves are faint."""
+    form = term.form
+    inner = max(((factor.along is not None) + 2 * factor.laplacians for factor in form.factors), default=0)
+    if not form.products:
+        return 0
+    order = inner + (form.along is not None) + 2 * form.power
+    return order if len(form.factors) == 1 else min(order, 2) / 2
 
 
 class DrivenFlow(Flow):

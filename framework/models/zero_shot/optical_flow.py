@@ -14,6 +14,8 @@ _TRACKED_STEPS = (1, 2, 4, 4)  # of a feature, at the finest level: each estimat
 # Of a point on the wider window's velocity; each level halves it. A flow is smooth, but two features may part abruptly.
 _LEANING_IN_A_FLOW, _LEANING_OF_A_FEATURE = 5.0, 0.3
 _FAINT_IN_A_FLOW, _FAINT_FEATURE = 0.1, 1e-3  # of the mean contrast, below which a pattern counts for less
+_POLISHES = 4
+_NEARLY_EXACT = 0.1  # the share of the changes' power that a flow may leave, and still be polished
 
 
 def steady_flow(frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
@@ -27,6 +29,32 @@ def steady_flow(frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
         equations = _normal_equations(flow, moved, known[:, 1:], 1, trust, level, _FAINT_IN_A_FLOW, lattice)
         flow = _solved_in_windows(equations, level, _LEANING_IN_A_FLOW, lattice)
     return flow
+
+
+def polished(flow: Tensor, frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
+    """A steady flow with the detail that the windows blurred, for the samples whose changes it all but explains."""
+    known = _with_slopes(frames, lattice)
+    for _ in range(_POLISHES):
+        values, trust = one_step_on(frames[:, :-1], flow, weights, lattice)
+        missed, changed = (
+            lattice.mean((frames[:, 1:] - some).square() * trust).sum((1, 2)) for some in (values, frames[:, :-1])
+        )
+        unexplained = missed / changed.clamp_min(1e-30)
+        if not (unexplained < _NEARLY_EXACT).any():
+            break
+        moved = lattice.at(known[:, :-1].flatten(1, 3), lattice.points(flow) - flow).view_as(known[:, 1:])
+        moved[:, :, :, 0] = values
+        equations = _normal_equations(0 * flow, moved, known[:, 1:], 1, trust, 0, _FAINT_IN_A_FLOW, lattice)
+        correction = _solved_in_windows(equations, 0, 2 * unexplained + 1e-4, lattice)
+        flow = flow + correction * (1 - unexplained[:, None] / _NEARLY_EXACT).clamp_min(0)
+    return flow
+
+
+def one_step_on(frames: Tensor, flow: Tensor, weights: Tensor, lattice: Lattice) -> tuple[Tensor, Tensor]:
+    """Each frame moved by a steady flow, and the weights without the points that it fills from outside."""
+    origin = lattice.points(flow) - flow
+    moved = [lattice.at(lattice.refined(frame), origin) for frame in frames.unbind(1)]
+    return torch.stack(moved, 1), weights * lattice.inside(origin)[:, None]
 
 
 def feature_velocities(frames: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
@@ -77,7 +105,7 @@ def _normal_equations(
     return torch.cat([structure, pull.unsqueeze(2)], 2) / size.clamp_min(1e-20)[:, None, None]
 
 
-def _solved_in_windows(equations: Tensor, level: int, leaning: float, lattice: Lattice) -> Tensor:
+def _solved_in_windows(equations: Tensor, level: int, leaning: Tensor | float, lattice: Lattice) -> Tensor:
     """Solve for the whole domain, and then in ever narrower windows, each of which leans on the one before."""
     overall = lattice.mean(equations)
     flow = _solved(overall, 1e-4, torch.zeros_like(overall[:, 0, 1:]))
@@ -86,7 +114,7 @@ def _solved_in_windows(equations: Tensor, level: int, leaning: float, lattice: L
     return flow
 
 
-def _solved(equations: Tensor, leaning: float, expected: Tensor) -> Tensor:
+def _solved(equations: Tensor, leaning: Tensor | float, expected: Tensor) -> Tensor:
     """The velocity that best meets the equations while it stays near an expected one."""
     rows = list(equations.clone().unbind(1))
     for number, row in enumerate(rows):

@@ -16,7 +16,7 @@ from framework.models.zero_shot.bands import octaves
 from framework.models.zero_shot.history import History
 from framework.models.zero_shot.kriging import forgetting, kriged
 from framework.models.zero_shot.lattice import Lattice
-from framework.models.zero_shot.optical_flow import feature_velocities, steady_flow
+from framework.models.zero_shot.optical_flow import feature_velocities, one_step_on, polished, steady_flow
 
 _TRACKED_FRAMES = 5
 _REACH = 4  # the frames for which a feature goes on changing along its path
@@ -52,6 +52,7 @@ def advection(problem: Problem) -> Iterator[Tensor]:
     values, weights = history.values, history.weights
     mean = values.mean(1, keepdim=True)
     flow = _flow_of_frames_or_departures(values.detach(), weights, lattice)
+    flow = polished(flow, values.detach(), weights, lattice)
     pattern = mean * _standing_share(values.detach(), flow, weights, lattice)
     moving = (values - pattern)[:, -_FRAMES_ALONG_A_FLOW:]
     frames = _along_paths(moving, _origins(flow, lattice), weights, lattice)
@@ -95,7 +96,7 @@ def _flow_of_frames_or_departures(values: Tensor, weights: Tensor, lattice: Latt
     """
     both, weights = torch.cat([values, values - values.mean(1, keepdim=True)]), torch.cat([weights, weights])
     flows = steady_flow(both, weights, lattice)
-    moved, trust = _one_step_on(both, flows, weights, lattice)
+    moved, trust = one_step_on(both, flows, weights, lattice)
     squares = (both[:, 1:] - moved[:, :-1]).square() * trust
     own, departed = (squares.flatten(1).sum(1) / trust.flatten(1).sum(1).clamp_min(1e-20)).clamp_min(1e-20).chunk(2)
     share = (_DECISIVENESS * (_EVEN_ODDS * own / departed).log()).sigmoid()
@@ -104,15 +105,8 @@ def _flow_of_frames_or_departures(values: Tensor, weights: Tensor, lattice: Latt
 
 def _standing_share(values: Tensor, flow: Tensor, weights: Tensor, lattice: Lattice) -> Tensor:
     """(batch, 1, field, *ones): how much of each field's mean stands still in the flow, by least squares."""
-    moved, trust = _one_step_on(values, flow, weights, lattice)
+    moved, trust = one_step_on(values, flow, weights, lattice)
     missed = (values[:, 1:] - moved[:, :-1]).mean(1, keepdim=True)
     if_standing = (values - moved).mean(1, keepdim=True)
     share = lattice.mean(missed * if_standing * trust) / lattice.mean(if_standing.square() * trust).clamp_min(1e-30)
     return share.clamp(0, 1)
-
-
-def _one_step_on(values: Tensor, flow: Tensor, weights: Tensor, lattice: Lattice) -> tuple[Tensor, Tensor]:
-    """Each frame moved by the flow, and the weights without the points that it fills from outside."""
-    origin = lattice.points(flow) - flow
-    moved = [lattice.at(lattice.refined(frame), origin) for frame in values.unbind(1)]
-    return torch.stack(moved, 1), weights * lattice.inside(origin)[:, None]

@@ -15,6 +15,7 @@ Parts = Callable[[Tensor], Tensor]  # from lags (lag,) to the correlations (…,
 _ROUGH = (1.5, 4.0, 12.0, 40.0)  # the memories, in frames, of the parts that wander
 _SMOOTH = (1.5, 3.0, 6.0, 12.0, 24.0)  # and of those that change smoothly
 _NUGGET = 1e-11  # of the mean square, which keeps a covariance invertible
+_LONGEST_STEP = 10  # the factor on a variance in one round; a longer one may lose a part that is needed
 _ROUNDS = 24  # of the fit
 
 
@@ -57,7 +58,7 @@ class Covariance:
             if number < rounds:
                 both = torch.stack(torch.broadcast_tensors(whitened @ inverse, inverse), -3).flatten(-2)
                 found, expected = (both @ toeplitz.T @ correlations.mT).clamp_min(1e-12).split(1, -2)
-                variances = (variances * found / expected).clamp_max(1e3)
+                variances = (variances * (found / expected).clamp(1 / _LONGEST_STEP, _LONGEST_STEP)).clamp_max(1e3)
         deviance = torch.linalg.slogdet(matrix).logabsdet + whitened.diagonal(dim1=-2, dim2=-1).sum(-1)
         return cls(parts, variances, inverse, deviance.nan_to_num(math.inf))
 

@@ -41,7 +41,7 @@ class EquationExpert:
         with torch.no_grad():
             for conversion, samples in zip(self._conversions, groups, strict=True):
                 scores = proposed and partial(_of_samples, proposed, samples)
-                system, states = search(conversion.record(earlier), effort, scores)
+                system, states, _ = search(conversion.record(earlier), effort, scores)
                 misfits.append(states.misfit)
                 is_found = not system.is_empty and states.misfit.min() < _USELESS
                 self._earlier_systems.append(system if is_found else None)

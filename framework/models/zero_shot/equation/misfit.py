@@ -44,7 +44,7 @@ class HistoryMisfit(Objective):
     def __init__(self, system: System, states: States, fewest: int = 2) -> None:
         super().__init__()
         self.system = system
-        self._states = states
+        self.states = states
         calculus = system.numerics.calculus
         self._frames, self._trajectories = _chosen_transitions(system, states, fewest)
         self.times = self._frames.float()
@@ -106,7 +106,9 @@ class HistoryMisfit(Objective):
         in_a_mode = error / band_sums(torch.ones_like(varying), bands).clamp_min(1)
         weighting = self.system.weighting
         by_band = skill.cumprod(1) if weighting.long_waves_first else skill
-        by_band = by_band * (in_a_mode / in_a_mode.amax(1, keepdim=True).clamp_min(1e-30) + _FAINT) ** -weighting.whitening
+        by_band = (
+            by_band * (in_a_mode / in_a_mode.amax(1, keepdim=True).clamp_min(1e-30) + _FAINT) ** -weighting.whitening
+        )
         by_mode = (by_band / by_band.amax(1, keepdim=True)).clamp_min(1e-4)[:, None, bands]
         changes, states, squares = (
             some.double().square().sum(-1, keepdim=True) for some in (changes * by_mode, starts, errors * by_mode)
@@ -159,7 +161,7 @@ class HistoryMisfit(Objective):
 
         The path is that of the equation so far, bent so as to end on the truth. With none, it is a polynomial in time.
         """
-        system, states = self.system, self._states
+        system, states = self.system, self.states
         samples = len(self.times)
         panels = int(np.clip(4 * _VALUES // self._starts.numel(), 1, _MOST_PANELS))
         panels = min(panels, math.ceil(system.equation.substeps / 2) + (self._starts.numel() < _VALUES // 4))

@@ -29,7 +29,9 @@ def first_numerics(record: Record) -> tuple[Numerics, bool]:
     if not isinstance(grid, Grid) or any(axis.nodes for axis in grid.axes):
         return Numerics(grid), False
     ends, has_source = judged_ends(record.frames[:, : record.given].numpy(), grid)
-    numerics = Numerics(grid, _with_rates(ends, record), tuple(Resolution(_most(grid, axis.size, _MOST_POINTS)) for axis in grid.axes))
+    numerics = Numerics(
+        grid, _with_rates(ends, record), tuple(Resolution(_most(grid, axis.size, _MOST_POINTS)) for axis in grid.axes)
+    )
     contents, faint = (_content(numerics, record.frames[:, : record.given], share) for share in (_EMPTY, 100 * _EMPTY))
     is_smooth = all(content < 0.95 and content > other for content, other in zip(contents, faint, strict=True))
     resolutions = []
@@ -63,7 +65,10 @@ def with_room(numerics: Numerics) -> Numerics:
     if not numerics.is_smooth or numerics.has_differences:
         return numerics
     room = 2.5 if len(numerics.resolutions) == 1 else 1.5
-    modes = (min(room * one.modes, max(one.modes, _MOST_POINTS[1] / size), 1) for one, size in zip(numerics.resolutions, numerics.domain.shape, strict=True))
+    modes = (
+        min(room * one.modes, max(one.modes, _MOST_POINTS[1] / size), 1)
+        for one, size in zip(numerics.resolutions, numerics.domain.shape, strict=True)
+    )
     return replace(numerics, resolutions=tuple(Resolution(one, 1.5 * one) for one in modes))
 
 

@@ -14,6 +14,7 @@ from framework.models.continuous.discovery.selection import Selection
 from framework.models.continuous.equation import MOST_TERMS, Equation, Monomial, Term
 from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
+from framework.models.zero_shot.equation.states import DOUBTFUL
 from framework.models.zero_shot.equation.subsets import by_beam_search, by_elimination
 from framework.models.zero_shot.equation.system import CONSTANT, System
 
@@ -26,6 +27,8 @@ _SPARE_TERMS = 36  # which are added to those that are proposed: damping, varyin
 _SOURCES = 8  # candidate modes
 _RARE = 2.0  # a factor on the penalty of a form that few equations have
 _BARRED = 1e6
+_DOUBT = 0.5
+_MOVES_THE_MEAN = 0.01  # of a form's effect
 _WORK_OF_A_SELECTION = 1.5e7
 
 
@@ -39,7 +42,9 @@ def library(system: System, takes_rare: bool) -> list[Form]:
     if isinstance(view.domain, Grid) and view.domain.axes and view.domain.axes[-1].periodic:
         forms += [Form("dispersion", power=power) for power in (0.25, 0.5, 0.75)]
     if view.domain.shape:  # a hidden partner that diffuses or disperses leaves a fourth derivative
-        forms += [Form("products", (Product((Factor(field),)),), power=2) for field in range(system.record.searched.start)]
+        forms += [
+            Form("products", (Product((Factor(field),)),), power=2) for field in range(system.record.searched.start)
+        ]
     if system.numerics.has_differences:  # then the Laplacian is the same
         forms = [form for form in forms if form.kind != "differences"]
     return [form for form in forms if takes_rare or not is_rare(form)]
@@ -107,17 +112,29 @@ class TermRegression:
         gram = self._gram(field)
         repeats = repeats_of_symbol(misfit.system.record.view, field)
         is_allowed = np.array([form not in repeats for form in self._forms]) & (gram.diagonal()[:-1] > 0)
+        doubts = self._doubts(field)
         starts = [[], self._present[field]]
-        starts += by_elimination(gram, is_allowed & self._is_common, self._intricacies, self._most)
+        starts += by_elimination(gram, is_allowed & self._is_common & (doubts == 0), self._intricacies, self._most)
         if is_thorough:
-            starts += by_beam_search(gram, is_allowed, max(sparsities) * self._intricacies, self._most)
+            starts += by_beam_search(gram, is_allowed, max(sparsities) * self._intricacies + doubts, self._most)
         for sparsity in sparsities:
-            penalties = (sparsity + misfit.chance) * np.where(is_allowed, self._intricacies, _BARRED)
-            selection = Selection(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, misfit.floor / len(self._rows))
+            penalties = np.where(is_allowed, (sparsity + misfit.chance) * self._intricacies + doubts, _BARRED)
+            selection = Selection(
+                gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, misfit.floor / len(self._rows)
+            )
             chosen = min(starts, key=selection.cost)
             starts.append(sorted(selection.best([chosen], self._most) if is_thorough else chosen))
             misfit.system.work.done += _WORK_OF_A_SELECTION
             yield selection, starts[-1]
+
+    def _doubts(self, field: int) -> np.ndarray:
+        """Further penalties: on forms that would move a mean which the data conserve, and on rare ones in a poor fit."""
+        misfit = self.misfit
+        doubts = _DOUBT * ~self._is_common * float(misfit.states.misfit.max() > DOUBTFUL)
+        if misfit.system.record.conserves(field):
+            effects = (self._rows[field][:-1] / misfit.weights[0, field]).square()
+            doubts += 2 * _DOUBT * (effects[..., 0].sum(1) > _MOVES_THE_MEAN**2 * effects.sum((1, 2))).numpy()
+        return doubts
 
     def _gram(self, field: int) -> np.ndarray:
         whole = self._rows[field].flatten(1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from data_tools.format.statistics import Moments
 from data_tools.geometry.domain import Grid
+from framework.bases.selection import area_shares_of
 from framework.models.continuous.units import scales_of
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
@@ -18,6 +19,7 @@ from framework.models.zero_shot.equation.ends import without_false_periods
 _GROUPS = ("fields", "static", "forcing")
 _LARGEST_MEAN = 25.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
 _DIFFERENCE_FRAMES = 5
+_CONSERVED = 1e-3  # the change in the mean, over that at a point
 _MEDIAN_SQUARE = 0.455  # of a standard normal number
 
 
@@ -63,7 +65,11 @@ class Record:
         axis = 3 + int(np.argmax(frames.shape[3:]))
         # Each is the same for noise: the median, which passes over fronts, of a squared difference over its gain.
         slow, coarse, fine = (
-            (frames.diff(in_time, dim=0).diff(in_space, dim=axis).square() / gain).transpose(0, 1).flatten(1).median(1).values
+            (frames.diff(in_time, dim=0).diff(in_space, dim=axis).square() / gain)
+            .transpose(0, 1)
+            .flatten(1)
+            .median(1)
+            .values
             for in_time, in_space, gain in ((1, 6, 2 * 924), (3, 2, 20 * 6), (3, 6, 20 * 924))
         )
         is_white = (slow < 1.6 * fine) & (coarse < 3 * fine)
@@ -74,6 +80,13 @@ class Record:
         """(given field,): about the misfit that the `noise` leaves to the right equation."""
         changes = self.frames.detach()[:, : self.given].diff(dim=0).transpose(0, 1).flatten(1).square().mean(1)
         return (1.3 * self.noise / changes.clamp_min(1e-30)).sqrt()
+
+    def conserves(self, field: int) -> bool:
+        """Whether a field's mean over space stays as it is; for a rate, whether that of its field does."""
+        changes = self.frames.detach()[:, field % self.given].diff(dim=0)
+        shares = area_shares_of(self.view.domain, changes)
+        drifts, squares = (torch.tensordot(some, shares, shares.ndim) for some in (changes, changes.square()))
+        return bool(drifts.square().mean() < _CONSERVED**2 * squares.mean())
 
     def with_rates(self) -> "Record":
         """The record for an equation of second order in time, as the given fields obey if others are hidden."""

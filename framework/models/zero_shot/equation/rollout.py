@@ -12,7 +12,7 @@ from framework.models.continuous.equation import MOST_SUBSTEPS, Term
 from framework.models.terms import Form
 from framework.models.zero_shot.equation.misfit import band_numbers
 from framework.models.zero_shot.equation.numerics import with_room
-from framework.models.zero_shot.equation.states import estimated
+from framework.models.zero_shot.equation.states import DOUBTFUL, estimated
 from framework.models.zero_shot.equation.system import System
 
 _MORE_SUBSTEPS = 1.5  # than the history needed
@@ -23,8 +23,7 @@ _ROUNDING = 1e-5
 _CROWDED, _MORE_CROWDED = 1e-4, 30.0  # the finest modes' share from which they are damped; and that over the history's
 _UNDAMPED = 0.3  # of the modes
 _VISCOSITY = 2.0  # the decay of the finest mode, over the frequency at which it passes
-DOUBTFUL = 0.02  # a misfit from which short waves are held back
-_ALLOWED_POWER = 3.0  # of those, over their most in the history
+_ALLOWED_POWER = 3.0  # of a band of a doubtful equation, over its most in the history
 
 
 def rollout(system: System, inputs: Callable[[int], Tensor]) -> Iterator[Tensor]:
@@ -98,7 +97,9 @@ class _Stepper:
         speed = self._change / max(_largest((state * eigenvalues.sqrt())[None]), 1e-30)
         highest = float(self._fineness.max())
         rate = _VISCOSITY * speed * float(eigenvalues.max().sqrt()) / ((1 - _UNDAMPED) * highest) ** 2
-        damping = (Term(field, Form("damping", power=6 * _UNDAMPED * highest), value=rate) for field in range(len(state)))
+        damping = (
+            Term(field, Form("damping", power=6 * _UNDAMPED * highest), value=rate) for field in range(len(state))
+        )
         terms = (*system.equation.terms, *damping)
         self._flow = system.with_equation(replace(system.equation, terms=terms)).flow(is_forecast=True)
         self._may_damp = False

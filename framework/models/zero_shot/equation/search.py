@@ -24,8 +24,8 @@ from framework.models.zero_shot.equation.numerics import (
 from framework.models.zero_shot.equation.patterns import PatternFit, penalty_of_patterns, with_source
 from framework.models.zero_shot.equation.proposals import FRACTIONAL, Scores, TermRegression, library, shortlist
 from framework.models.zero_shot.equation.record import Record
-from framework.models.zero_shot.equation.rollout import DOUBTFUL, rollout
-from framework.models.zero_shot.equation.states import States, estimated
+from framework.models.zero_shot.equation.rollout import rollout
+from framework.models.zero_shot.equation.states import DOUBTFUL, States, estimated
 from framework.models.zero_shot.equation.system import Numerics, System, Weighting
 from framework.models.zero_shot.equation.text import lines_of_system
 
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _WORK = 1.2e10  # for an effort of 1 and up to _USUAL_VALUES in a frame: about three seconds of one core
 _USUAL_VALUES = 2 * 64**2
-_MOST_ROUNDS = 8
+_FIRST_ROUNDS, _MOST_ROUNDS = 4, 8
 _MOST_SUBSTEPS = 96
 _SPARSITIES = (0.6, 0.15, 0.03)  # what a plain term must gain. High ones help while the path is poor.
 _GOOD_ENOUGH = 1.5 * EXACT
@@ -47,7 +47,7 @@ _WORTH_A_ROUND = 0.25
 _PENALTY_OF_A_TERM = 0.04
 _WORTH_OTHER_NUMERICS = 0.2
 _WORTH_HIDDEN_FIELDS = 1.5
-_WORTH_A_SECOND_LOOK = 8.0  # by which an equation of the other order may be worse at first
+_CLEARLY_BETTER = 0.5
 _TESTED_FRAMES = 10
 _LARGEST = 2.5  # times the history's, of any value in those frames
 _MOST_TESTS = 4
@@ -60,6 +60,7 @@ class Fit(NamedTuple):
 
     system: System
     states: States
+    is_settled: bool = False  # a further round has gained little
 
     @classmethod
     def of(cls, system: System) -> "Fit":
@@ -91,11 +92,11 @@ def search(record: Record, effort: float, scores: Scores | None = None) -> Fit:
     """
     size = record.frames[0].numel() / _USUAL_VALUES
     searching = _Search(effort * _WORK * max(size, size**0.25), scores)
-    best = searching.first_fit(record)
-    starts = sorted([best, *searching.second_order_fits(best)], key=lambda one: one.cost)
-    for start in starts:
-        if start.cost < starts[0].cost + _WORTH_A_SECOND_LOOK and best.misfit > _INEXACT or start is starts[0]:
-            best = min(best, searching.with_patterns(searching.with_other_numerics(searching.converged(start) if start.system.record.rate_scales else start)), key=lambda one: one.cost)
+    best, *others = searching.first_fits(record)
+    best = searching.extended(best)
+    for other in others:
+        if (best.misfit > _INEXACT or best.system.record.rate_scales) and searching.goes_on(best):
+            best = _better(best, searching.extended(other))
     return searching.bounded(searching.with_noise_filtered(best))
 
 
@@ -107,7 +108,7 @@ def refitted(system: System) -> System:
         return system
     patterns = PatternFit(system, fit.states)
     equation = Linearisation(patterns.misfit, system.equation).fitted(system.equation)
-    return min(fit, Fit.of(patterns.absorbed(equation)), key=lambda one: one.cost).system
+    return _better(fit, Fit.of(patterns.absorbed(equation))).system
 
 
 class _Search:
@@ -123,16 +124,27 @@ class _Search:
     def goes_on(self, fit: Fit, share: float = 1.0) -> bool:
         """Whether a fit could be better, and less than a `share` of the work is done."""
         least = (_NEAR_NOISE * fit.system.record.misfit_of_noise * (fit.system.gains is None)).clamp_min(_GOOD_ENOUGH)
-        return bool((fit.states.misfit > least).any()) and self._work.done + self._work_of_a_round / 2 < share * self._allowance
+        return (
+            bool((fit.states.misfit > least).any())
+            and self._work.done + self._work_of_a_round / 2 < share * self._allowance
+        )
 
-    def first_fit(self, record: Record) -> Fit:
-        """The best of searches under one weighting after another, until one has clearly found an equation."""
-        fits: list[Fit] = []
-        for weighting in _WEIGHTINGS if record.view.domain.shape else _WEIGHTINGS[:1]:
-            fits.append(self.converged(self.start(record, weighting)))
-            if fits[-1].misfit < _FOUND or not self.goes_on(fits[-1], 0.25):
-                break
-        return min(fits, key=lambda one: one.cost)
+    def first_fits(self, record: Record) -> list[Fit]:
+        """The best fits of first and of second order in time that are worth going on from, the better one first."""
+        first = self.converged(self.start(record, _WEIGHTINGS[0]), rounds=_FIRST_ROUNDS)
+        second = []
+        if first.misfit > 10 * _INEXACT and len(record.frames) > 4 and record.fields <= 3 and self.goes_on(first, 0.5):
+            second.append(self.converged(self.start(record.with_rates(), _WEIGHTINGS[1]), rounds=2))
+        for weighting in _WEIGHTINGS[1:] if record.view.domain.shape else ():
+            if min(fit.misfit for fit in (first, *second)) > _FOUND and self.goes_on(first, 0.4):
+                first = _better(first, self.converged(self.start(record, weighting), rounds=_FIRST_ROUNDS))
+        # A forcing or a varying coefficient may yet mend the first, and any smooth history suits the second a little.
+        second = [fit for fit in second if fit.cost < first.cost + 1]
+        return [*second, first] if second and second[0].cost < first.cost - _CLEARLY_BETTER else [first, *second]
+
+    def extended(self, fit: Fit) -> Fit:
+        """The best that more rounds, other numerics and patterns make of a fit."""
+        return self.with_patterns(self.with_other_numerics(fit if fit.is_settled else self.converged(fit)))
 
     def start(self, record: Record, weighting: Weighting) -> Fit:
         """A system with no terms."""
@@ -152,9 +164,9 @@ class _Search:
             fit = self._improved(fit)
             self._log("round", fit)
             patience -= fit.cost > best.cost - _WORTH_A_ROUND
-            best = min(best, fit, key=lambda one: one.cost)
+            best = _better(best, fit)
             if patience < 0:
-                break
+                return best._replace(is_settled=True)
         return best
 
     def with_other_numerics(self, best: Fit) -> Fit:
@@ -179,6 +191,8 @@ class _Search:
             if self._work_of_a_round < self._allowance / 50 and self.goes_on(best, 0.4):
                 trials[-1] = self._improved(trials[-1])
             self._log(f"numerics {numerics.resolutions[0]} {numerics.has_differences}", trials[-1])
+            if not self.goes_on(best, 0.7):
+                break
         if not trials:
             return best
         trial = min(trials, key=lambda one: one.cost)
@@ -202,13 +216,6 @@ class _Search:
             best = trial
         return best
 
-    def second_order_fits(self, best: Fit) -> list[Fit]:
-        """A first fit of second order in time, in which each field's rate stands for a hidden partner; or none."""
-        record = best.system.record
-        if best.misfit < 10 * _INEXACT or len(record.frames) < 5 or record.fields > 3 or not self.goes_on(best):
-            return []
-        return [self.converged(self.start(record.with_rates(), _WEIGHTINGS[1]), rounds=2)]
-
     def bounded(self, best: Fit) -> Fit:
         """The fit, unless it is doubtful and soon blows up; and then the best one with fewer terms that does not."""
         if best.misfit < DOUBTFUL:
@@ -223,9 +230,13 @@ class _Search:
 
     def with_noise_filtered(self, best: Fit) -> Fit:
         """Start each transition from a filtered state, if the frames are noisy."""
-        if best.misfit < _INEXACT or not best.system.equation.terms or (filtered := with_gains(best.system, best.states)) is None:
+        if (
+            best.misfit < _INEXACT
+            or not best.system.equation.terms
+            or (filtered := with_gains(best.system, best.states)) is None
+        ):
             return best
-        return min(best, self.converged(Fit.of(filtered), rounds=2), key=lambda one: one.cost)
+        return _better(best, self.converged(Fit.of(filtered), rounds=2))
 
     def _improved(self, fit: Fit) -> Fit:
         """One round: propose terms, and fit the most promising through the integrator."""
@@ -295,6 +306,10 @@ class _Search:
             logger.debug("  %s", "; ".join(lines_of_system(fit.system)))
 
 
+def _better(fit: Fit, other: Fit) -> Fit:
+    return other if other.cost < fit.cost else fit
+
+
 def _stays_bounded(system: System) -> bool:
     """Whether some frames after the record, under its last inputs, stay about as large as it was or was growing."""
     record = system.record
@@ -318,7 +333,9 @@ def _with_diffusion(equation: Equation, record: Record) -> Equation:
         return equation
     diffusion = Form("laplacian", power=1)
     lacking = set(record.searched) - {term.field for term in equation.terms if term.form.kind in SYMBOLS}
-    return replace(equation, terms=(*equation.terms, *(Term(field, diffusion, effect=1e3) for field in sorted(lacking))))
+    return replace(
+        equation, terms=(*equation.terms, *(Term(field, diffusion, effect=1e3) for field in sorted(lacking)))
+    )
 
 
 def _with_pairs_of_powers(equation: Equation) -> Equation:

@@ -9,6 +9,7 @@ from torch import Tensor
 from framework.models.terms import Factor, Product
 from framework.models.zero_shot.equation.system import System
 
+DOUBTFUL = 0.02  # a misfit from which some term is likely to be wrong or missing
 _SHOOTINGS = 4
 _ROUNDING = 2e-7  # of float32, after a few transforms
 _VALUES_AT_ONCE = 2**16

@@ -50,7 +50,7 @@ class Sampler:
 
 def at_points(values: Tensor, points: Tensor) -> Tensor:
     """Values (batch, …, point) at each sample's own points (batch, count)."""
-    index = points.view(len(points), *[1] * (values.ndim - 2), -1)
+    index = points.view(points.shape[0], *[1] * (values.ndim - 2), -1)
     return values.gather(-1, index.expand(*values.shape[:-1], -1))
 
 

@@ -99,7 +99,10 @@ class Terms:
     def combined(self, coefficients: Tensor) -> Tensor:
         """The sum (batch, field, point × time) of the terms, with coefficients (batch, field, term)."""
         if self.partners is not None:
-            pieces = self._pieces(max(_VALUES_AT_ONCE // coefficients.numel(), 1))
+            is_whole = torch.compiler.is_exporting()
+            pieces = self._pieces(
+                self.linear.shape[-1] if is_whole else max(_VALUES_AT_ONCE // coefficients.numel(), 1)
+            )
             sums = [terms.combined(coefficients.flatten(0, 1)[:, None]) for terms in pieces]
             return torch.cat(sums, -1).view(*coefficients.shape[:2], -1)
         _, tokens, count, _ = self.linear.shape
@@ -152,7 +155,7 @@ class Terms:
         parts = (values.split(size, -1) for values in (self.constants, self.linear, *self.factors.values()))
         for constants, linear, *rest in zip(*parts, strict=True):
             if self.partners is not None:
-                samples = torch.arange(len(linear), device=linear.device)[:, None, None]
+                samples = torch.arange(linear.shape[0], device=linear.device)[:, None, None]
                 linear, *rest = (values[samples, self.partners].flatten(0, 1) for values in (linear, *rest))
                 constants = constants.repeat_interleave(self.fields, 0)
             factors = dict(zip(self.factors, rest, strict=True))
@@ -209,7 +212,7 @@ class TermLibrary(nn.Module):
         if steps.is_linear:
             constants = torch.cat([constants, steps.times()[None]])
         products = products_for(slopes[0].values.shape[2], steps.is_linear)
-        constants = constants.expand(len(values), -1, -1)
+        constants = constants.expand(values.shape[0], -1, -1)  # `len` would fix the batch in an exported graph
         sampler = replace(self._sampler, walls=steps.at_walls())
         return Terms(constants, values, labels, factors, products, steps.fields, steps.partners, sampler)
 
@@ -279,9 +282,9 @@ def _grouped(values: Tensor, names: Sequence[Name]) -> list[_Group]:
 
 def _points_at_once(values: Tensor, count: int) -> int:
     """At how many points to multiply out so many terms for each of some values (batch, field, point)."""
-    rows = count * values.shape[:2].numel()
-    if torch.compiler.is_exporting():
+    if torch.compiler.is_exporting():  # whose batch size is not known
         return values.shape[-1]
+    rows = count * values.shape[:2].numel()
     size = max(_VALUES_AT_ONCE // rows, 1)
     if values.device.type == "cpu" and can_read_values():
         return min(size, max(_VALUES_IN_CACHE // rows, _FEWEST_POINTS_AT_ONCE))

@@ -60,7 +60,9 @@ class ZeroShotEvaluator:
             "fields": data.fields,
             "given_frames": split.given,
             "params": params,
-            "equation": next((one.equation for one in attributions_among(rows)), None),
+            "equation": next(
+                (one.equation for one in attributions_among(rows)[:1] if one.is_carried_by_equation), None
+            ),
         }
         Result(summarise(rows, range(len(split.starts)), data.fields), details, snapshots.pictures()).write(run, case)
         scored.add(rows)

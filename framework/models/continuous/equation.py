@@ -75,6 +75,11 @@ class Equation:
         pairs = zip(self.terms, values, strict=True)
         return replace(self, terms=tuple(term._replace(value=float(value)) for term, value in pairs))
 
+    def towards(self, other: "Equation", share: float) -> "Equation":
+        """Another equation's terms, with values that are a `share` of the way from this one's."""
+        values = {term.key: term.value for term in self.terms}
+        return other.with_values([share * term.value + (1 - share) * values.get(term.key, 0.0) for term in other.terms])
+
     def to_json(self) -> dict[str, Any]:
         """The equation as model.json stores it. Only that of data with gaps has `keeps_values`."""
         return {name: value for name, value in asdict(self).items() if value or name != "keeps_values"}

@@ -144,7 +144,7 @@ class _Search:
         before = misfit.cost(equation)
         proposals = propose(misfit, equation, self._order)
         for share in (1.0, 0.5, 0.2):  # the regression is linear, and may overshoot
-            trials = [_between(equation, proposal, share) for proposal in proposals]
+            trials = [equation.towards(proposal, share) for proposal in proposals]
             trials = [self._stable(misfit, trial) for trial in trials if trial.terms]
             if any(misfit.cost(trial) < before + 1 for trial in trials):
                 break
@@ -229,9 +229,3 @@ class _Search:
     def _other_schemes(self, misfit: Misfit, equation: Equation) -> list[Equation]:
         fourth = [] if equation.order == 4 else [self._with_substeps(misfit, replace(equation, order=4))]
         return [*coarser_schemes(equation), *fourth]
-
-
-def _between(old: Equation, new: Equation, share: float) -> Equation:
-    """The new equation's terms, with values that are `share` of the way from the old one's."""
-    values = {term.key: term.value for term in old.terms}
-    return new.with_values([share * term.value + (1 - share) * values.get(term.key, 0.0) for term in new.terms])

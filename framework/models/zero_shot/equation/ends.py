@@ -46,7 +46,8 @@ def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tup
     has_source = False
     for place, axis in enumerate(grid.axes):
         if axis.periodic or axis.size < _NEAR:
-            judged.append(None if axis.periodic else (End(0.5), End(0.5)))
+            told = End(0.5, tuple(range(frames.shape[1])) if axis.boundary == "zero_value" else ())
+            judged.append(None if axis.periodic else (told, told))
             continue
         lines = np.moveaxis(frames, (1, 3 + place), (0, -1))
         sides = lines, lines[..., ::-1]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from framework.models.problem import Problem
 from framework.models.terms import Form
+from framework.models.zero_shot.equation.conversion import Conversion
 from framework.models.zero_shot.equation.proposals import Scores
-from framework.models.zero_shot.equation.record import Conversion
 from framework.models.zero_shot.equation.rollout import rollout
 from framework.models.zero_shot.equation.search import refitted, search
 from framework.models.zero_shot.equation.system import System

@@ -4,7 +4,6 @@ import copy
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from framework.models.continuous.equation import SYMBOLS, Equation
 from framework.models.continuous.flow import FactorValues, is_odd, symbol_of
 from framework.models.continuous.integrator import Symbol, phi_functions
 from framework.models.terms import Form
+from framework.models.zero_shot.equation.bands import band_numbers, band_sums
 from framework.models.zero_shot.equation.record import interpolation_in_time
 from framework.models.zero_shot.equation.states import States
 from framework.models.zero_shot.equation.system import System
@@ -38,6 +38,8 @@ class HistoryMisfit(Objective):
 
     Attributes:
         times: (sample,): the frame at which each transition starts.
+        floors: By field, a squared error that is as good as none.
+        by_sample: (field, sample): the factor in the `weights` that all modes share.
         modes: Which of the modes have rows.
     """
 
@@ -95,7 +97,7 @@ class HistoryMisfit(Objective):
     def _weigh(self, errors: Tensor, starts: Tensor, seen: Tensor) -> None:
         record, numerics = self.system.record, self.system.numerics
         changes = self._targets - starts
-        if record.rate_scales:  # whose errors are those of forecasts that know less than these starts do
+        if record.is_second_order:  # whose errors are those of forecasts that know less than these starts do
             errors = self._targets - self._rows(self.forecasts(self.system.equation)[0])
         bands = band_numbers(numerics.calculus)[self.modes]
         varying = self._selected(numerics.analyse(seen - seen.mean(0))).square().mean((0, 2))
@@ -113,11 +115,12 @@ class HistoryMisfit(Objective):
         changes, states, squares = (
             some.double().square().sum(-1, keepdim=True) for some in (changes * by_mode, starts, errors * by_mode)
         )
-        floors = (EXACT**2 * changes + _ROUNDING**2 * states).mean(1, keepdim=True) + 1e-30
+        floors = (EXACT**2 * changes + _ROUNDING**2 * states).mean(1, keepdim=True) + _ROUNDING**2 / 100
         by_sample = 1 / (squares + floors + (squares + floors).median(1, keepdim=True).values)
         by_sample[: record.searched.start] = 0
         self.by_sample = by_sample.sqrt()[..., 0].float()
         self.weights = (by_mode * self.by_sample[..., None])[None]
+        self.floors = (floors * by_sample).sum((1, 2)).tolist()
         self.floor, self.change, self.state = (float((some * by_sample).sum()) for some in (floors, changes, states))
         # Errors that lie in a few modes are easily fitted by chance.
         weighted = (errors * self.weights[0])[record.searched.start :].double().square().flatten(1) + 1e-100
@@ -225,33 +228,6 @@ class HistoryMisfit(Objective):
         weights = Symbol(real[:, field], None if imaginary is None else imaginary[:, field])
         total = weights.applied(rate.unflatten(place, (len(real), -1)), calculus.times_i).sum(place)
         return (self._rows(total, field) * self.weights[0, field]).nan_to_num(0, 0, 0)
-
-    def integrated(self, equation: Equation, tolerance: float, most: int) -> Equation:
-        """The equation with so many substeps that their error is small beside its own, or below `tolerance`."""
-        for _ in range(3):
-            count = equation.substeps
-            other = count // 2 if count > 1 and (count > 3 or count >= most) else 2 * count
-            own, others = (self.residual(replace(equation, substeps=some)) for some in (count, other))
-            gap, square = float((own - others).square().sum()), float(own.square().sum())
-            is_unstable = float(others.square().sum()) > 4 * max(square, self.change)
-            error = gap if other > count else gap / 50  # of fourth order, if it is not stiff
-            allowed = max(0.02 * min(square, self.change), tolerance**2 * self.change)
-            wanted = math.ceil(count * min((error / allowed) ** (1 / 8), 1.5 if is_unstable else 3))
-            equation = replace(equation, substeps=int(np.clip(wanted, max(count // 2, 1), max(most, count))))
-            if equation.substeps < 2 * count:
-                break
-        return equation
-
-
-def band_numbers(calculus: Calculus) -> Tensor:
-    """The band of each mode, flattened. A band spans half an octave of wavenumbers."""
-    eigenvalues = calculus.eigenvalues.expand(calculus.shape).flatten()
-    return eigenvalues.clamp_min(1).log2().round().long()
-
-
-def band_sums(values: Tensor, bands: Tensor) -> Tensor:
-    """From (field, mode) to the sum over each band, (field, band)."""
-    return values.new_zeros(len(values), int(bands.max()) + 1).index_add(1, bands, values)
 
 
 def _chosen_transitions(system: System, states: States, fewest: int) -> tuple[Tensor, Tensor]:

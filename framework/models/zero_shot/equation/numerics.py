@@ -9,10 +9,8 @@ from torch import Tensor
 from data_tools.geometry.domain import Grid
 from framework.bases.reflected_calculus import OPEN, End, Ends, Resolution
 from framework.models.zero_shot.equation.ends import judged_ends
-from framework.models.zero_shot.equation.misfit import band_numbers, band_sums
 from framework.models.zero_shot.equation.record import Record
-from framework.models.zero_shot.equation.states import States
-from framework.models.zero_shot.equation.system import Numerics, System
+from framework.models.zero_shot.equation.system import Numerics
 
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _FIRST_POINTS = {1: 512, 2: 72, 3: 24}  # along an axis, by dimension: the search starts on no more
@@ -100,7 +98,7 @@ def _with_rates(ends: tuple[Ends, ...], record: Record) -> tuple[Ends, ...]:
     """The ends, with any rates held where their fields are."""
 
     def extended(end: End) -> End:
-        return end._replace(odd=(*end.odd, *(record.given + field for field in end.odd if record.rate_scales)))
+        return end._replace(odd=(*end.odd, *(record.given + field for field in end.odd if record.is_second_order)))
 
     return tuple(pair and (extended(pair[0]), extended(pair[1])) for pair in ends)
 
@@ -117,20 +115,3 @@ def other_numerics(numerics: Numerics) -> Iterator[Numerics]:
     others = [replace(numerics, resolutions=tuple(choice), has_differences=False) for choice in choices]
     others.append(replace(others[0], has_differences=True))
     yield from (other for other in others if other != numerics)
-
-
-def with_gains(system: System, states: States) -> System | None:
-    """The system with the gains of a Kalman filter for each band of modes, if the frames have white noise."""
-    numerics, record = system.numerics, system.record
-    calculus = numerics.calculus
-    if record.rate_scales or not record.noise.any():
-        return None
-    is_seen = calculus.fineness().expand(calculus.shape).flatten() <= 1
-    noise = record.noise / math.prod(numerics.domain.shape)  # in each mode
-    bands = band_numbers(calculus)
-    errors = numerics.analyse(states.errors).flatten(3).square().mean((0, 2)) * is_seen
-    innovations = band_sums(errors, bands) / band_sums(is_seen[None].float(), bands).clamp_min(1)
-    # What is left of an error between two noisy frames is the equation's own.
-    own = (innovations / noise[:, None].clamp_min(1e-30) - 2).clamp(0.01, 1e6)
-    spread = own / 2 + (own.square() / 4 + own).sqrt()  # of the forecast in the steady state, over the noise
-    return replace(system, gains=(spread / (1 + spread))[:, bands].view(-1, 1, *calculus.shape))

@@ -20,10 +20,11 @@ from framework.models.terms import Factor
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
 from framework.models.zero_shot.equation.proposals import TermRegression
 from framework.models.zero_shot.equation.states import States
-from framework.models.zero_shot.equation.system import Source, System, Varying
+from framework.models.zero_shot.equation.system import Products, Source, System, Varying
 
 _MODES_ON_A_LINE, _MODES = 24, 60  # of a coefficient
 _FREQUENCIES = np.geomspace(0.3, 2.4, 10)  # in radians a frame. A slower one would fit any smooth error.
+_MOST_SHAPES = 3
 _SPARE_TRANSITIONS = 3  # beyond those that a source's shapes in time take up
 _SPARSITY = 0.15
 _MOST_VARYING = 6
@@ -43,7 +44,7 @@ def penalty_of_patterns(system: System) -> float:
 
 def with_source(system: System, frequency: float = 0.0) -> System:
     """The system with a source that is zero so far, in place of any that it has among its terms."""
-    patterns = torch.zeros(3 if frequency else 1, system.record.fields, 1, *system.numerics.domain.shape)
+    patterns = torch.zeros(_MOST_SHAPES if frequency else 1, system.record.fields, 1, *system.numerics.domain.shape)
     if system.source:
         patterns[0] = system.source.patterns[0]
     terms = tuple(term for term in system.equation.terms if term.form.kind != "source")
@@ -51,21 +52,21 @@ def with_source(system: System, frequency: float = 0.0) -> System:
 
 
 class PatternFit:
-    """A `misfit` that is blind to a system's patterns, and the means to fit those."""
+    """A `misfit` that is blind to a system's patterns, and the means to fit those.
 
-    def __init__(self, system: System, states: States, fewest: int = 2) -> None:
-        if system.source:
-            fewest = max(fewest, len(system.source.patterns) + _SPARE_TRANSITIONS)
-        self.misfit = misfit = HistoryMisfit(system, states, fewest)
+    With `has_any_source`, it takes enough transitions to tell any kind of source from the terms.
+    """
+
+    def __init__(self, system: System, states: States, has_any_source: bool = False) -> None:
+        shapes = _MOST_SHAPES if has_any_source else len(system.source.patterns) if system.source else 0
+        self.misfit = misfit = HistoryMisfit(system, states, fewest=shapes + _SPARE_TRANSITIONS if shapes else 2)
         self._columns: dict[int, Tensor] = {}  # by field, (column, sample, mode)
         for field in sorted({one.field for one in system.varying}):
             self._columns[field] = self._columns_of([one for one in system.varying if one.field == field])
         self._oscillating = None
         if system.source and system.source.frequency and system.source.patterns[1:].any():
             self._oscillating = field = int(system.source.patterns[1:].transpose(0, 1).flatten(1).norm(dim=1).argmax())
-            self._columns[field] = torch.cat(
-                [self._by_frequency(field), *filter(torch.is_tensor, [self._columns.get(field)])]
-            )
+            self._columns[field] = self._before_own(self._by_frequency(field), field)
         self._project(system.source, self._columns)
         misfit.system.work.done += sum(len(some) * some.numel() for some in self._columns.values())
 
@@ -92,7 +93,7 @@ class PatternFit:
             defects[field] -= torch.tensordot(values, columns, 1)
             if field == self._oscillating:
                 shift, values = float(values[0].clamp(-0.1, 0.1)), values[1:]
-            if patterns is not None and (own := [one.field == field for one in system.varying]).count(True):
+            if patterns is not None and any(own := [one.field == field for one in system.varying]):
                 waves = _long_waves(system)
                 waves = system.numerics.calculus.of(system.record.fields).synthesise(waves)
                 patterns[torch.tensor(own)] += torch.tensordot(values.view(-1, len(waves)), waves, 1)[:, None]
@@ -119,13 +120,17 @@ class PatternFit:
                 gains.append((gain - penalty_of_patterns(trial) + penalty_of_patterns(system), trial))
         for more in _candidates(system):
             field = more[0].field
-            columns = torch.cat([self._columns_of(more), *filter(torch.is_tensor, [self._columns.get(field)])])
+            columns = self._before_own(self._columns_of(more), field)
             self._project(system.source, {field: columns})
             gain = before[field] - regression.cost(field, _SPARSITY) - _WORTH_A_COEFFICIENT * (1 + len(more)) / 2
             gains.append((gain / len(fields), _with_varying(system, more)))
         self._project(system.source, self._columns)
         gain, best = max(gains, key=lambda pair: pair[0], default=(0, None))
         return best if gain > 0 else None
+
+    def _before_own(self, columns: Tensor, field: int) -> Tensor:
+        """Some columns, and then any that the field has."""
+        return torch.cat([columns, self._columns[field]]) if field in self._columns else columns
 
     def _project(self, source: Source | None, columns: dict[int, Tensor]) -> None:
         """Make the misfit blind to a source, and to columns by field."""
@@ -176,12 +181,9 @@ class PatternFit:
         effects = effects.transpose(0, 1).reshape(amounts.shape[1], -1, 1, *calculus.shape)
         symbol = system.flow().symbol
         real, imaginary = phi_functions(symbol, 1)[1]
-        # A wave that turns a whole period in a frame shows nothing of its source.
-        square = (
-            real.square()
-            if imaginary is None
-            else real.square() + imaginary.square() + (0.03 * phi_functions(Symbol(symbol.real), 1)[1].real).square()
-        )
+        square = real.square()
+        if imaginary is not None:  # a wave that turns a whole period in a frame shows nothing of its source
+            square = square + imaginary.square() + (0.03 * phi_functions(Symbol(symbol.real), 1)[1].real).square()
         inverse = Symbol(real, None if imaginary is None else -imaginary).scaled(1 / square)
         return system.numerics.synthesise(inverse.applied(effects, calculus.times_i))
 
@@ -190,11 +192,11 @@ def _candidates(system: System) -> Iterator[tuple[Varying, ...]]:
     """The coefficients that might vary: of growth, of diffusion, and of transport along all directions at once."""
     record, domain = system.record, system.numerics.domain
     directions = range(len(direction_names(domain)))
-    if not directions or len(system.varying) + len(directions) > _MOST_VARYING:
+    if not directions or len(system.varying) + len(directions) > _MOST_VARYING or not len(_long_waves(system)):
         return
     for field in record.searched:
         driver = field - len(record.rate_scales)  # a rate changes with its field
-        kinds = [[((Factor(driver), None),)], [((Factor(driver, laplacians=1), None),)]]
+        kinds: list[list[Products]] = [[((Factor(driver), None),)], [((Factor(driver, laplacians=1), None),)]]
         kinds.append([((Factor(driver, along), None),) for along in directions])
         if isinstance(domain, Grid):
             kinds.append([tuple((Factor(driver, along), along) for along in directions)])

@@ -14,11 +14,11 @@ from framework.models.continuous.discovery.selection import Selection
 from framework.models.continuous.equation import MOST_TERMS, Equation, Monomial, Term
 from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.misfit import HistoryMisfit
+from framework.models.zero_shot.equation.powers import FRACTIONAL
 from framework.models.zero_shot.equation.states import DOUBTFUL
 from framework.models.zero_shot.equation.subsets import by_beam_search, by_elimination
 from framework.models.zero_shot.equation.system import CONSTANT, System
 
-FRACTIONAL = ("fractional", "dispersion")
 Scores = Callable[[Sequence[Form]], Tensor]  # the network's, (sample, field, form); NaN for a form that it lacks
 _PROPOSED = 16  # forms for each field
 _POWERS = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.15, 1.3, 1.5, 1.7)  # of the Laplacian, from which a fit goes on
@@ -119,16 +119,14 @@ class TermRegression:
             starts += by_beam_search(gram, is_allowed, max(sparsities) * self._intricacies + doubts, self._most)
         for sparsity in sparsities:
             penalties = np.where(is_allowed, (sparsity + misfit.chance) * self._intricacies + doubts, _BARRED)
-            selection = Selection(
-                gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, misfit.floor / len(self._rows)
-            )
+            selection = Selection(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], penalties, misfit.floors[field])
             chosen = min(starts, key=selection.cost)
             starts.append(sorted(selection.best([chosen], self._most) if is_thorough else chosen))
             misfit.system.work.done += _WORK_OF_A_SELECTION
             yield selection, starts[-1]
 
     def _doubts(self, field: int) -> np.ndarray:
-        """Further penalties: on forms that would move a mean which the data conserve, and on rare ones in a poor fit."""
+        """Further penalties: on forms that would move a conserved mean, and on rare ones in a poor fit."""
         misfit = self.misfit
         doubts = _DOUBT * ~self._is_common * float(misfit.states.misfit.max() > DOUBTFUL)
         if misfit.system.record.conserves(field):

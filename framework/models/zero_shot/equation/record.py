@@ -1,7 +1,8 @@
 """Histories that obey one equation, in that equation's units and layout."""
 
 import functools
-from dataclasses import dataclass, replace
+import math
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import torch
@@ -11,13 +12,9 @@ from data_tools.format.statistics import Moments
 from data_tools.geometry.domain import Grid
 from framework.bases.selection import area_shares_of
 from framework.models.continuous.units import scales_of
-from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
-from framework.models.view import FamilyView, Standardiser
-from framework.models.zero_shot.equation.ends import without_false_periods
+from framework.models.view import FamilyView
 
-_GROUPS = ("fields", "static", "forcing")
-_LARGEST_MEAN = 25.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
 _DIFFERENCE_FRAMES = 5
 _CONSERVED = 1e-3  # the change in the mean, over that at a point
 _MEDIAN_SQUARE = 0.455  # of a standard normal number
@@ -52,6 +49,11 @@ class Record:
         return self.fields - len(self.rate_scales)
 
     @property
+    def is_second_order(self) -> bool:
+        """Whether the rates are fields."""
+        return bool(self.rate_scales)
+
+    @property
     def searched(self) -> range:
         """The fields whose terms are to be found: the rates, if there are any."""
         return range(len(self.rate_scales), self.fields)
@@ -62,16 +64,8 @@ class Record:
         frames = self.frames.detach()[:, : self.given].double()
         if len(frames) < 4 or not isinstance(self.view.domain, Grid) or max(frames.shape[3:], default=0) < 16:
             return torch.zeros(self.given)
-        axis = 3 + int(np.argmax(frames.shape[3:]))
-        # Each is the same for noise: the median, which passes over fronts, of a squared difference over its gain.
-        slow, coarse, fine = (
-            (frames.diff(in_time, dim=0).diff(in_space, dim=axis).square() / gain)
-            .transpose(0, 1)
-            .flatten(1)
-            .median(1)
-            .values
-            for in_time, in_space, gain in ((1, 6, 2 * 924), (3, 2, 20 * 6), (3, 6, 20 * 924))
-        )
+        # All three are the same for noise. A median passes over fronts.
+        slow, coarse, fine = (_median_square(frames, *orders) for orders in ((1, 6), (3, 2), (3, 6)))
         is_white = (slow < 1.6 * fine) & (coarse < 3 * fine)
         return (fine * is_white / _MEDIAN_SQUARE).float()
 
@@ -93,9 +87,9 @@ class Record:
         description = self.view.description
         rates = _rates(self.frames)
         sizes = _sizes(rates.detach())
-        physical = rates.detach().double() * _by_field(rates, np.array(self.scales[: self.fields]) / description.dt)
-        moments = self.view.spec.statistics["fields"], _moments(physical)
-        joined = Moments(*(own + rate for own, rate in zip(*map(_parts, moments), strict=True)))
+        physical = rates.detach().double() * by_field(rates, np.array(self.scales[: self.fields]) / description.dt)
+        moments = self.view.spec.statistics["fields"], moments_of(physical)
+        joined = Moments(*(own + rate for own, rate in zip(*map(astuple, moments), strict=True)))
         names = (*description.fields, *(f"∂t {name}" for name in description.fields))
         statistics = {**self.view.spec.statistics, "fields": joined, "increments": joined}
         view = FamilyView(FamilySpec(replace(description, fields=names), statistics), ModelSettings())
@@ -106,94 +100,25 @@ class Record:
     ) -> "Record":
         """A record in the same units, of other given frames. Any rates are estimated by differences."""
         if rate_scales:
-            frames = torch.cat([frames, _rates(frames) / _by_field(frames, np.array(rate_scales)).float()], dim=1)
+            frames = torch.cat([frames, _rates(frames) / by_field(frames, np.array(rate_scales)).float()], dim=1)
         return Record(self.view, frames, inputs, measured, rate_scales)
 
 
-class Conversion:
-    """Converts between some samples of a problem, which are standardised, and the units of their equation."""
-
-    def __init__(self, problem: Problem, samples: slice) -> None:
-        self._samples = samples
-        self._view = view = problem.view
-        description = replace(view.description, domain=problem.domain, parameters=(), symmetries=(), units={})
-        if "dt" in (names := view.description.parameters):  # each trajectory has a step of its own
-            own = (problem.params * view.typical_params)[samples, names.index("dt")]
-            description = replace(description, dt=float(own.mean()))
-        statistics = {}
-        self._maps: dict[str, tuple[Tensor, Tensor]] = {}
-        for group, values in zip(_GROUPS, _groups(problem, 0, view.window), strict=True):
-            if not (names := getattr(description, group)):
-                continue
-            mean, std = self._scaler(getattr(view, group), len(problem.params))
-            physical = _fields_first(values[..., samples, :].detach().cpu().double() * std + mean)
-            moments = _moments(physical)
-            centres = np.array([_centre(*pair) for pair in zip(moments.mean, moments.std, strict=True)])
-            statistics[group] = moments = _moments(physical - _by_field(physical, centres))
-            sizes = torch.from_numpy(np.hypot(moments.mean, moments.std))
-            sizes = sizes.where(sizes > 0, 1)
-            self._maps[group] = std / sizes, (mean - torch.from_numpy(centres)) / sizes
-            names = [f"({name} {-by:+g})" if by else name for name, by in zip(names, centres, strict=True)]
-            description = replace(description, **{group: tuple(names)})
-        if isinstance(grid := description.domain, Grid):
-            history = _fields_first(problem.frames[: view.window, ..., samples, :].detach().cpu().float())
-            description = replace(description, domain=without_false_periods(history.numpy(), grid))
-        spec = FamilySpec(description, statistics | {"increments": statistics["fields"]})
-        self._equation_view = FamilyView(spec, ModelSettings())
-
-    def record(self, problem: Problem) -> Record:
-        """The history of a problem with the same standardisation, which may have more frames or fewer."""
-        window = problem.view.window
-        frames = self._converted("fields", problem.frames[:window])
-        measured = None if problem.measured is None else _fields_first(problem.measured[..., self._samples, :].cpu())
-        measured = None if measured is None or measured.all() else measured
-        return Record(self._equation_view, frames, self.inputs(problem, 0, window), measured)
-
-    def inputs(self, problem: Problem, start: int, stop: int) -> Tensor:
-        """The static fields and the forcing of some frames, (time, channel, trajectory, *space)."""
-        _, static, forcing = _groups(problem, start, stop)
-        parts = [self._converted(*pair) for pair in (("static", static), ("forcing", forcing))]
-        return torch.cat([part.expand(stop - start, *part.shape[1:]) for part in parts], dim=1)
-
-    def standardised(self, frame: Tensor) -> Tensor:
-        """From (field, trajectory, *space) to the problem's (*space, sample, field), on the CPU."""
-        factor, shift = self._maps["fields"]
-        return (frame.movedim((0, 1), (-1, -2)).double() - shift) / factor
-
-    def _converted(self, group: str, values: Tensor) -> Tensor:
-        factor, shift = self._maps.get(group, (1.0, 0.0))
-        return _fields_first(values[..., self._samples, :].cpu().double() * factor + shift).float()
-
-    def _scaler(self, scaler: Standardiser, batch: int) -> list[Tensor]:
-        return [some.cpu().double().expand(batch, -1)[self._samples] for some in (scaler.mean, scaler.std)]
-
-
-def _groups(problem: Problem, start: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
-    static = problem.static[None]
-    forcing = problem.forcing[start:stop] if problem.view.description.forcing else static[..., :0]
-    return problem.frames[start:stop], static, forcing
-
-
-def _centre(mean: float, std: float) -> float:
-    """What is taken out of a channel: nothing, or its mean to a tenth of its spread, which is short to print."""
-    return round(mean, 1 - int(np.floor(np.log10(std)))) if 0 < _LARGEST_MEAN * std < abs(mean) else 0.0
-
-
-def _fields_first(values: Tensor) -> Tensor:
-    """From (time, *space, sample, field) to (time, field, sample, *space)."""
-    return values.movedim((-1, -2), (1, 2)).contiguous()
-
-
-def _by_field(like: Tensor, values: np.ndarray) -> Tensor:
+def by_field(like: Tensor, values: np.ndarray) -> Tensor:
+    """One value for each field, in a shape that broadcasts over `like` (time, field, …)."""
     return torch.from_numpy(values).view(-1, *[1] * (like.ndim - 2))
 
 
-def _moments(values: Tensor) -> Moments:
+def moments_of(values: Tensor) -> Moments:
+    """The moments of each field of values (time, field, …)."""
     return Moments.of_numbers(values.movedim(1, -1).flatten(0, -2).numpy())
 
 
-def _parts(moments: Moments) -> tuple[tuple[float, ...], ...]:
-    return tuple(vars(moments).values())
+def _median_square(frames: Tensor, in_time: int, in_space: int) -> Tensor:
+    """(field,): that of differences of some orders in time and along the longest axis, over their gain on noise."""
+    differences = frames.diff(in_time, dim=0).diff(in_space, dim=3 + int(np.argmax(frames.shape[3:])))
+    gain = math.comb(2 * in_time, in_time) * math.comb(2 * in_space, in_space)
+    return differences.square().transpose(0, 1).flatten(1).median(1).values / gain
 
 
 def _sizes(values: Tensor) -> list[float]:

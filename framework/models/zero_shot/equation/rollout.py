@@ -10,7 +10,7 @@ from torch import Tensor
 
 from framework.models.continuous.equation import MOST_SUBSTEPS, Term
 from framework.models.terms import Form
-from framework.models.zero_shot.equation.misfit import band_numbers
+from framework.models.zero_shot.equation.bands import band_numbers, band_sums
 from framework.models.zero_shot.equation.numerics import with_room
 from framework.models.zero_shot.equation.states import DOUBTFUL, estimated
 from framework.models.zero_shot.equation.system import System
@@ -20,6 +20,8 @@ _MOST_FOR_GROWTH = 3.0  # a further factor on them, for fields that have grown
 _RETRIES = 2  # of a frame that blows up, each with three times the substeps
 _SPEEDUP = 5.0  # of the change in a frame, over any before: the sign of a blow-up
 _ROUNDING = 1e-5
+_TESTED_FRAMES = 10
+_LARGEST = 2.5  # times the history's, of any value in those frames
 _CROWDED, _MORE_CROWDED = 1e-4, 30.0  # the finest modes' share from which they are damped; and that over the history's
 _UNDAMPED = 0.3  # of the modes
 _VISCOSITY = 2.0  # the decay of the finest mode, over the frequency at which it passes
@@ -49,8 +51,20 @@ def rollout(system: System, inputs: Callable[[int], Tensor]) -> Iterator[Tensor]
     yield from itertools.repeat(torch.full_like(system.record.frames[0, : system.record.given], torch.nan))
 
 
+def stays_bounded(system: System) -> bool:
+    """Whether some frames after the record, under its last inputs, stay about as large as it was or was growing."""
+    record = system.record
+    frames = record.frames[:, : record.given]
+    mean = frames.transpose(0, 1).flatten(1).mean(1).view(-1, *[1] * (frames.ndim - 2))
+    sizes = (frames - mean).abs().flatten(2).amax(2)
+    growth = (sizes[-1] / sizes[:-1].amax(0).clamp_min(_ROUNDING)).clamp(1, 2) ** _TESTED_FRAMES
+    limit = _LARGEST * growth * sizes.amax(0) + _ROUNDING
+    later = itertools.islice(rollout(system, lambda _: record.inputs[[-1, -1]]), _TESTED_FRAMES)
+    return all(((frame - mean).abs().flatten(1).amax(1) <= limit).all() for frame in later)
+
+
 class _Stepper:
-    """Takes a state to the next frame. A frame that the history's numerics cannot follow is taken again with safer ones."""
+    """Takes a state to the next frame; and again with more substeps or with damping, if it has outgrown those."""
 
     def __init__(self, system: System, history: Tensor) -> None:
         self._system = system
@@ -122,8 +136,7 @@ class _ShortWaveLimiter:
         return state * gains[..., self._bands].view_as(state)
 
     def _power(self, state: Tensor) -> Tensor:
-        squares = state.reshape(*state.shape[:2], -1).square()
-        return squares.new_zeros(*state.shape[:2], int(self._bands.max()) + 1).index_add(2, self._bands, squares)
+        return band_sums(state.reshape(*state.shape[:2], -1).square(), self._bands)
 
 
 def _largest(values: Tensor) -> float:

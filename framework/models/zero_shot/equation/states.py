@@ -1,12 +1,14 @@
 """Estimate the state at each frame, where the data show only a part of it, and test a system on those frames."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from framework.models.terms import Factor, Product
+from framework.models.zero_shot.equation.bands import band_numbers, band_sums
 from framework.models.zero_shot.equation.system import System
 
 DOUBTFUL = 0.02  # a misfit from which some term is likely to be wrong or missing
@@ -40,7 +42,7 @@ def estimated(system: System) -> States:
     remainder = (values - numerics.synthesise(states)).mean(0)
     if system.is_empty:
         forecasts = states[:-1]
-    elif record.rate_scales:
+    elif record.is_second_order:
         states, forecasts = _shot(system, states, drivers)
         values = torch.cat([values[:, : record.given], (numerics.synthesise(states) + remainder)[:, record.given :]], 1)
     elif numerics.is_refined or system.gains is not None or record.measured is not None:
@@ -57,6 +59,23 @@ def estimated(system: System) -> States:
         misfit = (misfit * _misfit(errors, changes, values, _measured(system))).sqrt()
     errors = errors if counted is None else errors * counted
     return States(states, drivers, values, remainder, counted, errors, misfit[: record.given])
+
+
+def with_gains(system: System, states: States) -> System | None:
+    """The system with the gains of a Kalman filter for each band of modes, if the frames have white noise."""
+    numerics, record = system.numerics, system.record
+    calculus = numerics.calculus
+    if record.is_second_order or not system.equation.terms or not record.noise.any():
+        return None
+    is_seen = calculus.fineness().expand(calculus.shape).flatten() <= 1
+    noise = record.noise / math.prod(numerics.domain.shape)  # in each mode
+    bands = band_numbers(calculus)
+    errors = numerics.analyse(states.errors).flatten(3).square().mean((0, 2)) * is_seen
+    innovations = band_sums(errors, bands) / band_sums(is_seen[None].float(), bands).clamp_min(1)
+    # What is left of an error between two noisy frames is the equation's own.
+    own = (innovations / noise[:, None].clamp_min(1e-30) - 2).clamp(0.01, 1e6)
+    spread = own / 2 + (own.square() / 4 + own).sqrt()  # of the forecast in the steady state, over the noise
+    return replace(system, gains=(spread / (1 + spread))[:, bands].view(-1, 1, *calculus.shape))
 
 
 def _measured(system: System) -> Tensor | None:

@@ -20,6 +20,8 @@ from framework.models.continuous.flow import Flow
 from framework.models.terms import Factor, Form, Product
 from framework.models.zero_shot.equation.record import Record
 
+# What a coefficient multiplies, each with the direction along which that product is differentiated.
+Products = tuple[tuple[Factor, int | None], ...]
 CONSTANT = Form("source")  # any other source is one mode, whose number `source_form` gives
 _DIGIT = 2**14  # more than twice the modes along any axis
 _UNTRUSTED_POINTS = 6  # at an open end, through which what is unknown flows in
@@ -106,10 +108,10 @@ class Numerics:
 
 
 class Weighting(NamedTuple):
-    """How the errors of bands of modes count in a fit. Where frames are far apart, each way has its own false minima."""
+    """How the bands of modes count in a fit. Where frames are far apart, each way has its own false minima."""
 
-    long_waves_first: bool = True  # no band counts for more than those of longer waves
-    whitening: float = 0.25  # the power of its squared error by which a band is divided: 0.5 makes all count alike
+    long_waves_first: bool  # no band counts for more than those of longer waves
+    whitening: float  # the power of its squared error by which a band is divided: 0.5 makes all count alike
 
 
 class Source(NamedTuple):
@@ -128,7 +130,7 @@ class Varying(NamedTuple):
     """A coefficient that varies in space about zero, in the rate of one `field`."""
 
     field: int
-    products: tuple[tuple[Factor, int | None], ...]  # what it multiplies, and along what the product is differentiated
+    products: Products
 
     def terms(self, channel: int) -> list[Term]:
         """Its terms, if its pattern is the channel of this number."""
@@ -184,7 +186,7 @@ class System:
         pairs = zip(numerics.resolutions, self.numerics.resolutions, strict=True)
         finer = max((new.modes / old.modes for new, old in pairs), default=1)
         order = max((_explicit_order(term) for term in (*self.equation.terms, *self.varying_terms)), default=0)
-        if self.record.rate_scales:  # a wave's frequency is the root of its stiffness
+        if self.record.is_second_order:  # a wave's frequency is the root of its stiffness
             order /= 2
         substeps = min(math.ceil(self.equation.substeps * finer**order - 0.01), MOST_SUBSTEPS)
         return replace(self, numerics=numerics, equation=replace(self.equation, substeps=substeps))
@@ -211,15 +213,17 @@ class System:
 
     def cost_of(self, transforms: float, operations: float, samples: int) -> float:
         """The work of some transforms and some operations at each point."""
-        shape = self.numerics.calculus.shape
-        finer = math.prod(one.points / one.modes for one in self.numerics.resolutions)
-        values = samples * math.prod(shape) * finer
-        by_transform = len(shape) * 2 * _OVERHEAD + values * (2 + sum(shape) / 10)
+        shape: Sequence[float] = self.numerics.domain.shape
+        if resolutions := self.numerics.resolutions:
+            shape = [size * one.points for size, one in zip(shape, resolutions, strict=True)]
+        values = samples * math.prod(shape)
+        columns = min(sum(shape), sum(self.numerics.calculus.shape) * 1.5)  # of the matrices, which a mesh has few of
+        by_transform = len(shape) * 2 * _OVERHEAD + values * (2 + columns / 10)
         return transforms * by_transform + operations * (_OVERHEAD + values)
 
 
 def _explicit_order(term: Term) -> float:
-    """The order of the derivative that limits a term's step. It counts half in a product, whose short waves are faint."""
+    """The order of the derivative that limits a term's step. In a product, whose effect is local, it counts half."""
     form = term.form
     inner = max(((factor.along is not None) + 2 * factor.laplacians for factor in form.factors), default=0)
     if not form.products:

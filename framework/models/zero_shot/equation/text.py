@@ -26,9 +26,10 @@ def lines_of_system(system: System) -> list[str]:
         name = record.view.description.fields[field]
         own = [term for term in sources if term.field == field]
         unit = record.scales[field] / record.view.description.dt
-        constant = {"": term.value * unit for term in own if term.form == CONSTANT}
-        parts = [sum_of_terms(plain[name] | constant), *varying[name]]
-        if system.source or len(own) > len(constant):
+        if constant := sum(term.value * unit for term in own if term.form == CONSTANT):
+            plain[name][""] = constant
+        parts = [sum_of_terms(plain[name]), *varying[name]]
+        if system.source or any(term.form != CONSTANT for term in own):
             parts.append(f"f({place}, t)" if system.source and system.source.frequency else f"f({place})")
         rate = " + ".join(parts).removeprefix("0 + ")
         lines.append(f"∂t {name} = {rate}   (misfit {misfit:.2g})".replace("∂t ∂t ", "∂t² "))

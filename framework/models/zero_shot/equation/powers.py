@@ -1,0 +1,49 @@
+"""Fit the power of a fractional operator, by fitting the values of two terms whose powers lie close to it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from framework.models.continuous.discovery.misfit import Objective
+from framework.models.continuous.discovery.refinement import Linearisation
+from framework.models.continuous.equation import Equation, Term
+
+FRACTIONAL = ("fractional", "dispersion")
+_STEP = 0.02
+_NEIGHBOURS = 0.26  # powers that lie closer stand for one between them
+_LEAST_POWER = 0.05
+
+
+def with_fitted_powers(misfit: Objective, equation: Equation) -> Equation:
+    """The equation with powers that fit better, if it has fractional terms."""
+    equation = _merged(equation)
+    if not any(term.form.kind in FRACTIONAL for term in equation.terms):
+        return equation
+    pairs = replace(equation, terms=tuple(one for term in equation.terms for one in _split(term)))
+    return min(equation, _merged(Linearisation(misfit, pairs).fitted(pairs)), key=misfit.cost)
+
+
+def _split(term: Term) -> list[Term]:
+    if term.form.kind not in FRACTIONAL:
+        return [term]
+    forms = (term.form._replace(power=term.form.power + step) for step in (-_STEP, _STEP))
+    return [term._replace(form=form, value=term.value / 2) for form in forms]
+
+
+def _merged(equation: Equation) -> Equation:
+    """The equation with neighbouring fractional terms as one, whose power is their mean by their values."""
+    terms: list[Term] = []
+    for term in equation.terms:
+        if terms and _are_neighbours(last := terms[-1], term):
+            value = last.value + term.value
+            step = np.clip(term.value / value * (term.form.power - last.form.power), -_NEIGHBOURS / 2, _NEIGHBOURS)
+            form = last.form._replace(power=max(last.form.power + float(step), _LEAST_POWER))
+            terms[-1] = last._replace(form=form, value=value)
+        else:
+            terms.append(term)
+    return replace(equation, terms=tuple(terms))
+
+
+def _are_neighbours(term: Term, other: Term) -> bool:
+    is_alike = term.form.kind in FRACTIONAL and (term.field, term.form.kind) == (other.field, other.form.kind)
+    return is_alike and abs(term.form.power - other.form.power) < _NEIGHBOURS and term.value != -other.value

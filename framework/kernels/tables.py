@@ -24,7 +24,12 @@ def contract(table: Tensor, values: Tensor) -> Tensor:
         return _Contraction.apply(values.contiguous(), table, library)
     if len(values) == 1:
         return torch.mm(table, values.squeeze(0)).unsqueeze(0)
-    if values.shape[2] < _THIN <= min(table.shape) and values.device.type == "cpu":
+    # In an exported graph the number of columns is not known, since it grows with the batch.
+    if (
+        values.device.type == "cpu"
+        and not torch.compiler.is_exporting()
+        and values.shape[2] < _THIN <= min(table.shape)
+    ):
         product = torch.mm(table, values.transpose(0, 1).flatten(1))
         return product.view(len(table), len(values), values.shape[2]).transpose(0, 1).contiguous()
     return torch.bmm(table.expand(len(values), -1, -1), values)

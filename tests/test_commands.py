@@ -84,4 +84,5 @@ def test_a_command_works(command, home, tmp_path, monkeypatch, brief_estimates):
         arguments[place] = str(tmp_path / arguments[place])
     if arguments[0] == "predict" and "--steps" in arguments:
         arguments[arguments.index("--steps") + 1] = "3"
+        arguments += ["--trajectories=0"] * ("opmix-base" in arguments)  # each has a search of its own
     assert main([*arguments, *["--size=smoke"] * (arguments[0] == "generate")]) == 0

@@ -25,6 +25,7 @@ from opmix import Axis, Grid, Sphere, Trajectory, write_dataset
 TIMEOUT = timedelta(minutes=10)
 SHORT = "cluster=local data.only=[] train.steps=3 train.checkpoint_every=1 train.rollout=2 train.rollout_start=0"
 WIDE = "model.width=64 model.modes=32 model.backbone.layers=6"
+SHARED = "recipe=shared data.left_out=[] model.width=32 train.steps=1 train.batch.environments=1 train.gate_draws=0"
 
 
 class Case(NamedTuple):
@@ -32,6 +33,8 @@ class Case(NamedTuple):
 
     domain: Domain
     settings: str = ""
+    fields: int = 2
+    given_frames: int = 3
 
 
 def grid(*shape: int) -> Grid:
@@ -53,6 +56,8 @@ CASES = {
     "a wide model, ZeRO-1 on two ranks": Case(grid(48, 24), f"{WIDE} placement.data=2 zero=1"),
     "an FNO on 192 × 96": Case(grid(192, 96), "backbone=fno model.width=48"),
     "a sphere of 128 latitudes": Case(Sphere(128, 256, "legendre-gauss"), "model.modes=48"),
+    "the shared model, 64²": Case(grid(64, 64), SHARED, fields=5, given_frames=10),
+    "the shared model, 256², recomputed": Case(grid(256, 256), f"{SHARED} train.recompute=true", 5, given_frames=7),
 }
 
 
@@ -75,11 +80,16 @@ def train(rank: int, overrides: list[str]) -> None:
 
 def estimated_and_measured(case: Case, folder: Path) -> tuple[int, int]:
     """Train one case, and return the peak bytes of its busiest rank: as the dry run estimates them, and as measured."""
-    frames = np.random.default_rng(0).standard_normal((6, 6, 2, *case.domain.shape), np.float32)
+    shape = (6, case.given_frames + 3, case.fields, *case.domain.shape)
+    frames = np.random.default_rng(0).standard_normal(shape, np.float32)
     trajectories = [Trajectory(fields, environment=index % 2) for index, fields in enumerate(frames)]
     splits = {"train": trajectories[:4], "val": trajectories[4:5], "id": trajectories[5:]}
-    write_dataset(folder / "data", splits, family="noise", domain=case.domain, fields=["u", "v"], given_frames=3)
+    names = list("uvwpq"[: case.fields])
+    write_dataset(
+        folder / "data", splits, family="noise", domain=case.domain, fields=names, given_frames=case.given_frames
+    )
     words = f"recipe=imooe_multi_pde evaluate.splits=[id] {SHORT} {case.settings}".split()
+    words = list({word.split("=")[0]: word for word in words}.values())  # a case's own settings win
     overrides = [*words, f"data.extra=[{folder / 'data'}]", f"run_dir={folder / 'run'}"]
     plan = make_plan(compose(overrides))
     multiprocessing.spawn(train, (overrides,), plan.recipe.placement.ranks)
@@ -88,9 +98,13 @@ def estimated_and_measured(case: Case, folder: Path) -> tuple[int, int]:
 
 def main() -> None:
     """Print a row for each case."""
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose names hold these words")
+    only = parser.parse_args().only
     print("| case | dry run, GB | measured, GB | difference |")
     for name, case in CASES.items():
+        if only not in name:
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             estimate, peak = estimated_and_measured(case, Path(scratch))
         print(f"| {name} | {estimate / 1e9:.2f} | {peak / 1e9:.2f} | {estimate / peak - 1:+.0%} |", flush=True)

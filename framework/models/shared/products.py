@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from framework.models.shared.scales import constant_like
-from framework.models.terms import OTHER, OWN, Factor, Form, fitted_forms
+from framework.models.terms import OTHER, OWN, Factor, Form, Product, fitted_forms
 
 Monomial = tuple[Factor, ...]  # of one token, whose channel is written as `OTHER`
 Factors = Mapping[Factor, Tensor]  # each (batch, token, midpoint, point)
@@ -33,27 +33,33 @@ class Products:
         self.names = sorted(named, key=lambda name: _is_paired(named[name]))
         self.forms = [named[name] for name in self.names]
         self.alone = sum(not _is_paired(form) for form in self.forms)
-        self._pairs = [
-            [(_part(one.factors, OWN), _part(one.factors, OTHER)) for one in form.products] for form in self.forms
-        ]
         self._own, self._other = (
-            list(dict.fromkeys(pair[n] for pairs in self._pairs for pair in pairs)) for n in (0, 1)
+            list(dict.fromkeys(_part(product, channel) for form in self.forms for product in form.products))
+            for channel in (OWN, OTHER)
         )
+        # For each product of each form: the places of its two monomials, and its sign.
+        self._pairs = [
+            [
+                (self._own.index(_part(one, OWN)), self._other.index(_part(one, OTHER)), one.sign)
+                for one in form.products
+            ]
+            for form in self.forms
+        ]
         self._table = np.zeros((len(self.forms), len(self._own), len(self._other)))
-        for place, form, pairs in zip(self._table, self.forms, self._pairs, strict=True):
-            for product, (own, other) in zip(form.products, pairs, strict=True):
-                place[self._own.index(own), self._other.index(other)] = product.sign
+        for signs, pairs in zip(self._table, self._pairs, strict=True):
+            for own, other, sign in pairs:
+                signs[own, other] = sign
 
     def rows(self, factors: Factors, fields: int) -> tuple[list[Tensor], list[Tensor]]:
         """The forms alone, each (batch, token × midpoint, point), and the paired ones, each (batch, field, …)."""
         own = [values[:, :fields, None] for values in _values(self._own, factors)]
         other = [values[:, None] for values in _values(self._other, factors)]
         rows = []
-        for products in self._table:
+        for pairs in self._pairs:
             parts = []
-            for first, second in np.argwhere(products).tolist():
+            for first, second, sign in pairs:
                 part = own[first] * other[second] if self._own[first] else other[second]
-                parts.append(part if products[first, second] > 0 else -part)
+                parts.append(part if sign > 0 else -part)
             rows.append((functools.reduce(operator.add, parts) if parts else 0 * own[0] * other[0]).flatten(2, 3))
         return [row[:, 0] for row in rows[: self.alone]], rows[self.alone :]
 
@@ -79,8 +85,8 @@ def _is_paired(form: Form) -> bool:
     return not form.factors or any(factor.channel == OWN for factor in form.factors)
 
 
-def _part(factors: Sequence[Factor], channel: int) -> Monomial:
-    return tuple(factor._replace(channel=OTHER) for factor in factors if factor.channel == channel)
+def _part(product: Product, channel: int) -> Monomial:
+    return tuple(factor._replace(channel=OTHER) for factor in product.factors if factor.channel == channel)
 
 
 def _values(monomials: Sequence[Monomial], factors: Factors) -> list[Tensor]:

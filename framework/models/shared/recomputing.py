@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from framework.bases.basis import Basis
@@ -16,8 +18,14 @@ def recomputed(function: Callable[..., Result], *arguments: Any) -> Result:
     """`function(*arguments)`, of which the backward pass keeps only the arguments."""
     if not torch.is_grad_enabled():
         return function(*arguments)
+
+    def run(*arguments: Any) -> Result:
+        # These products need a kept value, so the work runs again before any module's backward pass begins. Within
+        # one, ZeRO-3 would release the weights that it has just gathered.
+        return tree_map_only(Tensor, lambda result: result * result.new_ones(()), function(*arguments))
+
     with set_checkpoint_early_stop(False):  # or it could leave out a collective that other ranks wait in
-        return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
+        return checkpoint(run, *arguments, use_reentrant=False, preserve_rng_state=False)
 
 
 def may_divide_work(basis: Basis) -> bool:

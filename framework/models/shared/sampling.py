@@ -14,6 +14,7 @@ from torch import Tensor
 from data_tools.seeding import random_for
 from framework.models.shared.scales import constant_like
 
+_TAPER = 0.2  # the share of the sample whose weights are lowered
 _SHARE_OF_WALLS = 0.3  # beside one for all points, and one for those where the target is large
 
 
@@ -41,11 +42,21 @@ class Sampler:
         importance = _shares(fixed) + _shares(fixed * target.detach().square())
         if self.walls is not None:
             importance = importance + _SHARE_OF_WALLS * _shares(fixed * self.walls)
-        priorities = importance / constant_like(importance, _uniform(target.shape[-1], self.seed))
-        highest, points = priorities.topk(count + 1)
+        draws = constant_like(importance, _uniform(target.shape[-1], self.seed)).expand_as(importance)
+        highest, points = (importance / draws).topk(count + 1)
         points = points[:, :count].sort().values
-        chances = importance.gather(1, points).clamp_min(1e-30) / highest[:, count:]
-        return points, at_points(weights, points) / chances.clamp_max(1)[:, None]
+        reach = (importance.gather(1, points) / highest[:, count:].clamp_min(1e-30)).clamp_min(1e-30)
+        return points, at_points(weights, points) * _tapered(draws.gather(1, points), reach)[:, None]
+
+
+def _tapered(draws: Tensor, reach: Tensor) -> Tensor:
+    """The factor on the weight of a point that was taken because its draw is below its reach. Its mean is one.
+
+    It falls to zero as the draw nears the reach. So when rounding swaps two points, the fit does not jump.
+    """
+    ramp = _TAPER * reach
+    mean = reach - ramp / 2 - (reach - 1).relu().square() / (2 * ramp)
+    return ((reach - draws) / ramp).clamp(0, 1) / mean.where(reach - ramp < 1, 1)
 
 
 def at_points(values: Tensor, points: Tensor) -> Tensor:

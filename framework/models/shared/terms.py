@@ -273,11 +273,13 @@ class Expectations(nn.Module):
 
 
 def _grouped(values: Tensor, names: Sequence[Name]) -> list[_Group]:
-    """Split the named channels of (*space, time, batch, token, copy, channel) by their kind."""
-    kinds = [(kind, [name[1] for name in some]) for kind, some in itertools.groupby(names, lambda name: name[0])]
+    """Split the named channels of (*space, time, batch, token, copy, channel), in which each kind is one run."""
+    kinds: dict[str, list[int]] = {}
+    for kind, channel in names:
+        kinds.setdefault(kind, []).append(channel)
     points_last = values.flatten(0, -5).permute(1, 2, 3, 4, 0)
-    parts = points_last.split([len(channels) for _, channels in kinds], 3) if kinds else ()
-    return [_Group(*kind, part) for kind, part in zip(kinds, parts, strict=True)]
+    parts = points_last.split([len(channels) for channels in kinds.values()], 3) if kinds else ()
+    return [_Group(kind, channels, part) for (kind, channels), part in zip(kinds.items(), parts, strict=True)]
 
 
 def _points_at_once(values: Tensor, count: int) -> int:

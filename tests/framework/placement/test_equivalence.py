@@ -92,7 +92,9 @@ FULL = [
 ]
 ON_THE_CORPUS = {"model": SHARED, "families": list(CORPUS), "steps": 4, "batch": [1, 3, 1]}
 SHARED_QUICK = [(p, zero, ON_THE_CORPUS | BRIEF) for p, zero in [((2, 1, 1), 3), ((1, 2, 1), 2), ((1, 1, 2), 1)]]
+LIMITED = {"model": SHARED | {"forecaster": SHARED["forecaster"] | {"partners": 1}}}
 SHARED_FULL = [
+    ((2, 1, 1), 3, ON_THE_CORPUS | LIMITED | {"recompute": True}),
     ((2, 2, 1), 3, ON_THE_CORPUS | {"recompute": True}),
     ((2, 1, 2), 2, ON_THE_CORPUS),
     ((1, 2, 2), 0, ON_THE_CORPUS),

@@ -21,12 +21,14 @@ from framework.training.gate.weather import log_uniform
 _STRIDES = (1, 1, 1, 1, 2, 2, 3, 5)
 _MOST_FRAMES = 100  # that a solver is asked for
 _USUAL_GIVEN = 10
-_LEADS = (10, 40)
+_LEADS = (10, 36)
 _ENVIRONMENTS = 16
-_VALUES_IN_A_DRAW = 2048  # of one frame of each sample
-_MOST_SAMPLES = 4
-_AT_A_POINT = 0.06
-_SEARCHED = 0.5
+_VALUES_IN_A_DRAW = 2400  # of one frame of all its samples
+_MOST_SAMPLES = 12
+_SEARCH_COST = 4  # a draw that is searched has so many times fewer samples
+_WITH_WEATHER = 0.35  # the share of the draws
+_AT_A_POINT = 0.08
+_SEARCHED, _SEARCHED_WITH_WEATHER = 0.65, 0.2
 
 
 class WeightedFamily(NamedTuple):
@@ -76,24 +78,27 @@ class Draws:
     def __getitem__(self, number: int) -> Draw:
         family = self._families[self._turns[number][0]]
         description = family.description()
-        # On small frames a batch costs little more than one sample.
-        values = math.prod(description.domain.shape) * len(description.fields)
-        count = 1 if description.has_own_meshes else min(max(_VALUES_IN_A_DRAW // values, 1), _MOST_SAMPLES)
         keys = (self._seed, "gate", number)
-        samples = [_observed(family, random_for(*keys), random_for(*keys, sample)) for sample in range(count)]
-        return Draw(samples, random_for(*keys, "search").random() < _SEARCHED)
+        random = random_for(*keys, "kind")
+        has_weather = random.random() < _WITH_WEATHER
+        is_searched = random.random() < (_SEARCHED_WITH_WEATHER if has_weather else _SEARCHED)
+        # On small frames a batch costs little more than one sample, but each sample has a search of its own.
+        values = math.prod(description.domain.shape) * len(description.fields)
+        count = min(_VALUES_IN_A_DRAW // values, _MOST_SAMPLES) // (_SEARCH_COST if is_searched else 1)
+        numbers = range(1 if description.has_own_meshes else max(count, 1))
+        samples = [_observed(family, has_weather, random_for(*keys), random_for(*keys, sample)) for sample in numbers]
+        return Draw(samples, is_searched)
 
 
-def _observed(family: Family, shared: Generator, own: Generator) -> Observed:
+def _observed(family: Family, has_weather: bool, shared: Generator, own: Generator) -> Observed:
     """A new trajectory, perhaps with fields hidden, weather or noise. `shared` decides all that shapes its arrays."""
     seen = _solved(family, shared, own)
-    if (fields := seen.fields.shape[1]) > 1 and shared.random() < 0.2:
+    if (fields := seen.fields.shape[1]) > 1 and shared.random() < 0.15:
         seen = replace(seen, fields=seen.fields[:, own.permutation(fields)[: shared.integers(1, fields)]])
-    if isinstance(seen.domain, Grid) and seen.domain.shape:
-        grid, has_weather = seen.domain, shared.random() < 0.25
+    if isinstance(grid := seen.domain, Grid) and grid.shape:
         seen = _with_weather(seen, own) if has_weather else seen
-        seen = _partly_seen(seen, grid, 0.6 if has_weather else 0.05, shared, own)
-    if own.random() < 0.15:
+        seen = _partly_seen(seen, grid, 0.6 if has_weather else 0.0, shared, own)
+    if own.random() < (0.4 if has_weather else 0.08):
         noise = log_uniform(own, 3e-3, 1.5) * _change(seen.fields) * own.standard_normal(seen.fields.shape)
         seen = replace(seen, fields=seen.fields + noise)
     return seen
@@ -122,7 +127,7 @@ def _with_weather(seen: Observed, random: Generator) -> Observed:
     space = seen.domain.shape
     eddies, cycle = (make(frames, fields, space, random) for make in (weather.drifting_eddies, weather.cycle))
     eddies, cycle = eddies / _change(eddies), cycle / _change(cycle)
-    if random.random() < 0.35:
+    if random.random() < 0.4:
         added = log_uniform(random, 3, 1000) * (cycle + log_uniform(random, 1e-3, 1) * eddies)
     else:
         added = log_uniform(random, 0.2, 50) * eddies

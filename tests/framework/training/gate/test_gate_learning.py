@@ -80,6 +80,7 @@ def test_draws_repeat_and_vary(monkeypatch):
     monkeypatch.setattr(drawing, "_STRIDES", (1, 2))
     monkeypatch.setattr(drawing, "_LEADS", (2, 6))
     monkeypatch.setattr(drawing, "_MOST_SAMPLES", 2)
+    monkeypatch.setattr(drawing, "_SEARCH_COST", 1)
     draws = [Draws(LINES, seed=0)[number] for number in range(8)]
     again = Draws(LINES, seed=0)[5]
     assert all(np.array_equal(a.fields, b.fields) for a, b in zip(draws[5].samples, again.samples, strict=True))
@@ -90,7 +91,7 @@ def test_draws_repeat_and_vary(monkeypatch):
 
 
 def test_learning_that_is_stopped_goes_on_and_ends_as_if_it_had_not_been(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(drawing, "_SEARCHED", 0)
+    monkeypatch.setattr(zero_shot.EquationExpert, "applies", lambda problem: False)
     monkeypatch.setattr(drawing, "_LEADS", (2, 3))
     monkeypatch.setattr(drawing, "_MOST_SAMPLES", 1)
     made = itertools.count(1)

@@ -113,5 +113,5 @@ def other_numerics(numerics: Numerics) -> Iterator[Numerics]:
         cuts = ({"results": _TWO_THIRDS}, {"results": _TWO_THIRDS, "factors": _TWO_THIRDS})
         choices += [[one._replace(**cut) for one in plain] for cut in cuts]
     others = [replace(numerics, resolutions=tuple(choice), has_differences=False) for choice in choices]
-    others.append(replace(others[0], has_differences=True))
+    others.insert(0, replace(others[0], has_differences=True))
     yield from (other for other in others if other != numerics)

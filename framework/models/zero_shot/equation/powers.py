@@ -1,4 +1,4 @@
-"""Fit the power of a fractional operator, by fitting the values of two terms whose powers lie close to it."""
+"""Fit the power of a fractional operator, by fitting its value beside that of a slightly higher power."""
 
 from dataclasses import replace
 
@@ -9,25 +9,32 @@ from framework.models.continuous.discovery.refinement import Linearisation
 from framework.models.continuous.equation import Equation, Term
 
 FRACTIONAL = ("fractional", "dispersion")
-_STEP = 0.02
+_STEP = 0.04
+_SHARE = 0.01  # of the value, with which the second term starts
 _NEIGHBOURS = 0.26  # powers that lie closer stand for one between them
+_MOST_STEPS = 3
+_WORTH_A_STEP = 0.5  # in the logarithm of the squared error
 _LEAST_POWER = 0.05
 
 
 def with_fitted_powers(misfit: Objective, equation: Equation) -> Equation:
     """The equation with powers that fit better, if it has fractional terms."""
     equation = _merged(equation)
-    if not any(term.form.kind in FRACTIONAL for term in equation.terms):
-        return equation
-    pairs = replace(equation, terms=tuple(one for term in equation.terms for one in _split(term)))
-    return min(equation, _merged(Linearisation(misfit, pairs).fitted(pairs)), key=misfit.cost)
+    for _ in range(_MOST_STEPS if any(term.form.kind in FRACTIONAL for term in equation.terms) else 0):
+        pairs = replace(equation, terms=tuple(one for term in equation.terms for one in _split(term)))
+        fitted = _merged(Linearisation(misfit, pairs).fitted(pairs))
+        gain = misfit.cost(equation) - misfit.cost(fitted)
+        equation = fitted if gain > 0 else equation
+        if gain < _WORTH_A_STEP:
+            break
+    return equation
 
 
 def _split(term: Term) -> list[Term]:
     if term.form.kind not in FRACTIONAL:
         return [term]
-    forms = (term.form._replace(power=term.form.power + step) for step in (-_STEP, _STEP))
-    return [term._replace(form=form, value=term.value / 2) for form in forms]
+    higher = term.form._replace(power=term.form.power + _STEP)
+    return [term._replace(value=(1 - _SHARE) * term.value), term._replace(form=higher, value=_SHARE * term.value)]
 
 
 def _merged(equation: Equation) -> Equation:

@@ -19,7 +19,8 @@ from framework.models.zero_shot.equation.record import Record
 _FEWEST_SUBSTEPS, _MOST_SUBSTEPS = 4, 96  # between which the allowance sets the limit
 _FORECASTS_OF_A_ROUND = 12  # besides one for each term
 _POOR = 0.05  # a misfit from which the path may hide a diffusion
-_FAINT = 0.02  # of the largest term's part in the change
+_PLAIN = (Form("laplacian"), Form("laplacian", power=1))
+_FAINT = 0.03  # of the largest term's part in the change
 _EFFECT_OF_DIFFUSION = 1e3  # a guess, by which its first step is small
 # The rest are in the logarithm of the squared error.
 WORTH_A_ROUND = 0.25
@@ -50,20 +51,19 @@ def improved(fit: Fit, forms: Sequence[Form], most_work: float) -> Fit:
 def with_fitted_values(fit: Fit) -> Fit:
     """The fit after its values and its patterns alone are fitted again."""
     patterns = PatternFit(fit.system, fit.states)
-    equation = fit.system.equation
+    equation = with_fitted_powers(patterns.misfit, fit.system.equation)
     return Fit.of(patterns.absorbed(Linearisation(patterns.misfit, equation).fitted(equation)))
 
 
-def without_faint_terms(fit: Fit) -> Fit:
-    """The fit without the terms that add little to the change, and with the others fitted again."""
-    equation = fit.system.equation
+def without_faint_terms(equation: Equation, spares_plain: bool = False) -> Equation:
+    """The equation without the terms that add little to the change. It may spare sources, growth and diffusion."""
     parts = [abs(term.value) * term.effect for term in equation.terms]
-    kept = tuple(term for term, part in zip(equation.terms, parts, strict=True) if part > _FAINT * max(parts))
-    if len(kept) == len(parts) or not kept:
-        return fit
-    patterns = PatternFit(fit.system, fit.states)
-    fewer = with_fitted_powers(patterns.misfit, replace(equation, terms=kept))
-    return Fit.of(patterns.absorbed(Linearisation(patterns.misfit, fewer).fitted(fewer)))
+    kept = (
+        term
+        for term, part in zip(equation.terms, parts, strict=True)
+        if part >= _FAINT * max(parts) or (spares_plain and (term.form.kind == "source" or term.form in _PLAIN))
+    )
+    return replace(equation, terms=tuple(kept))
 
 
 def _stable(misfit: HistoryMisfit, trials: Sequence[Equation], most_work: float) -> list[Equation]:

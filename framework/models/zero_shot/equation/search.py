@@ -55,10 +55,7 @@ def search(record: Record, effort: float, scores: Scores | None = None) -> Fit:
     for other in others:
         if (best.misfit > _INEXACT or best.system.record.is_second_order) and searching.goes_on(best):
             best = better(best, searching.extended(other))
-    if best.misfit < _INEXACT:  # faint terms may have made up for values that were not yet right
-        plain = without_faint_terms(best)
-        return plain if plain.misfit < max(_AS_GOOD * best.misfit, _GOOD_ENOUGH) else best
-    return searching.bounded(searching.with_noise_filtered(best))
+    return _simplified(best) if best.misfit < _INEXACT else searching.bounded(searching.with_noise_filtered(best))
 
 
 @torch.no_grad()
@@ -145,24 +142,26 @@ class _Search:
         if not best.system.equation.terms or best.misfit > CLEAR_MISFIT:
             return best
         best = self._with_best_of(best, other_ends(best.system.numerics, record), share=0.6)
-        if best.misfit < _FOUND:
-            best = self._with_best_of(best, other_numerics(best.system.numerics), share=0.6)
-        while (finer := self._with_best_of(best, finer_numerics(best.system.numerics, record), share=0.8)) is not best:
-            best = finer
-        return best
+        choices = list(other_numerics(best.system.numerics)) if best.misfit < _FOUND else []
+        while True:
+            choices += finer_numerics(best.system.numerics, record)
+            if (other := self._with_best_of(best, choices, share=0.8)) is best:
+                return best
+            best, choices = other, []
 
     def _with_best_of(self, best: Fit, choices: Iterable[Numerics], share: float) -> Fit:
+        # Faint terms have stood in for what the old numerics lacked.
+        plain = best.system.with_equation(without_faint_terms(best.system.equation, spares_plain=True))
         trials = []
         for numerics in choices if self.goes_on(best, share) else ():
-            system = best.system.with_numerics(numerics)
+            system = plain.with_numerics(numerics)
             test = system.cost(system.record.frames.shape[2]) * len(system.record.frames)
             if self._work.done + 3 * test > self._allowance or not self.goes_on(best, share):
                 break
             trials.append(Fit.of(system))
-            # Some terms have stood in for what the old numerics lacked, so a round is the fairer test.
-            if self._work_of_a_round < self._allowance / 50 and self.goes_on(best, share / 2):
-                trials[-1] = self._improved(trials[-1])
-        if not trials or (trial := min(trials, key=lambda one: one.cost)).cost > best.cost + _PROMISING:
+            if 100 * test < self._allowance:
+                trials[-1] = with_fitted_values(trials[-1])
+        if not trials or (trial := min(trials, key=lambda one: one.cost)).cost > best.cost + 2 * _PROMISING:
             return best
         trial = self._converged(trial, rounds=1)
         return self._converged(trial) if trial.cost < best.cost - _WORTH_OTHER_NUMERICS else best
@@ -195,6 +194,14 @@ class _Search:
             facts = 100 * self._work.done / self._allowance, fit.cost, fit.system.equation.substeps
             logger.debug("%.0f%% of the work, cost %.2f, %d substeps: %s", *facts, lines_of_system(fit.system))
         return fit
+
+
+def _simplified(fit: Fit) -> Fit:
+    """The fit without its faint terms, if they have only made up for values that were not yet right."""
+    if (fewer := without_faint_terms(fit.system.equation)) == fit.system.equation:
+        return fit
+    simpler = with_fitted_values(fit._replace(system=fit.system.with_equation(fewer)))
+    return simpler if simpler.misfit < max(_AS_GOOD * fit.misfit, _GOOD_ENOUGH) else fit
 
 
 def _has_restoring_term(system: System) -> bool:

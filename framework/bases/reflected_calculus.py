@@ -85,7 +85,7 @@ def _for_channel(ends: Ends, channel: int) -> tuple[tuple[float, bool], ...]:
     return tuple((end.distance, channel in end.odd) for end in ends or ())
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def _axis_matrices(
     size: int, spacing: float, ends: tuple[tuple[float, bool], ...], resolution: Resolution, has_differences: bool

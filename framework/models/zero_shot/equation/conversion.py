@@ -1,5 +1,6 @@
 """Convert between the standardised samples of a problem and the record of their equation."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from framework.models.zero_shot.equation.ends import without_false_periods
 from framework.models.zero_shot.equation.record import Record, by_field, moments_of
 
 _GROUPS = ("fields", "static", "forcing")
+_OPERATOR = r"∂\w+ |Δ[²³ₕ]?|\^[\d.]+ "
 _LARGEST_MEAN = 25.0  # over the spread. Beyond it, a field's powers are too alike, so the mean is taken out.
 
 
@@ -28,6 +30,7 @@ class Conversion:
         if "dt" in view.description.parameters:  # each trajectory has a step of its own
             own = (problem.params * view.typical_params)[samples, view.description.parameters.index("dt")]
             description = replace(description, dt=float(own.mean()))
+        self._names: dict[str, str] = {}  # as they were given, by those in the record
         statistics = {}
         renamed: dict[str, Any] = {}
         self._maps: dict[str, tuple[Tensor, Tensor]] = {}  # by group: a factor and a shift, (sample, channel)
@@ -43,6 +46,7 @@ class Conversion:
             sizes = sizes.where(sizes > 0, 1)
             self._maps[group] = std / sizes, (mean - torch.from_numpy(centres)) / sizes
             renamed[group] = tuple(map(_centred_name, names, centres))
+            self._names |= zip(renamed[group], names, strict=True)
         description = replace(description, **renamed)
         if isinstance(grid := description.domain, Grid):
             history = _fields_first(problem.frames[: view.window, ..., samples, :].detach().cpu().float())
@@ -68,6 +72,12 @@ class Conversion:
         """From (field, trajectory, *space) to the problem's (*space, sample, field), on the CPU."""
         factor, shift = self._maps["fields"]
         return (frame.movedim((0, 1), (-1, -2)).double() - shift) / factor
+
+    def without_needless_centres(self, line: str) -> str:
+        """A line of an equation, in which a derivative of (T − 300) is written as one of T."""
+        for centred, name in self._names.items():
+            line = re.sub(f"({_OPERATOR}){re.escape(centred)}", r"\g<1>" + name.replace("\\", r"\\"), line)
+        return line
 
     def _converted(self, group: str, values: Tensor) -> Tensor:
         factor, shift = self._maps.get(group, (1.0, 0.0))

@@ -8,7 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from data_tools.geometry.domain import Grid
 from framework.models.problem import Problem
+from framework.models.second_start import FEWEST_FRAMES
 from framework.models.terms import Form
 from framework.models.zero_shot.equation.conversion import Conversion
 from framework.models.zero_shot.equation.proposals import Scores
@@ -18,11 +20,14 @@ from framework.models.zero_shot.equation.system import System
 from framework.models.zero_shot.equation.text import lines_of_system
 
 _MOST_CHANNELS = 12
+_LONGEST_AXIS = 8192  # points, for each of which the matrices have a row
 _USELESS = 0.95  # a misfit that persistence nearly has
 
 
 class EquationExpert:
     """Searches the `earlier` problem, which lacks the last frames, and then fits the values to all of `problem`.
+
+    `effort` is a factor on the work, and the network has `proposed` the forms that are tried first.
 
     Attributes:
         is_found: (batch,): whether a sample has an equation. The forecast of any other is persistence.
@@ -47,17 +52,21 @@ class EquationExpert:
                 self._earlier_systems.append(system if is_found else None)
                 self._latest_systems.append(refitted(_on(system, conversion, problem)) if is_found else None)
         each = batch // len(groups)
-        systems = [system for system in self._latest_systems for _ in range(each)]
-        self.is_found = torch.tensor([system is not None for system in systems], device=problem.params.device)
+        self.lines = [
+            [] if system is None else list(map(conversion.without_needless_centres, lines_of_system(system)))
+            for system, conversion in zip(self._latest_systems, self._conversions, strict=True)
+            for _ in range(each)
+        ]
+        self.is_found = torch.tensor(list(map(bool, self.lines)), device=problem.params.device)
         self.misfit = torch.stack(misfits).repeat_interleave(each, 0).to(problem.params)
-        self.lines = [[] if system is None else lines_of_system(system) for system in systems]
 
     @staticmethod
     def applies(problem: Problem) -> bool:
         """Whether an equation can be searched for."""
         description = problem.view.description
         channels = len(description.fields + description.static + description.forcing)
-        return problem.view.window >= 3 and channels <= _MOST_CHANNELS
+        is_small = not isinstance(problem.domain, Grid) or max(problem.domain.shape, default=0) <= _LONGEST_AXIS
+        return problem.view.window >= FEWEST_FRAMES and channels <= _MOST_CHANNELS and is_small
 
     def latest(self) -> Iterator[Tensor]:
         """The standardised frames after all those that are given."""

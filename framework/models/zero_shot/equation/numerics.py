@@ -14,7 +14,7 @@ from framework.models.zero_shot.equation.system import Numerics
 
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _FIRST_POINTS = {1: 512, 2: 72, 3: 24}  # along an axis, by dimension: the search starts on no more
-_MOST_POINTS = {1: 2048, 2: 512, 3: 128}
+_MOST_POINTS = {1: 1024, 2: 512, 3: 128}
 _MOST_REFINED_POINTS = 2 * 128**2
 _CUT = 0.6  # of the modes: data that end beyond this were cut by their solver, and are not merely smooth
 _ROOM = 1.15  # for shorter waves than smooth data have

@@ -228,7 +228,9 @@ def test_the_gradient_is_that_of_the_equation():
 def test_fields_that_are_constant_or_far_from_zero_hide_nothing():
     moving = by_modes(-0.01 * K**2 - 0.1j * K)
     truth = np.concatenate([300 + moving, 0 * moving, np.broadcast_to(waves(5), moving.shape)], axis=1)
-    assert error_and_text(truth, RING)[0] < 2e-3
+    error, text = error_and_text(truth, RING)
+    assert error < 2e-3
+    assert text.startswith("∂t u = 0.01 Δu − 0.1 ∂x u ")
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (32,), (3, 12)])

@@ -38,6 +38,6 @@ LISTED = {
     "mean": Listed(history_mean),
     "persistence": Listed(persistence),
 }
-EXPERTS = ("network", "equation", *LISTED)
+EXPERTS = ("network", "equation", "hybrid", *LISTED)
 NETWORK, EQUATION, MEAN, PERSISTENCE = map(EXPERTS.index, ("network", "equation", "mean", "persistence"))
 FALLBACKS = (MEAN, PERSISTENCE)  # they cost nothing and stay finite, so they are never dropped

@@ -21,6 +21,7 @@ from framework.models.zero_shot.equation.expert import EquationExpert
 from framework.models.zero_shot.experts import EXPERTS, LISTED
 from framework.models.zero_shot.fusion import FusedRollout
 from framework.models.zero_shot.gate import Gate
+from framework.models.zero_shot.hybrid import hybrid, is_offered
 from framework.models.zero_shot.panel import Panel, Rollouts
 
 GATE = "gate"  # its key in the findings
@@ -95,6 +96,7 @@ class _Starter:
         self._effort = effort
         self._left_out = left_out
         self._identified: Identified | None = None
+        self._found: EquationExpert | None = None
 
     def __call__(self, name: str, problem: Problem, earlier: Problem) -> Rollouts | None:
         """The rollouts of the expert of this name, if it applies."""
@@ -104,6 +106,8 @@ class _Starter:
             return Rollouts(partial(self._network, problem), self._network(earlier, self._read(earlier)))
         if name == "equation":
             return self._equation(problem, earlier) if EquationExpert.applies(problem) else None
+        if name == "hybrid":
+            return self._hybrid(problem, earlier)
         expert, applies = LISTED[name]
         return Rollouts(partial(expert, problem), expert(earlier)) if applies(problem) and applies(earlier) else None
 
@@ -117,5 +121,11 @@ class _Starter:
 
     def _equation(self, problem: Problem, earlier: Problem) -> Rollouts:
         proposed = partial(form_scores, self._read(earlier), directions=len(direction_names(problem.domain)))
-        found = EquationExpert(problem, earlier, self._effort, proposed)
+        self._found = found = EquationExpert(problem, earlier, self._effort, proposed)
         return Rollouts(found.latest, found.earlier(), found.is_found, found.misfit, found.lines)
+
+    def _hybrid(self, problem: Problem, earlier: Problem) -> Rollouts | None:
+        if (found := self._found) is None or not (offered := is_offered(found, earlier)).any():
+            return None
+        latest = partial(hybrid, problem, found.latest_change(), self._network)
+        return Rollouts(latest, hybrid(earlier, found.earlier_change(), self._network), offered, found.misfit)

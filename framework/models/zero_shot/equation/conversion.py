@@ -24,7 +24,7 @@ class Conversion:
     """Converts between some samples of a problem, which are standardised, and the units of their equation."""
 
     def __init__(self, problem: Problem, samples: slice) -> None:
-        self._samples = samples
+        self.samples = samples
         view = problem.view
         description = replace(view.description, domain=problem.domain, parameters=(), symmetries=(), units={})
         if "dt" in view.description.parameters:  # each trajectory has a step of its own
@@ -58,7 +58,7 @@ class Conversion:
         """The history of a problem with the same standardisation, which may have more frames or fewer."""
         window = problem.view.window
         frames = self._converted("fields", problem.frames[:window])
-        measured = None if problem.measured is None else _fields_first(problem.measured[..., self._samples, :].cpu())
+        measured = None if problem.measured is None else _fields_first(problem.measured[..., self.samples, :].cpu())
         measured = None if measured is None or measured.all() else measured
         return Record(self._equation_view, frames, self.inputs(problem, 0, window), measured)
 
@@ -67,6 +67,10 @@ class Conversion:
         _, static, forcing = _groups(problem, start, stop)
         parts = [self._converted(*pair) for pair in (("static", static), ("forcing", forcing))]
         return torch.cat([part.expand(stop - start, *part.shape[1:]) for part in parts], dim=1)
+
+    def converted(self, frame: Tensor) -> Tensor:
+        """From a frame of the whole problem, (*space, batch, field), to these samples' (field, trajectory, *space)."""
+        return self._converted("fields", frame[None])[0]
 
     def standardised(self, frame: Tensor) -> Tensor:
         """From (field, trajectory, *space) to the problem's (*space, sample, field), on the CPU."""
@@ -81,10 +85,10 @@ class Conversion:
 
     def _converted(self, group: str, values: Tensor) -> Tensor:
         factor, shift = self._maps.get(group, (1.0, 0.0))
-        return _fields_first(values[..., self._samples, :].cpu().double() * factor + shift).float()
+        return _fields_first(values[..., self.samples, :].cpu().double() * factor + shift).float()
 
     def _scaler(self, scaler: Standardiser, batch: int) -> list[Tensor]:
-        return [some.cpu().double().expand(batch, -1)[self._samples] for some in (scaler.mean, scaler.std)]
+        return [some.cpu().double().expand(batch, -1)[self.samples] for some in (scaler.mean, scaler.std)]
 
 
 def _groups(problem: Problem, start: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:

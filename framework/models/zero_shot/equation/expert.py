@@ -1,7 +1,7 @@
 """Forecast each sample by the equation that is found in its own history."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,11 +14,13 @@ from framework.models.second_start import FEWEST_FRAMES
 from framework.models.terms import Form
 from framework.models.zero_shot.equation.conversion import Conversion
 from framework.models.zero_shot.equation.proposals import Scores
-from framework.models.zero_shot.equation.rollout import rollout
+from framework.models.zero_shot.equation.rollout import rollout, stepped_once
 from framework.models.zero_shot.equation.search import refitted, search
 from framework.models.zero_shot.equation.system import System
 from framework.models.zero_shot.equation.text import lines_of_system
 
+# From a standardised frame and its number to its change in the next step; zero unless the equation is of first order.
+Change = Callable[[Tensor, int], Tensor]
 _MOST_CHANNELS = 12
 _LONGEST_AXIS = 8192  # points, for each of which the matrices have a row
 _USELESS = 0.95  # a misfit that persistence nearly has
@@ -31,6 +33,7 @@ class EquationExpert:
 
     Attributes:
         is_found: (batch,): whether a sample has an equation. The forecast of any other is persistence.
+        is_first_order: (batch,): whether it has one of first order in time.
         misfit: (batch, field): the error after one frame in the search, over the change in that frame.
         lines: For each sample, its equation as text.
     """
@@ -58,6 +61,8 @@ class EquationExpert:
             for _ in range(each)
         ]
         self.is_found = torch.tensor(list(map(bool, self.lines)), device=problem.params.device)
+        orders = [system is not None and not system.record.is_second_order for system in self._latest_systems]
+        self.is_first_order = self.is_found.new_tensor(orders).repeat_interleave(each)
         self.misfit = torch.stack(misfits).repeat_interleave(each, 0).to(problem.params)
 
     @staticmethod
@@ -75,6 +80,25 @@ class EquationExpert:
     def earlier(self) -> Iterator[Tensor]:
         """The standardised frames after those of the search."""
         return self._frames(self._earlier, self._earlier_systems)
+
+    def latest_change(self) -> Change:
+        """The change in a step by the equations of `latest`."""
+        return self._change(self._latest_systems)
+
+    def earlier_change(self) -> Change:
+        """The change in a step by the equations of `earlier`."""
+        return self._change(self._earlier_systems)
+
+    def _change(self, systems: list[System | None]) -> Change:
+        def of_group(system: System | None, conversion: Conversion, frame: Tensor, number: int) -> Tensor:
+            if system is None or system.record.is_second_order:
+                return torch.zeros_like(frame[..., conversion.samples, :])
+            values = conversion.converted(frame)
+            later = stepped_once(system, values, conversion.inputs(self._problem, number, number + 2), number)
+            return (conversion.standardised(later) - conversion.standardised(values)).to(frame)
+
+        pairs = list(zip(systems, self._conversions, strict=True))
+        return lambda frame, number: torch.cat([of_group(*pair, frame, number) for pair in pairs], dim=-2)
 
     def _frames(self, problem: Problem, systems: list[System | None]) -> Iterator[Tensor]:
         last = problem.persistence()

@@ -41,14 +41,21 @@ def rollout(system: System, inputs: Callable[[int], Tensor]) -> Iterator[Tensor]
     stepper = _Stepper(system, states.coefficients.detach())
     limiter = _ShortWaveLimiter(system, states.coefficients) if states.misfit.max() > DOUBTFUL else None
     for frame in itertools.count(len(system.record.frames) - 1):
-        times = torch.tensor([[frame], [frame + 1]], dtype=torch.float32).expand(-1, state.shape[1])
-        if (later := stepper(state, system.drivers(inputs(frame), times))) is None:
+        if (later := stepper(state, system.drivers(inputs(frame), frame))) is None:
             break
         state = limiter(later) if limiter else later
         values = numerics.synthesise(state)
         yield (values + states.remainder)[: system.record.given]
         state = state if numerics.trust is None else numerics.analyse(values)
     yield from itertools.repeat(torch.full_like(system.record.frames[0, : system.record.given], torch.nan))
+
+
+def stepped_once(system: System, values: Tensor, inputs: Tensor, frame: int) -> Tensor:
+    """Any fields (field, trajectory, *space) one step after the frame of this number, by an equation of first order."""
+    state = system.numerics.analyse(values)
+    substeps = math.ceil(_MORE_SUBSTEPS * system.equation.substeps)
+    later = system.flow(is_forecast=True).stepped(state, system.drivers(inputs, frame), substeps)
+    return values + system.numerics.synthesise(later - state)
 
 
 def stays_bounded(system: System) -> bool:

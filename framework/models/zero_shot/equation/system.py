@@ -167,10 +167,10 @@ class System:
         first = self.record.fields + self.record.inputs.shape[1]
         return [term for channel, one in enumerate(self.varying, first) for term in one.terms(channel)]
 
-    def drivers(self, inputs: Tensor, times: Tensor) -> Tensor:
+    def drivers(self, inputs: Tensor, frame: int) -> Tensor:
         """The coefficients of all that drives the fields: the inputs, the `patterns` and the `source`.
 
-        `inputs` are (time, channel, sample, *space), at the `times` (time, sample). The result is laid out alike.
+        `inputs` are (time, channel, trajectory, *space), from the `frame` of this number on. So is the result.
         """
         first = self.record.fields
         if self.patterns is not None:
@@ -178,6 +178,7 @@ class System:
         drivers = self.numerics.analyse(inputs, first)
         if self.source is None:
             return drivers
+        times = (frame + torch.arange(len(inputs))).float()[:, None].expand(-1, inputs.shape[2])
         patterns = self.numerics.analyse(self.source.patterns)[:, :, 0]
         return torch.cat([drivers, torch.einsum("tsj,jf...->tfs...", self.source.shapes(times), patterns)], dim=1)
 
@@ -193,8 +194,7 @@ class System:
 
     def record_drivers(self) -> Tensor:
         """The `drivers` at all the record's frames."""
-        frames, _, trajectories = self.record.frames.shape[:3]
-        return self.drivers(self.record.inputs, torch.arange(frames).float()[:, None].expand(-1, trajectories))
+        return self.drivers(self.record.inputs, 0)
 
     def flow(self, values: Tensor | None = None, is_forecast: bool = False) -> "DrivenFlow":
         """The equation's flow with `values` (batch, term), or with its own for a batch of any size."""

@@ -41,11 +41,11 @@ class Cues(NamedTuple):
         apart = (own_move**2 - 2 * products[..., 0, :] + moved**2).clamp_min(0).sqrt() + self.rounding
         error = self.typical_error(shares)
         # Below 1, more of the expert would have made the blend's error, or its revision, smaller.
-        slopes = (products / squares)[..., 1:, :].sub(1).asinh().asinh().unbind(-2)
+        slopes = (products / squares)[..., 1:, :].sub(1).clamp(-1e30, 1e30).float().asinh().asinh().unbind(-2)
         ratios = [apart / error, apart / self.error, moved / self.reach, tested / error, revision / error]
         cosine = (products[..., 0, :] / (own_move * moved)).clamp(-1, 1)
-        cues = torch.broadcast_tensors(*map(_squashed, ratios), *slopes, cosine, shares)
-        return torch.stack(cues, dim=-1).nan_to_num(0, 0, 0).where(self.is_live[..., None], 0).float()
+        cues = torch.broadcast_tensors(*map(_squashed, ratios), *slopes, cosine.float(), shares.float())
+        return torch.stack(cues, dim=-1).nan_to_num(0, 0, 0).where(self.is_live[..., None], 0)
 
     def typical_error(self, shares: Tensor) -> Tensor:
         """(…, 1): the geometric mean of the experts' errors by the rule, weighted by their `shares`."""
@@ -144,4 +144,4 @@ def _distances(gram: Tensor) -> Tensor:
 
 def _squashed(ratio: Tensor) -> Tensor:
     """About the logarithm of a ratio near 1, and never far from 0."""
-    return ratio.log().asinh()
+    return ratio.log().float().asinh()

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from data_tools.geometry.domain import Domain, Grid
+from data_tools.geometry.domain import Axis, Domain, Grid
 from data_tools.loading.source import WeightedRoundRobin
 from data_tools.seeding import random_for
 from data_tools.solvers.family import Environment, Family
 from data_tools.sources.generation import solve
 from data_tools.trajectory import Description
-from framework.training.gate import weather
+from framework.training.gate import motions, weather
 from framework.training.gate.weather import log_uniform
 
 _STRIDES = (1, 1, 1, 1, 2, 2, 3, 5)
@@ -28,7 +28,9 @@ _MOST_SAMPLES = 12
 _SEARCH_COST = 4  # a draw that is searched has so many times fewer samples
 _WITH_WEATHER = 0.35  # the share of the draws
 _AT_A_POINT = 0.08
-_SEARCHED, _SEARCHED_WITH_WEATHER = 0.65, 0.2
+_SEARCHED, _SEARCHED_WITHOUT_EQUATION = 0.65, 0.2
+_MOTION_EVERY = 5  # draws
+Keys = tuple[int | str, ...]
 
 
 class WeightedFamily(NamedTuple):
@@ -76,18 +78,51 @@ class Draws:
         self._seed = seed
 
     def __getitem__(self, number: int) -> Draw:
-        family = self._families[self._turns[number][0]]
-        description = family.description()
-        keys = (self._seed, "gate", number)
-        random = random_for(*keys, "kind")
-        has_weather = random.random() < _WITH_WEATHER
-        is_searched = random.random() < (_SEARCHED_WITH_WEATHER if has_weather else _SEARCHED)
-        # On small frames a batch costs little more than one sample, but each sample has a search of its own.
-        values = math.prod(description.domain.shape) * len(description.fields)
-        count = min(_VALUES_IN_A_DRAW // values, _MOST_SAMPLES) // (_SEARCH_COST if is_searched else 1)
-        numbers = range(1 if description.has_own_meshes else max(count, 1))
-        samples = [_observed(family, has_weather, random_for(*keys), random_for(*keys, sample)) for sample in numbers]
-        return Draw(samples, is_searched)
+        earlier_motions, place = divmod(number, _MOTION_EVERY)
+        if place == _MOTION_EVERY - 1:
+            return _of_motions((self._seed, "motion", earlier_motions))
+        turn = number - earlier_motions
+        return _of_family(self._families[self._turns[turn][0]], (self._seed, "gate", turn))
+
+
+def _of_family(family: Family, keys: Keys) -> Draw:
+    description = family.description()
+    random = random_for(*keys, "kind")
+    has_weather = random.random() < _WITH_WEATHER
+    is_searched = random.random() < (_SEARCHED_WITHOUT_EQUATION if has_weather else _SEARCHED)
+    count = 1 if description.has_own_meshes else _samples(len(description.fields), description.domain, is_searched)
+    samples = [_observed(family, has_weather, random_for(*keys), random_for(*keys, n)) for n in range(count)]
+    return Draw(samples, is_searched)
+
+
+def _of_motions(keys: Keys) -> Draw:
+    """Fronts or trains of pulses on an open line or plane, some with a little weather or noise."""
+    random = random_for(*keys)
+    motion = motions.fronts if random.random() < 0.55 else motions.trains
+    sizes = random.integers(64, 160, 1) if random.random() < 0.65 else random.integers(20, 33, 2)
+    grid = Grid(tuple(Axis(name, size, boundary="open") for name, size in zip("xy", sizes.tolist(), strict=False)))
+    given, frames = _lengths(random)
+    fields = int(random.choice((1, 1, 2, 3))) if len(sizes) == 1 else 1
+    is_searched = random.random() < _SEARCHED_WITHOUT_EQUATION
+    samples = []
+    for _ in range(_samples(fields, grid, is_searched)):
+        values = motion(frames, fields, grid.shape, random)
+        for added in (weather.drifting_eddies(frames, fields, grid.shape, random), random.normal(size=values.shape)):
+            values += (random.random() < 0.3) * log_uniform(random, 3e-3, 0.5) * added * _change(values) / _change(added)
+        samples.append(Observed(grid, given, values, values[0, :0], values[:, :0]))
+    return Draw(samples, is_searched)
+
+
+def _samples(fields: int, domain: Domain, is_searched: bool) -> int:
+    """How many a draw has. On small frames a batch costs little more than one, but each has a search of its own."""
+    count = min(_VALUES_IN_A_DRAW // (fields * math.prod(domain.shape)), _MOST_SAMPLES)
+    return max(count // _SEARCH_COST if is_searched else count, 1)
+
+
+def _lengths(random: Generator) -> tuple[int, int]:
+    """The number of given frames, and of all."""
+    given = _USUAL_GIVEN if random.random() < 0.6 else int(random.integers(4, 21))
+    return given, given + round(log_uniform(random, *_LEADS))
 
 
 def _observed(family: Family, has_weather: bool, shared: Generator, own: Generator) -> Observed:
@@ -106,8 +141,7 @@ def _observed(family: Family, has_weather: bool, shared: Generator, own: Generat
 
 def _solved(family: Family, shared: Generator, own: Generator) -> Observed:
     """A new trajectory, with a random length of history, number of leads and stride."""
-    given = _USUAL_GIVEN if shared.random() < 0.6 else int(shared.integers(4, 21))
-    count = given + round(log_uniform(shared, *_LEADS))
+    given, count = _lengths(shared)
     stride = min(int(own.choice(_STRIDES)), _MOST_FRAMES // count)
     if any(setting.name == "frames" for setting in dataclasses.fields(family)):
         frames = max((count - 1) * stride + 1, family.description().given_frames + 1)

@@ -15,7 +15,7 @@ from framework.models.zero_shot.experts import EXPERTS, FALLBACKS, PERSISTENCE
 from framework.models.zero_shot.gate import Gate, Verdict
 from framework.training.gate.records import Record
 
-_STEPS_FOR_A_FORECAST = 3  # so that a few leave the rule nearly as it is
+_STEPS_FOR_A_DRAW = 12  # so that a few leave the rule nearly as it is
 _MOST_STEPS = 20_000
 _SERIES = 64  # in a batch, each of one field
 _LEADS = 6  # of each series
@@ -37,7 +37,9 @@ class _Examples:
         self._series: list[np.ndarray] = []  # the rows of each field's leads
         chances = []
         first = 0
-        for record in records:
+        # The samples of one draw are alike, and large frames have few.
+        weighted = [(sample, len(record.errors) ** -0.5) for record in records for sample in record.samples()]
+        for record, weight in weighted:
             evidence = record.evidence
             has_truth = sizes_in(record.errors)[..., PERSISTENCE] > evidence.rounding
             is_useful = (has_truth & evidence.is_tested & (evidence.change > evidence.rounding)).numpy()
@@ -50,7 +52,7 @@ class _Examples:
                 errors.append(record.errors)
                 series = [leads[useful] for leads, useful in zip(rows.T, is_useful.T, strict=True) if useful.any()]
                 self._series += series
-                chances += [(1 if variant else 2 * _VARIANTS) / len(series) for _ in series]
+                chances += [weight * (1 if variant else 2 * _VARIANTS) / len(series) for _ in series]
         self._chances = np.array(chances) / max(sum(chances), 1)
         self._columns = [
             torch.cat([part.flatten(0, 1) for part in parts]) for parts in (*zip(*cues, strict=True), errors)
@@ -75,12 +77,11 @@ class _Examples:
 def fitted_gate(records: Sequence[Record], seed: int) -> Gate:
     """The gate that makes the logarithm of the fused error least, and estimates that error. It starts as the rule."""
     random = random_for(seed, "gate")
-    forecasts = [sample for record in records for sample in record.samples()]
-    examples = _Examples(forecasts, random)
+    examples = _Examples(records, random)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(random.integers(2**63)))
         gate = Gate()
-    steps = min(_STEPS_FOR_A_FORECAST * len(forecasts), _MOST_STEPS) if len(examples) else 0
+    steps = min(_STEPS_FOR_A_DRAW * len(records), _MOST_STEPS) if len(examples) else 0
     optimiser = torch.optim.AdamW(gate.parameters(), weight_decay=_WEIGHT_DECAY)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min((step + 1) / 50, 1 - step / steps)

@@ -61,19 +61,23 @@ class GrowingError:
 
     A *revision* is the distance between the two starts' forecasts of one frame. It is the error which two more leads
     add, so the squares of the revisions are summed.
+
+    Attributes:
+        by_revisions: The newest error as the revisions alone would have it, with no allowance for a bias.
     """
 
     def __init__(self, tested: Tensor) -> None:
         # A last frame that breaks with those before it spoils the very first lead.
         self._tested = torch.cat([tested[:1].maximum(tested[-1:] - _FASTEST_GROWTH * tested[:1]), tested[1:]])
         self._squared_revisions = torch.zeros_like(tested[0])
+        self.by_revisions = self._tested[0]
 
     def after(self, step: int, revision: Tensor | None) -> Tensor:
         """The error of each step in turn, given the newest revision if there is one."""
         if revision is not None:
             self._squared_revisions = _REVISION_MEMORY * self._squared_revisions + _REVISION_SHARE * revision.square()
         tested = self._tested[: step + 1]
-        error = (tested[-1].square() + self._squared_revisions).sqrt()
+        self.by_revisions = error = (tested[-1].square() + self._squared_revisions).sqrt()
         # Two rollouts with the same bias agree. It shows only in how the error grew on the held-back frames.
         return error.maximum(tested[-1] * ((step + 1) / len(tested)) ** growth_exponent(tested).clamp(0, 1))
 

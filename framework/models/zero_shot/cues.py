@@ -8,7 +8,7 @@ from torch import Tensor
 from framework.models.zero_shot.evidence import Evidence, sizes_in
 from framework.models.zero_shot.experts import FALLBACKS, MEAN, PERSISTENCE
 
-OWN_CUES = 36
+OWN_CUES = 38
 BLEND_CUES = 10
 
 
@@ -17,7 +17,7 @@ class Cues(NamedTuple):
 
     own: Tensor  # (…, expert, cue)
     is_live: Tensor  # (…, expert)
-    error: Tensor  # (…, expert): by the rule
+    error: Tensor  # (…, expert): by the rule of the second start
     grams: Tensor  # (…, 4, expert, expert): of the moves, the first and last held-back errors, and the revisions
     reach: Tensor  # (…, 1)
     furthest: Tensor  # (…, 1)
@@ -30,7 +30,9 @@ class Cues(NamedTuple):
         reach, furthest, rounding = (some[..., None] for some in (evidence.reach, evidence.furthest, evidence.rounding))
         cues = torch.broadcast_tensors(*_of_experts(evidence), *_of_history(evidence))
         own = torch.stack(cues, dim=-1).nan_to_num(0, 0, 0).where(evidence.is_live[..., None], 0).float()
-        return cls(own, evidence.is_live, evidence.error, grams, reach + rounding, furthest + rounding, rounding)
+        return cls(
+            own, evidence.is_live, _starting_error(evidence), grams, reach + rounding, furthest + rounding, rounding
+        )
 
     def of_blend(self, shares: Tensor) -> Tensor:
         """(…, expert, cue): how each expert stands to the blend with these `shares`, (…, expert)."""
@@ -52,6 +54,14 @@ class Cues(NamedTuple):
         return (shares * self.error.log()).sum(-1, keepdim=True).exp()
 
 
+def _starting_error(evidence: Evidence) -> Tensor:
+    """(…, field, expert): the estimate that the gate corrects."""
+    # An error levels off at the distance from an unrelated truth, unless the revisions show more.
+    unrelated = sizes_in(evidence.moves).hypot(evidence.reach.maximum(evidence.furthest)[..., None])
+    biased = evidence.error.minimum(unrelated).maximum(evidence.revised)
+    return (biased * evidence.revised).sqrt()  # halfway, since some experts have such a bias and others have none
+
+
 def _of_experts(evidence: Evidence) -> list[Tensor]:
     """The cues that differ between experts, each (…, field, expert)."""
     rounding = evidence.rounding[..., None]
@@ -69,7 +79,7 @@ def _of_experts(evidence: Evidence) -> list[Tensor]:
             evidence.pace,
         )
     )
-    error = evidence.error
+    error = _starting_error(evidence)
     apart = _distances(evidence.moves) + rounding[..., None]
     is_rival = evidence.is_live[..., None, :] & ~torch.eye(error.shape[-1], dtype=torch.bool)
     is_rival[..., FALLBACKS] = False
@@ -84,6 +94,8 @@ def _of_experts(evidence: Evidence) -> list[Tensor]:
     shared_by_fields = [_squashed(ratio) for ratio in (over_best(error), over_persistence(last), revision / reach)]
     ratios = [
         error / reach,
+        evidence.error / evidence.revised,
+        over_best(evidence.revised),
         over_best(first),
         over_best(last),
         over_best(revision),

@@ -25,6 +25,7 @@ class Evidence(NamedTuple):
     # (batch, field, expert)
     is_live: Tensor  # whether the expert may have a share
     error: Tensor  # by the rule of the second start
+    revised: Tensor  # the same, with no allowance for a bias that both starts have
     pace: Tensor  # the size of its last step
     amplitude: Tensor  # the standard deviation of its frame
     roughness: Tensor  # the size of the differences between neighbouring points
@@ -97,6 +98,7 @@ class Witness:
         return Evidence(
             is_live=is_live[:, None].expand_as(pace),
             error=self._growing.after(step, sizes_in(revisions)) + self._rounding[..., None],
+            revised=self._growing.by_revisions + self._rounding[..., None],
             pace=pace,
             amplitude=self._size(self._flat(latest) - centres[:, None]),
             roughness=self._roughness(latest),

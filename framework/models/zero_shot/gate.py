@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.models.zero_shot.cues import BLEND_CUES, OWN_CUES, Cues
-from framework.models.zero_shot.experts import EXPERTS
+from framework.models.zero_shot.experts import EXPERTS, PERSISTENCE
 
 _WIDTH = 32
 _ROUNDS = 2
 _SHARPNESS = 4  # an expert's share falls as this power of its estimated error
+_MOST_CORRECTION = 1.0  # of a logarithm. A gate that may overrule any evidence errs on data unlike its draws.
 _MARGIN = 1.3  # on the error over persistence's, before it is learned
 _DIGITS = 5  # of a stored weight
 
@@ -48,14 +49,15 @@ class Gate(nn.Module):
         """Judge the experts, and then their blend."""
         shares = _shares(cues, -_SHARPNESS * cues.error.log())
         for _ in range(_ROUNDS):
-            correction, preference = self.of_expert(self._hidden(cues, shares.detach())).double().unbind(-1)
+            outputs = self.of_expert(self._hidden(cues, shares.detach())).double()
+            correction, preference = (_MOST_CORRECTION * (outputs / _MOST_CORRECTION).tanh()).unbind(-1)
             errors = cues.error * correction.exp()
             shares = _shares(cues, preference - _SHARPNESS * errors.log())
         fixed = shares.detach()
         pooled = (self._hidden(cues, fixed) * fixed[..., None].float()).sum(-2)
         correction, margin = self.of_blend(pooled).double().exp().unbind(-1)
         error = (fixed * errors.detach().log()).sum(-1).exp() * correction
-        persistence = errors[..., EXPERTS.index("persistence")]
+        persistence = errors[..., PERSISTENCE]
         return Verdict(shares, errors, error, _MARGIN * margin * (error / persistence).detach())
 
     def _hidden(self, cues: Cues, shares: Tensor) -> Tensor:

@@ -108,7 +108,9 @@ def _of_motions(keys: Keys) -> Draw:
     for _ in range(_samples(fields, grid, is_searched)):
         values = motion(frames, fields, grid.shape, random)
         for added in (weather.drifting_eddies(frames, fields, grid.shape, random), random.normal(size=values.shape)):
-            values += (random.random() < 0.3) * log_uniform(random, 3e-3, 0.5) * added * _change(values) / _change(added)
+            values += (
+                (random.random() < 0.3) * log_uniform(random, 3e-3, 0.5) * added * _change(values) / _change(added)
+            )
         samples.append(Observed(grid, given, values, values[0, :0], values[:, :0]))
     return Draw(samples, is_searched)
 

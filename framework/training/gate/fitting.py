@@ -15,12 +15,12 @@ from framework.models.zero_shot.experts import EXPERTS, FALLBACKS, PERSISTENCE
 from framework.models.zero_shot.gate import Gate, Verdict
 from framework.training.gate.records import Record
 
-_STEPS_FOR_A_DRAW = 12  # so that a few leave the rule nearly as it is
+_STEPS_FOR_A_DRAW = 4  # so that a few leave the rule nearly as it is
 _MOST_STEPS = 20_000
-_SERIES = 64  # in a batch, each of one field
-_LEADS = 6  # of each series
+_SERIES = 48  # in a batch, each of one field
+_LEADS = 4  # of each series
 _LEARNING_RATE = 5e-3
-_WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 1.0
 _CUE_NOISE = 0.1
 _VARIANTS = 3  # of each record: as it is, and with some experts left out, as on domains where they do not apply
 _LEFT_OUT = 0.25

@@ -48,7 +48,7 @@ def test_a_record_gives_the_error_of_the_fused_forecast(model, monkeypatch):
     torch.testing.assert_close(fused_error(shares, record.errors), expected, rtol=1e-2, atol=0)
 
 
-def deceptive(model, seed, batch=50):
+def deceptive(model, seed, batch=30):
     """The equation is the better on the held-back frames. Then both its starts stray alike."""
     generator = torch.Generator().manual_seed(seed)
     truth = torch.randn(20, 24, batch, 1, generator=generator).cumsum(0)
@@ -65,10 +65,15 @@ def deceptive(model, seed, batch=50):
     return Record(Evidence(*evidence), errors)
 
 
+def one_by_one(record):
+    """A record for each sample."""
+    return [Record(Evidence(*(some[None] for some in one.evidence)), one.errors[None]) for one in record.samples()]
+
+
 def test_it_learns_to_distrust_an_expert_that_is_wrong_and_agrees_with_itself(model):
     unseen = deceptive(model, 1)
     network = unseen.errors[..., EXPERTS.index("network"), EXPERTS.index("network")].sqrt()
-    learned = Gate.from_json(fitted_gate([deceptive(model, 0)], seed=0).to_json())
+    learned = Gate.from_json(fitted_gate(one_by_one(deceptive(model, 0)), seed=0).to_json())
     by_rule, verdict = (gate(Cues.of(unseen.evidence)) for gate in (Gate.from_json({}), learned))
     assert (fused_error(by_rule.shares, unseen.errors).mean(1) / network.mean(1)).median() > 4
     errors = fused_error(verdict.shares, unseen.errors)

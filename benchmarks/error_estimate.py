@@ -4,6 +4,7 @@ A model that takes any family forecasts the `calibration` or the `held-out` case
 """
 
 import argparse
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,10 +43,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the held-out cases")
     parser.add_argument("--split", default="id")
     parser.add_argument("--ensemble-every", type=int, default=8, help="make an ensemble for one case in so many")
+    parser.add_argument("--every", type=int, default=1, help="take only one case in so many")
+    parser.add_argument("--effort", type=float, help="0 measures the second start of a zero-shot mixture's network")
     options = parser.parse_args()
     model = opmix.load(options.checkpoint)
     outcomes = []
-    for number, (case, arguments) in enumerate(cases_of(options)):
+    for number, (case, arguments) in enumerate(itertools.islice(cases_of(options), 0, None, options.every)):
+        arguments["effort"] = options.effort
         outcomes += outcomes_of(model, case, arguments, with_ensemble=number % options.ensemble_every == 0)
     report(outcomes)
 

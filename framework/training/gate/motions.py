@@ -1,4 +1,4 @@
-"""Simple motions that the corpus seldom shows alone. Without them, the gate would never see some experts at their best."""
+"""Simple motions that the corpus seldom shows alone, and on which the gate sees some experts at their best."""
 
 import numpy as np
 from numpy.random import Generator

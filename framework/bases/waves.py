@@ -28,7 +28,8 @@ forced_method: ContextVar[str | None] = ContextVar("forced_method", default=None
 def transforms_by(chosen: str | None) -> Iterator[None]:
     """Make the bases that are asked for within the block use "gemm" or "fft" on every axis that can.
 
-    With None, each axis takes whichever the cost rule expects to be quicker.
+    With None, each axis takes whichever the cost rule expects to be quicker. With "cpu", it takes what that
+    rule gives a CPU, whatever the device: a dry run's tensors have none.
     """
     token = forced_method.set(chosen)
     try:
@@ -87,13 +88,13 @@ class Waves:
 
     def transform(self, like: Tensor, chosen: str | None) -> "Gemm | Fft":
         """Build the transform that is `chosen`, "gemm" or "fft", or else the one that should be quicker."""
-        if chosen is None:
+        if chosen in (None, "cpu"):
             rows = self.parts_out * len(self.numbers)
             size = self.axis.size
             # FFTs are quick if the size has no prime factor above 13. It then divides a power of those primes' product.
             has_small_factors = pow(2 * 3 * 5 * 7 * 11 * 13, size.bit_length(), size) == 0
             octaves = math.log2(size) * (1 if self.axis.periodic else 2) * (1 if has_small_factors else 3)
-            per_octave = _ROWS_PER_OCTAVE["cpu" if like.device.type == "cpu" else "other"]
+            per_octave = _ROWS_PER_OCTAVE["cpu" if "cpu" in (chosen, like.device.type) else "other"]
             chosen = "fft" if rows > per_octave * octaves or rows * size > _LARGEST_TABLE else "gemm"
         return Fft(self, like) if chosen == "fft" and not self.is_shifted else Gemm(self, like)
 

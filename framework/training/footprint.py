@@ -11,6 +11,7 @@ from torch import Tensor
 
 from data_tools.format.dataset import CACHE_BYTES
 from framework.bases.selection import forget_bases
+from framework.bases.waves import transforms_by
 from framework.evaluation.evaluation_set import batch_size_for
 from framework.evaluation.scoring.metrics import RolloutErrors
 from framework.evaluation.settings import EvaluationSettings
@@ -84,6 +85,11 @@ class Footprint:
 
 def estimate_footprint(load: Workload) -> Footprint:
     """The footprint of rank 0, which has the largest shard, for the full `train.rollout`."""
+    with transforms_by(None if load.on_gpus else "cpu"):  # with an FFT, a layer keeps about twice as much
+        return _footprint(load)
+
+
+def _footprint(load: Workload) -> Footprint:
     train = load.train
     placement = load.placement
     sent: Counter[str] = Counter()

@@ -46,8 +46,8 @@ _MOST_TERMS = 64
 _MOST_FITTED_POINTS = 2**17  # over all the frames of a history, of which the newest _FITTED_FRAMES are always fitted
 _FITTED_FRAMES = 10
 _FEWEST_POINTS = 256
-# Sizes of one sample's steps, beyond which the backward pass runs the work again. Each stands for about a gigabyte.
-_MOST_KEPT_OF_TERMS = 2**20  # points × steps × tokens
+# Sizes of one sample's steps, beyond which the backward pass runs the work again.
+_MOST_KEPT_OF_TERMS = 2**18  # points × steps × tokens
 _MOST_KEPT_OF_EXPERTS = 2**25  # that × width
 _CACHED_OF_EXPERTS = 2**19
 _TAKEOVER = 0.05  # of a material cut, from which a linear fit that holds replaces the network
@@ -280,8 +280,9 @@ class SharedMixture(Model):
         def run(own: Tensor, others: Tensor, eigenvalue: Tensor) -> Tensor:
             return self.experts("", steps.basis, (own, others), (eigenvalue, masks))
 
-        inputs = expert_inputs(steps, estimate, unexplained)
         count, is_large = _pieces_for_experts(steps, self.settings.width)
+        arguments = steps, estimate, unexplained
+        inputs = recomputed(expert_inputs, *arguments) if is_large else expert_inputs(*arguments)
         if count == 1 and not is_large:
             outputs = run(*inputs)
         else:

@@ -14,7 +14,7 @@ train:
   rollout: 6
   rollout_start: 0.0
   validation_trajectories: 4
-  gate_draws: 200
+  gate_draws: 300
 evaluate:
   effort: 0  # the network alone on all the families; the whole mixture forecasts only these few:
 zero_shot:

@@ -10,6 +10,7 @@ from framework.models.zero_shot.experts import FALLBACKS, MEAN, PERSISTENCE
 
 OWN_CUES = 38
 BLEND_CUES = 10
+_SMALLEST_RATIO = 1e-5  # a smaller one would tell only of rounding, and so of the offset and the type of the values
 
 
 class Cues(NamedTuple):
@@ -111,7 +112,7 @@ def _of_experts(evidence: Evidence) -> list[Tensor]:
         nearest / reach,
         over_persistence(amplitude),
         over_persistence(roughness),
-        evidence.misfit.clamp_min(1e-8),
+        evidence.misfit,
     ]
     is_moving = (evidence.change > evidence.rounding)[..., None]  # a constant field says nothing of the others
     means = [(cue * is_moving).sum(-2, keepdim=True) / is_moving.sum(-2, keepdim=True) for cue in shared_by_fields]
@@ -156,4 +157,4 @@ def _distances(gram: Tensor) -> Tensor:
 
 def _squashed(ratio: Tensor) -> Tensor:
     """About the logarithm of a ratio near 1, and never far from 0."""
-    return ratio.log().float().asinh()
+    return ratio.clamp(_SMALLEST_RATIO, 1 / _SMALLEST_RATIO).log().float().asinh()

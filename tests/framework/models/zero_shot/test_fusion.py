@@ -66,10 +66,10 @@ def test_the_estimate_is_near_the_true_error(problem, truth, gate):
     assert fusions[-1].over_persistence.max() < 0.5
 
 
-def test_a_blend_of_experts_that_err_in_opposite_ways_beats_both(problem, truth, gate):
+def test_by_the_rule_experts_that_err_alike_in_opposite_ways_cancel(problem, truth):
     experts = {"network": erring(truth, growing(0.02, 0)), "modes": erring(truth, growing(-0.02, 0))}
-    frames, _ = fused(problem, STEPS, gate, **experts)
-    assert error_of(frames, truth)[-1].max() < 0.6 * 0.02 * STEPS
+    frames, _ = fused(problem, STEPS, **experts)
+    assert error_of(frames, truth)[-1].max() < 0.1 * 0.02 * STEPS
 
 
 def test_noise_falls_back_on_its_mean_and_is_not_trusted(base, gate):

@@ -48,7 +48,7 @@ def test_a_record_gives_the_error_of_the_fused_forecast(model, monkeypatch):
     torch.testing.assert_close(fused_error(shares, record.errors), expected, rtol=1e-2, atol=0)
 
 
-def deceptive(model, seed, batch=30):
+def deceptive(model, seed, batch=40):
     """The equation is the better on the held-back frames. Then both its starts stray alike."""
     generator = torch.Generator().manual_seed(seed)
     truth = torch.randn(20, 24, batch, 1, generator=generator).cumsum(0)
@@ -56,7 +56,7 @@ def deceptive(model, seed, batch=30):
     first, second = sizes * torch.randn(2, 24, batch, 1, generator=generator)
     experts = {
         "network": erring(truth, lambda time, lead: first * lead**0.5),
-        "equation": erring(truth, lambda time, lead: second * (0.3 + max(time - 11, 0) ** 2)),
+        "equation": erring(truth, lambda time, lead: second * (0.5 + max(time - 11, 0) ** 2)),
     }
     panel = Panel(problem_of_history(model, truth[:10].permute(2, 0, 3, 1), LINE), starting(**experts))
     leads = zip(truth[10:], panel, strict=False)

@@ -88,7 +88,7 @@ class Sampler:
             source = self._sources[chosen]
             history = self._histories[chosen]
             targets = min(rollout, source.longest_rollout(history))
-            windows = source.windows(self._seed, turn, self._batch, history, targets)
+            windows = source.windows(self._seed, turn, self._batch.of_family(source.description), history, targets)
             groups.append(BatchGroup(source, windows, history, self._symmetries[chosen], self._seed, number))
         return groups
 

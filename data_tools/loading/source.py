@@ -1,9 +1,10 @@
 """Where the training samples of one family come from."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +25,24 @@ class BatchSettings:
     groups: int = 1
     environments: int = 4
     samples: int = 2
+    points: int | None = None  # a group of large frames has only the environments that so many points × fields hold
 
     def __post_init__(self) -> None:
         require_at_least(1, "train.batch.", self, "groups", "environments", "samples")
+        if self.points is not None:
+            require_at_least(1, "train.batch.", self, "points")
 
     @property
     def group_size(self) -> int:
         """The windows in one group."""
         return self.environments * self.samples
+
+    def of_family(self, description: Description) -> "BatchSettings":
+        """The settings for one family's groups, with as many environments as `points` allows, and at least one."""
+        if self.points is None or description.has_own_meshes:
+            return self
+        points = math.prod(description.domain.shape) * len(description.fields) * self.samples
+        return replace(self, environments=min(max(self.points // points, 1), self.environments))
 
 
 class Window(NamedTuple):

@@ -16,6 +16,8 @@ _BUILT_IN = {
     "pdebench_diffusion_reaction": "diffusion_reaction.PdebenchDiffusionReaction",
     "pendulum": "pendulum.Pendulum",
     "random_equations": "corpus.random_equations.RandomEquations",
+    "random_flows": "corpus.random_flows.RandomFlows",
+    "random_shocks": "corpus.random_shocks.RandomShocks",
     "shallow_water": "shallow_water.ShallowWater",
     "spherical_shallow_water": "spherical_shallow_water.SphericalShallowWater",
 }

@@ -70,10 +70,16 @@ class Family(ABC):
     # Raise this when a change alters the solutions: datasets made before are then no longer reused.
     revision: ClassVar[int] = 1
     is_endless: ClassVar[bool] = False  # training solves new trajectories as it goes, and reads none from the shards
+    most_in_train: ClassVar[int | None] = None  # trajectories; an endless family's train split gives only statistics
 
     def __post_init__(self) -> None:
         for setting, least in {"resolution": 8, **self.least_settings}.items():
             require_at_least(least, f"{type(self).__name__}: ", self, setting)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether NaN in a solution is a missing value, and no sign that the solver has diverged."""
+        return False
 
     def require_frames(self, frames: int, given: int = GIVEN_FRAMES) -> None:
         """Refuse a number of frames that leaves none to predict after those that a model is given."""

@@ -1,6 +1,7 @@
 """Solve a family's equation: into a dataset, or as training needs each sample."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,7 @@ _POINTS_PER_CPU_BATCH = 2**15  # stays in cache
 _DIVERGED = 1e8  # a field this large has blown up
 _BYTES_FOR_A_VALUE = 24  # of a trajectory, with the copies for solving, storing and statistics
 _KEYS = 2**62
+_KEPT_SOLUTIONS = 128  # of a family whose trajectories serve several turns
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,10 @@ class Generation(Build):
         shards = []
         for split in self.splits:
             size = getattr(self.settings, split)
-            parts = _batches(range(size.environments * size.trajectories), self.settings.trajectories_per_shard)
+            every = range(size.environments * size.trajectories)
+            parts = _batches(
+                every[: self.family.most_in_train] if split == "train" else every, self.settings.trajectories_per_shard
+            )
             numbered = enumerate(parts, self.place.first_shard(split))
             shards += [PlannedShard(shard_name(split, index), split, numbers) for index, numbers in numbered]
         return shards
@@ -174,12 +179,13 @@ class Generation(Build):
             params.append(self.family.parameters(environment, shared, individual))
             draws.append(self.family.draw(params[-1], individual))
         for row, (number, arrays) in enumerate(zip(numbers, solve(self.family, params, draws, device), strict=True)):
-            if not np.abs(arrays["fields"]).max() < _DIVERGED:
+            largest = np.nanmax if self.family.has_gaps else np.max
+            if not largest(np.abs(arrays["fields"])) < _DIVERGED:
                 found = f"The {self.name} solver diverged on {split} trajectory {number}, with {params[row]}."
                 raise OpmixError(f"{found} Its shard was not written. Raise the resolution.")
             told = {name: value for name, value in params[row].items() if name not in self.family.untold}
             trajectory = Trajectory(params=told, environment=number // size.trajectories, **arrays)
-            yield from samples_of(trajectory, self.description, split, number)
+            yield from samples_of(trajectory, self.description, split, number, allow_missing=self.family.has_gaps)
 
     def publish(self, receipts: Sequence[Receipt]) -> None:
         """Write the manifest."""
@@ -202,36 +208,55 @@ def solve(
 
 
 class SolvedSource(ShardSource):
-    """A new trajectory of `family` for each window. The stored `dataset` gives the statistics and the val split."""
+    """New trajectories of `family` without end. The stored `dataset` gives the statistics and the val split.
+
+    Each trajectory gives a window to `uses` turns that follow each other.
+    """
 
     def __init__(
-        self, family: "Family", dataset: Dataset, weight: float = 1.0, fusion: str = "sum", scored_only: bool = False
+        self,
+        family: "Family",
+        dataset: Dataset,
+        weight: float = 1.0,
+        fusion: str = "sum",
+        scored_only: bool = False,
+        uses: int = 1,
     ) -> None:
         super().__init__(dataset, weight, fusion, scored_only)
         self.family = family
+        self._solved = functools.lru_cache(_KEPT_SOLUTIONS if uses > 1 else 0)(self._solve)
+        self._uses = uses
 
     def windows(self, seed: int, turn: int, batch: BatchSettings, history: int, rollout: int) -> list[Window]:
         """Windows whose numbers of trajectory and environment are random keys, from which `read` solves them."""
-        random = random_for(seed, self.description.family, "solved", turn)
+        draw, use = divmod(turn, self._uses)
+        random = random_for(seed, self.description.family, "solved", draw)
         environments = random.integers(_KEYS, size=batch.environments).repeat(batch.samples).tolist()
         trajectories = random.integers(_KEYS, size=batch.group_size).tolist()
         length = history + rollout
-        starts = random.integers(self._earliest_start(history), self._fewest_frames - length + 1, batch.group_size)
+        limits = self._earliest_start(history), self._fewest_frames - length + 1
+        starts = random.integers(*limits, (use + 1, batch.group_size))[use]
         drawn = zip(trajectories, environments, starts.tolist(), strict=True)
         return [Window(trajectory, environment, start, start + length) for trajectory, environment, start in drawn]
 
     def read(self, window: Window) -> Trajectory:
-        """Solve a window's trajectory, with parameters drawn as those of the train split are."""
+        """Cut a window from its trajectory."""
+        params, arrays = self._solved(window.trajectory, window.environment)
+        frames = slice(window.start, window.stop)
+        cut: dict[str, Any] = {
+            name: (values if name == "static" else values[frames]).astype(np.float32)
+            for name, values in arrays.items()
+            if name != "mesh"
+        }
+        return Trajectory(params=params, environment=window.environment, mesh=arrays.get("mesh"), **cut)
+
+    def _solve(self, trajectory_key: int, environment_key: int) -> tuple[dict[str, float], dict[str, Any]]:
+        """The parameters and arrays of a trajectory. Its parameters are drawn as those of the train split are."""
         from data_tools.solvers.family import Environment
 
         count = len(self._environments)
-        environment = Environment(window.environment % count, count, ood=False)
-        own = random_for("trajectory", window.trajectory)
-        params = self.family.parameters(environment, random_for("environment", window.environment), own)
+        environment = Environment(environment_key % count, count, ood=False)
+        own = random_for("trajectory", trajectory_key)
+        params = self.family.parameters(environment, random_for("environment", environment_key), own)
         (arrays,) = solve(self.family, [params], [self.family.draw(params, own)])
-        mesh = arrays.pop("mesh", None)
-        frames = slice(window.start, window.stop)
-        cut: dict[str, Any] = {
-            name: (values if name == "static" else values[frames]).astype(np.float32) for name, values in arrays.items()
-        }
-        return Trajectory(params=params, environment=window.environment, mesh=mesh, **cut)
+        return params, arrays

@@ -22,6 +22,7 @@ class FamilySettings:
     solver: dict[str, Any] = field(default_factory=dict)  # `_target_`, a Family, and its settings
     weight: float = 1.0  # how often it is drawn; 0 leaves it out
     fusion: str = "sum"
+    uses: int = 1  # the training samples that are cut from each trajectory of an endless family
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class MixedDataset:
     fusion: str = "sum"
     cache: str | None = None
     solver: dict[str, Any] | None = field(default=None, hash=False)  # of a family that opmix generates
+    uses: int = 1
 
     @property
     def is_left_out(self) -> bool:
@@ -48,7 +50,7 @@ class MixedDataset:
         """The source of its training samples: its train split, or for an endless family, its solver."""
         family = FAMILIES.build(f"data.families.{self.family}.solver", self.solver) if self.solver else None
         if family and family.is_endless:
-            return SolvedSource(family, self.open("train"), self.weight, self.fusion, scored_only)
+            return SolvedSource(family, self.open("train"), self.weight, self.fusion, scored_only, self.uses)
         return ShardSource(self.open("train"), self.weight, self.fusion, scored_only)
 
 
@@ -71,6 +73,7 @@ class DataSettings:
     def __post_init__(self) -> None:
         for name, family in self.families.items():
             require_at_least(0, f"data.families.{name}.", family, "weight")
+            require_at_least(1, f"data.families.{name}.", family, "uses")
         for key in ("only", "left_out"):
             for name in getattr(self, key) or ():
                 require_choice(f"data.{key}", name, self.families)
@@ -102,7 +105,8 @@ class DataSettings:
         datasets: dict[str, MixedDataset] = {}
         for name, own in self.chosen.items():
             weight = self._training_weight(name)
-            datasets[name] = MixedDataset(name, within(data_dir, name), weight, own.fusion, solver=own.solver)
+            location = within(data_dir, name)
+            datasets[name] = MixedDataset(name, location, weight, own.fusion, solver=own.solver, uses=own.uses)
         if name := self.download.family:
             datasets[name] = MixedDataset(name, within(data_dir, name))
         for location in self.extra:

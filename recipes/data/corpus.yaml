@@ -1,5 +1,6 @@
-# Random equations without end, mixed with the six families. The eight left-out equations are only scored.
+# Random equations, conservation laws and flows without end, mixed with the six families. The eight left-out equations are only scored.
 # Each entry is one shape of problem, and each of its trajectories solves an equation of its own.
+# Where solving would cost about as much as training, a trajectory has several `uses`.
 defaults:
   - six_families
   - left_out
@@ -66,6 +67,7 @@ families:
       boundary: zero_flux
   random_line:
     weight: 3
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line
@@ -74,6 +76,7 @@ families:
       fields: 1
   random_line_2:
     weight: 2
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line_2
@@ -82,6 +85,7 @@ families:
       fields: 2
   random_line_4:
     weight: 0.5
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line_4
@@ -90,6 +94,7 @@ families:
       fields: 4
   random_line_driven:
     weight: 0.5
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line_driven
@@ -100,6 +105,7 @@ families:
       forcing: true
   random_line_brief:
     weight: 0.5
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line_brief
@@ -109,6 +115,7 @@ families:
       given_frames: 2
   random_line_single:
     weight: 0.3
+    uses: 3
     solver:
       _target_: random_equations
       name: random_line_single
@@ -118,6 +125,7 @@ families:
       given_frames: 1
   random_interval:
     weight: 1
+    uses: 3
     solver:
       _target_: random_equations
       name: random_interval
@@ -127,6 +135,7 @@ families:
       walls: 1
   random_interval_2:
     weight: 1
+    uses: 3
     solver:
       _target_: random_equations
       name: random_interval_2
@@ -135,3 +144,172 @@ families:
       fields: 2
       walls: 1
       boundary: zero_value
+  random_line_hidden:
+    weight: 1.5
+    uses: 3
+    solver:
+      _target_: random_equations
+      name: random_line_hidden
+      resolution: 64
+      dimensions: 1
+      fields: 1
+      hidden: 1
+  random_line_window:
+    weight: 1
+    uses: 3
+    solver:
+      _target_: random_equations
+      name: random_line_window
+      resolution: 64
+      dimensions: 1
+      fields: 1
+      window: true
+  random_line_coarse:
+    weight: 1
+    uses: 3
+    solver:
+      _target_: random_equations
+      name: random_line_coarse
+      resolution: 48
+      dimensions: 1
+      fields: 1
+      refinement: 2
+      longest_stride: 3
+  random_line_noisy:
+    weight: 0.5
+    uses: 3
+    solver:
+      _target_: random_equations
+      name: random_line_noisy
+      resolution: 64
+      dimensions: 1
+      fields: 2
+      noisy: 1
+  random_line_gaps:
+    weight: 0.2
+    uses: 3
+    solver:
+      _target_: random_equations
+      name: random_line_gaps
+      resolution: 64
+      dimensions: 1
+      fields: 1
+      gaps: true
+  random_plane_hidden:
+    weight: 1
+    solver:
+      _target_: random_equations
+      name: random_plane_hidden
+      resolution: 24
+      fields: 1
+      hidden: 1
+  random_plane_window:
+    weight: 0.5
+    solver:
+      _target_: random_equations
+      name: random_plane_window
+      resolution: 24
+      fields: 1
+      window: true
+      noisy: 0.4
+  random_cube:
+    weight: 0.2
+    solver:
+      _target_: random_equations
+      name: random_cube
+      resolution: 12
+      dimensions: 3
+      fields: 1
+  shocks_line:
+    weight: 1
+    solver:
+      _target_: random_shocks
+      name: shocks_line
+      resolution: 96
+      dimensions: 1
+      fields: 1
+      refinement: 2
+  shocks_line_3:
+    weight: 1.5
+    solver:
+      _target_: random_shocks
+      name: shocks_line_3
+      resolution: 96
+      dimensions: 1
+      fields: 3
+  shocks_plane:
+    weight: 1.5
+    solver:
+      _target_: random_shocks
+      name: shocks_plane
+      resolution: 24
+      fields: 1
+      refinement: 2
+  shocks_plane_3:
+    weight: 0.3
+    solver:
+      _target_: random_shocks
+      name: shocks_plane_3
+      resolution: 24
+      fields: 3
+  flows_plane:
+    weight: 1.5
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_plane
+      resolution: 24
+      fields: 1
+      longest_stride: 2
+      frames: 30
+  flows_window:
+    weight: 0.7
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_window
+      resolution: 24
+      fields: 2
+      window: true
+      noisy: 0.4
+      frames: 30
+  flows_coarse:
+    weight: 0.5
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_coarse
+      resolution: 16
+      fields: 1
+      refinement: 2
+      frames: 30
+  flows_wake:
+    weight: 1
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_wake
+      resolution: 24
+      fields: 1
+      window: true
+      obstacles: true
+      frames: 36
+  flows_wake_2:
+    weight: 0.4
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_wake_2
+      resolution: 32
+      fields: 2
+      obstacles: true
+      frames: 36
+  flows_cube:
+    weight: 0.1
+    uses: 3
+    solver:
+      _target_: random_flows
+      name: flows_cube
+      resolution: 12
+      dimensions: 3
+      fields: 1

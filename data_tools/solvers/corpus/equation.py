@@ -1,4 +1,4 @@
-"""An equation u_t = L u + Σ terms, and its spectral solver on a line or a square, periodic or with walls."""
+"""An equation u_t = L u + Σ terms, and its spectral solver on a line, a square or a cube, periodic or with walls."""
 
 import functools
 import math
@@ -46,7 +46,7 @@ def _tables(size: int, boundary: str, is_halved: bool) -> _AxisTables:
 
 
 class Box:
-    """Transforms between values (…, *space) and coefficients (…, *modes), in one or two dimensions.
+    """Transforms between values (…, *space) and coefficients (…, *modes), in one to three dimensions.
 
     Attributes:
         wavevector: Each mode's wavenumber along each axis, in radians a cell, of shape (axis, *modes).
@@ -87,6 +87,15 @@ class Box:
         """The coefficients of the divergence of a flux (axis, …, *space)."""
         return functools.reduce(np.add, map(_transform, self._divergences, flux))
 
+    def without_divergence(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients (field, *modes) in a periodic box, with the first fields projected as pressure does it."""
+        velocity, others = coefficients[: self.dimensions], coefficients[self.dimensions :]
+        return np.concatenate([velocity - self._directions * (self._directions * velocity).sum(0), others])
+
+    @functools.cached_property
+    def _directions(self) -> np.ndarray:
+        return (self.wavevector / np.maximum(self.wavenumber, 1e-9)).astype(np.float32)
+
     def random_fields(self, count: int, wavenumber: float, random: np.random.Generator) -> np.ndarray:
         """Gaussian fields (count, *space) with a root mean square of one, most of whose power is below `wavenumber`."""
         relative = self.wavenumber / wavenumber
@@ -103,7 +112,12 @@ class Box:
 
 def _transform(matrices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     values = values @ matrices[-1].T
-    return matrices[0] @ values if len(matrices) == 2 else values
+    if len(matrices) > 1:
+        values = matrices[-2] @ values
+    if len(matrices) > 2:
+        planes = matrices[0] @ values.reshape(*values.shape[:-2], -1)
+        values = planes.reshape(*planes.shape[:-1], *values.shape[-2:])
+    return values
 
 
 class State:
@@ -143,6 +157,7 @@ class CorpusEquation:
     box: Box
     linear: np.ndarray
     terms: Sequence[ExplicitTerm]
+    is_incompressible: bool = False  # the first fields are a velocity, whose mean a pump keeps as it is
 
     def frames(self, start: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the fields (field, *space) at the times 1, 2, 3 and so on, from those at time 0."""
@@ -150,6 +165,8 @@ class CorpusEquation:
         step = 1 / substeps
         half_step = self._propagator(step / 2)
         u = self.box.coefficients(start).astype(np.complex64)
+        if self.is_incompressible:
+            u = self.box.without_divergence(u)
         taken = 0
         while True:
             u = self._runge_kutta(u, taken * step, step, half_step) if self.terms else half_step(half_step(u))
@@ -175,6 +192,9 @@ class CorpusEquation:
             rate += self.box.coefficients(functools.reduce(np.add, sources))
         if fluxes := [term.evaluate(state) for term in self.terms if term.is_flux]:
             rate -= self.box.divergence(functools.reduce(np.add, fluxes))
+        if self.is_incompressible:
+            rate = self.box.without_divergence(rate)
+            rate[: self.box.dimensions, self.box.wavenumber == 0] = 0
         return rate
 
     def _propagator(self, duration: float) -> Callable[[np.ndarray], np.ndarray]:

@@ -11,8 +11,8 @@ from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm
 
 _SLOWEST_PACE = 0.05
 _FASTEST_PACE = 1.8
-_HIGHEST_WAVENUMBER = {1: 0.55, 2: 0.85}  # by dimension
-_MOST_CELLS_IN_A_FRAME = {1: 3.0, 2: 1.6}  # the highest speed by dimension, which bounds the solver's cost
+_HIGHEST_WAVENUMBER = {1: 0.55, 2: 0.85, 3: 0.95}  # by dimension
+_MOST_CELLS_IN_A_FRAME = {1: 3.0, 2: 1.6, 3: 1.0}  # the highest speed by dimension, which bounds the solver's cost
 _PEAK = 2.2  # of a field of size one
 _FASTEST_WAVE = 2.6  # the highest wavenumber that is not strongly damped
 

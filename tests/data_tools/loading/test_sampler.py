@@ -24,6 +24,14 @@ def test_a_step_depends_on_the_seed_and_the_step_alone(toys):
     assert contents(sampler_of(toys, seed=1, line=1, box=2), range(30)) != forwards
 
 
+@pytest.mark.parametrize(("frames", "environments"), [(0.5, 1), (5, 2), (100, 3)])
+def test_a_group_has_the_environments_that_its_points_hold(frames, environments, toys):
+    source = ShardSource(open_dataset(toys / "box", "train"))
+    batch = BatchSettings(1, environments=3, samples=2, points=int(frames * source.dataset.read(0, 0, 1).fields.size))
+    (group,) = Sampler([source], {"box": 2}, batch, seed=0, augment=False).groups(0, 1)
+    assert len(group.windows) == 2 * environments
+
+
 def test_each_epoch_has_every_trajectory_once_in_a_new_order(toys):
     sampler = sampler_of(toys, line=1, box=1)
     groups = [group for step in range(36) for group in sampler.groups(step, 1) if group.family == "box"]

@@ -105,7 +105,7 @@ def test_the_source_gives_new_equations_that_depend_on_the_seed_and_the_turn_alo
     assert_array_equal(group(SolvedSource(family, dataset), 1, 10**9), groups[-1])
 
 
-@pytest.mark.parametrize("wrong", [{"dimensions": 3}, {"fields": 0}, {"walls": 3}, {"boundary": "sticky"}], ids=str)
+@pytest.mark.parametrize("wrong", [{"dimensions": 4}, {"fields": 0}, {"walls": 3}, {"boundary": "sticky"}], ids=str)
 def test_a_shape_that_it_cannot_draw_is_refused_by_name(wrong):
     with pytest.raises(OpmixError, match=next(iter(wrong))):
         RandomEquations(16, **wrong)

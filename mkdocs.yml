@@ -99,6 +99,7 @@ nav:
       - reference/results/main-job.md
       - reference/results/fit.md
       - reference/results/opmix-base.md
+      - reference/results/pretraining.md
       - reference/results/opmix-small.md
       - reference/results/continuous.md
       - reference/results/papers.md

@@ -1,12 +1,9 @@
-"""Draw the zero-shot error of some runs of `recipe=shared` against the time that they trained for."""
+"""Print the network's VRMSE over persistence's after some runs of `recipe=shared`, with no search."""
 
 import argparse
-import json
-import statistics
-from collections import defaultdict
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import numpy as np
 
 from framework.evaluation.evaluation_set import EvaluationSet
 from framework.evaluation.rollouts import score_rollouts
@@ -14,56 +11,47 @@ from framework.evaluation.settings import EvaluationSettings
 from framework.inference.matching import view_for
 from framework.models.model import Model
 from framework.placement.process_group import ProcessGroup
-from framework.saving.models import open_model
-from framework.saving.run_folder import RunFolder
-from opmix import open_dataset
+from opmix import load, open_dataset
 
 
 def main() -> None:
-    """Print each run's figures, and draw one line for each size of model."""
+    """Print a Markdown table with a row for each dataset, and a column for each model."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=Path, nargs="+")
-    parser.add_argument("--datasets", type=Path, nargs="+", required=True, help="of equations that no run trained on")
-    parser.add_argument("--out", type=Path, default=Path("scaling.png"))
+    parser.add_argument("models", nargs="+", help="runs, exports or opmix-base")
+    parser.add_argument("--datasets", type=Path, nargs="+", required=True)
+    parser.add_argument("--split", default="id")
+    parser.add_argument("--rollouts", type=int, default=32, help="the most from each dataset")
     options = parser.parse_args()
-    points_by_size = defaultdict(list)
-    for run in options.runs:
-        model = open_model(run, False, "nothing").build()
-        weights = sum(weight.numel() for weight in model.parameters())
-        minutes = training_minutes(run)
-        ratios = [ratio_to_persistence(model, dataset) for dataset in options.datasets]
-        mean = statistics.geometric_mean(ratios)
-        each = " ".join(f"{ratio:.2g}" for ratio in ratios)
-        print(f"{run}: {weights:,} weights, {minutes:.1f} minutes, ratio {mean:.3g} ({each})", flush=True)
-        points_by_size[weights].append((minutes, mean))
-    draw(points_by_size, options.out)
+    models = [load(name) for name in options.models]
+    headings = [
+        f"{Path(name).name}, {model.trained_steps} steps" for name, model in zip(options.models, models, strict=True)
+    ]
+    print("| dataset |", " | ".join(headings), "|\n|---|" + "---|" * len(models))
+    ratios, of_rollouts = [], []
+    for folder in options.datasets:
+        errors = np.stack([errors_of(model, folder, options.split, options.rollouts) for model in models], axis=-1)
+        own, persistence = errors
+        ratios.append(own.mean(0) / persistence.mean(0))
+        of_rollouts += list(own / persistence)
+        print_row(f"`{folder.name}`", ratios[-1])
+    print_row("geometric mean", np.exp(np.log(ratios).mean(0)))
+    print_row("the same, over single rollouts", np.exp(np.log(of_rollouts).mean(0)))
+    print_row("share that lose to persistence", np.greater(of_rollouts, 1).mean(0))
 
 
-def training_minutes(run: Path) -> float:
-    """The time that a run's steps took."""
-    return sum(json.loads(line)["seconds"] for line in RunFolder(run).log.read_text().splitlines()) / 60
+def print_row(name: str, values: np.ndarray) -> None:
+    """Print one row of the table."""
+    print("|", " | ".join([name, *(f"{value:.3g}" for value in values)]), "|", flush=True)
 
 
-def ratio_to_persistence(model: Model, folder: Path) -> float:
-    """The model's VRMSE on a dataset's `id` split, over that of persistence."""
-    dataset = open_dataset(folder, "id")
-    split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings())
-    scores = score_rollouts(model, split, split.starts, ProcessGroup())
-    return float(scores["vrmse"].mean() / scores["persistence_vrmse"].mean())
-
-
-def draw(points_by_size: dict[int, list[tuple[float, float]]], path: Path) -> None:
-    """Plot (minutes, ratio) pairs on logarithmic axes."""
-    figure = Figure(figsize=(5.5, 3.6), layout="constrained")
-    panel = figure.subplots()
-    for weights, points in sorted(points_by_size.items()):
-        panel.loglog(*zip(*sorted(points), strict=True), marker="o", label=f"{weights:,} weights")
-    panel.set(xlabel="minutes of pretraining", ylabel="zero-shot VRMSE over persistence's")
-    for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_formatter("{x:g}")
-    panel.yaxis.set_minor_formatter("{x:g}")
-    panel.legend()
-    figure.savefig(path, dpi=110)
+def errors_of(model: Model, folder: Path, split_name: str, most: int) -> np.ndarray:
+    """The VRMSE of the network alone and of persistence, (2, rollout), in up to `most` from all over a split."""
+    dataset = open_dataset(folder, split_name)
+    split = EvaluationSet(dataset, view_for(model, dataset, None), EvaluationSettings(effort=0))
+    count = min(len(split.starts), most)
+    starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
+    scores = score_rollouts(model, split, starts, ProcessGroup())
+    return np.stack([scores[name].reshape(count, -1).mean(1) for name in ("vrmse", "persistence_vrmse")])
 
 
 if __name__ == "__main__":

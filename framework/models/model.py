@@ -184,6 +184,7 @@ class Model(nn.Module, ABC):
         # By index: torch.export cannot load a graph that unpacks an empty slice.
         frames = [*(problem.frames[index] for index in range(window - 1)), problem.persistence()]
         constraints = Constraints(problem) if any(problem.view.conserved + problem.view.positive) else None
+        share = problem.lesson.through_steps if problem.lesson else 1
         for step in range(steps):
             arguments = (problem, frames, step, context)
             if recompute:
@@ -197,7 +198,7 @@ class Model(nn.Module, ABC):
                 frame = constraints(frame)
             if problem.view.has_constants:
                 frame = frames[-1].where(problem.view.is_constant, frame)
-            frames = [*frames, frame][-most_kept:]
+            frames = [*frames, frame if share == 1 else frame.detach().lerp(frame, share)][-most_kept:]
             yield frame
 
 

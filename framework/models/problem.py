@@ -22,6 +22,7 @@ class Supervision:
     truth: Tensor  # (time, *space, batch, field): the frames to predict
     environments: Sequence[int]  # of each sample
     progress: float  # the share of training that is done
+    through_steps: float = 1.0  # the share of a step's gradient that goes back into the frame before it
 
 
 class Fusion(NamedTuple):

@@ -112,7 +112,8 @@ def _footprint(load: Workload) -> Footprint:
     work = {}
     for view in model.views:
         tables += meta_steps.tables(view)
-        cost = meta_steps.training(view, batch, load.rollout(view), train.recompute)
+        own = ranks.data.shard_sizes(train.batch.of_family(view.description).group_size)[0]
+        cost = meta_steps.training(view, min(batch, own), load.rollout(view), train.recompute)
         passing["activations"] = max(passing["activations"], cost["peak"])
         passing["validation"] = max(passing["validation"], _validation(load, meta_steps, view))
         repeats = math.ceil(samples / batch)  # each but the first is run once more, without gradients

@@ -3,6 +3,7 @@
 The user's own terms come after them.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -64,10 +65,12 @@ def losses_over_persistence(
     domain: Domain,
     weights: Tensor | None = None,
     has_gaps: bool | None = None,
+    power: float = 0.0,
 ) -> Tensor:
     """Losses like `sample_losses`: logarithms of each field's error over that of persistence in the whole rollout.
 
-    Halving an error then gains the same, whether an equation is quick or slow, and easy or hard.
+    Halving an error then gains the same, whether an equation is quick or slow, and easy or hard. With a `power` above
+    zero they are that power of the ratio, up to a ratio of one, so that halving a large error gains more.
     """
     missing = _missing(truth, has_gaps)
     error, persistence = (
@@ -80,6 +83,9 @@ def losses_over_persistence(
         persistence = persistence / known.mean(1, keepdim=True).clamp_min(1e-6)
     ratio = (error + 1e-6 * _ROUNDING) / (persistence + _ROUNDING)
     losses = (ratio / _GOOD_ENOUGH**2).log1p()
+    if power:  # Box and Cox's transform; a blow-up still counts only by its logarithm
+        beyond = losses + 2 * math.log(_GOOD_ENOUGH)
+        losses = ((beyond.clamp_max(0) * power / 2).exp() - _GOOD_ENOUGH**power) * 2 / power + beyond.relu()
     if missing is not None:  # the mean is over the fields that have values
         has_values = (known > 0).to(losses)
         losses = losses * has_values / has_values.mean(2, keepdim=True).clamp_min(1e-6)
@@ -178,7 +184,8 @@ class Objective:
         truth = problem.targets()
         options = self._field_weights(problem), problem.has_gaps_in_targets
         if self.settings.over_persistence:
-            losses = losses_over_persistence(prediction, truth, problem.persistence(), problem.domain, *options)
+            last, power = problem.persistence(), self.settings.power
+            losses = losses_over_persistence(prediction, truth, last, problem.domain, *options, power)
         else:
             losses = sample_losses(prediction, truth, problem.domain, view.fields.std, self.settings.relative, *options)
         if not self._terms:

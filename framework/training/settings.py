@@ -35,6 +35,7 @@ class TrainSettings:
     noise: float = 1e-3  # on the given frames, in standard deviations of the training data
     rollout: int = 4  # frames predicted in a row, or as many as a family has
     rollout_start: float = 0.7  # share of the steps that predict one frame only
+    through_steps: float = 1.0  # the share of the gradient that goes back from a step of a rollout to the one before
     precision: str = "float32"
     compile: bool = False  # the experts, with torch.compile
     cuda_graphs: bool = False  # compile them, and replay their kernels as CUDA graphs
@@ -64,6 +65,8 @@ class TrainSettings:
         for name in ("warmup", "beta2", "rollout_start"):
             if not 0 <= getattr(self, name) < 1:
                 raise OpmixError(f"train.{name}={getattr(self, name)} is out of range. Use 0 or more, and less than 1.")
+        if not 0 <= self.through_steps <= 1:
+            raise OpmixError(f"train.through_steps={self.through_steps} is a share of the gradient: from 0 to 1.")
         if self.clip_norm is not None and not self.clip_norm > 0:
             raise OpmixError(f"train.clip_norm={self.clip_norm} must be positive. Use null for no clipping.")
 
@@ -90,6 +93,7 @@ class ObjectiveSettings:
     invariance_ramp: float = 0.3  # share over which it then rises
     environments: str = "both"  # whose losses are compared: "parameters", "steps" or "both"
     over_persistence: bool = False  # the losses are logarithms of the error over that of persistence
+    power: float = 0.0  # above 0, they are this power of that ratio, so that large errors count for more
     field_weights: dict[str, float] = field(default_factory=dict)  # by FIELD or FAMILY/FIELD; 1 for the others
     terms: dict[str, Any] = field(default_factory=dict)  # by name: `_target_`, `weight`, `families`, and arguments
 
@@ -101,6 +105,8 @@ class ObjectiveSettings:
             raise OpmixError(
                 "objective.over_persistence=true is a relative loss. Set it to false, or relative to true."
             )
+        if not 0 <= self.power <= 2 or (self.power and not self.over_persistence):
+            raise OpmixError(f"objective.power={self.power} must be from 0 to 2, and needs objective.over_persistence.")
         numbers = {f"field_weights.{name}": weight for name, weight in self.field_weights.items()}
         for name, term in self.terms.items():
             numbers[f"terms.{name}.weight"] = term.get("weight", 1.0) if isinstance(term, dict) else 1.0

@@ -104,6 +104,6 @@ def _losses_of(
     problem = Problem.of_batch(view, Batch(*(values[samples] for values in vars(local.batch).values())), local.mesh)
     history, truth = problem.frames[: view.window], problem.frames[view.window :]
     noise = torch.from_numpy(local.noise[samples]).to(history, non_blocking=True).movedim((0, 2), (-2, -1))
-    lesson = Supervision(truth, local.environments[samples], progress)
+    lesson = Supervision(truth, local.environments[samples], progress, engine.settings.through_steps)
     forecast = engine.forecast(replace(problem, frames=history + noise, lesson=lesson), len(truth))
     return objective.losses(problem, forecast.frames)[: len(part)], engine.model.penalty(forecast.context)

@@ -28,6 +28,8 @@ _FREE_IN_FINETUNING = (
     "model.substeps",
     "model.conserve",
     "model.positive",
+    "model.forecaster.refiner",  # these two add parts that change nothing until they have learned
+    "model.forecaster.reweights",
 )
 
 
@@ -86,7 +88,10 @@ def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[st
             hint = f" Only {', '.join(free)} can change." if free else ""
             raise OpmixError(f"{key} is fixed by the checkpoint, so leave it out.{hint}")
     changed = [key.removeprefix("model.") for key in free if key in given]
-    return replace(recipe, model=replace(saved, **{name: getattr(recipe.model, name) for name in changed}))
+    changes = {name: getattr(recipe.model, name) for name in changed if "." not in name}
+    if parts := [name.removeprefix("forecaster.") for name in changed if "." in name]:
+        changes["forecaster"] = {**(saved.forecaster or {}), **{name: recipe.model.forecaster[name] for name in parts}}
+    return replace(recipe, model=replace(saved, **changes))
 
 
 def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: Collection[str]) -> Recipe:

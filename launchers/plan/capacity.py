@@ -121,9 +121,11 @@ def _training_warnings(plan: Plan, job: Job) -> Iterator[str]:
         fewest = _FEWEST_FIELDS * field // load.placement.space
         require_memory(fewest, f"Training on a {largest}", _SMALLER, capacity.size)
     model = meta_model(load.model, plan.families)
-    fields = _MOST_FIELDS * model.memory_factor * load.train.batch.group_size * load.model.experts * load.train.rollout
+    descriptions = (spec.description for spec in plan.families)
+    points = max(load.train.batch.of_family(one).group_size * math.prod(one.domain.shape) for one in descriptions)
+    fields = _MOST_FIELDS * model.memory_factor * load.model.experts * load.train.rollout
     weights = _MOST_BYTES_FOR_A_WEIGHT * sum(parameter.numel() for parameter in model.parameters())
-    if _LIBRARIES + weights + fields * field > capacity.size:  # the real estimate takes seconds
+    if _LIBRARIES + weights + fields * 4 * points * load.model.width > capacity.size:  # the real estimate takes seconds
         problem = memory_problem(load, estimate_footprint(load), capacity)
         if problem and not capacity.is_assumed:
             raise OpmixError(problem)

@@ -9,10 +9,14 @@ defaults:
 recipe: shared
 objective:
   invariance: 0.01
+  power: 0.3
 train:
   augment: true
   rollout: 6
   rollout_start: 0.0
+  optimiser: muon
+  through_steps: 0.5
+  clip_norm: 0.25  # near the usual norm, so that no one sample rules
   validation_trajectories: 4
   gate_draws: 300
 evaluate:
@@ -27,7 +31,11 @@ sizes:
     train: {rollout: 2, gate_draws: 1}
   laptop:
     model: {width: 16, backbone: {layers: 2}}
-    train: {steps: 600, learning_rate: 6e-3, batch: {environments: 2, samples: 1}, checkpoint_every: 100}
+    train:
+      steps: 800
+      learning_rate: 4e-3
+      batch: {environments: 12, samples: 1, points: 1200}
+      checkpoint_every: 50
   paper:
     model: {width: 64, backbone: {layers: 4}}
     train: {steps: 100000, rollout: 11, gate_draws: 8000, batch: {groups: 4, environments: 4, samples: 2}}

@@ -15,9 +15,9 @@ from tests.support.models import SHARED, family_specs, model_settings
 
 def shared_model(toys, stir=0.0, limits=None, **changes):
     """Untrained, it has only its regression. `stir` moves every weight, so that all its parts act."""
-    model = as_forecaster(
-        SharedMixture(model_settings(**SHARED | changes), family_specs(toys, CORPUS), passes=2, terms=2, **limits or {})
-    )
+    arguments = {"passes": 2, "terms": 2, **(limits or {})}
+    settings = model_settings(**SHARED | {"forecaster": {"_target_": "shared", **arguments}} | changes)
+    model = as_forecaster(SharedMixture(settings, family_specs(toys, CORPUS), **arguments))
     initialise(model, 0)
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():

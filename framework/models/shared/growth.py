@@ -100,6 +100,7 @@ class LinearFit:
         history: Tensor,
         trend: Trend,
         bands: Tensor,
+        is_reweighted: bool,
     ) -> "LinearFit | None":
         """Fit the first pass's linear terms alone. It is None if it is known that they hold for no field.
 
@@ -114,6 +115,8 @@ class LinearFit:
         by_set = regression(gram, penalties + barred, target.steps, target.log_waves)
         has_few_points = target.changes.shape[-1] < passes[-1].coefficients.shape[-1]
         coefficients, holds, leads = _simplest(by_set, passes, trend.is_growing, has_few_points)
+        if is_reweighted:  # such passes fit a clean history to below rounding, which the linear terms need not match
+            holds = holds | (trend.is_growing & (by_set.unexplained.amin(0) < _AS_WELL**2 * _EXACT))
         if not may_hold(holds):
             return None
         return cls(library, target.steps, coefficients, holds, leads, bands, *_pace(history, bands, steps.basis))

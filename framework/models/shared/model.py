@@ -32,8 +32,10 @@ from framework.models.shared.growth import (
 )
 from framework.models.shared.jitter import Jitter
 from framework.models.shared.limiter import Envelope, Limiter
+from framework.models.shared.misfit import Misfit, RowWeights
 from framework.models.shared.partners import choose_partners
 from framework.models.shared.recomputing import may_divide_work, recomputed
+from framework.models.shared.refiner import Hindsight, Refiner
 from framework.models.shared.regression import Fit, Regression, Target
 from framework.models.shared.sampling import Sampler
 from framework.models.shared.scales import Scales
@@ -43,12 +45,14 @@ from framework.models.weight_roles import Channel
 
 _MOST_PASSES = 16
 _MOST_TERMS = 64
+_WIDEST_REFINER = 1024
 _MOST_FITTED_POINTS = 2**17  # over all the frames of a history, of which the newest _FITTED_FRAMES are always fitted
 _FITTED_FRAMES = 10
 _FEWEST_POINTS = 256
 # Sizes of one sample's steps, beyond which the backward pass runs the work again.
 _MOST_KEPT_OF_TERMS = 2**18  # points × steps × tokens
 _MOST_KEPT_OF_EXPERTS = 2**25  # that × width
+_MOST_KEPT_OF_REFINER = 2**17  # points × tokens, in each of a rollout's steps
 _CACHED_OF_EXPERTS = 2**19
 _TAKEOVER = 0.05  # of a material cut, from which a linear fit that holds replaces the network
 Fusion = Callable[[int, Terms, Tensor], Fit]  # from a pass's number, its terms and the estimate so far
@@ -68,6 +72,7 @@ class Identified:
     envelope: Envelope
     trend: Trend | None  # None in training, and for a short history
     linear: LinearFit | None  # None then too, and if it is known to hold for no field
+    hindsight: Hindsight | None  # for the refiner, if there is one
 
 
 class _Passes(NamedTuple):
@@ -76,6 +81,7 @@ class _Passes(NamedTuple):
     estimate: Tensor
     clamped: Tensor  # what the bounds took from it
     fits: list[Fit]
+    first: Tensor  # the estimate after the first pass
 
 
 class SharedMixture(Model):
@@ -83,7 +89,8 @@ class SharedMixture(Model):
 
     The change in a frame is a sum of candidate terms: filters of the fields, their products, and `terms` outputs of
     each expert. A sparse regression on the history weights them. Each of the `passes` sees the estimate of the one
-    before, as a corrector does, and the experts run after the first.
+    before, as a corrector does, and the experts run after the first. With `reweights`, each pass weights the points by
+    how well they were explained so far. A `refiner` of that width corrects each step of a forecast.
 
     The regression takes at most `points` of the history's points, counted over all its steps, and a field's terms read
     at most `partners` other tokens. With None there is no limit.
@@ -100,6 +107,8 @@ class SharedMixture(Model):
         terms: int = 4,
         points: int | None = None,
         partners: int | None = None,
+        refiner: int = 0,
+        reweights: bool = False,
     ) -> None:
         super().__init__(settings, families)
         if not (2 <= passes <= _MOST_PASSES and 1 <= terms <= _MOST_TERMS):
@@ -110,6 +119,8 @@ class SharedMixture(Model):
                 raise OpmixError(
                     f"model.forecaster.{name}={limit} must be a whole number from {least} up, or null for all."
                 )
+        if not (type(refiner) is int and 0 <= refiner <= _WIDEST_REFINER):
+            raise OpmixError(f"model.forecaster.refiner={refiner} must be a width up to {_WIDEST_REFINER}, or 0.")
         self._partners = partners
         if settings.backbone.get("kernel") != "smooth" or settings.other_backbones or "." in settings.basis:
             raise OpmixError("The shared model's weights must fit any grid. Use backbone=smooth, and a built-in basis.")
@@ -125,6 +136,8 @@ class SharedMixture(Model):
         self.jitter = Jitter()
         self.damping = Damping()
         self.limiter = Limiter()
+        self.row_weights = nn.ModuleList(RowWeights() for _ in range(passes if reweights else 0))
+        self.refiner = Refiner(refiner) if refiner else None
 
     @staticmethod
     def penalty(identified: Identified) -> Tensor:
@@ -144,7 +157,7 @@ class SharedMixture(Model):
         masks = self.masks()
         lags = min(MOST_LAGS, (window - 1) // 2)
         fits: list[Fit] = []
-        trend = linear = partners = None
+        trend = linear = partners = misfit = None
         history = tokens[..., :fields]
         envelope = Envelope.of(history, scales, basis)
         if window > 1:
@@ -163,16 +176,31 @@ class SharedMixture(Model):
             if self._partners is not None and tokens.shape[-1] > 1 + self._partners:
                 partners = choose_partners(self._library(0), self.regressions[0], steps, fitted, self._partners)
                 steps = replace(steps, partners=partners)
-            fits = self._fit(steps, fitted, masks).fits
+            estimate, _, fits, _ = self._fit(steps, fitted, masks)
+            if self.row_weights or self.refiner:
+                misfit = Misfit.of(steps, fitted, estimate)
+                fits[-1] = fits[-1]._replace(unexplained=misfit.unexplained)  # with all points counting alike
             # Training leaves every field to the network, which would learn nothing from the others.
             if window >= FEWEST_FRAMES and problem.lesson is None:
                 trend = Trend.of(history, basis)
                 linear = LinearFit.of(
-                    self._library(0), self.regressions[0], steps, fitted, fits, history, trend, envelope.bands
+                    self._library(0),
+                    self.regressions[0],
+                    steps,
+                    fitted,
+                    fits,
+                    history,
+                    trend,
+                    envelope.bands,
+                    bool(self.row_weights),
                 )
         unexplained = fits[-1].unexplained if fits else torch.ones_like(scales.change[:, :fields])
         reference = Reference.of(history, unexplained, scales, basis)
-        return Identified(basis, scales, masks, lags, partners, fits, reference, envelope, trend, linear)
+        hindsight = None
+        if self.refiner:
+            at_first = fits[0].unexplained if fits else unexplained
+            hindsight = Hindsight.of(history, misfit or Misfit.of_no_fit(history), at_first, scales, basis)
+        return Identified(basis, scales, masks, lags, partners, fits, reference, envelope, trend, linear, hindsight)
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and hold the result back as far as it is in doubt."""
@@ -213,10 +241,11 @@ class SharedMixture(Model):
             steps = replace(steps, tokens=steps.tokens - unknown)
             state = state - shift
         if identified.fits:
-            estimate, clamped, _ = self._estimate(steps, identified.masks, lambda number, *_: identified.fits[number])
+            fits = identified.fits
+            estimate, clamped, _, first = self._estimate(steps, identified.masks, lambda number, *_: fits[number])
         else:
             correction, _ = self._run_experts(steps, steps.no_change(), reference.unexplained, identified.masks)
-            estimate = steps.bounded(correction)
+            estimate = first = steps.bounded(correction)
             clamped = correction - estimate
         change = steps.changes(estimate)[..., 0, :, :]
         limited = change - self.limiter(state + change, step, identified.envelope, reference.unexplained, basis)
@@ -224,6 +253,10 @@ class SharedMixture(Model):
 
         # The damping counts as a bound only where it cuts growth.
         cut = steps.changes(clamped)[..., 0, :, :] + change - damped.where(is_growing, limited)
+        if self.refiner:
+            arguments = steps, damped, steps.changes(estimate - first)[..., 0, :, :], step, identified.hindsight
+            is_large = may_divide_work(basis) and steps.size > _MOST_KEPT_OF_REFINER
+            damped = damped + (recomputed(self.refiner, *arguments) if is_large else self.refiner(*arguments))
         return Change(damped, cut_of_change(cut, change, steps).maximum(cut_of_state(steps)))
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -242,7 +275,8 @@ class SharedMixture(Model):
         """Fit each pass to what the passes before it have left of the changes."""
 
         def regress(number: int, terms: Terms, estimate: Tensor) -> Fit:
-            gram = terms.gram_matrix(target.changes - estimate, target.weights)
+            weights = self.row_weights[number](steps, target, estimate) if self.row_weights else target.weights
+            gram = terms.gram_matrix(target.changes - estimate, weights)
             penalties = self._library(number).expectations(terms)
             fit = self.regressions[number](gram, penalties, target.steps, target.log_waves)
             return fit._replace(labels=terms.labels)
@@ -257,7 +291,7 @@ class SharedMixture(Model):
             fit = fusion(number, terms, estimate)
             return estimate + terms.combined(fit.coefficients), fit
 
-        estimate = clamped = steps.no_change()
+        estimate = clamped = first = steps.no_change()
         learned = None
         fits = []
         is_large = may_divide_work(steps.basis) and steps.size > _MOST_KEPT_OF_TERMS
@@ -269,8 +303,8 @@ class SharedMixture(Model):
             clamped = clamped + (wanted - estimate).detach()
             if learned is None:
                 correction, learned = self._run_experts(steps, estimate, fit.unexplained, masks)
-                estimate = estimate + correction
-        return _Passes(estimate, clamped, fits)
+                estimate = first = estimate + correction
+        return _Passes(estimate, clamped, fits, first)
 
     def _run_experts(
         self, steps: Transitions, estimate: Tensor, unexplained: Tensor, masks: Tensor

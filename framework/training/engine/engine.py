@@ -46,7 +46,7 @@ class Engine:
         deepspeed = deepspeed_for(ranks)
         self.model = model.to(ranks.device)
         self.ranks = ranks
-        self._settings = settings
+        self.settings = settings
         self._zero = zero
         allow_tf32(settings.precision == "tf32")
         prepare_experts(model, settings, ranks, zero)
@@ -82,8 +82,8 @@ class Engine:
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), LARGEST_BUCKET)
         return {
             "train_micro_batch_size_per_gpu": 1,
-            "gradient_accumulation_steps": self._settings.batch.groups * self.micro_batches,
-            "gradient_clipping": (self._settings.clip_norm or _NO_CLIPPING) if self._zero else 0.0,
+            "gradient_accumulation_steps": self.settings.batch.groups * self.micro_batches,
+            "gradient_clipping": (self.settings.clip_norm or _NO_CLIPPING) if self._zero else 0.0,
             "zero_allow_untested_optimizer": True,
             "zero_optimization": {
                 "stage": self._zero,
@@ -100,7 +100,7 @@ class Engine:
         """Call the model through DeepSpeed."""
         if torch.is_grad_enabled():
             self._families.add(problem.view.description.family)
-        return self._engine(problem, steps, self._settings.recompute and torch.is_grad_enabled(), each)
+        return self._engine(problem, steps, self.settings.recompute and torch.is_grad_enabled(), each)
 
     def backward(self, loss: Tensor) -> None:
         """Add a gradient. Call it for each micro-batch of each group, and then `update`; they are all averaged."""
@@ -131,14 +131,14 @@ class Engine:
             norm = torch.as_tensor(torch.inf if is_skipped else self._engine.get_global_grad_norm())
         else:  # DeepSpeed would clip tensor by tensor, and not tell the norm
             norm = self._norm()
-            limit = self._settings.clip_norm
+            limit = self.settings.clip_norm
             divisor = None if limit is None else ((norm + 1e-6) / limit).clamp_min(1).float()
             self.optimiser.update = update._replace(divisor=divisor, is_skipped=(~norm.isfinite()).float())
             self._engine.step()
         self._steps += 1
-        if self._settings.average > 1:
+        if self.settings.average > 1:
             self._update_averages()
-            if is_last or self._steps == self._settings.steps:
+            if is_last or self._steps == self.settings.steps:
                 self.take_averages()
         self._families.clear()
         return norm
@@ -149,7 +149,7 @@ class Engine:
             weight = self._state.weight(parameter)
             if parameter not in self._averages:
                 self._averages[parameter] = weight.clone()
-            self._averages[parameter].lerp_(weight, 1 / min(self._steps, self._settings.average))
+            self._averages[parameter].lerp_(weight, 1 / min(self._steps, self.settings.average))
 
     @torch.no_grad()
     def take_averages(self) -> None:
@@ -203,7 +203,7 @@ class Engine:
                     state[key] = moments.read(name, range(1))[0]
                 else:
                     state[key] = moments.read(name, shard.rows)
-            if self._settings.average > 1:
+            if self.settings.average > 1:
                 self._averages[shard.parameter] = state.pop(AVERAGE).to(self.ranks.device, copy=True)
             self.optimiser.set_state(shard.parameter, state)
         self._steps = step

@@ -37,6 +37,14 @@ def test_a_risk_over_persistence_is_the_logarithm_of_their_ratio_in_any_units():
     np.testing.assert_allclose(by_sample, math.log(0.25 / 3e-3), rtol=1e-4)
 
 
+@pytest.mark.parametrize(("share", "expected"), [(0.25, 0.5), (1.0, 1.0), (math.e**2, 2.0)])
+def test_with_a_power_it_is_that_power_of_the_ratio_and_beyond_one_its_logarithm(share, expected):
+    truth, last_given = torch.randn(2, 1, 8, 1, 1, dtype=torch.float64)
+    prediction = truth + share * (last_given - truth)
+    found = losses_over_persistence(prediction, truth, last_given[0], Grid([Axis("x", 8)]), power=0.5)
+    np.testing.assert_allclose(found, 2 * (expected - math.sqrt(3e-3)), rtol=1e-4)
+
+
 def test_losses_on_the_sphere_are_weighted_by_area_and_degree():
     sphere = Sphere(9, 12, "equiangular")
     z = torch.from_numpy(np.cos(sphere.colatitudes())).view(1, 9, 1, 1, 1).expand(1, 9, 12, 1, 1)

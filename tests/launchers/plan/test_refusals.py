@@ -31,6 +31,8 @@ from launchers.cli import main
         ("train.steps=many", "train.steps: Value 'many'"),
         ("train.learning_rate=nan", "out of range"),
         ("train.rollout_start=2", "less than 1"),
+        ("train.through_steps=2", "from 0 to 1"),
+        ("objective.power=0.3", "over_persistence"),
         ("zero=4", "zero=4 is not known"),
         ("seed=0,1", "Add --multirun"),
         ("oops", "not of the form key=value"),

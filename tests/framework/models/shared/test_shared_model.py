@@ -24,7 +24,7 @@ def untrained(toys):
 
 @pytest.fixture(scope="module")
 def model(toys):
-    return shared_model(toys, stir=0.02).requires_grad_(False)
+    return shared_model(toys, stir=0.02, limits={"refiner": 8, "reweights": True}).requires_grad_(False)
 
 
 def batch_of(*trajectories):

@@ -11,6 +11,15 @@ model:
   forecaster: {channels: 8}
 objective:
   over_persistence: true
+  power: 0.0
+data:
+  families:  # it takes no 3D grids
+    random_cube: {weight: 0}
+    flows_cube: {weight: 0}
+train:
+  optimiser: adamw
+  through_steps: 1.0
+  clip_norm: 1.0
 
 sizes:
   smoke:

@@ -24,8 +24,7 @@ from tests.support.sources import TravellingWaves
 FUSIONS = {"torus": "network", "box": "sum", "globe": "sum", "line": "sum"}
 # All that the default recipes add to the papers' training.
 REFINED = {"optimiser": "muon", "average": 3, "augment": True, "model": {"potentials": True, "substeps": 2}}
-_SHARED_FORECASTER = {"_target_": "shared", "passes": 2, "terms": 2, "refiner": 8, "reweights": True}
-SHARED = {"kernel": "smooth", "window": 16, "modes": 64, "forecaster": _SHARED_FORECASTER}
+SHARED = {"kernel": "smooth", "window": 16, "modes": 64, "forecaster": {"_target_": "shared", "passes": 2, "terms": 2}}
 
 
 def model_settings(order=2, kernel="both", **changes):

@@ -89,7 +89,8 @@ def scored(
             forecasts |= _experts_alone(model, posed[0], truth.shape)
         posed.clear()
         errors.append({name: vrmse(one, truth) for name, one in (forecasts | {"persistence": history[-1:]}).items()})
-    means = {name: statistics.fmean(one[name] for one in errors) for name in errors[0]}
+    everywhere = [name for name in errors[0] if all(name in one for one in errors)]
+    means = {name: statistics.fmean(one[name] for one in errors) for name in everywhere}
     return {name: mean / means["persistence"] for name, mean in means.items()} | {"seconds": statistics.median(seconds)}
 
 

@@ -20,6 +20,7 @@ _MOST_FOR_GROWTH = 3.0  # a further factor on them, for fields that have grown
 _RETRIES = 2  # of a frame that blows up, each with three times the substeps
 _SPEEDUP = 5.0  # of the change in a frame, over any before: the sign of a blow-up
 _ROUNDING = 1e-5
+_OVERFLOW = 1e12  # a size whose cube float32 cannot hold
 _TESTED_FRAMES = 10
 _LARGEST = 2.5  # times the history's, of any value in those frames
 _CROWDED, _MORE_CROWDED = 1e-4, 30.0  # the finest modes' share from which they are damped; and that over the history's
@@ -86,7 +87,9 @@ class _Stepper:
 
     def __call__(self, state: Tensor, drivers: Tensor) -> Tensor | None:
         """The next state, or None if it blows up."""
-        growth = min(max(_largest(state[None]) / self._size, 1), _MOST_FOR_GROWTH)
+        if not (size := _largest(state[None])) < _OVERFLOW:
+            return None
+        growth = min(max(size / self._size, 1), _MOST_FOR_GROWTH)
         doubted = math.inf
         while True:
             later = self._flow.stepped(state, drivers, min(math.ceil(growth * self._substeps), MOST_SUBSTEPS))

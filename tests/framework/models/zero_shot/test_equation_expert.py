@@ -199,6 +199,13 @@ def test_a_front_that_grows_too_steep_for_the_grid_stays_near_the_truth():
     assert error_and_text(truth, Grid([Axis("x", size)]))[0] < 0.5
 
 
+def test_an_equation_that_overflows_ends_in_nan():
+    truth = by_modes(0.6 - 0.01 * K**2)
+    problem = posed(truth[None], RING)
+    frames = list(itertools.islice(EquationExpert(problem, earlier_start(problem), 1.0).latest(), 200))
+    assert frames[20].isfinite().all() and frames[-1].isnan().all()
+
+
 def test_trajectories_that_share_an_equation_are_searched_together():
     rate = lambda t, y: [y[0] * (1 - y[1]), y[1] * (y[0] - 1)]  # noqa: E731
     truth = np.stack([integrated(rate, start, 0.2) for start in np.random.default_rng(0).uniform(0.5, 2, (12, 2))])

@@ -14,7 +14,8 @@ _JUMP = 20.0  # across a period's ends, over the step beside them
 _DISTANCES = (0.5, 0.0, 1.0)  # from the outermost point to a wall, the commonest first
 _KINK = 0.3  # of the slope near an end: a reflection that bends as much shows no wall
 _ROUGHER = 3.0  # nor does it unless it is so many times rougher than the field inside
-_QUIET = 1e-4  # of the slope elsewhere: an end that the changes have not reached
+_FAINT = 0.01  # of the changes elsewhere: an end that they have not reached
+_QUIET = 1e-4  # of the slope elsewhere: a roughness that is as good as none
 _CLEARLY = 1.0  # in the logarithm of the roughness, by which a rarer kind of wall must be smoother
 
 
@@ -45,13 +46,17 @@ def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tup
     judged: list[Ends] = []
     has_source = False
     for place, axis in enumerate(grid.axes):
+        told = End(0.5, tuple(range(frames.shape[1])) if axis.boundary == "zero_value" else ())
         if axis.periodic or axis.size < _NEAR:
-            told = End(0.5, tuple(range(frames.shape[1])) if axis.boundary == "zero_value" else ())
             judged.append(None if axis.periodic else (told, told))
             continue
         lines = np.moveaxis(frames, (1, 3 + place), (0, -1))
         sides = lines, lines[..., ::-1]
-        first, last = (_judged_end(np.diff(side[:, -_FRAMES:], axis=1), may_be_open) for side in sides)
+        changes = (np.diff(side[:, -_FRAMES:], axis=1) for side in sides)
+        seen = [_judged_end(some, may_be_open) if _is_reached(some) else None for some in changes]
+        # Faint tails say nothing of a wall. It is then as the axis states, or else like the other end.
+        unseen = next((end for end in seen if end and axis.boundary == "open"), told)
+        first, last = (end or unseen for end in seen)
         # All the fields must have the same wavenumbers: whole half waves, or odd quarters.
         if len(set(first.odd) ^ set(last.odd)) not in (0, len(lines)):
             first = last = End(OPEN)
@@ -61,6 +66,11 @@ def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tup
                 _is_offset(line, end.distance, field in end.odd) for field, line in enumerate(side)
             )
     return tuple(judged), has_source
+
+
+def _is_reached(changes: np.ndarray) -> bool:
+    """Whether any of the changes (field, time, …, point), or their slopes, are more than faint at the first points."""
+    return any(_size(some[..., :3]) > _FAINT * _size(some) for own in changes for some in (own, np.diff(own)))
 
 
 def _judged_end(changes: np.ndarray, may_be_open: bool) -> End:

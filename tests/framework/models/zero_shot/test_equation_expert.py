@@ -155,6 +155,16 @@ def test_ends_that_nothing_has_reached_are_not_joined():
     assert error_and_text(truth, Grid([Axis("x", SIZE)]))[0] < 0.01
 
 
+@pytest.mark.parametrize(("boundary", "corner"), [("zero_value", -3), ("zero_flux", -1)])
+def test_a_wall_that_nothing_has_reached_is_as_the_axis_states(boundary, corner):
+    bend = np.diff(np.eye(SIZE + 2), 2, axis=0)[:, 1:-1]
+    bend[0, 0] = bend[-1, -1] = corner
+    start = np.exp(-((np.arange(SIZE) - 21.0) ** 2) / 8)
+    truth = integrated(lambda t, u: 0.5 * bend @ u + u * (1 - u), start, 0.9)[:, None]
+    assert truth[GIVEN - 3, 0, 0] < 1e-3 < 0.3 < truth[-1, 0, 1]
+    assert error_and_text(truth, Grid([Axis("x", SIZE, boundary=boundary)]))[0] < 0.01
+
+
 def test_waves_finer_than_the_given_points_are_recovered():
     truth, _ = burgers(size=64)
     coarse = truth[..., ::4]

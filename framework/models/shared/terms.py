@@ -21,7 +21,7 @@ from framework.models.shared.products import Factors, Products, products_for
 from framework.models.shared.regression import Label, gram_matrix
 from framework.models.shared.sampling import Sampler, at_points
 from framework.models.shared.scales import constant_like
-from framework.models.shared.transitions import Transitions
+from framework.models.shared.transitions import MOST_LAGS, Signals, Transitions
 from framework.models.terms import OTHER, Factor
 
 _VALUES_AT_ONCE = 2**25
@@ -224,6 +224,11 @@ class TermLibrary(nn.Module):
         pointwise = [name for name, one in filters.items() if one.is_pointwise]
         spectral = [name for name, one in filters.items() if not one.is_pointwise]
         mixes, gains = self.plain(basis.eigenvalues[:, None] / steps.scales.eigenvalue, pointwise + spectral)
+        if steps.lags < MOST_LAGS:
+            # The earlier change then repeats the later one, so its weight only scales a term. The regression is blind
+            # to that, and all that is left of the weight's gradient is magnified rounding.
+            is_earlier = constant_like(mixes, [[name == "earlier_change"] for name in Signals._fields], torch.bool)
+            mixes = mixes.detach().where(is_earlier, mixes)
         at_points, in_spectrum = mixes.split([len(pointwise), len(spectral)], 1)
         filtered = spectrum @ in_spectrum * gains[:, None, None, :, None, len(pointwise) :]
         filtered = basis.synthesise(filtered.flatten(2, 4)).unflatten(-2, signals.shape[-4:-1])

@@ -22,7 +22,7 @@ from framework.models.zero_shot.equation.text import lines_of_system
 
 logger = logging.getLogger(__name__)
 
-_WORK = 1.2e10  # for an effort of 1 and _USUAL_VALUES in a frame: about four seconds of one core
+_WORK = 1.2e10  # for an effort of 1 and _USUAL_VALUES in a frame, in the units of `System.cost`
 _USUAL_VALUES = 2 * 64**2
 _FIRST_ROUNDS, _MOST_ROUNDS = 4, 8
 _WEIGHTINGS = (Weighting(True, 0.25), Weighting(False, 0.0), Weighting(False, 0.5))

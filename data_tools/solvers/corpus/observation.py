@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from data_tools.solvers.corpus.terms import log_uniform
+from data_tools.seeding import log_uniform
 
 
 def random_view(

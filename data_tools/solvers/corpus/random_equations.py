@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from data_tools.errors import require_at_most, require_choice
+from data_tools.seeding import log_uniform
 from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation, while_bounded
 from data_tools.solvers.corpus.equation import Box
-from data_tools.solvers.corpus.terms import Draws, draw_equation, log_uniform
+from data_tools.solvers.corpus.terms import Draws, draw_equation
 from data_tools.trajectory import Description
 
 _CONDITIONS = {"zero_flux": ["zero_flux"], "zero_value": ["zero_value"], "open": ["zero_flux", "zero_value"]}

@@ -13,9 +13,10 @@ from typing import ClassVar
 import numpy as np
 
 from data_tools.errors import require_at_most
+from data_tools.seeding import log_uniform
 from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation, while_bounded
 from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm, State
-from data_tools.solvers.corpus.terms import Draws, log_uniform
+from data_tools.solvers.corpus.terms import Draws
 
 # These are rates in the time in which the flow crosses a cell.
 _SOLID_RATE = 2.0

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import require_at_most
+from data_tools.seeding import log_uniform
 from data_tools.solvers.corpus.conservation import Gas, Law, ScalarLaw, solution
 from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation
 from data_tools.solvers.corpus.equation import Box
-from data_tools.solvers.corpus.terms import log_uniform
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_tools.seeding import log_uniform
 from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm, State
 
 _SLOWEST_PACE = 0.05
@@ -15,11 +16,6 @@ _HIGHEST_WAVENUMBER = {1: 0.55, 2: 0.85, 3: 0.95}  # by dimension
 _MOST_CELLS_IN_A_FRAME = {1: 3.0, 2: 1.6, 3: 1.0}  # the highest speed by dimension, which bounds the solver's cost
 _PEAK = 2.2  # of a field of size one
 _FASTEST_WAVE = 2.6  # the highest wavenumber that is not strongly damped
-
-
-def log_uniform(random: np.random.Generator, low: float, high: float) -> float:
-    """A number between `low` and `high` whose logarithm is uniform."""
-    return math.exp(random.uniform(math.log(low), math.log(high)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,11 @@ from numpy.random import Generator
 
 from data_tools.geometry.domain import Axis, Domain, Grid
 from data_tools.loading.source import WeightedRoundRobin
-from data_tools.seeding import random_for
+from data_tools.seeding import log_uniform, random_for
 from data_tools.solvers.family import Environment, Family
 from data_tools.sources.generation import solve
 from data_tools.trajectory import Description
 from framework.training.gate import motions, weather
-from framework.training.gate.weather import log_uniform
 
 _STRIDES = (1, 1, 1, 1, 2, 2, 3, 5)
 _MOST_FRAMES = 100  # that a solver is asked for

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from framework.training.gate.weather import Shape, log_uniform, pattern
+from data_tools.seeding import log_uniform
+from framework.training.gate.weather import Shape, pattern
 
 
 def fronts(frames: int, fields: int, space: Shape, random: Generator) -> np.ndarray:

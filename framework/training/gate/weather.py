@@ -1,15 +1,10 @@
 """Random fields that no equation explains, such as measurements hold beside their physics."""
 
-import math
-
 import numpy as np
 
+from data_tools.seeding import log_uniform
+
 Shape = tuple[int, ...]
-
-
-def log_uniform(random: np.random.Generator, low: float, high: float) -> float:
-    """A number whose logarithm is uniform between those of the limits."""
-    return math.exp(random.uniform(math.log(low), math.log(high)))
 
 
 def drifting_eddies(frames: int, fields: int, space: Shape, random: np.random.Generator) -> np.ndarray:

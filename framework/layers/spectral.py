@@ -132,21 +132,28 @@ class SpectralLayer(nn.Module):
 
     def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None, residual: bool = False) -> Tensor:
         """Apply the layer to v (*space, batch, width). With `residual`, v is added to the result."""
+        v, coefficients = self.enter(v, basis)
+        return self.leave(v, self.kernel(coefficients, basis, decay).to(coefficients.dtype), basis, residual)
+
+    def enter(self, v: Tensor, basis: Transform) -> tuple[Tensor, Tensor]:
+        """The stage before the kernel: v as `leave` takes it, and the coefficients of the product."""
         maps = self.factors.weights() if self.factors else []
+        if narrow := autocast_type(v):  # the fields and the pointwise maps take it, and the transforms do not
+            v, *maps = (tensor.to(narrow) for tensor in (v, *maps))
+        enter = FusedEnter.apply if basis.lines is not None and can_fuse() else plain_enter
+        with without_autocast(v):
+            v, analysed = enter(v.contiguous(), basis.lines and basis.lines.analysis, self.norm, *maps)
+            return v, basis.finish_analysis(analysed.to(basis.eigenvalues.dtype) if narrow else analysed)
+
+    def leave(self, v: Tensor, mixed: Tensor, basis: Transform, residual: bool) -> Tensor:
+        """The stage after the kernel: the layer's result, from what `enter` made of v and the kernel's coefficients."""
         skip: Tensor = self.skip.weight
         bias: Tensor = self.skip.bias
-        if narrow := autocast_type(v):  # the fields and the pointwise maps take it, and the transforms do not
-            v, skip, bias, *maps = (tensor.to(narrow) for tensor in (v, skip, bias, *maps))
-        lines = basis.lines
-        analysis, synthesis = (None, None) if lines is None else lines
-        is_fused = lines is not None and can_fuse()
-        enter, leave = (FusedEnter.apply, FusedLeave.apply) if is_fused else (plain_enter, plain_leave)
+        if narrow := autocast_type(v):
+            skip, bias = skip.to(narrow), bias.to(narrow)
+        leave = FusedLeave.apply if basis.lines is not None and can_fuse() else plain_leave
         with without_autocast(v):
-            v, analysed = enter(v.contiguous(), analysis, self.norm, *maps)
-            coefficients = basis.finish_analysis(analysed.to(basis.eigenvalues.dtype) if narrow else analysed)
-        mixed = self.kernel(coefficients, basis, decay).to(coefficients.dtype)
-        with without_autocast(v):
-            return leave(v, basis.begin_synthesis(mixed), synthesis, skip, bias, residual)
+            return leave(v, basis.begin_synthesis(mixed), basis.lines and basis.lines.synthesis, skip, bias, residual)
 
     def after_lift(self, lift: nn.Linear, x: Tensor, basis: Transform) -> Tensor:
         """The same as `self(lift(x), basis)`, and quicker if x has few channels.

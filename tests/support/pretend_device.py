@@ -1,16 +1,18 @@
-"""A device that keeps its data on the CPU. It refuses mixed devices, and counts kernels and reads by the host.
+"""A device that keeps its data on the CPU. It refuses mixed devices, counts kernels and reads, and captures graphs.
 
 Importing this takes torch's one slot for a custom device for good, so it is used in a process of its own.
 """
 
-from collections import Counter
 from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from tests.support.pretend_graphs import BACKEND, capturing, kernels, reads
+
 _setup_privateuseone_for_python_backend(rename="pretend")
+vars(torch.pretend).update(BACKEND)
 torch.pretend.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
 torch.__future__.set_swap_module_params_on_conversion(True)
 DEVICE = torch.device("pretend", 0)
@@ -19,8 +21,6 @@ _COPIES = (aten._to_copy.default, aten.copy_.default)
 _MAY_MIX = (*_COPIES, aten.index.Tensor)
 _READS = (aten._local_scalar_dense.default, aten.nonzero.default, aten.masked_select.default, aten.equal.default)
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "_has_compatible", "is_same_size", "_record_function")
-kernels = Counter()
-reads = Counter()
 
 
 class Pretend(torch.Tensor):
@@ -56,11 +56,19 @@ def _run(operation, args, kwargs):
         return operation(*args, **kwargs)
     if operation not in _MAY_MIX and any(not isinstance(tensor, Pretend) and tensor.ndim for tensor in tensors):
         raise RuntimeError(f"{operation} was given tensors on two devices.")
-    if operation in _READS or (operation in _COPIES and not lands_here):
+    graph = capturing()
+    is_read = operation in _READS or (operation in _COPIES and not lands_here and not kwargs.get("non_blocking"))
+    crosses = operation in _MAY_MIX and not (lands_here and all(isinstance(tensor, Pretend) for tensor in tensors))
+    if graph and (is_read or crosses):
+        raise RuntimeError(f"{operation} is not permitted when the stream is capturing.")
+    if is_read:
         reads[str(operation)] += 1
     elif not (operation.is_view or operation.__name__.startswith(_NO_KERNEL)):
-        kernels[operation.__name__] += 1
-    result = operation(*_on_cpu(args), **{name: _on_cpu(value) for name, value in kwargs.items()})
+        (graph.kernels if graph else kernels)[operation.__name__] += 1
+    on_cpu = _on_cpu(args), {name: _on_cpu(value) for name, value in kwargs.items()}
+    if operation is aten._to_copy.default:  # there is no memory to pin
+        on_cpu[1].pop("non_blocking", None)
+    result = graph.run(operation, *on_cpu) if graph else operation(*on_cpu[0], **on_cpu[1])
     if not lands_here or result is None:
         return result
     return return_and_correct_aliasing(operation, args, kwargs, _on_device(result))

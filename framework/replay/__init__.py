@@ -1,0 +1,1 @@
+"""Capture work on a GPU as a CUDA graph, and replay it with one launch."""

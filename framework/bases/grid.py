@@ -16,12 +16,18 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain, Grid
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
+from framework.bases.on_device import table_like
 from framework.bases.waves import Gemm, Sines, Waves, forced_method
 
 
 def _outer(operation: np.ufunc, vectors: Sequence[np.ndarray]) -> np.ndarray:
     """Combine one vector for each axis into one value for each mode of the grid, flat."""
     return functools.reduce(operation.outer, vectors, np.array(operation.identity)).reshape(-1)
+
+
+def _next_to_walls(grid: Grid) -> np.ndarray:
+    ends = [np.isin(np.arange(axis.size), () if axis.periodic else (0, axis.size - 1)) for axis in grid.axes]
+    return _outer(np.logical_or, ends).reshape(grid.shape)
 
 
 class GridBasis(Basis):
@@ -123,9 +129,7 @@ class GridBasis(Basis):
         """The first and the last cells of the axes that are not periodic."""
         if all(waves.axis.periodic for waves in self._waves):
             return None
-        axes = [waves.axis for waves in self._waves]
-        ends = [np.isin(np.arange(axis.size), () if axis.periodic else (0, axis.size - 1)) for axis in axes]
-        return as_table(_outer(np.logical_or, ends).reshape(self._shape), self.eigenvalues)
+        return table_like(self.eigenvalues, _next_to_walls, self._grids[0])
 
     @functools.cached_property
     @torch.inference_mode(False)

@@ -72,10 +72,16 @@ class MeshBasis(Basis):
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """The first derivatives along x, y and z, from the slopes within the cells."""
-        gains = as_table(self._unit * self._extent / low_pass(np.sqrt(self._values) / self._unit), coefficients)
-        unfiltered = gains[:, None] * coefficients.flatten(1)
+        unfiltered = self._unfiltering * coefficients.flatten(1)
         tables = self._derivative_tables[: self.kind.coordinates]
         return torch.stack([(table @ unfiltered).view(-1, *coefficients.shape[-2:]) for table in tables], dim=-2)
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _unfiltering(self) -> Tensor:
+        """The factors (mode, 1) that undo the filter and the unit of a derivative."""
+        gains = self._unit * self._extent / low_pass(np.sqrt(self._values) / self._unit)
+        return as_table(gains[:, None], self.eigenvalues)
 
     @functools.cached_property
     @torch.inference_mode(False)

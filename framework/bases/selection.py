@@ -14,6 +14,7 @@ from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh, Meshes
 from framework.bases import BASES
 from framework.bases.basis import Basis, Kind
+from framework.bases.on_device import table_like
 from framework.bases.sphere import SpherePower
 from framework.bases.tracing import built_outside_graph
 from framework.bases.waves import forced_method
@@ -61,16 +62,17 @@ def area_shares_of(domain: Domain, like: Tensor) -> Tensor:
     """Each point's share of the domain, on the device and in the type of `like`."""
     if torch.compiler.is_dynamo_compiling():
         return built_outside_graph(_area_shares, (domain,), like.device, like.dtype)
-    return _area_shares(domain, like.device, like.dtype)
+    if isinstance(domain, Mesh) and domain.stored_modes is not None:  # one of thousands, which a cache would keep alive
+        return _area_shares(domain, like.device, like.dtype)
+    return table_like(like, _area_shares_on_host, domain)
 
 
-@functools.lru_cache(maxsize=16)
 def _area_shares_on_host(domain: Domain) -> np.ndarray:
-    return domain.area_shares()
+    return np.asarray(domain.area_shares())
 
 
 def _area_shares(domain: Domain, device: torch.device, dtype: torch.dtype) -> Tensor:
-    return torch.from_numpy(np.asarray(_area_shares_on_host(domain))).to(device, dtype)
+    return torch.from_numpy(_area_shares_on_host(domain)).to(device, dtype)
 
 
 def resized(domain: Domain, shape: Sequence[int]) -> Domain:

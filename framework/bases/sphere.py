@@ -79,11 +79,16 @@ class SphereBasis(Basis):
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """The first derivatives towards the south and the east."""
-        unit = self.kind.modes / 4
-        gains = as_table(unit / low_pass(np.arange(len(coefficients)) / unit), coefficients)
-        unfiltered = coefficients * gains.view(-1, 1, 1, 1)
+        unfiltered = coefficients * self._unfiltering
         slopes = [along_lines(around, _by_order(unfiltered, along)) for along, around in self._derivative_tables[:2]]
         return torch.stack(slopes, dim=-2)
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _unfiltering(self) -> Tensor:
+        """The factors (degree, 1, 1, 1) that undo the filter and the unit of a derivative."""
+        unit = self.kind.modes / 4
+        return as_table(unit / low_pass(np.arange(len(self.eigenvalues)) / unit), self.eigenvalues).view(-1, 1, 1, 1)
 
     def slab(self, rows: slice) -> Transform:
         """The transform of some rows of latitude."""

@@ -1,6 +1,7 @@
 """Tell when a model is traced, and build domains and bases outside the graph, which cannot follow NumPy or SciPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from data_tools.errors import OpmixError
 
 Built = TypeVar("Built")
+_blocks_without_reads = 0  # in any thread: a GPU's backward pass, which may run a step again, has one of its own
 
 
 def built_outside_graph(build: Callable[..., Built], owners: tuple[Any, ...], *arguments: Any) -> Built:
@@ -32,3 +34,27 @@ def values_of(tensor: torch.Tensor, remedy: str) -> np.ndarray:
 def can_read_values() -> bool:
     """Whether tensors have values for Python to look at, which they lack under torch.compile and torch.func."""
     return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
+@contextmanager
+def without_reads() -> Iterator[None]:
+    """Within the block, models do all the work that they would skip after a look at the device's values.
+
+    Their results are the same. A CUDA graph needs this, since the host can read nothing while one is captured.
+    """
+    global _blocks_without_reads
+    _blocks_without_reads += 1
+    try:
+        yield
+    finally:
+        _blocks_without_reads -= 1
+
+
+def may_read(values: torch.Tensor) -> bool:
+    """Whether Python may look at a tensor in order to skip work."""
+    return can_read_values() and not (_blocks_without_reads or values.is_meta)
+
+
+def may_hold(condition: torch.Tensor) -> bool:
+    """False if the condition is known to hold nowhere."""
+    return not may_read(condition) or bool(condition.any())

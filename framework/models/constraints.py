@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from framework.bases.on_device import constant_like
 from framework.bases.selection import area_shares_of
 from framework.models.problem import Problem
 
@@ -13,8 +14,8 @@ class Constraints:
     def __init__(self, problem: Problem) -> None:
         view = problem.view
         first = problem.persistence()
-        self._conserved = torch.tensor(view.conserved, device=first.device)
-        self._positive = torch.tensor(view.positive, device=first.device)
+        self._conserved = constant_like(first, view.conserved, torch.bool)
+        self._positive = constant_like(first, view.positive, torch.bool)
         self._zero = -view.fields.mean / view.fields.std
         self._known = torch.ones_like(first) if problem.known is None else problem.known.to(first)
         self._shares = area_shares_of(problem.domain, first)[..., None, None] * self._known

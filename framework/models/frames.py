@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,9 @@ from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
 from data_tools.trajectory import Description
 from framework.bases.basis import Basis
+from framework.bases.on_device import table_like
 from framework.bases.selection import area_shares_of, basis_for, direction_names
+from framework.bases.tracing import may_hold
 from framework.models.gaps import interpolated
 from framework.models.problem import Problem
 
@@ -82,7 +85,7 @@ class Frames:
         """
         domain = self.domain
         missing = values.isnan()
-        if has_gaps := bool(missing.any()):
+        if has_gaps := may_hold(missing):
             columns = values.reshape(-1, *domain.shape).movedim(0, -1)[None, ..., None]
             values = interpolated(columns, domain)[0, ..., 0].movedim(-1, 0).reshape(values.shape)
         names = ["south", "east"] if isinstance(domain, Sphere) else list(direction_names(domain))
@@ -119,11 +122,15 @@ def _inverse_length_unit(domain: Sphere | Mesh) -> float:
 def _along_axis(values: Tensor, axis: Axis, dim: int) -> Tensor:
     """The derivative along one axis of a grid: spectral if it is periodic and evenly spaced, else by differences."""
     if not axis.periodic or axis.nodes:
-        points = torch.from_numpy(axis.points() - axis.origin).to(values)
+        points = table_like(values, _points_from_origin, axis)
         return torch.gradient(values, spacing=[points], dim=dim, edge_order=min(axis.size - 1, 2))[0]
     waves = torch.arange(axis.size // 2 + 1, device=values.device)
     gains = (2 * math.pi / axis.length * waves.to(values) * (2 * waves < axis.size)).view(-1, *[1] * (-dim - 1))
     return torch.fft.irfft(torch.fft.rfft(values, dim=dim) * gains * 1j, axis.size, dim=dim)
+
+
+def _points_from_origin(axis: Axis) -> np.ndarray:
+    return axis.points() - axis.origin
 
 
 def frames_of(problem: Problem, first: int, before: Tensor, prediction: Tensor, truth: Tensor) -> Frames:

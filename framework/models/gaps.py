@@ -12,7 +12,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain, Sphere
 from framework.bases.selection import area_shares_of, basis_for
-from framework.bases.tracing import can_read_values
+from framework.bases.tracing import can_read_values, may_hold
 
 _LEAST_OVERLAP = 0.25  # of the values that were measured after the first frame
 Advance = Callable[[Tensor], Tensor]  # forecasts each frame but the first from the one before it, in float64
@@ -60,7 +60,7 @@ def interpolated(frames: Tensor, domain: Domain) -> Tensor:
     if not can_read_values():
         return first_guess(frames)
     measured = ~frames.isnan()
-    if measured.all():
+    if not may_hold(~measured):
         return frames
     never = ~measured.any(0) & measured.flatten(0, -3).any(0)  # in a channel that has some value
     return estimated(smoothest(first_guess(frames), never, domain, order=2), measured, domain)
@@ -104,7 +104,7 @@ def estimated(
         is_open = sum_by_sample(is_free) > 0
         left = analysis.log_power(guess)
         for _ in range(rounds):
-            if not is_open.any():
+            if not may_hold(is_open):
                 break
             guess = analysis.improved(guess, is_open)
             before, left = left, analysis.log_power(guess)
@@ -257,7 +257,7 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], right: Tensor, tolera
     square = sum_by_sample(residual.square())
     enough = tolerance**2 * square
     for _ in range(most_steps):
-        if not (is_open := square > enough).any():
+        if not may_hold(is_open := square > enough):
             break
         image = times(direction)
         curvature = sum_by_sample(direction * image)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from data_tools.loading.batches import Batch
+from framework.bases.on_device import constant_like
 from framework.bases.selection import resized
 from framework.models.gaps import interpolated, nearest_in_time, or_training_mean
 from framework.models.view import FamilyView
@@ -127,7 +128,7 @@ class Problem:
         physical = self.physical(frames)
         if not any(self.view.positive):
             return physical
-        floors = physical.new_tensor([0.0 if is_positive else -torch.inf for is_positive in self.view.positive])
+        floors = constant_like(physical, [0.0 if is_positive else -torch.inf for is_positive in self.view.positive])
         return physical.clamp_min(floors.view(-1, *[1] * len(self.domain.shape)))
 
     def with_gaps(self, frames: Tensor) -> Tensor:

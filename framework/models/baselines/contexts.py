@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
+from framework.bases.on_device import constant_like
 from framework.models.baselines.forecasters import SteppingForecaster, require_size
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
@@ -84,7 +85,7 @@ class ContextualForecaster(SteppingForecaster):
                 [[own == one for one in found["environments"]] for own in problem.lesson.environments]
             )
         elif found["params"][0]:
-            trained = params.new_tensor(found["params"]) / problem.view.typical_params
+            trained = constant_like(params, found["params"]) / problem.view.typical_params
             distances = (params[:, None] - trained).abs().amax(-1)
             shares = (distances <= 1e-5 + found["is_adapted"] * distances.amin(1, keepdim=True)).to(params)
         else:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from framework.bases.calculus import Calculus
+from framework.bases.on_device import constant_like
 from framework.models.continuous.equation import SYMBOLS, Equation, Monomial
 from framework.models.continuous.integrator import Etdrk, Symbol
 from framework.models.terms import Factor, Form
@@ -151,8 +151,8 @@ class Flow:
     def _source(self, field: int, own: dict[Form, Tensor], zero: Tensor) -> Tensor:
         if not (forms := [form for form in own if form.kind == "source"]):
             return zero
-        modes = torch.tensor([form.power for form in forms], device=zero.device)
-        patterns = functional.one_hot(modes, math.prod(self.calculus.shape)).to(zero)
+        modes = constant_like(zero, [form.power for form in forms], torch.long)
+        patterns = (modes[:, None] == torch.arange(math.prod(self.calculus.shape), device=zero.device)).to(zero)
         return (torch.stack([own[form] for form in forms], dim=1) @ patterns).view_as(zero)
 
     def rate(self, state: Tensor, inputs: Sequence[Tensor]) -> Tensor:
@@ -218,7 +218,7 @@ class Flow:
         end = functools.reduce(lambda _, state: state, self.path(start, coefficients, interval, substeps))
         if not any(self.equation.memory):
             return self.calculus.synthesise(end)
-        memory = frame.new_tensor(self.equation.memory).view(-1, *[1] * (frame.ndim - 1))
+        memory = constant_like(frame, self.equation.memory).view(-1, *[1] * (frame.ndim - 1))
         if interval is not None:
             memory = memory ** interval.view(-1, *[1] * (frame.ndim - 2))
         return self.calculus.synthesise(end) + memory * (frame - self.calculus.synthesise(start))

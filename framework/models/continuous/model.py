@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.bases.calculus import calculus_for, has_other_size
+from framework.bases.on_device import constant_like
 from framework.bases.selection import area_shares_of
 from framework.bases.tracing import can_read_values
 from framework.models.continuous.assimilation import assimilated
@@ -52,8 +53,8 @@ class Shifts(nn.Module):
 
     def forward(self, equation: Equation) -> Tensor:
         """The values of the terms, (term,)."""
-        values = self.weight.new_tensor([term.value for term in equation.terms])
-        misfits = self.weight.new_tensor([equation.misfit[term.field] for term in equation.terms])
+        values = constant_like(self.weight, [term.value for term in equation.terms])
+        misfits = constant_like(self.weight, [equation.misfit[term.field] for term in equation.terms])
         units = misfits.clamp_max(_LARGEST_SHIFT_UNIT) * (not equation.keeps_values)
         return values * (self.weight[: len(equation.terms)] * units).exp()
 
@@ -184,7 +185,7 @@ class ContinuousMixture(Mixture):
         fields = len(view.description.fields)
         units = Units(view)
         start = problem.persistence().detach()
-        bound = _BOUND * torch.maximum(_largest(start), start.new_tensor(units.largest))
+        bound = _BOUND * torch.maximum(_largest(start), constant_like(start, units.largest))
         equation = self._equations.get(family)
         history = problem.frames[: view.window]
         self._require_any_size(problem)
@@ -198,9 +199,9 @@ class ContinuousMixture(Mixture):
             history = _with_estimates(problem, equation.with_values(values[0].tolist()), units)
         is_forecast = problem.lesson is None
         flow = Flow(equation, calculus, values, problem.params, units.scales, fields, is_forecast)
-        errors = start.new_tensor(equation.errors) * start.new_tensor(units.scales[:fields]) / view.fields.std
+        errors = constant_like(start, equation.errors) * constant_like(start, units.scales[:fields]) / view.fields.std
         correction = None if self._is_complete(family) else errors
-        may_grow = (start.new_tensor(equation.misfit) < _FITS) | (correction is None) if is_forecast else None
+        may_grow = (constant_like(start, equation.misfit) < _FITS) | (correction is None) if is_forecast else None
         return Context(super().prepare(problem), flow, units, history, bound, may_grow, correction)
 
     def _require_any_size(self, problem: Problem) -> None:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from framework.bases.on_device import constant_like
 from framework.models.problem import Problem
 from framework.models.view import FamilyView, Standardiser
 
@@ -24,7 +25,7 @@ class Units:
         self._view = view
         self.scales = scales_of(view)
         counts = [len(getattr(view.description, group)) for group in _GROUPS]
-        self._sizes = view.increment.new_tensor(self.scales).split(counts)
+        self._sizes = constant_like(view.increment, self.scales).split(counts)
         moments = view.spec.statistics["fields"]
         ends = zip(moments.min, moments.max, moments.mean, moments.std, strict=True)
         self.largest = [max(high - mean, mean - low, std) / std if std else 1.0 for low, high, mean, std in ends]

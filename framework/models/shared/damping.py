@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from framework.bases.basis import Basis
+from framework.bases.on_device import constant_like
 from framework.models.mixture.fusion import ZeroLinear
-from framework.models.shared.scales import Scales, constant_like, mean_square
+from framework.models.shared.scales import Scales, mean_square
 
 _SHORT = 4.0  # the eigenvalue, over the sample's own, from which a wave counts as short
 _HIDDEN = 16

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from framework.models.shared.scales import constant_like
+from framework.bases.on_device import constant_like
 from framework.models.shared.transitions import Signals
 
 Name = tuple[str, int]  # of a filter: its group, and its place there

@@ -13,10 +13,11 @@ from torch import Tensor, distributed, nn
 
 from framework.bases.basis import Basis
 from framework.bases.grid import PinnedGridBasis
-from framework.bases.tracing import can_read_values
+from framework.bases.on_device import constant_like
+from framework.bases.tracing import may_hold
 from framework.models.shared.limiter import band_power, cut_by_band
 from framework.models.shared.regression import Fit, Target
-from framework.models.shared.scales import area_mean, constant_like, mean_square
+from framework.models.shared.scales import area_mean, mean_square
 from framework.models.shared.terms import TermLibrary
 from framework.models.shared.transitions import Transitions
 
@@ -63,7 +64,7 @@ class Trend(NamedTuple):
         is_growing = (last > _LEAST_GROWTH * first) & (last - middle > _LEAST_PACE * (middle - first).abs())
         steps = len(means) - 1
         drift = (means[-1] - means[0]) / steps
-        line = means[0] + drift * torch.arange(len(means)).to(means)[:, None, None]
+        line = means[0] + drift * torch.arange(len(means), device=means.device)[:, None, None]
         is_steady = (means - line).abs().amax(0) < _MOST_WOBBLE * steps * drift.abs()
         is_free = not isinstance(basis, PinnedGridBasis)  # walls of fixed value let no field rise as a whole
         return cls(is_growing, means[-1], drift * (is_growing & is_steady) * is_free)
@@ -106,7 +107,7 @@ class LinearFit:
 
         `passes` are the fits of all the terms to the same steps of the standardised `history`.
         """
-        if not may_hold(trend.is_growing | (passes[-1].unexplained < _EXACT)):
+        if not is_needed(trend.is_growing | (passes[-1].unexplained < _EXACT)):
             return None
         terms = library.terms(replace(steps, is_linear=True), steps.no_change(), None)
         penalties = library.expectations(terms)
@@ -117,7 +118,7 @@ class LinearFit:
         coefficients, holds, leads = _simplest(by_set, passes, trend.is_growing, has_few_points)
         if is_reweighted:  # such passes fit a clean history to below rounding, which the linear terms need not match
             holds = holds | (trend.is_growing & (by_set.unexplained.amin(0) < _AS_WELL**2 * _EXACT))
-        if not may_hold(holds):
+        if not is_needed(holds):
             return None
         return cls(library, target.steps, coefficients, holds, leads, bands, *_pace(history, bands, steps.basis))
 
@@ -146,10 +147,10 @@ def cut_of_state(steps: Transitions) -> Tensor:
     return shares.amax(-1, keepdim=True) / _MATERIAL_OF_STATE
 
 
-def may_hold(condition: Tensor) -> bool:
-    """False if the condition is known to hold nowhere. Work is then skipped, and no result changes."""
+def is_needed(condition: Tensor) -> bool:
+    """Whether to do the work for the fields where a condition holds. Skipping it changes no result."""
     has_peers = distributed.is_initialized() and distributed.get_world_size() > 1  # which must call the same modules
-    return has_peers or not can_read_values() or condition.is_meta or bool(condition.any())
+    return has_peers or may_hold(condition)
 
 
 def _share(part: Tensor, whole: Tensor, usual: Tensor | float, basis: Basis) -> Tensor:

@@ -4,7 +4,6 @@ A smooth history does not show what becomes of short waves, so a fit to it may l
 up. With these added to each state and not to the one after it, the fit learns to damp them.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -13,7 +12,8 @@ from torch import Tensor, nn
 
 from data_tools.seeding import random_for
 from framework.bases.basis import Basis
-from framework.models.shared.scales import Scales, constant_like
+from framework.bases.on_device import constant_like, table_like
+from framework.models.shared.scales import Scales
 
 # At the start: the waves' size over the change in a frame; the eigenvalue, over the sample's own, from which they
 # begin; and the power with which their size follows the bending of the history.
@@ -39,7 +39,7 @@ class Jitter(nn.Module):
         log_size, log_start, power = rule
         *space, times, _, count = tokens.shape
         # A token's pattern goes by its rank in speed, and not by its place, so that their order does not matter.
-        white = constant_like(tokens, _white_noise((*space, times, count)))[..., scales.change.argsort(-1).argsort(-1)]
+        white = table_like(tokens, _white_noise, *space, times, count)[..., scales.change.argsort(-1).argsort(-1)]
         x = basis.eigenvalues[:, None] / scales.eigenvalue / log_start.exp()
         long_waves = basis.analyse(white.movedim(-3, -2).flatten(-2)) / (1 + x * x)[:, None, :, None]
         short_waves = white - basis.synthesise(long_waves).unflatten(-1, (times, count)).movedim(-2, -3)
@@ -48,8 +48,6 @@ class Jitter(nn.Module):
         return short_waves * scales.change * log_size.exp() * bending**power
 
 
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)
-def _white_noise(shape: tuple[int, ...]) -> Tensor:
+def _white_noise(*shape: int) -> np.ndarray:
     # NumPy's, as torch's numbers for a seed differ between processors.
-    return torch.from_numpy(random_for("jitter").standard_normal(shape, np.float32))
+    return random_for("jitter").standard_normal(shape, np.float32)

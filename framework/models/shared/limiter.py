@@ -9,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from framework.bases.basis import Basis
+from framework.bases.on_device import constant_like
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.shared.scales import Scales
 
 _BANDS = 12  # each is centred at twice the eigenvalue of the one before, and the second at the sample's own
+_CENTRES = tuple(range(_BANDS))
+_PLACES = tuple(2 * centre / (_BANDS - 1) - 1 for centre in _CENTRES)
 _FAINT = 1e-4  # of the mean square change in a frame: the power that any band may have
 _MARGIN = 1.0  # at the start, the logarithm of the power that is allowed, over that which is expected
 _FEATURES = 6
@@ -32,7 +35,7 @@ class Envelope(NamedTuple):
         """Measure standardised fields (*space, time, batch, field)."""
         times, _, fields = history.shape[-3:]
         place = (2 * basis.eigenvalues[:, None] / scales.eigenvalue).clamp(1, 2 ** (_BANDS - 1)).log2()
-        bands = (1 - (place[..., None] - torch.arange(_BANDS).to(place)).abs()).clamp_min(0)
+        bands = (1 - (place[..., None] - constant_like(place, _CENTRES)).abs()).clamp_min(0)
         faint = _FAINT * scales.change[:, :fields, None].square()
         log_power = (band_power(history, bands, basis) + faint[:, None]).log()
         log_peak = log_power.amax(1)
@@ -55,7 +58,7 @@ class Limiter(nn.Module):
             peak / 8,
             expected_growth.log1p(),
             unexplained[..., None].log().expand_as(peak) / 8,
-            torch.linspace(-1, 1, _BANDS).to(peak).expand_as(peak),
+            constant_like(peak, _PLACES).expand_as(peak),
             torch.full_like(peak, step + 1).log(),
         ]
         allowed = peak + expected_growth + _MARGIN + 8 * self.network(torch.stack(features, -1))[..., 0]

@@ -58,7 +58,7 @@ class RowWeights(nn.Module):
         """The target's weights, shared out anew. Their sum stays as it was, and all fields have the same factors."""
         misfit = Misfit.of(steps, target, estimate.detach())
         local = misfit.log_local
-        age = torch.arange(target.steps, 0, -1).to(local).log()[:, None, None]
+        age = torch.arange(target.steps, 0, -1, device=local.device, dtype=local.dtype).log()[:, None, None]
         walls, near_walls = wall_features(steps.scales, steps.basis)[..., None, :, None, :].unbind(-1)
         features = [local, local.mean(-3, keepdim=True), 1 - age, walls, near_walls, misfit.unexplained.log() / 6 + 1]
         stacked = torch.stack([feature.expand_as(local) for feature in features], -1)

@@ -28,7 +28,7 @@ from framework.models.shared.growth import (
     Trend,
     cut_of_change,
     cut_of_state,
-    may_hold,
+    is_needed,
 )
 from framework.models.shared.jitter import Jitter
 from framework.models.shared.limiter import Envelope, Limiter
@@ -219,7 +219,7 @@ class SharedMixture(Model):
             change = self._network_change(steps, step, identified)
         else:
             change = linear.change(steps, step)
-            if may_hold(~linear.leads):
+            if is_needed(~linear.leads):
                 network = self._network_change(steps, step, identified)
                 is_linear = linear.leads | (linear.holds & (network.cut > _TAKEOVER))
                 values = change.values.where(is_linear, network.values)

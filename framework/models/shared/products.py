@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.models.shared.scales import constant_like
+from framework.bases.on_device import table_like
 from framework.models.terms import OTHER, OWN, Factor, Form, Product, fitted_forms
 
 Monomial = tuple[Factor, ...]  # of one token, whose channel is written as `OTHER`
@@ -45,10 +45,14 @@ class Products:
             ]
             for form in self.forms
         ]
-        self._table = np.zeros((len(self.forms), len(self._own), len(self._other)))
-        for signs, pairs in zip(self._table, self._pairs, strict=True):
+
+    def _signs(self) -> np.ndarray:
+        """(form, own monomial, other monomial): the sign with which each form has each product."""
+        table = np.zeros((len(self.forms), len(self._own), len(self._other)))
+        for signs, pairs in zip(table, self._pairs, strict=True):
             for own, other, sign in pairs:
                 signs[own, other] = sign
+        return table
 
     def rows(self, factors: Factors, fields: int) -> tuple[list[Tensor], list[Tensor]]:
         """The forms alone, each (batch, token × midpoint, point), and the paired ones, each (batch, field, …)."""
@@ -72,7 +76,7 @@ class Products:
         """The sum (batch, field, point) of the forms, with coefficients (batch, field, form, token, midpoint)."""
         fields = coefficients.shape[1]
         own, other = (values.transpose(1, 2) for values in self.monomials(factors, fields))
-        weights = torch.einsum("bfktm,kij->bmfitj", coefficients, constant_like(coefficients, self._table))
+        weights = torch.einsum("bfktm,kij->bmfitj", coefficients, table_like(coefficients, Products._signs, self))
         sums = weights.flatten(4).flatten(2, 3) @ other.flatten(2, 3)
         return (own * sums.unflatten(2, (fields, -1))).sum((1, 3))
 

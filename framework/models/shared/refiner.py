@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Basis
+from framework.bases.on_device import constant_like
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.shared.misfit import Misfit, wall_features
-from framework.models.shared.scales import Scales, constant_like, mean_square
+from framework.models.shared.scales import Scales, mean_square
 from framework.models.shared.transitions import Transitions
 
 _CUTOFFS = (1.0, 6.0)  # the eigenvalues, over the sample's own, that part long, middling and short waves

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from framework.models.shared.scales import constant_like
+from framework.bases.on_device import constant_like
 
 _ROUNDS = 3
 _LEAST_PENALTY = 2e-6  # of a term's own size: less would magnify the rounding of the terms

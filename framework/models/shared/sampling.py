@@ -4,15 +4,13 @@ This is priority sampling. Each point has a fixed random number, so a forecast c
 as it would be by a stride. A weighted sum over the sample is an unbiased estimate of that over all points.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from data_tools.seeding import random_for
-from framework.models.shared.scales import constant_like
+from framework.bases.on_device import table_like
 
 _TAPER = 0.2  # the share of the sample whose weights are lowered
 _SHARE_OF_WALLS = 0.3  # beside one for all points, and one for those where the target is large
@@ -42,7 +40,7 @@ class Sampler:
         importance = _shares(fixed) + _shares(fixed * target.detach().square())
         if self.walls is not None:
             importance = importance + _SHARE_OF_WALLS * _shares(fixed * self.walls)
-        draws = constant_like(importance, _uniform(target.shape[-1], self.seed)).expand_as(importance)
+        draws = table_like(importance, _uniform, target.shape[-1], self.seed).expand_as(importance)
         highest, points = (importance / draws).topk(count + 1)
         points = points[:, :count].sort().values
         reach = (importance.gather(1, points) / highest[:, count:].clamp_min(1e-30)).clamp_min(1e-30)
@@ -70,8 +68,6 @@ def _shares(values: Tensor) -> Tensor:
     return (values / values.sum(-1, keepdim=True).clamp_min(1e-30)).mean(1)
 
 
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)
-def _uniform(count: int, seed: int) -> Tensor:
+def _uniform(count: int, seed: int) -> np.ndarray:
     """Random numbers above zero and up to one: NumPy's, as torch's differ between processors."""
-    return torch.from_numpy(1 - random_for("points", seed).random(count, np.float32))
+    return 1 - random_for("points", seed).random(count, np.float32)

@@ -1,6 +1,6 @@
 """Measure each sample's own units from its history, so that the model is blind to the user's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -79,8 +79,3 @@ def _typical_eigenvalue(frames: Tensor, basis: Basis) -> Tensor:
     coefficients = basis.analyse(frames.movedim(-3, -2).flatten(-2))
     power = coefficients.square().sum((1, 3)) * (basis.multiplicities * (basis.eigenvalues > 0))[:, None]
     return (basis.eigenvalues.clamp_min(1).log() @ power / (power.sum(0) + _ROUNDING)).exp()
-
-
-def constant_like(like: Tensor, values: Any, dtype: torch.dtype | None = None) -> Tensor:
-    """The values on the device of `like`, and by default in its type. Unlike `new_tensor`, it makes no host wait."""
-    return torch.as_tensor(values, dtype=dtype or like.dtype).to(like.device, non_blocking=True)

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor, nn
 
 from data_tools.memory import require_memory
+from framework.bases.on_device import constant_like
 from framework.bases.tracing import can_read_values
 from framework.models.shared.filters import DIFFERENTIATED, MIDPOINTS, PLAIN, Filters, Name
 from framework.models.shared.products import Factors, Products, products_for
 from framework.models.shared.regression import Label, gram_matrix
 from framework.models.shared.sampling import Sampler, at_points
-from framework.models.shared.scales import constant_like
 from framework.models.shared.transitions import MOST_LAGS, Signals, Transitions
 from framework.models.terms import OTHER, Factor
 

@@ -76,7 +76,12 @@ class Transitions:
     def times(self) -> Tensor:
         """The number of each step, (point × time,)."""
         *space, steps = self.driving.shape[:-2]
-        return (self.first + torch.arange(steps).to(self.tokens)).expand(*space, steps).flatten()
+        return (
+            torch.arange(self.first, self.first + steps, device=self.tokens.device)
+            .to(self.tokens)
+            .expand(*space, steps)
+            .flatten()
+        )
 
     def at_walls(self) -> Tensor | None:
         """One next to a wall and else zero, (point × time,); or None if there are no walls."""

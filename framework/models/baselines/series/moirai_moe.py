@@ -11,7 +11,7 @@ from data_tools.errors import OpmixError
 from data_tools.format.dataset import Dataset
 from framework.bases.basis import Transform
 from framework.bases.selection import basis_for, kind_of
-from framework.bases.tracing import can_read_values
+from framework.bases.tracing import may_read
 from framework.layers.backbones.tokens import head_width
 from framework.models.baselines.forecasters import DirectForecaster, require_size
 from framework.models.baselines.series.moirai_weights import HEADS, published_weights
@@ -160,7 +160,7 @@ class RoutedNetworks(nn.Module):
         squares = rows.square().sum(1, keepdim=True) - 2 * rows @ self.centroids.T + self.centroids.square().sum(1)
         logits, chosen = squares.clamp_min(1e-12).sqrt().topk(_CHOSEN)
         shares = torch.zeros_like(squares).scatter(1, chosen, logits.softmax(1).to(squares))
-        is_sparse = can_read_values() and not rows.is_meta
+        is_sparse = may_read(rows)
         total = torch.zeros_like(rows)
         networks = zip(self.gate.unbind(), self.up.unbind(), self.down.unbind(), strict=True)
         for route, (gate, up, down) in enumerate(networks):

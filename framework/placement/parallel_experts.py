@@ -6,20 +6,14 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from framework.bases.basis import Basis, Transform
+from framework.bases.basis import Basis
 from framework.bases.precision import autocast_device
-from framework.layers.spectral import DenseKernel
+from framework.layers.spectral import DenseKernel, Spectral
 from framework.models.experts import Experts, Stacked
-from framework.placement.collectives import (
-    all_gather_parallel,
-    all_gather_replicated,
-    all_reduce_parallel,
-    copy_to_parallel,
-    reduce_scatter,
-    scatter,
-)
+from framework.placement.collectives import all_gather_replicated, copy_to_parallel, scatter
 from framework.placement.device_mesh import DeviceMesh
-from framework.placement.process_group import ProcessGroup
+from framework.placement.exchanges import Exchange
+from framework.placement.slabs import OverlappedSpectral, SlabTransform
 
 _MOST_SLABS = 64
 
@@ -31,10 +25,16 @@ class ParallelExperts(Experts):
         own = {str(number): whole[str(number)] for number in ranks.expert.shard_range(len(whole))}
         super().__init__(own, whole.kinds, whole.are_alike)
         self.may_batch &= ranks.space.size == 1  # vmap cannot take the collectives within a layer
+        overlaps = gains_by_overlapping(ranks.device)
         for module in self.modules():
+            if overlaps and ranks.space.size > 1 and type(module) is Spectral:
+                module.__class__ = OverlappedSpectral
             if isinstance(module, DenseKernel) and module.is_sharded:
                 module.keep_modes(ranks.space.shard_range(module.kind.modes))
         self._expert_sizes = ranks.expert.shard_sizes(len(whole))
+        # Alike experts may run as one batch or one graph. That differs between ranks, and their collectives must not.
+        is_divisible = 1 < ranks.expert.size < len(whole) and not (whole.are_alike and ranks.space.size == 1)
+        self._gathers_in_turn = overlaps and is_divisible
         self._ranks = ranks
         self._bf16 = bf16
         self._slabs: dict[Basis, SlabTransform] = {}
@@ -61,45 +61,31 @@ class ParallelExperts(Experts):
             inputs = copy_to_parallel(ranks.expert, slabs, "experts")
             inputs += copy_to_parallel(ranks.model, constants, "experts")
         with torch.autocast(autocast_device(fields[0]), torch.bfloat16) if self._bf16 else nullcontext():
-            local = self.run_local(key, self._slabs[basis], inputs, stacked)
-        slab = all_gather_replicated(ranks.expert, local.to(fields[0].dtype), self._expert_sizes, "experts")
+            if self._gathers_in_turn:
+                slab = self._run_in_turn(key, self._slabs[basis], inputs)
+            else:
+                local = self.run_local(key, self._slabs[basis], inputs, stacked).to(fields[0].dtype)
+                slab = all_gather_replicated(ranks.expert, local, self._expert_sizes, "experts")
         return all_gather_replicated(ranks.space, slab.transpose(0, 1), rows, "state").transpose(0, 1)
 
+    def _run_in_turn(self, key: str, basis: SlabTransform, inputs: Sequence[Tensor]) -> Tensor:
+        """All the ranks' experts' outputs on this slab. Each travels while this rank's next expert runs."""
+        counts = self._expert_sizes
 
-class SlabTransform(Transform):
-    """This rank's part of a basis. Only truncated coefficients travel, so the traffic does not depend on the grid."""
+        def start_gather(turn: int, output: Tensor) -> Exchange:
+            sizes = [int(turn < count) for count in counts]
+            return Exchange.all_gather_replicated(self._ranks.expert, output, sizes, "experts")
 
-    def __init__(self, basis: Basis, space: ProcessGroup) -> None:
-        row_count = (*basis.area_shares.shape, 1)[0]  # a single point is one row
-        rows = space.shard_range(row_count)
-        self._space = space
-        self._slab = basis.slab(slice(rows.start, rows.stop))
-        self._rows = space.shard_sizes(row_count)
-        # Modes are sharded by their number within the kind, as the weights are; a small grid has fewer of them.
-        self._modes = [int(basis.has_mode[space.shard_range(basis.kind.modes, r)].sum()) for r in range(space.size)]
-        self.kind = basis.kind
-        self.lines = self._slab.lines
-        self.mode_numbers = space.local_shard(basis.mode_numbers, self._modes)
-        self.eigenvalues = space.local_shard(basis.eigenvalues, self._modes)
-        self.coordinates = self.own(basis.coordinates)
-        self.area_shares = self.own(basis.area_shares)
+        gathers = []
+        for turn, (number, expert) in enumerate(self.items()):
+            output = expert(int(number), key, basis, *inputs).to(inputs[0].dtype)
+            gathers.append(start_gather(turn, output[None]))
+        if len(self) < max(counts):  # earlier ranks have one expert more
+            gathers.append(start_gather(len(self), output.new_empty(0, *output.shape)))
+        turns = [gather.wait().unbind() for gather in gathers]
+        return torch.stack([turns[turn][rank] for rank, count in enumerate(counts) for turn in range(count)])
 
-    def total(self, partial: Tensor) -> Tensor:
-        """Sum the ranks' sums over their own points."""
-        return all_reduce_parallel(self._space, partial, "spectral")
 
-    def whole(self, field: Tensor) -> Tensor:
-        """Join the ranks' slabs of a field."""
-        return all_gather_parallel(self._space, field, self._rows, "spectral")
-
-    def own(self, whole: Tensor) -> Tensor:
-        """This rank's slab of a whole field."""
-        return whole if self._space.size == 1 else self._space.local_shard(whole, self._rows)
-
-    def finish_analysis(self, values: Tensor) -> Tensor:
-        """Finish the slab's analysis, and keep this rank's modes of the sum over all slabs."""
-        return reduce_scatter(self._space, self._slab.finish_analysis(values), self._modes, "spectral")
-
-    def begin_synthesis(self, coefficients: Tensor) -> Tensor:
-        """Gather all the modes, and begin the slab's synthesis."""
-        return self._slab.begin_synthesis(all_gather_parallel(self._space, coefficients, self._modes, "spectral"))
+def gains_by_overlapping(device: torch.device) -> bool:
+    """Whether to cut collectives into pieces that travel while the rank computes. On a CPU, both need its cores."""
+    return device.type != "cpu"

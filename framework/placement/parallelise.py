@@ -10,7 +10,6 @@ from framework.models.experts import experts_of
 from framework.models.model import Model
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallel_experts import ParallelExperts
-from framework.placement.process_group import ProcessGroup
 from framework.placement.settings import Placement, largest_divisor
 
 
@@ -23,11 +22,6 @@ class WeightShard:
     rows: range
     is_owner: bool  # of the model ranks that hold the same rows, the one that saves them and counts them in the norm
     is_partial: bool  # it meets only this rank's slab or modes, so its gradient is a partial sum
-
-    def all_reduce_gradient(self, space: ProcessGroup) -> None:
-        """From now on, sum this weight's gradient over the space axis, if it is a partial one."""
-        if self.is_partial and self.parameter.requires_grad:
-            self.parameter.register_hook(lambda gradient: space.all_reduce(gradient, "weights"))
 
 
 def check_placement(model: Model, placement: Placement) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed
@@ -12,6 +12,19 @@ from torch import Tensor, distributed
 _ALL_GATHER = getattr(distributed, "all_gather_single", distributed.all_gather_into_tensor)
 _REDUCE_SCATTER = getattr(distributed, "reduce_scatter_single", distributed.reduce_scatter_tensor)
 CALLS = "calls"
+
+
+class Pending(NamedTuple):
+    """A collective that has been started. Every rank must wait for it, and only once."""
+
+    result: Callable[[], Tensor]
+    work: Any = None  # torch's handle; None if nothing travels
+
+    def wait(self) -> Tensor:
+        """The result. On a GPU it is the stream that waits for it, and not the host."""
+        if self.work is not None:
+            self.work.wait()
+        return self.result()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,31 +60,36 @@ class ProcessGroup:
         if self.size == 1:
             return values
         total = values.clone(memory_format=torch.contiguous_format)
-        self._run(distributed.all_reduce, total)
         self.traffic[purpose] += 2 * total.nbytes * (self.size - 1) // self.size
-        return total
+        return Pending(lambda: total, self._start(distributed.all_reduce, total)).wait()
 
     def all_gather(self, shard: Tensor, sizes: Sequence[int], purpose: str) -> Tensor:
         """Every rank's shard, joined."""
-        if self.size == 1:
-            return shard
+        return shard if self.size == 1 else self.start_all_gather(shard, sizes, purpose).wait()
+
+    def start_all_gather(self, shard: Tensor, sizes: Sequence[int], purpose: str) -> Pending:
+        """Start `all_gather`, and leave this rank free to compute."""
         whole = shard.new_empty(self.size * max(sizes), *shard.shape[1:])
-        self._run(_ALL_GATHER, whole, _padded(shard, max(sizes)))
         self.traffic[purpose] += whole.nbytes // self.size * (self.size - 1)
-        if min(sizes) == max(sizes):
-            return whole
-        return torch.cat([whole.narrow(0, rank * max(sizes), size) for rank, size in enumerate(sizes)])
+
+        def without_padding() -> Tensor:
+            if min(sizes) == max(sizes):
+                return whole
+            return torch.cat([whole.narrow(0, rank * max(sizes), size) for rank, size in enumerate(sizes)])
+
+        return Pending(without_padding, self._start(_ALL_GATHER, whole, _padded(shard, max(sizes))))
 
     def reduce_scatter(self, whole: Tensor, sizes: Sequence[int], purpose: str) -> Tensor:
         """This rank's shard of the sum of `whole` over the ranks."""
-        if self.size == 1:
-            return whole
+        return whole if self.size == 1 else self.start_reduce_scatter(whole, sizes, purpose).wait()
+
+    def start_reduce_scatter(self, whole: Tensor, sizes: Sequence[int], purpose: str) -> Pending:
+        """Start `reduce_scatter`, and leave this rank free to compute."""
         if min(sizes) < max(sizes):
             whole = torch.cat([_padded(shard, max(sizes)) for shard in whole.split(list(sizes))])
         total = whole.new_empty(max(sizes), *whole.shape[1:])
-        self._run(_REDUCE_SCATTER, total, whole.contiguous())
         self.traffic[purpose] += total.nbytes * (self.size - 1)
-        return total[: sizes[self.rank]]
+        return Pending(lambda: total[: sizes[self.rank]], self._start(_REDUCE_SCATTER, total, whole.contiguous()))
 
     def all_gather_object(self, value: Any) -> list[Any]:
         """Every rank's Python value, in the order of the ranks."""
@@ -84,10 +102,9 @@ class ProcessGroup:
         """Wait until every rank has come here."""
         self.all_gather_object(None)
 
-    def _run(self, collective: Callable[..., Any], *tensors: Tensor) -> None:
+    def _start(self, collective: Callable[..., Any], *tensors: Tensor) -> Any:
         self.traffic[CALLS] += 1
-        if self.torch_group is not None:
-            collective(*tensors, group=self.torch_group)
+        return None if self.torch_group is None else collective(*tensors, group=self.torch_group, async_op=True)
 
 
 def _padded(values: Tensor, size: int) -> Tensor:

@@ -21,8 +21,9 @@ from framework.models.model import Model, meta_model
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.view import FamilyView
+from framework.placement.buckets import HeldGradient, all_reduce_in_buckets
 from framework.placement.device_mesh import DeviceMesh
-from framework.placement.parallelise import parallelise, weight_shards
+from framework.placement.parallelise import WeightShard, parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
 from framework.training.counting import CostCounter, MetaAutocast
@@ -94,11 +95,12 @@ def _footprint(load: Workload) -> Footprint:
     placement = load.placement
     sent: Counter[str] = Counter()
     sizes = (placement.data or 1, placement.expert, placement.space, placement.model_ranks, placement.ranks)
-    ranks = DeviceMesh(*(ProcessGroup(size, traffic=sent) for size in sizes))  # type: ignore[arg-type]
+    data, expert, space, one_model, world = (ProcessGroup(size, traffic=sent) for size in sizes)
+    ranks = DeviceMesh(data, expert, space, one_model, world, torch.device("cuda" if load.on_gpus else "cpu"))
     model = meta_model(load.model, load.families).to("meta")
     total = sum(parameter.numel() for parameter in model.parameters())
-    for shard in weight_shards(parallelise(model, ranks, train.precision == "bf16"), ranks):
-        shard.all_reduce_gradient(ranks.space)
+    shards = weight_shards(parallelise(model, ranks, train.precision == "bf16"), ranks)
+    for shard in shards:
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
     for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
@@ -120,13 +122,26 @@ def _footprint(load: Workload) -> Footprint:
         cost = Counter({what: repeats * cost[what] + (repeats - 1) * cost[f"forward {what}"] for what in cost})
         traffic |= Counter({what: cost[what] * train.batch.groups for what in (*_PURPOSES, CALLS)})
         work[view.description.family] = Counter({what: cost[what] for what in WORK})
+    sent.clear()
+    _sum_over_space(shards, ranks, load.zero)
+    traffic += sent
     local = sum(parameter.numel() for parameter in model.parameters())
     # How often the weights or their gradients cross the data axis in a step, by ZeRO stage.
     passes = {0: 2, 1: 2, 2: 1 + train.batch.groups, 3: 3 * train.batch.groups}[load.zero]
     by_axis = {name: traffic[purpose] for purpose, name in _PURPOSES.items()}
-    by_axis["data axis"] = passes * _FLOAT * local * (ranks.data.size - 1) // ranks.data.size
+    by_axis["data axis"] = passes * _FLOAT * local * (ranks.data.size - 1) // ranks.data.size + traffic["data"]
     memory = _memory(load, model, tables, passing, samples)
     return Footprint(local, total, memory, by_axis, traffic[CALLS], work)
+
+
+def _sum_over_space(shards: Sequence[WeightShard], ranks: DeviceMesh, zero: int) -> None:
+    """Count what `Engine.sum_over_space` sends."""
+    data = ranks.data.size
+    sizes = [math.ceil(shard.parameter.numel() / (data if zero == 3 else 1)) for shard in shards if shard.is_partial]
+    held = [HeldGradient(torch.empty(size, device="meta"), 0, size) for size in sizes]
+    all_reduce_in_buckets(held, {"weights": ranks.space})
+    if zero in (1, 2):
+        ranks.data.traffic["data"] += 2 * _FLOAT * sum(sizes) * (data - 1) // data
 
 
 def _validation(load: Workload, meta_steps: "_MetaSteps", view: FamilyView) -> int:

@@ -112,6 +112,7 @@ def traffic(ranks, toys, **plan):
     for step in range(len(plan.sources)):
         ranks.world.traffic.clear()
         accumulate(trainer.engine, trainer.read(step), trainer.objective, 0.0)
+        trainer.engine.sum_over_space()
         most = {what: max(ranks.world.traffic[what], most.get(what, 0)) for what in {*most, *ranks.world.traffic}}
         trainer.engine.update(0.0)
     return {"traffic": most, "parameters": sum(shard.parameter.numel() for shard in trainer.engine.shards)}
@@ -127,7 +128,9 @@ def main(rank, count, toys, folder):
         placement = Placement(*case.pop("placement"))
         if placement not in arranged:
             arranged[placement] = DeviceMesh.create(placement, device, TIMEOUT)
-        result = action(arranged[placement], toys, **case)
+        overlaps = case.pop("overlaps", False)  # as the collectives of a GPU do
+        with mock.patch("framework.placement.parallel_experts.gains_by_overlapping", return_value=overlaps):
+            result = action(arranged[placement], toys, **case)
         if rank == 0:
             torch.save(result, folder / f"{number}.pt")
     torch.distributed.barrier()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional
 
+from framework.placement.buckets import HeldGradient
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.process_group import ProcessGroup
 
@@ -65,6 +66,20 @@ class ZeroState:
             return parameter
         with self.deepspeed.zero.GatheredParameters(parameter):  # a frozen weight has no master copy
             return parameter.detach().clone()
+
+    def gradient(self, parameter: Any) -> HeldGradient:
+        """This rank's part of a gradient, between the last backward pass and the step. It can be changed in place.
+
+        Under ZeRO-3 that is all of the rank's shard of the weight, and else a part of the whole weight.
+        """
+        if self.zero in (0, 3):
+            values = self.deepspeed.utils.safe_get_local_grad(parameter) if self.zero else parameter.grad
+            return HeldGradient(values, 0, values.numel())
+        mapping = parameter._hp_mapping  # the public functions would take a collective for each weight
+        if mapping is None:
+            return HeldGradient(parameter.new_empty(0), 0, parameter.numel())
+        values = mapping.get_lp_grad_fragment(parameter._index_in_param_group)
+        return HeldGradient(values, mapping.lp_fragment_address.start, parameter.numel())
 
     @torch.no_grad()
     def set_weight(self, parameter: Tensor, values: Tensor) -> None:

@@ -13,6 +13,7 @@ from framework.layers.backbone import Backbone
 from framework.models.experts import experts_of
 from framework.models.model import Model, Rollout
 from framework.models.problem import Problem
+from framework.placement.buckets import all_reduce_in_buckets
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import WeightShard, weight_shards
 from framework.saving.tensor_files import NamedRows, TensorFiles
@@ -58,7 +59,6 @@ class Engine:
         for shard in self.shards:
             # DeepSpeed's name for "this rank counts it in the global norm".
             shard.parameter.tensor_model_parallel = shard.is_owner  # type: ignore[attr-defined]
-            shard.all_reduce_gradient(ranks.space)
         self._families: set[str] = set()  # that this step has trained on
         limited: dict[Tensor, LowRank] = {}
         for shard in self._learning:
@@ -76,6 +76,7 @@ class Engine:
         self._zeros: dict[WeightShard, Tensor] = {}
         self._averages: dict[Tensor, Tensor] = {}  # by parameter
         self._steps = 0
+        self._is_summed = False  # over the space axis, in this step
 
     def _config(self) -> dict[str, Any]:
         """DeepSpeed's settings. None depends on the device, so the tests on CPUs run those of a GPU."""
@@ -118,11 +119,21 @@ class Engine:
                     self._zeros[shard] = torch.zeros_like(shard.parameter)
                 shard.parameter.grad = self._zeros[shard]
 
+    def sum_over_space(self) -> None:
+        """Sum the whole weights' gradients over the slabs, once a step. `update` and `gradients` call this first."""
+        if not self._is_summed:
+            held = [self._state.gradient(shard.parameter) for shard in self._learning if shard.is_partial]
+            # Space ranks with unequal shards of the modes hold different parts of a flat partition.
+            groups = {"data": self.ranks.data} if self._zero in (1, 2) else {}
+            all_reduce_in_buckets(held, groups | {"weights": self.ranks.space})
+        self._is_summed = True
+
     def update(self, learning_rate: float, is_last: bool = False) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping.
 
         If that is not finite, no rank's weights or moments change. `is_last` ends training before `train.steps`.
         """
+        self.sum_over_space()
         update = Update(self._steps, learning_rate, frozenset(self._families))
         if self._zero:
             self.optimiser.update = update
@@ -141,6 +152,7 @@ class Engine:
             if is_last or self._steps == self.settings.steps:
                 self.take_averages()
         self._families.clear()
+        self._is_summed = False
         return norm
 
     @torch.no_grad()
@@ -166,6 +178,7 @@ class Engine:
 
     def gradients(self) -> Iterator[NamedRows]:
         """The gradients, between the last `backward` and `update`. All ranks must read this to its end."""
+        self.sum_over_space()
         return self._pieces(self._learning, self._state.deepspeed.utils.safe_get_full_grad)
 
     def weights(self) -> Iterator[NamedRows]:

@@ -31,6 +31,8 @@ ON_GRIDS = {
 }
 
 AS_ON_GPU = {"as_on_gpu": True, "steps": 4, "clip_norm": 0.002}
+OVERLAPS = {"overlaps": True}  # the collectives are those of a GPU
+UNLIKE = {"families": ["torus", "box"], "model": {"experts": 3, "other_backbones": [BACKBONES["deeponet"]]}}
 MICRO_BATCHED = [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]
 # Each family has two turns: in its first, its output's weights are zero and let no gradient through.
 BRIEF = {"steps": 4, "rollout": 2}
@@ -44,7 +46,8 @@ CASES = [
     ((2, 1, 1), 3, {"batch": [1, 1, 1], "families": ["torus", "box"]}),  # a rank with no sample
     ((2, 2, 1), 3, UNEVEN | {"families": ["torus", "box"]}),  # ranks that run different modules under ZeRO-3
     ((2, 1, 2), 2, UNEVEN | {"families": ["box", "globe"]}),
-    ((1, 2, 2), 0, UNEVEN | {"families": ["box", "globe"]}),
+    ((1, 2, 2), 0, UNEVEN | OVERLAPS | {"families": ["box", "globe"]}),
+    ((2, 1, 2), 3, OVERLAPS | {"families": ["torus", "box"]}),  # one data rank has two halves of a batch, and one not
     ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
     ((1, 1, 2), 0, AWKWARD),
     ((2, 1, 1), 3, {"families": ["series", "steady"]}),
@@ -87,6 +90,10 @@ FULL = [
     *((p, zero, REFINED) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4)),
     *((p, zero, AS_ON_GPU | FOUR_EXPERTS | {"recompute": True}) for p in [(2, 2, 1), (2, 1, 2)] for zero in range(4)),
     *(((2, 1, 1), zero, AS_ON_GPU | {"micro_batch": 1}) for zero in range(4)),
+    *((p, zero, OVERLAPS | UNEVEN) for p in [(2, 1, 2), (1, 2, 2)] for zero in range(4)),
+    *(((1, 1, 2), 1, OVERLAPS | more) for more in (AWKWARD, ADAPTERS, AS_ON_GPU, {"micro_batch": 2})),
+    *((p, zero, OVERLAPS | UNLIKE) for p, zero in [((1, 2, 1), 0), ((2, 2, 1), 3)]),
+    ((1, 1, 4), 0, OVERLAPS),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]
@@ -98,6 +105,7 @@ SHARED_FULL = [
     ((2, 2, 1), 3, ON_THE_CORPUS | {"recompute": True}),
     ((2, 1, 2), 2, ON_THE_CORPUS),
     ((1, 2, 2), 0, ON_THE_CORPUS),
+    ((2, 1, 2), 3, ON_THE_CORPUS | OVERLAPS),
     ((2, 2, 1), 1, ON_THE_CORPUS),
 ]
 
@@ -108,7 +116,7 @@ def outcomes(toys, tmp_path_factory):
 
     def outcome(case, tier):
         count = math.prod(case[0])
-        plan = {name: value for name, value in case[2].items() if name != "as_on_gpu"}
+        plan = {name: value for name, value in case[2].items() if name not in ("as_on_gpu", "overlaps")}
         key = json.dumps(plan)
         together = [other for other in tier if math.prod(other[0]) == count]
         if (count, id(tier)) not in launched:

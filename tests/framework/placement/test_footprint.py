@@ -1,5 +1,6 @@
 """What a rank builds, and what the dry run says that it sends."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -42,11 +43,15 @@ def test_the_ranks_shards_are_the_whole_model_once_with_the_same_start(toys):
 @pytest.mark.slow
 def test_the_dry_run_counts_what_real_ranks_send(toys, tmp_path):
     settings = {"batch": [1, 3, 1], "rollout_start": 0.0}
-    cases = [(placement, recompute) for placement in [(1, 2, 1), (1, 1, 2)] for recompute in (False, True)]
-    launch = [{"action": "traffic", "placement": p, "recompute": recompute, **settings} for p, recompute in cases]
-    for (placement, recompute), measured in zip(cases, run_on_ranks(2, launch, toys, tmp_path), strict=True):
+    cases = list(itertools.product([(1, 2, 1), (1, 1, 2)], (False, True), (False, True)))
+    launch = [
+        {"action": "traffic", "placement": placement, "recompute": recompute, "overlaps": on_gpus, **settings}
+        for placement, recompute, on_gpus in cases
+    ]
+    for (placement, recompute, on_gpus), measured in zip(cases, run_on_ranks(2, launch, toys, tmp_path), strict=True):
         plan = toy_plan(toys, recompute=recompute, **settings)
-        estimate = estimate_footprint(Workload(plan.model, family_specs(toys), plan.train, Placement(*placement)))
+        load = Workload(plan.model, family_specs(toys), plan.train, Placement(*placement), on_gpus=on_gpus)
+        estimate = estimate_footprint(load)
         assert estimate.parameters == measured["parameters"]
         sent = {name: measured["traffic"].get(purpose, 0) for purpose, name in PURPOSES.items()}
         assert estimate.collectives == measured["traffic"]["calls"]

@@ -52,6 +52,7 @@ nav:
       - tutorial/quickstart.md
       - tutorial/first-forecast.md
   - How-to guides:
+      - how-to/install.md
       - how-to/import.md
       - how-to/datasets.md
       - how-to/launch.md

@@ -2,14 +2,31 @@
 
 import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from data_tools.errors import OpmixError
 
 _MODERN_CALENDARS = ("", "standard", "gregorian", "proleptic_gregorian")  # which agree from 1582 on
 _OTHER_NAMES = {"365_day": "noleap", "366_day": "all_leap"}
 _DAYS_IN_A_MONTH = 30.44
 _PLACES_IN_A_MONTH = (0.0, 1.0, 0.5)  # monthly dates keep their distance from its start, its end or its middle
+_YEAR = 31556925.9747  # seconds; the tropical year, as in UDUNITS
+_TIME_UNITS = {
+    "nanosecond ns": 1e-9,
+    "microsecond us": 1e-6,
+    "millisecond msec ms": 1e-3,
+    "second sec s": 1.0,
+    "minute min": 60.0,
+    "hour hr h": 3600.0,
+    "day d": 86400.0,
+    "week": 604800.0,
+    "month": _YEAR / 12,
+    "year yr": _YEAR,
+}
+_SECONDS = {name: seconds for names, seconds in _TIME_UNITS.items() for name in names.split()}
 
 
 class Conversion(NamedTuple):
@@ -34,6 +51,8 @@ def conversion(old: str, new: str) -> Conversion | None:
     """How to go from one unit to another; None if there is no way. An unstated unit passes for any."""
     if old == new or not old or not new:
         return NO_CONVERSION
+    if find_spec("cf_units") is None:
+        return _time_conversion(old, new)
     from cf_units import Unit, suppress_errors
 
     try:
@@ -44,6 +63,23 @@ def conversion(old: str, new: str) -> Conversion | None:
     scale = (far - zero) / 2**40
     is_linear = np.isfinite([zero, far]).all() and np.isclose(one - zero, scale, rtol=1e-3, atol=0)  # unlike decibels
     return Conversion(float(f"{scale:.14g}"), float(f"{zero:.14g}")) if is_linear else None
+
+
+def _time_conversion(old: str, new: str) -> Conversion | None:
+    """`conversion` where cf-units has no wheel: for the units of time alone, without which no date could be read."""
+    before, after = _seconds_in(old), _seconds_in(new)
+    if before is None and after is None:
+        raise OpmixError(
+            f"Converting {old} to {new} needs cf-units, which is not installed. Use one unit for both, or run: "
+            "pip install cf-units. On aarch64, where it has no wheel, run: conda install -c conda-forge cf-units"
+        )
+    return Conversion(float(f"{before / after:.14g}")) if before and after else None
+
+
+def _seconds_in(unit: str) -> float | None:
+    """The length of a unit of time. As in UDUNITS, a name may be plural or in capitals, and a symbol such as s not."""
+    name = unit.lower().removesuffix("s")
+    return _SECONDS.get(name if len(name) > 2 else unit)
 
 
 def step_unit(time_units: str) -> str:

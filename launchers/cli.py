@@ -14,7 +14,7 @@ _COMMANDS = {
     "status": "show each stage of a run; exits with 1 if one failed",
     "cancel": "end the jobs of a run",
     "recipes": "list the recipes, studies, models, backbones and families",
-    "doctor": "check torch, devices, DeepSpeed, torch-harmonics and Slurm; exits with 1 on a problem",
+    "doctor": "check torch, devices, DeepSpeed, the file readers and Slurm; exits with 1 on a problem",
     "compare": "put runs in one table and one figure, with the spread over seeds",
     "generate": "solve one PDE family into a dataset",
     "import": "make a dataset of your own files, in any of the field's usual formats",
@@ -35,12 +35,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     elif unknown:
         commands.error(f"unrecognized arguments: {' '.join(unknown)}")
     from data_tools.errors import OpmixError
+    from data_tools.libraries import missing_reader
 
     atexit.register(gc.freeze)  # a last collection of all that torch has made would take half a second
     try:
         return options.command(options) or 0
     except (OpmixError, OSError) as error:
         print(f"opmix: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if not (remedy := missing_reader(error)):
+            raise
+        print(f"opmix: {remedy}", file=sys.stderr)
         return 1
     except MemoryError as error:
         print(f"opmix: there is too little memory. {error}".strip(), file=sys.stderr)

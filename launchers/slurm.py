@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-_LIBRARIES = ("deepspeed", "hydra", "submitit", "torch_harmonics", "webdataset")
+_LIBRARIES = ("deepspeed", "hydra", "submitit", "torch", "webdataset")
 
 
 def _move_to_own_environment() -> None:

@@ -1,7 +1,8 @@
-"""Install into a clean environment outside the checkout, with no compiler on the PATH, and use it there."""
+"""Resolve opmix for each platform; and install it outside the checkout, with no compiler on the PATH, and use it."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,40 @@ LOWEST_BOUNDS = [
     "--requirements=clone/pyproject.toml",
     *(f"--extra={file_format}" for file_format in ("grib", "parquet", "tiff", "vtk")),
 ]
+PLATFORMS = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+PLAIN_PYTHON = ["antlr4-python3-runtime", "deepspeed", "tfrecord"]  # which have no wheels, and need no compiler
+
+
+def resolved(platform, python, *requirements, extras=()):
+    """The version of each package in an install that needs no compiler."""
+    command = [find_uv_bin(), "pip", "compile", "--quiet", "pyproject.toml", "-", "--only-binary=:all:"]
+    command += [f"--python-platform={platform}", f"--python-version={python}"]
+    command += [*(f"--no-binary={name}" for name in PLAIN_PYTHON), *(f"--extra={extra}" for extra in extras)]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
+    options = {"input": "\n".join(requirements), "cwd": ROOT, "env": environment, "capture_output": True, "text": True}
+    # Asking the index about every package is slow, and what uv has kept mostly does for a given torch.
+    if not requirements or (done := subprocess.run([*command, "--offline"], **options)).returncode:
+        done = subprocess.run(command, **options)
+    assert done.returncode == 0, done.stderr
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", done.stdout, re.M))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_it_resolves_beside_each_torch_up_to_the_newest(platform, python):
+    newest = int(resolved(platform, python)["torch"].split(".")[1])
+    with pytest.raises(AssertionError, match="only torch<"):  # so nothing of opmix's has held it back
+        resolved(platform, python, f"torch>=2.{newest + 1}")
+    for minor in range(11, newest + 1):
+        versions = resolved(platform, python, f"torch==2.{minor}.*")
+        assert ("cf-units" in versions) == (not platform.startswith("aarch64-manylinux"))
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_the_developers_install_resolves_with_torch_harmonics_where_it_has_wheels(platform):
+    extras = re.search(r"'\.\[(.*)\]'", (ROOT / "scripts/install").read_text())[1].split(",")
+    assert ("torch-harmonics" in resolved(platform, "3.12", extras=extras)) == platform.startswith("x86_64")
 
 
 @pytest.fixture

@@ -14,11 +14,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from data_tools.errors import OpmixError
 from data_tools.importers.containers import saved_arrays, zarr_stores
 from data_tools.importers.containers.archive import Archive
+from data_tools.libraries import missing_reader
 from data_tools.memory import size_text
 from data_tools.stores.store import MANIFEST
 
@@ -45,6 +44,8 @@ def reading(path: Path) -> Iterator[None]:
     except (OpmixError, PermissionError):
         raise
     except Exception as error:
+        if remedy := missing_reader(error):
+            raise OpmixError(f"{path} cannot be read. {remedy}") from None
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         raise OpmixError(f"{path} cannot be read ({cause}). Is it cut short, or damaged?") from None
 
@@ -95,6 +96,8 @@ class File:
 
 
 def _decoded(content: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
     valid = from_bytes(content, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
     first = min(valid, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     return None if first is None else str(first).removeprefix("\ufeff")

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_tools.errors import require_at_most
 from data_tools.geometry.domain import Sphere
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Range, Solution
 from data_tools.solvers.numerics import record, runge_kutta
+from data_tools.solvers.spherical_harmonics import MOST_DEGREES, SphericalHarmonics
 from data_tools.trajectory import Description
 
 DT = 3600.0
@@ -30,6 +32,10 @@ class SphericalShallowWater(Family):
     """Waves and vortices on a rotating planet, at a range of rotation rates and depths, in SI units."""
 
     ranges: ClassVar = {"rotation": _ROTATIONS, "depth": Range([(8e3, 12e3)], [(12e3, 14e3)])}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_most(3 * MOST_DEGREES // 2, f"{type(self).__name__}: ", self, "resolution")
 
     @property
     def sphere(self) -> Sphere:
@@ -78,30 +84,23 @@ class _Flow:
     """
 
     def __init__(self, sphere: Sphere, degrees: int, rotation: Tensor, depth: Tensor) -> None:
-        import torch_harmonics  # takes seconds, and only this family needs it
-
-        options = {"nlat": sphere.nlat, "nlon": sphere.nlon, "lmax": degrees, "mmax": degrees, "grid": sphere.grid}
-        self._analyse = torch_harmonics.RealSHT(**options).to(depth.device)
-        self._synthesise = torch_harmonics.InverseRealSHT(**options).to(depth.device)
-        self._analyse_vector = torch_harmonics.RealVectorSHT(**options).to(depth.device)
-        self._synthesise_vector = torch_harmonics.InverseRealVectorSHT(**options).to(depth.device)
+        self._harmonics = SphericalHarmonics(sphere, degrees, depth.device)
         degree = torch.arange(degrees).to(depth)[:, None]
         self.laplacian = -degree * (degree + 1) / RADIUS**2
         sine_of_latitude = torch.from_numpy(np.cos(sphere.colatitudes())).to(depth)[:, None]
         self._coriolis = 2 * rotation.view(-1, 1, 1) * sine_of_latitude
         self._depth = depth.view(-1, 1, 1)
-        # torch-harmonics' second vector harmonic is −r×∇Y, and the wind is ∇χ + r×∇ψ.
-        self._handedness = depth.new_tensor([1, -1]).view(2, 1, 1)
 
     def tendency(self, state: Tensor) -> Tensor:
         """The rate at which the state changes."""
-        wind = self._synthesise_vector(self._handedness / RADIUS * state[:, 1:])
+        harmonics = self._harmonics
+        wind = harmonics.synthesise_vector(state[:, 1:] / RADIUS)
         south, east = wind.unbind(1)
-        height, vorticity = self._synthesise(torch.stack([state[:, 0], self.laplacian * state[:, 2]], 1)).unbind(1)
+        height, vorticity = harmonics.synthesise(torch.stack([state[:, 0], self.laplacian * state[:, 2]], 1)).unbind(1)
         deflection = (vorticity + self._coriolis)[:, None] * torch.stack([east, -south], dim=1)
         transport = (self._depth + height)[:, None] * wind
-        potentials = self._analyse_vector(torch.stack([deflection, transport])) * self._handedness * RADIUS
-        bernoulli = GRAVITY * state[:, 0] + self._analyse((south**2 + east**2) / 2)
+        potentials = harmonics.analyse_vector(torch.stack([deflection, transport])) * RADIUS
+        bernoulli = GRAVITY * state[:, 0] + harmonics.analyse((south**2 + east**2) / 2)
         tendency = [-self.laplacian * potentials[1, :, 0], potentials[0, :, 0] - bernoulli, potentials[0, :, 1]]
         return torch.stack(tendency, dim=1) * (self.laplacian != 0)
 
@@ -113,4 +112,5 @@ class _Flow:
     def fields(self, state: Tensor) -> Tensor:
         """The height, vorticity and divergence on the grid, (batch, 3, latitude, longitude)."""
         height, potential, stream_function = state.unbind(1)
-        return self._synthesise(torch.stack([height, self.laplacian * stream_function, self.laplacian * potential], 1))
+        coefficients = [height, self.laplacian * stream_function, self.laplacian * potential]
+        return self._harmonics.synthesise(torch.stack(coefficients, dim=1))

@@ -6,10 +6,8 @@ import os
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
-
-from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import SummaryWriter
 
 from data_tools.errors import OpmixError
 from data_tools.files import atomically, write_text, writing_to
@@ -35,7 +33,7 @@ class TrainingLog:
         self._run = run
         self._lines = run.log.open("a", buffering=1, encoding="utf-8")
         with writing_to(run.root):
-            self._tensorboard = SummaryWriter(str(run.tensorboard), purge_step=steps_done + 1)
+            self._tensorboard = _Board(run, steps_done) if find_spec("tensorboard") else None
             self._wandb = _wandb_run(run, wandb_project) if wandb_project else None
         self._newest: dict[str, float] = {}
 
@@ -54,26 +52,46 @@ class TrainingLog:
     def flush(self) -> None:
         """Write out all that is plotted. Call it before a checkpoint, since steps up to that are never taken again."""
         self._post()
-        with writing_to(self._run.root):
-            self._tensorboard.flush()
+        if self._tensorboard:
+            with writing_to(self._run.root):
+                self._tensorboard.writer.flush()
 
     def close(self) -> None:
         """Close the files quietly: all that counts is flushed, and an error would hide the one that ended training."""
-        for close in (self._lines.close, self._tensorboard.close, *([self._wandb.finish] if self._wandb else [])):
+        closers = [self._lines.close]
+        closers += [self._tensorboard.writer.close] if self._tensorboard else []
+        closers += [self._wandb.finish] if self._wandb else []
+        for close in closers:
             with suppress(OSError):
                 close()
 
     def _post(self) -> None:
         scalars = {tag: float(value) for tag, value in self._newest.items() if tag not in _NOT_PLOTTED}
-        if scalars and self._tensorboard.file_writer:
+        if scalars:
             step = int(self._newest["step"])
-            # One event for all, which is several times quicker than add_scalar for each.
-            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
             with writing_to(self._run.root):
-                self._tensorboard.file_writer.add_summary(Summary(value=values), step)
+                if self._tensorboard:
+                    self._tensorboard.post(step, scalars)
                 if self._wandb:
                     self._wandb.log({"step": step, **scalars})
         self._newest = {}
+
+
+class _Board:
+    """A run's curves for TensorBoard. Where that is not installed, a run has none."""
+
+    def __init__(self, run: RunFolder, steps_done: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.writer = SummaryWriter(str(run.tensorboard), purge_step=steps_done + 1)
+
+    def post(self, step: int, scalars: Mapping[str, float]) -> None:
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        # One event for all, which is several times quicker than add_scalar for each.
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        if self.writer.file_writer:
+            self.writer.file_writer.add_summary(Summary(value=values), step)
 
 
 def _finite(value: Any) -> Any:

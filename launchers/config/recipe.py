@@ -28,7 +28,7 @@ from launchers.config.site import Site
 
 if TYPE_CHECKING:
     from framework.saving.models import SavedModel
-_LIBRARIES = ("opmix", "torch", "deepspeed", "torch-harmonics", "webdataset", "hydra-core", "submitit", "numpy")
+_LIBRARIES = ("opmix", "torch", "deepspeed", "webdataset", "hydra-core", "submitit", "numpy")
 _NOT_STORED = ("overwrite", "assume", "rules", "command")
 WITH_USERS_CODE = ("objective", "train", "evaluate")  # whose arguments may be addresses
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_tools.errors import OpmixError
+from data_tools.libraries import missing_readers, reinstall_command
 from data_tools.memory import size_text
 from launchers.job import scheduler
 from launchers.job.messages import describe
@@ -97,14 +98,10 @@ def _deepspeed() -> str:
     return f"{metadata.version('deepspeed')}, which took a step under ZeRO-1"
 
 
-def _harmonics() -> str:
-    import torch
-    from torch_harmonics import InverseRealSHT, RealSHT
-
-    back = InverseRealSHT(8, 16, grid="legendre-gauss")(RealSHT(8, 16, grid="legendre-gauss")(torch.ones(8, 16)))
-    if not (back - 1).abs().max() < 1e-4:
-        raise OpmixError("a field does not come back from its harmonics.")
-    return metadata.version("torch-harmonics")
+def _readers() -> str:
+    if missing := missing_readers():
+        return f"no {', '.join(missing)}. Training needs none, and a file that needs one says so."
+    return "all are installed"
 
 
 def _compiler() -> str:
@@ -132,10 +129,10 @@ def _folder() -> str:
 
 
 CHECKS = (
-    Check("torch", _torch, "Install it again: pip install --force-reinstall torch"),
+    Check("torch", _torch, f"Install it again: {reinstall_command('torch')}"),
     Check("devices", _devices, "Until then, give cluster.gpus_per_node=0."),
-    Check("DeepSpeed", _deepspeed, "Install it again, after torch: pip install --force-reinstall --no-deps deepspeed"),
-    Check("torch-harmonics", _harmonics, "Install one that fits this torch: pip install --upgrade torch-harmonics"),
+    Check("DeepSpeed", _deepspeed, f"Install it again, after torch: {reinstall_command('deepspeed')}"),
+    Check("file readers", _readers, "In opmix's folder, run: pip install ."),
     Check("compiler", _compiler, "Set OPMIX_CC to a working gcc, or to nothing."),
     Check("Slurm", _slurm, "Load the cluster's Slurm module, or ask its staff. cluster=local runs without it."),
     Check("this folder", _folder, "Give run_dir= and data_dir= on a file system that you can write, with file locks."),

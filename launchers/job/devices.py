@@ -10,13 +10,14 @@ from typing import NamedTuple
 import torch
 
 from data_tools.errors import OpmixError
+from data_tools.libraries import reinstall_command
 from data_tools.notices import Notice
 
 logger = logging.getLogger(__name__)
 _OLDEST_DRIVERS = {13: 580, 12: 525}  # by CUDA's major version
 _OLDEST_IN_CUDA_13 = 7.5  # compute capability; a V100 has 7.0
 _NEWEST_IN_CUDA_12_6 = 9.0
-_DEFAULT_BUILD = "pip install --force-reinstall torch"
+_DEFAULT_BUILD = reinstall_command("torch")
 _OLDER_BUILD = f"{_DEFAULT_BUILD} --index-url https://download.pytorch.org/whl/cu126"
 
 

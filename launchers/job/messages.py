@@ -10,6 +10,7 @@ from typing import Any
 
 from data_tools.errors import OpmixError
 from data_tools.files import DiskFullError
+from data_tools.libraries import missing_reader
 from data_tools.notices import Notice
 
 _PACKAGES = ("data_tools", "framework", "launchers")
@@ -68,4 +69,6 @@ def _warning_package() -> str:
 
 def describe(error: BaseException) -> str:
     """An error as the user should read it: opmix's own plainly, and any other with its type."""
-    return str(error) if isinstance(error, OpmixError | DiskFullError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, OpmixError | DiskFullError):
+        return str(error)
+    return missing_reader(error) or f"{type(error).__name__}: {error}"

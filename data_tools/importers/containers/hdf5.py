@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import netCDF4
 import numpy as np
 
 from data_tools.errors import OpmixError
@@ -100,6 +99,8 @@ def _plain(value: Any) -> Any:
 
 def open_netcdf(path: Path) -> Archive:
     """Index the numeric variables of a NetCDF file. The root attribute "unlimited" lists such dimensions."""
+    import netCDF4  # which plain HDF5 does not need
+
     archive = Archive("NetCDF", {})
 
     def visit(group: Any, prefix: str) -> None:
@@ -131,6 +132,8 @@ def _read_type(variable: Any) -> np.dtype[Any]:
 
 
 def _read_variable(path: Path, name: str, key: Key) -> np.ndarray:
+    import netCDF4
+
     # The library warns of fill values that do not fit a packed type, and rightly ignores them.
     with netCDF4.Dataset(path.resolve()) as file, warnings.catch_warnings(action="ignore"):
         return np.ma.filled(np.ma.asarray(file[name][key or ...]).astype(_read_type(file[name])), np.nan)

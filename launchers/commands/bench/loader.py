@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from torch.utils.data import default_collate
 
@@ -42,6 +41,8 @@ class _CountingFolder(Folder):
 
 def write_like_the_well(path: Path, shape: Sequence[int], frames: int, trajectories: int) -> None:
     """Write a file of smooth waves with a little noise: a scalar and a vector field, on a periodic grid."""
+    import h5py
+
     random = np.random.default_rng(0)
     axes = "xyz"[: len(shape)]
     varying = {"sample_varying": True, "time_varying": True, "dim_varying": [True] * len(shape)}

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.libraries import pinned
 from framework.bases.precision import allow_tf32
 from launchers.commands.bench import loader, main_job, mixtures, operators
 from launchers.commands.bench.measuring import Bench
@@ -26,8 +27,13 @@ PARTS = {
     "transforms": operators.transforms,
     "growth": mixtures.growth,
 }
-_NEURALOPERATOR = ("neuralop", "neuraloperator")  # a module, and its name for the user
-_PEERS = {"fno": _NEURALOPERATOR, "inference": _NEURALOPERATOR, "loader": ("the_well", "The Well's loader")}
+_NEURALOPERATOR = ("neuralop", "neuraloperator", "peers")  # a module, its name for the user, and the extra that has it
+_PEERS = {
+    "fno": _NEURALOPERATOR,
+    "sfno": ("torch_harmonics", "torch-harmonics, which has wheels for x86-64 Linux alone", "harmonics"),
+    "inference": _NEURALOPERATOR,
+    "loader": ("the_well", "The Well's loader", "peers"),
+}
 
 
 def run_parts(
@@ -55,7 +61,8 @@ def run_parts(
         print(f"\n## {part}\n", flush=True)
         torch.manual_seed(0)
         if part in _PEERS and not find_spec(_PEERS[part][0]):
-            print(f"This needs {_PEERS[part][1]}. In opmix's folder, run: pip install '.[peers]'")
+            _, name, extra = _PEERS[part]
+            print(f"This needs {name}. In opmix's folder, run: pip install '.[{extra}]' {pinned('torch')}")
             continue
         for line in PARTS[part](bench):
             print(line, flush=True)

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import torch
-from torch_harmonics.examples import ShallowWaterSolver
 
 from data_tools.solvers.spherical_shallow_water import GRAVITY, RADIUS, SphericalShallowWater
 from tests.support.data import generated
@@ -27,12 +27,14 @@ def test_solid_body_rotation_is_williamsons_steady_state(tmp_path):
 
 
 def test_it_follows_torch_harmonics_own_solver_and_keeps_its_mass(tmp_path):
+    examples = pytest.importorskip("torch_harmonics.examples")
     dataset = generated(SphericalShallowWater(12), tmp_path)
     trajectory = dataset[-1]
     small_steps = 240
     depth = trajectory.params["depth"]
     dt = dataset.description.dt / small_steps
-    solver = ShallowWaterSolver(12, 24, dt, 8, 8, "legendre-gauss", omega=trajectory.params["rotation"], havg=depth)
+    rotation = trajectory.params["rotation"]
+    solver = examples.ShallowWaterSolver(12, 24, dt, 8, 8, "legendre-gauss", omega=rotation, havg=depth)
     frames = torch.from_numpy(trajectory.fields).double()
     start = torch.cat([GRAVITY * (depth + frames[0, :1]), frames[0, 1:]])
     expected = solver.spec2grid(solver.timestep(solver.grid2spec(start), 3 * small_steps))

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-import torch_harmonics
 
 from framework.bases.selection import basis_for
 from framework.layers.spectral import DenseKernel
@@ -16,6 +15,7 @@ GRIDS = ["legendre-gauss", "equiangular", "cell-centred"]
 @pytest.mark.parametrize("grid", GRIDS[:2])
 @pytest.mark.parametrize(("nlat", "nlon", "modes"), [(12, 24, 6), (13, 17, 5), (8, 16, 20)])
 def test_values_and_gradients_equal_torch_harmonics(grid, nlat, nlon, modes):
+    torch_harmonics = pytest.importorskip("torch_harmonics")
     basis = basis_for(Sphere(nlat, nlon, grid), modes, DOUBLE)
     degrees = min(modes, nlat if grid == "legendre-gauss" else nlat // 2)
     kernel = DenseKernel(basis.kind, 3).double()

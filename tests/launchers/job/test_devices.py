@@ -6,14 +6,16 @@ import torch
 from launchers.job import devices
 from opmix import OpmixError
 
+PINNED = f"pip install torch=={torch.__version__.partition('+')[0]}"
+
 
 @pytest.mark.parametrize(
     ("gpu", "cuda", "cause", "remedy"),
     [
-        ("A100, 535.104.05, 8.0", "13.0", "needs driver 580, not 535", "cu126"),
+        ("A100, 535.104.05, 8.0", "13.0", "needs driver 580, not 535", f"{PINNED} .*cu126"),
         ("Tesla V100, 580.65.06, 7.0", "13.0", "no code for the Tesla V100", "cu126"),
         ("B200, 580.65.06, 10.0", "12.6", "no code for the B200", "the default build"),
-        ("H100, 580.65.06, 9.0", None, "a build for CPUs", "the default build"),
+        ("H100, 580.65.06, 9.0", None, "a build for CPUs", f"the default build.*{PINNED}`"),
         ("A100, 470.82.01, 8.0", "13.0", "not 470", "ask for a newer driver"),
     ],
 )

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 LIBRARIES = [
-    *("torch._dynamo", "torch.utils.flop_counter", "deepspeed", "torch_harmonics", "safetensors.torch"),
+    *("torch._dynamo", "torch.utils.flop_counter", "deepspeed", "safetensors.torch"),
     *("scipy.sparse.linalg", "scipy.spatial", "scipy.special", "h5py", "xarray", "webdataset", "fsspec", "tqdm"),
     *("hydra", "submitit", "jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg"),
 ]

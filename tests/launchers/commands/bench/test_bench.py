@@ -49,4 +49,4 @@ def test_every_part_prints_its_table(device):
     program = "import sys; from launchers.cli import main; sys.exit(main())"
     command = [sys.executable, "-c", program, "bench", "--quick", "--rounds", "2", "--threads", "1", "--device", device]
     parts = subprocess.check_output(command, cwd=ROOT, text=True).split("\n## ")[1:]
-    assert len(parts) == len(PARTS) and all("|---|" in part or "needs neuraloperator" in part for part in parts)
+    assert len(parts) == len(PARTS) and all("|---|" in part or "This needs" in part for part in parts)

@@ -16,7 +16,8 @@ from data_tools.geometry.domain import Sphere
 from data_tools.geometry.waves import wave_table
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, low_pass
 from framework.bases.precision import without_autocast
-from framework.kernels.tables import along_latitudes, along_lines
+from framework.kernels.latitudes.operators import along_latitudes
+from framework.kernels.tables import along_lines
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _TABLE_ENTRIES_AT_ONCE = 2**21
@@ -64,7 +65,7 @@ class SphereBasis(Basis):
     def finish_analysis(self, values: Tensor) -> Tensor:
         """Transform along latitude, order by order, into (degree, order × part, batch, channel)."""
         degrees = len(self._along_analysis)
-        coefficients = along_latitudes(self._along_analysis, values.reshape(len(values), degrees, -1), is_analysis=True)
+        coefficients = along_latitudes(values.reshape(len(values), degrees, -1), self._along_analysis, is_analysis=True)
         return coefficients.reshape(degrees, 2 * degrees, *values.shape[-2:])
 
     def begin_synthesis(self, coefficients: Tensor) -> Tensor:
@@ -122,7 +123,7 @@ class SphereBasis(Basis):
 def _by_order(coefficients: Tensor, along: Tensor) -> Tensor:
     """Synthesise along latitude with the table `along`, into (latitude, order × part, batch, channel)."""
     degrees, latitudes = along.shape[:2]
-    by_order = along_latitudes(along, coefficients.reshape(degrees, degrees, -1), is_analysis=False)
+    by_order = along_latitudes(coefficients.reshape(degrees, degrees, -1), along, is_analysis=False)
     return by_order.reshape(latitudes, 2 * degrees, *coefficients.shape[-2:])
 
 

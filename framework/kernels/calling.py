@@ -12,12 +12,12 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from data_tools.files import cache_folder
@@ -28,7 +28,9 @@ _FOLDER = Path(__file__).parent
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-fPIC", "-shared")
 _TIMEOUT = 120  # seconds
 NARROWEST_VECTOR = 4  # floats: a kernel's rows are a multiple of it
-_is_allowed: ContextVar[bool] = ContextVar("is_allowed", default=True)
+# These hold for the whole process, since a GPU's backward pass runs in a thread of its own.
+_is_allowed = True
+_cpu_types: tuple[str, ...] = ("cpu",)
 
 
 @functools.cache
@@ -69,23 +71,48 @@ def _load(command: list[str], name: str, folder: Path) -> ctypes.CDLL:
 
 @contextmanager
 def without_kernels() -> Iterator[None]:
-    """Use torch's operations in place of the C kernels within the block."""
-    token = _is_allowed.set(False)
+    """Take the plain path within the block, in every thread: torch's own operations, and no kernel of opmix."""
+    global _is_allowed
+    before, _is_allowed = _is_allowed, False
     try:
         yield
     finally:
-        _is_allowed.reset(token)
+        _is_allowed = before
+
+
+@contextmanager
+def cpu_paths_on(*device_types: str) -> Iterator[None]:
+    """Within the block, `on_cpu` holds for just these types of device. A dry run for CPUs adds "meta"."""
+    global _cpu_types
+    before, _cpu_types = _cpu_types, device_types
+    try:
+        yield
+    finally:
+        _cpu_types = before
+
+
+def on_cpu(values: Tensor) -> bool:
+    """Whether work on this tensor should take the path that is made for a CPU."""
+    return values.device.type in _cpu_types
 
 
 def can_fuse() -> bool:
-    """Whether a hand-written path may run: no tracer or function transform needs the single operations."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    return not (is_traced or get_proxy_mode() or torch.autograd.forward_ad._current_level >= 0)
+    """Whether opmix's operators may be called: this is not the plain path, nor a trace, nor a transform but vmap."""
+    if torch.compiler.is_compiling() or not _is_allowed or torch.jit.is_tracing() or get_proxy_mode():
+        return False
+    transforms = get_interpreter_stack() or ()
+    return torch.autograd.forward_ad._current_level < 0 and all(one.key() == TransformType.Vmap for one in transforms)
+
+
+def can_fuse_gradient() -> bool:
+    """Whether a backward pass may call its operator, which can be neither differentiated nor batched."""
+    return _is_allowed and not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
 
 
 def suits_kernels(*operands: Tensor) -> bool:
-    """Whether the C kernels are allowed, and can read all these tensors: plain, float32 and on the CPU."""
-    return _is_allowed.get() and not torch.is_autocast_enabled("cpu") and all(map(_is_readable, operands))
+    """Whether the C kernels can read all these tensors: plain, float32, on the CPU, and not under vmap."""
+    is_transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
+    return not is_transformed and all(map(_is_readable, operands))
 
 
 def _is_readable(values: Tensor) -> bool:
@@ -101,12 +128,13 @@ def as_struct(*values: Tensor | int | None) -> ctypes.Array[ctypes.c_int64]:
 def differentiate_plainly(
     plain: Callable[..., Any], arguments: Sequence[Any], gradients: Sequence[Tensor]
 ) -> tuple[Any, ...]:
-    """Differentiate the plain formula, so that the gradients are a graph that can be differentiated again."""
-    # Fresh views, so that an argument that was computed from another counts as independent of it.
-    arguments = [a.view_as(a) if isinstance(a, Tensor) and a.requires_grad else a for a in arguments]
+    """Differentiate the plain formula. In grad mode the gradients are a graph that can be differentiated again."""
+    with torch.enable_grad():
+        # Fresh views, so that an argument that was computed from another counts as independent of it.
+        arguments = [a.view_as(a) if isinstance(a, Tensor) and a.requires_grad else a for a in arguments]
+        outputs = plain(*arguments)
     wanted = [a for a in arguments if isinstance(a, Tensor) and a.requires_grad]
-    outputs = plain(*arguments)
     pairs = zip(outputs if isinstance(outputs, tuple) else [outputs], gradients, strict=True)
     outputs, gradients = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-    found = iter(torch.autograd.grad(outputs, wanted, gradients, create_graph=True))
+    found = iter(torch.autograd.grad(outputs, wanted, gradients, create_graph=torch.is_grad_enabled()))
     return tuple(next(found) if isinstance(a, Tensor) and a.requires_grad else None for a in arguments)

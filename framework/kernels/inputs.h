@@ -8,6 +8,40 @@ typedef struct { float at[INPUTS]; } Input;
 typedef struct { Input *first; int64_t step; } Inputs;
 typedef struct { Row weight[INPUTS], bias; } Linear;  // the weight is (in, out)
 
+// torch holds a map as two parts: a weight (out, in), and a bias.
+typedef struct { const float (*weight)[INPUTS], *bias; } Parts;
+
+// Copy the maps into the scratch memory, after the threads' rows.
+static Linear *pack(const Job *job, int64_t count, const Parts *parts) {
+    Linear *maps = (Linear *)(job->scratch + job->threads * job->scratch_rows);
+    for (int64_t map = 0; map < count; map++) {
+        for (int in = 0; in < INPUTS; in++)
+            for (int out = 0; out < WIDTH; out++) ((float *)&maps[map].weight[in])[out] = parts[map].weight[out][in];
+        memcpy(&maps[map].bias, parts[map].bias, sizeof(Row));
+    }
+    return maps;
+}
+
+// Zeros (thread, map) after the packed maps, in which to sum their gradients; or null if no shares are wanted.
+static Linear *begin_sums(const Job *job, int64_t count, Linear *maps, int64_t shares) {
+    return shares ? memset(maps + count, 0, job->threads * count * sizeof(Linear)) : 0;
+}
+
+// Write the total of the threads' sums, laid out as torch's parts are, into the first share. Any others are zero.
+static void finish_sums(const Job *job, int64_t count, Linear *sums, int64_t shares, float *to_parts) {
+    if (!shares) return;
+    for (int64_t thread = 1; thread < job->threads; thread++)
+        for (int64_t row = 0; row < count * (INPUTS + 1); row++)
+            UNROLLED for (int j = 0; j < VECTORS; j++)
+                ((Row *)sums)[row].at[j] += ((Row *)(sums + thread * count))[row].at[j];
+    for (int64_t map = 0; map < count; map++, to_parts += WIDTH) {
+        for (int out = 0; out < WIDTH; out++)
+            for (int in = 0; in < INPUTS; in++) *to_parts++ = ((float *)&sums[map].weight[in])[out];
+        memcpy(to_parts, &sums[map].bias, sizeof(Row));
+    }
+    memset(to_parts, 0, (shares - 1) * count * sizeof(Linear));
+}
+
 INLINE Inputs inputs_of(const Job *job, Tile tile, const Input *field) {
     return (Inputs){(Input *)field + tile.field, job->samples};
 }

@@ -11,8 +11,8 @@ typedef struct {
     const Input *v;
     int64_t count, norm;  // no maps at order 1, where v is not narrow
     const Linear *maps;
-    Row *lines;                    // the result, or in the backward pass its gradient
-    const Row (*adjoints)[WIDTH];  // the maps' weights again, as (out, in)
+    Row *lines;          // the result, or in the backward pass its gradient
+    const Parts *parts;  // the maps again, whose weights serve as their adjoints
     Input *to_v;
     Linear *to_maps;  // (thread, map), or null
 } Entry;
@@ -112,7 +112,8 @@ static void enter_tile_backward(const Job *job, Tile tile, const void *arguments
     for (int64_t map = 0; map < entry->count; map++) {
         const Row *to_factor = factors + map * TILE;
         Wanted wanted = map + 1 < entry->count ? NOTHING : next_tile(job, tile, entry->v);
-        apply_adjoint(tile.points, to_factor, entry->maps + map, entry->adjoints[map], to_v, to_v, wanted, NOTHING);
+        const Row *adjoint = (const Row *)entry->parts[map].weight;
+        apply_adjoint(tile.points, to_factor, entry->maps + map, adjoint, to_v, to_v, wanted, NOTHING);
         if (entry->to_maps) {
             Linear *gradient = entry->to_maps + omp_get_thread_num() * entry->count + map;
             add_to_gradient(tile.points, to_factor, v, gradient, NOTHING);
@@ -120,13 +121,15 @@ static void enter_tile_backward(const Job *job, Tile tile, const void *arguments
     }
 }
 
-void enter(const Job *job, const Input *v, int64_t count, int64_t norm, const Linear *maps, Row *lines) {
-    for_each_tile(job, enter_tile, &(Entry){v, count, norm, maps, lines, 0, 0, 0});
+void enter(const Job *job, const Parts *parts, const Input *v, int64_t count, int64_t norm, Row *lines) {
+    for_each_tile(job, enter_tile, &(Entry){v, count, norm, pack(job, count, parts), lines, 0, 0, 0});
 }
 
-void enter_backward(const Job *job, const Input *v, int64_t count, int64_t norm, const Linear *maps, Row *to_lines,
-                    const Row (*adjoints)[WIDTH], Input *to_v, Linear *to_maps) {
-    for_each_tile(job, enter_tile_backward, &(Entry){v, count, norm, maps, to_lines, adjoints, to_v, to_maps});
+void enter_backward(const Job *job, const Parts *parts, const Input *v, int64_t count, int64_t norm, Row *to_lines,
+                    Input *to_v, int64_t shares, float *to_parts) {
+    Linear *maps = pack(job, count, parts), *sums = begin_sums(job, count, maps, shares);
+    for_each_tile(job, enter_tile_backward, &(Entry){v, count, norm, maps, to_lines, parts, to_v, sums});
+    finish_sums(job, count, sums, shares, to_parts);
 }
 
 // The exit: the skip and the synthesis along lines, summed, and GELU.
@@ -173,12 +176,15 @@ static void leave_tile_backward(const Job *job, Tile tile, const void *arguments
     }
 }
 
-void leave(const Job *job, const Input *v, int64_t residual, const Linear *skip, Row *slopes, Row *lines, Row *out) {
-    for_each_tile(job, leave_tile, &(Exit){v, residual, skip, slopes, lines, out, 0, 0, 0});
+void leave(const Job *job, const Parts *parts, const Input *v, int64_t count, int64_t residual, Row *slopes, Row *lines,
+           Row *out) {
+    for_each_tile(job, leave_tile, &(Exit){v, residual, pack(job, count, parts), slopes, lines, out, 0, 0, 0});
 }
 
-void leave_backward(const Job *job, const Input *v, int64_t residual, const Linear *skip, Row *slopes, Row *to_lines,
-                    Row *to_out, const Row *adjoint, Input *to_v, Linear *to_skip) {
-    Exit end = {v, residual, skip, slopes, to_lines, to_out, adjoint, to_v, to_skip};
+void leave_backward(const Job *job, const Parts *parts, const Input *v, int64_t count, int64_t residual, Row *slopes,
+                    Row *to_lines, Row *to_out, Input *to_v, int64_t shares, float *to_parts) {
+    Linear *skip = pack(job, count, parts), *sums = begin_sums(job, count, skip, shares);
+    Exit end = {v, residual, skip, slopes, to_lines, to_out, (const Row *)parts->weight, to_v, sums};
     for_each_tile(job, leave_tile_backward, &end);
+    finish_sums(job, count, sums, shares, to_parts);
 }

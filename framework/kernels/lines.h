@@ -11,7 +11,7 @@ typedef struct {
     int64_t lines, points, samples, coefficients, threads;
     Row *scratch;  // (thread, scratch_rows)
     int64_t scratch_rows;
-    // The rest is a Folding: see folding.py.
+    // The rest is a Folding: see layer_ends/compiled.py.
     const float *table;
     int64_t folds, orbits;
     const int64_t *members, *order, *bounds;

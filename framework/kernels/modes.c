@@ -1,4 +1,4 @@
-// A matrix for each mode, and its gradients. `by_mode` in modes.py defines it.
+// A matrix for each mode, and its gradients. modes/plain.py defines it.
 
 #include <omp.h>
 

@@ -14,10 +14,8 @@ from torch.nn import functional
 from data_tools.errors import OpmixError, require_choice
 from framework.bases.basis import Kind, Transform
 from framework.bases.precision import autocast_type, without_autocast
-from framework.kernels.calling import can_fuse
-from framework.kernels.layer_ends.fused import FusedEnter, FusedLeave
-from framework.kernels.layer_ends.plain import plain_enter, plain_leave
-from framework.kernels.modes import by_mode
+from framework.kernels.layer_ends import operators as ends
+from framework.kernels.modes.operators import by_mode
 from framework.layers.backbone import Backbone
 
 # The range of a smooth kernel's initial cutoffs, in half waves across the domain.
@@ -139,21 +137,16 @@ class SpectralLayer(nn.Module):
         """The stage before the kernel: v as `leave` takes it, and the coefficients of the product."""
         maps = self.factors.weights() if self.factors else []
         if narrow := autocast_type(v):  # the fields and the pointwise maps take it, and the transforms do not
-            v, *maps = (tensor.to(narrow) for tensor in (v, *maps))
-        enter = FusedEnter.apply if basis.lines is not None and can_fuse() else plain_enter
+            v = v.to(narrow)
         with without_autocast(v):
-            v, analysed = enter(v.contiguous(), basis.lines and basis.lines.analysis, self.norm, *maps)
+            v, analysed = ends.enter(v.contiguous(), basis.lines and basis.lines.analysis, self.norm, maps)
             return v, basis.finish_analysis(analysed.to(basis.eigenvalues.dtype) if narrow else analysed)
 
     def leave(self, v: Tensor, mixed: Tensor, basis: Transform, residual: bool) -> Tensor:
         """The stage after the kernel: the layer's result, from what `enter` made of v and the kernel's coefficients."""
-        skip: Tensor = self.skip.weight
-        bias: Tensor = self.skip.bias
-        if narrow := autocast_type(v):
-            skip, bias = skip.to(narrow), bias.to(narrow)
-        leave = FusedLeave.apply if basis.lines is not None and can_fuse() else plain_leave
+        synthesis = basis.lines and basis.lines.synthesis
         with without_autocast(v):
-            return leave(v, basis.begin_synthesis(mixed), basis.lines and basis.lines.synthesis, skip, bias, residual)
+            return ends.leave(v, basis.begin_synthesis(mixed), synthesis, self.skip.weight, self.skip.bias, residual)
 
     def after_lift(self, lift: nn.Linear, x: Tensor, basis: Transform) -> Tensor:
         """The same as `self(lift(x), basis)`, and quicker if x has few channels.
@@ -165,13 +158,13 @@ class SpectralLayer(nn.Module):
         skip = _composed(self.skip, lift)
         if self.factors:
             maps = [part for linear in self.factors.maps for part in _composed(linear, lift)]
-            x, analysed = FusedEnter.apply(x, analysis, self.norm, *maps)
+            x, analysed = ends.enter(x, analysis, self.norm, maps)
             coefficients = basis.finish_analysis(analysed)
         else:
             with_ones = functional.pad(x, (0, 1), value=1.0)  # for the bias
             coefficients = functional.linear(basis.analyse(with_ones), torch.column_stack([lift.weight, lift.bias]))
         lines = basis.begin_synthesis(self.kernel(coefficients, basis, None))
-        return FusedLeave.apply(x, lines, synthesis, *skip, False)
+        return ends.leave(x, lines, synthesis, *skip, False)
 
     def kernel(self, coefficients: Tensor, basis: Transform, decay: Tensor | None) -> Tensor:
         """K, on coefficients (mode, part, batch, width)."""

@@ -1,8 +1,6 @@
-"""The functions of tiled.py, run by layer_ends.c. There, the gradient of x is named to_x."""
+"""The ends' operators, run by layer_ends.c. Each returns NotImplemented where torch's operations must do."""
 
 import ctypes
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.kernels.calling import NARROWEST_VECTOR, as_struct, build, suits_kernels
 from framework.kernels.layer_ends.plain import EPSILON, Maps
+from framework.kernels.layer_ends.sizes import Sizes, new_shares
 
 _FEWEST_COEFFICIENTS = 16  # below it, the sums and differences cost what they save
 _MOST_POINTS = 2048  # a folded line must stay in cache
@@ -63,94 +62,98 @@ def fold(table: Tensor) -> Folding:
     return Folding(folded_table, members.shape[1], len(members), *indices)
 
 
-def kernels_for(v: Tensor, width: int, table: Tensor, points_axis: int, *operands: Tensor) -> "Kernels | None":
-    """The C kernels for a field v (*space, batch, inputs), a layer's width, and a table with points on `points_axis`.
+def enter(v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
+    """`opmix::layer_enter`."""
+    if (kernels := kernels_for(v, table, 1, maps)) is None:
+        return NotImplemented
+    lines = v.new_empty(kernels.sizes.of_lines(v))
+    kernels.run("enter", v, maps, norm, lines)
+    return lines
+
+
+def enter_backward(
+    v: Tensor, table: Tensor, norm: bool, maps: Maps, grad_lines: Tensor, grad_v: Tensor, shares: int
+) -> Tensor:
+    """`opmix::layer_enter_backward`."""
+    if (kernels := kernels_for(v, table, 1, maps, grad_lines, grad_v)) is None:
+        return NotImplemented
+    kernels.sizes.check(v, grad_lines, grad_v=grad_v)
+    sums = new_shares(v, maps, shares)
+    kernels.run("enter_backward", v, maps, norm, grad_lines, grad_v, shares, sums)
+    return sums
+
+
+def leave(
+    v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, keeps: bool
+) -> tuple[Tensor, Tensor]:
+    """`opmix::layer_leave`. What it keeps is the GELU's slopes, tile after tile."""
+    if (kernels := kernels_for(v, table, 0, (weight, bias), lines)) is None:
+        return NotImplemented
+    kernels.sizes.check(v, lines, residual)
+    *points, width = kernels.sizes.of_output(v)
+    out = v.new_empty(*points, width)
+    slopes = v.new_empty(*points, width if keeps else 0)
+    kernels.run("leave", v, (weight, bias), residual, slopes if keeps else None, lines, out)
+    return out, slopes
+
+
+def leave_backward(
+    v: Tensor,
+    lines: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: bool,
+    kept: Tensor | None,
+    grad_out: Tensor,
+    shares: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`opmix::layer_leave_backward`."""
+    if kept is None or (kernels := kernels_for(v, table, 0, (weight, bias), lines, kept, grad_out)) is None:
+        return NotImplemented
+    for field in (kept, grad_out):
+        kernels.sizes.check(v, lines, residual, field)
+    grad_v = v.new_empty(v.shape)
+    grad_lines = v.new_empty(lines.shape)
+    sums = new_shares(v, (weight, bias), shares)
+    kernels.run("leave_backward", v, (weight, bias), residual, kept, grad_lines, grad_out, grad_v, shares, sums)
+    return grad_v, grad_lines, sums
+
+
+def kernels_for(v: Tensor, table: Tensor, points_axis: int, maps: Maps, *others: Tensor) -> "Kernels | None":
+    """The C kernels for a field v (*space, batch, inputs), a table with points on `points_axis`, and some maps.
 
     It is None where torch's operations must do, or would use more of the threads.
     """
-    *outer, points, batch, inputs = v.shape
-    has_work_for_threads = 2 * math.prod(outer) * batch >= torch.get_num_threads()
-    if not suits_kernels(v, table, *operands) or width % NARROWEST_VECTOR or not has_work_for_threads:
+    if not suits_kernels(v, table, *maps, *others) or (maps and maps[0].ndim > 2):
         return None
-    if table.shape[points_axis] != points:
-        raise RuntimeError(f"A field with {points} points in a line met a basis with {table.shape[points_axis]}.")
-    if (library := build("layer_ends", WIDTH=width, INPUTS=inputs, TILE=_TILE, EPSILON=EPSILON)) is None:
+    sizes = Sizes.of(v, table.shape[::-1] if points_axis else table.shape, maps)
+    if sizes.width % NARROWEST_VECTOR or 2 * sizes.lines * sizes.batch < torch.get_num_threads():
         return None
-    if table not in _foldings:
-        _foldings[table] = fold(table.movedim(points_axis, 0))
-    return Kernels(library, width, inputs, _foldings[table])
+    if (library := build("layer_ends", WIDTH=sizes.width, INPUTS=sizes.inputs, TILE=_TILE, EPSILON=EPSILON)) is None:
+        return None
+    if (folding := _foldings.get(table)) is None:
+        folding = _foldings[table] = fold(table.movedim(points_axis, 0))
+    return Kernels(library, sizes, folding)
 
 
 class Kernels(NamedTuple):
-    """The C kernels for one width, one number of input channels and one table, which they hold folded."""
+    """The C kernels for operands of some sizes, and one table, which they hold folded."""
 
     library: ctypes.CDLL
-    width: int
-    inputs: int
+    sizes: Sizes
     folding: Folding
 
-    def enter(self, v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
-        """Multiply the factors of v, and analyse the product along its lines."""
-        lines = v.new_empty(*v.shape[:-3], len(table), v.shape[-2], self.width)
-        self._run("enter", v, len(maps) // 2, len(maps) // 2, norm, self._packed(maps), lines)
-        return lines
-
-    def enter_backward(
-        self, v: Tensor, table: Tensor, norm: bool, maps: Maps, grad_v: Tensor, grad_lines: Tensor, learns: bool
-    ) -> Sequence[Tensor | None]:
-        """Add `enter`'s part to `grad_v`, and return the gradients of the maps if any of them `learns`."""
-        count = len(maps) // 2
-        adjoints = torch.cat([*maps[::2]]) if maps else None
-        sums = self._sums(v, count) if learns else None
-        self._run("enter_backward", v, count, count, norm, self._packed(maps), grad_lines, adjoints, grad_v, sums)
-        return self._unpacked(sums, count)
-
-    def leave(
-        self, v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, is_training: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """The layer's output, and in training the GELU's slopes, which `leave_backward` takes as `kept`."""
-        if residual and self.inputs != self.width:
-            raise RuntimeError(f"A field of width {self.inputs} cannot be added to one of width {self.width}.")
-        out = v.new_empty(*v.shape[:-1], self.width)
-        slopes = torch.empty_like(out) if is_training else None
-        self._run("leave", v, 0, residual, self._packed([weight, bias]), slopes, lines, out)
-        return out, slopes
-
-    def leave_backward(
-        self, v: Tensor, kept: Tensor, table: Tensor, weight: Tensor, residual: bool, grad_out: Tensor, learns: bool
-    ) -> Sequence[Tensor | None]:
-        """The gradients of v and the lines, and of the weight and the bias if either `learns`."""
-        grad_v = v.new_empty(v.shape)
-        grad_lines = v.new_empty(*v.shape[:-3], table.shape[1], v.shape[-2], self.width)
-        sums = self._sums(v, 1) if learns else None
-        skip = weight.T  # as a Linear whose bias is not read
-        self._run("leave_backward", v, 0, residual, skip, kept, grad_lines, grad_out, weight, grad_v, sums)
-        return grad_v, grad_lines, *self._unpacked(sums, 1)
-
-    def _packed(self, maps: Maps) -> Tensor | None:
-        """The weights and biases as an array of the kernels' Linear."""
-        if any(part.shape != (self.width, self.inputs)[: 2 - index % 2] for index, part in enumerate(maps)):
-            raise RuntimeError(f"A field of width {self.inputs} met weights of shape {tuple(maps[0].shape)}.")
-        return torch.cat([part.T if part.ndim == 2 else part[None] for part in maps]) if maps else None
-
-    def _sums(self, v: Tensor, count: int) -> Tensor:
-        """Zeros in which each thread sums the gradients of `count` maps."""
-        return v.new_zeros(torch.get_num_threads(), count, self.inputs + 1, self.width)
-
-    def _unpacked(self, sums: Tensor | None, count: int) -> Sequence[Tensor | None]:
-        """The gradients of each weight and bias in turn, summed over the threads."""
-        if sums is None:
-            return [None] * (2 * count)
-        return [part for linear in sums.sum(0) for part in (linear[:-1].T, linear[-1])]
-
-    def _run(self, name: str, v: Tensor, factors: int, *arguments: Tensor | int | None) -> None:
-        """Call the C function `name` on v and the arguments, with scratch memory for this many factors."""
-        *outer, points, batch, _ = v.shape
-        folding = self.folding
+    def run(self, name: str, v: Tensor, maps: Maps, *arguments: Tensor | int | None) -> None:
+        """Call the C function `name` on v, the maps and the arguments. There, the gradient of x is named to_x."""
+        sizes, folding = self.sizes, self.folding
         threads = torch.get_num_threads()
-        whole_line = points + folding.folds * folding.orbits if folding.folds > 1 else 0
-        rows = len(folding.order) + whole_line + (_WORKING_TILES + factors) * _TILE
-        scratch = v.new_empty(threads, rows, self.width)
-        held = [each.contiguous() if isinstance(each, Tensor) else each for each in (v, *arguments)]
-        job = as_struct(math.prod(outer), points, batch, len(folding.order), threads, scratch, rows, *folding)
-        getattr(self.library, name)(job, *map(ctypes.c_int64, as_struct(*held)))
+        count = len(maps) // 2
+        whole_line = sizes.length + folding.folds * folding.orbits if folding.folds > 1 else 0
+        rows = sizes.modes + whole_line + (_WORKING_TILES + count) * _TILE
+        # After the threads' rows come the maps as the kernels read them, and each thread's sums of their gradients.
+        scratch = v.new_empty(threads * rows + (1 + threads) * count * (sizes.inputs + 1), sizes.width)
+        parts = [part.contiguous() for part in maps]
+        held = [each.contiguous() if isinstance(each, Tensor) else each for each in (v, count, *arguments)]
+        job = as_struct(sizes.lines, sizes.length, sizes.batch, sizes.modes, threads, scratch, rows, *folding)
+        getattr(self.library, name)(job, as_struct(*parts), *map(ctypes.c_int64, as_struct(*held)))

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
 
-from framework.kernels.layer_ends.plain import Maps, mean_square, multiply
+from framework.kernels.layer_ends.plain import Maps, mean_square, multiply, rounded_for
+from framework.kernels.layer_ends.sizes import Sizes, new_shares
 from framework.kernels.tables import along_lines, contract
 
 _TILE_BYTES = 2**18  # for each thread
@@ -57,11 +57,13 @@ def _add_product(out: Tensor, table: Tensor, values: Tensor, keep: bool) -> None
         out.baddbmm_(table.expand(lines, -1, -1), values, beta=int(keep))
 
 
-@record_function("opmix::layer_enter")
 def enter(v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
     """Multiply the factors of v (*space, batch, width), and analyse the product along its lines by `table`."""
     if not maps:
-        return along_lines(table, v.to(table.dtype))
+        return along_lines(table, v.to(table.dtype)).contiguous()
+    if maps[0].ndim > 2:
+        return torch.stack([enter(one, table, norm, own) for one, *own in zip(v, *maps, strict=True)])
+    maps = rounded_for(v, maps)
     width = len(maps[0])
     tiles = _Tiles(v, width)
     out = table.new_empty(*v.shape[:-3], len(table), v.shape[-2], width)
@@ -76,11 +78,21 @@ def enter(v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
     return out
 
 
-@record_function("opmix::layer_enter_backward")
 def enter_backward(
-    v: Tensor, table: Tensor, norm: bool, maps: Maps, grad_v: Tensor, grad_lines: Tensor, learns: bool
-) -> Sequence[Tensor | None]:
-    """Add `enter`'s part to `grad_v`, and return the gradients of the maps if any of them `learns`."""
+    v: Tensor, table: Tensor, norm: bool, maps: Maps, grad_lines: Tensor, grad_v: Tensor, shares: int
+) -> Tensor:
+    """Add `enter`'s part to `grad_v`, and return the shares of the maps' gradients."""
+    Sizes.of(v, table.shape[::-1], maps).check(v, grad_lines, grad_v=grad_v)
+    gradients = _enter_backward(table, norm, shares > 0, v, grad_lines, grad_v, *rounded_for(v, maps))
+    return _as_shares(gradients, v, maps, shares)
+
+
+def _enter_backward(
+    table: Tensor, norm: bool, learns: bool, v: Tensor, grad_lines: Tensor, grad_v: Tensor, *maps: Tensor
+) -> list[Tensor]:
+    if maps and maps[0].ndim > 2:
+        experts = zip(v, grad_lines, grad_v, *maps, strict=True)
+        return _stacked([_enter_backward(table, norm, learns, *own) for own in experts])
     width = grad_lines.shape[-1]
     tiles = _Tiles(v, width)
     flat, grad_flat = map(tiles.flat, (v, grad_v))
@@ -88,15 +100,30 @@ def enter_backward(
     if not maps:
         _add_product(tiles.by_line(grad_v), table.T, by_line, keep=True)
         return []
-    grad_maps = [torch.zeros_like(part) if learns else None for part in maps]
+    grad_maps = [part.new_zeros(part.shape) for part in maps if learns]
     for lines, points, rows in tiles:
         tile, grad_tile = flat[rows], grad_flat[rows]
         grad_product = tile.new_empty(len(tile), width)
         _add_product(grad_product, table.T[points], by_line[lines], keep=False)
         for index, grad_factor in enumerate(_factor_gradients(_factors(tile, maps), grad_product, norm)):
-            _add_linear_gradients(grad_factor, tile, *grad_maps[2 * index : 2 * index + 2])
+            _add_linear_gradients(grad_factor, tile, grad_maps[2 * index : 2 * index + 2])
             grad_tile.addmm_(grad_factor, maps[2 * index])
     return grad_maps
+
+
+def _stacked(by_expert: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    """Each of the experts' results, with the experts along a new first axis."""
+    return [torch.stack(some) for some in zip(*by_expert, strict=True)]
+
+
+def _as_shares(gradients: Sequence[Tensor], v: Tensor, maps: Maps, count: int) -> Tensor:
+    """The gradients in the first of `count` shares."""
+    shares = new_shares(v, maps, count)
+    if gradients:
+        torch.cat([gradient.flatten().to(shares.dtype) for gradient in gradients], out=shares[0])
+    if count > 1:
+        shares[1:].zero_()
+    return shares
 
 
 def _factors(rows: Tensor, maps: Maps) -> list[Tensor]:
@@ -116,21 +143,25 @@ def _factor_gradients(factors: list[Tensor], grad_product: Tensor, norm: bool) -
     return gradients
 
 
-def _add_linear_gradients(grad_out: Tensor, rows: Tensor, grad_weight: Tensor | None, grad_bias: Tensor | None) -> None:
-    if grad_weight is not None:
-        grad_weight.addmm_(grad_out.T, rows)
-    if grad_bias is not None:
-        grad_bias.add_(grad_out.sum(0))
+def _add_linear_gradients(grad_out: Tensor, rows: Tensor, gradients: Sequence[Tensor]) -> None:
+    """Add to the gradients of a weight and a bias, if there are any."""
+    if gradients:
+        gradients[0].addmm_(grad_out.T, rows)
+        gradients[1].add_(grad_out.sum(0))
 
 
-@record_function("opmix::layer_leave")
 def leave(
-    v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, is_training: bool
+    v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, keeps: bool
 ) -> tuple[Tensor, Tensor]:
-    """The layer's output, and the field before the GELU, which `leave_backward` takes as `kept`."""
+    """The layer's output, and if it `keeps` one, the field before the GELU."""
+    if weight.ndim > 2:
+        experts = zip(v, lines, weight, bias, strict=True)
+        out, kept = _stacked([leave(*own[:2], table, *own[2:], residual, keeps) for own in experts])
+        return out, kept
+    weight, bias = rounded_for(v, (weight, bias))
     tiles = _Tiles(v, len(weight))
     out = v.new_empty(*v.shape[:-1], len(weight))
-    before = torch.empty_like(out) if is_training else out
+    before = torch.empty_like(out) if keeps else out
     flat, flat_before, flat_out = map(tiles.flat, (v, before, out))
     by_line = tiles.by_line(lines)
     for tile_lines, points, rows in tiles:
@@ -140,27 +171,48 @@ def leave(
         activated = _gelu(summed, out=flat_out[rows])
         if residual:
             activated.add_(tile)
-    return out, before
+    return out, before if keeps else out.new_empty(*out.shape[:-1], 0)
 
 
-@record_function("opmix::layer_leave_backward")
 def leave_backward(
-    v: Tensor, kept: Tensor, table: Tensor, weight: Tensor, residual: bool, grad_out: Tensor, learns: bool
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    """The gradients of v and the lines, and of the weight and the bias if either `learns`."""
+    v: Tensor,
+    lines: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: bool,
+    kept: Tensor | None,
+    grad_out: Tensor,
+    shares: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of v and the lines, and the shares of those of the weight and the bias."""
+    if kept is None:
+        kept = leave(v, lines, table, weight, bias, False, True)[1]
+    grad_v, grad_lines, *gradients = _leave_backward(
+        table, residual, shares > 0, v, kept, grad_out, *rounded_for(v, [weight])
+    )
+    return grad_v, grad_lines, _as_shares(gradients, v, (weight, bias), shares)
+
+
+def _leave_backward(
+    table: Tensor, residual: bool, learns: bool, v: Tensor, kept: Tensor, grad_out: Tensor, weight: Tensor
+) -> list[Tensor]:
+    if weight.ndim > 2:
+        experts = zip(v, kept, grad_out, weight, strict=True)
+        return _stacked([_leave_backward(table, residual, learns, *own) for own in experts])
     tiles = _Tiles(v, len(weight))
     grad_v = v.new_empty(v.shape)
     grad_lines = table.new_empty(*v.shape[:-3], table.shape[1], v.shape[-2], len(weight))
-    grad_weight, grad_bias = (torch.zeros_like(weight), v.new_zeros(len(weight))) if learns else (None, None)
+    gradients = [weight.new_zeros(weight.shape), weight.new_zeros(len(weight))] if learns else []
     flat, flat_before, flat_grad_out, flat_grad_v = map(tiles.flat, (v, kept, grad_out, grad_v))
     by_line = tiles.by_line(grad_lines)
     for tile_lines, points, rows in tiles:
         incoming = flat_grad_out[rows]
         grad_sum = _gelu_backward(incoming, flat_before[rows])
-        _add_linear_gradients(grad_sum, flat[rows], grad_weight, grad_bias)
+        _add_linear_gradients(grad_sum, flat[rows], gradients)
         _add_product(by_line[tile_lines], table.T[:, points], grad_sum, keep=points.start > 0)
         if residual:
             torch.addmm(incoming, grad_sum, weight, out=flat_grad_v[rows])
         else:
             torch.mm(grad_sum, weight, out=flat_grad_v[rows])
-    return grad_v, grad_lines, grad_weight, grad_bias
+    return [grad_v, grad_lines, *gradients]

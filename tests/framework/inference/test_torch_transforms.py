@@ -60,4 +60,4 @@ def test_autocast_keeps_the_fused_layer_and_rounds_only_as_bf16_does(geometry):
     while nodes:
         names.add(type(node := nodes.pop()).__name__)
         nodes += [earlier for earlier, _ in node.next_functions if earlier]
-    assert {"FusedEnterBackward", "FusedLeaveBackward"} <= names
+    assert {"_EnterBackward", "_LeaveBackward"} <= names

@@ -4,6 +4,7 @@ import copy
 import logging
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,10 +12,13 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from framework.bases.selection import basis_for
-from framework.kernels import calling, modes, tables
+from framework.kernels import calling, tables
 from framework.kernels.calling import without_kernels
-from framework.kernels.layer_ends import tiled
+from framework.kernels.latitudes import compiled as latitudes
 from framework.kernels.layer_ends.compiled import Kernels, fold, kernels_for
+from framework.kernels.layer_ends.operators import leave
+from framework.kernels.modes import compiled as modes
+from framework.kernels.modes.operators import by_mode
 from framework.layers import spectral
 from opmix import Axis, Grid, Mesh, SpectralOperator, Sphere
 
@@ -46,7 +50,7 @@ def empty_cache(monkeypatch, tmp_path):
     calling.build.cache_clear()
 
 
-def compare(monkeypatch, module, domain, v, residual, worker=Kernels, modes=5):
+def compare(module, domain, v, residual, in_c=True, modes=5):
     def run(module, v):
         v = v.detach().requires_grad_()
         out = module(v, basis_for(domain, modes, v), None, residual)
@@ -54,12 +58,12 @@ def compare(monkeypatch, module, domain, v, residual, worker=Kernels, modes=5):
         learning = [v, *(weight for weight in module.parameters() if weight.requires_grad)]
         return out, *torch.autograd.grad((out * weights).sum(), learning)
 
-    found = run(module, v)
-    assert found[0].grad_fn.worker is worker or isinstance(found[0].grad_fn.worker, worker)
+    with mock.patch.object(Kernels, "run", autospec=True, side_effect=Kernels.run) as calls:
+        found = run(module, v)
+    assert calls.call_count == 4 * in_c
     with torch.no_grad():
         assert torch.equal(module(v, basis_for(domain, modes, v), None, residual), found[0])
-    with monkeypatch.context() as patch:
-        patch.setattr(spectral, "can_fuse", lambda: False)
+    with without_kernels():
         for own, truth in zip(found, run(copy.deepcopy(module).double(), v.double()), strict=True):
             torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 
@@ -73,10 +77,10 @@ def layer_on(domain, width, modes=5, **settings):
 @pytest.mark.parametrize(
     ("order", "norm", "residual"), [(1, False, False), (2, False, True), (2, True, False), (3, True, True)]
 )
-def test_values_and_gradients(monkeypatch, width, order, norm, residual):
+def test_values_and_gradients(width, order, norm, residual):
     for domain in DOMAINS:
         module = layer_on(domain, width, order=order, norm=norm)
-        compare(monkeypatch, module, domain, torch.randn(*domain.shape, width, 5).mT, residual)
+        compare(module, domain, torch.randn(*domain.shape, width, 5).mT, residual)
 
 
 @pytest.mark.parametrize(
@@ -89,12 +93,12 @@ def test_values_and_gradients(monkeypatch, width, order, norm, residual):
     ],
     ids=str,
 )
-def test_many_modes_are_folded_by_their_symmetries(monkeypatch, domain, folds):
+def test_many_modes_are_folded_by_their_symmetries(domain, folds):
     lines = basis_for(domain, 26, TABLE).lines
     assert fold(lines.synthesis).folds == fold(lines.analysis.T).folds == folds
     for order in (1, 2):
         module = layer_on(domain, 8, 26, order=order, norm=True)
-        compare(monkeypatch, module, domain, torch.randn(*domain.shape, 3, 8), True, modes=26)
+        compare(module, domain, torch.randn(*domain.shape, 3, 8), True, modes=26)
 
 
 @pytest.mark.parametrize("sphere", [Sphere(9, 20), Sphere(16, 30, "equiangular"), Sphere(7, 16)], ids=str)
@@ -108,9 +112,9 @@ def test_the_legendre_transform_of_a_sphere_and_of_its_slab(sphere):
         return *outputs, first, torch.autograd.grad(first.square().sum(), field)[0]
 
     found = run(torch.float32)
-    assert type(found[0].grad_fn.next_functions[0][0]).__name__ == "_LegendreBackward"
+    assert type(found[0].grad_fn.next_functions[0][0]).__name__ == "_AlongLatitudesBackward"
     table = basis_for(sphere, 8, TABLE)._along_analysis
-    assert [tables._fold(some).shape[1] for some in (table, table[:, 2:7])] == [2, 2 if sphere.nlat == 9 else 1]
+    assert [latitudes.fold(some).shape[1] for some in (table, table[:, 2:7])] == [2, 2 if sphere.nlat == 9 else 1]
     for own, truth in zip(found, run(torch.float64), strict=True):
         torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 
@@ -147,14 +151,14 @@ def test_a_matrix_for_each_mode(monkeypatch, width, parts, blocks, batch):
     triangular = values * (torch.arange(parts) < 2 * torch.arange(5)[:, None])[..., None, None]
     parts_outermost = values.transpose(0, 1).contiguous().transpose(0, 1)
     for some in (values, triangular, parts_outermost, values.mT.contiguous().mT):
-        agrees_to_second_order(modes.by_mode, "_ByModeBackward", some, weight)
-    agrees_to_second_order(lambda x: modes.by_mode(x, weight.to(x)), "_ByModeBackward", values)
+        agrees_to_second_order(by_mode, "_ByModeBackward", some, weight)
+    agrees_to_second_order(lambda x: by_mode(x, weight.to(x)), "_ByModeBackward", values)
 
 
 @pytest.mark.parametrize(("inputs", "width"), [(1, 8), (3, 20)])
 @pytest.mark.parametrize("order", [1, 2, 3])
 @pytest.mark.parametrize(("shape", "sphere"), [((131,), None), ((3, 40), None), ((13, 28), "legendre-gauss")], ids=str)
-def test_a_first_layer_that_takes_the_lift_into_its_maps(inputs, width, order, shape, sphere):
+def test_a_first_layer_that_takes_the_lift_into_its_maps(monkeypatch, inputs, width, order, shape, sphere):
     settings = {"modes": (18,) * len(shape), "order": order, "norm": True, "sphere": sphere}
     operator = SpectralOperator(inputs, 2, width=width, layers=2, **settings)
     x = torch.randn(3, inputs, *shape)
@@ -171,42 +175,41 @@ def test_a_first_layer_that_takes_the_lift_into_its_maps(inputs, width, order, s
     expected = run(hooked, x.double())
     assert lifted, "a lift with a hook is called"
     operator.lift.forward = None  # and this one is not
-    with without_kernels():
+    with monkeypatch.context() as patch:
+        patch.setattr("framework.kernels.layer_ends.compiled.build", lambda *_, **__: None)
         in_torch = run(operator, x)
     for found in (run(operator, x), in_torch):
         for own, truth in zip(found, expected, strict=True):
             torch.testing.assert_close(own.double(), truth, rtol=0, atol=5e-6 * truth.abs().max().item())
 
 
-def test_frozen_weights(monkeypatch):
+def test_frozen_weights():
     module = layer_on(DOMAINS[1], 8, order=2, norm=True).requires_grad_(False)
-    compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
+    compare(module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
     module.factors.maps[1].bias.requires_grad_()
-    compare(monkeypatch, module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
+    compare(module, DOMAINS[1], torch.randn(3, 65, 2, 8), True)
 
 
 def test_gelu_over_its_whole_range():
     x = torch.cat([torch.linspace(-12, 12, 8 * 2000 - 4), torch.tensor([-1e30, 1e30, 0.0, torch.nan])]).view(-1, 2, 8)
     nothing = (torch.zeros(1, 2, 8), torch.zeros(len(x), 1), torch.eye(8), torch.zeros(8))
-    kernels = kernels_for(x, 8, nothing[1], 0)
+    assert kernels_for(x, nothing[1], 0, nothing[2:])
     exact = x.double().requires_grad_()
-    out, kept = kernels.leave(x, *nothing, False, True)
-    slopes = kernels.leave_backward(x, kept, *nothing[1:3], False, torch.ones_like(x), False)[0]
+    out = leave(x.requires_grad_(), *nothing, False)
+    (slopes,) = torch.autograd.grad(out, x, torch.ones_like(x))
     truth = torch.nn.functional.gelu(exact)
     assert out[-1, -1].isnan().all()  # the identity's zeros spread it along the row
     torch.testing.assert_close(out[:-1].double(), truth[:-1].detach(), rtol=2e-7, atol=5e-7)
     torch.testing.assert_close(slopes[:-1].double(), torch.autograd.grad(truth.sum(), exact)[0][:-1], rtol=0, atol=5e-7)
     x = torch.tensor([-1e30, 1e30, -50, 50]).repeat(1, 2, 2)
-    out = kernels_for(x, 8, TABLE[:1], 0).leave(x, nothing[0], TABLE[:1], *nothing[2:], False, False)[0]
+    out = leave(x, nothing[0], TABLE[:1], *nothing[2:], False)
     torch.testing.assert_close(out, x.relu())
 
 
 def test_other_widths_types_and_shapes_are_left_to_torch():
-    assert kernels_for(torch.empty(9, 2, 8), 8, TABLE, 0) is not None
+    assert kernels_for(torch.empty(9, 2, 8), TABLE, 0, []) is not None
     for v in (torch.empty(9, 2, 6), torch.empty(9, 2, 8).double(), torch.empty(9, 0, 8), torch.empty(9, 1, 8)):
-        assert kernels_for(v, v.shape[-1], TABLE, 0) is None
-    with without_kernels():
-        assert kernels_for(torch.empty(9, 2, 8), 8, TABLE, 0) is None
+        assert kernels_for(v, TABLE, 0, []) is None
 
 
 def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
@@ -221,23 +224,23 @@ def test_a_wrong_shape_is_an_error_and_not_a_stray_write():
 def test_without_a_compiler_torch_does_the_work(monkeypatch, caplog, empty_cache, compiler):
     monkeypatch.setenv("OPMIX_CC", compiler)
     with caplog.at_level(logging.INFO):
-        compare(monkeypatch, layer_on(DOMAINS[0], 8, order=2), DOMAINS[0], torch.randn(199, 2, 8), True, tiled)
+        compare(layer_on(DOMAINS[0], 8, order=2), DOMAINS[0], torch.randn(199, 2, 8), True, False)
     assert caplog.text.count("was not compiled") == bool(compiler)
 
 
 def test_the_cache_serves_a_node_with_no_compiler_and_a_damaged_one_is_passed_over(monkeypatch, empty_cache):
     v = torch.empty(9, 2, 8)
-    assert kernels_for(v, 8, TABLE, 0)
+    assert kernels_for(v, TABLE, 0, [])
     (library,) = (empty_cache / "opmix").iterdir()
     calling.build.cache_clear()
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        assert kernels_for(v, 8, TABLE, 0)
+        assert kernels_for(v, TABLE, 0, [])
     calling.build.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache / "other"))
     (empty_cache / "other/opmix").mkdir(parents=True)
     (empty_cache / "other/opmix" / library.name).write_bytes(b"")
-    assert kernels_for(v, 8, TABLE, 0)
+    assert kernels_for(v, TABLE, 0, [])
 
 
 def test_a_trace_follows_its_input():

@@ -8,6 +8,7 @@ import torch
 
 from framework.bases.selection import basis_for
 from framework.bases.waves import Fft, Gemm, transforms_by
+from framework.kernels.calling import without_kernels
 from framework.kernels.layer_ends import tiled
 from framework.layers import spectral
 from opmix import Axis, Grid, Mesh, SpectralOperator, Sphere
@@ -43,15 +44,14 @@ def test_the_fused_layer_in_tiles_of_any_size(monkeypatch, device, domain, order
     module = spectral.SpectralLayer(5, [basis.kind], order=order, norm=norm, kernel="both").to(device, torch.float64)
     v = torch.randn(*domain.shape, 5, 2, dtype=torch.float64, device=device).transpose(-1, -2).requires_grad_()
     arguments = (lambda: module(v, basis, None, residual), [v, *module.parameters()])
-    with monkeypatch.context() as patch:
-        patch.setattr(spectral, "can_fuse", lambda: False)
+    with without_kernels():
         expected = values_and_gradients(*arguments)
     for size in (1, 2**20):
         monkeypatch.setattr(tiled, "_TILE_BYTES", size)
         torch.testing.assert_close(values_and_gradients(*arguments), expected, rtol=1e-9, atol=1e-9)
         with torch.no_grad():
             torch.testing.assert_close(arguments[0](), expected[0])
-    assert type(arguments[0]().grad_fn).__name__ == "FusedLeaveBackward"
+    assert type(arguments[0]().grad_fn).__name__ == "_LeaveBackward"
 
 
 @pytest.mark.parametrize("device", DEVICES)

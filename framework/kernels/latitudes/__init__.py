@@ -1,0 +1,1 @@
+"""The Legendre transform of each order of the sphere, along latitude."""

@@ -18,7 +18,7 @@ from framework.training.footprint import estimate_footprint
 from launchers.config.composition import compose
 from launchers.job.rendezvous import join
 from launchers.job.stages import ArrayTask, StageRunner
-from launchers.plan.capacity import workload_of
+from launchers.plan.capacity import Capacity, workload_of
 from launchers.plan.preflight import make_plan
 from opmix import Axis, Grid, Sphere, Trajectory, write_dataset
 
@@ -93,7 +93,8 @@ def estimated_and_measured(case: Case, folder: Path) -> tuple[int, int]:
     overrides = [*words, f"data.extra=[{folder / 'data'}]", f"run_dir={folder / 'run'}"]
     plan = make_plan(compose(overrides))
     multiprocessing.spawn(train, (overrides,), plan.recipe.placement.ranks)
-    return estimate_footprint(workload_of(plan, on_gpus=False)).peak, read_json(folder / "peak.json")
+    load = workload_of(plan, Capacity(None, on_gpus=False, source="this machine"))
+    return estimate_footprint(load).peak, read_json(folder / "peak.json")
 
 
 def main() -> None:

@@ -37,6 +37,11 @@ class BatchGroup:
         """The name of the source's family."""
         return self.source.description.family
 
+    @property
+    def rollout(self) -> int:
+        """The frames of each window that are to be predicted."""
+        return self.windows[0].stop - self.windows[0].start - self.history
+
     def read(self, slots: Sequence[int]) -> Batch:
         """The windows in `slots`, each moved at random by the symmetries."""
         windows = read_concurrently(self._read, slots) if self.source.is_remote else list(map(self._read, slots))
@@ -82,15 +87,20 @@ class Sampler:
 
     def groups(self, step: int, rollout: int) -> list[BatchGroup]:
         """The groups of a step (counted from 0), with up to `rollout` target frames in each window."""
-        groups = []
-        for number in range(step * self._batch.groups, (step + 1) * self._batch.groups):
-            chosen, turn = self._turns[number]
-            source = self._sources[chosen]
-            history = self._histories[chosen]
-            targets = min(rollout, source.longest_rollout(history))
-            windows = source.windows(self._seed, turn, self._batch.of_family(source.description), history, targets)
-            groups.append(BatchGroup(source, windows, history, self._symmetries[chosen], self._seed, number))
-        return groups
+        numbers = range(step * self._batch.groups, (step + 1) * self._batch.groups)
+        return [self._group(*self._turns[number], rollout, number) for number in numbers]
+
+    def group_of(self, family: str, turn: int, rollout: int) -> BatchGroup:
+        """A group with the windows of one of a family's turns."""
+        chosen = [source.description.family for source in self._sources].index(family)
+        return self._group(chosen, turn, rollout, number=turn)
+
+    def _group(self, chosen: int, turn: int, rollout: int, number: int) -> BatchGroup:
+        source = self._sources[chosen]
+        history = self._histories[chosen]
+        targets = min(rollout, source.longest_rollout(history))
+        windows = source.windows(self._seed, turn, self._batch.of_family(source.description), history, targets)
+        return BatchGroup(source, windows, history, self._symmetries[chosen], self._seed, number)
 
     def mean_rollout(self, rollout: int) -> float:
         """The target frames in a window, on average over the sources, when up to `rollout` are asked for."""

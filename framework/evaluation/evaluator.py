@@ -20,6 +20,7 @@ from framework.bases.precision import allow_tf32
 from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet, RolloutStart
 from framework.evaluation.progress import ScoredRows
+from framework.evaluation.replayed import replaying
 from framework.evaluation.reporting.examples import examples_of, facts_of
 from framework.evaluation.results import Result
 from framework.evaluation.rollouts import score_rollouts
@@ -46,6 +47,7 @@ class Evaluator:
         allow_tf32(False)  # training in the same process may have allowed it
         saved = SavedModel(model_folder, ranks.world)
         self._model = saved.build(ranks)
+        self._predict = replaying(self._model, ranks)
         self._settings = settings
         self._ranks = ranks
         self._fingerprint = saved.weights.fingerprint
@@ -70,8 +72,8 @@ class Evaluator:
         """
         split = EvaluationSet(dataset, view_for(self._model, dataset, family), self._settings)
         world = self._ranks.world
-        data = (dataset.manifest.fingerprint(), split.view.description.family)
-        inputs = (_SCORES_VERSION, self._fingerprint, *data, self._settings)
+        scored_data = (dataset.manifest.fingerprint(), split.view.description.family)
+        inputs = (_SCORES_VERSION, self._fingerprint, *scored_data, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
         climatology = self._climatology_of(dataset)
         scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
@@ -82,8 +84,8 @@ class Evaluator:
                 scored.save()
                 return None
             starts = split.starts[first : first + at_once]
-            model = self._model
-            scored.add(score_rollouts(model, split, starts, self._ranks.data, scores_for, model, calibration))
+            data, model = self._ranks.data, self._model
+            scored.add(score_rollouts(self._predict, split, starts, data, scores_for, model, calibration))
         scored.save()
         return self._result(split, scored.rows(), climatology, calibration)
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -36,6 +36,19 @@ def cause_of(error: Exception) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
 
 
+class Refusal(NamedTuple):
+    """Why some work runs without a graph."""
+
+    work: str
+    reason: str
+    is_fault: bool  # its graph gave a wrong result
+
+    def notice(self) -> Notice:
+        """The same, for the user."""
+        text = f"{self.work} runs without a CUDA graph, since {self.reason}."
+        return Notice.warning(QUICK_PATH, text) if self.is_fault else Notice.note(QUICK_PATH, text)
+
+
 @dataclass
 class _Shape:
     """What is known of some work with inputs of one shape."""
@@ -53,16 +66,14 @@ class Graphs:
     """The graphs of one device, which share their memory.
 
     `gather` returns every rank's value, among the ranks whose collectives the work holds. Those ranks must bring
-    their shapes in the same pattern, and then take each decision together.
-
-    Attributes:
-        refusals: Why some work runs without a graph.
+    their shapes in the same pattern, and then take each decision together. With `is_quiet`, the `refusals` are
+    not logged.
     """
 
     def __init__(
         self, device: torch.device, gather: Callable[[Any], list[Any]] = lambda own: [own], is_quiet: bool = False
     ) -> None:
-        self.refusals: list[Notice] = []
+        self.refusals: list[Refusal] = []
         self._device = device
         self._gather = gather
         self._is_quiet = is_quiet
@@ -146,12 +157,10 @@ class Graphs:
             return False
         shape.is_refused = True
         shape.graph, shape.outputs, shape.used, shape.written = None, None, [], []
-        text = f"{name} runs without a CUDA graph, since {reason}."
-        notice = Notice.warning(QUICK_PATH, text) if is_fault else Notice.note(QUICK_PATH, text)
-        if notice not in self.refusals:
-            self.refusals.append(notice)
+        if (refusal := Refusal(name, reason, is_fault)) not in self.refusals:
+            self.refusals.append(refusal)
             if not self._is_quiet:
-                log_notice(notice)
+                log_notice(refusal.notice())
         return True
 
 

@@ -11,8 +11,11 @@ from torch.utils._pytree import tree_leaves
 _COPIES = ("_to_copy", "copy_")
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-# torch has no tag for these, whose solvers report to the host.
-_CHECKED_SOLVERS = ("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_matrix_exp")
+# torch has no tag for these. The first report to the host, and the others may go to MAGMA, which synchronises.
+_WAITING_SOLVERS = (
+    *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_matrix_exp"),
+    *("_linalg_solve_ex", "linalg_lu_factor_ex", "linalg_inv_ex", "cholesky_solve"),
+)
 
 
 class Hazards(TorchDispatchMode):
@@ -62,7 +65,7 @@ class Hazards(TorchDispatchMode):
             needs_values = any(index.dtype == torch.bool for index in _tensors(args[1]))
         else:
             needs_values = bool(_NEEDS_VALUES & set(operation.tags)) and kwargs.get("output_size") is None
-        return "it waits for values from the device" if needs_values or name in _CHECKED_SOLVERS else None
+        return "it waits for values from the device" if needs_values or name in _WAITING_SOLVERS else None
 
     def _from_before(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
         return {id(one): one for one in tensors if self._is_here(one) and _storage(one) not in self._made}

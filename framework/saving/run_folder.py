@@ -32,6 +32,7 @@ class RunFolder:
         self.overwrite = overwrite
         self.config = root / "config.yaml"
         self.log = root / "train.jsonl"
+        self.quick_path = root / "quick_path.json"  # how its steps run on a GPU, and why
         self.tensorboard = root / "tensorboard"
         self.model = root / "model"
         self.evaluation = root / "evaluation"

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,8 +28,11 @@ from framework.placement.parallelise import WeightShard, parallelise, weight_sha
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
 from framework.training.counting import CostCounter, MetaAutocast
-from framework.training.engine.engine import LARGEST_BUCKET, micro_batch_size
+from framework.training.engine.engine import LARGEST_BUCKET
+from framework.training.engine.passes import micro_batch_size
+from framework.training.engine.preparing import predict_in_bf16
 from framework.training.losses import sample_losses
+from framework.training.recomputing import fits, room_for_activations
 from framework.training.settings import TrainSettings
 
 _FLOAT = 4  # bytes
@@ -56,6 +60,7 @@ class Workload:
     placement: Placement
     zero: int = 0
     on_gpus: bool = False
+    memory: int | None = None  # of its device, in bytes, where that is known
     evaluate: EvaluationSettings = field(default_factory=EvaluationSettings)
     frames: Mapping[str, int] = field(default_factory=dict)  # of a trajectory, by family, where that is known
     validated: Mapping[str, int] = field(default_factory=dict)  # the trajectories of `val`, by family
@@ -104,6 +109,8 @@ def _footprint(load: Workload) -> Footprint:
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
     for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
+    if train.precision == "bf16":
+        predict_in_bf16(model)
     meta_steps = _MetaSteps(model, sent, not load.on_gpus, train.precision == "bf16")
     samples = ranks.data.shard_sizes(train.batch.group_size)[0]
     batch = micro_batch_size(model, train, samples)
@@ -115,7 +122,7 @@ def _footprint(load: Workload) -> Footprint:
     for view in model.views:
         tables += meta_steps.tables(view)
         own = ranks.data.shard_sizes(train.batch.of_family(view.description).group_size)[0]
-        cost = meta_steps.training(view, min(batch, own), load.rollout(view), train.recompute)
+        cost = meta_steps.training(view, min(batch, own), load.rollout(view), partial(_recomputes, load, model))
         passing["activations"] = max(passing["activations"], cost["peak"])
         passing["validation"] = max(passing["validation"], _validation(load, meta_steps, view))
         repeats = math.ceil(samples / batch)  # each but the first is run once more, without gradients
@@ -135,13 +142,23 @@ def _footprint(load: Workload) -> Footprint:
 
 
 def _sum_over_space(shards: Sequence[WeightShard], ranks: DeviceMesh, zero: int) -> None:
-    """Count what `Engine.sum_over_space` sends."""
+    """Count what the engine sends to sum the whole weights' gradients over the slabs."""
     data = ranks.data.size
     sizes = [math.ceil(shard.parameter.numel() / (data if zero == 3 else 1)) for shard in shards if shard.is_partial]
     held = [HeldGradient(torch.empty(size, device="meta"), 0, size) for size in sizes]
     all_reduce_in_buckets(held, {"weights": ranks.space})
     if zero in (1, 2):
         ranks.data.traffic["data"] += 2 * _FLOAT * sum(sizes) * (data - 1) // data
+
+
+def _recomputes(load: Workload, model: Model, activations: int) -> bool:
+    """Whether training recomputes a rollout that would otherwise keep so many bytes."""
+    if load.train.recompute is not None:
+        return load.train.recompute
+    if not (load.on_gpus and load.memory):
+        return True
+    room = room_for_activations(load.memory, sum(weight.nbytes for weight in model.parameters()))
+    return not fits(activations, room, graphs=load.train.cuda_graphs and load.zero < 2)
 
 
 def _validation(load: Workload, meta_steps: "_MetaSteps", view: FamilyView) -> int:
@@ -208,11 +225,11 @@ class _MetaSteps:
             self._score(view, 1, 1)
         return counter.live
 
-    def training(self, view: FamilyView, batch: int, steps: int, recompute: bool) -> Counter[str]:
+    def training(self, view: FamilyView, batch: int, steps: int, recomputes: Callable[[int], bool]) -> Counter[str]:
         """What a rollout and its backward pass cost: `WORK`, what is sent by purpose, and the "peak" of memory."""
         one, two = (self._pass(view, batch, count) for count in (1, 2))
         cost = Counter({what: one[what] + (steps - 1) * (two[what] - one[what]) for what in two})
-        if recompute:  # one step's activations at a time, and the forward pass of each step twice
+        if steps > 1 and recomputes(cost["peak"]):  # one step's activations at a time, and its forward pass twice
             frame = 4 * view.domain.area_shares().size * batch * len(view.description.fields)
             cost["peak"] = one["peak"] + (steps - 1) * _FRAMES_FOR_A_LOSS * frame
             cost.update({what: steps * (two[f"forward {what}"] - one[f"forward {what}"]) for what in two})

@@ -5,12 +5,14 @@ The user's own terms come after them.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain
 from data_tools.registry import users_callable
+from framework.bases.on_device import constant_like
 from framework.bases.selection import area_shares_of, full_spectrum
 from framework.models.frames import by_sample, frames_of, ignoring_gaps
 from framework.models.gaps import smoothest
@@ -120,6 +122,23 @@ def _mean_squares_by_field(frames: Tensor, missing: Tensor | None, domain: Domai
     return torch.stack([plain, weighted], dim=-1).unflatten(0, (-1, len(frames)))
 
 
+class Weighting(NamedTuple):
+    """How the samples of a group count. It has tensors alone, so that a CUDA graph can follow its changes."""
+
+    averaging: Tensor  # (environment, sample): takes the mean over each environment's samples
+    invariance: Tensor  # the weight of that term
+    has_truth: Tensor | None  # (sample, step): zero for a frame that is wholly missing, which is left out
+
+    @classmethod
+    def of(cls, environments: Sequence[int], invariance: float, has_truth: Tensor | None, like: Tensor) -> "Weighting":
+        """The weighting of samples of these environments, of the type and on the device of `like`."""
+        distinct = sorted(set(environments))
+        shares = [[(other == one) / environments.count(one) for other in environments] for one in distinct]
+        on_host = (torch.tensor(values, dtype=like.dtype) for values in (shares, invariance))
+        averaging, weight = (values.to(like.device, non_blocking=True) for values in on_host)
+        return cls(averaging, weight, has_truth)
+
+
 def group_losses(
     losses: Tensor,
     environments: Sequence[int],
@@ -130,11 +149,17 @@ def group_losses(
 ) -> Tensor:
     """The losses of one whole group of samples: the `TERMS`, and then the user's own.
 
-    They follow from its `Objective.losses`, each sample's environment, and the model's own penalty. `has_truth`
-    (sample, step) is zero for a frame that is wholly missing, which is left out, and else one.
+    They follow from its `Objective.losses`, each sample's environment, and the model's own penalty.
     """
-    shares = [[(other == one) / environments.count(one) for other in environments] for one in sorted(set(environments))]
-    averaging = torch.tensor(shares, dtype=losses.dtype).to(losses, non_blocking=True)
+    weighting = Weighting.of(environments, settings.invariance_at(progress), has_truth, losses)
+    return weighted_losses(losses, weighting, penalty, settings)
+
+
+def weighted_losses(
+    losses: Tensor, weighting: Weighting, penalty: Tensor | float, settings: ObjectiveSettings
+) -> Tensor:
+    """The `group_losses`, from a weighting that is already on the device."""
+    averaging, has_truth = weighting.averaging.to(losses), weighting.has_truth
     averaged = {"parameters": 1, "steps": 0, "both": None}[settings.environments]
     if has_truth is None:
         by_environment = torch.tensordot(averaging, losses, dims=1)
@@ -143,8 +168,8 @@ def group_losses(
         invariance = compared.var() if compared.numel() > 1 else compared.new_zeros(())
     else:
         (prediction, frequency, *own), invariance = _where_there_is_truth(losses, averaging, has_truth, averaged)
-    diversity = torch.as_tensor(penalty).to(prediction)
-    loss = prediction + settings.invariance_at(progress) * invariance
+    diversity = penalty.to(prediction) if isinstance(penalty, Tensor) else torch.full_like(prediction, penalty)
+    loss = prediction + weighting.invariance * invariance
     loss = loss + settings.frequency * frequency + settings.diversity * diversity
     for term, value in zip(settings.terms.values(), own, strict=True):
         loss = loss + term.get("weight", 1.0) * value
@@ -206,4 +231,4 @@ class Objective:
             return None
         description = problem.view.description
         weights = [given.get(f"{description.family}/{name}", given.get(name, 1.0)) for name in description.fields]
-        return problem.params.new_tensor(weights) * len(weights) / (sum(weights) or 1)
+        return constant_like(problem.params, weights) * len(weights) / (sum(weights) or 1)

@@ -46,9 +46,13 @@ class Clock:
         self._recent_seconds = self._recent_frames = 0.0
         self._last = time.perf_counter()
 
+    def seconds_since_tick(self) -> float:
+        """How long the step now being timed has taken so far."""
+        return time.perf_counter() - self._last
+
     def tick(self, steps_done: int, seconds_spent: float = 0.0) -> dict[str, float]:
         """The seconds since the last tick, and those that the run has left, as entries of the log."""
-        seconds = time.perf_counter() - self._last
+        seconds = self.seconds_since_tick()
         self._last += seconds
         frames_left = self._frames_after(steps_done)
         self._recent_seconds = _MEMORY * self._recent_seconds + seconds

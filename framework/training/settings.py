@@ -37,9 +37,11 @@ class TrainSettings:
     rollout_start: float = 0.7  # share of the steps that predict one frame only
     through_steps: float = 1.0  # the share of the gradient that goes back from a step of a rollout to the one before
     precision: str = "float32"
-    compile: bool = False  # the experts, with torch.compile
-    cuda_graphs: bool = False  # compile them, and replay their kernels as CUDA graphs
-    recompute: bool = False  # keep only the frames of a rollout, and run each of its steps again backwards
+    compile: bool = False  # the experts, or a model that has none, with torch.compile
+    kernels: bool = True  # opmix's own; on a GPU, if they agree with torch's operations and are quicker
+    cuda_graphs: bool = True  # replay each step on a GPU, on the same conditions
+    # Keep only the frames of a rollout, and run each of its steps again backwards. None: on a CPU, or to fit a GPU.
+    recompute: bool | None = False
     readers: int = 2  # threads of each rank, of which each reads one of the next steps
     checkpoint_every: int = 500
     keep_checkpoints: int = 3  # the newest; the best on val is kept too

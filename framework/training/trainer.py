@@ -4,11 +4,12 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +19,14 @@ from data_tools.loading.sampler import Sampler, read_ahead
 from data_tools.loading.source import Source
 from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet
+from framework.evaluation.replayed import replaying
 from framework.evaluation.rollouts import score_rollouts
 from framework.evaluation.scoring.scores import Scores
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.forecaster import as_forecaster
+from framework.inference.predictor import Predict
 from framework.layers.initialisation import allocate, initialise
-from framework.models.model import meta_model
+from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
@@ -34,14 +37,19 @@ from framework.saving.tensor_files import shared_draft
 from framework.training.callbacks import Callbacks
 from framework.training.checkpoints import Checkpoint, Checkpoints, input_fingerprints, require_steps_left
 from framework.training.engine.engine import Engine
+from framework.training.engine.preparing import prepare_model
 from framework.training.gate.stored import give_gate
+from framework.training.late_reading import LateValues, steps_ahead
 from framework.training.log import TrainingLog
-from framework.training.losses import TERMS, Objective
+from framework.training.losses import Objective
 from framework.training.progress import Clock, TrainingProgress
+from framework.training.queued_step import QueuedStep, Signals
+from framework.training.quick_path.choice import path_for
 from framework.training.schedule import Schedule
 from framework.training.settings import ObjectiveSettings, Pretrained, TrainSettings
 from framework.training.skips import DivergenceError, SkippedSteps
 from framework.training.step import LocalBatch, accumulate
+from framework.training.throughput import Throughput
 from framework.training.transfer import Transfer
 
 logger = logging.getLogger(__name__)
@@ -61,13 +69,6 @@ class TrainingConfig:
     pretrained: Pretrained | None = None
 
 
-class RankFlags(NamedTuple):
-    """What the ranks tell each other in every step. A flag is true if it is true on any rank."""
-
-    must_stop: bool
-    is_writing: bool  # its part of a checkpoint
-
-
 class Trainer:
     """Builds this rank's shard of a model, and trains it in a run folder. All ranks call the same methods."""
 
@@ -82,16 +83,18 @@ class Trainer:
         saved = SavedModel(config.pretrained.folder, ranks.world) if config.pretrained else None
         fingerprints = input_fingerprints({s.description.family: s.fingerprint for s in config.sources}, saved)
         self._checkpoints = Checkpoints(run, fingerprints, config.train.keep_checkpoints, ranks.world)
-        self.engine = self._build_engine(saved)
-        model = self.engine.model
+        model, low_ranks = self._build_model(saved)
         histories = {family: model.view(family).window for family in model.families}
         self._sampler = Sampler(config.sources, histories, config.train.batch, config.seed, config.train.augment)
+        path = path_for(model, ranks, config.train, config.zero, self.objective, self._read_group, run)
+        self.engine = Engine(model, ranks, config.train, config.zero, path, low_ranks)
+        self._predict = replaying(model, ranks) if path.graphs else self.engine.passes.forecast
         pairs = zip(config.sources, model.views, strict=True)
         scoring = replace(config.evaluate, effort=0.0)  # training changes only the network
         self._validation = [EvaluationSet(s.validation, view, scoring) for s, view in pairs if s.validation]
 
-    def _build_engine(self, saved: SavedModel | None) -> Engine:
-        """Build and initialise this rank's shard of the model, from `saved` if it is being fine-tuned."""
+    def _build_model(self, saved: SavedModel | None) -> tuple[Model, Mapping[str, int] | None]:
+        """This rank's shard of the model on its device, from `saved` if it is being fine-tuned; and any low ranks."""
         config = self._config
         families = [FamilySpec(source.description, source.statistics, source.fusion) for source in config.sources]
         transfer = Transfer(saved, config.model, families, config.pretrained) if saved and config.pretrained else None
@@ -108,46 +111,60 @@ class Trainer:
             # Every rank searches, so that none waits past its timeout. They then agree on the first one's result.
             findings = model.discover(datasets, transfer.findings() if transfer else {})
             model.adopt(world.all_gather_object(findings)[0])
-        return Engine(model, self._ranks, config.train, config.zero, transfer.low_ranks if transfer else None)
+        prepare_model(model.to(self._ranks.device), config.train, self._ranks, config.zero)
+        return model, transfer.low_ranks if transfer else None
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
         """Train from the newest checkpoint on. Returns False if any rank's `must_stop` ended it early, after saving."""
-        try:
-            done = self._resume()
-            done_at_end = done if self._progress.is_over else self._take_steps(done, must_stop)
-        except DivergenceError:
+        with self.engine.path.taken():
+            try:
+                done = self._resume()
+                done_at_end = done if self._progress.is_over else self._take_steps(done, must_stop)
+            except DivergenceError:
+                self._checkpoints.close()
+                raise
             self._checkpoints.close()
-            raise
-        self._checkpoints.close()
-        return done_at_end is not None and self._save_model(done_at_end, must_stop)
+            return done_at_end is not None and self._save_model(done_at_end, must_stop)
 
     def _take_steps(self, start: int, must_stop: Callable[[], bool]) -> int | None:
-        """Run the loop from step `start`. Returns the steps done at the end, or None if it was told to stop before."""
+        """Run the loop from step `start`. Returns the steps done at the end, or None if it was told to stop before.
+
+        On a GPU the host reads a step's results a few steps late, and catches up wherever it needs the weights.
+        """
         settings = self._config.train
         progress = self._progress
         clock = Clock(settings, self._sampler.mean_rollout(settings.rollout))
+        throughput = Throughput(self.engine.passes)
         skips = SkippedSteps(settings.steps)
         callbacks = Callbacks(settings.callbacks if self._ranks.is_main else {}, progress.callbacks)
         self._started = time.perf_counter() - progress.seconds
+        queued: deque[QueuedStep] = deque()
+        is_told_to_stop = False
         opened = closing(TrainingLog(self._run, start, settings.wandb)) if self._ranks.is_main else nullcontext()
         with opened as log, closing(self._read_ahead(start)) as steps:
             for step, batches, waited in steps:
-                ends_schedule = progress.schedule_step(step, settings) == settings.steps - 1
-                is_last = ends_schedule or not self.engine.model.needs_training
-                record, losses, flags = self._take_step(step, batches, must_stop)
-                done = step + 1
-                if not flags.is_writing:
-                    self._checkpoints.finish()
-                skips.note(done, [local.group for local in batches], losses, record["skipped"])
-                validating = done % settings.validate_every == 0 or is_last
-                if validating:
-                    record |= self._validate(done)
-                record |= clock.tick(done, progress.seconds) | {"seconds_waiting": round(waited, 6)}
-                is_last |= self._ends_early(record, callbacks)
-                progress.is_over = is_last and done < settings.steps
-                if log:
-                    log.record(record)
-                stopping = flags.must_stop and not is_last
+                queued.append(self._queue_step(step, batches, waited, throughput, must_stop))
+                ahead = 0 if self._needs_weights_after(queued[-1]) else steps_ahead(self._ranks.device)
+                while len(queued) > (0 if is_told_to_stop else ahead):
+                    oldest = queued.popleft()
+                    record, losses, signals = oldest.result()
+                    done, is_last, progress.seconds = oldest.done, oldest.is_last, signals.seconds
+                    is_told_to_stop |= signals.must_stop > 0
+                    if not signals.is_writing:
+                        self._checkpoints.finish()
+                    skips.note(done, [local.group for local in oldest.batches], losses, record["skipped"])
+                    record |= throughput.entries(oldest.work, clock.seconds_since_tick())
+                    validating = done % settings.validate_every == 0 or is_last
+                    if validating:
+                        record |= self._validate(done)
+                    record |= clock.tick(done, progress.seconds)
+                    is_last |= self._ends_early(record, callbacks)
+                    progress.is_over = is_last and done < settings.steps
+                    if log:
+                        log.record(record)
+                if queued:
+                    continue
+                stopping = is_told_to_stop and not is_last
                 is_due = validating or is_last or (done % settings.checkpoint_every == 0 and not record["skipped"])
                 if (is_due or stopping) and skips.count < done:  # with no finite step, there is nothing to save
                     if log:
@@ -161,6 +178,12 @@ class Trainer:
                 if is_last:
                     return done
         return start
+
+    def _needs_weights_after(self, step: QueuedStep) -> bool:
+        """Whether a validation, a checkpoint or a callback must see the weights before the next step changes them."""
+        settings = self._config.train
+        is_due = step.done % settings.validate_every == 0 or step.done % settings.checkpoint_every == 0
+        return is_due or step.is_last or bool(settings.callbacks)
 
     def _ends_early(self, record: dict[str, Any], callbacks: Callbacks) -> bool:
         """Whether a callback, or the want of any gain on `val`, ends training after the step of this record."""
@@ -189,10 +212,11 @@ class Trainer:
         config, records = self._config, self._run.records / "gate"
         if not give_gate(self.engine, config.sources, config.train.gate_draws, config.seed, records, must_stop):
             return False
+        forecast = self.engine.passes.forecast  # with no graph, which would not follow a review's changes
         for split in self._validation:
-            model.review(split.view.description.family, partial(self._validation_error, split))
+            model.review(split.view.description.family, partial(self._validation_error, forecast, split))
         splits = [] if model.takes_any_family else self._validation  # such a model estimates each forecast's own error
-        model.calibrations = {split.view.description.family: calibrate(self.engine.forecast, split) for split in splits}
+        model.calibrations = {split.view.description.family: calibrate(forecast, split) for split in splits}
         with shared_draft(run_output(self._run, self._run.model), world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
         if world.rank == 0:
@@ -203,6 +227,9 @@ class Trainer:
         """This rank's part of each group of a step, with the given rollout or else the scheduled one."""
         groups = self._sampler.groups(step, rollout or self._config.train.rollout_at(step))
         return [LocalBatch.read(group, self._config.train.noise, self._ranks) for group in groups]
+
+    def _read_group(self, family: str, turn: int, rollout: int) -> LocalBatch:
+        return LocalBatch.read(self._sampler.group_of(family, turn, rollout), self._config.train.noise, self._ranks)
 
     def _resume(self) -> int:
         """Restore the newest checkpoint, if there is one, and return the steps that are done."""
@@ -235,41 +262,40 @@ class Trainer:
                     _, batches = with_rollout(step)
                 yield step, batches, time.perf_counter() - asked
 
-    def _take_step(
-        self, step: int, batches: Sequence[LocalBatch], must_stop: Callable[[], bool]
-    ) -> tuple[dict[str, Any], list[float], RankFlags]:
-        """Take one optimiser step. Returns its line of the log, each group's loss, and what the ranks have to tell."""
+    def _queue_step(
+        self,
+        step: int,
+        batches: Sequence[LocalBatch],
+        waited: float,
+        throughput: Throughput,
+        must_stop: Callable[[], bool],
+    ) -> QueuedStep:
+        """Give the device one optimiser step, without waiting for it."""
         settings = self._config.train
         scheduled = self._progress.schedule_step(step, settings)
+        ends_schedule = scheduled == settings.steps - 1
         rate = self._schedule.rate_at(scheduled, self._progress)
+        work = throughput.work_of(batches)
         terms = accumulate(self.engine, batches, self.objective, scheduled / settings.steps)
-        norm = self.engine.update(rate, scheduled == settings.steps - 1).to(terms).reshape(1)
+        norm = self.engine.update(rate, ends_schedule).to(terms).reshape(1)
         spent = time.perf_counter() - self._started if settings.minutes and self._ranks.is_main else 0.0
-        own = torch.tensor([*RankFlags(must_stop(), self._checkpoints.is_writing), spent], dtype=terms.dtype)
+        own = torch.tensor(Signals(must_stop(), self._checkpoints.is_writing, spent), dtype=terms.dtype)
         signals = self._ranks.world.all_reduce(own.to(terms, non_blocking=True), "signals")
-        # The one point in a step at which the host waits for a GPU.
-        stopping, writing, spent, grad_norm, *values = torch.cat([signals, norm, terms.mean(0), terms[:, 0]]).tolist()
-        self._progress.seconds = spent
-        means = values[: terms.shape[1]]  # of each term, over the groups
-        losses = values[terms.shape[1] :]  # of each group
-        users_terms = dict(zip(self._config.objective.terms, means[len(TERMS) :], strict=True))
-        record = {
-            "step": step + 1,
+        planned = {
             "steps": round(settings.steps * (step + 1) / (scheduled + 1)),  # an estimate, under a budget
-            **dict(zip(TERMS, means, strict=False)),
-            **({"terms": users_terms} if users_terms else {}),
-            "grad_norm": grad_norm,
-            "skipped": not math.isfinite(grad_norm),
             "learning_rate": rate,
             "invariance_weight": self._config.objective.invariance_at(scheduled / settings.steps),
             "rollout": settings.rollout_at(scheduled),
-            "family_loss": {local.group.family: loss for local, loss in zip(batches, losses, strict=True)},
+            "seconds_waiting": round(waited, 6),
         }
-        return record, losses, RankFlags(stopping > 0, writing > 0)
+        values = LateValues(torch.cat([signals, norm, terms.mean(0), terms[:, 0]]))
+        is_last = ends_schedule or not self.engine.model.needs_training
+        return QueuedStep(step + 1, is_last, batches, work, list(self._config.objective.terms), values, planned)
 
     def _validate(self, step: int) -> dict[str, Any]:
         """Score each family's val split, and return the entries for the log."""
-        scores = {split.dataset.description.family: self._validation_error(split) for split in self._validation}
+        error_of = partial(self._validation_error, self._predict)
+        scores = {split.dataset.description.family: error_of(split) for split in self._validation}
         if not scores:
             return {}
         logger.info("Step %d, VRMSE on val: %s", step, ", ".join(f"{name} {v:.3g}" for name, v in scores.items()))
@@ -277,8 +303,8 @@ class Trainer:
         self._progress.note_validation(step, mean)
         return {"val_vrmse": mean, "family_val_vrmse": scores}
 
-    def _validation_error(self, split: EvaluationSet) -> float:
+    def _validation_error(self, predict: Predict, split: EvaluationSet) -> float:
         """The mean VRMSE of rollouts from all over a split."""
         count = min(len(split.starts), self._config.train.validation_trajectories)
         starts = [split.starts[index * len(split.starts) // count] for index in range(count)]
-        return float(np.nanmean(score_rollouts(self.engine.forecast, split, starts, self._ranks.data, Scores)["vrmse"]))
+        return float(np.nanmean(score_rollouts(predict, split, starts, self._ranks.data, Scores)["vrmse"]))

@@ -98,7 +98,7 @@ def _with_batch(recipe: Recipe, train: Dataset, points: int, given: Collection[s
     environments = min(len({entry.environment for entry in train.entries}), max(samples // 2, 1), 8)
     recipe = with_defaults(recipe, given, "train.batch", environments=environments, samples=samples // environments)
     kept = points * recipe.train.batch.group_size * recipe.train.rollout
-    return with_defaults(recipe, given, "train", recompute=recipe.train.recompute or kept > _MOST_POINTS_KEPT)
+    return with_defaults(recipe, given, "train", recompute=None) if kept > _MOST_POINTS_KEPT else recipe
 
 
 def _needed_window(dataset: Dataset) -> int:

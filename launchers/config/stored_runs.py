@@ -24,7 +24,8 @@ Config = dict[str, Any]  # the settings of a run, as its config.yaml holds them
 ANY_DIGEST = "[0-9a-f]" * 6  # a pattern for the names of folders
 # A run may go on with other values of these. Its data are checked by content, not by where they lie.
 _FREE_IN_DATA = ("extra", "cache")
-_FREE_IN_TRAIN = ("steps", "micro_batch", "compile", "cuda_graphs", "recompute", "wandb", "readers", "callbacks")
+_SPEED_AND_MEMORY = ("micro_batch", "compile", "kernels", "cuda_graphs", "recompute", "readers")
+_FREE_IN_TRAIN = ("steps", "wandb", "callbacks", *_SPEED_AND_MEMORY)
 _SAVING_AND_VALIDATING = ("checkpoint_every", "keep_checkpoints", "validate_every", "validation_trajectories")
 
 

@@ -51,7 +51,7 @@ class DryRunExecutor(Executor):
 
 def _review_training(plan: Plan, job: Job) -> None:
     capacity = capacity_of(plan, job)
-    load = workload_of(plan, capacity.on_gpus)
+    load = workload_of(plan, capacity)
     if problem := idle_ranks_problem(load):
         raise OpmixError(problem)
     footprint = estimate_footprint(load)

@@ -69,7 +69,7 @@ def capacity_of(plan: Plan, job: Job) -> Capacity:
     return Capacity(size, False, "cluster.memory_gb")
 
 
-def workload_of(plan: Plan, on_gpus: bool) -> Workload:
+def workload_of(plan: Plan, capacity: Capacity) -> Workload:
     """What decides the cost of a plan's training."""
     recipe = plan.recipe
     sizes = {spec.description.family: plan.sizes[spec.description.family] for spec in plan.families}
@@ -79,7 +79,8 @@ def workload_of(plan: Plan, on_gpus: bool) -> Workload:
         train=recipe.train,
         placement=recipe.placement,
         zero=recipe.zero,
-        on_gpus=on_gpus,
+        on_gpus=capacity.on_gpus,
+        memory=capacity.size,
         evaluate=recipe.evaluate,
         frames={family: size.frames for family, size in sizes.items()},
         validated={family: size.trajectories.get("val", 0) for family, size in sizes.items()},
@@ -110,7 +111,7 @@ def memory_problem(load: Workload, footprint: Footprint, capacity: Capacity) -> 
 def _training_warnings(plan: Plan, job: Job) -> Iterator[str]:
     """Yield warnings of idle ranks and of memory that may be too small. Refuse a plan that surely does not fit."""
     capacity = capacity_of(plan, job)
-    load = workload_of(plan, capacity.on_gpus)
+    load = workload_of(plan, capacity)
     if problem := idle_ranks_problem(load):
         yield problem
     if capacity.size is None:
@@ -154,7 +155,7 @@ def _lighter_workloads(load: Workload, footprint: Footprint, size: int) -> Itera
     free_for_activations = size - (footprint.peak - activations)
     if free_for_activations > size / 8:
         samples = min(train.micro_batch or math.inf, math.ceil(train.batch.group_size / data))
-        if not train.recompute and train.rollout > 1:
+        if train.recompute is False and train.rollout > 1:
             yield replace(load, train=replace(train, recompute=True))
         if samples > 1:
             micro_batch = max(int(samples * free_for_activations / activations), 1)

@@ -17,7 +17,6 @@ from framework.evaluation.evaluation_set import EvaluationSet, match_for_scores
 from framework.evaluation.results import ZERO_SHOT, Case
 from framework.inference.effort import require_use_for
 from framework.inference.matching import family_for, view_for
-from framework.models.experts import experts_of
 from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec
 from framework.models.view import unscaled_spec
@@ -69,9 +68,6 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
     require_use_for(recipe.evaluate.effort, model.takes_effort, "evaluate.effort=")
-    if recipe.train.precision == "bf16" and not experts_of(model):
-        text = f"{type(model).__name__} has no Experts, on which train.precision=bf16 acts, so it uses float32."
-        notes.append(Notice.note("settings", text))
     left_out = [dataset.family for dataset in datasets if dataset.is_left_out]
     if left_out and not model.takes_any_family:
         raise OpmixError(f"This model cannot forecast {left_out[0]} without training on it. Give data.left_out=[].")

@@ -23,7 +23,7 @@ train:
   learning_rate: 1e-3
   rollout: 8
   precision: bf16
-  recompute: true
+  recompute: null
   checkpoint_every: 1000
   validate_every: 5000
 evaluate:

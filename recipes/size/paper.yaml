@@ -24,6 +24,7 @@ train:
   noise: 0.0
   rollout: 21
   rollout_start: 0.0
-  recompute: true
+  precision: tf32
+  recompute: null
   checkpoint_every: 500
   validate_every: 2000

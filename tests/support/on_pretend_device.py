@@ -3,22 +3,25 @@
 import json
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import torch
 
 from framework.evaluation.evaluator import Evaluator
+from framework.replay.graphs import USES_BEFORE_REPLAY
 from framework.saving.run_folder import RunFolder
-from framework.training.engine.deepspeed_setup import deepspeed_for
+from framework.training.step_path import StepPath
+from framework.training.throughput import Throughput
 from framework.training.trainer import Trainer, TrainingConfig
 from launchers.config.composition import compose
-from launchers.job.rendezvous import join_alone
 from launchers.job.stages import ArrayTask, StageRunner
+from launchers.plan.preflight import make_plan
 from opmix import open_dataset
 from tests.support import pretend_device
+from tests.support.devices import alone_on
 from tests.support.models import toy_plan
+from tests.support.pretend_graphs import kernels, reads, replays
 
 
 def train(ranks, toys, run, **plan):
@@ -32,7 +35,10 @@ def train(ranks, toys, run, **plan):
 
 
 def count(ranks, toys, overrides):
-    """The kernels and the reads by the host in one step of each family of a recipe, on a small grid and width."""
+    """For each family of a recipe, on a small grid and width, one step on the quick path once it is steady.
+
+    Returns its kernels, the host's waits for the device, the host's launches, and why any graph was refused.
+    """
     few = [f"data.generation.{split}.environments=1" for split in ("train", "val", "id", "ood")]
     few += [f"data.generation.{split}.trajectories=1" for split in ("train", "val", "id", "ood")]
     small = ["data.resolution=16", "data.latitudes=12", "model.width=8", "model.modes=8", "train.batch.samples=1"]
@@ -40,16 +46,32 @@ def count(ranks, toys, overrides):
     StageRunner(recipe).generate(ArrayTask(), "cpu", lambda: False)
     sources = [dataset.source() for dataset in recipe.datasets()]
     config = TrainingConfig(sources, recipe.model, recipe.objective, recipe.train, recipe.evaluate)
+    quick = mock.patch("framework.training.trainer.path_for", return_value=StepPath(kernels=True, graphs=True))
     counts = {}
-    with tempfile.TemporaryDirectory() as run:
+    with tempfile.TemporaryDirectory() as run, quick, mock.patch("framework.replay.graphs._BETWEEN_COMPARISONS", 99):
         trainer = Trainer(config, RunFolder(Path(run)), ranks)
-        for step in range(2 * len(sources)):  # the first of each family builds its tables
-            pretend_device.kernels.clear()
-            pretend_device.reads.clear()
+        throughput = Throughput(trainer.engine.passes)
+        for step in range((USES_BEFORE_REPLAY + 1) * len(sources)):
             batches = trainer.read(step)
-            trainer._take_step(step, batches, lambda: False)
-            counts[batches[0].group.family] = [pretend_device.kernels.total(), pretend_device.reads.total()]
+            for counter in (kernels, reads, replays):
+                counter.clear()
+            trainer._queue_step(step, batches, 0.0, throughput, lambda: False)
+            launches = kernels.total() - replays["kernels"] + replays["graphs"]
+            refusals = trainer.engine.passes.graphs.refusals
+            counts[batches[0].group.family] = [kernels.total(), reads.total(), launches, refusals]
     return counts
+
+
+def main_job(ranks, toys, overrides):
+    """Every stage of a recipe. Returns the graphs that training replayed."""
+    runner = StageRunner.of(make_plan(compose(overrides)))
+    assert runner.generate(ArrayTask(), "cpu", lambda: False)
+    replays.clear()
+    assert runner.train(ArrayTask(), ranks, lambda: False)
+    replayed = replays["graphs"]
+    assert runner.evaluate(ArrayTask(), ranks, lambda: False)
+    runner.report()
+    return replayed
 
 
 def mix_devices(ranks, toys):
@@ -61,16 +83,7 @@ def mix_devices(ranks, toys):
 
 
 def main(toys, cases):
-    ranks = replace(join_alone(torch.device("cpu")), device=pretend_device.DEVICE)
-    engine = deepspeed_for(ranks).DeepSpeedEngine
-    configure = engine._configure_distributed_model
-
-    def leave_in_place(self, model):  # DeepSpeed takes the device for a CPU
-        self.dont_change_device = True
-        with mock.patch.object(engine, "_broadcast_model"):
-            configure(self, model)
-
-    with mock.patch.object(engine, "_configure_distributed_model", leave_in_place), pretend_device.pretending():
+    with alone_on(pretend_device.DEVICE) as ranks, pretend_device.pretending():
         outcomes = [globals()[case.pop("action")](ranks, toys, **case) for case in cases]
     print(json.dumps(outcomes))
 

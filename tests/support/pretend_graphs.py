@@ -6,8 +6,10 @@ A replay is as blind as CUDA's: it runs the captured operations again, on the sa
 import threading
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 MEMORY = 80 * 10**9
@@ -31,14 +33,14 @@ class CUDAGraph:
 
     def run(self, operation, args, kwargs):
         """Record an operation on CPU tensors. It runs too, for the shapes of its results."""
-        if torch.Tag.inplace_view in operation.tags:
+        if torch.Tag.inplace_view in operation.tags or operation.namespace == "profiler":
             return operation(*args, **kwargs)
         for argument, value in zip(operation._schema.arguments, args, strict=False):
             if argument.alias_info and argument.alias_info.is_write:
                 for storage in (tensor.untyped_storage() for tensor in _tensors(value)):
                     if storage.data_ptr() not in self.before:
                         self.before[storage.data_ptr()] = (_bytes(storage), _bytes(storage).clone())
-        result = operation(*args, **kwargs)
+        result = _finished(operation(*args, **kwargs))
         if not (operation.is_view or "empty" in operation.__name__ or "_unsafe_view" in operation.__name__):
             self.calls.append((operation, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs, result))))
         return result
@@ -50,9 +52,9 @@ class CUDAGraph:
         self.before.clear()
 
     def replay(self):
-        with torch.no_grad(), torch.utils._python_dispatch._disable_current_modes():
+        with torch.no_grad(), _disable_current_modes():
             for operation, args, kwargs, results in self.calls:
-                fresh = operation(*args, **kwargs)
+                fresh = _finished(operation(*args, **kwargs))
                 if not operation._schema.is_mutable:
                     for result, values in zip(_tensors(results), _tensors(fresh), strict=True):
                         result.copy_(values)
@@ -62,6 +64,18 @@ class CUDAGraph:
 
 def _tensors(values):
     return [one for one in tree_leaves(values) if isinstance(one, torch.Tensor)]
+
+
+def _finished(result):
+    """The result of an operation, once any collective that it has started is over. gloo copies as it is waited for."""
+
+    def over(work):
+        torch.distributed.Work.unbox(work).wait()
+        nothing = torch.futures.Future()
+        nothing.set_result([])
+        return torch._C._distributed_c10d._create_work_from_future(nothing).boxed()
+
+    return tree_map_only(torch.ScriptObject, over, result)
 
 
 def _bytes(storage):
@@ -75,7 +89,7 @@ def graph(captured, pool=None, capture_error_mode="global"):
         yield
     finally:
         _thread.graph = None
-        with torch.utils._python_dispatch._disable_current_modes():
+        with _disable_current_modes():
             captured.undo()
 
 
@@ -108,3 +122,31 @@ BACKEND = {
     "get_device_name": lambda: "pretend H100",
     "mem_get_info": lambda: (MEMORY, MEMORY),
 }
+
+
+class _Recording(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        return capturing().run(operation, args, kwargs or {})
+
+
+@contextmanager
+def _graph_on_the_cpu(captured, **options):
+    with graph(captured, **options), _Recording():
+        yield
+
+
+class _EventOnTheCpu(Event):
+    """By its clock, whatever replays a graph is quicker."""
+
+    def record(self):
+        self.time = replays["graphs"]
+
+    def elapsed_time(self, end):
+        return 1 / (1 + end.time - self.time)
+
+
+def graphs_on_the_cpu():
+    """A block in which the CPU has these graphs, so that they can meet gloo's collectives and ZeRO."""
+    return mock.patch.multiple(
+        torch.cpu, create=True, **BACKEND | {"graph": _graph_on_the_cpu, "Event": _EventOnTheCpu}
+    )

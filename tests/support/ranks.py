@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from launchers.job.rendezvous import join
 from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.models import toy_plan
+from tests.support.pretend_graphs import graphs_on_the_cpu, replays
 from tests.support.warm import warm_python
 
 TIMEOUT = timedelta(seconds=120)
@@ -61,20 +63,26 @@ def whole(pieces, ranks):
     return {name: torch.cat(tensors) for name, tensors in parts.items()}
 
 
-def steps(ranks, toys, as_on_gpu=False, **plan):
+def steps(ranks, toys, as_on_gpu=False, replayed=False, **plan):
+    if replayed:  # torch's operations, in graphs
+        with graphs_on_the_cpu():
+            return steps(ranks, toys, as_on_gpu=True, kernels=False, **plan)
     if as_on_gpu:  # the experts run as one batch, and no C kernel runs
         with mock.patch("framework.models.experts.gains_by_batching", return_value=True), without_kernels():
             return steps(ranks, toys, **plan)
     plan = toy_plan(toys, **plan)
-    trainer = Trainer(plan, RunFolder(Path("unused")), ranks)
+    with tempfile.TemporaryDirectory() as run:
+        trainer = Trainer(plan, RunFolder(Path(run)), ranks)
     engine = trainer.engine
+    replays.clear()
     gradients = []
     norms = []
     for step in range(plan.train.steps):
         accumulate(engine, trainer.read(step), trainer.objective, step / plan.train.steps)
         gradients.append(whole(engine.gradients(), ranks))
         norms.append(float(engine.update(plan.train.learning_rate_at(step))))
-    return {"gradients": gradients, "norms": norms, "weights": whole(engine.weights(), ranks)}
+    weights = whole(engine.weights(), ranks)
+    return {"gradients": gradients, "norms": norms, "weights": weights, "replays": replays["graphs"]}
 
 
 def train(ranks, toys, run, stop_after=None, spoilt=(), **plan):
@@ -112,7 +120,6 @@ def traffic(ranks, toys, **plan):
     for step in range(len(plan.sources)):
         ranks.world.traffic.clear()
         accumulate(trainer.engine, trainer.read(step), trainer.objective, 0.0)
-        trainer.engine.sum_over_space()
         most = {what: max(ranks.world.traffic[what], most.get(what, 0)) for what in {*most, *ranks.world.traffic}}
         trainer.engine.update(0.0)
     return {"traffic": most, "parameters": sum(shard.parameter.numel() for shard in trainer.engine.shards)}

@@ -17,8 +17,9 @@ _EPSILON = 1e-8
 class Update(NamedTuple):
     """What an optimiser must know of one step. Under ZeRO, DeepSpeed clips and skips, so the last two are None."""
 
-    earlier_steps: int  # skipped ones count too, since a checkpoint does not tell them apart
-    learning_rate: float
+    # In a CUDA graph, the first two are tensors on the device.
+    earlier_steps: int | Tensor  # skipped ones count too, since a checkpoint does not tell them apart
+    learning_rate: float | Tensor
     families: frozenset[str]  # that the step trained on
     divisor: Tensor | None = None  # of the gradient, which clips it
     is_skipped: Tensor | None = None  # 1 or 0, on the device, so that the host need not wait for the norm

@@ -1,39 +1,40 @@
 """DeepSpeed, set up so that every placement and ZeRO stage takes the same step as one process."""
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from framework.bases.precision import allow_tf32
-from framework.layers.backbone import Backbone
-from framework.models.experts import experts_of
-from framework.models.model import Model, Rollout
-from framework.models.problem import Problem
+from framework.models.model import Model
 from framework.placement.buckets import all_reduce_in_buckets
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import WeightShard, weight_shards
+from framework.replay.graphs import Graphs
 from framework.saving.tensor_files import NamedRows, TensorFiles
 from framework.training.engine.adam import Update
 from framework.training.engine.deepspeed_setup import ZeroState, as_mpu, deepspeed_for, fetch_weights_on_demand
 from framework.training.engine.optimiser import Optimiser
+from framework.training.engine.passes import IntoSums, Passes, ThroughDeepSpeed
 from framework.training.engine.whole_weights import LowRank
 from framework.training.settings import TrainSettings
+from framework.training.step_path import StepPath
 
 AVERAGE = "average"
 _WITHOUT_ROWS = ("whole/", "number/")  # the prefixes of the optimiser's state that all shards of a weight share
 LARGEST_BUCKET = 50_000_000  # elements; DeepSpeed's default takes 2 GB whatever the model
 _NO_CLIPPING = 1e30  # not zero, or ZeRO would not measure the norm
-_GRAPHS_FOR_A_FAMILY = 16  # with and without gradients, for each size of batch
 
 
 class Engine:
     """A model and its optimiser. A weight that a step does not use gets a zero gradient, and moves by momentum.
 
     `low_ranks` holds, by name, the rank of each weight's change, for those where that is limited.
+
+    On a `path` with graphs, the passes run outside DeepSpeed. With ZeRO or several data ranks it is handed their
+    sum once a step, and otherwise the update is a graph too.
     """
 
     def __init__(
@@ -42,24 +43,25 @@ class Engine:
         ranks: DeviceMesh,
         settings: TrainSettings,
         zero: int,
+        path: StepPath,
         low_ranks: Mapping[str, int] | None = None,
     ) -> None:
         deepspeed = deepspeed_for(ranks)
-        self.model = model.to(ranks.device)
+        self.model = model
         self.ranks = ranks
         self.settings = settings
         self._zero = zero
-        allow_tf32(settings.precision == "tf32")
-        prepare_experts(model, settings, ranks, zero)
-        most_samples = ranks.data.shard_sizes(settings.batch.group_size)[0]
-        self.micro_batch = micro_batch_size(model, settings, most_samples)
-        self.micro_batches = math.ceil(most_samples / self.micro_batch)  # of a group, on every rank
+        self.path = path
+        self.passes: Passes = ThroughDeepSpeed(model, ranks, settings, path.recomputed)
+        if path.graphs:
+            graphs = Graphs(ranks.device, ranks.world.all_gather_object)
+            self.passes = IntoSums(model, ranks, settings, path.recomputed, graphs)
         self.shards = weight_shards(model, ranks)
         self._learning = [shard for shard in self.shards if shard.parameter.requires_grad]
         for shard in self.shards:
             # DeepSpeed's name for "this rank counts it in the global norm".
             shard.parameter.tensor_model_parallel = shard.is_owner  # type: ignore[attr-defined]
-        self._families: set[str] = set()  # that this step has trained on
+        self._families: frozenset[str] = frozenset()  # that this step has trained on
         limited: dict[Tensor, LowRank] = {}
         for shard in self._learning:
             if low_ranks and shard.name in low_ranks:
@@ -68,6 +70,9 @@ class Engine:
         options = {"mpu": as_mpu(ranks), "config": self._config(), "dist_init_required": False}
         self._engine = deepspeed.initialize(model=model, optimizer=self.optimiser, **options)[0]
         self.optimiser.attach(zero, ranks)
+        if isinstance(self.passes, ThroughDeepSpeed):
+            self.passes.engine = self._engine
+        self._bypasses_deepspeed = path.graphs and not zero and ranks.data.size == 1
         if zero == 3:
             fetch_weights_on_demand(self._engine)
         # Even for one rank, DeepSpeed would copy every gradient into a bucket and back.
@@ -76,14 +81,13 @@ class Engine:
         self._zeros: dict[WeightShard, Tensor] = {}
         self._averages: dict[Tensor, Tensor] = {}  # by parameter
         self._steps = 0
-        self._is_summed = False  # over the space axis, in this step
 
     def _config(self) -> dict[str, Any]:
         """DeepSpeed's settings. None depends on the device, so the tests on CPUs run those of a GPU."""
         bucket = min(sum(parameter.numel() for parameter in self.model.parameters()), LARGEST_BUCKET)
         return {
             "train_micro_batch_size_per_gpu": 1,
-            "gradient_accumulation_steps": self.settings.batch.groups * self.micro_batches,
+            "gradient_accumulation_steps": 1 if self.path.graphs else self.passes.count,
             "gradient_clipping": (self.settings.clip_norm or _NO_CLIPPING) if self._zero else 0.0,
             "zero_allow_untested_optimizer": True,
             "zero_optimization": {
@@ -97,20 +101,24 @@ class Engine:
             "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each pass
         }
 
-    def forecast(self, problem: Problem, steps: int, *, each: Callable[[Tensor], None] | None = None) -> Rollout:
-        """Call the model through DeepSpeed."""
-        if torch.is_grad_enabled():
-            self._families.add(problem.view.description.family)
-        return self._engine(problem, steps, self.settings.recompute and torch.is_grad_enabled(), each)
-
-    def backward(self, loss: Tensor) -> None:
-        """Add a gradient. Call it for each micro-batch of each group, and then `update`; they are all averaged."""
-        is_last = self._engine.is_gradient_accumulation_boundary()
-        self._engine.backward(loss)
-        if not is_last:
-            self._engine.step()
+    @contextmanager
+    def accumulating(self, families: Collection[str]) -> Iterator[Passes]:
+        """A block for all the passes of a step that trains on `families`. Call `update` after it."""
+        self._families = frozenset(families)
+        self.passes.begin_step()
+        yield self.passes
+        if isinstance(self.passes, IntoSums):
+            self._take_sums(self.passes)
         elif not self._engine.enable_backward_allreduce:
             self._give_unused_weights_zeros()
+        self._sum_over_space()
+
+    def _take_sums(self, passes: IntoSums) -> None:
+        if not self._bypasses_deepspeed:
+            self._engine.backward(passes.as_loss())
+        elif self._learning[0].parameter.grad is None:  # nothing drops them
+            for shard in self._learning:
+                shard.parameter.grad = passes.sums[shard.name]
 
     def _give_unused_weights_zeros(self) -> None:
         for shard in self._learning:
@@ -119,22 +127,35 @@ class Engine:
                     self._zeros[shard] = torch.zeros_like(shard.parameter)
                 shard.parameter.grad = self._zeros[shard]
 
-    def sum_over_space(self) -> None:
-        """Sum the whole weights' gradients over the slabs, once a step. `update` and `gradients` call this first."""
-        if not self._is_summed:
-            held = [self._state.gradient(shard.parameter) for shard in self._learning if shard.is_partial]
-            # Space ranks with unequal shards of the modes hold different parts of a flat partition.
-            groups = {"data": self.ranks.data} if self._zero in (1, 2) else {}
-            all_reduce_in_buckets(held, groups | {"weights": self.ranks.space})
-        self._is_summed = True
+    def _sum_over_space(self) -> None:
+        """Sum the whole weights' gradients over the slabs."""
+        held = [self._state.gradient(shard.parameter) for shard in self._learning if shard.is_partial]
+        # Space ranks with unequal shards of the modes hold different parts of a flat partition.
+        groups = {"data": self.ranks.data} if self._zero in (1, 2) else {}
+        all_reduce_in_buckets(held, groups | {"weights": self.ranks.space})
 
     def update(self, learning_rate: float, is_last: bool = False) -> Tensor:
         """Clip, and take the optimiser's step. Returns the norm of the whole gradient before clipping.
 
         If that is not finite, no rank's weights or moments change. `is_last` ends training before `train.steps`.
         """
-        self.sum_over_space()
-        update = Update(self._steps, learning_rate, frozenset(self._families))
+        share = 1 / min(self._steps + 1, self.settings.average)  # of the new weights in their average
+        numbers = (self._steps, learning_rate, share)
+        if self._bypasses_deepspeed and self.passes.graphs and self.optimiser.can_be_captured:
+            on_device = torch.tensor(numbers, dtype=torch.float32).to(self.ranks.device, non_blocking=True)
+            families = self._families if self.settings.optimiser == "muon" else frozenset()  # Adam takes no notice
+            norm = self.passes.graphs.run("The update", self._update, on_device, families)
+        else:
+            norm = self._update(numbers, self._families)
+        self._steps += 1
+        if is_last or self._steps == self.settings.steps:
+            self.take_averages()
+        return norm
+
+    def _update(self, numbers: Any, families: frozenset[str]) -> Tensor:
+        """The work of `update`, whose three numbers may be a tensor."""
+        earlier_steps, learning_rate, share = numbers
+        update = Update(earlier_steps, learning_rate, families)
         if self._zero:
             self.optimiser.update = update
             self._engine.step()
@@ -145,23 +166,18 @@ class Engine:
             limit = self.settings.clip_norm
             divisor = None if limit is None else ((norm + 1e-6) / limit).clamp_min(1).float()
             self.optimiser.update = update._replace(divisor=divisor, is_skipped=(~norm.isfinite()).float())
-            self._engine.step()
-        self._steps += 1
+            (self.optimiser if self._bypasses_deepspeed else self._engine).step()
         if self.settings.average > 1:
-            self._update_averages()
-            if is_last or self._steps == self.settings.steps:
-                self.take_averages()
-        self._families.clear()
-        self._is_summed = False
+            self._update_averages(share)
         return norm
 
     @torch.no_grad()
-    def _update_averages(self) -> None:
+    def _update_averages(self, share: float | Tensor) -> None:
         for parameter in (shard.parameter for shard in self._learning):
             weight = self._state.weight(parameter)
             if parameter not in self._averages:
                 self._averages[parameter] = weight.clone()
-            self._averages[parameter].lerp_(weight, 1 / min(self._steps, self.settings.average))
+            self._averages[parameter].lerp_(weight, share)
 
     @torch.no_grad()
     def take_averages(self) -> None:
@@ -173,12 +189,11 @@ class Engine:
         """The norm of the whole model's gradient, without ZeRO. Each weight counts on the one rank that owns it."""
         used = [shard for shard in self._learning if shard.parameter.grad is not self._zeros.get(shard)]
         owned = [shard.parameter.grad for shard in used if shard.is_owner and shard.parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm(owned, foreach=True).to(self.ranks.device)
+        norm = torch.nn.utils.get_total_norm(owned or [torch.zeros(1, device=self.ranks.device)], foreach=True)
         return self.ranks.model.all_reduce(norm.square(), "norm").sqrt()
 
     def gradients(self) -> Iterator[NamedRows]:
         """The gradients, between the last `backward` and `update`. All ranks must read this to its end."""
-        self.sum_over_space()
         return self._pieces(self._learning, self._state.deepspeed.utils.safe_get_full_grad)
 
     def weights(self) -> Iterator[NamedRows]:
@@ -220,39 +235,3 @@ class Engine:
                 self._averages[shard.parameter] = state.pop(AVERAGE).to(self.ranks.device, copy=True)
             self.optimiser.set_state(shard.parameter, state)
         self._steps = step
-
-
-def micro_batch_size(model: Model, settings: TrainSettings, samples: int) -> int:
-    """How many of its `samples` of a group a rank runs at once. Samples on meshes of their own go one by one."""
-    if any(spec.description.has_own_meshes for spec in model.families.values()):
-        return 1
-    return min(settings.micro_batch or samples, samples)
-
-
-def prepare_experts(model: Model, settings: TrainSettings, ranks: DeviceMesh, zero: int) -> None:
-    """Decide whether a model's experts may run as a batch, and compile them if the settings ask for it."""
-    groups = experts_of(model).values()
-    for experts in groups:
-        experts.may_batch &= zero < 3  # ZeRO-3 gathers each weight only as its own module runs
-    if not (settings.compile or settings.cuda_graphs):
-        return
-    torch._dynamo.config.recompile_limit = _GRAPHS_FOR_A_FAMILY * len(model.families)
-    mode = "reduce-overhead" if settings.cuda_graphs else None  # off a GPU, torch leaves the graphs out
-    if settings.cuda_graphs:
-        _copy_gradients(model)
-    if groups and zero < 3 and ranks.space.size == 1 and all(experts.are_alike for experts in groups):
-        for experts in groups:
-            # As one graph, so that what torch cannot compile is an error, and not a slow run.
-            experts.compile_local(fullgraph=True, dynamic=False, mode=mode)
-        return
-    # Collectives, ZeRO-3's hooks or a user's own code may break these graphs.
-    for module in model.modules():
-        if isinstance(module, Backbone):
-            module.compile(dynamic=False, mode=mode)
-
-
-def _copy_gradients(model: Model) -> None:
-    """Keep `.grad` out of a CUDA graph's memory, which the next micro-batch's replay would write over."""
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            parameter.register_hook(torch.clone)

@@ -59,18 +59,18 @@ class Muon:
         if self._weight_decay:
             is_taken = 1.0 if update.is_skipped is None else 1 - update.is_skipped
             torch._foreach_mul_(moving, 1 - update.learning_rate * self._weight_decay * is_taken)
-        torch._foreach_add_(moving, directions, alpha=-update.learning_rate)
+        torch._foreach_add_(moving, directions)
 
     @staticmethod
     def _directions(momenta: Tensor, gradients: Tensor, update: Update) -> Tensor:
-        """Advance the momenta of (matrix, row, column), and return the step of each for a learning rate of one."""
+        """Advance the momenta of (matrix, row, column), and return the step of each."""
         now = momenta.lerp(gradients if update.divisor is None else gradients / update.divisor, 1 - MOMENTUM)
         ahead = (1 + MOMENTUM) * now - MOMENTUM * momenta  # Nesterov's
         if update.is_skipped is not None:
             now = momenta.where(update.is_skipped.bool(), now)
             ahead = ahead.masked_fill(update.is_skipped.bool(), 0)
         momenta.copy_(now)
-        return _SIZE * max(momenta.shape[1:]) ** 0.5 * _orthogonalised(ahead)
+        return -_SIZE * max(momenta.shape[1:]) ** 0.5 * update.learning_rate * _orthogonalised(ahead)
 
     def state(self, number: int) -> Iterator[tuple[str, Tensor]]:
         """A matrix's moments, as a checkpoint has them: the first is the momentum, and the second is zero."""

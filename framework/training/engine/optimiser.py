@@ -39,6 +39,11 @@ class Optimiser(torch.optim.Optimizer):
         groups = [{"rule": name, "params": list(some)} for name, some in self._members.items()]
         super().__init__(groups, {"lr": settings.learning_rate})
 
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether a step keeps all that changes on the device. Torch's own optimisers count theirs in Python."""
+        return "whole" not in self._members
+
     def attach(self, zero: int, ranks: DeviceMesh) -> None:
         """Make the moments of the elements that this ZeRO stage has left to this rank."""
         for group in self.param_groups:

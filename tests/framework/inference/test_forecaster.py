@@ -9,10 +9,15 @@ import pytest
 import torch
 
 import opmix
+from framework.placement.device_mesh import DeviceMesh
 from framework.saving.log_records import read_records
+from framework.training.engine.preparing import prepare_model
+from framework.training.settings import TrainSettings
 from launchers.cli import main
+from launchers.config.composition import compose
 from tests.support.data import ROOT
 from tests.support.launching import OPMIX, finish, start
+from tests.support.models import problem_of
 from tests.support.reference import distance
 
 MODEL = ["+model.forecaster._target_=stencil_model.Stencil", "+model.forecaster.hidden=16"]
@@ -106,9 +111,24 @@ def test_what_needs_experts_is_refused(override, capsys):
     assert "Stencil has no Experts" in capsys.readouterr().err
 
 
-def test_bf16_which_is_the_default_of_a_size_is_said_not_to_act(capsys):
-    assert main([*FIT, "run_dir=noted", "train.precision=bf16", "dry_run=true"]) == 0
-    assert "so it uses float32" in capsys.readouterr().out
+def test_the_largest_size_gives_it_bf16_only_when_asked():
+    large = [word.replace("size=smoke", "size=large") for word in FIT[1:]]
+    assert [compose([*large, *more]).train.precision for more in ([], ["train.precision=bf16"])] == ["tf32", "bf16"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "least", "most"),
+    [({"precision": "bf16"}, 1e-5, 2e-2), pytest.param({"compile": True}, 0, 1e-5, marks=pytest.mark.slow)],
+)
+def test_it_takes_bf16_and_compiling(settings, least, most):
+    model = opmix.load("whole", trust=True)
+    problem = problem_of(model, torch.from_numpy(next(waves(1, 3)).fields[None, :2]).float())
+    expected = model(problem, 3).frames
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    prepare_model(model, TrainSettings(**settings), DeviceMesh(), zero=0)
+    found = model(problem, 3).frames
+    assert found.dtype == torch.float32 and least <= distance({"": found}, {"": expected}) < most
+    assert (torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs) == ("compile" in settings)
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ ON_GRIDS = {
 AS_ON_GPU = {"as_on_gpu": True, "steps": 4, "clip_norm": 0.002}
 OVERLAPS = {"overlaps": True}  # the collectives are those of a GPU
 UNLIKE = {"families": ["torus", "box"], "model": {"experts": 3, "other_backbones": [BACKBONES["deeponet"]]}}
+REPLAYED = {"replayed": True, "steps": 6, "families": ["box"], "rollout": 2, "rollout_start": 0.0, "clip_norm": 0.002}
 MICRO_BATCHED = [((1, 1, 1), 0), ((2, 1, 1), 0), ((2, 1, 1), 3), ((1, 2, 1), 2)]
 # Each family has two turns: in its first, its output's weights are zero and let no gradient through.
 BRIEF = {"steps": 4, "rollout": 2}
@@ -62,6 +63,7 @@ CASES = [
     ((2, 1, 1), 3, {"micro_batch": 1, "steps": 2, "families": ["masked"]}),  # some samples have no truth
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
     *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero, groups in enumerate([1, 2, 2, 1])),
+    ((2, 1, 1), 1, REPLAYED | {"batch": [1, 2, 2]}),
 ]
 QUICK = [(placement, zero, BRIEF | settings) for placement, zero, settings in CASES]
 FULL = [
@@ -94,6 +96,8 @@ FULL = [
     *(((1, 1, 2), 1, OVERLAPS | more) for more in (AWKWARD, ADAPTERS, AS_ON_GPU, {"micro_batch": 2})),
     *((p, zero, OVERLAPS | UNLIKE) for p, zero in [((1, 2, 1), 0), ((2, 2, 1), 3)]),
     ((1, 1, 4), 0, OVERLAPS),
+    *((p, zero, REPLAYED | OVERLAPS) for p in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for zero in (0, 1)),
+    ((2, 1, 1), 0, REPLAYED | {"batch": [1, 3, 1], "micro_batch": 1, "recompute": True, "steps": 9}),
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]
@@ -116,7 +120,7 @@ def outcomes(toys, tmp_path_factory):
 
     def outcome(case, tier):
         count = math.prod(case[0])
-        plan = {name: value for name, value in case[2].items() if name not in ("as_on_gpu", "overlaps")}
+        plan = {name: value for name, value in case[2].items() if name not in ("as_on_gpu", "overlaps", "replayed")}
         key = json.dumps(plan)
         together = [other for other in tier if math.prod(other[0]) == count]
         if (count, id(tier)) not in launched:
@@ -138,6 +142,7 @@ def outcomes(toys, tmp_path_factory):
 def test_gradients_norm_and_weights_equal_one_process(case, tier, outcomes, toys, record_property):
     found, (gradients, norms, model) = outcomes(case, tier)
     assert min(norms) > case[2].get("clip_norm", toy_plan(toys).train.clip_norm), "clipping must act"
+    assert (found["replays"] > 1) == ("replayed" in case[2])
     errors = {
         "gradients": max(map(distance, found["gradients"], gradients)),
         "norm": max(abs(a / b - 1) for a, b in zip(found["norms"], norms, strict=True)),

@@ -21,7 +21,7 @@ def accumulating(device):
         return {"powers": values**power}
 
     results = [graphs.run("work", work, torch.full((1 + n % 2,), float(n)).to(device), 2) for n in range(12)]
-    return [[one["powers"].tolist() for one in results], float(total), len(calls), list(map(str, graphs.refusals))]
+    return [[one["powers"].tolist() for one in results], float(total), len(calls), graphs.refusals]
 
 
 def frozen(device, changes_at):
@@ -29,7 +29,7 @@ def frozen(device, changes_at):
     graphs = Graphs(device)
     ones = torch.ones(1, device=device)
     results = [graphs.run("work", lambda x, n=n: x * (1 + (n >= changes_at)), ones) for n in range(26)]
-    return [[float(one) for one in results], list(map(str, graphs.refusals))]
+    return [[float(one) for one in results], [one.reason for one in graphs.refusals]]
 
 
 def freed(device):
@@ -51,7 +51,7 @@ def failing(device):
         return values * float(values.sum()) if len(calls) == 3 else 2 * values
 
     results = [float(graphs.run("work", work, torch.full((1,), float(n)).to(device))) for n in range(5)]
-    return [results, list(map(str, graphs.refusals))]
+    return [results, [one.reason for one in graphs.refusals]]
 
 
 HAZARDS = {

@@ -1,0 +1,1 @@
+"""Choose how a step runs on a GPU, by trying the quick ways against the plain one."""

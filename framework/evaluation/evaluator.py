@@ -41,13 +41,18 @@ _SCORES_VERSION = 3  # rollouts that were scored under another are scored again
 
 
 class Evaluator:
-    """Loads this rank's shard of a saved model, and scores it. All ranks call the same methods."""
+    """Loads this rank's shard of a saved model, and scores it. All ranks call the same methods.
 
-    def __init__(self, model_folder: Path, settings: EvaluationSettings, ranks: DeviceMesh) -> None:
+    With `cuda_graphs`, a GPU replays the rollouts that it can.
+    """
+
+    def __init__(
+        self, model_folder: Path, settings: EvaluationSettings, ranks: DeviceMesh, cuda_graphs: bool = True
+    ) -> None:
         allow_tf32(False)  # training in the same process may have allowed it
         saved = SavedModel(model_folder, ranks.world)
         self._model = saved.build(ranks)
-        self._predict = replaying(self._model, ranks)
+        self._predict = replaying(self._model, ranks) if cuda_graphs else self._model
         self._settings = settings
         self._ranks = ranks
         self._fingerprint = saved.weights.fingerprint

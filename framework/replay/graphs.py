@@ -1,5 +1,6 @@
 """Run work through CUDA graphs: one for each shape of its inputs, and each only after it has proved itself."""
 
+import gc
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -125,6 +126,7 @@ class Graphs:
         # Other threads may go on reading data, and NCCL's watchdog polling.
         capture = backend.graph(shape.graph, pool=self._pool, capture_error_mode="thread_local")
         failure = None
+        gc.collect()  # or an old graph could be freed during the capture, which would end it
         try:
             with backend.stream(backend.current_stream()), capture:  # a failed capture would leave its stream current
                 shape.outputs = work()

@@ -105,16 +105,18 @@ class StageRunner:
     def evaluate(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Score this task's cases from where they were left, and store their results for the report."""
         from framework.evaluation.evaluator import Evaluator
+        from framework.training.step_path import StepPath
 
+        train = self.recipe.train
         cases = self.cases[task.number :: task.total]
         family = None if self.recipe.rules.trains else self.recipe.family or None
         datasets = {dataset.family: dataset for dataset in self.datasets}
         for checkpoint in dict.fromkeys(case.checkpoint for case in cases if case.checkpoint != ZERO_SHOT):
-            evaluator = Evaluator(self.recipe.scored_model(checkpoint), self.recipe.evaluate, ranks)
+            evaluator = Evaluator(self.recipe.scored_model(checkpoint), self.recipe.evaluate, ranks, train.cuda_graphs)
             for case in (case for case in cases if case.checkpoint == checkpoint):
                 dataset = datasets[case.family].open(case.split)
                 record = self._evaluation_record(ranks, case, import_notices(dataset.manifest))
-                with listening(record.add, "evaluate"):
+                with listening(record.add, "evaluate"), StepPath(train.kernels).taken():
                     result = evaluator.evaluate(dataset, family, case.progress(self.recipe.run), must_stop)
                 if result is None:
                     return False

@@ -45,7 +45,8 @@ class Trials:
         self._peaks: dict[tuple[str, bool, int], int] = {}
         self._groups: dict[tuple[str, int], LocalBatch] = {}
         weights = sum(weight.nbytes for weight in model.parameters())
-        self._room = min(self._gather(room_for_activations(self._backend.mem_get_info()[1], weights)))
+        free, _ = self._backend.mem_get_info()
+        self._room = min(self._gather(room_for_activations(free + weights, weights)))
 
     def group(self, family: str, turn: int = 0) -> LocalBatch:
         """A group of a family. Those of the newest family are kept."""

@@ -68,7 +68,7 @@ def circumstances(name, device):
         "kernel error": FaultyKernels(out_of_resources),
         "graph fault": mock.patch.object(backend.CUDAGraph, "replay"),
         "curriculum": mock.patch.object(Mixture, "prepare", reading_progress),
-        "no room": mock.patch.object(backend, "mem_get_info", return_value=(0, 10**5)),
+        "no room": mock.patch.object(backend, "mem_get_info", return_value=(10**4, 10**11)),
     }.get(name, nullcontext())
 
 

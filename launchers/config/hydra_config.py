@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_store import ConfigNode, ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
@@ -25,13 +27,12 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
     """Merge the files that `groups` choose, such as recipe=fit, and then the overrides in `settings`."""
     keys = [override.partition("=")[0] for override in settings]
     added = [match[1] for key in keys if (match := re.fullmatch(r"\++data\.families\.([^.]+)\..+", key))]
-    composed = functools.partial(_composed, size, tuple(added), json.dumps(site))
     try:
-        defaults = composed(*groups)
+        defaults = _composed(size, tuple(added), json.dumps(site), *groups)
         _check_keys(keys, defaults)
         # Hydra's + refuses a key that is there, as those of a family are once it has a place.
         settings = [re.sub(r"^\+(data\.families\.[^.]+\.(weight|fusion)=)", r"\1", one) for one in settings]
-        config = copy.deepcopy(composed(*groups, *settings))
+        config = _overridden(defaults, settings)
         _check_added_keys(config)
         if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
             _keep_only_given(config.model.backbone, "model.backbone.", keys)
@@ -48,7 +49,7 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
 
 
 @functools.lru_cache(maxsize=64)  # the runs of a sweep or a study share their groups
-def _composed(size: str, added_families: tuple[str, ...], site: str, *overrides: str) -> DictConfig:
+def _composed(size: str, added_families: tuple[str, ...], site: str, *groups: str) -> DictConfig:
     """Run Hydra, and give built-in classes their short names. `site` is JSON, since the cache must hash it."""
     store = ConfigStore.instance()
     store.repo["schema.yaml"] = _LazyConfig("schema.yaml", functools.partial(_schema, added_families))
@@ -58,7 +59,15 @@ def _composed(size: str, added_families: tuple[str, ...], site: str, *overrides:
             (store.repo.setdefault(group, {}) if group else store.repo)[path.name] = entry
     store.store("site", json.loads(site) or {}, group="cluster")
     with hydra.initialize_config_module("hydra.conf", version_base="1.3"):  # `initialize` inspects the whole stack
-        config = hydra.compose("config", [f"size={size}", *overrides])
+        config = hydra.compose("config", [f"size={size}", *groups])
+    use_short_names(config)
+    return config
+
+
+def _overridden(defaults: DictConfig, settings: list[str]) -> DictConfig:
+    """A copy with these overrides, by the last step of Hydra's `compose`. Its other steps are the slow ones."""
+    config = copy.deepcopy(defaults)
+    ConfigLoaderImpl._apply_overrides_to_config(OverridesParser.create().parse_overrides(settings), config)
     use_short_names(config)
     return config
 

@@ -12,7 +12,8 @@ from tests.support.models import randomised, save
 
 def pytest_collection_modifyitems(items):
     """Run first the files that start processes. They are the longest, and one left to the end would run alone."""
-    items.sort(key=lambda item: not {"start", "run_on_ranks", "warm_python"} & vars(item.module).keys())
+    starters = {"start", "run_on_ranks", "warm_python", "warm_jobs"}
+    items.sort(key=lambda item: not starters & vars(item.module).keys())
 
 
 def pytest_collection_finish():

@@ -7,18 +7,22 @@ import sys
 
 import pytest
 
+from framework.saving.log_records import read_records
 from launchers.cli import main, parser
 from tests.support.data import write_toy
 from tests.support.docs import DOCS, PAGES, QUICK_START, TUTORIAL, blocks_of, commands_of, files_of
 from tests.support.launching import OPMIX, finish, start
 from tests.support.layouts import write_download
 from tests.support.models import save
+from tests.support.runs import assert_all_are_scored, scores
 from tests.support.shared import shared_model
 
 OTHER_PAGES = [page for page in PAGES if page not in (QUICK_START, TUTORIAL)]  # test_docs.py runs the tutorial
 OTHERS = {" ".join(words): words for page in OTHER_PAGES for words in commands_of(page.read_text())}
 # These need files or tools that are not here, or have tests of their own. Only their arguments are checked.
 NOT_RUN = r"^opmix (bench|gate)|doctor --full|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"
+# Their dry runs take up to a minute. Of the studies, the user's own file stands for the rest.
+SLOW = r"recipe=shared|study=(?!\w+\.yaml)"
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +58,18 @@ def test_the_quick_start_leaves_what_it_promises(home):
         assert (home / path).stat().st_size > 1000
 
 
+def test_the_main_job_trains_and_scores_all_six_families(home):
+    families = ["diffusion_reaction", "navier_stokes", "burgers", "shallow_water", "heat", "spherical_shallow_water"]
+    run = home / "runs/first"
+    assert {family for record in read_records(run / "train.jsonl") for family in record["family_loss"]} == {*families}
+    assert_all_are_scored(run, {family: ["id", "ood"] for family in families})
+    assert scores(run)["navier_stokes"]["steps"] == 21
+
+
 @pytest.mark.parametrize(
     "command",
     [
-        pytest.param(command, marks=[pytest.mark.slow] * ("recipe=shared" in command))  # its dry run takes a minute
+        pytest.param(command, marks=[pytest.mark.slow] * bool(re.search(SLOW, command)))
         for command in OTHERS
         if not command.startswith("pip")
     ],

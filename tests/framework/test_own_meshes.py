@@ -16,6 +16,7 @@ from launchers.cli import main
 from tests.support.data import generated
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance
+from tests.support.warm import warm_jobs
 
 SMOKE = ("size=smoke", "cluster=local")
 pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
@@ -29,6 +30,7 @@ def plates(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@warm_jobs()
 def run(plates):
     return opmix.launch(
         "recipe=fit", *SMOKE, f"dataset={plates}", "evaluate.members=2", f"run_dir={plates.parent / 'run'}"

@@ -12,13 +12,14 @@ from tests.support.warm import warm_python
 MAIN_JOB = [sys.executable, str(ROOT / "launchers" / "slurm.py"), "recipe=imooe_multi_pde"]
 OPMIX = [sys.executable, "-c", "import sys, launchers.cli; sys.exit(launchers.cli.main())"]
 SMALL_STUDY = "settings: [recipe=imooe_multi_pde, 'data.only=[heat]']\nvary: {model: {plain: []}}\nseeds: [0]\n"
+BRIEF_SCORING = ["evaluate.splits=[id]", "evaluate.max_steps=1"]  # for a launch whose scores are not the point
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def toy_job(toys, run, *overrides):
     """The main job on two toy datasets alone, with no generation to wait for."""
     extra = f"data.extra=['{toys / 'torus'}','{toys / 'globe'}']"
-    return [*MAIN_JOB, "size=smoke", "data.only=[]", extra, f"run_dir={run}", "evaluate.splits=[id]", *overrides]
+    return [*MAIN_JOB, "size=smoke", "data.only=[]", extra, f"run_dir={run}", *BRIEF_SCORING, *overrides]
 
 
 def start(command, cwd, fresh=False, **options):

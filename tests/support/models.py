@@ -24,13 +24,15 @@ from tests.support.sources import TravellingWaves
 FUSIONS = {"torus": "network", "box": "sum", "globe": "sum", "line": "sum"}
 # All that the default recipes add to the papers' training.
 REFINED = {"optimiser": "muon", "average": 3, "augment": True, "model": {"potentials": True, "substeps": 2}}
+# For tests of the training loop, which are about neither the depth of the model nor the length of its validation.
+SHALLOW = {"model": {"layers": 1}, "scored_steps": 1}
 SHARED = {"kernel": "smooth", "window": 16, "modes": 64, "forecaster": {"_target_": "shared", "passes": 2, "terms": 2}}
 
 
-def model_settings(order=2, kernel="both", **changes):
+def model_settings(order=2, kernel="both", layers=2, **changes):
     backbone = {
         "_target_": "spectral",
-        "layers": 2,
+        "layers": layers,
         "order": order,
         "norm": True,
         "kernel": kernel,
@@ -84,7 +86,16 @@ def source_of(toys, family):
 
 
 def toy_plan(
-    toys, zero=0, model=None, batch=(2, 3, 1), families=FUSIONS, start=None, terms=None, tuned="adapters", **train
+    toys,
+    zero=0,
+    model=None,
+    batch=(2, 3, 1),
+    families=FUSIONS,
+    start=None,
+    terms=None,
+    tuned="adapters",
+    scored_steps=EvaluationSettings.max_steps,
+    **train,
 ):
     """Rollouts, noise, the invariance loss and clipping all act from the first steps."""
     defaults = {"steps": 6, "learning_rate": 3e-3, "rollout": 3, "rollout_start": 0.1, "clip_norm": 0.02}
@@ -93,7 +104,7 @@ def toy_plan(
         model_settings(**model or {}),
         ObjectiveSettings(invariance=0.3, invariance_start=0.0, invariance_ramp=0.3, terms=terms or {}),
         TrainSettings(batch=BatchSettings(*batch), weight_decay=0.01, **defaults | train),
-        EvaluationSettings(batch_size=2),
+        EvaluationSettings(batch_size=2, max_steps=scored_steps),
         zero=zero,
         pretrained=start and Pretrained(toys / start, settings=FinetuneSettings(tuned, rank=2)),
     )

@@ -14,7 +14,7 @@ from launchers.cli import main
 from opmix import OpmixError, open_dataset
 from tests.support.data import write_large
 from tests.support.importing import noise, npy, stacked
-from tests.support.launching import MAIN_JOB, OPMIX, finish, refusal, start
+from tests.support.launching import BRIEF_SCORING, MAIN_JOB, OPMIX, finish, refusal, start
 from tests.support.reference import distance
 
 pytestmark = pytest.mark.skipif("OPMIX_TEST_S3" not in os.environ, reason="there is no S3 server: use .ci/with-s3")
@@ -63,7 +63,7 @@ def test_an_import_that_was_cut_short_goes_on(bucket, tmp_path, monkeypatch):
 
 
 def test_a_run_generates_into_a_bucket_and_trains_as_from_a_folder(bucket, tmp_path):
-    job = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=3", "evaluate.splits=[id]"]
+    job = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=3", *BRIEF_SCORING]
     for process in [
         start([*job, f"data_dir={data}", f"run_dir={run}"], tmp_path) for run, data in (("a", bucket), ("b", "d"))
     ]:

@@ -9,6 +9,7 @@ import opmix
 from data_tools.dates import phases_of_dates
 from data_tools.loading.climatology import Climatology
 from launchers.cli import main
+from tests.support.warm import warm_jobs
 
 SPACE = ["latitude", "longitude"]
 GIVEN, STEPS, MEMBERS = 3, 4, 6
@@ -16,6 +17,7 @@ LAUNCH = ["recipe=fit", "size=smoke", "cluster=local", f"evaluate.max_steps={STE
 
 
 @pytest.fixture(scope="module")
+@warm_jobs()
 def weather(tmp_path_factory):
     """Ten years of months, of which seven are trained on; and a run's scores."""
     folder = tmp_path_factory.mktemp("weather")

@@ -40,40 +40,39 @@ BRIEF = {"steps": 4, "rollout": 2}
 
 # (data, expert, space), ZeRO stage, other settings
 CASES = [
-    *(((1, 1, 1), zero, {}) for zero in (0, 3)),
-    *(((2, 1, 1), zero, {}) for zero in range(4)),
-    ((1, 2, 1), 1, {}),
+    ((2, 1, 1), 1, {}),
     ((1, 1, 2), 2, {}),
     ((2, 1, 1), 3, {"batch": [1, 1, 1], "families": ["torus", "box"]}),  # a rank with no sample
     ((2, 2, 1), 3, UNEVEN | {"families": ["torus", "box"]}),  # ranks that run different modules under ZeRO-3
-    ((2, 1, 2), 2, UNEVEN | {"families": ["box", "globe"]}),
     ((1, 2, 2), 0, UNEVEN | OVERLAPS | {"families": ["box", "globe"]}),
-    ((2, 1, 2), 3, OVERLAPS | {"families": ["torus", "box"]}),  # one data rank has two halves of a batch, and one not
     ((1, 1, 4), 0, {}),  # a rank with none of a small grid's modes
     ((1, 1, 2), 0, AWKWARD),
-    ((2, 1, 1), 3, {"families": ["series", "steady"]}),
-    ((1, 1, 2), 0, ADAPTERS),
-    ((2, 1, 1), 3, ADAPTERS),
     ((1, 1, 2), 0, ANY_GEOMETRY),
-    ((1, 1, 2), 0, ON_GRIDS),
     # test_resume.py has these settings on the space axis, and under the other stages of ZeRO.
-    *((p, zero, REFINED) for p, zero in [((1, 1, 1), 0), ((1, 2, 1), 2)]),
+    ((1, 2, 1), 2, REFINED),
     # With two data ranks, one has two micro-batches and the other one.
-    *((p, zero, {"micro_batch": 1, "steps": 2, "families": ["torus", "box"]}) for p, zero in MICRO_BATCHED),
+    ((2, 1, 1), 0, {"micro_batch": 1, "steps": 2, "families": ["torus", "box"]}),
     ((2, 1, 1), 3, {"micro_batch": 1, "steps": 2, "families": ["masked"]}),  # some samples have no truth
     ((1, 1, 1), 1, {"micro_batch": 2, "recompute": True}),
-    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero, groups in enumerate([1, 2, 2, 1])),
+    ((2, 1, 1), 2, AS_ON_GPU | {"batch": [2, 2, 2]}),
     ((2, 1, 1), 1, REPLAYED | {"batch": [1, 2, 2]}),
 ]
 QUICK = [(placement, zero, BRIEF | settings) for placement, zero, settings in CASES]
 FULL = [
     *CASES,
-    *(((1, 1, 1), zero, {}) for zero in (1, 2)),
+    *(((1, 1, 1), zero, {}) for zero in range(4)),
+    *(((2, 1, 1), zero, {}) for zero in (0, 2, 3)),
+    ((2, 1, 2), 2, UNEVEN | {"families": ["box", "globe"]}),
+    ((2, 1, 2), 3, OVERLAPS | {"families": ["torus", "box"]}),  # one data rank has two halves of a batch, and one not
+    ((2, 1, 1), 3, {"families": ["series", "steady"]}),
+    ((1, 1, 2), 0, ADAPTERS),
+    ((2, 1, 1), 3, ADAPTERS),
+    ((1, 1, 2), 0, ON_GRIDS),
     *((placement, zero, {}) for placement in [(1, 2, 1), (1, 1, 2)] for zero in range(4)),
     ((1, 2, 1), 0, UNEVEN),
-    *((p, zero, REFINED) for p, zero in [((2, 1, 1), 3), ((1, 1, 2), 0), ((2, 1, 1), 1)]),
+    *((p, zero, REFINED) for p, zero in [((1, 1, 1), 0), ((2, 1, 1), 3), ((1, 1, 2), 0), ((2, 1, 1), 1)]),
     *((p, zero, {"micro_batch": 1}) for p, zero in MICRO_BATCHED),
-    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero, groups in enumerate([2, 1, 1, 2])),
+    *(((2, 1, 1), zero, AS_ON_GPU | {"batch": [groups, 2, 2]}) for zero in range(4) for groups in (1, 2)),
     *(
         (placement, zero, settings)
         for placement in [(4, 1, 1), (1, 1, 4), (2, 2, 1), (2, 1, 2), (1, 2, 2)]

@@ -6,13 +6,13 @@ import pytest
 
 import opmix
 from framework.saving.log_records import read_records
-from tests.support.models import toy_plan
+from tests.support.models import SHALLOW, toy_plan
 from tests.support.own_code import Counter, named, roughness
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 from tests.support.runs import weights
 
-OWN = {
+OWN = SHALLOW | {
     "families": ["torus", "box"],
     "terms": {"rough": named(roughness, weight=0.01)},
     "optimiser": {"_target_": "torch.optim.NAdam", "weight_decay": 0.01},
@@ -24,6 +24,8 @@ OWN = {
 PATIENT = OWN | {
     "steps": 40,
     "validate_every": 1,
+    "model": {},
+    "scored_steps": 4,
     "patience": 2,
     "schedule": {"_target_": "torch.optim.lr_scheduler.ExponentialLR", "gamma": 1.6},
     "callbacks": {"count": named(Counter)},

@@ -3,16 +3,16 @@
 import pytest
 
 from framework.saving.log_records import read_records
-from tests.support.models import REFINED, toy_plan
+from tests.support.models import REFINED, SHALLOW, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 from tests.support.runs import weights
 
-PLAN = {"steps": 10, "rollout": 2, "validate_every": 3}
+PLAN = SHALLOW | {"steps": 10, "rollout": 2, "validate_every": 3, "families": ["box", "globe"]}
 ZEROS = range(4)
-SHORT = {"steps": 4, "rollout": 1, "families": ["torus", "box"]}
-FROZEN = {"steps": 4, "rollout": 1, "families": ["box", "mesh"], "start": "pretrained"}
-SOLVED = {"steps": 6, "rollout": 2, "families": ["waves", "torus"]}
+SHORT = SHALLOW | {"steps": 4, "rollout": 1, "families": ["torus", "box"]}
+FROZEN = {"steps": 4, "rollout": 1, "families": ["box", "mesh"], "start": "pretrained", "model": {}}
+SOLVED = SHALLOW | {"steps": 6, "rollout": 2, "families": ["waves", "torus"]}
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,8 @@ def runs(toys, tmp_path_factory):
             *(evaluate(placement, f) for placement in [(2, 1, 1), (1, 2, 1), (1, 1, 2)] for f in ("globe", "box")),
             train("frozen", (2, 1, 1), 3, 2, **FROZEN),
             train("frozen", (1, 1, 2), 2, **FROZEN),
-            train("refined", (2, 1, 1), 1, 2, **SHORT, **REFINED),
-            train("refined", (1, 1, 2), 3, **SHORT, **REFINED),
+            train("refined", (2, 1, 1), 1, 2, **SHORT | REFINED),
+            train("refined", (1, 1, 2), 3, **SHORT | REFINED),
             train("solved", (2, 1, 1), 2, 3, **SOLVED),
             train("solved", (1, 1, 2), 0, **SOLVED),
             train("bf16", (1, 1, 2), 1, precision="bf16"),
@@ -68,7 +68,7 @@ def test_a_run_that_trains_adapters_alone_resumes_too(runs, toys):
 
 
 def test_muon_and_the_average_go_on_under_another_placement(runs, toys):
-    expected = train_plainly(toy_plan(toys, **SHORT, **REFINED))[2].state_dict()
+    expected = train_plainly(toy_plan(toys, **SHORT | REFINED))[2].state_dict()
     assert distance(weights(runs[0] / "refined"), expected) < 1e-5
 
 

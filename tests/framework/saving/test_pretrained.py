@@ -28,7 +28,7 @@ def solved(du, dv, k, random):
 
 
 @pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
-@pytest.mark.parametrize("split", PAPER)
+@pytest.mark.parametrize("split", ["id", pytest.param("ood", marks=pytest.mark.slow)])
 def test_opmix_small_beats_the_papers_error_on_diffusion_reaction(split):
     random = np.random.default_rng(0)
     drawn = random.uniform(*RANGES[split], size=(6, 3))

@@ -5,11 +5,11 @@ import pytest
 import opmix
 from framework.saving.log_records import read_records
 from framework.saving.run_folder import RunFolder
-from tests.support.models import toy_plan
+from tests.support.models import SHALLOW, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 
-PLAN = {
+PLAN = SHALLOW | {
     "steps": 5,
     "rollout": 1,
     "optimiser": "muon",
@@ -38,10 +38,14 @@ def runs(toys, tmp_path_factory):
     return folder, run_on_ranks(2, cases, toys, tmp_path_factory.mktemp("ranks"))
 
 
+@pytest.fixture(scope="module")
+def expected(toys):
+    return train_plainly(toy_plan(toys, **PLAN), skipped=[2])[2]
+
+
 @pytest.mark.parametrize(("placement", "zero"), SPREADS, ids=str)
-def test_the_step_changes_nothing_on_any_rank(runs, toys, placement, zero):
+def test_the_step_changes_nothing_on_any_rank(runs, expected, placement, zero):
     run = runs[0] / f"{placement} {zero}"
-    expected = train_plainly(toy_plan(toys, **PLAN), skipped=[2])[2]
     assert distance(opmix.load(run).state_dict(), expected.state_dict()) < 1e-5
     history = list(read_records(run / "train.jsonl"))
     assert [record["step"] for record in history if record["skipped"]] == [3] and history[2]["loss"] is None

@@ -19,7 +19,7 @@ from launchers.cli import main
 from launchers.job.journal import Journal
 from opmix import OpmixError, open_dataset
 from tests.support.data import write_toy
-from tests.support.launching import MAIN_JOB, finish, refusal, start
+from tests.support.launching import BRIEF_SCORING, MAIN_JOB, finish, refusal, start
 
 HUGE_HEADER = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6, 10**3)}
 
@@ -48,7 +48,7 @@ def model(toys, tmp_path):
 
 
 def job(dataset, run, *more):
-    data = ["data.only=[]", f"data.extra=['{dataset}']", "evaluate.splits=[id]"]
+    data = ["data.only=[]", f"data.extra=['{dataset}']", *BRIEF_SCORING]
     return ["size=smoke", "cluster=local", *data, "train.steps=4", "train.checkpoint_every=2", f"run_dir={run}", *more]
 
 
@@ -171,7 +171,7 @@ def test_a_run_that_cannot_fit_is_refused(overrides, message, tmp_path, monkeypa
     monkeypatch.setattr("data_tools.memory.machine_memory", lambda: 16 * 10**9)
     monkeypatch.setattr("launchers.plan.capacity.machine_memory", lambda: 16 * 10**9)
     arguments = ["recipe=imooe_multi_pde", "size=smoke", "cluster=local", "cluster.gpus_per_node=0", "data.only=[heat]"]
-    assert message in refused(capsys, "launch", *arguments, *overrides.split())
+    assert message in refused(capsys, "launch", *arguments, "model.backbone.layers=1", *overrides.split())
     assert "Solving burgers on a 9000×9000" in refused(capsys, "generate", "burgers", "--resolution=9000", "--out=x")
     assert not list(tmp_path.iterdir())
 

@@ -17,7 +17,7 @@ from launchers.cli import main
 from launchers.job.journal import Journal
 from opmix import open_dataset
 from tests.support.full_disk import small_disk
-from tests.support.launching import MAIN_JOB, OPMIX, finish, refusal, start, step_of, toy_job, wait_for
+from tests.support.launching import BRIEF_SCORING, MAIN_JOB, OPMIX, finish, refusal, start, step_of, toy_job, wait_for
 from tests.support.models import randomised, save
 from tests.support.reference import distance
 
@@ -139,7 +139,7 @@ def in_group(leader):
 
 
 def test_two_launches_share_one_data_folder(tmp_path):
-    command = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=2"]
+    command = [*MAIN_JOB, "size=smoke", "cluster=local", "data.only=[heat]", "train.steps=2", *BRIEF_SCORING]
     for launcher in [start([*command, f"run_dir={name}"], tmp_path) for name in "ab"]:
         finish(launcher)
     assert len(open_dataset(tmp_path / "data/smoke/heat", "train")) == 8

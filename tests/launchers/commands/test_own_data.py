@@ -15,7 +15,7 @@ from opmix import Axis, Grid, Trajectory, open_dataset, write_dataset
 from tests.support.awkward import KINDS
 from tests.support.data import ROOT, write_toy
 from tests.support.importing import npz
-from tests.support.launching import OPMIX, finish, refusal, start
+from tests.support.launching import BRIEF_SCORING, OPMIX, finish, refusal, start
 from tests.support.web import serving
 
 LAUNCH = [
@@ -185,7 +185,7 @@ def test_a_checkpoint_imports_other_code_only_if_it_is_trusted(toys, tmp_path, c
 
 def test_a_run_whose_data_have_moved_says_how_to_go_on(tmp_path):
     write_toy(tmp_path / "old", "line")
-    launch = [*OPMIX, "launch", "size=smoke", "cluster=local"]
+    launch = [*OPMIX, "launch", "size=smoke", "cluster=local", *BRIEF_SCORING]
     finish(start([*launch, "recipe=fit", "dataset=old", "train.steps=2"], tmp_path))
     (run,) = (tmp_path / "runs").iterdir()
     (tmp_path / "old").rename(tmp_path / "new")

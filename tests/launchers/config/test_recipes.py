@@ -66,12 +66,12 @@ def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, families, toys, tm
 
 
 @pytest.mark.parametrize(
-    "study", [pytest.param(name, marks=[pytest.mark.slow] * (name != "rivals")) for name in choices("study")]
+    "study", ["rivals data.only=[heat]", *(pytest.param(name, marks=pytest.mark.slow) for name in choices("study"))]
 )
 def test_a_study_passes_a_dry_run_at_the_papers_size(study, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")
-    assert main(["launch", f"study={study}", "size=paper", "cluster=slurm", "dry_run=true", "seeds=0"]) == 0
+    assert main(["launch", *f"study={study}".split(), "size=paper", "cluster=slurm", "dry_run=true", "seeds=0"]) == 0
     assert "--array=0-" in capsys.readouterr().out.partition("script of train")[2]
     assert not list(tmp_path.iterdir())
 

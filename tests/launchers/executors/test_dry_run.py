@@ -30,7 +30,7 @@ def no_slurm(tmp_path, monkeypatch):
     return tmp_path / "config/opmix/sites/mine.yaml"
 
 
-def test_a_site_reaches_the_sbatch_scripts_as_text_and_nothing_is_made(no_slurm, tmp_path, capsys):
+def test_a_site_reaches_the_sbatch_scripts_as_text_and_nothing_is_made(no_slurm, tmp_path, capsys, brief_estimates):
     no_slurm.write_text(SITE)
     output, scripts = run = dry_run(capsys, "recipe=imooe_multi_pde", "size=large", "cluster=mine")
     assert list(scripts) == ["generate", "train", "evaluate", "report"]

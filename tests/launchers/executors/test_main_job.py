@@ -1,7 +1,6 @@
-"""The whole chain on this machine, at size=smoke."""
+"""The whole chain on this machine, at size=smoke. The quick start, in test_commands.py, has all six families."""
 
 import json
-import math
 import os
 import re
 
@@ -14,8 +13,7 @@ from framework.saving.log_records import read_records
 from launchers.cli import main
 from opmix import open_dataset
 from tests.support.launching import MAIN_JOB, finish, start
-
-GENERATED = ["diffusion_reaction", "navier_stokes", "burgers", "shallow_water", "heat", "spherical_shallow_water"]
+from tests.support.runs import assert_all_are_scored
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +24,8 @@ def smoke(tmp_path_factory, toys):
         (home / package).mkdir()
         (home / package / "__init__.py").write_text("raise SystemExit('the wrong package')")
     run = home / "my run, é $HOME 'a'"
-    command = [*MAIN_JOB, "size=smoke", f"run_dir={run}", "data_dir=some data", f"data.extra=['{toys / 'line'}']"]
+    data = ["data_dir=some data", "data.only=[heat]", f"data.extra=['{toys / 'line'}']"]
+    command = [*MAIN_JOB, "size=smoke", f"run_dir={run}", *data]
     output = finish(start([*command, "evaluate.checkpoints=[last,best]"], home, fresh=True, env={"PATH": os.devnull}))
     return run, output, command
 
@@ -39,22 +38,16 @@ def test_the_first_lines_say_where_it_runs(smoke):
 
 
 def test_every_family_is_scored_beside_persistence(smoke):
+    assert_all_are_scored(smoke[0], {"heat": ["id", "ood"], "line": ["id"]})
+
+
+def test_the_best_checkpoint_is_scored_too(smoke):
     metrics = json.loads((smoke[0] / "metrics.json").read_text())
-    splits = {family: list(scores) for family, scores in metrics["families"].items()}
-    assert splits == {family: ["id", "ood"] for family in GENERATED} | {"line": ["id"]}
-    for scores in (scores for family in metrics["families"].values() for scores in family.values()):
-        assert all(
-            0 < scores[key] < math.inf for key in ("vrmse", "nmse", "frmse", "persistence_vrmse", "persistence_nmse")
-        )
-        assert scores["diverged"] == 0
-    assert metrics["families"]["navier_stokes"]["id"]["steps"] == 21
     # Only the final model has its errors on val, from which these two come.
     estimates = dict.fromkeys(["estimated_rmse_by_lead", "good_for"])
     for family, splits in metrics["families"].items():
         for split, scores in splits.items():
             assert metrics["other_checkpoints"]["best"]["families"][family][split] | estimates == scores | estimates
-    page = (smoke[0] / "report.html").read_text()
-    assert page.count("Learned masks") == page.count("Each expert's output") == 7
 
 
 def test_the_loaded_model_gives_the_reported_score(smoke):
@@ -73,7 +66,7 @@ def test_the_run_folder_records_the_settings_and_every_step(smoke):
     assert config["data"]["families"]["heat"]["solver"]["resolution"] == 16 and config["versions"]["deepspeed"]
     history = list(read_records(smoke[0] / "train.jsonl"))
     assert [record["step"] for record in history] == list(range(1, 25))
-    assert {family for record in history for family in record["family_loss"]} == {*GENERATED, "line"}
+    assert {family for record in history for family in record["family_loss"]} == {"heat", "line"}
     board = EventAccumulator(str(smoke[0] / "tensorboard")).Reload()
     plotted = {event.step: event.value for event in board.Scalars("grad_norm")}
     assert plotted == pytest.approx({step: history[step - 1]["grad_norm"] for step in (10, 20, 24)})

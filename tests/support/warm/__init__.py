@@ -1,13 +1,14 @@
-"""A stand-in for `python` that starts with torch, DeepSpeed and the other libraries already imported.
+"""A stand-in for `python` that starts with opmix, torch, DeepSpeed and the other libraries already imported.
 
 A launch starts five Pythons or more, and each takes seconds to import them. So server.py imports them once, and
 client.py has it fork a process for each command. That process has the client's arguments, streams, folder, variables
-and process group, and imports opmix for itself. The Pythons that it starts are warm too.
+and process group. The Pythons that it starts are warm too.
 
-A test needs a fresh Python if it is about what is imported, what a library reads as it loads, or a GPU.
+A test needs a fresh Python if it is about what is imported and from where, what a module reads as it loads, or a GPU.
 """
 
 import atexit
+import contextlib
 import functools
 import os
 import shlex
@@ -16,6 +17,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+import torch
 
 _HERE = Path(__file__).parent
 # Read now, before a test changes it.
@@ -40,3 +44,10 @@ def warm_python():
     atexit.register(server.communicate)  # which closes its input
     assert b"ready\n" in server.stdout, "the server of warm Pythons did not start"
     return str(python)
+
+
+@contextlib.contextmanager
+def warm_jobs():
+    """Give warm Pythons to the jobs that this process launches within the block, unless they would take a GPU."""
+    with mock.patch.object(sys, "executable", sys.executable if torch.cuda.is_available() else warm_python()):
+        yield

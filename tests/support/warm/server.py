@@ -1,4 +1,4 @@
-"""`server.py ADDRESS STAND_IN`: import the libraries, and fork a Python for each client until the input closes."""
+"""`server.py ADDRESS STAND_IN`: import opmix, and fork a Python for each client until the input closes."""
 
 import atexit
 import contextlib
@@ -14,16 +14,38 @@ import socket
 import sys
 import threading
 import traceback
+import weakref
 from pathlib import Path
 
 import numpy as np
 import torch
 
-LIBRARIES = [
+MODULES = [
     *("torch._dynamo", "torch.utils.flop_counter", "deepspeed", "safetensors.torch"),
     *("scipy.sparse.linalg", "scipy.spatial", "scipy.special", "h5py", "xarray", "webdataset", "fsspec", "tqdm"),
     *("hydra", "submitit", "jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg"),
+    *("pytest", "launchers.launching", "launchers.executors.choice"),
+    *("launchers.plan.preflight", "framework.training.trainer", "framework.evaluation.reporting.report"),
+    *("framework.evaluation.evaluator", "framework.models.mixture.model", "framework.models.zero_shot.model"),
 ]
+
+
+def warm_up():
+    """Do here, once, what most commands would each begin with."""
+    gc.disable()
+    sys.path.insert(0, str(Path(__file__).parents[3]))
+    for module in MODULES:
+        importlib.import_module(module)
+    with contextlib.suppress(ImportError):  # it is optional
+        importlib.import_module("torch.utils.tensorboard")
+    for recipe in ("imooe_multi_pde", "fit"):  # Hydra's merge of these files is cached
+        groups = ["cluster=local", f"recipe={recipe}", "size=smoke"]
+        importlib.import_module("launchers.config.hydra_config").merge("smoke", groups, [], None)
+    del sys.path[0]
+    for finaliser in weakref.finalize._registry:  # or each process would unregister torch's operators as it ends
+        finaliser.atexit = False
+    gc.freeze()
+    gc.enable()
 
 
 def serve(address):
@@ -122,11 +144,7 @@ def end_with_status_of(function, argument):
 
 
 if __name__ == "__main__":
-    gc.disable()
-    for library in LIBRARIES:
-        importlib.import_module(library)
-    gc.freeze()
-    gc.enable()
+    warm_up()
     sys.executable = sys.argv[2]
     serve(sys.argv[1])
     os._exit(0)

@@ -26,7 +26,8 @@ def test_an_export_is_the_model_in_two_files(toys, tmp_path):
     "family", [name if name == "box" else pytest.param(name, marks=pytest.mark.slow) for name in (*FUSIONS, *KINDS)]
 )
 def test_the_graphs_agree_with_pytorch_on_real_frames(toys, tmp_path, family):
-    model = randomised(toys, families=[family, *{"line"} - {family}], experts=1, window=1 if family == "line" else 2)
+    sizes = {"experts": 1, "layers": 1, "window": 1 if family == "line" else 2}
+    model = randomised(toys, families=[family, *{"line"} - {family}], **sizes)
     save(model, tmp_path / "model")
     options = ["--out", str(tmp_path / "out"), "--family", family, "--onnx", "--torch-export"]
     assert main(["export", str(tmp_path / "model"), *options]) == 0

@@ -45,6 +45,7 @@ def plan_of(name):
     return {
         "families": ["pendulum" if name in SERIES else "box"],
         "steps": 4,
+        "scored_steps": 2,
         "batch": [1, 2, 2],
         "model": settings_of(name),
     }

@@ -10,6 +10,7 @@ from launchers.cli import main
 from tests.support.equations import burgers, write_equation
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance
+from tests.support.warm import warm_jobs
 
 SMOKE = ("size=smoke", "cluster=local")
 PLAN = {
@@ -20,6 +21,7 @@ PLAN = {
 
 
 @pytest.fixture(scope="module")
+@warm_jobs()
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("continuous")
     dataset = write_equation(folder / "data", "burgers", is_uneven=True)
@@ -50,6 +52,7 @@ def test_an_onnx_graph_takes_the_true_step(run, tmp_path):
     assert frame == pytest.approx(exact[:, 3], abs=1e-3)
 
 
+@warm_jobs()
 def test_fine_tuning_on_one_viscosity_keeps_what_it_knew_of_others(run, tmp_path):
     dataset = write_equation(tmp_path / "data", "burgers", count=1)
     tuned = opmix.launch(

@@ -81,6 +81,7 @@ nav:
       - explanation/training.md
       - explanation/placement.md
       - explanation/performance.md
+      - explanation/gpu.md
       - architecture.md
   - Reference:
       - reference/glossary.md

@@ -62,7 +62,7 @@ class _MicroBatch(NamedTuple):
 
     problem: dict[str, Any]  # the fields of a Problem, among which a graph can find the tensors
     noise: Tensor
-    count: int  # of the samples that are this rank's own
+    own_samples: int
 
 
 class _PosedGroup(NamedTuple):
@@ -111,12 +111,12 @@ def differentiate(passes: Passes, local: LocalBatch, objective: Objective, progr
 
     def losses_of(posed: _PosedGroup, number: int) -> tuple[Tensor, Tensor | float]:
         """The losses of one micro-batch, and the model's penalty."""
-        fields, noise, count = posed.micro_batches[number]
+        fields, noise, own_samples = posed.micro_batches[number]
         problem = Problem(**fields)
         history, truth = problem.frames[: problem.view.window], problem.frames[problem.view.window :]
         lesson = supervision(truth, _environments(local, parts[number]), progress, passes.settings.through_steps)
         forecast = passes.forecast(replace(problem, frames=history + noise, lesson=lesson), len(truth))
-        return objective.losses(problem, forecast.frames)[:count], passes.model.penalty(forecast.context)
+        return objective.losses(problem, forecast.frames)[:own_samples], passes.model.penalty(forecast.context)
 
     posed = _PosedGroup(micro_batches, weighting, is_coupled=len(parts) > 1 and invariance > 0)
     return passes.run(group.family, partial(_passes_of, passes, losses_of, objective, sizes), posed, is_captured)
@@ -140,7 +140,9 @@ def _passes_of(
             if known:
                 later = known[number:]
             else:
-                later = [losses.new_zeros(one.count, *losses.shape[1:]) for one in posed.micro_batches[number + 1 :]]
+                later = [
+                    losses.new_zeros(one.own_samples, *losses.shape[1:]) for one in posed.micro_batches[number + 1 :]
+                ]
             done.append(losses.detach())
             losses = torch.cat([*done[:-1], losses, *later])
             if isinstance(penalty, Tensor):

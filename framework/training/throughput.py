@@ -1,5 +1,6 @@
 """The log's measures of speed: samples a second, and the share of the device's peak that the model's products reach."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,7 +27,7 @@ _PEAKS = {
 
 def peak_flops(name: str, precision: str) -> float | None:
     """The most operations a second of a GPU of this name, in a `train.precision`; None for one that is not known."""
-    peaks = next((peaks for part, peaks in _PEAKS.items() if part in name and "MIG" not in name), None)
+    peaks = next((peaks for part, peaks in _PEAKS.items() if re.search(rf"{part}\b(?!.*MIG)", name)), None)
     return peaks and 1e12 * peaks[("float32", "tf32", "bf16").index(precision)]
 
 

@@ -19,7 +19,7 @@ from data_tools.sources.mix import DataSettings
 from launchers.config.adaptation import adapt
 from launchers.config.catalogue import choices, generated_families
 from launchers.config.hydra_config import merge
-from launchers.config.recipe import Inputs, Recipe, with_defaults
+from launchers.config.recipe import Inputs, Recipe, has_experts, with_defaults
 from launchers.config.site import read_site
 from launchers.config.stored_runs import in_its_folder
 
@@ -27,7 +27,6 @@ _GROUPS = ("recipe", "size", "model", "backbone", "data")
 # Paths and names are text, and not for Hydra's grammar, in which commas, brackets and most letters are special.
 _PATHS = ("run_dir", "data_dir", "dataset", "files", "checkpoint", "family")
 _TEXT = (*_PATHS, "cluster")
-_MIXTURES = ("mixture", "continuous", "shared", "zero_shot")
 
 
 def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
@@ -52,7 +51,7 @@ def compose(overrides: Sequence[str], inputs: Inputs | None = None) -> Recipe:
 
 def _with_safe_precision(recipe: Recipe, given: Sequence[str]) -> Recipe:
     """A size's bf16 is meant for a mixture's experts. Any other model takes it whole, and so only if it is `given`."""
-    if recipe.train.precision != "bf16" or recipe.model.forecaster.get("_target_", "mixture") in _MIXTURES:
+    if recipe.train.precision != "bf16" or has_experts(recipe.model.forecaster):
         return recipe
     return with_defaults(recipe, given, "train", precision="tf32")
 

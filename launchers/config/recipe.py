@@ -175,6 +175,11 @@ class Recipe:
         run_output(self.run, self.run.config).write_text(config_text(content))
 
 
+def has_experts(forecaster: dict[str, Any]) -> bool:
+    """Whether a `model.forecaster` names one of opmix's own models that has experts."""
+    return forecaster.get("_target_", "mixture") in ("mixture", "continuous", "shared", "zero_shot", "moirai_moe")
+
+
 def with_defaults(recipe: Recipe, given: Collection[str], section: str, **values: Any) -> Recipe:
     """The recipe with `values` in a dotted `section`, apart from those that the user gave."""
     chosen = {name: value for name, value in values.items() if f"{section}.{name}" not in given}

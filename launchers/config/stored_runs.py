@@ -18,7 +18,7 @@ from data_tools.stores.locations import store_at
 from data_tools.stores.store import NoDatasetError
 from framework.saving.run_folder import MODEL_FILE, RunFolder
 from framework.saving.run_outputs import has_own_config, read_yaml
-from launchers.config.recipe import WITH_USERS_CODE, Recipe, use_short_names, with_defaults
+from launchers.config.recipe import WITH_USERS_CODE, Recipe, has_experts, use_short_names, with_defaults
 
 Config = dict[str, Any]  # the settings of a run, as its config.yaml holds them
 ANY_DIGEST = "[0-9a-f]" * 6  # a pattern for the names of folders
@@ -35,10 +35,14 @@ def read_config(run: RunFolder) -> Config:
     A setting that is newer than the run has its default, which must therefore do what runs did without it.
     """
     try:
-        config = _merged(Recipe().to_json(), read_yaml(run.config))
+        stored = read_yaml(run.config)
+        config = _merged(Recipe().to_json(), stored)
         data = config["data"]
         data["families"] = {name: asdict(FamilySettings()) | family for name, family in data["families"].items()}
         use_short_names(config)
+        is_from_before = "kernels" not in stored.get("train", {})  # when bf16 acted on experts alone
+        if is_from_before and config["train"]["precision"] == "bf16" and not has_experts(config["model"]["forecaster"]):
+            config["train"]["precision"] = "float32"
         data["extra"] = with_public_addresses(data["extra"])  # version 0.1.0 stored the secrets of addresses
         return config | {key: with_public_addresses(config[key]) for key in ("dataset", "data_dir", *WITH_USERS_CODE)}
     except (yaml.YAMLError, TypeError, AttributeError) as error:

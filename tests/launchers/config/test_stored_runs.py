@@ -60,6 +60,26 @@ def test_a_run_in_float32_that_has_not_begun_is_not_taken_for_one_in_bf16():
     assert compose(job).train.precision == "bf16" and compose(job).run_dir != queued.run_dir
 
 
+@pytest.mark.parametrize(
+    ("job", "stored", "new", "kept"),
+    [
+        ("recipe=pendulum size=paper", "float32", "tf32", "float32"),
+        ("recipe=pendulum size=large", "bf16", "bf16", "bf16"),
+        ("recipe=pendulum size=large model=dpot", "bf16", "tf32", "float32"),  # with no experts, bf16 did not act
+    ],
+)
+def test_a_run_of_the_first_version_goes_on_in_the_precision_that_it_had(job, stored, new, kept):
+    job = [*job.split(), "cluster=local"]
+    assert compose(job).train.precision == new
+    old = compose([*job, f"train.precision={stored}"])
+    old.write()
+    config = yaml.safe_load(old.run.config.read_text())
+    del config["train"]["kernels"]
+    old.run.config.write_text(yaml.safe_dump(config))
+    shutil.copytree(compose(COMMAND).run.checkpoints()[0], old.run.checkpoint(1))
+    assert (compose(job).run_dir, compose(job).train.precision) == (old.run_dir, kept)
+
+
 def study_runs(*overrides):
     Path("mine.yaml").write_text("vary: {experts: {one: model.experts=1, two: model.experts=2}}")
     return compose_study(read_study("mine.yaml"), [*overrides, "cluster=local", "seeds=0"])

@@ -55,8 +55,8 @@ class CUDAGraph:
         with torch.no_grad(), _disable_current_modes():
             for operation, args, kwargs, results in self.calls:
                 fresh = _finished(operation(*args, **kwargs))
-                if not operation._schema.is_mutable:
-                    for result, values in zip(_tensors(results), _tensors(fresh), strict=True):
+                for result, values in zip(_tensors(results), _tensors(fresh), strict=True):
+                    if result.data_ptr() != values.data_ptr():
                         result.copy_(values)
         kernels.update(self.kernels)
         replays.update(graphs=1, kernels=self.kernels.total())

@@ -12,12 +12,11 @@ import numpy as np
 
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
-from data_tools.loading.source import BatchSettings, Source, WeightedRoundRobin, Window
+from data_tools.loading.source import BatchSettings, Source, Turn, WeightedRoundRobin, Window
 from data_tools.seeding import random_for
 from data_tools.symmetries import Symmetry, symmetries_of
 from data_tools.trajectory import Trajectory
 
-_MOST_REQUESTS = 16
 Result = TypeVar("Result")
 
 
@@ -29,7 +28,7 @@ class BatchGroup:
     windows: Sequence[Window]
     history: int  # the frames at the start of each window that the model is given
     symmetries: Sequence[Symmetry]
-    seed: int
+    turn: Turn
     number: int  # among all the groups of the run
 
     @property
@@ -42,15 +41,14 @@ class BatchGroup:
         """The frames of each window that are to be predicted."""
         return self.windows[0].stop - self.windows[0].start - self.history
 
-    def read(self, slots: Sequence[int]) -> Batch:
-        """The windows in `slots`, each moved at random by the symmetries."""
-        windows = read_concurrently(self._read, slots) if self.source.is_remote else list(map(self._read, slots))
-        return Batch.of(windows, self.source.description)
+    def read(self, slots: Sequence[int], device: str = "cpu") -> Batch:
+        """The windows in `slots`, each moved at random by the symmetries. The source may compute on `device`."""
+        windows = self.source.read_slots(self.turn, self.windows, slots, device)
+        return Batch.of(list(map(self._moved, windows, slots)), self.source.description)
 
-    def _read(self, slot: int) -> Trajectory:
-        frames = self.source.read(self.windows[slot])
+    def _moved(self, frames: Trajectory, slot: int) -> Trajectory:
         if self.symmetries:
-            random = random_for(self.seed, "symmetries", self.number, slot)
+            random = random_for(self.turn.seed, "symmetries", self.number, slot)
             for symmetry in self.symmetries:
                 frames = symmetry.apply(frames, symmetry.random_steps(random))
         return frames
@@ -65,7 +63,7 @@ class BatchGroup:
         shape = (self.history, len(description.fields), *(self.mesh(slots[0]) or description.domain).shape)
         if not std:
             return np.zeros((len(slots), *shape), np.float32)
-        generators = (random_for(self.seed, "noise", self.number, slot) for slot in slots)
+        generators = (random_for(self.turn.seed, "noise", self.number, slot) for slot in slots)
         return std * np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
 
 
@@ -99,8 +97,10 @@ class Sampler:
         source = self._sources[chosen]
         history = self._histories[chosen]
         targets = min(rollout, source.longest_rollout(history))
-        windows = source.windows(self._seed, turn, self._batch.of_family(source.description), history, targets)
-        return BatchGroup(source, windows, history, self._symmetries[chosen], self._seed, number)
+        own = Turn(self._seed, turn, self._batch.of_family(source.description))
+        return BatchGroup(
+            source, source.windows(*own, history, targets), history, self._symmetries[chosen], own, number
+        )
 
     def mean_rollout(self, rollout: int) -> float:
         """The target frames in a window, on average over the sources, when up to `rollout` are asked for."""
@@ -109,24 +109,21 @@ class Sampler:
         return statistics.fmean(frames, [source.weight for source in self._sources])
 
 
-def read_ahead(read: Callable[[int], Result], steps: Iterable[int], readers: int) -> Generator[Result, None, None]:
+def read_ahead(
+    read: Callable[[int], Result], steps: Iterable[int], readers: int, depth: int = 0
+) -> Generator[Result, None, None]:
     """Yield what `read` gives for each step in turn, while `readers` threads work on the steps that follow.
 
+    They keep up to `depth` steps ready, and at least one each.
     Reading a file, checksums, decompression and copying all release the GIL.
     """
     pool = ThreadPoolExecutor(readers)
     submitted = (pool.submit(read, step) for step in steps)
     try:
-        upcoming = deque(itertools.islice(submitted, readers))
+        upcoming = deque(itertools.islice(submitted, max(depth, readers)))
         while upcoming:
             result = upcoming.popleft().result()
             upcoming.extend(itertools.islice(submitted, 1))
             yield result
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def read_concurrently(read: Callable[[int], Result], slots: Sequence[int]) -> list[Result]:
-    """Call `read` on all the slots in threads, so that their waits for a server overlap. The results are in order."""
-    with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
-        return list(pool.map(read, slots))

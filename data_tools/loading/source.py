@@ -3,9 +3,10 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from data_tools.seeding import random_for
 from data_tools.trajectory import Description, Trajectory
 
 _TURNS_PER_CYCLE = 1000
+_MOST_REQUESTS = 16
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,14 @@ class Window(NamedTuple):
     stop: int
 
 
+class Turn(NamedTuple):
+    """Which of a source's groups some windows are: the first arguments of `Source.windows`."""
+
+    seed: int
+    number: int
+    batch: BatchSettings
+
+
 class Source(ABC):
     """One family's description, and its group of samples for each seed and turn.
 
@@ -82,6 +94,21 @@ class Source(ABC):
     @abstractmethod
     def read(self, window: Window) -> Trajectory:
         """The frames of a window. Each data rank reads only its own."""
+
+    def read_slots(self, turn: Turn, windows: Sequence[Window], slots: Sequence[int], device: str) -> list[Trajectory]:
+        """What `read` gives for some of a turn's `windows`. A source that computes them may do so on `device`."""
+        chosen = [windows[slot] for slot in slots]
+        return read_concurrently(self.read, chosen) if self.is_remote else list(map(self.read, chosen))
+
+    def steps_ahead(self, device: str) -> int:
+        """How many steps the readers should keep ready, if `read_slots` takes much longer for some than for others."""
+        return 0
+
+
+def read_concurrently(read: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Call `read` on all the items in threads, so that their waits for a server overlap. The results are in order."""
+    with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
+        return list(pool.map(read, items))
 
 
 class ShardSource(Source):

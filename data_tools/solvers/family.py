@@ -70,6 +70,7 @@ class Family(ABC):
     # Raise this when a change alters the solutions: datasets made before are then no longer reused.
     revision: ClassVar[int] = 1
     is_endless: ClassVar[bool] = False  # training solves new trajectories as it goes, and reads none from the shards
+    trains_in_batches: ClassVar[bool] = False  # and solves them in batches, on the rank's GPU if it has one
     most_in_train: ClassVar[int | None] = None  # trajectories; an endless family's train split gives only statistics
 
     def __post_init__(self) -> None:

@@ -18,10 +18,11 @@ from data_tools.format.destination import PROGRESS, Destination
 from data_tools.format.manifest import SPLITS, Manifest
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import shard_name
-from data_tools.loading.source import BatchSettings, ShardSource, Window
+from data_tools.loading.source import BatchSettings, ShardSource, Turn, Window
 from data_tools.memory import require_memory
 from data_tools.outputs import Writer
 from data_tools.seeding import random_for
+from data_tools.sources.solving_ahead import STEPS_AHEAD, KeptBlocks, draws_at_once, own_stream, solving_device
 from data_tools.stores.locations import Location, store_at
 from data_tools.symmetries import symmetries_of
 from data_tools.trajectory import Trajectory
@@ -36,6 +37,8 @@ _DIVERGED = 1e8  # a field this large has blown up
 _BYTES_FOR_A_VALUE = 24  # of a trajectory, with the copies for solving, storing and statistics
 _KEYS = 2**62
 _KEPT_SOLUTIONS = 128  # of a family whose trajectories serve several turns
+Keys = tuple[int, int]  # of a trajectory and its environment
+Solved = tuple[dict[str, float], dict[str, Any]]  # a trajectory's parameters and arrays
 
 
 @dataclass(frozen=True)
@@ -224,39 +227,75 @@ class SolvedSource(ShardSource):
     ) -> None:
         super().__init__(dataset, weight, fusion, scored_only)
         self.family = family
-        self._solved = functools.lru_cache(_KEPT_SOLUTIONS if uses > 1 else 0)(self._solve)
+        self._solved = functools.lru_cache(_KEPT_SOLUTIONS if uses > 1 else 0)(lambda keys: self._solve([keys])[0])
+        self._blocks: KeptBlocks[dict[Keys, Solved]] = KeptBlocks()
         self._uses = uses
 
     def windows(self, seed: int, turn: int, batch: BatchSettings, history: int, rollout: int) -> list[Window]:
         """Windows whose numbers of trajectory and environment are random keys, from which `read` solves them."""
         draw, use = divmod(turn, self._uses)
-        random = random_for(seed, self.description.family, "solved", draw)
-        environments = random.integers(_KEYS, size=batch.environments).repeat(batch.samples).tolist()
-        trajectories = random.integers(_KEYS, size=batch.group_size).tolist()
+        keys, random = self._draw(seed, draw, batch)
         length = history + rollout
         limits = self._earliest_start(history), self._fewest_frames - length + 1
         starts = random.integers(*limits, (use + 1, batch.group_size))[use]
-        drawn = zip(trajectories, environments, starts.tolist(), strict=True)
-        return [Window(trajectory, environment, start, start + length) for trajectory, environment, start in drawn]
+        return [Window(*pair, start, start + length) for pair, start in zip(keys, starts.tolist(), strict=True)]
 
     def read(self, window: Window) -> Trajectory:
-        """Cut a window from its trajectory."""
-        params, arrays = self._solved(window.trajectory, window.environment)
-        frames = slice(window.start, window.stop)
-        cut: dict[str, Any] = {
-            name: (values if name == "static" else values[frames]).astype(np.float32)
-            for name, values in arrays.items()
-            if name != "mesh"
-        }
-        return Trajectory(params=params, environment=window.environment, mesh=arrays.get("mesh"), **cut)
+        """Cut a window from its trajectory, which is solved alone and on the CPU."""
+        return _cut(window, *self._solved((window.trajectory, window.environment)))
 
-    def _solve(self, trajectory_key: int, environment_key: int) -> tuple[dict[str, float], dict[str, Any]]:
-        """The parameters and arrays of a trajectory. Its parameters are drawn as those of the train split are."""
+    def read_slots(self, turn: Turn, windows: Sequence[Window], slots: Sequence[int], device: str) -> list[Trajectory]:
+        """Solve these slots as one batch, if the family allows that; on a GPU, with those of the turns around them.
+
+        The draws are cut into blocks from the run's start, so a resumed run solves the same batches.
+        """
+        if not self.family.trains_in_batches:
+            return super().read_slots(turn, windows, slots, device)
+        device = solving_device(self.description, device)
+        count = draws_at_once(self.description, len(slots), device)
+        first = turn.number // self._uses // count * count
+
+        def solve_block() -> dict[Keys, Solved]:
+            draws = (self._draw(turn.seed, draw, turn.batch)[0] for draw in range(first, first + count))
+            keys = [drawn[slot] for drawn in draws for slot in slots]
+            with own_stream(device):
+                return dict(zip(keys, self._solve(keys, device), strict=True))
+
+        block = self._blocks.get((turn.seed, first, turn.batch, tuple(slots), device), solve_block)
+        return [_cut(windows[slot], *block[windows[slot].trajectory, windows[slot].environment]) for slot in slots]
+
+    def steps_ahead(self, device: str) -> int:
+        """Enough to train on while a GPU solves the next block."""
+        is_in_blocks = self.family.trains_in_batches and solving_device(self.description, device) != "cpu"
+        return STEPS_AHEAD if is_in_blocks else 0
+
+    def _draw(self, seed: int, draw: int, batch: BatchSettings) -> tuple[list[Keys], np.random.Generator]:
+        """The keys of each slot in one draw of trajectories, and the generator for their windows' starts."""
+        random = random_for(seed, self.description.family, "solved", draw)
+        environments = random.integers(_KEYS, size=batch.environments).repeat(batch.samples).tolist()
+        trajectories = random.integers(_KEYS, size=batch.group_size).tolist()
+        return list(zip(trajectories, environments, strict=True)), random
+
+    def _solve(self, keys: Sequence[Keys], device: str = "cpu") -> list[Solved]:
+        """Solve some trajectories as one batch. Their parameters are drawn as those of the train split are."""
         from data_tools.solvers.family import Environment
 
         count = len(self._environments)
-        environment = Environment(environment_key % count, count, ood=False)
-        own = random_for("trajectory", trajectory_key)
-        params = self.family.parameters(environment, random_for("environment", environment_key), own)
-        (arrays,) = solve(self.family, [params], [self.family.draw(params, own)])
-        return params, arrays
+        params = []
+        draws = []
+        for trajectory_key, environment_key in keys:
+            environment = Environment(environment_key % count, count, ood=False)
+            own = random_for("trajectory", trajectory_key)
+            params.append(self.family.parameters(environment, random_for("environment", environment_key), own))
+            draws.append(self.family.draw(params[-1], own))
+        return list(zip(params, solve(self.family, params, draws, device), strict=True))
+
+
+def _cut(window: Window, params: dict[str, float], arrays: dict[str, Any]) -> Trajectory:
+    frames = slice(window.start, window.stop)
+    cut: dict[str, Any] = {
+        name: (values if name == "static" else values[frames]).astype(np.float32)
+        for name, values in arrays.items()
+        if name != "mesh"
+    }
+    return Trajectory(params=params, environment=window.environment, mesh=arrays.get("mesh"), **cut)

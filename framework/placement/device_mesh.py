@@ -41,6 +41,11 @@ class DeviceMesh:
         return cls(along(0), along(1), along(2), along(1, 2), world, device)
 
     @property
+    def reading_device(self) -> str:
+        """Where the reader threads may solve the data. Only on CUDA can they have streams of their own."""
+        return str(self.device) if self.device.type == "cuda" else "cpu"
+
+    @property
     def is_main(self) -> bool:
         """Whether this is rank 0, which writes the logs and the files that all ranks share."""
         return self.world.rank == 0

@@ -47,7 +47,7 @@ class LocalBatch:
     @classmethod
     def _of_slots(cls, group: BatchGroup, slots: Sequence[int], noise: float, ranks: DeviceMesh) -> "LocalBatch":
         hold = _pinned if ranks.device.type == "cuda" else np.asarray
-        batch = Batch(*map(hold, vars(group.read(slots)).values()))
+        batch = Batch(*map(hold, vars(group.read(slots, ranks.reading_device)).values()))
         environments = [group.windows[slot].environment for slot in slots]
         return cls(group, batch, hold(group.noise(slots, noise)), environments, group.mesh(slots[0]))
 

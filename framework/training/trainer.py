@@ -253,7 +253,8 @@ class Trainer:
             return rollout, self.read(step, rollout)
 
         steps = range(start, settings.steps)
-        with closing(read_ahead(with_rollout, steps, settings.readers)) as results:
+        depth = max(source.steps_ahead(self._ranks.reading_device) for source in self._config.sources)
+        with closing(read_ahead(with_rollout, steps, settings.readers, depth)) as results:
             for step in steps:
                 asked = time.perf_counter()
                 rollout, batches = next(results)

@@ -1,8 +1,7 @@
 """The corpus's families: each trajectory has an equation of its own, and is recorded as by an instrument."""
 
-import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -13,20 +12,23 @@ from torch import Tensor
 from data_tools.errors import OpmixError, require_at_most
 from data_tools.geometry.domain import Axis, Grid
 from data_tools.solvers.corpus import observation
+from data_tools.solvers.corpus.arrays import HOST, Arrays
+from data_tools.solvers.corpus.batching import Solving, run_together
 from data_tools.solvers.family import GIVEN_FRAMES, BatchParams, Family, Params, Solution
 from data_tools.trajectory import Description
 
-_BLOWN_UP = 12.0  # in a field that started near one
+BLOWN_UP = 12.0  # in a field that started near one
 _LEAST_CHANGE = 2e-3  # in the last frame, over the field's spread. Less would be mostly rounding.
 _ROUGHEST = 0.9  # the root mean square of the difference between neighbours, over the field's spread
 _MOST_ATTEMPTS = 200
+_FEWEST_POINTS_ON_A_DEVICE = 2**16  # over a batch. A CPU solves fewer in the time that launching the kernels takes.
 _AROUND_A_WINDOW = 1.5  # the width of the solver's domain, over the window's
 
 
 class Simulation(NamedTuple):
     """One equation's solution on the solver's grid, and the inputs of it that a model is shown."""
 
-    frames: Iterator[np.ndarray]  # each (field, *space) and of size near one; they end only if it breaks down
+    frames: np.ndarray  # (time, field, *space), of size near one
     static: np.ndarray | None = None  # (*space)
     forcing: Callable[[int], np.ndarray] | None = None  # from a frame's number to (*space)
 
@@ -47,6 +49,7 @@ class CorpusFamily(Family):
     gaps: bool = False  # some values of each trajectory are missing
 
     is_endless: ClassVar = True
+    trains_in_batches: ClassVar = True
     least_settings: ClassVar = {
         **dict.fromkeys(("dimensions", "fields", "given_frames", "refinement", "longest_stride"), 1),
         "noisy": 0,
@@ -59,8 +62,8 @@ class CorpusFamily(Family):
         self.require_frames(self.frames, self.given_frames)
 
     @abstractmethod
-    def simulation(self, size: int, random: np.random.Generator) -> Simulation:
-        """Draw an equation and its start, on a grid with `size` points along each axis."""
+    def simulation(self, size: int, frames: int, random: np.random.Generator) -> Solving[Simulation | None]:
+        """Draw an equation on `size` points along each axis, and ask for its solution. None if that breaks down."""
 
     def boundaries(self) -> list[str]:
         """The boundary of each axis of the solver's domain."""
@@ -82,24 +85,24 @@ class CorpusFamily(Family):
         return random.integers(2**32, size=2)
 
     def solve(self, drawn: Tensor, params: BatchParams) -> Solution:
-        """Solve each seed's equation, on the CPU."""
-        solutions = [self._first_useful(np.random.default_rng(seed)) for seed in drawn.long().tolist()]
+        """Solve each seed's equation, on the device of `drawn` unless the batch is small. The result is on the host."""
+        is_small = len(drawn) * self.resolution**self.dimensions < _FEWEST_POINTS_ON_A_DEVICE
+        tasks = [self._first_useful(np.random.default_rng(seed)) for seed in drawn.long().tolist()]
+        with np.errstate(all="ignore"):
+            solutions = run_together(tasks, HOST if is_small else Arrays(drawn.device))
         parts = {name: torch.from_numpy(np.stack([one[name] for one in solutions])) for name in solutions[0]}
         return Solution(parts["fields"], parts.get("static"), parts.get("forcing"))
 
-    def _first_useful(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+    def _first_useful(self, random: np.random.Generator) -> Solving[dict[str, np.ndarray]]:
         """The arrays of the first simulation that stays bounded, resolved and in motion."""
         size = round(self.resolution * (_AROUND_A_WINDOW if self.window else 1)) * self.refinement
         for _ in range(_MOST_ATTEMPTS):
             stride = int(random.integers(self.longest_stride)) + 1 if self.longest_stride > 1 else 1
-            with np.errstate(all="ignore"):
-                simulation = self.simulation(size, random)
-                bounded = while_bounded(simulation.frames)
-                frames = list(itertools.islice(bounded, 0, (self.frames - 1) * stride + 1, stride))
-            if len(frames) < self.frames:
+            simulation = yield from self.simulation(size, (self.frames - 1) * stride + 1, random)
+            if simulation is None or not abs(simulation.frames).max() < BLOWN_UP:
                 continue
             seen = observation.random_view(self.dimensions, size, self.resolution, self.refinement, random)
-            if not _is_useful(fields := _standardised(seen(np.stack(frames)))):
+            if not _is_useful(fields := _standardised(seen(simulation.frames[::stride]))):
                 continue
             if random.random() <= self.noisy:
                 fields = observation.with_noise(fields, random)
@@ -112,11 +115,6 @@ class CorpusFamily(Family):
                 )
             return arrays
         raise OpmixError(f"{self.name}: no random equation was usable. Raise the resolution, or ask for fewer frames.")
-
-
-def while_bounded(frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """The frames before the first that has blown up."""
-    return itertools.takewhile(lambda frame: abs(frame).max() < _BLOWN_UP, frames)
 
 
 def _standardised(frames: np.ndarray) -> np.ndarray:

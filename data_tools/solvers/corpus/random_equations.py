@@ -1,6 +1,5 @@
 """A family in which every trajectory solves a sum of random terms."""
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from data_tools.errors import require_at_most, require_choice
 from data_tools.seeding import log_uniform
-from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation, while_bounded
-from data_tools.solvers.corpus.equation import Box
+from data_tools.solvers.corpus.batching import Solving
+from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.corpus_family import BLOWN_UP, CorpusFamily, Simulation
+from data_tools.solvers.corpus.integration import EquationRequest
 from data_tools.solvers.corpus.terms import Draws, draw_equation
 from data_tools.trajectory import Description
 
@@ -47,7 +48,7 @@ class RandomEquations(CorpusFamily):
         static = ("pattern",) if self.static else ()
         return replace(super().description(), static=static, forcing=("source",) if self.forcing else ())
 
-    def simulation(self, size: int, random: np.random.Generator) -> Simulation:
+    def simulation(self, size: int, frames: int, random: np.random.Generator) -> Solving[Simulation | None]:
         """Draw the walls' conditions, the terms and the start."""
         walls = random.choice(_CONDITIONS[self.boundary], self.walls).tolist()
         box = Box(size, walls + ["periodic"] * (self.dimensions - self.walls))
@@ -55,9 +56,11 @@ class RandomEquations(CorpusFamily):
         draws = Draws.of_new_equation(box, self.fields + hidden, random)
         drawn = draw_equation(draws, self.static, self.forcing)
         unseen = int(log_uniform(random, 1, 20)) - 1  # frames of spin-up, which are left out
-        frames = itertools.islice(while_bounded(drawn.equation.frames(draws.initial_state())), unseen, None)
+        solved = yield EquationRequest(drawn.equation, draws.initial_state(), frames, unseen, BLOWN_UP)
+        if solved is None:
+            return None
         return Simulation(
-            (frame[: self.fields] for frame in frames),
+            solved[:, : self.fields],
             drawn.fixed_pattern if self.static else None,
             (lambda frame: drawn.moving_pattern(unseen + 1 + frame)) if self.forcing else None,
         )

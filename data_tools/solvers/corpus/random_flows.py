@@ -4,9 +4,7 @@ Velocities are in units of the typical speed. Obstacles and the inlet draw the f
 Brinkman's penalty, so the box itself is periodic.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,8 +12,12 @@ import numpy as np
 
 from data_tools.errors import require_at_most
 from data_tools.seeding import log_uniform
-from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation, while_bounded
-from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm, State
+from data_tools.solvers.corpus.arrays import Array
+from data_tools.solvers.corpus.batching import Solving
+from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.corpus_family import BLOWN_UP, CorpusFamily, Simulation
+from data_tools.solvers.corpus.equation import CorpusEquation, State, formula
+from data_tools.solvers.corpus.integration import EquationRequest
 from data_tools.solvers.corpus.terms import Draws
 
 # These are rates in the time in which the flow crosses a cell.
@@ -24,6 +26,16 @@ _INLET_RATE = 0.8
 _FASTEST_RATE = 5.0
 _SPIN_UP_CELLS = 4.8  # crossed in one frame of the spin-up, which then takes a whole number of steps
 _INLET_CELLS = 4
+
+
+@formula("flux", speed="")
+def _advection(state: State, speed: Array) -> Array:
+    return (speed * state.values[: state.box.dimensions, None]) * state.values
+
+
+@formula("source", source="f", holding="", coupling="ff")
+def _forces(state: State, source: Array, holding: Array, coupling: Array) -> Array:
+    return source - holding * state.values + (coupling * state.values).sum(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +55,10 @@ class Flow:
         too_short = 4 * ((box.wavevector / 2.5) ** 12).sum(0)
         decay = np.multiply.outer(self.diffusivities, box.wavenumber**2) + self.drag * (box.wavenumber > 0) + too_short
         linear = np.einsum("ij,i...->ij...", -speed * np.eye(dimensions + 1), decay).astype(complex)
-        holding, source, coupling = (np.float32(speed * part) for part in (self.holding, self.source, self.coupling))
-
-        def flux(state: State) -> np.ndarray:
-            return (speed * state.values[:dimensions, None]) * state.values
-
-        def sources(state: State) -> np.ndarray:
-            u = state.values
-            return source - holding * u + (coupling @ u.reshape(len(u), -1)).reshape(u.shape)
-
-        terms = [ExplicitTerm(flux, speed * _FASTEST_RATE, is_flux=True), ExplicitTerm(sources, 0)]
+        forces = _forces.term(
+            0, source=speed * self.source, holding=speed * self.holding, coupling=speed * self.coupling
+        )
+        terms = [_advection.term(speed * _FASTEST_RATE, speed=speed), forces]
         return CorpusEquation(box, linear, terms, is_incompressible=True)
 
 
@@ -70,7 +76,7 @@ class RandomFlows(CorpusFamily):
         super().__post_init__()
         require_at_most(self.dimensions + 2, "RandomFlows: ", self, "fields")
 
-    def simulation(self, size: int, random: np.random.Generator) -> Simulation:
+    def simulation(self, size: int, frames: int, random: np.random.Generator) -> Solving[Simulation | None]:
         """Draw a flow, let it develop, and choose what is recorded of it."""
         box = Box(size, self.boundaries())
         longest_wave = 2 * math.pi / size
@@ -78,21 +84,20 @@ class RandomFlows(CorpusFamily):
         draws = Draws(box, box.dimensions + 1, random, wavenumber, pace=wavenumber)
         flow, start, is_fluid = _past_obstacles(draws) if self.obstacles else _stirred(draws)
         cells = size * random.uniform(0.3, 1.8) if self.obstacles else log_uniform(random, 1, 10) / wavenumber
-        spin_up = while_bounded(flow.equation(_SPIN_UP_CELLS).frames(start))
-        developed = next(itertools.islice(spin_up, int(cells / _SPIN_UP_CELLS), None), None)
+        developed = yield EquationRequest(
+            flow.equation(_SPIN_UP_CELLS), start, 1, int(cells / _SPIN_UP_CELLS), BLOWN_UP
+        )
         if developed is None:
-            return Simulation(iter(()))
+            return None
         speed = log_uniform(random, 0.2, 2.0) * math.sqrt(self.refinement)
         recorded = self._recorded(random)
-
-        def frames() -> Iterator[np.ndarray]:
-            for frame in flow.equation(speed).frames(developed):
-                if box.dimensions + 1 in recorded:
-                    slopes = box.gradient(box.coefficients(frame[:2]))
-                    frame = np.concatenate([frame, [slopes[0, 1] - slopes[1, 0]]])
-                yield frame[recorded] * is_fluid
-
-        return Simulation(frames())
+        solved = yield EquationRequest(flow.equation(speed), developed[0], frames)
+        if solved is None:
+            return None
+        if box.dimensions + 1 in recorded:
+            slopes = box.gradient(box.coefficients(solved[:, :2]))
+            solved = np.concatenate([solved, slopes[0, :, 1:] - slopes[1, :, :1]], axis=1)
+        return Simulation(solved[:, recorded] * is_fluid)
 
     def _recorded(self, random: np.random.Generator) -> list[int]:
         """The numbers of the recorded fields, among the velocity's components, the dye and the vorticity."""

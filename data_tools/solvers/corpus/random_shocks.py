@@ -1,17 +1,16 @@
 """A family of random conservation laws, whose jumps become shocks, fans and contacts."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from data_tools.errors import require_at_most
 from data_tools.seeding import log_uniform
-from data_tools.solvers.corpus.conservation import Gas, Law, ScalarLaw, solution
+from data_tools.solvers.corpus.batching import Solving
+from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.conservation import Gas, LawRequest, ScalarLaw
 from data_tools.solvers.corpus.corpus_family import CorpusFamily, Simulation
-from data_tools.solvers.corpus.equation import Box
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class RandomShocks(CorpusFamily):
         """A model is not told what the ends do."""
         return ["periodic" if self.periodic else "open"] * self.dimensions
 
-    def simulation(self, size: int, random: np.random.Generator) -> Simulation:
+    def simulation(self, size: int, frames: int, random: np.random.Generator) -> Solving[Simulation | None]:
         """Draw a law, its ends and its start, and choose what is recorded of it."""
         dimensions = self.dimensions
         ends = ["wrap" if self.periodic else str(random.choice(("edge", "symmetric"))) for _ in range(dimensions)]
@@ -37,27 +36,27 @@ class RandomShocks(CorpusFamily):
         shapes = _random_shapes(box, dimensions + 2, self.refinement, random)
         cells = log_uniform(random, 0.3, 2.5 if dimensions == 1 else 1.5) * self.refinement
         unseen = int(log_uniform(random, 1, 15)) - 1
-
-        def frames(law: Law, start: np.ndarray) -> Iterator[np.ndarray]:
-            return itertools.islice(solution(law, start.astype(np.float32), ends, cells), unseen, None)
-
         if self.fields == 1 and random.random() < 0.25:
             weights = random.uniform(-1, 1, (dimensions, 3)) * (random.random(3) < (0.5, 1, 0.4))
-            law = ScalarLaw(weights.astype(np.float32))
             ends = [end.replace("symmetric", "edge") for end in ends]
-            return Simulation(frames(law, shapes[:1] + random.uniform(-0.5, 0.5)))
+            start = shapes[:1] + random.uniform(-0.5, 0.5)
+            solved = yield LawRequest(ScalarLaw(weights), start, ends, cells, frames, unseen)
+            return None if solved is None else Simulation(solved)
         is_ideal = random.random() < 0.5
         gas = Gas(random.uniform(1.1, 2) if is_ideal else random.uniform(1, 3), is_ideal)
         strength = log_uniform(random, 0.1, 1.1)
         density = np.exp(strength * shapes[0])
         velocity = strength * (shapes[1:-1] + random.uniform(-1, 1)) * 0.6 * (random.random() < 0.5)
         last = density ** random.uniform(0, 1.5) * np.exp(strength * shapes[-1] / 2) if is_ideal else shapes[-1]
-        states = frames(gas, gas.conserved(np.concatenate([[density], velocity, [last]])))
+        start = gas.conserved(np.concatenate([[density], velocity, [last]]))
         recorded = random.permutation(dimensions + 2)
         if random.random() < 0.6:  # the density first, as most instruments have it
             recorded = np.arange(dimensions + 2)
         seen = gas.primitive if random.random() < 0.7 else np.asarray
-        return Simulation(seen(state)[recorded[: self.fields]] for state in states)
+        solved = yield LawRequest(gas, start, ends, cells, frames, unseen)
+        if solved is None:
+            return None
+        return Simulation(seen(solved.swapaxes(0, 1))[recorded[: self.fields]].swapaxes(0, 1))
 
 
 def _random_shapes(box: Box, count: int, refinement: int, random: np.random.Generator) -> np.ndarray:

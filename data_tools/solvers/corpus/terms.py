@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from data_tools.seeding import log_uniform
-from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm, State
+from data_tools.solvers.corpus import formulas
+from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.equation import CorpusEquation, ExplicitTerm
 
 _SLOWEST_PACE = 0.05
 _FASTEST_PACE = 1.8
@@ -93,19 +95,21 @@ def draw_equation(draws: Draws, needs_fixed_pattern: bool, needs_moving_pattern:
     chosen = steepening + [kind(draws) for kind, chance in chances if draws.happens(chance)]
     if draws.happens(0.06):
         chosen.append(varying_diffusion(draws, None))
-    fixed, first, second = draws.patterns(3)
+    patterns = draws.patterns(3)
+    fixed, pair = patterns[0], patterns[1:]
     if needs_fixed_pattern or draws.happens(0.1):
         kinds = (varying_diffusion, varying_velocity, varying_growth)
         chosen.append(kinds[draws.random.integers(len(kinds))](draws, fixed))
     if draws.happens(0.4 if needs_fixed_pattern else 0.18):
-        chosen.append(source(draws, lambda _: fixed))
-    frequencies = (draws.rate(), draws.rate())
+        chosen.append(formulas.fixed_source.term(draws.pace, values=_source_gains(draws) * fixed))
+    frequencies = np.array([draws.rate(), draws.rate()])
 
     def moving(time: float) -> np.ndarray:
-        return np.float32(np.cos(frequencies[0] * time)) * first + np.float32(np.sin(frequencies[1] * time)) * second
+        return formulas.moving_pattern(pair, frequencies * time).astype(np.float32)
 
     if needs_moving_pattern or draws.happens(0.04):
-        chosen.append(source(draws, moving))
+        gains = _source_gains(draws)
+        chosen.append(formulas.moving_source.term(draws.pace, gains=gains, patterns=pair, frequencies=frequencies))
     # Enough to spread a shock over a few cells. Without it, only dispersion can keep a front from breaking.
     shock_viscosity = 0.04 * sum(term.fastest_rate for term in steepening) * draws.happens(0.75)
     return DrawnEquation(CorpusEquation(draws.box, random_linear_part(draws, shock_viscosity), chosen), fixed, moving)
@@ -121,23 +125,18 @@ def reaction(draws: Draws) -> ExplicitTerm:
     gains = draws.weights(count, 2 * count, density=0.6 / count) * (1 - 0.5 * is_cubic)
     saturation = abs(draws.weights(count)) * draws.random.choice((0.15, 1), p=(0.3, 0.7)).item()
     offset = 0.4 * draws.weights(count) * draws.happens(0.3)
-
-    def evaluate(state: State) -> np.ndarray:
-        u = state.values
-        first, second, third = u[products]
-        monomials = first * second * (1 + is_cubic * (third - 1))
-        return rate * (offset + (linear * u).sum(1) + (gains * monomials).sum(1) - saturation * u * u * u)
-
-    return ExplicitTerm(evaluate, 8 * rate)
+    rates = {"offset": offset, "linear": linear, "gains": gains, "saturation": saturation}
+    rates = {name: rate * weights for name, weights in rates.items()}
+    return formulas.polynomial.term(8 * rate, products=products, is_cubic=is_cubic, **rates)
 
 
 def saturating_reaction(draws: Draws) -> ExplicitTerm:
     """A bounded function of a mix of the fields, which no polynomial is."""
-    shapes = (np.sin, np.tanh, lambda mixed: 1 / (1 + mixed * mixed))
+    shapes = (formulas.sine_of_mix, formulas.tanh_of_mix, formulas.bump_of_mix)
     shape = shapes[draws.random.integers(len(shapes))]
     inner = 2.5 * draws.weights(draws.fields, draws.fields, density=0.6)
     outer = draws.rate() * draws.weights(draws.fields)
-    return ExplicitTerm(lambda state: outer * shape((inner * state.values).sum(1)), 3 * float(abs(outer).max()))
+    return shape.term(3 * float(abs(outer).max()), outer=outer, inner=inner)
 
 
 def self_advection(draws: Draws) -> ExplicitTerm:
@@ -145,8 +144,8 @@ def self_advection(draws: Draws) -> ExplicitTerm:
     dimensions = draws.box.dimensions
     carriers = (draws.random.integers(draws.fields) + np.arange(dimensions)) % draws.fields
     speed = draws.speed()
-    gains = speed * (draws.weights(dimensions) if draws.happens(0.5) else 1)
-    return _transport(lambda state: gains * state.values[carriers], speed, is_flux=False)
+    gains = speed * (draws.weights(dimensions) if draws.happens(0.5) else np.ones(dimensions))
+    return formulas.velocity_of_fields.term(_advective_rate(speed), gains=gains, carriers=carriers)
 
 
 def nonlinear_flux(draws: Draws) -> ExplicitTerm:
@@ -154,9 +153,9 @@ def nonlinear_flux(draws: Draws) -> ExplicitTerm:
     partners = draws.random.integers(draws.fields, size=(draws.box.dimensions, draws.fields))
     speed = draws.speed()
     gains = speed / 2 * draws.weights(draws.box.dimensions, draws.fields, density=0.8)
-    shape = np.positive if draws.happens(0.7) else lambda u: 2 * u * u / (1 + u * u)
-    rate = speed * _PEAK * _FASTEST_WAVE
-    return ExplicitTerm(lambda state: gains * state.values * shape(state.values[partners]), rate, is_flux=True)
+    if draws.happens(0.7):
+        return formulas.product_flux.term(_advective_rate(speed), gains=gains, partners=partners)
+    return formulas.bounded_flux.term(_advective_rate(speed), gains=2 * gains, partners=partners)
 
 
 def nonlocal_advection(draws: Draws) -> ExplicitTerm:
@@ -167,20 +166,16 @@ def nonlocal_advection(draws: Draws) -> ExplicitTerm:
     kernel = relative ** -draws.random.choice((1, 2), p=(0.25, 0.75))
     kernel = (kernel * speed / draws.wavenumber * draws.random.choice((-1, 1))).astype(np.float32)
     origin = draws.random.integers(draws.fields)
-    is_turned = box.dimensions == 2 and draws.happens(0.85)
-
-    def velocity(state: State) -> np.ndarray:
-        slopes = box.gradient(kernel * state.coefficients[origin])
-        return np.stack([slopes[1], -slopes[0]]) if is_turned else slopes / 2
-
-    return _transport(velocity, speed, is_flux=not is_turned)
+    if box.dimensions == 2 and draws.happens(0.85):
+        return formulas.turned_gradient.term(_advective_rate(speed), kernel=kernel, origin=origin)
+    return formulas.potential_flux.term(_advective_rate(speed), kernel=kernel / 2, origin=origin)
 
 
 def squared_gradient(draws: Draws) -> ExplicitTerm:
     """Each field grows with the square of its slope, as a moving surface does."""
     speed = draws.speed()
     gains = speed / draws.wavenumber / 3 * draws.weights(draws.fields, density=0.7)
-    return ExplicitTerm(lambda state: gains * (state.gradient**2).sum(0), speed * _PEAK * _FASTEST_WAVE)
+    return formulas.squared_slope.term(_advective_rate(speed), gains=gains)
 
 
 def gradient_coupling(draws: Draws) -> ExplicitTerm:
@@ -190,18 +185,16 @@ def gradient_coupling(draws: Draws) -> ExplicitTerm:
     coupling = np.zeros((draws.box.dimensions, draws.fields, draws.fields), np.float32)
     for axis, other in enumerate(others[: draws.box.dimensions]):
         coupling[axis, first, other] = coupling[axis, other, first] = speed
-    gains = coupling.reshape(coupling.shape + (1,) * draws.box.dimensions)
-    return ExplicitTerm(lambda state: (gains * state.values).sum(2), 2 * speed * _FASTEST_WAVE, is_flux=True)
+    return formulas.linear_flux.term(2 * speed * _FASTEST_WAVE, gains=coupling)
 
 
 def varying_diffusion(draws: Draws, pattern: np.ndarray | None) -> ExplicitTerm:
     """Diffusion whose strength follows a pattern in space, or with none the field itself."""
     diffusivity = min(draws.rate(0.1, 0.8) / draws.wavenumber**2, 0.8 / draws.box.dimensions)
-
-    def flux(state: State) -> np.ndarray:
-        return -diffusivity * (1 + 0.9 * np.tanh(state.values if pattern is None else pattern)) * state.gradient
-
-    return ExplicitTerm(flux, 1.9 * diffusivity * draws.box.dimensions * np.pi**2, is_flux=True)
+    rate = 1.9 * diffusivity * draws.box.dimensions * np.pi**2
+    if pattern is None:
+        return formulas.nonlinear_gradient_flux.term(rate, gains=-diffusivity)
+    return formulas.gradient_flux.term(rate, gains=-diffusivity * (1 + 0.9 * np.tanh(pattern)))
 
 
 def varying_velocity(draws: Draws, pattern: np.ndarray) -> ExplicitTerm:
@@ -209,28 +202,24 @@ def varying_velocity(draws: Draws, pattern: np.ndarray) -> ExplicitTerm:
     speed = draws.speed()
     dimensions = draws.box.dimensions
     velocity = speed * (draws.weights(dimensions) * pattern / 2 + draws.weights(dimensions) / 2)
-    return _transport(lambda _: velocity, speed * 0.7, is_flux=False)
+    return formulas.fixed_velocity.term(_advective_rate(speed * 0.7), values=velocity)
 
 
 def varying_growth(draws: Draws, pattern: np.ndarray) -> ExplicitTerm:
     """Growth and decay at a rate that follows a pattern."""
     rate = draws.rate(0.15, 0.7)
     growth = rate * draws.weights(draws.fields, density=0.7) * np.tanh(pattern)
-    return ExplicitTerm(lambda state: (growth - 0.2 * rate * state.values**2) * state.values, 4 * rate)
+    return formulas.cubic_growth.term(4 * rate, growth=growth, saturation=0.2 * rate)
 
 
-def source(draws: Draws, pattern: Callable[[float], np.ndarray]) -> ExplicitTerm:
-    """A forcing that does not depend on the fields. `pattern` gives its shape at a time."""
-    gains = draws.rate(0.15, 0.8) * draws.weights(draws.fields, density=0.6)
-    return ExplicitTerm(lambda state: gains * pattern(state.time), draws.pace)
+def _source_gains(draws: Draws) -> np.ndarray:
+    """How strongly a forcing that does not depend on the fields drives each of them."""
+    return draws.rate(0.15, 0.8) * draws.weights(draws.fields, density=0.6)
 
 
-def _transport(velocity: Callable[[State], np.ndarray], speed: float, is_flux: bool) -> ExplicitTerm:
-    """Advection by a velocity (axis, *space). As a flux, it conserves what it carries."""
-    rate = speed * _PEAK * _FASTEST_WAVE
-    if is_flux:
-        return ExplicitTerm(lambda state: velocity(state)[:, None] * state.values, rate, is_flux=True)
-    return ExplicitTerm(lambda state: -(velocity(state)[:, None] * state.gradient).sum(0), rate)
+def _advective_rate(speed: float) -> float:
+    """The fastest rate of a term that carries the fields at about this speed."""
+    return speed * _PEAK * _FASTEST_WAVE
 
 
 def random_linear_part(draws: Draws, least_diffusivity: float) -> np.ndarray:

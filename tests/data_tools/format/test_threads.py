@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from data_tools.loading.sampler import read_concurrently
+from data_tools.loading.source import read_concurrently
 from opmix import Axis, Grid, Trajectory, open_dataset, write_dataset
 
 

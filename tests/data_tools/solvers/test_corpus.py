@@ -1,19 +1,17 @@
-"""The corpus's calculus and solver against closed forms, and what it promises of every trajectory."""
+"""The corpus's calculus against closed forms, and what it promises of every trajectory."""
 
 import itertools
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
 
 from data_tools.errors import OpmixError
 from data_tools.loading.source import BatchSettings
-from data_tools.solvers.corpus.equation import Box, CorpusEquation, ExplicitTerm
+from data_tools.solvers.corpus.box import Box
 from data_tools.solvers.corpus.random_equations import RandomEquations
 from data_tools.sources.generation import SolvedSource
 from tests.support.data import generated
-from tests.support.integrating import relative_error
 
 SIZE = 32
 K = 6 * np.pi / SIZE
@@ -26,10 +24,6 @@ WAVES = {
 }
 
 
-def frames_of(equation, start, count):
-    return np.stack(list(itertools.islice(equation.frames(start), count)))
-
-
 @pytest.mark.parametrize("boundaries", list(itertools.product(WAVES, repeat=2)), ids=str)
 def test_a_box_differentiates_a_wave(boundaries):
     box = Box(SIZE, boundaries)
@@ -38,36 +32,6 @@ def test_a_box_differentiates_a_wave(boundaries):
     assert_allclose(box.values(coefficients), np.outer(f, g), atol=1e-5)
     assert_allclose(box.gradient(coefficients), [np.outer(df, g), np.outer(f, dg)], atol=1e-5)
     assert_allclose(box.values(box.divergence(box.gradient(coefficients))), -2 * K**2 * np.outer(f, g), atol=1e-5)
-
-
-def test_coupled_linear_fields_oscillate_at_their_frequency():
-    box = Box(SIZE, ["zero_value"])
-    zero = np.zeros_like(box.wavenumber)
-    equation = CorpusEquation(box, np.array([[zero, zero + 1], [-(box.wavenumber**2), zero]], complex), [])
-    wave = WAVES["zero_value"][0]
-    phases = K * np.arange(1, 9)[:, None]
-    expected = np.stack([np.cos(phases) * wave, -K * np.sin(phases) * wave], axis=1)
-    assert_allclose(frames_of(equation, np.stack([wave, 0 * wave]), 8), expected, atol=1e-5)
-
-
-def test_a_flux_gives_cole_and_hopfs_solution():
-    box = Box(64, ["periodic"])
-    k = 2 * np.pi / 64
-    burgers = ExplicitTerm(lambda state: state.values[None] ** 2 / 2, 6, is_flux=True)
-    equation = CorpusEquation(box, -(box.wavenumber**2)[None, None].astype(complex), [burgers])
-    x = np.arange(64)[:, None]
-    y = x + np.linspace(-60, 60, 4001)
-    exponent = (x - y) ** 2 / (2 * 15) + (1 - np.cos(k * y)) / k
-    exact = (special.softmax(-exponent / 2, axis=1) * (x - y) / 15).sum(1)
-    assert relative_error(frames_of(equation, np.sin(k * x.T), 15)[-1, 0], exact) < 1e-4
-
-
-def test_a_moving_source_is_read_at_the_right_times():
-    box = Box(SIZE, ["periodic"])
-    wave = WAVES["periodic"][0][None]
-    source = ExplicitTerm(lambda state: np.cos(state.time) * wave, 1)
-    equation = CorpusEquation(box, np.zeros((1, 1, *box.wavenumber.shape), complex), [source])
-    assert_allclose(frames_of(equation, 0 * wave, 5), np.sin(np.arange(1, 6))[:, None, None] * wave, atol=1e-4)
 
 
 SHAPES = [

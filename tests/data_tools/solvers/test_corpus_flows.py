@@ -1,6 +1,5 @@
 """The corpus's flows and conservation laws against closed forms, and what its instruments make of a solution."""
 
-import itertools
 import math
 
 import numpy as np
@@ -9,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from data_tools.errors import OpmixError
 from data_tools.loading.source import BatchSettings
-from data_tools.solvers.corpus.conservation import Gas, ScalarLaw, solution
-from data_tools.solvers.corpus.equation import Box
+from data_tools.solvers.corpus.arrays import HOST
+from data_tools.solvers.corpus.box import Box
+from data_tools.solvers.corpus.conservation import Gas, LawRequest, ScalarLaw
+from data_tools.solvers.corpus.integration import EquationRequest
 from data_tools.solvers.corpus.observation import random_view
 from data_tools.solvers.corpus.random_equations import RandomEquations
 from data_tools.solvers.corpus.random_flows import Flow, RandomFlows
@@ -19,8 +20,8 @@ from data_tools.sources.generation import SolvedSource, solve
 from tests.support.data import generated
 
 
-def frame_number(number, frames):
-    return next(itertools.islice(frames, number - 1, None))
+def last_frame(request):
+    return request.solve([request], HOST)[0][-1]
 
 
 def fields_of(family, seed):
@@ -41,7 +42,7 @@ def test_taylor_and_greens_vortices_drift_with_the_stream_and_decay(dimensions):
 
     nothing = np.zeros((fields, *box.shape))
     flow = Flow(box, np.full(fields, viscosity), 0.0, nothing[0], nothing, np.zeros((fields, fields)))
-    assert_allclose(frame_number(8, flow.equation(0.5).frames(exact(0))), exact(4), atol=1e-4)
+    assert_allclose(last_frame(EquationRequest(flow.equation(0.5), exact(0), 8)), exact(4), atol=1e-4)
 
 
 def test_an_ideal_gas_reaches_the_exact_states_of_laxs_problem():
@@ -50,7 +51,7 @@ def test_an_ideal_gas_reaches_the_exact_states_of_laxs_problem():
     x = (np.arange(400) + 0.5) / 400
     start = np.where(x < 0.5, [[0.445], [0.698], [3.528]], [[0.5], [0.0], [0.571]])
     fastest = 0.698 + math.sqrt(1.4 * 3.528 / 0.445)
-    found = gas.primitive(frame_number(14, solution(gas, gas.conserved(start), ["edge"], 4 * fastest)))
+    found = gas.primitive(last_frame(LawRequest(gas, gas.conserved(start), ["edge"], 4 * fastest, 14)))
     assert_allclose(found[:, [200, 310]], [[0.3446, 1.3041], [1.5287, 1.5287], [2.4661, 2.4661]], rtol=5e-3)
     assert x[found[0] > 0.9].max() == pytest.approx(0.5 + 2.4793 * 0.14, abs=4e-3)
 
@@ -61,12 +62,12 @@ def test_a_standing_wave_of_shallow_water_between_walls_has_its_period():
     wave = 1e-3 * np.cos(x) * np.cos(y)
     start = water.conserved(np.stack([1 + wave, 0 * x, 0 * x, 0 * x]))
     half_period = 1 / math.hypot(1 / 32, 1 / 24)
-    assert_allclose(frame_number(1, solution(water, start, ["symmetric"] * 2, half_period))[0], 1 - wave, atol=2e-5)
+    assert_allclose(last_frame(LawRequest(water, start, ["symmetric"] * 2, half_period, 1))[0], 1 - wave, atol=2e-5)
 
 
 def test_a_shock_of_a_scalar_law_moves_at_rankine_and_hugoniots_speed():
     law = ScalarLaw(np.array([[0.2, 1.0, 0.6]]))
-    found = frame_number(20, solution(law, 1.0 * (np.arange(100) < 20)[None], ["edge"], 1.8))[0]
+    found = last_frame(LawRequest(law, 1.0 * (np.arange(100) < 20)[None], ["edge"], 1.8, 20))[0]
     assert_allclose(found[:35], 1, atol=1e-3)
     assert_allclose(found[41:], 0, atol=1e-3)
     assert found.sum() == pytest.approx(20 + 20 * (0.2 + 1 / 2 + 0.6 / 3), abs=1e-3)

@@ -64,6 +64,7 @@ nav:
       - how-to/python.md
       - how-to/own-training.md
       - how-to/weather.md
+      - how-to/gpu-check.md
       - how-to/clusters.md
       - how-to/placement.md
       - how-to/studies.md

@@ -113,6 +113,7 @@ class Event:
 BACKEND = {
     "CUDAGraph": CUDAGraph,
     "Event": Event,
+    "Stream": object,
     "graph": graph,
     "graph_pool_handle": object,
     "current_stream": lambda: None,

@@ -10,7 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "parts",
         nargs="*",
         metavar="PART",
-        help="fno, sfno, inference, mixture, shared, main-job, loader, transforms, growth; by default all",
+        help="fno, graphs, sfno, inference, mixture, shared, main-job, loader, transforms, growth; by default all",
     )
     add("--device", choices=("cpu", "cuda"), help="by default a GPU, if there is one")
     add("--threads", type=int)

@@ -52,11 +52,11 @@ class Bench:
         return 2 * size**3 / min(self.seconds(lambda: torch.mm(a, b, out=out)) for _ in range(8))
 
 
-def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
+def training_step(model: nn.Module, loss: Callable[[], Tensor], capturable: bool = False) -> Step:
     """One step of training with PyTorch's quickest AdamW: the fused one, unless weights are complex."""
     is_real = not any(weight.is_complex() for weight in model.parameters())
     quickest: dict[str, Any] = {"fused": True} if is_real else {"foreach": True}
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, **quickest)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, capturable=capturable, **quickest)
 
     def step() -> None:
         loss().backward()

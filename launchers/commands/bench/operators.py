@@ -53,25 +53,34 @@ def _compare(bench: Bench, models: Mapping[str, nn.Module], shape: Sequence[int]
     ]
 
 
-def fno(bench: Bench) -> Iterator[str]:
-    """Yield the table of SpectralOperator at orders 1 and 2 beside neuraloperator's FNO, on grids of each size."""
+def fno_cases(bench: Bench) -> list[tuple[tuple[int, ...], int, int]]:
+    """The grid, the batch and the width of each comparison with neuraloperator."""
+    batches: Mapping[tuple[int, ...], int] = {(16, 16): 2} if bench.is_quick else BATCHES
+    return [(space, batch, width) for space, batch in batches.items() for width in WIDTHS]
+
+
+def fno_models(space: Sequence[int], width: int) -> dict[str, nn.Module]:
+    """neuraloperator's FNO, and SpectralOperator at orders 1 and 2."""
     from neuralop.models import FNO
 
+    modes = (MODES,) * len(space)
+    return {
+        "peer": FNO(modes, 1, 1, hidden_channels=width, n_layers=LAYERS, use_channel_mlp=False),
+        "order 1": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS),
+        "order 2": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS, order=2, norm=True),
+    }
+
+
+def fno(bench: Bench) -> Iterator[str]:
+    """Yield the table of SpectralOperator at orders 1 and 2 beside neuraloperator's FNO, on grids of each size."""
     gains: dict[str, list[float]] = {"order 1": [], "order 2": []}
     speeds = ["ms: peer / order 1 / order 2", "order 1, ×", "order 2, ×"]
     yield heading("grid, batch", "width", *speeds, "MB", "of GEMM peak")
-    for space, batch in {(16, 16): 2}.items() if bench.is_quick else BATCHES.items():
-        for width in WIDTHS:
-            modes = (MODES,) * len(space)
-            models = {
-                "peer": FNO(modes, 1, 1, hidden_channels=width, n_layers=LAYERS, use_channel_mlp=False),
-                "order 1": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS),
-                "order 2": SpectralOperator(1, 1, width=width, modes=modes, layers=LAYERS, order=2, norm=True),
-            }
-            times, cells = _compare(bench, models, (batch, 1, *space))
-            for name, some in gains.items():
-                some.append(statistics.median(ratios(times["peer"], times[name])))
-            yield row(f"{'×'.join(map(str, space))}, {batch}", width, *cells)
+    for space, batch, width in fno_cases(bench):
+        times, cells = _compare(bench, fno_models(space, width), (batch, 1, *space))
+        for name, some in gains.items():
+            some.append(statistics.median(ratios(times["peer"], times[name])))
+        yield row(f"{'×'.join(map(str, space))}, {batch}", width, *cells)
     for label, summary in (("geometric mean", statistics.geometric_mean), ("slowest", min)):
         yield row(f"**{label}**", "", "", *(f"**{summary(some):.2f}**" for some in gains.values()), "", "")
 

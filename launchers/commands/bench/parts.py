@@ -12,12 +12,13 @@ import torch
 from data_tools.errors import OpmixError, require_choice
 from data_tools.libraries import pinned
 from framework.bases.precision import allow_tf32
-from launchers.commands.bench import loader, main_job, mixtures, operators
+from launchers.commands.bench import graphs, loader, main_job, mixtures, operators
 from launchers.commands.bench.measuring import Bench
 from launchers.job.tuning import keep_freed_memory
 
 PARTS = {
     "fno": operators.fno,
+    "graphs": graphs.graphs,
     "sfno": operators.sfno,
     "inference": operators.inference,
     "mixture": mixtures.mixture,
@@ -30,6 +31,7 @@ PARTS = {
 _NEURALOPERATOR = ("neuralop", "neuraloperator", "peers")  # a module, its name for the user, and the extra that has it
 _PEERS = {
     "fno": _NEURALOPERATOR,
+    "graphs": _NEURALOPERATOR,
     "sfno": ("torch_harmonics", "torch-harmonics, which has wheels for x86-64 Linux alone", "harmonics"),
     "inference": _NEURALOPERATOR,
     "loader": ("the_well", "The Well's loader", "peers"),

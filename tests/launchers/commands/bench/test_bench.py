@@ -1,5 +1,6 @@
 """The benchmark compares like with like, and counts rightly. No test here judges a speed."""
 
+import copy
 import subprocess
 import sys
 
@@ -9,10 +10,14 @@ import torch
 from framework.bases.selection import basis_for
 from framework.layers.spectral import Spectral
 from framework.training.counting import CostCounter
+from launchers.commands.bench.graphs import STEPS_BEFORE_CAPTURE, captured_step
+from launchers.commands.bench.measuring import training_step
 from launchers.commands.bench.parts import PARTS
 from launchers.commands.bench.plain import Plain
-from opmix import Axis, Grid
+from opmix import Axis, Grid, SpectralOperator
 from tests.support.data import ROOT
+from tests.support.devices import DEVICES, outcomes_on
+from tests.support.reference import distance
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -40,6 +45,27 @@ def test_the_counter_counts_what_is_alive_at_once_and_the_gemms():
             (given @ given.T).view(100).clone()
         torch.zeros(10, 10).addmm_(given, given.T)
     assert (counter.peak, counter.flops) == (2 * 400, 4 * 2 * 10 * 10 * 20)
+
+
+def replayed_beside_eager(device):
+    """How far two replays leave the weights from two eager steps, and how far those steps moved them."""
+    torch.manual_seed(0)
+    eager = SpectralOperator(1, 1, width=4, modes=(4,), layers=1).to(device)
+    replayed = copy.deepcopy(eager)
+    given, target = torch.randn(2, 2, 1, 8).to(device)
+    replay = captured_step(replayed, given, target)
+    before = {name: weight.cpu().clone() for name, weight in replayed.state_dict().items()}
+    step = training_step(eager, lambda: (eager(given) - target).square().mean())
+    for one in [step] * (STEPS_BEFORE_CAPTURE + 2) + [replay] * 2:
+        one()
+    found, expected = ({name: weight.cpu() for name, weight in one.state_dict().items()} for one in (replayed, eager))
+    return float(distance(found, expected)), float(distance(before, expected))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_replay_takes_the_whole_step(device):
+    error, change = outcomes_on(device, __file__, {"only": ["replayed_beside_eager", {}]})["only"]
+    assert error < 0.01 * change
 
 
 @pytest.mark.parametrize(

@@ -137,12 +137,8 @@ def _passes_of(
     for number in range(count):
         losses, penalty = losses_of(posed, number)
         if count > 1:
-            if known:
-                later = known[number:]
-            else:
-                later = [
-                    losses.new_zeros(one.own_samples, *losses.shape[1:]) for one in posed.micro_batches[number + 1 :]
-                ]
+            to_come = [one.own_samples for one in posed.micro_batches[number + 1 :]]
+            later = known[number:] if known else [losses.new_zeros(size, *losses.shape[1:]) for size in to_come]
             done.append(losses.detach())
             losses = torch.cat([*done[:-1], losses, *later])
             if isinstance(penalty, Tensor):

@@ -1,6 +1,7 @@
 """Call some functions of a test file with a device, in a process of their own."""
 
 import functools
+import gc
 import json
 import runpy
 import subprocess
@@ -53,6 +54,7 @@ _joined = functools.cache(join_alone)
 
 def _outcomes(device, file, cases):
     functions = runpy.run_path(file)
+    gc.freeze()  # each capture collects garbage
     return {name: functions[function](device, **arguments) for name, (function, arguments) in cases.items()}
 
 

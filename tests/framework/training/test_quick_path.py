@@ -22,19 +22,23 @@ from framework.training.quick_path.trials import Trials
 from framework.training.trainer import Trainer
 from launchers.job.messages import listening
 from tests.support.devices import DEVICES, alone_on, outcomes_on
-from tests.support.models import REFINED, toy_plan
+from tests.support.models import toy_plan
 from tests.support.reference import distance, train_plainly
 
-SMALL = {"families": ["box"], "rollout": 2, "rollout_start": 0.0, "batch": [1, 2, 1], "steps": 6}
+ONE_LAYER = {"backbone": {"_target_": "spectral", "layers": 1, "order": 2, "norm": True}}
+SMALL = {"model": ONE_LAYER, "families": ["box"], "rollout": 1, "rollout_start": 0.0, "batch": [1, 2, 1], "steps": 6}
+EAGER = SMALL | {"kernels": False, "cuda_graphs": False, "steps": 1}
 PLANS = {
-    "whole": SMALL | REFINED | {"model": {}, "steps": 12, "validate_every": 3, "checkpoint_every": 5},
-    "accumulated": SMALL | {"batch": [2, 3, 1], "micro_batch": 2, "recompute": True, "rollout": 1, "steps": 5},
-    "kernel fault": SMALL,
-    "kernel error": SMALL | {"cuda_graphs": False, "steps": 3},
-    "graph fault": SMALL | {"kernels": False},
-    "curriculum": SMALL | {"kernels": False, "steps": 3},
-    "no room": SMALL | {"recompute": None, "kernels": False, "cuda_graphs": False, "steps": 1},
-    "room": SMALL | {"recompute": None, "kernels": False, "cuda_graphs": False, "steps": 1},
+    "whole": SMALL
+    | {"optimiser": "muon", "average": 3, "rollout": 2, "steps": 12, "validate_every": 3, "checkpoint_every": 5},
+    "accumulated": SMALL | {"batch": [2, 3, 1], "micro_batch": 2, "recompute": True, "kernels": False},
+    "kernel fault": SMALL | {"cuda_graphs": False, "steps": 4},
+    "kernel error": SMALL | {"cuda_graphs": False, "steps": 2},
+    "graph fault": SMALL | {"kernels": False, "steps": 4},
+    "curriculum": SMALL | {"kernels": False, "steps": 1},
+    "slower": SMALL | {"cuda_graphs": False, "steps": 1},
+    "no room": EAGER | {"recompute": None, "rollout": 2},
+    "room": EAGER | {"recompute": None, "rollout": 2},
 }
 
 
@@ -72,11 +76,23 @@ def circumstances(name, device):
     }.get(name, nullcontext())
 
 
+def clocked(name):
+    """A block in which each remedy halves the time, or doubles it. A GPU that is shared could not be relied on."""
+    timing, factor = Trials.timing, 2 if name == "slower" else 0.5
+
+    def by_path(self, path, *others):
+        found = timing(self, path, *others)
+        assert found.seconds > 0
+        return found._replace(seconds=factor ** (path.kernels + path.graphs))
+
+    return mock.patch.object(Trials, "timing", by_path)
+
+
 def train(device, name, toys, folder):
     """Train with a stop on the way. Once it has been resumed, no trial may run."""
     plan, run = toy_plan(Path(toys), **PLANS[name]), RunFolder(Path(folder, name))
     asked, warnings = iter(range(10**6)), []
-    with alone_on(device) as ranks, circumstances(name, device), listening(warnings.append, "train"):
+    with alone_on(device) as ranks, circumstances(name, device), clocked(name), listening(warnings.append, "train"):
         if not Trainer(plan, run, ranks).train(lambda: next(asked) == 1):
             with mock.patch.object(Trials, "__init__", side_effect=AssertionError):
                 assert Trainer(plan, run, ranks).train()
@@ -113,7 +129,7 @@ def assert_trained_as_on_the_cpu(runs, toys, name):
 @pytest.mark.parametrize("name", ["whole", "accumulated"])
 def test_a_run_takes_graphs_and_ends_like_plain_torch_on_the_cpu(runs, toys, name):
     found = runs[1][name]
-    assert found["graphs"] and not found["warnings"] and len(found["seconds"]) == 4
+    assert found["graphs"] and found["kernels"] == (name == "whole") and not found["reasons"] + found["warnings"]
     assert_trained_as_on_the_cpu(runs, toys, name)
 
 
@@ -143,6 +159,11 @@ def test_a_planted_fault_is_caught_at_the_start_and_the_run_goes_on_without_it(r
 def test_a_model_that_reads_the_progress_of_training_is_not_captured(runs):
     found = runs[1]["curriculum"]
     assert not found["graphs"] and not found["warnings"] and "lesson.progress" in found["reasons"][0]
+
+
+def test_a_path_that_agrees_and_is_slower_is_not_taken(runs):
+    found = runs[1]["slower"]
+    assert not found["kernels"] and not found["warnings"] and "no quicker" in found["reasons"][0]
 
 
 def test_frames_are_recomputed_only_where_memory_demands_it(runs):

@@ -14,6 +14,9 @@ from torch.nn import functional
 from data_tools.errors import OpmixError, require_choice
 from framework.bases.basis import Kind, Transform
 from framework.bases.precision import autocast_type, without_autocast
+from framework.kernels.calling import can_fuse, on_cpu
+from framework.kernels.decay.operators import decayed
+from framework.kernels.decay.plain import gains_of
 from framework.kernels.layer_ends import operators as ends
 from framework.kernels.modes.operators import by_mode
 from framework.layers.backbone import Backbone
@@ -87,9 +90,11 @@ class SmoothKernel(nn.Module):
         `decay` (batch, channel) holds positive factors on the rates, through which physical parameters act.
         """
         rate = self.log_rate.exp() if decay is None else self.log_rate.exp() * decay
-        # The floor keeps gains from turning denormal, which is very slow on a CPU.
-        gain = (-basis.eigenvalues.view(-1, 1, 1, 1) * rate).clamp_min(-20).exp()
-        return self.mix(coefficients * gain)
+        if not can_fuse() or on_cpu(coefficients):
+            return self.mix(coefficients * gains_of(basis.eigenvalues.view(-1, 1, 1, 1), rate))
+        # With the parts outermost, as a grid's transforms have them, neither the mix nor the synthesis copies them.
+        dtype = autocast_type(coefficients) or coefficients.dtype
+        return self.mix(decayed(coefficients.transpose(0, 1), basis.eigenvalues, rate, dtype)).transpose(0, 1)
 
 
 class _OffsetFactor(nn.Linear):

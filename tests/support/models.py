@@ -27,6 +27,7 @@ REFINED = {"optimiser": "muon", "average": 3, "augment": True, "model": {"potent
 # For tests of the training loop, which are about neither the depth of the model nor the length of its validation.
 SHALLOW = {"model": {"layers": 1}, "scored_steps": 1}
 SHARED = {"kernel": "smooth", "window": 16, "modes": 64, "forecaster": {"_target_": "shared", "passes": 2, "terms": 2}}
+WHOLE_SHARED = SHARED | {"forecaster": SHARED["forecaster"] | {"refiner": 4, "reweights": True}}  # with all its parts
 
 
 def model_settings(order=2, kernel="both", layers=2, **changes):

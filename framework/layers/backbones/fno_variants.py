@@ -14,6 +14,7 @@ from torch.nn import functional
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Axis, Grid
 from framework.bases.basis import Kind, Transform
+from framework.bases.on_device import constant_like
 from framework.bases.selection import basis_for, kind_of, mode_names
 from framework.layers.adopted import Adopted
 from framework.layers.backbone import Backbone, perceptron
@@ -55,7 +56,7 @@ class _Torus(nn.Module):
 
     def forward(self, v: Tensor, basis: Transform, skips: nn.ModuleList) -> Tensor:
         latent = basis_for(self._grid, self._modes, like=basis.coordinates)
-        wavenumbers = torch.tensor(mode_names(self._grid, self._modes)).to(basis.coordinates)  # (mode, axis)
+        wavenumbers = constant_like(basis.coordinates, mode_names(self._grid, self._modes))  # (mode, axis)
         phases = self._angles(basis.coordinates.flatten(0, -2)) @ wavenumbers.T
         table = torch.stack([phases.cos(), -phases.sin()], dim=-1)  # (point, mode, part)
         coefficients = basis.total(torch.einsum("pmi,pbc->mibc", table * basis.area_shares.reshape(-1, 1, 1), v))

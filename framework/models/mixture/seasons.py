@@ -14,6 +14,7 @@ from data_tools.format.dataset import Dataset
 from data_tools.loading.climatology import Climatology
 from data_tools.trajectory import Description
 from data_tools.units import months_in
+from framework.bases.on_device import constant_like
 from framework.models.problem import Problem
 from framework.models.view import FamilyView
 from framework.models.weight_roles import Channel
@@ -87,14 +88,14 @@ class Seasons(nn.Module):
         phases = self._matched_phases(problem) if problem.phases is None else problem.phases
         phases = phases + self._later(range(step + 1 - problem.view.window, step + 2), phases)[:, None]
         normals = self.means[self._bin_of(phases)].movedim(1, -2)
-        angles = 2 * math.pi * phases[-1][:, [CYCLES.index(cycle) for cycle in self._cycles]]
+        angles = 2 * math.pi * torch.stack([phases[-1, :, CYCLES.index(cycle)] for cycle in self._cycles], -1)
         waves = torch.cat([angles.cos(), angles.sin()], dim=-1).expand(*normals.shape[1:-1], -1)
         drivers = torch.cat([normals[-1], waves], dim=-1)
         return Season(normals, drivers, self.sizes[0].clone(), self.memory.unsqueeze(-2).clone(), self.sizes[1].clone())
 
     def _later(self, frames: range, like: Tensor) -> Tensor:
         """(frame, 2): how far the phases move in so many frames."""
-        return like.new_tensor([[frame * share % 1 for share in self._step] for frame in frames])
+        return constant_like(like, [[frame * share % 1 for share in self._step] for frame in frames])
 
     def _bin_of(self, phases: Tensor) -> Tensor:
         in_year, in_day = (
@@ -105,7 +106,7 @@ class Seasons(nn.Module):
     def _matched_phases(self, problem: Problem) -> Tensor:
         """For a history with no date, (batch, 2): the phases at which the climatology is most like it."""
         bins = torch.cartesian_prod(*(torch.arange(count, device=self.means.device) for count in self._bins))
-        candidates = (bins + self.offsets) / self.offsets.new_tensor(self._bins)
+        candidates = (bins + self.offsets) / constant_like(self.offsets, self._bins)
         count = min(problem.view.window, _MOST_MATCHED)
         frames = problem.frames[problem.view.window - count : problem.view.window].detach().movedim(-2, 1).flatten(2)
         means = self.means.flatten(1)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from framework.bases.basis import Basis
 from framework.bases.on_device import constant_like
@@ -51,14 +52,15 @@ class Damping(nn.Module):
     ) -> Tensor:
         """The damped change of a standardised state. All three are (*space, batch, field)."""
         short_waves = _short_waves(state + change, scales, basis)
+        usual = reference.change.square()
         ratios = [
             reference.unexplained,
-            mean_square(change, basis) / reference.change.square(),
-            mean_square(short_waves, basis) / (reference.roughness + 1e-4 * reference.change.square()),
-            reference.change.square(),
-            torch.full_like(reference.change, step + 1),
+            mean_square(change, basis) / usual,
+            mean_square(short_waves, basis) / reference.roughness.add(usual, alpha=1e-4),
+            usual,
+            torch.full_like(usual, step + 1),
         ]
-        features = torch.stack([torch.ones_like(reference.change), *((ratio + _TINY).log() for ratio in ratios)], -1)
+        features = functional.pad((torch.stack(ratios, -1) + _TINY).log(), (1, 0), value=1.0)
         rule = constant_like(features, _STARTING_RULE)
         logits = features @ rule.T + self.linear(features) + 4 * self.network(features / 4)
         slowing, smoothing, relaxing = logits.sigmoid().unbind(-1)

@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from framework.bases.basis import Transform
 from framework.layers import BACKBONES
-from framework.models.mixture.expert import MaskedLift
 from framework.models.mixture.fusion import ZeroLinear
 from framework.models.settings import ModelSettings
 from framework.models.shared.transitions import Transitions
@@ -26,27 +25,31 @@ class TokenExpert(nn.Module):
     def __init__(self, settings: ModelSettings, terms: int) -> None:
         super().__init__()
         width = settings.width
-        self.lift = MaskedLift(_FEATURES, width)
-        self.lift_others = MaskedLift(_FEATURES, width, bias=False)
+        self.lift = nn.Linear(_FEATURES, width)
+        self.lift_others = nn.Linear(_FEATURES, width, bias=False)
         self.backbone = BACKBONES.build("model.backbone", settings.backbone, width=width, kinds=[])
         self.hidden = nn.Linear(width, width)
         self.correction = ZeroLinear(width, 1)
         self.terms = nn.Linear(width, terms, bias=False)
 
     def forward(
-        self, number: int, key: str, basis: Transform, own: Tensor, others: Tensor, eigenvalue: Tensor, masks: Tensor
+        self, number: int, key: str, basis: Transform, features: Tensor, eigenvalue: Tensor, masks: Tensor
     ) -> Tensor:
-        """From the three `expert_inputs` to (*space, batch, 1 + term)."""
-        v = self.lift(own, masks[number]) + self.lift_others(others, masks[number])
+        """From the two `expert_inputs` to (*space, batch, 1 + term)."""
+        # The two lifts are one product of matrices, and so are the two outputs. Each then passes over the field once.
+        gates = functional.pad(masks[number], (_FEATURES - len(DERIVATIVES), 0), value=1.0)
+        lifts = torch.stack([self.lift.weight, self.lift_others.weight], 1) * gates
+        v = functional.linear(features, lifts.flatten(1), self.lift.bias)
         v = self.backbone(v, basis, _NATIVE_EIGENVALUE / eigenvalue)
         v = v + functional.gelu(self.hidden(v))
-        return torch.cat([self.correction(v), self.terms(v)], dim=-1)
+        weight = torch.cat([self.correction.weight, self.terms.weight])
+        return functional.linear(v, weight, functional.pad(self.correction.bias, (0, self.terms.out_features)))
 
 
-def expert_inputs(steps: Transitions, estimate: Tensor, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each token's features, those of the other tokens together, and its sample's eigenvalue.
+def expert_inputs(steps: Transitions, estimate: Tensor, unexplained: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's features and then those of the other tokens together; and its sample's eigenvalue.
 
-    Each step of each token is a sample of its own: the shapes are (*space, time × batch × token, feature) and
+    Each step of each token is a sample of its own: the shapes are (*space, time × batch × token, 2 × feature) and
     (time × batch × token, 1). `unexplained` (batch, field) says how far `estimate` can be trusted.
     """
     basis = steps.basis
@@ -74,4 +77,4 @@ def expert_inputs(steps: Transitions, estimate: Tensor, unexplained: Tensor) -> 
     own = torch.cat([torch.stack(values, -1).flatten(-4, -2), laplacians, steepness], -1)
     own = _LARGEST_FEATURE * torch.tanh(own / _LARGEST_FEATURE).unflatten(-2, leading)
     others = (own.sum(-2, keepdim=True) - own) / math.sqrt(max(leading[-1] - 1, 1))
-    return own.flatten(-4, -2), others.flatten(-4, -2), eigenvalue
+    return torch.cat([own, others], -1).flatten(-4, -2), eigenvalue

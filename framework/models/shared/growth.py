@@ -15,10 +15,10 @@ from framework.bases.basis import Basis
 from framework.bases.grid import PinnedGridBasis
 from framework.bases.on_device import constant_like
 from framework.bases.tracing import may_hold
+from framework.models.shared.library import ScaledLibrary
 from framework.models.shared.limiter import band_power, cut_by_band
 from framework.models.shared.regression import Fit, Target
 from framework.models.shared.scales import area_mean, mean_square
-from framework.models.shared.terms import TermLibrary
 from framework.models.shared.transitions import Transitions
 
 FEWEST_FRAMES = 5  # that show a trend
@@ -79,7 +79,7 @@ class Trend(NamedTuple):
 class LinearFit:
     """The linear terms' weights, which fields they hold for, and how quickly they may change those."""
 
-    library: TermLibrary
+    library: ScaledLibrary
     fitted_steps: int
     coefficients: Tensor  # (batch, field, linear term)
     holds: Tensor  # (batch, field)
@@ -93,7 +93,7 @@ class LinearFit:
     @classmethod
     def of(
         cls,
-        library: TermLibrary,
+        library: ScaledLibrary,
         regression: nn.Module,
         steps: Transitions,
         target: Target,

@@ -13,6 +13,7 @@ from data_tools.errors import OpmixError
 from framework.bases.basis import Basis
 from framework.bases.grid import PinnedGridBasis
 from framework.bases.selection import basis_for, direction_names
+from framework.kernels.calling import on_cpu
 from framework.models.experts import Experts
 from framework.models.gaps import measured_changes
 from framework.models.mixture.masks import Masks, similarity
@@ -31,6 +32,7 @@ from framework.models.shared.growth import (
     is_needed,
 )
 from framework.models.shared.jitter import Jitter
+from framework.models.shared.library import ScaledLibrary, TermLibrary
 from framework.models.shared.limiter import Envelope, Limiter
 from framework.models.shared.misfit import Misfit, RowWeights
 from framework.models.shared.partners import choose_partners
@@ -39,7 +41,7 @@ from framework.models.shared.refiner import Hindsight, Refiner
 from framework.models.shared.regression import Fit, Regression, Target
 from framework.models.shared.sampling import Sampler
 from framework.models.shared.scales import Scales
-from framework.models.shared.terms import TermLibrary, Terms
+from framework.models.shared.terms import Terms
 from framework.models.shared.transitions import MOST_LAGS, Transitions, points_last
 from framework.models.weight_roles import Channel
 
@@ -67,7 +69,8 @@ class Identified:
     masks: Tensor
     lags: int
     partners: Tensor | None  # as in `Transitions`
-    fits: Sequence[Fit]  # one for each pass; none if there was only one frame
+    libraries: Sequence[ScaledLibrary]  # one for each pass; none if there was only one frame
+    fits: Sequence[Fit]  # likewise
     reference: Reference
     envelope: Envelope
     trend: Trend | None  # None in training, and for a short history
@@ -79,7 +82,7 @@ class _Passes(NamedTuple):
     """What all the passes over some steps give."""
 
     estimate: Tensor
-    clamped: Tensor  # what the bounds took from it
+    clamped: Tensor  # what the bounds took from it, if that was asked for
     fits: list[Fit]
     first: Tensor  # the estimate after the first pass
 
@@ -97,6 +100,7 @@ class SharedMixture(Model):
     """
 
     takes_any_family = True
+    needs_full_float32 = True
     memory_factor = 16
 
     def __init__(
@@ -156,6 +160,7 @@ class SharedMixture(Model):
         tokens = scales.standardised(tokens)
         masks = self.masks()
         lags = min(MOST_LAGS, (window - 1) // 2)
+        libraries: list[ScaledLibrary] = []
         fits: list[Fit] = []
         trend = linear = partners = misfit = None
         history = tokens[..., :fields]
@@ -173,10 +178,11 @@ class SharedMixture(Model):
             weights = points_last(weights) / target.shape[-3]
             log_waves = scales.eigenvalue.log() * len(direction_names(problem.domain)) / 2
             fitted = Target(points_last(target), weights, target.shape[-3], log_waves)
+            libraries = [ScaledLibrary(cast(TermLibrary, library), steps) for library in self.libraries]
             if self._partners is not None and tokens.shape[-1] > 1 + self._partners:
-                partners = choose_partners(self._library(0), self.regressions[0], steps, fitted, self._partners)
+                partners = choose_partners(libraries[0], self.regressions[0], steps, fitted, self._partners)
                 steps = replace(steps, partners=partners)
-            estimate, _, fits, _ = self._fit(steps, fitted, masks)
+            estimate, _, fits, _ = self._fit(steps, libraries, fitted, masks)
             if self.row_weights or self.refiner:
                 misfit = Misfit.of(steps, fitted, estimate)
                 fits[-1] = fits[-1]._replace(unexplained=misfit.unexplained)  # with all points counting alike
@@ -184,7 +190,7 @@ class SharedMixture(Model):
             if window >= FEWEST_FRAMES and problem.lesson is None:
                 trend = Trend.of(history, basis)
                 linear = LinearFit.of(
-                    self._library(0),
+                    libraries[0],
                     self.regressions[0],
                     steps,
                     fitted,
@@ -200,7 +206,9 @@ class SharedMixture(Model):
         if self.refiner:
             at_first = fits[0].unexplained if fits else unexplained
             hindsight = Hindsight.of(history, misfit or Misfit.of_no_fit(history), at_first, scales, basis)
-        return Identified(basis, scales, masks, lags, partners, fits, reference, envelope, trend, linear, hindsight)
+        return Identified(
+            basis, scales, masks, lags, partners, libraries, fits, reference, envelope, trend, linear, hindsight
+        )
 
     def next_frame(self, problem: Problem, frames: Sequence[Tensor], step: int, identified: Identified) -> Tensor:
         """Apply the fitted terms to the newest frames, and hold the result back as far as it is in doubt."""
@@ -216,11 +224,11 @@ class SharedMixture(Model):
         )
         linear = identified.linear
         if linear is None:
-            change = self._network_change(steps, step, identified)
+            change = self._network_change(steps, step, identified, measures_cut=problem.on_bound is not None)
         else:
             change = linear.change(steps, step)
             if is_needed(~linear.leads):
-                network = self._network_change(steps, step, identified)
+                network = self._network_change(steps, step, identified, measures_cut=True)
                 is_linear = linear.leads | (linear.holds & (network.cut > _TAKEOVER))
                 values = change.values.where(is_linear, network.values)
                 change = Change(values, change.cut.where(is_linear, network.cut))
@@ -228,12 +236,11 @@ class SharedMixture(Model):
             problem.on_bound(step, (change.cut > 1).any(-1))
         return frames[-1] + change.values * scales.spread[:, :fields]
 
-    def _network_change(self, steps: Transitions, step: int, identified: Identified) -> Change:
-        """The change by all the terms, within the clamps and the limiter, and damped."""
+    def _network_change(self, steps: Transitions, step: int, identified: Identified, measures_cut: bool) -> Change:
+        """The change by all the terms, within the clamps and the limiter, and damped. An unmeasured cut is zero."""
         basis, scales, reference, trend = identified.basis, identified.scales, identified.reference, identified.trend
         fields = steps.fields
         state = steps.tokens[..., -1, :, :fields]
-        is_growing = torch.zeros_like(reference.change, dtype=torch.bool) if trend is None else trend.is_growing
         if trend is not None:  # the bounds follow a drifting mean, and the terms read it only as far as they know it
             shift = trend.shift(state, step, basis)
             reach = scales.largest_value[:, :fields]
@@ -241,23 +248,27 @@ class SharedMixture(Model):
             steps = replace(steps, tokens=steps.tokens - unknown)
             state = state - shift
         if identified.fits:
-            fits = identified.fits
-            estimate, clamped, _, first = self._estimate(steps, identified.masks, lambda number, *_: fits[number])
+            estimate, clamped, _, first = self._estimate(
+                steps, identified.libraries, identified.masks, lambda number, *_: identified.fits[number], measures_cut
+            )
         else:
             correction, _ = self._run_experts(steps, steps.no_change(), reference.unexplained, identified.masks)
             estimate = first = steps.bounded(correction)
             clamped = correction - estimate
-        change = steps.changes(estimate)[..., 0, :, :]
+        change = steps.changes(estimate).squeeze(-3)
         limited = change - self.limiter(state + change, step, identified.envelope, reference.unexplained, basis)
         damped = self.damping(state, limited, step, reference, scales, basis)
-
-        # The damping counts as a bound only where it cuts growth.
-        cut = steps.changes(clamped)[..., 0, :, :] + change - damped.where(is_growing, limited)
+        refined = damped
         if self.refiner:
-            arguments = steps, damped, steps.changes(estimate - first)[..., 0, :, :], step, identified.hindsight
+            arguments = steps, damped, steps.changes(estimate - first).squeeze(-3), step, identified.hindsight
             is_large = may_divide_work(basis) and steps.size > _MOST_KEPT_OF_REFINER
-            damped = damped + (recomputed(self.refiner, *arguments) if is_large else self.refiner(*arguments))
-        return Change(damped, cut_of_change(cut, change, steps).maximum(cut_of_state(steps)))
+            refined = damped + (recomputed(self.refiner, *arguments) if is_large else self.refiner(*arguments))
+        if not measures_cut:
+            return Change(refined, torch.zeros_like(reference.change))
+        # The damping counts as a bound only where it cuts growth.
+        kept = limited if trend is None else damped.where(trend.is_growing, limited)
+        cut = steps.changes(clamped).squeeze(-3) + change - kept
+        return Change(refined, cut_of_change(cut, change, steps).maximum(cut_of_state(steps)))
 
     def explain(self, problem: Problem) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The experts' masks, and the derivatives that they choose among."""
@@ -268,26 +279,30 @@ class SharedMixture(Model):
         modes = [min(size, self.settings.modes) for size in domain.shape]
         return basis_for(domain, modes, problem.frames, own=PinnedGridBasis if PinnedGridBasis.serves(domain) else None)
 
-    def _library(self, number: int) -> TermLibrary:
-        return cast(TermLibrary, self.libraries[number])
-
-    def _fit(self, steps: Transitions, target: Target, masks: Tensor) -> _Passes:
+    def _fit(self, steps: Transitions, libraries: Sequence[ScaledLibrary], target: Target, masks: Tensor) -> _Passes:
         """Fit each pass to what the passes before it have left of the changes."""
 
         def regress(number: int, terms: Terms, estimate: Tensor) -> Fit:
             weights = self.row_weights[number](steps, target, estimate) if self.row_weights else target.weights
             gram = terms.gram_matrix(target.changes - estimate, weights)
-            penalties = self._library(number).expectations(terms)
+            penalties = libraries[number].expectations(terms)
             fit = self.regressions[number](gram, penalties, target.steps, target.log_waves)
             return fit._replace(labels=terms.labels)
 
-        return self._estimate(steps, masks, regress)
+        return self._estimate(steps, libraries, masks, regress)
 
-    def _estimate(self, steps: Transitions, masks: Tensor, fusion: Fusion) -> _Passes:
+    def _estimate(
+        self,
+        steps: Transitions,
+        libraries: Sequence[ScaledLibrary],
+        masks: Tensor,
+        fusion: Fusion,
+        measures_cut: bool = False,
+    ) -> _Passes:
         """Run all the passes, each of which adds to the estimate of the steps' changes."""
 
         def run_pass(number: int, estimate: Tensor, learned: Tensor | None) -> tuple[Tensor, Fit]:
-            terms = self._library(number).terms(steps, estimate, learned)
+            terms = libraries[number].terms(steps, estimate, learned)
             fit = fusion(number, terms, estimate)
             return estimate + terms.combined(fit.coefficients), fit
 
@@ -300,7 +315,8 @@ class SharedMixture(Model):
             wanted, fit = recomputed(run_pass, *arguments) if is_large else run_pass(*arguments)
             fits.append(fit)
             estimate = steps.bounded(wanted)
-            clamped = clamped + (wanted - estimate).detach()
+            if measures_cut:
+                clamped = clamped + (wanted - estimate).detach()
             if learned is None:
                 correction, learned = self._run_experts(steps, estimate, fit.unexplained, masks)
                 estimate = first = estimate + correction
@@ -311,8 +327,8 @@ class SharedMixture(Model):
     ) -> tuple[Tensor, Tensor]:
         """The experts' correction of an estimate, and their terms (*space, time, batch, token, channel)."""
 
-        def run(own: Tensor, others: Tensor, eigenvalue: Tensor) -> Tensor:
-            return self.experts("", steps.basis, (own, others), (eigenvalue, masks))
+        def run(features: Tensor, eigenvalue: Tensor) -> Tensor:
+            return self.experts("", steps.basis, (features,), (eigenvalue, masks))
 
         count, is_large = _pieces_for_experts(steps, self.settings.width)
         arguments = steps, estimate, unexplained
@@ -325,8 +341,9 @@ class SharedMixture(Model):
             pieces = zip(*(values.split(sizes, -2) for values in inputs), strict=True)
             outputs = torch.cat([recomputed(run, *piece) if is_large else run(*piece) for piece in pieces], -2)
         outputs = outputs.unflatten(-2, (*steps.driving.shape[-3:-1], steps.tokens.shape[-1]))
-        correction = points_last(outputs[..., : steps.fields, 0].sum(0)) * unexplained.sqrt()[..., None]
-        return correction, outputs[..., 1:].movedim(0, -1).flatten(-2)
+        corrections, terms = outputs.split([1, outputs.shape[-1] - 1], -1)
+        correction = points_last(corrections.sum((0, -1))[..., : steps.fields]) * unexplained.sqrt()[..., None]
+        return correction, terms.movedim(0, -1).flatten(-2)
 
 
 def _pieces_for_experts(steps: Transitions, width: int) -> tuple[int, bool]:
@@ -335,7 +352,7 @@ def _pieces_for_experts(steps: Transitions, width: int) -> tuple[int, bool]:
         return 1, False
     values = steps.size * width
     is_large = values > _MOST_KEPT_OF_EXPERTS and torch.is_grad_enabled()
-    at_once = _CACHED_OF_EXPERTS if steps.tokens.device.type == "cpu" and not is_large else _MOST_KEPT_OF_EXPERTS
+    at_once = _CACHED_OF_EXPERTS if on_cpu(steps.tokens) and not is_large else _MOST_KEPT_OF_EXPERTS
     most = steps.size // steps.basis.area_shares.numel()
     return min(math.ceil(values / at_once), most), is_large
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from framework.models.shared.library import ScaledLibrary
 from framework.models.shared.regression import Target
-from framework.models.shared.terms import TermLibrary
 from framework.models.shared.transitions import Transitions
 
 
 @torch.no_grad()
 def choose_partners(
-    library: TermLibrary, regression: nn.Module, steps: Transitions, target: Target, count: int
+    library: ScaledLibrary, regression: nn.Module, steps: Transitions, target: Target, count: int
 ) -> Tensor:
     """The tokens of each field's equation, (batch, field, 1 + count): itself, and then the most telling others.
 

@@ -65,17 +65,49 @@ class _Gram(torch.autograd.Function):
         return (gradient + gradient.mT) @ ctx.saved_tensors[0]
 
 
-def gram_matrix(parts: Iterable[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
-    """The weighted inner products (batch, field, row, row), in float64, of rows that come some points at a time.
+class _Solve(torch.autograd.Function):
+    """Solves positive definite systems by their Cholesky factors, which serve the backward pass too.
 
-    Each part has the rows that all fields share (batch, row, point), each field's further rows (batch, field, row,
-    point), and the weights (batch, field or 1, point).
+    A GPU's batched LU waits for the device, and so could not be part of a CUDA graph.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(matrix: Tensor, right: Tensor, factor: Tensor) -> Tensor:
+        """matrix⁻¹ right, where the matrix is factor × factorᵀ."""
+        halfway = torch.linalg.solve_triangular(factor, right, upper=False)
+        return torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
+        """Keep the matrix, the solution and the factor."""
+        ctx.save_for_backward(inputs[0], output, inputs[2])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        """The gradients of the matrix and of the right side. They can be differentiated again."""
+        matrix, solution, factor = ctx.saved_tensors
+        of_right = _Solve.apply(matrix, gradient, factor)
+        return -of_right * solution.mT, of_right, None
+
+
+def solve(matrix: Tensor, right: Tensor) -> Tensor:
+    """From positive definite matrices (…, row, row) and right sides (…, row) to the solutions."""
+    if torch.compiler.is_compiling():  # an exported graph would lose the gradient of the matrix
+        return torch.linalg.solve_ex(matrix, right[..., None]).result[..., 0]
+    factor = torch.linalg.cholesky_ex(matrix.detach()).L
+    return _Solve.apply(matrix, right.unsqueeze(-1), factor).squeeze(-1)
+
+
+def gram_matrix(parts: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """The inner products (batch, field, row, row) of weighted rows that come some points at a time.
+
+    Each part has the rows that all fields share (batch, field or 1, row, point), and each field's further rows (batch,
+    field, row, point). They are in float64: in float32, a third of the gradient could be rounding.
     """
     blocks: list[Tensor] = []
-    for shared, own, weights in parts:
-        roots = weights.sqrt()[:, :, None]
-        # In float32, a third of the gradient could be rounding.
-        shared, own = (shared[:, None] * roots).double(), (own * roots).double()
+    for shared, own in parts:
         between = own.reshape(*shared.shape[:2], -1, own.shape[-1]) @ shared.mT
         more = [_Gram.apply(shared), between.view(*own.shape[:3], -1), _Gram.apply(own)]
         blocks = list(map(torch.add, blocks, more)) if blocks else more
@@ -107,12 +139,14 @@ class Regression(nn.Module):
         total = gram[..., -1:, -1]
         unexplained = total / 100
         weights = (total + 1e-12).sqrt() / 10
-        for bias, by_error, by_transitions, by_waves, by_weight in constant_like(gram, _STARTING_RULE) + 2 * self.rule:
-            from_data = bias + by_transitions * math.log(transitions) + by_waves * log_waves[:, None, None]
-            importance = weights.square() + 1e-4 * total + 1e-12
-            from_fit = by_error * (unexplained + 1e-8).log() + by_weight * importance.log()
-            penalty = (10 * log_penalty + from_data + from_fit).clamp_max(20).exp() + _LEAST_PENALTY
-            weights = torch.linalg.solve_ex(correlations + penalty.diag_embed(), target[..., None]).result[..., 0]
+        rule = constant_like(gram, _STARTING_RULE) + 2 * self.rule
+        bias, by_error, by_transitions, by_waves, by_weight = rule.view(_ROUNDS, -1, 1, 1, 1).unbind(1)
+        from_data = bias + by_transitions * math.log(transitions) + by_waves * log_waves[:, None, None]
+        from_kinds, least_importance = 10 * log_penalty, 1e-4 * total + 1e-12
+        for of_data, of_error, of_weight in zip(from_data, by_error, by_weight, strict=True):
+            from_fit = of_error * (unexplained + 1e-8).log() + of_weight * (weights.square() + least_importance).log()
+            penalty = (from_kinds + of_data + from_fit).clamp_max(20).exp() + _LEAST_PENALTY
+            weights = solve(correlations + penalty.diag_embed(), target)
             unexplained = (total - (weights * (target + penalty * weights)).sum(-1, keepdim=True)).clamp_min(0)
         found = weights / sizes, unexplained[..., 0] + _LEAST_UNEXPLAINED, weights.detach().abs()
         coefficients, unexplained, contributions = (values.to(log_penalty) for values in found)

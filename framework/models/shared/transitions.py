@@ -3,7 +3,7 @@
 A *token* is a field, a static field or a forcing field. The fields come first, and only they are predicted.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from framework.bases.basis import Basis
+from framework.bases.on_device import constant_like
 from framework.models.shared.scales import Scales
 
 MOST_LAGS = 2
@@ -31,7 +32,7 @@ class Signals(NamedTuple):
     walls: Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Transitions:
     """Consecutive steps of a batch: all those of its history, or the one that is being predicted.
 
@@ -46,6 +47,19 @@ class Transitions:
     is_linear: bool = False  # only linear terms are made of them, which hold beyond the history's range
     first: int = 0  # the number of the first step, counted from the first that was fitted
     partners: Tensor | None = None  # (batch, field, token): those that each field's terms read, itself first; or all
+    at_walls: Tensor | None = field(init=False)  # (point × time,): one next to a wall and else zero, if there are any
+
+    def __post_init__(self) -> None:
+        # Every pass reads these. Computed on demand, they would be missing when a pass runs again for its gradient.
+        self._usual_change = self.scales.change[:, : self.fields]
+        limit = (_MOST_SPEEDUP * self.scales.largest_change[:, : self.fields] / self._usual_change)[..., None]
+        self._bounds = -limit, limit
+        self._state = self.within_reach(self.tokens[..., self.lags :, :, :])
+        self._past, self._driving = self._known_changes()
+        walls = self.basis.walls()
+        self.at_walls = None if walls is None else walls[..., None].expand(self.driving.shape[:-2]).flatten()
+        walls = constant_like(self.tokens, 0) if walls is None else walls[..., None, None, None]
+        self._walls = walls.expand_as(self._state)
 
     @property
     def fields(self) -> int:
@@ -63,8 +77,7 @@ class Transitions:
 
     def bounded(self, estimate: Tensor) -> Tensor:
         """The estimate, with no change far larger than any in the history."""
-        limit = (_MOST_SPEEDUP * self.scales.largest_change / self.scales.change)[:, : self.fields, None]
-        return estimate.clamp(-limit, limit)
+        return estimate.clamp(*self._bounds)
 
     def within_reach(self, tokens: Tensor) -> Tensor:
         """Standardised tokens (…, batch, token), with no value far larger than any in the history."""
@@ -76,17 +89,8 @@ class Transitions:
     def times(self) -> Tensor:
         """The number of each step, (point × time,)."""
         *space, steps = self.driving.shape[:-2]
-        return (
-            torch.arange(self.first, self.first + steps, device=self.tokens.device)
-            .to(self.tokens)
-            .expand(*space, steps)
-            .flatten()
-        )
-
-    def at_walls(self) -> Tensor | None:
-        """One next to a wall and else zero, (point × time,); or None if there are no walls."""
-        walls = self.basis.walls()
-        return None if walls is None else walls[..., None].expand(self.driving.shape[:-2]).flatten()
+        numbers = torch.arange(self.first, self.first + steps, device=self.tokens.device, dtype=self.tokens.dtype)
+        return numbers.expand(*space, steps).flatten()
 
     def drive(self) -> Tensor:
         """(batch,): the largest value that any forcing reaches, over its largest in the history; and at least one."""
@@ -97,27 +101,30 @@ class Transitions:
     def changes(self, estimate: Tensor) -> Tensor:
         """An estimate as (*space, step, batch, field), in units of `scales.spread`."""
         shape = (*self.driving.shape[:-1], self.fields)
-        return estimate.movedim(-1, 0).reshape(shape) * self.scales.change[:, : self.fields]
+        return estimate.movedim(-1, 0).reshape(shape) * self._usual_change
 
     def signals(self, estimate: Tensor) -> Signals:
-        """The signals of each step. A history too short to show an earlier change repeats the later one."""
-        state = self.within_reach(self.tokens[..., self.lags :, :, :])
-        steps = state.shape[-3]
+        """The signals of each step."""
+        coming = self.changes(estimate)
+        if self.driving.shape[-1]:
+            coming = torch.cat([coming, self._driving], dim=-1)
+        at_walls = self._walls if self.at_walls is None else self._walls * self._state.add(coming, alpha=0.5)
+        return Signals(self._state, coming, self._past[0], self._past[1], at_walls, self._walls)
+
+    def _known_changes(self) -> tuple[list[Tensor], Tensor]:
+        """The changes before each step, newest first, and the `driving`. A short history repeats its oldest change."""
         changes = self.tokens.diff(dim=-3)
         driving = self.driving
-        if self.is_linear:  # nor does it show the effect of a change in a token that has never changed
+        if self.is_linear:  # the history does not show the effect of a change in a token that has never changed
             has_changed = self.scales.change > _LEAST_CHANGED
             changes, driving = changes * has_changed, driving * has_changed[:, self.fields :]
         else:  # a field that is forecast by linear terms may change far more quickly than `bounded` allows
-            is_field = torch.arange(state.shape[-1], device=state.device) < self.fields
+            is_field = constant_like(changes, [n < self.fields for n in range(changes.shape[-1])], torch.bool)
             limit = (2 * _MOST_SPEEDUP * self.scales.largest_change).where(is_field, torch.inf)
             changes = changes.clamp(-limit, limit)
-        past = [changes.narrow(-3, self.lags - ago, steps) for ago in range(1, self.lags + 1)]
-        past += [past[-1] if past else torch.zeros_like(state)] * (MOST_LAGS - self.lags)
-        coming = torch.cat([self.changes(estimate), driving], dim=-1)
-        walls = self.basis.walls()
-        walls = torch.zeros_like(state) if walls is None else walls[..., None, None, None].expand_as(state)
-        return Signals(state, coming, past[0], past[1], walls * (state + coming / 2), walls)
+        past = [changes.narrow(-3, self.lags - ago, self._state.shape[-3]) for ago in range(1, self.lags + 1)]
+        past += [past[-1] if past else torch.zeros_like(self._state)] * (MOST_LAGS - self.lags)
+        return past, driving
 
 
 def points_last(values: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.backbones import BACKBONES
 from tests.support.data import CORPUS
-from tests.support.models import REFINED, SHARED, toy_plan
+from tests.support.models import REFINED, WHOLE_SHARED, toy_plan
 from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 
@@ -100,9 +100,9 @@ FULL = [
     ((3, 1, 1), 2, {}),
     ((1, 1, 3), 1, {}),
 ]
-ON_THE_CORPUS = {"model": SHARED, "families": list(CORPUS), "steps": 4, "batch": [1, 3, 1]}
+ON_THE_CORPUS = {"model": WHOLE_SHARED, "families": list(CORPUS), "steps": 4, "batch": [1, 3, 1]}
 SHARED_QUICK = [(p, zero, ON_THE_CORPUS | BRIEF) for p, zero in [((2, 1, 1), 3), ((1, 2, 1), 2), ((1, 1, 2), 1)]]
-LIMITED = {"model": SHARED | {"forecaster": SHARED["forecaster"] | {"partners": 1}}}
+LIMITED = {"model": WHOLE_SHARED | {"forecaster": WHOLE_SHARED["forecaster"] | {"partners": 1}}}
 SHARED_FULL = [
     ((2, 1, 1), 3, ON_THE_CORPUS | LIMITED | {"recompute": True}),
     ((2, 2, 1), 3, ON_THE_CORPUS | {"recompute": True}),

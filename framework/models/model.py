@@ -45,6 +45,7 @@ class Model(nn.Module, ABC):
             frames than its window.
         takes_effort: Whether it searches as it forecasts, for as long as `Problem.effort` says. At 0 it does not.
             In a rollout that estimates its own error, it calls `Problem.on_fusion` in every step.
+        needs_full_float32: Whether rounding would spoil its work outside its `Experts`. TF32 is then kept to those.
         findings: What `discover` found, by family. It is saved with the weights.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
     """
@@ -52,6 +53,7 @@ class Model(nn.Module, ABC):
     takes_any_family: ClassVar[bool] = False
     takes_any_step: ClassVar[bool] = False
     takes_effort: ClassVar[bool] = False
+    needs_full_float32: ClassVar[bool] = False
     memory_factor: ClassVar[int] = 1
 
     def __init__(self, settings: ModelSettings, families: Sequence[FamilySpec]) -> None:

@@ -84,6 +84,7 @@ class ContinuousMixture(Mixture):
     """
 
     takes_any_step = True
+    needs_full_float32 = True
 
     def __init__(
         self,

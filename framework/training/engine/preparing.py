@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from framework.bases.precision import allow_tf32, autocast_device
+from framework.bases.precision import autocast_device
 from framework.layers.backbone import Backbone
 from framework.models.experts import experts_of
 from framework.models.model import Model
+from framework.models.precision import allow_tf32_for
 from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
 from framework.training.settings import TrainSettings
@@ -19,7 +20,7 @@ _GRAPHS_FOR_A_FAMILY = 16  # with and without gradients, for each size of batch
 
 def prepare_model(model: Model, settings: TrainSettings, ranks: DeviceMesh, zero: int) -> None:
     """Prepare this rank's shard of a model, in place."""
-    allow_tf32(settings.precision == "tf32")
+    allow_tf32_for(model, settings.precision == "tf32")
     for experts in experts_of(model).values():
         experts.may_batch &= zero < 3  # ZeRO-3 gathers each weight only as its own module runs
     if settings.precision == "bf16":

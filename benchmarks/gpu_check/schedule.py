@@ -94,5 +94,6 @@ def _findings(command: Command) -> list[Finding]:
 def _environment(on_gpu: bool) -> dict[str, str]:
     given = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     own = {"PYTHONPATH": os.pathsep.join([str(ROOT), *given]), "PYTHONUNBUFFERED": "1"}
+    own["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the tests need none, and a machine's own may be slow or broken
     hidden = {} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
     return {"OMP_NUM_THREADS": "2", **os.environ, **own, **hidden}  # since so many run at once

@@ -2,7 +2,6 @@
 
 import shutil
 
-import h5py
 import numpy as np
 
 from data_tools.importers.importing import OPTIONS, ImportRequest, import_files
@@ -54,6 +53,8 @@ def boundaries(dataset):
 
 def hdf5(path, arrays, attrs=None, **options):
     """attrs: by the path of a group or an array; "/" is the root."""
+    import h5py  # conftest.py must import without it
+
     with h5py.File(path, "w", **options) as file:
         for name, values in arrays.items():
             file[name] = values

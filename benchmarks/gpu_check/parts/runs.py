@@ -158,5 +158,5 @@ def _report_profile(turn: Turn, steps: int) -> None:
         raise OpmixError("The profiler recorded no kernel. It needs CUPTI, and the driver's leave to profile.")
     (turn.out / PROFILE).write_text(top_kernels(intervals, steps), encoding="utf-8")
     busy, whole = busy_and_whole(intervals)
-    count = f"{len(intervals) / steps:,.0f} {'operations on the CPU' if turn.is_rehearsal else 'kernels'}"
+    count = f"{len(intervals) / steps:,.0f} {'operations' if turn.is_rehearsal else 'kernels'}"
     turn.report(BUSY, f"{busy / whole:.1%} of {1e3 * whole / steps:.3g} ms, with {count}", busy / whole)

@@ -54,7 +54,6 @@ TESTS = {
 def check(folder, monkeypatch, parts, tests=(), side_by_side=300):
     (folder / "parts.py").write_text(textwrap.dedent(PARTS))
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     rows = run_check(parts, tests, "cuda", folder, side_by_side)
     return {(row.part, row.check): (row.result, row.measured) for row in rows}
 

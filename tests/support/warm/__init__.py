@@ -27,8 +27,11 @@ _ENVIRONMENT = os.environ | {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"
 
 
 @functools.cache
-def warm_python():
-    """The path of the stand-in. The first call starts its server, which ends with this process."""
+def warm_python(without=()):
+    """The path of the stand-in. The first call starts its server, which ends with this process.
+
+    To its Pythons, the modules `without` are as if they were not installed.
+    """
     folder = Path(tempfile.mkdtemp(prefix="warm-"))
     atexit.register(shutil.rmtree, folder)
     python, address = folder / "python", folder / "socket"
@@ -36,7 +39,7 @@ def warm_python():
     python.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
     python.chmod(0o700)
     server = subprocess.Popen(
-        [sys.executable, "-P", "-u", _HERE / "server.py", address, python],
+        [sys.executable, "-P", "-u", _HERE / "server.py", address, python, *without],
         env=_ENVIRONMENT | {"PYTHONPATH": ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

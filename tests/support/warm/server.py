@@ -1,4 +1,4 @@
-"""`server.py ADDRESS STAND_IN`: import opmix, and fork a Python for each client until the input closes."""
+"""`server.py ADDRESS STAND_IN [ABSENT_MODULE…]`: import opmix, and fork a Python for each client until stdin closes."""
 
 import atexit
 import contextlib
@@ -35,7 +35,8 @@ def warm_up():
     gc.disable()
     sys.path.insert(0, str(Path(__file__).parents[3]))
     for module in MODULES:
-        importlib.import_module(module)
+        if module not in sys.modules:  # an absent one is there, as None
+            importlib.import_module(module)
     with contextlib.suppress(ImportError):  # it is optional
         importlib.import_module("torch.utils.tensorboard")
     for recipe in ("imooe_multi_pde", "fit"):  # Hydra's merge of these files is cached
@@ -144,6 +145,7 @@ def end_with_status_of(function, argument):
 
 
 if __name__ == "__main__":
+    sys.modules |= dict.fromkeys(sys.argv[3:])
     warm_up()
     sys.executable = sys.argv[2]
     serve(sys.argv[1])

@@ -18,6 +18,8 @@ from data_tools.geometry.domain import Domain, Grid
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
 from framework.bases.on_device import table_like
 from framework.bases.waves import Gemm, Sines, Waves, forced_method
+from framework.kernels.calling import on_cpu
+from framework.kernels.tables import contract_each
 
 
 def _outer(operation: np.ufunc, vectors: Sequence[np.ndarray]) -> np.ndarray:
@@ -110,10 +112,30 @@ class GridBasis(Basis):
     def derivatives(self, field: Tensor) -> Tensor:
         """The low-passed first and second derivatives along the axes, taken in the spectrum."""
         coefficients = self.analyse(field)
-        dimensions = len(self._shape)
-        orders = [[axes.count(axis) for axis in range(dimensions)] for axes in derivative_axes(dimensions)]
-        derivatives = [self._expand(coefficients, each).reshape(field.shape) for each in orders]
+        if not on_cpu(field) and self._derivative_tables:  # all of them at once, in a third of the kernels
+            values = coefficients.transpose(0, 1)[None]
+            for axis, tables in enumerate(self._derivative_tables):
+                values = values.reshape(len(values), math.prod(self._shape[:axis]), tables.shape[2], -1)
+                values = contract_each(tables, values)
+            return values.reshape(len(values), *field.shape).movedim(0, -2).flatten(-2)
+        derivatives = [self._expand(coefficients, each).reshape(field.shape) for each in self._derivative_orders]
         return torch.cat(derivatives or [field[..., :0]], dim=-1)
+
+    @property
+    def _derivative_orders(self) -> list[list[int]]:
+        """For each derivative, its order along each axis."""
+        dimensions = len(self._shape)
+        return [[axes.count(axis) for axis in range(dimensions)] for axes in derivative_axes(dimensions)]
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _derivative_tables(self) -> list[Tensor]:
+        """For each axis, the stack of every derivative's table of synthesis. There are none if an axis takes FFTs."""
+        gemms = [transform for transform in self._transforms if isinstance(transform, Gemm)]
+        if len(gemms) < len(self._transforms):
+            return []
+        orders = self._derivative_orders
+        return [torch.stack([gemm.synthesis_of(each[axis]) for each in orders]) for axis, gemm in enumerate(gemms)]
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """The first derivatives along the axes."""

@@ -16,8 +16,9 @@ from data_tools.geometry.domain import Sphere
 from data_tools.geometry.waves import wave_table
 from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, low_pass
 from framework.bases.precision import without_autocast
+from framework.kernels.calling import on_cpu
 from framework.kernels.latitudes.operators import along_latitudes
-from framework.kernels.tables import along_lines
+from framework.kernels.tables import along_lines, contract_each
 
 _MOST_DEGREES = 640  # SciPy's recurrence overflows soon after
 _TABLE_ENTRIES_AT_ONCE = 2**21
@@ -75,6 +76,10 @@ class SphereBasis(Basis):
     def derivatives(self, field: Tensor) -> Tensor:
         """The gradient and the covariant Hessian, in the local frame (south, east)."""
         coefficients = self.analyse(field)
+        if not on_cpu(field):  # all of them at once, in a third of the kernels
+            along, around = self._joined_derivative_tables
+            by_order = _by_order(coefficients, along).reshape(len(around), len(field), around.shape[2], -1)
+            return contract_each(around, by_order).reshape(len(around), *field.shape).movedim(0, -2).flatten(-2)
         parts = [along_lines(around, _by_order(coefficients, along)) for along, around in self._derivative_tables]
         return torch.cat(parts, dim=-1)
 
@@ -118,6 +123,13 @@ class SphereBasis(Basis):
         ]
         like = self.eigenvalues
         return [(as_table(along, like), as_table(_cosines_and_sines(around), like)) for along, around in pairs]
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def _joined_derivative_tables(self) -> tuple[Tensor, Tensor]:
+        """Those tables as (order, derivative × latitude, degree) and (derivative, longitude, order × part)."""
+        along, around = zip(*self._derivative_tables, strict=True)
+        return torch.cat(along, dim=1), torch.stack(around)
 
 
 def _by_order(coefficients: Tensor, along: Tensor) -> Tensor:

@@ -126,7 +126,7 @@ class Gemm:
         self._positions = waves.positions[points]
         self.analysis = as_table(self._as_real(self._values(None).conj().T * waves.weights[points]), like)
         self._syntheses: dict[int | None, Tensor] = {}
-        self.synthesis = self._synthesis(None)
+        self.synthesis = self.synthesis_of(None)
 
     def analyse(self, values: Tensor) -> Tensor:
         """From (outer, point × part, inner) to the coefficients (outer, part × mode, inner)."""
@@ -134,9 +134,9 @@ class Gemm:
 
     def synthesise(self, values: Tensor, derivative: int | None = None) -> Tensor:
         """From coefficients back to the points, or to the low-passed field's derivative of that order."""
-        return contract(self._synthesis(derivative), values)
+        return contract(self.synthesis_of(derivative), values)
 
-    def _synthesis(self, derivative: int | None) -> Tensor:
+    def synthesis_of(self, derivative: int | None) -> Tensor:
         """The table, built on first use: the largest bases, those of losses and metrics, never differentiate."""
         if derivative not in self._syntheses:
             values = self._values(derivative) * self._waves.multiplicities

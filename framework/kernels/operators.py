@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch._C import _functorch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from framework.kernels.proving import Proven
 
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 Operator = torch._ops.OpOverload
 LIBRARY = torch.library.Library("opmix", "DEF")
 below_autograd = torch._C._AutoDispatchBelowAutograd  # a block in which an operator skips its rule for autograd
+_BATCHED = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
 _OLDEST_GPU = (8, 0)  # the compute capability of an A100
 
 
@@ -110,18 +112,28 @@ def register_experts(operator: Operator, plain: Callable[..., Any], shared: Coll
     Any other use of vmap takes the `plain` formula.
     """
 
-    def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
-        is_of_experts = all(
-            (axis is None) == (place in shared)
-            for place, argument in enumerate(arguments)
-            for one, axis in zip(tree_leaves(argument), tree_leaves(axes[place]), strict=True)
-            if isinstance(one, Tensor)
-        )
-        if not is_of_experts:
-            return torch.vmap(plain, axes)(*arguments), 0
-        return operator(*tree_map(lambda one, axis: one.movedim(axis, 0) if axis else one, arguments, axes)), 0
+    # Not by `torch.library.register_vmap`, whose rule is given plain tensors, and cannot use vmap on them again.
+    def batched(*arguments: Any) -> Any:
+        level = _functorch.current_level()
+        tensors = [(place, one) for place, some in enumerate(arguments) for one in tree_leaves(some)]
+        differs = [
+            (place, _functorch.maybe_get_level(one) == level) for place, one in tensors if isinstance(one, Tensor)
+        ]
+        if not any(is_batched for _, is_batched in differs):  # then the batch is that of an outer vmap
+            with torch._C._ExcludeDispatchKeyGuard(_BATCHED):
+                return operator(*arguments)
+        if any(is_batched == (place in shared) for place, is_batched in differs):
+            return plain(*arguments)
+        with torch._C._ExcludeDispatchKeyGuard(_BATCHED):
+            results = operator(*tree_map_only(Tensor, lambda one: _experts_first(one, level), arguments))
+        return tree_map_only(Tensor, lambda one: _functorch._add_batch_dim(one, 0, level), results)
 
-    torch.library.register_vmap(operator, rule, lib=LIBRARY)
+    LIBRARY.impl(operator, batched, "FuncTorchBatched")
+
+
+def _experts_first(tensor: Tensor, level: int) -> Tensor:
+    whole, axis = _functorch._unwrap_batched(tensor, level)
+    return whole.movedim(axis, 0) if axis else whole
 
 
 def register_flop_formulas() -> None:

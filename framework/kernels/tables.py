@@ -39,6 +39,11 @@ def along_lines(table: Tensor, values: Tensor) -> Tensor:
     return contract(table, values.reshape(math.prod(outer), length, -1)).view(*outer, len(table), batch, channels)
 
 
+def contract_each(tables: Tensor, values: Tensor) -> Tensor:
+    """`contract` for a stack of tables (n, i, j) and values (n, batch, j, k) at once, into (n, batch, i, k)."""
+    return torch.einsum("nij,nbjk->nbik", tables, values)
+
+
 def _is_suited(table: Tensor, values: Tensor) -> bool:
     pays = table.numel() <= _LARGEST_TABLE and len(table) * values.numel() >= _FEWEST_PRODUCTS
     fits = values.shape[1] == table.shape[1] and values.shape[2] % _STRIP == 0

@@ -1,14 +1,47 @@
 """The part of a model that can be spread over the expert and space axes."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from framework.bases.basis import Basis, Kind, Transform
 
-Stacked = dict[str, Tensor]  # each weight of an expert, with all the experts along a new first axis
+_MOST_JOINED = 2**16  # entries of a weight: for more, copying its gradient costs more than a launch
+_ALIGNED = 4  # entries: kernels read a weight quickest if it starts at a multiple of 16 bytes
+
+
+class Stacked(NamedTuple):
+    """Each weight of an expert, with all the experts along a new first axis.
+
+    Every frame of a rollout adds to each weight's gradient. The small weights lie in one tensor, so that two kernels
+    do that for them all.
+    """
+
+    apart: dict[str, Tensor]
+    joined: Tensor | None
+    shapes: dict[str, tuple[int, ...]]  # of the weights in `joined`
+
+    @classmethod
+    def of(cls, weights: Mapping[str, Sequence[Tensor]]) -> "Stacked":
+        """Stack each name's weights, of which there is one for each expert."""
+        small = {name: some for name, some in weights.items() if _is_joined(some[0])}
+        apart = {name: torch.stack(list(some)) for name, some in weights.items() if name not in small}
+        joined = torch.cat([one.flatten() for some in small.values() for one in some]) if small else None
+        return cls(apart, joined, {name: (len(some), *some[0].shape) for name, some in small.items()})
+
+    def by_name(self) -> dict[str, Tensor]:
+        """The weights, for one call of the experts."""
+        if self.joined is None:
+            return self.apart
+        pieces = self.joined.split([math.prod(shape) for shape in self.shapes.values()])
+        return self.apart | {name: pieces[n].view(shape) for n, (name, shape) in enumerate(self.shapes.items())}
+
+
+def _is_joined(weight: Tensor) -> bool:
+    return weight.requires_grad and weight.numel() <= _MOST_JOINED and weight.numel() % _ALIGNED == 0
 
 
 class Experts(nn.ModuleDict):
@@ -33,7 +66,7 @@ class Experts(nn.ModuleDict):
         if not (self.may_batch and gains_by_batching(next(self.parameters()).device)):
             return None
         weights = [dict(expert.named_parameters()) for expert in self.values()]
-        return {name: torch.stack([own[name] for own in weights]) for name in weights[0] if is_used(name)}
+        return Stacked.of({name: [own[name] for own in weights] for name in weights[0] if is_used(name)})
 
     def forward(
         self,
@@ -74,7 +107,7 @@ def _outputs(experts: Experts, key: str, basis: Transform, inputs: Sequence[Tens
     first, expert = next(iter(experts.items()))
     numbers = torch.arange(int(first), int(first) + len(experts), device=inputs[0].device)[:, None]
 
-    def output(weights: Stacked, number: Tensor) -> Tensor:
+    def output(weights: dict[str, Tensor], number: Tensor) -> Tensor:
         return torch.func.functional_call(expert, weights, (number, key, basis, *inputs), tie_weights=False)
 
-    return torch.vmap(output)(stacked, numbers)
+    return torch.vmap(output)(stacked.by_name(), numbers)

@@ -9,6 +9,14 @@ from framework.kernels.latitudes.operators import along_latitudes
 from framework.kernels.layer_ends.operators import enter, leave
 from framework.kernels.modes.operators import by_mode
 
+# The type of the fields, and whether TF32 is allowed.
+PRECISIONS = {
+    "float32": (torch.float32, False),
+    "tf32": (torch.float32, True),
+    "bfloat16": (torch.bfloat16, True),
+    "float16": (torch.float16, False),
+}
+
 
 class Ends(NamedTuple):
     """The two ends, one after the other. The field has the type under test, and all else is float32, as in autocast."""

@@ -83,7 +83,14 @@ def interpreted():
 
     with ExitStack() as stack, _launching_by(run), mock.patch.object(interpreter, "_patch_lang", patch_once):
         stack.enter_context(mock.patch.object(triton.JITFunction, "__call__", call))
+        stack.enter_context(mock.patch("framework.kernels.triton_parts._nearest_tf32", _nearest_tf32))
         yield launched
+
+
+def _nearest_tf32(x):
+    """What the kernels' one line of assembly does, which the interpreter cannot run."""
+    bits = x.to(triton.language.int32, bitcast=True)
+    return ((bits + 0x1000) & -0x2000).to(triton.language.float32, bitcast=True)
 
 
 @contextmanager

@@ -8,21 +8,24 @@ from torch import Tensor
 
 from framework.kernels.latitudes.plain import new_result
 from framework.kernels.proving import allows_tf32
-from framework.kernels.triton_parts import dot, load_block, store_block
+from framework.kernels.triton_parts import ALL_REGISTERS, can_stride, dot, load_block, store_block
 
 _ROWS = 64
 _COLUMNS = 64
+_OPTIONS = {"num_warps": 4, "num_stages": 2, "maxnreg": ALL_REGISTERS}
 
 
 def transform(values: Tensor, table: Tensor, is_analysis: bool) -> Tensor:
     """`opmix::along_latitudes`."""
     out = new_result(values, table, is_analysis)
     *experts, made, orders, columns = out.shape
+    if not can_stride(orders * columns):
+        return NotImplemented
     tf32 = allows_tf32()
     blocks = {"ROWS": _ROWS, "COLUMNS": _COLUMNS, "DEPTH": 32 if tf32 else 16}
     grid = (math.prod(experts) * orders * triton.cdiv(columns, _COLUMNS), triton.cdiv(made, _ROWS))
     operands = (values.contiguous(), table.contiguous(), out)
-    along_latitudes[grid](*operands, *table.shape, columns, is_analysis, tf32, **blocks, num_warps=4, num_stages=2)
+    along_latitudes[grid](*operands, *table.shape, columns, is_analysis, tf32, **blocks, **_OPTIONS)
     return out
 
 

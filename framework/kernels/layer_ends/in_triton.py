@@ -5,6 +5,7 @@ channels, so that no size is bounded by the registers. What does not fit in them
 alone writes, with a barrier before it is read again. The backward kernels compute the forward pass again.
 
 Names in capitals are constants of a compiled kernel. `S` holds those that all kernels have: see `launching.Settings`.
+Loops have `disable_licm`, since the addresses that would be hoisted out of them would fill the registers.
 """
 
 import triton
@@ -23,8 +24,8 @@ _kernel = triton.jit(do_not_specialize=["jobs", "segments", "length", "batch", "
 @triton.jit
 def _locate(job, jobs, segments, length, S: tl.constexpr):
     """A job's line and sample as one number among all the experts', its segment, and the bounds of its points."""
-    job += tl.program_id(1).to(tl.int64) * jobs
-    segment = (job % segments).to(tl.int32)
+    job += tl.program_id(1) * jobs
+    segment = job % segments
     tiles = tl.cdiv(length, S.TILE)
     end = tl.minimum((segment + 1) * tiles // segments * S.TILE, length)
     return job // segments, segment, segment * tiles // segments * S.TILE, end
@@ -33,7 +34,7 @@ def _locate(job, jobs, segments, length, S: tl.constexpr):
 @triton.jit
 def _row(line, row, rows, batch):
     """Which row of a tensor (line, rows, batch, channel) holds this row of a line and sample."""
-    return (line // batch * rows + row) * batch + line % batch
+    return ((line // batch).to(tl.int64) * rows + row) * batch + line % batch
 
 
 @triton.jit
@@ -56,7 +57,7 @@ def _inputs(v, points, batch, first, COUNT: tl.constexpr, S: tl.constexpr):
 def _linear(v, points, batch, weight, bias, channel, S: tl.constexpr):
     """A block of the channels of v × weightᵀ + bias, (point, channel)."""
     total = tl.zeros((S.TILE, S.CHANNELS), tl.float32)
-    for first in range(0, S.INPUTS, S.DEPTH):
+    for first in tl.range(0, S.INPUTS, S.DEPTH, disable_licm=True):
         some = _inputs(v, points, batch, first, S.DEPTH, S)
         corner = weight + tl.cast(channel, tl.int64) * S.INPUTS + first
         matrix = load_block(corner, S.INPUTS - first, S.WIDTH - channel, 1, S.INPUTS, S.DEPTH, S.CHANNELS)
@@ -84,6 +85,15 @@ def _product(first, factors, LEFT_OUT: tl.constexpr):
 
 
 @triton.jit
+def _turned(items, COUNT: tl.constexpr):
+    """The items, with the first COUNT of them moved to the end."""
+    turned = ()
+    for n in tl.static_range(len(items)):
+        turned += (items[(n + COUNT) % len(items)],)
+    return turned
+
+
+@triton.jit
 def _no_squares(ORDER: tl.constexpr, S: tl.constexpr):
     squares = ()
     for _ in tl.static_range(ORDER):
@@ -103,7 +113,7 @@ def _add_squares(squares, factors, S: tl.constexpr):
 @triton.jit
 def _synthesise(total, table, by_point, by_mode, points, lines, modes, batch, channel, S: tl.constexpr):
     """Add table × lines to a block (point, channel). The table starts at the tile, and has these two strides."""
-    for first in range(0, modes, S.MODES):
+    for first in tl.range(0, modes, S.MODES, disable_licm=True):
         mode = tl.cast(first, tl.int64)
         waves = load_block(table + mode * by_mode, points, modes - first, by_point, by_mode, S.TILE, S.MODES)
         corner = lines + mode * batch * S.WIDTH + channel
@@ -115,14 +125,15 @@ def _synthesise(total, table, by_point, by_mode, points, lines, modes, batch, ch
 @triton.jit
 def _analyse(block, table, by_point, by_mode, points, lines, modes, batch, channel, adds, S: tl.constexpr):
     """Write tableᵀ × a block (point, channel) to the lines, or if it `adds`, add it to what earlier tiles wrote."""
-    block = block.to(table.dtype.element_ty)
-    for first in range(0, modes, S.MODES):
+    across = tl.trans(block.to(table.dtype.element_ty))  # as the left operand, it is not copied to every warp
+    for first in tl.range(0, modes, S.MODES, disable_licm=True):
         mode = tl.cast(first, tl.int64)
-        waves = load_block(table + mode * by_mode, modes - first, points, by_mode, by_point, S.MODES, S.TILE)
+        waves = load_block(table + mode * by_mode, points, modes - first, by_point, by_mode, S.TILE, S.MODES)
         corner = lines + mode * batch * S.WIDTH + channel
         written = tl.where(adds, modes - first, 0)
-        total = load_block(corner, written, S.WIDTH - channel, batch * S.WIDTH, 1, S.MODES, S.CHANNELS)
-        store_block(corner, dot(waves, block, total, S.TF32), modes - first, S.WIDTH - channel, batch * S.WIDTH)
+        total = load_block(corner, S.WIDTH - channel, written, 1, batch * S.WIDTH, S.CHANNELS, S.MODES)
+        total = tl.trans(dot(across, waves, total, S.TF32))
+        store_block(corner, total, modes - first, S.WIDTH - channel, batch * S.WIDTH)
 
 
 @triton.jit
@@ -143,8 +154,12 @@ def _begin_sums(shares, COUNT: tl.constexpr, S: tl.constexpr):
 
 
 @triton.jit
-def _add_sums(weight_sum, bias_sum, weight, bias, grad, some, channel, first, adds, S: tl.constexpr):
-    """Add a tile's part to the gradients of a map: to its sums, or if registers cannot hold those, at its places."""
+def _add_sums(sums, places, grad, some, channel, first, adds, S: tl.constexpr):
+    """Add a tile's part to the first map's gradients: to its sums, or if registers cannot hold those, at its places.
+
+    Returns the sums, with that map's last.
+    """
+    weight_sum, bias_sum, weight, bias = sums[0], sums[1], places[0], places[1]
     across = tl.trans(grad.to(some.dtype))
     if S.HOLDS_SUMS:
         weight_sum = dot(across, some, weight_sum, S.TF32)
@@ -158,7 +173,11 @@ def _add_sums(weight_sum, bias_sum, weight, bias, grad, some, channel, first, ad
         earlier = tl.load(bias + channel + channels, (channels < written) & (first == 0), 0.0)
         tl.debug_barrier()  # several warps read each entry
         tl.store(bias + channel + channels, earlier + tl.sum(grad, 0), (channels < S.WIDTH - channel) & (first == 0))
-    return weight_sum, bias_sum
+    others = ()
+    for n in tl.static_range(2, len(sums)):
+        others += (sums[n],)
+    others += (weight_sum, bias_sum)
+    return others
 
 
 @triton.jit
@@ -181,19 +200,18 @@ def _adjoint(total, grad, weight, channel, first, S: tl.constexpr):
 @_kernel
 def enter(v, table, maps, lines, jobs, segments, length, batch, modes, NORM: tl.constexpr, S: tl.constexpr):
     """Multiply the factors of a job's points, and analyse the product. `lines` has a first axis of segments."""
-    batch = batch.to(tl.int64)
     own = _of_expert(maps, S)
-    line, segment, begin, end = _locate(tl.program_id(0).to(tl.int64), jobs, segments, length, S)
-    all_lines = tl.num_programs(1).to(tl.int64) * (jobs // segments)
+    line, segment, begin, end = _locate(tl.program_id(0), jobs, segments, length, S)
+    all_lines = tl.num_programs(1) * (jobs // segments)
     out = lines + _row(segment * all_lines + line, 0, modes, batch) * S.WIDTH
-    for start in range(begin, end, S.TILE):
+    for start in tl.range(begin, end, S.TILE, disable_licm=True):
         points = end - start
         tile = v + _row(line, start, length, batch) * S.INPUTS
         squares = _no_squares(len(maps) // 2, S)
         if NORM and S.WIDTH > S.CHANNELS:
-            for channel in range(0, S.WIDTH, S.CHANNELS):
+            for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
                 squares = _add_squares(squares, _factors(tile, points, batch, own, channel, S), S)
-        for channel in range(0, S.WIDTH, S.CHANNELS):
+        for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
             if len(maps) == 0:
                 product = _inputs(tile, points, batch, channel, S.CHANNELS, S)
             else:
@@ -212,13 +230,12 @@ def enter_backward(
     NORM: tl.constexpr, LEARNS: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """Add `enter`'s part to the gradient of v, and sum this program's share of the gradients of the maps."""
-    batch = batch.to(tl.int64)
     own = _of_expert(maps, S)
     places, sums = _begin_sums(shares, len(maps) // 2, S)
-    for job in range(tl.program_id(0), jobs, tl.num_programs(0)):
-        line, _, begin, end = _locate(tl.cast(job, tl.int64), jobs, segments, length, S)
+    for job in tl.range(tl.program_id(0), jobs, tl.num_programs(0), disable_licm=True):
+        line, _, begin, end = _locate(job, jobs, segments, length, S)
         lines = grad_lines + _row(line, 0, modes, batch) * S.WIDTH
-        for start in range(begin, end, S.TILE):
+        for start in tl.range(begin, end, S.TILE, disable_licm=True):
             points = end - start
             tile = v + _row(line, start, length, batch) * S.INPUTS
             grad_tile = grad_v + _row(line, start, length, batch) * S.INPUTS
@@ -227,12 +244,12 @@ def enter_backward(
             squares = _no_squares(len(maps) // 2, S)
             along = tl.zeros((S.TILE,), tl.float32)  # the product's gradient times the product, before the norm
             if NORM and S.WIDTH > S.CHANNELS:
-                for channel in range(0, S.WIDTH, S.CHANNELS):
+                for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
                     incoming = _synthesise(zeros, table + start, 1, length, points, lines, modes, batch, channel, S)
                     block = _factors(tile, points, batch, own, channel, S)
                     squares = _add_squares(squares, block, S)
                     along += tl.sum(_product(incoming, block, -1), 1)
-            for channel in range(0, S.WIDTH, S.CHANNELS):
+            for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
                 grad = _synthesise(zeros, table + start, 1, length, points, lines, modes, batch, channel, S)
                 if len(maps) == 0:
                     grad += _inputs(grad_tile, points, batch, channel, S.CHANNELS, S).to(tl.float32)
@@ -245,22 +262,22 @@ def enter_backward(
                         scale = tl.rsqrt(_product(whole[0], whole, 0))
                         shrinking *= scale * (1 / S.WIDTH)
                         grad *= scale[:, None]
-                    for first in range(0, S.INPUTS, S.BREADTH):
-                        some = _inputs(tile, points, batch, first, S.BREADTH, S)
+                    gradients = ()
+                    for n in tl.static_range(len(maps) // 2):
+                        grad_factor = _product(grad, factors, n)
+                        if NORM:
+                            grad_factor -= factors[n] * (shrinking / whole[n])[:, None]
+                        gradients += (grad_factor,)
+                    for first in tl.range(0, S.INPUTS, S.BREADTH, disable_licm=True):
                         total = _inputs(grad_tile, points, batch, first, S.BREADTH, S).to(tl.float32)
-                        added = ()
-                        for n in tl.static_range(len(maps) // 2):
-                            grad_factor = _product(grad, factors, n)
-                            if NORM:
-                                grad_factor -= factors[n] * (shrinking / whole[n])[:, None]
-                            total = _adjoint(total, grad_factor.to(some.dtype), own[2 * n], channel, first, S)
-                            if LEARNS:
-                                added += _add_sums(
-                                    sums[2 * n], sums[2 * n + 1], places[2 * n], places[2 * n + 1],
-                                    grad_factor, some, channel, first, adds, S,
-                                )  # fmt: skip
-                        if LEARNS:
-                            sums = added
+                        # Each map in turn comes to the front of the tuples. Unrolled, this loop would spill.
+                        for _turn in tl.range(len(maps) // 2, disable_licm=True):
+                            total = _adjoint(total, gradients[0].to(v.dtype.element_ty), own[0], channel, first, S)
+                            # There always are points. Apart in a branch, the product is split evenly among the warps.
+                            if LEARNS and points > 0:
+                                some = _inputs(tile, points, batch, first, S.BREADTH, S)
+                                sums = _add_sums(sums, places, gradients[0], some, channel, first, adds, S)
+                            gradients, own, places = _turned(gradients, 1), _turned(own, 2), _turned(places, 2)
                         store_block(grad_tile + first, total, points, S.INPUTS - first, batch * S.INPUTS)
                 tl.debug_barrier()
     if LEARNS:
@@ -270,16 +287,15 @@ def enter_backward(
 @_kernel
 def leave(v, lines, table, skip, out, jobs, segments, length, batch, modes, RESIDUAL: tl.constexpr, S: tl.constexpr):
     """Synthesise a job's points, add the linear map of v, and apply the GELU."""
-    batch = batch.to(tl.int64)
     weight, bias = _of_expert(skip, S)
-    line, _, begin, end = _locate(tl.program_id(0).to(tl.int64), jobs, segments, length, S)
+    line, _, begin, end = _locate(tl.program_id(0), jobs, segments, length, S)
     own_lines = lines + _row(line, 0, modes, batch) * S.WIDTH
-    for start in range(begin, end, S.TILE):
+    for start in tl.range(begin, end, S.TILE, disable_licm=True):
         points = end - start
         row = _row(line, start, length, batch)
         tile = v + row * S.INPUTS
         waves = table + tl.cast(start, tl.int64) * modes
-        for channel in range(0, S.WIDTH, S.CHANNELS):
+        for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
             total = _linear(tile, points, batch, weight, bias, channel, S)
             total = _synthesise(total, waves, modes, 1, points, own_lines, modes, batch, channel, S)
             total *= 0.5 + 0.5 * tl.erf(total * _ROOT_OF_A_HALF)
@@ -294,15 +310,14 @@ def leave_backward(
     RESIDUAL: tl.constexpr, LEARNS: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """The gradients of v and of the lines, with a first axis of segments, and this program's share of the map's."""
-    batch = batch.to(tl.int64)
     weight, bias = _of_expert(skip, S)
     places, sums = _begin_sums(shares, 1, S)
-    all_lines = tl.num_programs(1).to(tl.int64) * (jobs // segments)
-    for job in range(tl.program_id(0), jobs, tl.num_programs(0)):
-        line, segment, begin, end = _locate(tl.cast(job, tl.int64), jobs, segments, length, S)
+    all_lines = tl.num_programs(1) * (jobs // segments)
+    for job in tl.range(tl.program_id(0), jobs, tl.num_programs(0), disable_licm=True):
+        line, segment, begin, end = _locate(job, jobs, segments, length, S)
         own_lines = lines + _row(line, 0, modes, batch) * S.WIDTH
         own_grad_lines = grad_lines + _row(segment * all_lines + line, 0, modes, batch) * S.WIDTH
-        for start in range(begin, end, S.TILE):
+        for start in tl.range(begin, end, S.TILE, disable_licm=True):
             points = end - start
             row = _row(line, start, length, batch)
             tile = v + row * S.INPUTS
@@ -310,7 +325,7 @@ def leave_backward(
             incoming = grad_out + row * S.WIDTH
             waves = table + tl.cast(start, tl.int64) * modes
             adds = (job > tl.program_id(0)) | (start > begin)
-            for channel in range(0, S.WIDTH, S.CHANNELS):
+            for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
                 before = _linear(tile, points, batch, weight, bias, channel, S)
                 before = _synthesise(before, waves, modes, 1, points, own_lines, modes, batch, channel, S)
                 slope = 0.5 + 0.5 * tl.erf(before * _ROOT_OF_A_HALF)
@@ -318,7 +333,7 @@ def leave_backward(
                 grad = load_block(incoming + channel, points, S.WIDTH - channel, batch * S.WIDTH, 1, S.TILE, S.CHANNELS)
                 grad = grad.to(tl.float32) * slope
                 _analyse(grad, waves, modes, 1, points, own_grad_lines, modes, batch, channel, start > begin, S)
-                for first in range(0, S.INPUTS, S.BREADTH):
+                for first in tl.range(0, S.INPUTS, S.BREADTH, disable_licm=True):
                     total = tl.zeros((S.TILE, S.BREADTH), tl.float32)
                     if RESIDUAL:
                         total += _inputs(incoming, tl.where(channel == 0, points, 0), batch, first, S.BREADTH, S)
@@ -326,9 +341,9 @@ def leave_backward(
                         total += _inputs(grad_tile, tl.where(channel > 0, points, 0), batch, first, S.BREADTH, S)
                     total = _adjoint(total, grad.to(v.dtype.element_ty), weight, channel, first, S)
                     store_block(grad_tile + first, total, points, S.INPUTS - first, batch * S.INPUTS)
-                    if LEARNS:
+                    if LEARNS and points > 0:  # see `enter_backward`
                         some = _inputs(tile, points, batch, first, S.BREADTH, S)
-                        sums = _add_sums(sums[0], sums[1], places[0], places[1], grad, some, channel, first, adds, S)
+                        sums = _add_sums(sums, places, grad, some, channel, first, adds, S)
                 tl.debug_barrier()
     if LEARNS:
         _finish_sums(places, sums, S)

@@ -10,10 +10,10 @@ from framework.kernels.layer_ends import in_triton
 from framework.kernels.layer_ends.plain import Maps
 from framework.kernels.layer_ends.sizes import Sizes, new_shares
 from framework.kernels.proving import allows_tf32
-from framework.kernels.triton_parts import block_for
+from framework.kernels.triton_parts import ALL_REGISTERS, SMALLEST_BLOCK, block_for, can_stride
 
-_WIDEST_BLOCK = 64
-_MOST_MAPS_HELD = 3
+_SMALL, _LARGE = 32, 64  # the sides of blocks
+_ALIGNED = 8  # channels: rows of a multiple of this are read 16 bytes at a time, which takes fewer registers
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,36 @@ class Settings:
     TF32: bool
 
 
-def _options(sizes: Sizes, v: Tensor, maps: int) -> dict[str, Any]:
-    """The arguments that all the kernels have. They are chosen so that ptxas spills no register: see the tests."""
+def _options(sizes: Sizes, maps: int, is_backward: bool) -> dict[str, Any]:
+    """The arguments that all the kernels have. Blocks are as large as they can be while ptxas spills no register."""
     tf32 = allows_tf32()
-    channels, breadth = (block_for(size, _WIDEST_BLOCK) for size in (sizes.width, sizes.inputs))
-    holds_sums = max(sizes.width, sizes.inputs) <= _WIDEST_BLOCK and maps <= _MOST_MAPS_HELD
-    tile, depth, modes = (64, breadth, 32) if tf32 else (32, 16, 16)
+    # Without tensor cores, or with rows that are read value by value, a product takes many more registers.
+    is_roomy = tf32 and sizes.width % _ALIGNED == sizes.inputs % _ALIGNED == 0
+    channels = block_for(sizes.width, _LARGE if maps <= 3 else _SMALL)
+    breadth = block_for(sizes.inputs, _LARGE if is_roomy or maps < 2 else _SMALL)
+    holds_sums = sizes.width <= channels and sizes.inputs <= breadth and maps * channels * breadth <= 2 * _LARGE**2
+    tile = _LARGE if is_roomy and not is_backward else _SMALL
+    depth, modes = (min(breadth, _SMALL), _SMALL) if tf32 else (SMALLEST_BLOCK, SMALLEST_BLOCK)
     settings = Settings(sizes.width, sizes.inputs, tile, channels, breadth, depth, modes, holds_sums, tf32)
-    counts = {name: getattr(sizes, name) for name in ("jobs", "segments", "length", "batch", "modes")}
-    return counts | {"S": settings, "num_warps": 8, "num_stages": 1}
+    options = {"S": settings, "num_warps": 4 if tile == _LARGE else 8, "num_stages": 1, "maxnreg": ALL_REGISTERS}
+    return options | {name: getattr(sizes, name) for name in ("jobs", "segments", "length", "batch", "modes")}
+
+
+def _is_within_reach(sizes: Sizes) -> bool:
+    """Whether 32 bits can number the jobs, and the places within a block."""
+    strides = (sizes.batch * sizes.width, sizes.batch * sizes.inputs, sizes.length, sizes.modes)
+    return sizes.experts * sizes.jobs < 2**30 and can_stride(*strides)
 
 
 def enter(v: Tensor, table: Tensor, norm: bool, maps: Maps) -> Tensor:
     """`opmix::layer_enter`."""
     sizes = Sizes.of(v, table.shape[::-1], maps)
+    if not _is_within_reach(sizes):
+        return NotImplemented
     lines = v.new_empty(sizes.segments, *sizes.of_lines(v), dtype=torch.float32)
-    in_triton.enter[sizes.jobs, sizes.experts](
-        *_contiguous(v, table),
-        _contiguous(*maps),
-        lines,
-        NORM=norm and bool(maps),
-        **_options(sizes, v, len(maps) // 2),
-    )
+    operands = (*_contiguous(v, table), _contiguous(*maps), lines)
+    options = _options(sizes, len(maps) // 2, is_backward=False)
+    in_triton.enter[sizes.jobs, sizes.experts](*operands, NORM=norm and bool(maps), **options)
     return _joined(lines, table)
 
 
@@ -62,11 +70,13 @@ def enter_backward(
     """`opmix::layer_enter_backward`."""
     sizes = Sizes.of(v, table.shape[::-1], maps)
     sizes.check(v, grad_lines, grad_v=grad_v)
+    if not _is_within_reach(sizes):
+        return NotImplemented
     sums = _room_for(shares, sizes, v, maps)
     operands = (*_contiguous(v, table), _contiguous(*maps), grad_lines.contiguous(), grad_v, sums)
-    in_triton.enter_backward[min(shares, sizes.jobs) or sizes.jobs, sizes.experts](
-        *operands, NORM=norm and bool(maps), LEARNS=sums.numel() > 0, **_options(sizes, v, len(maps) // 2)
-    )
+    options = _options(sizes, len(maps) // 2, is_backward=True)
+    grid = (min(shares, sizes.jobs) or sizes.jobs, sizes.experts)
+    in_triton.enter_backward[grid](*operands, NORM=norm and bool(maps), LEARNS=sums.numel() > 0, **options)
     return sums
 
 
@@ -74,14 +84,13 @@ def leave(
     v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, keeps: bool
 ) -> tuple[Tensor, Tensor]:
     """`opmix::layer_leave`. It keeps no field, so it leaves a call that `keeps` one to torch."""
-    if keeps:
-        return NotImplemented
     sizes = Sizes.of(v, table.shape, (weight, bias))
     sizes.check(v, lines, residual)
+    if keeps or not _is_within_reach(sizes):
+        return NotImplemented
     out = v.new_empty(sizes.of_output(v))
-    in_triton.leave[sizes.jobs, sizes.experts](
-        *_contiguous(v, lines, table), _contiguous(weight, bias), out, RESIDUAL=residual, **_options(sizes, v, 1)
-    )
+    operands = (*_contiguous(v, lines, table), _contiguous(weight, bias), out)
+    in_triton.leave[sizes.jobs, sizes.experts](*operands, RESIDUAL=residual, **_options(sizes, 1, is_backward=False))
     return out, v.new_empty(*v.shape[:-1], 0)
 
 
@@ -99,13 +108,15 @@ def leave_backward(
     """`opmix::layer_leave_backward`."""
     sizes = Sizes.of(v, table.shape, (weight, bias))
     sizes.check(v, lines, residual, grad_out)
+    if not _is_within_reach(sizes):
+        return NotImplemented
     grad_v = v.new_empty(v.shape)
     grad_lines = v.new_empty(sizes.segments, *lines.shape, dtype=torch.float32)
     sums = _room_for(shares, sizes, v, (weight, bias))
     operands = (*_contiguous(v, lines, table), _contiguous(weight, bias), grad_out.contiguous())
-    in_triton.leave_backward[min(shares, sizes.jobs) or sizes.jobs, sizes.experts](
-        *operands, grad_v, grad_lines, sums, RESIDUAL=residual, LEARNS=shares > 0, **_options(sizes, v, 1)
-    )
+    options = _options(sizes, 1, is_backward=True)
+    grid = (min(shares, sizes.jobs) or sizes.jobs, sizes.experts)
+    in_triton.leave_backward[grid](*operands, grad_v, grad_lines, sums, RESIDUAL=residual, LEARNS=shares > 0, **options)
     return grad_v, _joined(grad_lines, table), sums
 
 

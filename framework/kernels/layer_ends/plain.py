@@ -24,10 +24,17 @@ def rounded_for(v: Tensor, maps: Maps) -> Maps:
     return [part.to(v.dtype) for part in maps] if v.dtype.itemsize == 2 else maps
 
 
+def linear(v: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """v × weightᵀ + bias. Any leading axes of the weight are experts, and lead v too."""
+    weight, bias = rounded_for(v, (weight, bias))
+    if weight.ndim == 2:
+        return functional.linear(v, weight, bias)
+    return (v.flatten(weight.ndim - 2, -2) @ weight.mT + bias.unsqueeze(-2)).view(*v.shape[:-1], bias.shape[-1])
+
+
 def product_of(v: Tensor, norm: bool, maps: Maps) -> Tensor:
     """Π (A_i v + b_i), with each factor's root mean square scaled to one if `norm`. With no maps, it is v."""
-    maps = rounded_for(v, maps)
-    factors = [functional.linear(v, weight, bias) for weight, bias in zip(maps[::2], maps[1::2], strict=True)]
+    factors = [linear(v, weight, bias) for weight, bias in zip(maps[::2], maps[1::2], strict=True)]
     product = multiply(factors or [v])
     return product * multiply(map(mean_square, factors)).rsqrt() if norm and factors else product
 
@@ -46,5 +53,5 @@ def plain_enter(v: Tensor, table: Tensor | None, norm: bool, *maps: Tensor) -> t
 def plain_leave(v: Tensor, lines: Tensor, table: Tensor | None, weight: Tensor, bias: Tensor, residual: bool) -> Tensor:
     """The layer's last end: the GELU of v's linear map plus the `lines`, synthesised by any `table`."""
     synthesised = lines if table is None else along_lines(table, lines)
-    out = functional.gelu(functional.linear(v, *rounded_for(v, (weight, bias))) + synthesised.to(v.dtype))
+    out = functional.gelu(linear(v, weight, bias) + synthesised.to(v.dtype))
     return v + out if residual else out

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from framework.kernels.modes.plain import laid_out, new_results
 from framework.kernels.proving import allows_tf32
-from framework.kernels.triton_parts import block_for, dot, load_block, store_block
+from framework.kernels.triton_parts import ALL_REGISTERS, block_for, dot, load_block, store_block
 
 _kernel = triton.jit(do_not_specialize=["modes", "parts", "batch", "orders"])
 
@@ -61,15 +61,20 @@ def _launch_for(weight: Tensor, learns: bool, *operands: Tensor) -> tuple[tuple[
     tasks = triton.cdiv(parts * batch, settings.ROWS) + learns * settings.BLOCKS * columns
     orders = sum((not some.is_contiguous()) << place for place, some in enumerate(operands))
     sizes = {"modes": modes, "parts": parts, "batch": batch, "orders": orders}
-    return (math.prod(experts) * modes * tasks, columns), sizes | {"S": settings, "num_warps": 4, "num_stages": 2}
+    return (math.prod(experts) * modes * tasks, columns), sizes | {
+        "S": settings,
+        "num_warps": 4,
+        "num_stages": 2,
+        "maxnreg": ALL_REGISTERS,
+    }
 
 
 @triton.jit
 def _offsets(matrix, rows, modes, parts, batch, parts_first, S: tl.constexpr):
     """Where these rows of a mode's coefficients start. `matrix` numbers the modes of all the experts."""
     part = rows // batch
-    by_part = (matrix // modes * parts + part) * modes + matrix % modes
-    return (tl.where(parts_first != 0, by_part, matrix * parts + part) * batch + rows % batch) * S.WIDTH
+    by_part = ((matrix // modes).to(tl.int64) * parts + part) * modes + matrix % modes
+    return (tl.where(parts_first != 0, by_part, matrix.to(tl.int64) * parts + part) * batch + rows % batch) * S.WIDTH
 
 
 @triton.jit
@@ -93,8 +98,10 @@ def _multiply(
     by_row: tl.constexpr = 1 if IS_ADJOINT else S.WIDTH
     by_column: tl.constexpr = S.WIDTH if IS_ADJOINT else 1
     total = tl.zeros((S.ROWS, S.CHANNELS), tl.float32)
-    for block in tl.static_range(S.BLOCKS):
-        square = weight + (matrix * S.BLOCKS + block) * S.WIDTH * S.WIDTH + channel.to(tl.int64) * by_column
+    for block in tl.static_range(tl.constexpr(S.BLOCKS)):
+        square = (
+            weight + (matrix.to(tl.int64) * S.BLOCKS + block) * S.WIDTH * S.WIDTH + channel.to(tl.int64) * by_column
+        )
         for first in range(0, S.WIDTH, S.DEPTH):
             inputs = first + tl.arange(0, S.DEPTH)
             sign = -block if IS_ADJOINT else block
@@ -111,7 +118,7 @@ def _multiply(
 def by_mode(coefficients, weight, out, modes, parts, batch, orders, S: tl.constexpr):
     """Multiply a tile of a mode's coefficients by its matrix."""
     tiles = tl.cdiv(parts * batch, S.ROWS)
-    matrix = (tl.program_id(0) // tiles).to(tl.int64)
+    matrix = tl.program_id(0) // tiles
     _multiply(
         coefficients, weight, out, matrix, tl.program_id(0) % tiles, modes, parts, batch, orders, orders, False, S
     )
@@ -126,7 +133,7 @@ def by_mode_backward(
     tiles = tl.cdiv(parts * batch, S.ROWS)
     columns: tl.constexpr = (S.WIDTH + S.CHANNELS - 1) // S.CHANNELS
     tasks = tiles + (S.BLOCKS * columns if LEARNS else 0)
-    matrix = (tl.program_id(0) // tasks).to(tl.int64)
+    matrix = tl.program_id(0) // tasks
     task = tl.program_id(0) % tasks
     if task < tiles:
         _multiply(
@@ -143,5 +150,5 @@ def by_mode_backward(
             some = _load_rows(coefficients, matrix, rows, first + span, block, modes, parts, batch, orders & 1, S)
             incoming = _load_rows(grad_out, matrix, rows, channel + span, 0, modes, parts, batch, orders & 2, S)
             total = dot(tl.trans(some), incoming, total, S.TF32)
-        corner = grad_weight + ((matrix * S.BLOCKS + block) * S.WIDTH + first) * S.WIDTH + channel
+        corner = grad_weight + ((matrix.to(tl.int64) * S.BLOCKS + block) * S.WIDTH + first) * S.WIDTH + channel
         store_block(corner, total, S.WIDTH - first, S.WIDTH - channel, S.WIDTH)

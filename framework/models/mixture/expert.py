@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from framework.bases.basis import Kind, Transform
+from framework.kernels.calling import on_cpu
 from framework.layers import BACKBONES
 from framework.models.mixture.adapter import Adapter
 from framework.models.mixture.fusion import SumFusion, ZeroLinear
@@ -22,7 +23,12 @@ class MaskedLift(nn.Linear):
         """Lift features (*space, batch, feature), whose last channels the mask (derivative,) opens or closes."""
         # Masking the weight's columns is masking the features, without a copy of them.
         gates = functional.pad(mask, (self.in_features - len(mask), 0), value=1.0)
-        return functional.linear(features, self.weight * gates, self.bias)
+        if on_cpu(features):
+            return functional.linear(features, self.weight * gates, self.bias)
+        # For a batch of experts, `linear` would copy the lifted field, and pass over it twice more for the bias.
+        weight = torch.cat([self.weight * gates, self.bias[:, None]], dim=1)
+        rows = functional.pad(features, (0, 1), value=1.0).flatten(0, -2)
+        return torch.bmm(rows[None], weight.T[None]).view(*features.shape[:-1], self.out_features)
 
 
 class Decay(nn.Module):
@@ -102,6 +108,8 @@ class Expert(nn.Module):
         masks: Tensor,
     ) -> Tensor:
         """Lift the features, run the backbone, and apply the head, to give (*space, batch, field)."""
-        v = self.lifts[key](features, masks[number].flatten())
+        # On a GPU, the gradient of indexing by a tensor would sort the indices.
+        mask = masks[number] if isinstance(number, int) else masks.index_select(0, number).flatten()
+        v = self.lifts[key](features, mask)
         v = self.backbone(v, basis, self.decays[key](params) if self.backbone.uses_decay else None)
         return self.heads[key](v, drivers, params)

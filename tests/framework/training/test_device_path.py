@@ -25,8 +25,15 @@ PLANS = {
 }
 UNTRIED = {"kernels": False, "cuda_graphs": False}  # test_quick_path.py has the trials, which take long
 PAPER = ["recipe=imooe_multi_pde", "size=paper"]
-# At size=paper. These are bounds to lower, and never to raise.
-MOST_KERNELS = {"burgers": 7000, "navier_stokes": 14500}
+# At size=paper: the kernels of a step with the plain layer, recomputed, and a bound to lower and never to raise.
+KERNELS = {
+    "diffusion_reaction": (6755, 1650),
+    "navier_stokes": (14109, 3650),
+    "burgers": (6753, 1650),
+    "shallow_water": (6701, 1600),
+    "heat": (6793, 1650),
+    "spherical_shallow_water": (7082, 1650),
+}
 MOST_LAUNCHES = 50
 
 
@@ -65,13 +72,14 @@ def test_the_shared_model_trains_in_graphs_like_plain_torch_on_the_cpu(toys, tmp
 
 
 @pytest.mark.parametrize(
-    "family", [pytest.param(name, marks=() if name == "burgers" else pytest.mark.slow) for name in MOST_KERNELS]
+    "family", [pytest.param(name, marks=() if name == "burgers" else pytest.mark.slow) for name in KERNELS]
 )
 def test_a_step_at_the_papers_size_is_captured_whole_and_the_host_does_not_wait(toys, family, record_property):
     counted = on_the_device(toys, {"counts": {"action": "count", "overrides": [*PAPER, f"data.only=[{family}]"]}})
     kernels, waits, launches, refusals = counted["counts"][family]
     record_property("counts", {"kernels": kernels, "launches": launches})
-    assert not refusals and not waits and launches <= MOST_LAUNCHES < kernels <= MOST_KERNELS[family]
+    plain, most = KERNELS[family]
+    assert not refusals and not waits and launches <= MOST_LAUNCHES < kernels <= most <= plain / 3
 
 
 @pytest.mark.slow

@@ -26,15 +26,16 @@ LOWEST_BOUNDS = [
     *(f"--extra={file_format}" for file_format in ("grib", "parquet", "tiff", "vtk")),
 ]
 PLATFORMS = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"]
-PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+PYTHONS = {"3.11": 11, "3.12": 11, "3.13": 11, "3.14": 11, "3.15": 15}  # and the oldest torch 2.x for each
 PLAIN_PYTHON = ["antlr4-python3-runtime", "deepspeed", "tfrecord"]  # which have no wheels, and need no compiler
 
 
 def resolved(platform, python, *requirements, extras=()):
-    """The version of each package in an install that needs no compiler."""
+    """The version of each package in an install that needs no compiler, but for h5py's on the newest Python."""
     command = [find_uv_bin(), "pip", "compile", "--quiet", "pyproject.toml", "-", "--only-binary=:all:"]
     command += [f"--python-platform={platform}", f"--python-version={python}"]
     command += [*(f"--no-binary={name}" for name in PLAIN_PYTHON), *(f"--extra={extra}" for extra in extras)]
+    command += ["--no-binary=h5py"] if python == "3.15" else []
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
     options = {"input": "\n".join(requirements), "cwd": ROOT, "env": environment, "capture_output": True, "text": True}
     # Asking the index about every package is slow, and what uv has kept mostly does for a given torch.
@@ -50,7 +51,7 @@ def test_it_resolves_beside_each_torch_up_to_the_newest(platform, python):
     newest = int(resolved(platform, python)["torch"].split(".")[1])
     with pytest.raises(AssertionError, match="only torch<"):  # so nothing of opmix's has held it back
         resolved(platform, python, f"torch>=2.{newest + 1}")
-    for minor in range(11, newest + 1):
+    for minor in range(PYTHONS[python], newest + 1):
         versions = resolved(platform, python, f"torch==2.{minor}.*")
         assert ("cf-units" in versions) == (not platform.startswith("aarch64-manylinux"))
 

@@ -12,15 +12,15 @@ from benchmarks.gpu_check.schedule import Part, run_check
 from benchmarks.gpu_check.table import as_markdown, has_passed
 from benchmarks.gpu_check.turn import OUTPUTS, TABLE
 
-# In seconds. They add up to 520, which leaves time to start and to end within nine minutes.
-SIDE_BY_SIDE = 200
+# In seconds. They add up to 524, which leaves time to start and to end within nine minutes.
+SIDE_BY_SIDE = 190
 PARTS = [
-    Part("machine", "benchmarks.gpu_check.parts.machine:describe", 5),
-    Part("accuracy", "benchmarks.gpu_check.parts.accuracy:measure", 5),
-    Part("size=paper", "benchmarks.gpu_check.parts.runs:paper", 80),
-    Part("bench", "benchmarks.gpu_check.parts.speed:measure", 55),
-    Part("main job", "benchmarks.gpu_check.parts.runs:main_job", 100),
-    Part("shared model", "benchmarks.gpu_check.parts.runs:shared", 75),
+    Part("machine", "benchmarks.gpu_check.parts.machine:describe", 2),
+    Part("accuracy", "benchmarks.gpu_check.parts.accuracy:measure", 2),
+    Part("size=paper", "benchmarks.gpu_check.parts.runs:paper", 95),
+    Part("bench", "benchmarks.gpu_check.parts.speed:measure", 50),
+    Part("main job", "benchmarks.gpu_check.parts.runs:main_job", 95),
+    Part("shared model", "benchmarks.gpu_check.parts.runs:shared", 90),
 ]
 
 

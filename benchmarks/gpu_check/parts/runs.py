@@ -56,7 +56,7 @@ def main_job(turn: Turn) -> None:
 
 def paper(turn: Turn) -> None:
     """Train the main job at `size=paper`, and profile one steady step of each family after those that are timed."""
-    warm_up, steady, profiled = (1, 1, 1) if turn.is_rehearsal else (30, 24, 6)
+    warm_up, steady, profiled = (1, 1, 1) if turn.is_rehearsal else (24, 18, 6)
     unprofiled = warm_up + steady + steps_ahead(torch.device(turn.device)) + 1  # the log is behind the host
     steps = Steps(unprofiled + profiled + 2, range(warm_up, warm_up + steady))
     settings = ["recipe=imooe_multi_pde", "size=paper"]
@@ -72,13 +72,13 @@ def paper(turn: Turn) -> None:
 
 
 def shared(turn: Turn) -> None:
-    """Train the shared model at `size=paper` on a few families, most of them solved as it goes, and score it."""
-    steps = Steps(3, range(1, 2)) if turn.is_rehearsal else Steps(15, range(6, 14))
+    """Train the shared model at `size=paper` on random equations that are solved as it goes, and score it."""
+    steps = Steps(3, range(1, 2)) if turn.is_rehearsal else Steps(21, range(8, 20))
     settings = ["recipe=shared", "data.left_out=[]"]
     if turn.is_rehearsal:
         settings += ["size=smoke", *_TINY, *_TINY_BATCH, "data.only=[random_line]"]
     else:
-        settings += ["size=paper", "train.gate_draws=0", "data.only=[burgers,random_equations,random_line,random_box]"]
+        settings += ["size=paper", "train.gate_draws=0", "data.only=[random_equations]"]
     overrides = _overrides(turn, settings, steps)
     ranks = _prepare(turn, overrides)
     runner = StageRunner.of(make_plan(compose(overrides)))

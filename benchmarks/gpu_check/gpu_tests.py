@@ -13,7 +13,7 @@ from benchmarks.gpu_check.table import FAILED, NOT_MEASURED, OK, PLANTED, Findin
 PART = "GPU tests"
 _REPORT = "report.xml"
 _ORDERLY = (0, 1, 5)  # pytest's statuses: all passed, some failed, and there was no test
-_PLANTED_TEST = "test_quick_path::test_a_planted_fault"
+PLANTED_TEST = "test_quick_path::test_a_planted_fault"
 
 
 def files_with_gpu_tests() -> list[Path]:
@@ -26,15 +26,8 @@ def pytest_command(files: Sequence[Path], folder: Path, seconds: float) -> list[
     """The command that runs the GPU tests of some files, and writes only into `folder`."""
     options = ["-v", "-m", "gpu", "--tb=short", "--continue-on-collection-errors", "-p", "no:cacheprovider"]
     options += ["-o", f"faulthandler_timeout={0.75 * seconds}", "--durations=5"]
-    return [
-        sys.executable,
-        "-m",
-        "pytest",
-        *options,
-        f"--basetemp={folder}/tmp",
-        f"--junitxml={folder / _REPORT}",
-        *files,
-    ]
+    options += [f"--basetemp={folder}/tmp", f"--junitxml={folder / _REPORT}"]
+    return [sys.executable, "-m", "pytest", *options, *files]
 
 
 def findings_of(name: str, command: Command) -> list[Finding]:
@@ -43,7 +36,7 @@ def findings_of(name: str, command: Command) -> list[Finding]:
         cases = list(_cases(command.folder / _REPORT))
     except (OSError, ElementTree.ParseError):
         return [Finding(name, command.failure() or "pytest wrote no report", result=FAILED)]
-    planted = [case for case in cases if _PLANTED_TEST in case[0]]
+    planted = [case for case in cases if PLANTED_TEST in case[0]]
     findings = [_summary(name, cases)]
     if command.cut_short or command.status() not in _ORDERLY:
         cause = command.cut_short or f"pytest ended with status {command.status()}"

@@ -31,7 +31,7 @@ def run_check(parts: Sequence[Part], tests: Sequence[Path], device: str, out: Pa
     """Run the GPU tests of some files, and the parts. Returns the rows of the table, also if it is interrupted."""
     on_gpu = device != "cpu"
     # A fault may spoil the GPU for its whole process. With no GPU the tests only skip.
-    groups = {file.stem: [file] for file in tests} if on_gpu else {f"{len(tests)} files": list(tests)}
+    groups = {_name_of(file, tests): [file] for file in tests} if on_gpu else {f"{len(tests)} files": list(tests)}
     environment = _environment(on_gpu)
     testing: dict[str, Command] = {}
     measuring: dict[str, Command] = {}
@@ -54,6 +54,10 @@ def run_check(parts: Sequence[Part], tests: Sequence[Path], device: str, out: Pa
         tested = [found for name, command in testing.items() for found in gpu_tests.findings_of(name, command)]
         measured = [row for name, command in measuring.items() for row in rows_of(name, _findings(command), on_gpu)]
     return [*rows_of(gpu_tests.PART, tested, on_gpu), *measured]
+
+
+def _name_of(file: Path, tests: Sequence[Path]) -> str:
+    return file.stem if sum(other.stem == file.stem for other in tests) == 1 else str(file)
 
 
 def _take_turns(

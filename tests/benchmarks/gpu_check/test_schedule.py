@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.gpu_check import __main__ as command
 from benchmarks.gpu_check import table
-from benchmarks.gpu_check.gpu_tests import files_with_gpu_tests
+from benchmarks.gpu_check.gpu_tests import PLANTED_TEST, files_with_gpu_tests
 from benchmarks.gpu_check.schedule import Part, run_check
 from tests.support.data import ROOT
 from tests.support.launching import wait_for
@@ -110,7 +110,10 @@ def test_the_limits_add_up_to_less_than_nine_minutes():
 
 def test_every_test_that_needs_a_gpu_is_found(request):
     marked = {item.path for item in request.session.items if item.get_closest_marker("gpu")}
-    assert marked | {ROOT / "tests/framework/training/test_quick_path.py"} <= set(files_with_gpu_tests())
+    found = files_with_gpu_tests()
+    assert marked <= set(found)
+    stem, _, planted = PLANTED_TEST.partition("::")
+    assert any(file.stem == stem and f"def {planted}" in file.read_text() for file in found)
 
 
 def test_the_script_leaves_an_earlier_result_alone(tmp_path):

@@ -25,10 +25,10 @@ from tests.support.pretend_graphs import kernels, reads, replays
 
 
 def train(ranks, toys, run, **plan):
-    """Half of the steps, and after a stop the rest. Returns the scores on the first family."""
+    """Some steps, and after a stop the rest. Returns the scores on the first family."""
     plan = toy_plan(toys, **plan)
     asked = iter(range(10**6))
-    assert not Trainer(plan, RunFolder(Path(run)), ranks).train(lambda: next(asked) == 1)
+    assert not Trainer(plan, RunFolder(Path(run)), ranks).train(lambda: next(asked) == 0)
     assert Trainer(plan, RunFolder(Path(run)), ranks).train()
     dataset = open_dataset(toys / plan.sources[0].description.family, "id")
     return Evaluator(Path(run) / "model", plan.evaluate, ranks).evaluate(dataset).scores["vrmse"]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from framework.bases.tracing import without_reads
 from framework.models.model import Model, Rollout
+from framework.models.precision import allow_tf32_for
 from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
 from framework.replay.graphs import Graphs
@@ -123,7 +124,11 @@ class IntoSums(Passes):
             values = {name: self._stand_ins.get(name, weight) for name, weight in self._weights.items()}
             self._leaves = {name: nn.Parameter(one.detach()) for name, one in values.items()}
             leaves = {f"model.{name}": leaf for name, leaf in self._leaves.items()}
-            return torch.func.functional_call(_Working(self.model), leaves, (work, group))
+            try:
+                return torch.func.functional_call(_Working(self.model), leaves, (work, group))
+            except Exception:  # a trial or a capture may fail while TF32 is on for the experts, and the run goes on
+                allow_tf32_for(self.model, self.settings.precision == "tf32")
+                raise
 
         if self.graphs and may_capture:
             with without_reads():

@@ -10,7 +10,6 @@ import pytest
 
 from tests.support.data import ROOT
 from tests.support.launching import finish, start
-from tests.support.warm import warm_python
 
 EXAMPLES = ROOT / "examples"
 
@@ -43,11 +42,10 @@ def test_the_viscosity_is_recovered(tmp_path):
     assert len(true) == 8 and found == pytest.approx(true, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_notebooks_model_beats_the_climatology(tmp_path):
     notebook = nbformat.read(EXAMPLES / "weather_ensemble.ipynb", as_version=4)
     assert sum(len(cell.source.splitlines()) for cell in notebook.cells) < 60
-    warming = f"import os, sys; sys.executable = {warm_python()!r}; os.environ['CUDA_VISIBLE_DEVICES'] = ''"
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(warming))
     nbclient.execute(notebook, cwd=tmp_path)
     text = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     first = {name: float(value) for name, value in re.findall(r"^(\w*)rmse_by_lead \[(\S+)", text, re.M)}

@@ -15,6 +15,7 @@ from launchers.cli import main
 from launchers.config.catalogue import RECIPES, choices, generated_families
 from launchers.config.composition import compose
 from launchers.config.stored_runs import learning_settings
+from launchers.plan.preflight import make_plan
 from opmix import open_dataset
 from tests.support.data import ROOT
 from tests.support.launching import MAIN_JOB, finish, start
@@ -22,6 +23,7 @@ from tests.support.layouts import DOWNLOADS, write_download
 from tests.support.models import randomised, save
 
 LAUNCH = [sys.executable, MAIN_JOB[1]]
+ONE_OF_EACH_KIND = ["imooe_multi_pde", "dpot", "sfno", "airfoil_plume", "pdebench", "finetune", "evaluate", "import"]
 
 
 def arguments_of(recipe, toys, folder):
@@ -49,10 +51,20 @@ def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys
     assert named == {choice for choice in listed if choice.startswith(("recipe=", "study=", "backbone="))}
 
 
+@pytest.mark.parametrize("recipe", sorted({*choices("recipe")} - {*ONE_OF_EACH_KIND, "shared"}))
+def test_a_recipe_has_a_plan_at_the_papers_size(recipe, toys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plan = make_plan(
+        compose([f"recipe={recipe}", "size=paper", "cluster=local", *arguments_of(recipe, toys, tmp_path)])
+    )
+    assert [stage.name for stage in plan.stages][-3:] == ["train", "evaluate", "report"]
+
+
 @pytest.mark.parametrize(
-    "recipe", [pytest.param(name, marks=[pytest.mark.slow] * (name == "shared")) for name in choices("recipe")]
+    ("recipe", "families"),
+    [(name, "first") for name in ONE_OF_EACH_KIND]
+    + [pytest.param(name, "all", marks=pytest.mark.slow) for name in choices("recipe")],
 )
-@pytest.mark.parametrize("families", ["first", pytest.param("all", marks=pytest.mark.slow)])
 def test_a_recipe_passes_a_dry_run_at_the_papers_size(recipe, families, toys, tmp_path, monkeypatch, capsys, request):
     if families == "first":
         request.getfixturevalue("brief_estimates")

@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
-import sys
 
 from tests.support.data import ROOT
+from tests.support.warm import warm_python
 
 PROGRAM = """
 import dataclasses, json, pathlib, sys, torch
@@ -32,7 +32,7 @@ print(json.dumps(found | {"device": engine._engine.local_rank}))
 
 def test_deepspeed_has_the_ranks_own_device_and_the_same_settings_on_any_and_float32_is_float32(toys):
     preset = os.environ | {"LOCAL_RANK": "3", "OMPI_COMM_WORLD_LOCAL_RANK": "3"}
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM, toys], cwd=ROOT, env=preset, text=True)
+    output = subprocess.check_output([warm_python(), "-c", PROGRAM, toys], cwd=ROOT, env=preset, text=True)
     assert json.loads(output.splitlines()[-1]) == {
         "tf32": {"float32": [False, False], "tf32": [True, True], "bf16": [False, False]},
         "same settings": [True] * 4,

@@ -103,7 +103,8 @@ def take_over(request, streams):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ |= request["environment"]
-    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
+    is_job = "submitit.core._submit" in request["arguments"]  # which sets its own count, too late for this torch
+    torch.set_num_threads(1 if is_job else int(os.environ.get("OMP_NUM_THREADS", 1)))
     torch.seed()  # or ranks that forgot a seed would agree
     np.random.seed()
 

@@ -90,7 +90,8 @@ def estimated(
     Each of up to `rounds` measures the bands' power again, and takes one Gauss-Newton step. Each sample is estimated
     alone. Gradients pass through the measured values, and not through the estimates.
     """
-    with torch.inference_mode(False), torch.no_grad():
+    # Its many small backward passes stay in this thread, and are not handed to a device's.
+    with torch.inference_mode(False), torch.no_grad(), torch.autograd.set_multithreading_enabled(False):
         guess = frames.detach().to(torch.float64, copy=True)
         # A channel with no value at all has no scale to go by.
         is_free = ~measured & measured.flatten(0, -3).any(0)

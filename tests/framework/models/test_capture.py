@@ -21,7 +21,9 @@ from framework.replay.graphs import Graphs
 from framework.replay.hazards import Hazards
 from framework.training.counting import CostCounter
 from framework.training.losses import losses_over_persistence
+from tests.support.backbones import BACKBONES
 from tests.support.devices import DEVICES, outcomes_on
+from tests.support.equations import write_equation
 from tests.support.models import SHARED, WHOLE_SHARED, family_specs, model_settings
 
 LIMITED = WHOLE_SHARED | {"forecaster": WHOLE_SHARED["forecaster"] | {"partners": 1}, "experts": 1}
@@ -38,6 +40,7 @@ CASES = {
         {"width": 8, "forecaster": {"_target_": "moirai_moe", "layers": 1, "heads": 2, "patch": 2, "routes": 3}},
     ),
 }
+MIXTURES = {name: ("box", {"backbone": backbone, "width": 8, "experts": 1}) for name, backbone in BACKBONES.items()}
 
 
 def built(toys, family, settings):
@@ -58,11 +61,10 @@ def built(toys, family, settings):
     return model
 
 
-def step_and_batches(device, toys, name):
+def step_and_batches(device, toys, family, settings, has_gaps=False):
     """The gradient of a step, as a function of a batch's tensors; and four such batches."""
-    family, settings = CASES[name]
     model = built(toys, family, settings).to(device)
-    view, has_gaps = model.views[0], "gaps" in name
+    view = model.views[0]
     dataset = open_dataset(toys / family, "id")
     fields, *others = map(torch.from_numpy, list(vars(Batch.of(list(dataset)[:2], dataset.description)).values())[:4])
     fields = fields[:, : view.window + 1]
@@ -80,20 +82,20 @@ def step_and_batches(device, toys, name):
     return step, [[tensor.to(device) for tensor in (one, *others)] for one in noisy]
 
 
-def test_a_step_of_the_shared_model_neither_reads_the_device_nor_copies_to_it(toys):
+@pytest.mark.parametrize("name", ["shared", *(pytest.param(name, marks=pytest.mark.slow) for name in MIXTURES)])
+def test_a_second_step_neither_reads_the_device_nor_copies_to_it(name, toys):
     device = torch.device("meta")
-    step, batches = step_and_batches(device, toys, "shared")
+    step, batches = step_and_batches(device, toys, *(CASES | MIXTURES)[name])
     with without_reads(), CostCounter():  # which remembers shapes, and so makes the second run quick
-        with Hazards(device) as first:
-            step(*batches[0])
-        with Hazards(device) as second:
+        step(*batches[0])
+        with Hazards(device) as hazards:
             step(*batches[1])
-    assert first.found and not second.found
+    assert hazards.used and not hazards.found
 
 
 def replayed(device, toys, name):
     """Why no graph was taken, if none was; whether the last run was a replay; and how far that is from the step."""
-    step, (*earlier, last) = step_and_batches(device, Path(toys), name)
+    step, (*earlier, last) = step_and_batches(device, Path(toys), *CASES[name], has_gaps="gaps" in name)
     graphs, watched = Graphs(device), mock.Mock(wraps=step)
     with mock.patch.multiple(gaps, _MOST_STEPS=2, _MOST_SMOOTHING_STEPS=2):
         with without_reads():
@@ -108,5 +110,7 @@ def replayed(device, toys, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_training_step_is_replayed_as_it_runs(device, toys):
+    if not (toys / "pendulum").exists():
+        write_equation(toys / "pendulum", "pendulum")
     outcomes = outcomes_on(device, __file__, {name: ("replayed", {"toys": toys, "name": name}) for name in CASES})
     assert not {name: found for name, found in outcomes.items() if found[:2] != [[], True] or not found[2] < 1e-3}

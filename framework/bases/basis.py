@@ -16,7 +16,10 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from framework.bases.precision import without_autocast
+from framework.kernels.calling import can_fuse, on_cpu
 from framework.kernels.tables import along_lines
+
+_SMALL_FIELD = 2**15  # values: on a CPU, an operation on fewer costs little more than its call
 
 
 @dataclass(frozen=True)
@@ -297,6 +300,11 @@ class Basis(Transform):
 def low_pass(relative_wavenumber: np.ndarray) -> np.ndarray:
     """The filter's gain before differentiating, for wavenumbers in the unit of `Basis.derivatives`."""
     return np.exp(-((relative_wavenumber / 2) ** 2))
+
+
+def differentiates_at_once(field: Tensor) -> bool:
+    """Whether to take all of a field's derivatives as one batch, which has a third of the operations but two copies."""
+    return not on_cpu(field) or (can_fuse() and field.numel() <= _SMALL_FIELD)
 
 
 def derivative_axes(dimensions: int) -> list[tuple[int, ...]]:

@@ -15,10 +15,18 @@ import torch
 from torch import Tensor
 
 from data_tools.geometry.domain import Domain, Grid
-from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, derivative_axes, low_pass
+from framework.bases.basis import (
+    Basis,
+    Kind,
+    Lines,
+    Transform,
+    as_table,
+    derivative_axes,
+    differentiates_at_once,
+    low_pass,
+)
 from framework.bases.on_device import table_like
 from framework.bases.waves import Gemm, Sines, Waves, forced_method
-from framework.kernels.calling import on_cpu
 from framework.kernels.tables import contract_each
 
 
@@ -112,7 +120,7 @@ class GridBasis(Basis):
     def derivatives(self, field: Tensor) -> Tensor:
         """The low-passed first and second derivatives along the axes, taken in the spectrum."""
         coefficients = self.analyse(field)
-        if not on_cpu(field) and self._derivative_tables:  # all of them at once, in a third of the kernels
+        if differentiates_at_once(field) and self._derivative_tables:
             values = coefficients.transpose(0, 1)[None]
             for axis, tables in enumerate(self._derivative_tables):
                 values = values.reshape(len(values), math.prod(self._shape[:axis]), tables.shape[2], -1)

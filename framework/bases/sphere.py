@@ -14,9 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Sphere
 from data_tools.geometry.waves import wave_table
-from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, low_pass
+from framework.bases.basis import Basis, Kind, Lines, Transform, as_table, differentiates_at_once, low_pass
 from framework.bases.precision import without_autocast
-from framework.kernels.calling import on_cpu
 from framework.kernels.latitudes.operators import along_latitudes
 from framework.kernels.tables import along_lines, contract_each
 
@@ -76,7 +75,7 @@ class SphereBasis(Basis):
     def derivatives(self, field: Tensor) -> Tensor:
         """The gradient and the covariant Hessian, in the local frame (south, east)."""
         coefficients = self.analyse(field)
-        if not on_cpu(field):  # all of them at once, in a third of the kernels
+        if differentiates_at_once(field):
             along, around = self._joined_derivative_tables
             by_order = _by_order(coefficients, along).reshape(len(around), len(field), around.shape[2], -1)
             return contract_each(around, by_order).reshape(len(around), *field.shape).movedim(0, -2).flatten(-2)

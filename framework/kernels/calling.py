@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import shlex
+import struct
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,7 @@ _FOLDER = Path(__file__).parent
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-fPIC", "-shared")
 _TIMEOUT = 120  # seconds
 NARROWEST_VECTOR = 4  # floats: a kernel's rows are a multiple of it
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # These hold for the whole process, since a GPU's backward pass runs in a thread of its own.
 _is_allowed = True
 _cpu_types: tuple[str, ...] = ("cpu",)
@@ -93,12 +95,14 @@ def cpu_paths_on(*device_types: str) -> Iterator[None]:
 
 def on_cpu(values: Tensor) -> bool:
     """Whether work on this tensor should take the path that is made for a CPU."""
-    return values.device.type in _cpu_types
+    return ("cpu" if values.is_cpu else values.device.type) in _cpu_types  # the first is much quicker
 
 
 def can_fuse() -> bool:
     """Whether opmix's operators may be called: this is not the plain path, nor a trace, nor a transform but vmap."""
-    if torch.compiler.is_compiling() or not _is_allowed or torch.jit.is_tracing() or get_proxy_mode():
+    if torch.compiler.is_compiling() or not _is_allowed or torch.jit.is_tracing():
+        return False
+    if (is_watched() or torch._C._len_torch_function_stack()) and get_proxy_mode():  # the last is slow to ask
         return False
     transforms = get_interpreter_stack() or ()
     return torch.autograd.forward_ad._current_level < 0 and all(one.key() == TransformType.Vmap for one in transforms)
@@ -111,18 +115,30 @@ def can_fuse_gradient() -> bool:
 
 def suits_kernels(*operands: Tensor) -> bool:
     """Whether the C kernels can read all these tensors: plain, float32, on the CPU, and not under vmap."""
-    is_transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-    return not is_transformed and all(map(_is_readable, operands))
+    for values in operands:
+        has_memory = type(values) in _PLAIN_TYPES and values.numel() > 0  # a subclass may have none
+        if not (has_memory and values.is_cpu and values.dtype is torch.float32):
+            return False
+    return not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
 
 
-def _is_readable(values: Tensor) -> bool:
-    has_memory = type(values) in (Tensor, torch.nn.Parameter) and values.numel() > 0  # a subclass may have none
-    return has_memory and values.is_cpu and values.dtype == torch.float32
+def is_watched() -> bool:
+    """Whether a dispatch mode, such as a counter, must be shown each operation."""
+    return torch._C._len_torch_dispatch_stack() > 0
 
 
-def as_struct(*values: Tensor | int | None) -> ctypes.Array[ctypes.c_int64]:
+def as_struct(*values: Tensor | int | None) -> bytes:
     """Pack values as a C struct of pointers and 64-bit integers. The tensors must outlive the call."""
-    return (ctypes.c_int64 * len(values))(*(v.data_ptr() if isinstance(v, Tensor) else int(v or 0) for v in values))
+    return struct.pack(f"{len(values)}q", *_as_integers(values))
+
+
+def as_arguments(*values: Tensor | int | None) -> Iterator[ctypes.c_int64]:
+    """The same, as the arguments of a C function."""
+    return map(ctypes.c_int64, _as_integers(values))
+
+
+def _as_integers(values: Sequence[Tensor | int | None]) -> list[int]:
+    return [0 if value is None else value if isinstance(value, int) else value.data_ptr() for value in values]
 
 
 def differentiate_plainly(

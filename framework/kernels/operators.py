@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from framework.kernels.calling import is_watched
 from framework.kernels.proving import Proven
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Definition(NamedTuple):
     """What stands behind an operator. Each function takes the operator's arguments."""
 
     in_torch: Callable[..., Any]
+    anywhere: Callable[..., Any]  # by C if it can be, and else by torch
     launch: Callable[..., Any]  # by Triton, if its kernel takes the operands
     proven: Proven  # the same, where it has agreed with torch
     flops: Callable[..., int]
@@ -69,7 +71,6 @@ def define(
         return in_torch(*arguments) if result is NotImplemented else result
 
     proven = Proven(f"opmix::{name}", launch, in_torch, written_by(operator), comparable)
-    DEFINITIONS[operator] = Definition(in_torch, launch, proven, flops)
 
     def anywhere(*arguments: Any) -> Any:
         with torch._C._DisableAutocast():
@@ -83,12 +84,21 @@ def define(
         with torch.cuda.device(device), torch._C._DisableAutocast():
             return (proven if has_triton(device) else in_torch)(*arguments)
 
+    DEFINITIONS[operator] = Definition(in_torch, anywhere, launch, proven, flops)
     LIBRARY.impl(name, anywhere, "CompositeExplicitAutograd")
     LIBRARY.impl(name, on_gpu, "CUDA")
     torch.library.register_fake(operator, shapes, lib=LIBRARY)
     if "torch.utils.flop_counter" in sys.modules:
         register_flop_formulas()
     return operator
+
+
+def run(operator: Operator, *arguments: Any) -> Any:
+    """Call an operator `below_autograd`. On a CPU this goes round the dispatcher, which a small layer would notice."""
+    if type(arguments[0]) is Tensor and arguments[0].is_cpu and not is_watched():
+        return DEFINITIONS[operator].anywhere(*arguments)
+    with below_autograd():
+        return operator(*arguments)
 
 
 def written_by(operator: Operator) -> list[int]:

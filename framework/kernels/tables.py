@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from framework.kernels.calling import as_struct, build, can_fuse, on_cpu, suits_kernels
+from framework.kernels.calling import as_struct, build, can_fuse, is_watched, on_cpu, suits_kernels
 
 _STRIP = 32  # floats
 _LARGEST_TABLE = 2**16  # entries: it is read again for each strip, so it must stay in cache
@@ -17,7 +17,7 @@ _THIN = 16  # columns: for fewer, one product of all the batch is quicker than p
 
 def contract(table: Tensor, values: Tensor) -> Tensor:
     """Multiply a table (i, j) with values (batch, j, k) into (batch, i, k). torch.matmul would copy the values."""
-    if can_fuse() and _is_suited(table, values) and (library := build("tables", WIDTH=_STRIP)):
+    if can_fuse() and _is_suited(table, values) and not is_watched() and (library := build("tables", WIDTH=_STRIP)):
         return _Contraction.apply(values.contiguous(), table, library)
     # Under vmap, mm would copy the values to fold the experts into its columns.
     if len(values) == 1 and on_cpu(values):

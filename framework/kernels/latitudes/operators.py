@@ -11,7 +11,7 @@ from torch import Tensor
 from framework.kernels.calling import can_fuse, on_cpu
 from framework.kernels.latitudes import compiled
 from framework.kernels.latitudes.plain import new_result, plain_along_latitudes
-from framework.kernels.operators import below_autograd, define, register_autograd, register_experts
+from framework.kernels.operators import define, register_autograd, register_experts, run
 
 
 def along_latitudes(values: Tensor, table: Tensor, is_analysis: bool) -> Tensor:
@@ -35,8 +35,7 @@ class _AlongLatitudes(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, table: Tensor, is_analysis: bool) -> Tensor:
         ctx.table = table
         ctx.is_analysis = is_analysis
-        with below_autograd():
-            return ALONG_LATITUDES(values.contiguous(), table, is_analysis)
+        return run(ALONG_LATITUDES, values.contiguous(), table, is_analysis)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:

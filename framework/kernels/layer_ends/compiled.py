@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from framework.kernels.calling import NARROWEST_VECTOR, as_struct, build, suits_kernels
+from framework.kernels.calling import NARROWEST_VECTOR, as_arguments, as_struct, build, suits_kernels
 from framework.kernels.layer_ends.plain import EPSILON, Maps
 from framework.kernels.layer_ends.sizes import Sizes, new_shares
 
@@ -109,10 +109,11 @@ def leave_backward(
     shares: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`opmix::layer_leave_backward`."""
-    if kept is None or (kernels := kernels_for(v, table, 0, (weight, bias), lines, kept, grad_out)) is None:
+    if kept is None or kept.shape != grad_out.shape:
         return NotImplemented
-    for field in (kept, grad_out):
-        kernels.sizes.check(v, lines, residual, field)
+    if (kernels := kernels_for(v, table, 0, (weight, bias), lines, kept, grad_out)) is None:
+        return NotImplemented
+    kernels.sizes.check(v, lines, residual, grad_out)
     grad_v = v.new_empty(v.shape)
     grad_lines = v.new_empty(lines.shape)
     sums = new_shares(v, (weight, bias), shares)
@@ -154,6 +155,6 @@ class Kernels(NamedTuple):
         # After the threads' rows come the maps as the kernels read them, and each thread's sums of their gradients.
         scratch = v.new_empty(threads * rows + (1 + threads) * count * (sizes.inputs + 1), sizes.width)
         parts = [part.contiguous() for part in maps]
-        held = [each.contiguous() if isinstance(each, Tensor) else each for each in (v, count, *arguments)]
+        held = [each if each is None or isinstance(each, int) else each.contiguous() for each in (v, count, *arguments)]
         job = as_struct(sizes.lines, sizes.length, sizes.batch, sizes.modes, threads, scratch, rows, *folding)
-        getattr(self.library, name)(job, as_struct(*parts), *map(ctypes.c_int64, as_struct(*held)))
+        getattr(self.library, name)(job, as_struct(*parts), *as_arguments(*held))

@@ -56,7 +56,7 @@ def _inputs(v, points, batch, first, COUNT: tl.constexpr, S: tl.constexpr):
 @triton.jit
 def _linear(v, points, batch, weight, bias, channel, S: tl.constexpr):
     """A block of the channels of v × weightᵀ + bias, (point, channel)."""
-    total = tl.zeros((S.TILE, S.CHANNELS), tl.float32)
+    total = tl.full((S.TILE, S.CHANNELS), 0.0, tl.float32)
     for first in tl.range(0, S.INPUTS, S.DEPTH, disable_licm=True):
         some = _inputs(v, points, batch, first, S.DEPTH, S)
         corner = weight + tl.cast(channel, tl.int64) * S.INPUTS + first
@@ -147,9 +147,9 @@ def _begin_sums(shares, COUNT: tl.constexpr, S: tl.constexpr):
         weight = own + experts * (n * S.WIDTH * (S.INPUTS + 1))
         places += (weight, weight + experts * (S.WIDTH * S.INPUTS))
         if S.HOLDS_SUMS:
-            sums += (tl.zeros((S.CHANNELS, S.BREADTH), tl.float32), tl.zeros((S.CHANNELS,), tl.float32))
+            sums += (tl.full((S.CHANNELS, S.BREADTH), 0.0, tl.float32), tl.full((S.CHANNELS,), 0.0, tl.float32))
         else:
-            sums += (tl.zeros((1,), tl.float32), tl.zeros((1,), tl.float32))  # never used
+            sums += (tl.full((1,), 0.0, tl.float32), tl.full((1,), 0.0, tl.float32))  # never used
     return _of_expert(places, S), sums
 
 
@@ -240,9 +240,9 @@ def enter_backward(
             tile = v + _row(line, start, length, batch) * S.INPUTS
             grad_tile = grad_v + _row(line, start, length, batch) * S.INPUTS
             adds = (job > tl.program_id(0)) | (start > begin)
-            zeros = tl.zeros((S.TILE, S.CHANNELS), tl.float32)
+            zeros = tl.full((S.TILE, S.CHANNELS), 0.0, tl.float32)
             squares = _no_squares(len(maps) // 2, S)
-            along = tl.zeros((S.TILE,), tl.float32)  # the product's gradient times the product, before the norm
+            along = tl.full((S.TILE,), 0.0, tl.float32)  # the product's gradient times the product, before the norm
             if NORM and S.WIDTH > S.CHANNELS:
                 for channel in tl.range(0, S.WIDTH, S.CHANNELS, disable_licm=True):
                     incoming = _synthesise(zeros, table + start, 1, length, points, lines, modes, batch, channel, S)
@@ -334,7 +334,7 @@ def leave_backward(
                 grad = grad.to(tl.float32) * slope
                 _analyse(grad, waves, modes, 1, points, own_grad_lines, modes, batch, channel, start > begin, S)
                 for first in tl.range(0, S.INPUTS, S.BREADTH, disable_licm=True):
-                    total = tl.zeros((S.TILE, S.BREADTH), tl.float32)
+                    total = tl.full((S.TILE, S.BREADTH), 0.0, tl.float32)
                     if RESIDUAL:
                         total += _inputs(incoming, tl.where(channel == 0, points, 0), batch, first, S.BREADTH, S)
                     if S.WIDTH > S.CHANNELS:

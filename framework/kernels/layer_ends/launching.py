@@ -38,11 +38,13 @@ def _options(sizes: Sizes, maps: int, is_backward: bool) -> dict[str, Any]:
     is_roomy = tf32 and sizes.width % _ALIGNED == sizes.inputs % _ALIGNED == 0
     channels = block_for(sizes.width, _LARGE if maps <= 3 else _SMALL)
     breadth = block_for(sizes.inputs, _LARGE if is_roomy or maps < 2 else _SMALL)
-    holds_sums = sizes.width <= channels and sizes.inputs <= breadth and maps * channels * breadth <= 2 * _LARGE**2
+    holds_sums = sizes.width <= channels and sizes.inputs <= breadth and maps <= 2
     tile = _LARGE if is_roomy and not is_backward else _SMALL
-    depth, modes = (min(breadth, _SMALL), _SMALL) if tf32 else (SMALLEST_BLOCK, SMALLEST_BLOCK)
+    modes = _SMALL if tf32 else SMALLEST_BLOCK
+    depth = modes if sizes.inputs > _SMALL else SMALLEST_BLOCK
     settings = Settings(sizes.width, sizes.inputs, tile, channels, breadth, depth, modes, holds_sums, tf32)
-    options = {"S": settings, "num_warps": 4 if tile == _LARGE else 8, "num_stages": 1, "maxnreg": ALL_REGISTERS}
+    warps = 8 if tile == _SMALL and channels == _LARGE else 4
+    options = {"S": settings, "num_warps": warps, "num_stages": 1, "maxnreg": ALL_REGISTERS}
     return options | {name: getattr(sizes, name) for name in ("jobs", "segments", "length", "batch", "modes")}
 
 

@@ -14,7 +14,7 @@ from framework.kernels.calling import can_fuse, can_fuse_gradient, differentiate
 from framework.kernels.layer_ends import compiled, tiled
 from framework.kernels.layer_ends.plain import Maps, plain_enter, plain_leave
 from framework.kernels.layer_ends.sizes import Sizes, gradients_in, new_shares
-from framework.kernels.operators import LIBRARY, below_autograd, define, register_autograd, register_experts
+from framework.kernels.operators import LIBRARY, define, register_autograd, register_experts, run
 
 _TRITON = "framework.kernels.layer_ends.launching"
 
@@ -109,9 +109,7 @@ class _Enter(torch.autograd.Function):
         ctx.save_for_backward(v, *maps)
         ctx.table = table  # a checkpoint would hand a saved one back as another object, for C to fold anew
         ctx.norm = norm
-        with below_autograd():
-            lines = ENTER(v.contiguous(), table, norm, maps)
-        return v.view_as(v), lines
+        return v.view_as(v), run(ENTER, v.contiguous(), table, norm, maps)
 
     @staticmethod
     def backward(ctx: Any, grad_v: Tensor, grad_lines: Tensor) -> tuple[Any, ...]:
@@ -120,7 +118,7 @@ class _Enter(torch.autograd.Function):
             return differentiate_plainly(plain_enter, (v, ctx.table, ctx.norm, *maps), (grad_v, grad_lines))
         grad_v = grad_v.contiguous()
         count = _count_shares(v, ctx.table.shape[::-1], maps, any(ctx.needs_input_grad[3:]))
-        shares = ENTER_BACKWARD(v.contiguous(), ctx.table, ctx.norm, maps, grad_lines.contiguous(), grad_v, count)
+        shares = run(ENTER_BACKWARD, v.contiguous(), ctx.table, ctx.norm, maps, grad_lines.contiguous(), grad_v, count)
         return grad_v, None, None, *gradients_in(shares, maps)
 
 
@@ -129,8 +127,7 @@ class _Leave(torch.autograd.Function):
     def forward(
         ctx: Any, v: Tensor, lines: Tensor, table: Tensor, weight: Tensor, bias: Tensor, residual: bool, keeps: bool
     ) -> tuple[Tensor, Tensor]:
-        with below_autograd():
-            out, kept = LEAVE(v.contiguous(), lines.contiguous(), table, weight, bias, residual, keeps)
+        out, kept = run(LEAVE, v.contiguous(), lines.contiguous(), table, weight, bias, residual, keeps)
         ctx.save_for_backward(v, lines, weight, bias, kept if keeps else None)
         ctx.mark_non_differentiable(kept)
         ctx.set_materialize_grads(False)  # or `kept` would be given a field of zeros
@@ -150,8 +147,8 @@ class _Leave(torch.autograd.Function):
         if ctx.threads != torch.get_num_threads():  # they choose between C and torch, which keep different fields
             kept = None
         count = _count_shares(v, ctx.table.shape, (weight, bias), any(ctx.needs_input_grad[3:]))
-        grad_v, grad_lines, shares = LEAVE_BACKWARD(
-            v.contiguous(), lines.contiguous(), *operands, kept, grad_out.contiguous(), count
+        grad_v, grad_lines, shares = run(
+            LEAVE_BACKWARD, v.contiguous(), lines.contiguous(), *operands, kept, grad_out.contiguous(), count
         )
         return grad_v, grad_lines, None, *gradients_in(shares, (weight, bias)), None, None
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from framework.kernels.calling import NARROWEST_VECTOR, as_struct, build, suits_kernels
-from framework.kernels.modes.plain import laid_out, new_results
+from framework.kernels.calling import NARROWEST_VECTOR, as_arguments, as_struct, build, suits_kernels
+from framework.kernels.modes.plain import fits, laid_out
 
 _FEWEST_PRODUCTS = 2**19  # below it, the call costs what the kernel saves
 
@@ -16,16 +16,17 @@ def library_for(coefficients: Tensor, weight: Tensor) -> ctypes.CDLL | None:
     """The C kernels for these operands, or None if there are none or they would not pay."""
     *experts, modes, parts, batch, width = coefficients.shape
     pays = parts * batch * weight.numel() >= _FEWEST_PRODUCTS and modes >= torch.get_num_threads()
-    is_suited = pays and not experts and width % NARROWEST_VECTOR == 0 and suits_kernels(coefficients, weight)
-    return build("modes", WIDTH=width) if is_suited else None
+    is_suited = pays and not experts and width % NARROWEST_VECTOR == 0 and fits(coefficients, weight)
+    return build("modes", WIDTH=width) if is_suited and suits_kernels(coefficients, weight) else None
 
 
 def forward(coefficients: Tensor, weight: Tensor) -> Tensor:
     """`opmix::by_mode`."""
     if (library := library_for(coefficients, weight)) is None:
         return NotImplemented
-    out, _ = new_results(coefficients, weight)
-    _run(library.forward, weight, [laid_out(coefficients), out])
+    coefficients = laid_out(coefficients)
+    out = torch.empty_like(coefficients)
+    _run(library.forward, weight, [coefficients, out])
     return out
 
 
@@ -34,9 +35,11 @@ def backward(coefficients: Tensor, weight: Tensor, grad_out: Tensor, learns: boo
     is_alike = grad_out.shape == coefficients.shape and suits_kernels(grad_out)
     if not is_alike or (library := library_for(coefficients, weight)) is None:
         return NotImplemented
-    grad_coefficients, grad_weight = new_results(coefficients, weight, learns)
-    operands = [laid_out(coefficients), laid_out(grad_out), grad_coefficients]
-    _run(library.backward, weight, operands, grad_weight if learns else None)
+    coefficients = laid_out(coefficients)
+    grad_coefficients, grad_weight = torch.empty_like(coefficients), weight.new_empty(weight.shape if learns else 0)
+    _run(
+        library.backward, weight, [coefficients, laid_out(grad_out), grad_coefficients], grad_weight if learns else None
+    )
     return grad_coefficients, grad_weight
 
 
@@ -50,4 +53,4 @@ def _run(function: Any, weight: Tensor, coefficients: list[Tensor], *gradients: 
     scratch = weight.new_empty(threads, rows, width)
     job = as_struct(modes, parts, batch, threads, blocks, weight, scratch, rows)
     layouts = [as_struct(some, some.stride(0) // width, some.stride(1) // width) for some in coefficients]
-    function(job, *layouts, *map(ctypes.c_int64, as_struct(*gradients)))
+    function(job, *layouts, *as_arguments(*gradients))

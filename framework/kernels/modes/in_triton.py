@@ -63,7 +63,7 @@ def _launch_for(weight: Tensor, learns: bool, *operands: Tensor) -> tuple[tuple[
     sizes = {"modes": modes, "parts": parts, "batch": batch, "orders": orders}
     return (math.prod(experts) * modes * tasks, columns), sizes | {
         "S": settings,
-        "num_warps": 4,
+        "num_warps": 4 if tf32 else 8,
         "num_stages": 2,
         "maxnreg": ALL_REGISTERS,
     }
@@ -97,7 +97,7 @@ def _multiply(
     channel = tl.program_id(1) * S.CHANNELS
     by_row: tl.constexpr = 1 if IS_ADJOINT else S.WIDTH
     by_column: tl.constexpr = S.WIDTH if IS_ADJOINT else 1
-    total = tl.zeros((S.ROWS, S.CHANNELS), tl.float32)
+    total = tl.full((S.ROWS, S.CHANNELS), 0.0, tl.float32)
     for block in tl.static_range(tl.constexpr(S.BLOCKS)):
         square = (
             weight + (matrix.to(tl.int64) * S.BLOCKS + block) * S.WIDTH * S.WIDTH + channel.to(tl.int64) * by_column
@@ -144,7 +144,7 @@ def by_mode_backward(
         first = (task - tiles) % columns * S.CHANNELS
         channel = tl.program_id(1) * S.CHANNELS
         span = tl.arange(0, S.CHANNELS)
-        total = tl.zeros((S.CHANNELS, S.CHANNELS), tl.float32)
+        total = tl.full((S.CHANNELS, S.CHANNELS), 0.0, tl.float32)
         for start in range(0, parts * batch, S.DEPTH):
             rows = start + tl.arange(0, S.DEPTH)
             some = _load_rows(coefficients, matrix, rows, first + span, block, modes, parts, batch, orders & 1, S)

@@ -8,15 +8,15 @@ from torch import Tensor
 from framework.kernels.calling import can_fuse, can_fuse_gradient, differentiate_plainly, on_cpu
 from framework.kernels.modes import compiled, plain
 from framework.kernels.modes.plain import fits, new_results, plain_by_mode
-from framework.kernels.operators import below_autograd, define, register_autograd, register_experts
+from framework.kernels.operators import define, register_autograd, register_experts, run
 
 _TRITON = "framework.kernels.modes.in_triton"
 
 
 def by_mode(coefficients: Tensor, weight: Tensor) -> Tensor:
     """`plain_by_mode`, in one kernel where that can be done. Autocast then leaves it in float32."""
-    is_fused = can_fuse() and (not on_cpu(weight) or compiled.library_for(coefficients, weight))
-    return (_by_mode if is_fused and fits(coefficients, weight) else plain_by_mode)(coefficients, weight)
+    is_fused = can_fuse() and (compiled.library_for if on_cpu(weight) else fits)(coefficients, weight)
+    return (_by_mode if is_fused else plain_by_mode)(coefficients, weight)
 
 
 def _flops(coefficients: Tensor, weight: Tensor) -> int:
@@ -45,15 +45,14 @@ class _ByMode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, coefficients: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(coefficients, weight)
-        with below_autograd():
-            return BY_MODE(coefficients, weight)
+        return run(BY_MODE, coefficients, weight)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         if not can_fuse_gradient():
             return differentiate_plainly(plain_by_mode, ctx.saved_tensors, [grad_out])
         learns = ctx.needs_input_grad[1]
-        grad_coefficients, grad_weight = BY_MODE_BACKWARD(*ctx.saved_tensors, grad_out, learns)
+        grad_coefficients, grad_weight = run(BY_MODE_BACKWARD, *ctx.saved_tensors, grad_out, learns)
         return grad_coefficients, grad_weight if learns else None
 
 

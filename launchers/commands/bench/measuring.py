@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from framework.kernels.calling import without_kernels
 from framework.training.counting import CostCounter
 
 Step = Callable[[], object]
@@ -74,7 +73,7 @@ def cost_of(model: nn.Module, step: Step) -> tuple[int, int]:
     device = next(model.parameters()).device.type
     with CostCounter(device) as usual:
         step()
-    with CostCounter(device) as in_torch, without_kernels():  # the counter cannot see into the C kernels
+    with CostCounter(device, as_cpu=True) as in_torch:  # with the products that the backward pass repeats
         step()
     return usual.peak + 3 * sum(weight.nbytes for weight in model.parameters()), in_torch.flops
 

@@ -130,8 +130,8 @@ def test_second_derivatives_and_other_uses_of_vmap_equal_the_plain_path(domain):
 def test_the_derivatives_taken_at_once_equal_those_taken_in_turn(domain):
     field = torch.randn(*domain.shape, 2, 3, dtype=torch.float64, requires_grad=True)
     found = []
-    for paths in (["cpu"], []):
-        with cpu_paths_on(*paths):
+    for path in (cpu_paths_on, without_kernels):
+        with path():
             derivatives = basis_for(domain, 4, field).derivatives(field)
             found.append([derivatives, torch.autograd.grad(derivatives.sin().sum(), field)])
     torch.testing.assert_close(*found)

@@ -8,7 +8,7 @@ import pytest
 import opmix
 from tests.support.data import CORPUS, ROOT
 from tests.support.launching import OPMIX, finish, start
-from tests.support.models import REFINED, SHARED, toy_plan
+from tests.support.models import REFINED, SHARED, WHOLE_SHARED, toy_plan
 from tests.support.reference import distance, train_plainly
 from tests.support.warm import warm_python
 
@@ -18,7 +18,7 @@ PLANS = {
         "steps": 4,
         "rollout": 2,
         "families": list(CORPUS),
-        "model": SHARED,
+        "model": WHOLE_SHARED,
         "batch": [1, 3, 1],
         "micro_batch": 2,
     },
@@ -64,7 +64,7 @@ def test_a_run_that_stops_and_resumes_on_the_device_ends_like_plain_torch_on_the
 
 @pytest.mark.slow
 def test_the_shared_model_trains_in_graphs_like_plain_torch_on_the_cpu(toys, tmp_path):
-    plan = PLANS["shared"] | {"steps": 6 * len(CORPUS), "rollout_start": 0.0}
+    plan = PLANS["shared"] | {"model": SHARED, "steps": 6 * len(CORPUS), "rollout_start": 0.0}
     on_the_device(toys, {"shared": {"action": "train", "run": str(tmp_path), **plan}})
     chosen = json.loads((tmp_path / "quick_path.json").read_text())
     assert chosen["kernels"] and chosen["graphs"] and not chosen["reasons"]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh, Meshes
@@ -42,6 +44,9 @@ def basis_for(
     coarse = domain if coarse is None else coarse
     if torch.compiler.is_dynamo_compiling():
         return built_outside_graph(_whole_basis, (domain, coarse), modes, like.device, like.dtype, own)
+    if torch.compiler.is_exporting() and isinstance(like, FakeTensor):
+        with _disable_current_modes():  # or tables with no values would be kept, and serve later calls too
+            return _whole_basis(domain, coarse, modes, like.device, like.dtype, own)
     cls = _class_for(domain, own)
     arguments = cls, domain, _per_axis(domain, modes), coarse, like.device, like.dtype, forced_method.get()
     if isinstance(domain, Mesh) and domain.stored_modes is not None:

@@ -41,7 +41,9 @@ class Stacked(NamedTuple):
 
 
 def _is_joined(weight: Tensor) -> bool:
-    return weight.requires_grad and weight.numel() <= _MOST_JOINED and weight.numel() % _ALIGNED == 0
+    """Whether a weight is a small vector or matrix that learns. A dense kernel's, which has a third axis, never is."""
+    is_small = weight.ndim <= 2 and weight.numel() <= _MOST_JOINED
+    return is_small and weight.requires_grad and weight.numel() % _ALIGNED == 0
 
 
 class Experts(nn.ModuleDict):

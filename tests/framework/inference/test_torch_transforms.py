@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from framework.bases.selection import forget_bases
 from opmix import SpectralOperator
 from tests.support.models import randomised, rollout_arguments
 
@@ -44,7 +45,11 @@ def test_a_rollout_compiles_to_one_graph(toys, family):
 def test_an_operator_is_exported(geometry):
     operator = operator_on(geometry)
     x = torch.randn(2, 1, 8, 16)
-    torch.testing.assert_close(torch.export.export(operator, (x,)).module()(x), operator(x))
+    expected = operator(x)
+    forget_bases()  # so that the export is the first to ask for one
+    exported = torch.export.export(operator, (x,))
+    assert not [node for node in exported.graph.nodes if getattr(node.target, "namespace", None) == "opmix"]
+    torch.testing.assert_close([exported.module()(x), operator(x)], [expected, expected])
 
 
 @GEOMETRIES

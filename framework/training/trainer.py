@@ -70,7 +70,10 @@ class TrainingConfig:
 
 
 class Trainer:
-    """Builds this rank's shard of a model, and trains it in a run folder. All ranks call the same methods."""
+    """Builds this rank's shard of a model as the run's newest checkpoint has it, and trains it in the run's folder.
+
+    All ranks call the same methods.
+    """
 
     def __init__(self, config: TrainingConfig, run: RunFolder, ranks: DeviceMesh) -> None:
         self._config = config
@@ -83,7 +86,8 @@ class Trainer:
         saved = SavedModel(config.pretrained.folder, ranks.world) if config.pretrained else None
         fingerprints = input_fingerprints({s.description.family: s.fingerprint for s in config.sources}, saved)
         self._checkpoints = Checkpoints(run, fingerprints, config.train.keep_checkpoints, ranks.world)
-        model, low_ranks = self._build_model(saved)
+        checkpoint = self._checkpoints.newest()
+        model, low_ranks = self._build_model(saved, checkpoint)
         histories = {family: model.view(family).window for family in model.families}
         self._sampler = Sampler(config.sources, histories, config.train.batch, config.seed, config.train.augment)
         path = path_for(model, ranks, config.train, config.zero, self.objective, self._read_group, run)
@@ -92,8 +96,11 @@ class Trainer:
         pairs = zip(config.sources, model.views, strict=True)
         scoring = replace(config.evaluate, effort=0.0)  # training changes only the network
         self._validation = [EvaluationSet(s.validation, view, scoring) for s, view in pairs if s.validation]
+        self._done = self._resume(checkpoint) if checkpoint else 0
 
-    def _build_model(self, saved: SavedModel | None) -> tuple[Model, Mapping[str, int] | None]:
+    def _build_model(
+        self, saved: SavedModel | None, checkpoint: Checkpoint | None
+    ) -> tuple[Model, Mapping[str, int] | None]:
         """This rank's shard of the model on its device, from `saved` if it is being fine-tuned; and any low ranks."""
         config = self._config
         families = [FamilySpec(source.description, source.statistics, source.fusion) for source in config.sources]
@@ -105,21 +112,20 @@ class Trainer:
             transfer.fill(weight_shards(model, self._ranks))
         datasets = {source.description.family: source.dataset for source in config.sources if source.dataset}
         model.start_from(datasets)
-        world = self._ranks.world
-        is_resuming = bool(world.all_gather_object(self._run.checkpoints())[0])
-        if not is_resuming:  # or the checkpoint holds the findings
+        if checkpoint:
+            model.adopt(checkpoint.model.findings)
+        else:
             # Every rank searches, so that none waits past its timeout. They then agree on the first one's result.
             findings = model.discover(datasets, transfer.findings() if transfer else {})
-            model.adopt(world.all_gather_object(findings)[0])
+            model.adopt(self._ranks.world.all_gather_object(findings)[0])
         prepare_model(model.to(self._ranks.device), config.train, self._ranks, config.zero)
         return model, transfer.low_ranks if transfer else None
 
     def train(self, must_stop: Callable[[], bool] = lambda: False) -> bool:
-        """Train from the newest checkpoint on. Returns False if any rank's `must_stop` ended it early, after saving."""
+        """Train to the end, once. Returns False if any rank's `must_stop` ended it early, after saving."""
         with self.engine.path.taken():
             try:
-                done = self._resume()
-                done_at_end = done if self._progress.is_over else self._take_steps(done, must_stop)
+                done_at_end = self._done if self._progress.is_over else self._take_steps(self._done, must_stop)
             except DivergenceError:
                 self._checkpoints.close()
                 raise
@@ -231,15 +237,11 @@ class Trainer:
     def _read_group(self, family: str, turn: int, rollout: int) -> LocalBatch:
         return LocalBatch.read(self._sampler.group_of(family, turn, rollout), self._config.train.noise, self._ranks)
 
-    def _resume(self) -> int:
-        """Restore the newest checkpoint, if there is one, and return the steps that are done."""
-        checkpoint = self._checkpoints.newest()
-        if checkpoint is None:
-            return 0
+    def _resume(self, checkpoint: Checkpoint) -> int:
+        """Restore a checkpoint, and return the steps that are done."""
         step = checkpoint.model.step
         require_steps_left(checkpoint, self._config.train)
         self.engine.restore(checkpoint.model.weights, checkpoint.moments, step)
-        self.engine.model.adopt(checkpoint.model.findings)
         self._progress = checkpoint.progress
         logger.info("Resumed after step %d.", step)
         return step

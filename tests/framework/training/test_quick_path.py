@@ -99,6 +99,21 @@ def train(device, name, toys, folder):
     return json.loads(run.quick_path.read_text()) | {"warnings": list(map(str, warnings))}
 
 
+def move(device, toys, folder):
+    """Go on under other conditions, with a model that needs its findings. Returns the times of its new trials."""
+    run, prepare = RunFolder(Path(folder, "moved")), Mixture.prepare
+
+    def needing_findings(self, problem):
+        assert self.findings == {"box": 1}
+        return prepare(self, problem)
+
+    plans = [toy_plan(Path(toys), **EAGER | changes) for changes in ({}, {"steps": 2, "kernels": True})]
+    finding = mock.patch.multiple(Mixture, prepare=needing_findings, discover=lambda *_: {"box": 1})
+    with alone_on(device) as ranks, finding:
+        assert all(Trainer(plan, run, ranks).train() for plan in plans)
+    return json.loads(run.quick_path.read_text())["seconds"]
+
+
 def evaluate(device, toys, folder):
     """The errors of a split's rollouts, one by one, the last time that it is scored; and how many graphs that ran."""
     graph = torch.get_device_module(device).CUDAGraph
@@ -114,7 +129,8 @@ def evaluate(device, toys, folder):
 def runs(request, toys, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     places = {"toys": toys, "folder": folder}
-    cases = {name: ["train", places | {"name": name}] for name in PLANS} | {"scores": ["evaluate", places]}
+    cases = {name: ["train", places | {"name": name}] for name in PLANS}
+    cases |= {"scores": ["evaluate", places], "moved": ["move", places]}
     return folder, outcomes_on(request.param, __file__, cases)
 
 
@@ -164,6 +180,10 @@ def test_a_model_that_reads_the_progress_of_training_is_not_captured(runs):
 def test_a_path_that_agrees_and_is_slower_is_not_taken(runs):
     found = runs[1]["slower"]
     assert not found["kernels"] and not found["warnings"] and "no quicker" in found["reasons"][0]
+
+
+def test_a_run_that_goes_on_under_other_conditions_chooses_again(runs):
+    assert list(runs[1]["moved"]) == ["torch's operations", "opmix's kernels"]
 
 
 def test_frames_are_recomputed_only_where_memory_demands_it(runs):

@@ -26,3 +26,15 @@ def test_a_rollout_and_its_gradients(monkeypatch, toys, family, frozen):
     monkeypatch.setattr("framework.models.experts.gains_by_batching", lambda device: True)
     with cpu_paths_on():
         torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["box", "globe"])
+def test_the_batch_compiles_to_one_graph(monkeypatch, toys, family):
+    model = randomised(toys, width=4, layers=1)
+    arguments = rollout_arguments(toys, family, steps=1)
+    expected = model.rollout(**arguments)
+    monkeypatch.setattr("framework.models.experts.gains_by_batching", lambda device: True)
+    model.experts.compile_local(fullgraph=True, dynamic=False, backend="aot_eager")
+    with cpu_paths_on():
+        torch.testing.assert_close(model.rollout(**arguments), expected, rtol=1e-4, atol=1e-5)

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from framework.bases.basis import Basis, Transform
 from framework.layers.spectral import Spectral, SpectralLayer
@@ -69,6 +69,8 @@ class OverlappedSpectral(Spectral):
     The kernel takes both halves at once, since it would otherwise read its weights, and write their gradient, twice.
     """
 
+    parts = 2  # of a batch
+
     def forward(self, v: Tensor, basis: Transform, decay: Tensor | None = None) -> Tensor:
         """Apply the layers in turn to v (*space, batch, width)."""
         assert isinstance(basis, SlabTransform)
@@ -88,7 +90,18 @@ class OverlappedSpectral(Spectral):
             return layer.leave(half, gathering.wait(), basis.local, self.residual)
 
         # A single sample comes this way too: under ZeRO-3, ranks with batches of any size must call the same modules.
-        mixed = mix(layers[0], [enter(layers[0], half) for half in v.chunk(2, -2)])
+        mixed = mix(layers[0], [enter(layers[0], half) for half in v.chunk(self.parts, -2)])
         for before, layer in pairwise(layers):
             mixed = mix(layer, [enter(layer, leave(before, *half)) for half in mixed])
         return torch.cat([leave(layers[-1], *half) for half in mixed], -2)
+
+
+def keep_order_of_gradients(model: nn.Module, zero: int, data: ProcessGroup) -> None:
+    """Leave batches whole where ZeRO needs the gradients in the same order on all the data ranks.
+
+    Stages 2 and 3 fill their buckets as the gradients come. A rank with one sample has no halves, and so another order.
+    """
+    if zero >= 2 and data.size > 1:
+        for module in model.modules():
+            if isinstance(module, OverlappedSpectral):
+                module.parts = 1

@@ -27,6 +27,7 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import WeightShard, parallelise, weight_shards
 from framework.placement.process_group import CALLS, ProcessGroup
 from framework.placement.settings import Placement
+from framework.placement.slabs import keep_order_of_gradients
 from framework.training.counting import CostCounter, MetaAutocast
 from framework.training.engine.engine import LARGEST_BUCKET
 from framework.training.engine.passes import micro_batch_size
@@ -109,6 +110,7 @@ def _footprint(load: Workload) -> Footprint:
         shard.parameter.grad = torch.empty_like(shard.parameter)  # counted with the weights
     for experts in experts_of(model).values():
         experts.may_batch &= load.on_gpus and load.zero < 3
+    keep_order_of_gradients(model, load.zero, ranks.data)
     if train.precision == "bf16":
         predict_in_bf16(model)
     meta_steps = _MetaSteps(model, sent, not load.on_gpus, train.precision == "bf16")

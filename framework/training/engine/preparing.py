@@ -13,6 +13,7 @@ from framework.models.model import Model
 from framework.models.precision import allow_tf32_for
 from framework.models.problem import Problem
 from framework.placement.device_mesh import DeviceMesh
+from framework.placement.slabs import keep_order_of_gradients
 from framework.training.settings import TrainSettings
 
 _GRAPHS_FOR_A_FAMILY = 16  # with and without gradients, for each size of batch
@@ -23,6 +24,7 @@ def prepare_model(model: Model, settings: TrainSettings, ranks: DeviceMesh, zero
     allow_tf32_for(model, settings.precision == "tf32")
     for experts in experts_of(model).values():
         experts.may_batch &= zero < 3  # ZeRO-3 gathers each weight only as its own module runs
+    keep_order_of_gradients(model, zero, ranks.data)
     if settings.precision == "bf16":
         predict_in_bf16(model)
     if settings.compile:

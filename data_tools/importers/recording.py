@@ -116,6 +116,7 @@ class Field:
     is_anonymous: bool = False  # the file gives it no name
     imaginary: bool = False  # which part of complex values
     units: str = ""
+    level: str = ""  # such as "500", if its array has just one; joining adds it to the name where files differ in it
 
     @property
     def frames(self) -> int:
@@ -203,6 +204,8 @@ class Recording:
     split: str | None = None
     published_test: range = range(0)  # the samples that the format's benchmark tests on
     run: str | None = None  # recordings of one run follow each other in time
+    members: tuple[str, ...] = ()  # each sample's label, such as its number in an ensemble, where the file has those
+    starts: np.ndarray | None = None  # of a forecast, in `time_units`: one for all, or one for each sample
     lines: np.ndarray | None = None  # of each frame, in a text file
     notes: list[str] = field(default_factory=list)
     axis_units: dict[str, str] = field(default_factory=dict)

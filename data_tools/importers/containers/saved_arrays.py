@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Key, Stored, is_numeric, require_size
+from data_tools.importers.containers.numpy_dates import counted, is_datetime
 
 
 def open_npy(path: Path) -> Archive:
@@ -39,6 +40,9 @@ def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> St
     label = f"{path}: {member.filename}"
     with archive.open(member) as stream:
         shape, _, dtype = _header(stream)
+        if is_datetime(dtype) and math.prod(shape):
+            stream.seek(0)
+            return counted(npy.read_array(stream))
         if dtype.hasobject or not is_numeric(dtype) or not math.prod(shape):
             return None
         if member.file_size <= BLOCK_BYTES:

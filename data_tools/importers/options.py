@@ -56,6 +56,7 @@ class ImportOptions:
     length: tuple[float, ...] | None = None
     stride: int = 1
     region: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    staggered: str | None = None
     decimal: str | None = None
     split: Mapping[str, float] | None = None
     ood: tuple[OodRule, ...] = ()
@@ -65,6 +66,8 @@ class ImportOptions:
     def __post_init__(self) -> None:
         for split in self.split or ():
             require_choice("--split", split, ("train", "val", "id"))
+        if self.staggered is not None:
+            require_choice("--staggered", self.staggered, ("centre", "keep"))
         shares = (self.split or {}).values()
         if shares and not (min(shares) > 0 and math.isclose(sum(shares), 1, abs_tol=0.011)):
             raise OpmixError(f"--split gives the shares {dict(self.split or {})}, which must be positive and sum to 1.")

@@ -215,6 +215,9 @@ class Recording:
     is_frame: bool = False  # its format is usually written as a file for each time
     labels: Labels | None = None
     file_points: dict[str, np.ndarray] = field(default_factory=dict)  # the file's number of each point, if reordered
+    # The axes along which all its fields lie on the cells' faces. Face i is before centre i (−1), or after it (1).
+    faces: dict[str, int] = field(default_factory=dict)
+    positions: np.ndarray | None = None  # of some points of a curvilinear grid, as unit vectors (row, column, 3)
 
     @property
     def samples(self) -> int:

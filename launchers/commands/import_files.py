@@ -67,4 +67,5 @@ def add_reading_options(parser: ArgumentParser) -> None:
     add("--length", metavar="LX,LY", help="of the domain along each axis")
     add("--stride", type=int, metavar="N", help="take every Nth point along each axis of space")
     add("--region", metavar="lat=10:25,lon=150:165", help="the part of a grid to take, by its coordinates")
+    add("--staggered", choices=("centre", "keep"), help="move values on the cells' faces to the centres, or keep them")
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark of a CSV file")

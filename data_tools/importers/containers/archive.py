@@ -15,6 +15,7 @@ from data_tools.errors import OpmixError
 Key = tuple[slice, ...]  # one for each axis
 _MOST_LABELS = 2**14
 BLOCK_BYTES = 64 * 2**20
+WRF_TIMES = "Times"  # its dates as text, which label the axis Time
 _CACHED_BYTES = 2**18
 _FILLS = ("_FillValue", "missing_value")
 
@@ -188,6 +189,7 @@ class Archive:
     attrs: dict[str, Mapping[str, Any]] = field(default_factory=dict)  # of each group, by path; "" is the root
     not_numbers: list[str] = field(default_factory=list)  # the paths of the arrays that hold anything else
     labels: dict[str, list[str]] = field(default_factory=dict)  # the text of those among them that may label an axis
+    meanings: dict[str, str] = field(default_factory=dict)  # of dimensions, where a model's own conventions give them
 
     def add_other(self, path: str, shape: tuple[int, ...], read: Callable[[], Any]) -> None:
         """Index an array that holds no numbers. A short row of text, or of characters, is kept among the `labels`."""

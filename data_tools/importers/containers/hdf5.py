@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric, require_size, unpack
+from data_tools.importers.containers.archive import WRF_TIMES, Archive, Key, Stored, is_numeric, require_size, unpack
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MOST_COMPONENTS = 3
@@ -112,7 +112,7 @@ def open_netcdf(path: Path) -> Archive:
                 is_whole = variable.dtype.kind in "iu" and not {"scale_factor", "add_offset"} & vars(variable).keys()
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
             elif not is_numeric(variable.datatype):
-                is_axis = variable.dimensions[:1] == (name,) and variable.size
+                is_axis = (variable.dimensions[:1] == (name,) or name == WRF_TIMES) and variable.size
                 archive.add_other(
                     prefix + name, variable.shape[:1] if is_axis else (), functools.partial(variable.__getitem__, ...)
                 )

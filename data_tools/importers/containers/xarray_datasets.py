@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric
+from data_tools.importers.containers.archive import WRF_TIMES, Archive, Key, Stored, is_numeric
 
 _CODERS = (xarray.coders.CFDatetimeCoder(), xarray.coders.CFTimedeltaCoder())
 
@@ -18,9 +18,8 @@ def open_xarray(dataset: Any, kind: str = "xarray") -> Archive:
         for coder in _CODERS:
             variable = coder.encode(variable, name)
         if not is_numeric(variable.dtype):
-            archive.add_other(
-                str(name), variable.shape if variable.dims == (name,) and variable.size else (), variable.to_numpy
-            )
+            is_axis = (variable.dims == (name,) or name == WRF_TIMES) and variable.size
+            archive.add_other(str(name), variable.shape if is_axis else (), variable.to_numpy)
         elif variable.size:
             archive.arrays[str(name)] = _stored(variable)
     for name, field in dataset.data_vars.items():

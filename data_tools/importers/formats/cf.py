@@ -70,6 +70,8 @@ def _of_forecasts(archive: Archive, times: dict[str, int]) -> dict[str, str]:
 
 def meaning_of(archive: Archive, dimension: str, size: int) -> str:
     """What one dimension means, by its name and its coordinate. Empty if nothing tells."""
+    if dimension in archive.meanings:
+        return archive.meanings[dimension]
     if found := [name for name in GEOGRAPHIC if geographic(archive, dimension, name) is not None]:
         return found[0] if len(found) == 1 else POINT
     name = dimension.lower()

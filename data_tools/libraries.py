@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 # The libraries of the file readers, by their modules. Training on generated or imported datasets needs none.
 READERS = (
-    *("cf_units", "cftime", "charset_normalizer", "h5py", "meshio"),
+    *("bs4", "cf_units", "cftime", "h5py", "meshio"),
     *("netCDF4", "pandas", "tfrecord", "xarray", "zarr"),
 )
 
@@ -36,4 +36,4 @@ def reinstall_command(package: str) -> str:
 
 
 def _package(module: str) -> str:
-    return module.replace("_", "-")
+    return "beautifulsoup4" if module == "bs4" else module.replace("_", "-")

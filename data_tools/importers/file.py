@@ -3,7 +3,6 @@
 import functools
 import gzip
 import html
-import math
 import re
 import shutil
 import tarfile
@@ -17,12 +16,12 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.importers.containers import saved_arrays, zarr_stores
 from data_tools.importers.containers.archive import Archive
+from data_tools.importers.text import decoded
 from data_tools.libraries import missing_reader
 from data_tools.memory import size_text
 from data_tools.stores.store import MANIFEST
 
 _HEAD_BYTES = 2**16
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # of which the first that is valid is taken
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
@@ -64,14 +63,14 @@ class File:
 
     @functools.cached_property
     def head_text(self) -> str:
-        """The head as text; empty if the file is not text."""
-        return "" if self.archive.kind else _decoded(self.head) or ""
+        """The head as text; empty for a file of arrays."""
+        # Only after ASCII is the head surely not cut within a character.
+        end = next(end for end in range(len(self.head), -1, -2) if self.head[end - 2 : end].isascii())
+        return "" if self.archive.kind else decoded(self.head[:end])
 
     def text(self) -> str:
         """The whole file as text."""
-        if (text := _decoded(self.path.read_bytes())) is None:
-            raise OpmixError(f"{self.path} is not valid text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-        return text
+        return decoded(self.path.read_bytes(), self.path)
 
     @functools.cached_property
     def archive(self) -> Archive:
@@ -93,14 +92,6 @@ class File:
         if self.head.startswith(b"MATLAB") or self.head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
             return saved_arrays.open_matlab(self.path)
         return Archive("", {})
-
-
-def _decoded(content: bytes) -> str | None:
-    from charset_normalizer import from_bytes
-
-    valid = from_bytes(content, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    first = min(valid, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    return None if first is None else str(first).removeprefix("\ufeff")
 
 
 def require_extra(path: Path, module: str, extra: str) -> None:
@@ -192,7 +183,7 @@ def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
 def _pieces_of(file: File) -> list[Path]:
     """The files that this one refers to, and is read in place of."""
     if _INDEX.search(file.head[:4096]):
-        found = _PIECE.findall(file.path.read_text("utf-8", errors="replace"))
+        found = _PIECE.findall(decoded(file.path.read_bytes()))
         pieces = [(file.path.parent / html.unescape(vtk or xdmf)).resolve() for vtk, xdmf in found]
         return [piece for piece in pieces if piece != file.path.resolve()]
     if file.path.suffix == ".h5":  # Dedalus keeps each process's part in a folder of the file's name

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.importers.text import decoded
 
 Key = tuple[slice, ...]  # one for each axis
 _MOST_LABELS = 2**14
@@ -197,8 +198,8 @@ class Archive:
         if len(shape) == 1 and shape[0] <= _MOST_LABELS:
             rows = np.ma.filled(read(), b"").reshape(shape[0], -1).tolist()
             if all(isinstance(part, str | bytes) for row in rows for part in row):
-                texts = [[p.decode(errors="replace") if isinstance(p, bytes) else p for p in row] for row in rows]
-                self.labels[path] = ["".join(parts).strip() for parts in texts]
+                texts = [decoded(b"".join(row)) if row and isinstance(row[0], bytes) else "".join(row) for row in rows]
+                self.labels[path] = [text.strip() for text in texts]
 
     @property
     def root(self) -> Mapping[str, Any]:

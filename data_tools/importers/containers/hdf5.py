@@ -13,6 +13,7 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import WRF_TIMES, Archive, Key, Stored, is_numeric, require_size, unpack
+from data_tools.importers.text import decoded
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MOST_COMPONENTS = 3
@@ -94,7 +95,7 @@ def _plain(value: Any) -> Any:
     """An attribute's value, with bytes as text and arrays of text as lists."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
         return [_plain(element) for element in value.ravel().tolist()]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return decoded(value) if isinstance(value, bytes) else value
 
 
 def open_netcdf(path: Path) -> Archive:

@@ -14,7 +14,7 @@ from tests.support.data import ROOT
 from tests.support.warm import warm_python
 
 ABSENT = (
-    *("cf_units", "cftime", "charset_normalizer", "h5py", "meshio", "netCDF4", "pandas", "tfrecord", "xarray", "zarr"),
+    *("bs4", "cf_units", "cftime", "h5py", "meshio", "netCDF4", "pandas", "tfrecord", "xarray", "zarr"),
     *("aiohttp", "tensorboard", "the_well", "torch_harmonics", "wandb"),
 )
 

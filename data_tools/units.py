@@ -98,11 +98,19 @@ def converted_times(times: np.ndarray, old: str, new: str, calendar: str) -> np.
     import cftime
 
     if " since " in old and " since " in new:
-        dates = cftime.num2date(times, old, calendar or "standard")
-        return np.asarray(cftime.date2num(dates, new, calendar or "standard"), np.float64)
+        (old, in_old), (new, in_new) = _known_to_cftime(old), _known_to_cftime(new)
+        dates = cftime.num2date(times / in_old, old, calendar or "standard")
+        return np.asarray(cftime.date2num(dates, new, calendar or "standard"), np.float64) * in_new
     if " since " in old + new or not (old and new) or (convert := conversion(old, new)) is None:
         raise ValueError(f"{old} and {new} do not convert")
     return convert(times)
+
+
+def _known_to_cftime(time_units: str) -> tuple[str, int]:
+    """The units with microseconds in place of nanoseconds, and how many of the given unit make one of those."""
+    if _seconds_in(step_unit(time_units)) != 1e-9:
+        return time_units, 1
+    return f"microseconds since {time_units.partition(' since ')[2]}", 1000
 
 
 def months_in(step: float, time_units: str) -> int:
@@ -117,19 +125,23 @@ def months_in(step: float, time_units: str) -> int:
 def times_after(given: np.ndarray, step: float, count: int, time_units: str, calendar: str) -> np.ndarray:
     """The `count` times that follow the `given` ones, `step` apart. Monthly dates go on by the calendar."""
     evenly = given[-1] + step * np.arange(1, count + 1)
-    if not (months := months_in(step, time_units)):
+    if not (months := months_in(step, time_units)) or " since " not in time_units:
         return evenly
     import cftime
 
+    # Dates are whole milliseconds, which float64 holds exactly, and cftime knows no nanoseconds.
     calendar = calendar or "standard"
+    units = f"milliseconds since {time_units.partition(' since ')[2]}"
+    to_milliseconds = conversion(step_unit(time_units), "milliseconds") or NO_CONVERSION
+    given = np.round(to_milliseconds(given))
     try:
-        dates = cftime.num2date(given, time_units, calendar)
+        dates = cftime.num2date(given, units, calendar)
     except ValueError:  # as with a count from the year 0
         return evenly
 
     def month_starts(numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         starts = [cftime.datetime(int(n) // 12, int(n) % 12 + 1, 1, calendar=calendar) for n in numbers]
-        return np.asarray(cftime.date2num(starts, time_units, calendar), np.float64)
+        return np.asarray(cftime.date2num(starts, units, calendar), np.float64)
 
     def marks(numbers: np.ndarray, place: float) -> np.ndarray:
         """The times at the share `place` of the months with these numbers."""
@@ -137,13 +149,15 @@ def times_after(given: np.ndarray, step: float, count: int, time_units: str, cal
 
     numbers = np.array([12 * date.year + date.month - 1 for date in dates])
     distances = {place: given - marks(numbers, place) for place in _PLACES_IN_A_MONTH}
-    rounding = 1e-6 * step
+    rounding = 1e-6 * step * to_milliseconds.scale
     place = min(distances, key=lambda at: (round(np.ptp(distances[at]) / rounding), abs(distances[at][-1])))
     is_in_step = (np.diff(numbers) == months).all()
     is_even = len(given) > 1 and np.ptp(np.diff(given)) <= rounding
     if not is_in_step or (is_even and np.ptp(distances[place]) > rounding):  # as in steps of 30 days
         return evenly
-    return marks(numbers[-1] + months * np.arange(1, count + 1), place) + distances[place][-1]
+    later = marks(numbers[-1] + months * np.arange(1, count + 1), place) + distances[place][-1]
+    scale = to_milliseconds.scale
+    return later / scale if scale >= 1 else later * round(1 / scale)
 
 
 def times_of_digits(digits: np.ndarray) -> tuple[np.ndarray, str] | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from data_tools.dates import is_dated
 from data_tools.forecasts.layout import (
     Contents,
     Layout,
@@ -17,17 +18,20 @@ from data_tools.forecasts.layout import (
     time_attrs,
     units_attrs,
 )
+from data_tools.forecasts.times import as_integers, in_whole_units, like_stored
 from data_tools.geometry.domain import Grid, Sphere
-from data_tools.importers.assembly.imported import Imported
+from data_tools.importers.assembly.imported import Imported, Segment
 from data_tools.importers.containers.archive import Stored
 from data_tools.importers.formats.cf import DAYS_AS_DIGITS, is_timelike
 from data_tools.importers.options import FIELD, SAMPLE, TIME
 from data_tools.importers.recording import Labels, Recording
 from data_tools.units import conversion, digits_of_times, step_unit
 
+_SAME_POINT = 0.05  # of the spacing
 # Attributes that say how the source's values were stored, or what range they had.
 _OF_STORAGE = re.compile(
     r"_.*|CLASS|NAME|DIMENSION_LABELS|unlimited|scale_factor|add_offset|missing_value|(valid|actual)_(min|max|range)"
+    r"|valid_time_(start|stop).*"
 )
 
 
@@ -38,8 +42,9 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
     """
     segments = [imported.items[index] for index in chosen]
     recording = imported.recordings[segments[0].recording]
+    contents = contents._replace(times=_times_like(imported, segments, contents))
     if (labels := recording.labels) is None:
-        return plain_layout(contents)
+        return _plain_layout_like(imported, recording, contents)
     entries, points = points_of_source(imported, segments[0].recording)
     sample = labels.dimensions.get(SAMPLE, "sample")
     time = labels.dimensions.get(TIME) or labels.clock or "time"
@@ -62,6 +67,35 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
         layout.put(dimension, Variable((dimension,), np.array(labels.texts[dimension])))
     _add_parameters(layout, contents.params)
     _link_coordinates(layout, labels)
+    return layout
+
+
+def _times_like(imported: Imported, segments: Sequence[Segment], contents: Contents) -> np.ndarray:
+    """The forecast's times, by those that the files hold. The importer may have evened those out."""
+    rows = []
+    for segment, times in zip(segments, contents.times, strict=True):
+        if (stored := imported.recordings[segment.recording].times) is None or imported.options.dt is not None:
+            return contents.times
+        stored = np.atleast_2d(stored)
+        rows.append(
+            like_stored(np.unique(stored[segment.sample % len(stored)]), times, contents.description.time_units)
+        )
+    return np.array(rows) if (np.diff(rows) > 0).all() else contents.times
+
+
+def _plain_layout_like(imported: Imported, recording: Recording, contents: Contents) -> Layout:
+    """The plain layout, with the source's own coordinates in place of those that the domain computes."""
+    layout = plain_layout(contents)
+    if is_dated(units := contents.description.time_units):
+        whole, units = in_whole_units(contents.times[0], units)
+        layout.put("time", Variable(("time",), whole, {**layout.variables["time"].attrs, "units": units}))
+    if recording.mesh is None:
+        for axis, name, span in zip(recording.space, layout.space, imported.geometry.points, strict=True):
+            computed = layout.variables[name]
+            if axis in recording.coordinates and computed.values is not None:
+                own = recording.coordinates[axis][list(span)]
+                if np.abs(own - computed.values).max() <= _SAME_POINT * np.ptp(computed.values) / len(own):
+                    layout.put(name, computed._replace(values=own))
     return layout
 
 
@@ -96,13 +130,25 @@ def _taken(array: Stored, entries: Mapping[str, np.ndarray]) -> Variable:
 
 def _in_type_of(array: Stored, values: np.ndarray) -> np.ndarray:
     """The values as integers or in float32, if the array had that type and it can hold them."""
-    if (array.holds_integers or array.dtype.kind in "biu") and np.array_equal(values, np.round(values)):
+    if _holds_integers(array) and np.array_equal(values, np.round(values)):
         return values.astype(np.int64)
-    if array.dtype == np.float32:
-        gaps = np.abs(np.diff(values.ravel()))
-        if np.abs(values.astype(np.float32) - values).max() <= 0.01 * gaps[gaps > 0].min(initial=np.inf):
-            return values.astype(np.float32)
+    if array.dtype == np.float32 and len(np.unique(values.astype(np.float32))) == len(np.unique(values)):
+        return values.astype(np.float32)
     return values.astype(np.float64)
+
+
+def _holds_integers(array: Stored) -> bool:
+    return array.holds_integers or array.dtype.kind in "biu"
+
+
+def _going_on_from(array: Stored, values: np.ndarray, units: str) -> np.ndarray:
+    """Later values of a coordinate along time, in its type. `units` are theirs."""
+    if _holds_integers(array):
+        stored = array.whole()
+        anchors = stored[np.isfinite(stored)] if units in ("", array.units) else np.zeros(1)
+        if (whole := as_integers(anchors, values)) is not None:
+            return whole
+    return _in_type_of(array, values)
 
 
 def _kept(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,7 +188,7 @@ def _as_clock(clock: Stored, dimensions: tuple[str, ...], times: np.ndarray, con
     """The times, written as the source's were."""
     units = contents.description.time_units
     if " since " in clock.units or " since " not in units:
-        return Variable(dimensions, _in_type_of(clock, times), _kept(clock.attrs) | units_attrs(units))
+        return Variable(dimensions, _going_on_from(clock, times, units), _kept(clock.attrs) | units_attrs(units))
     digits = digits_of_times(times.ravel(), units, width=len(str(int(clock.numbers()[0])))).reshape(times.shape)
     values = digits + times % 1 if clock.units.startswith(DAYS_AS_DIGITS) else digits
     return Variable(dimensions, _in_type_of(clock, values), _kept(clock.attrs))
@@ -162,8 +208,8 @@ def _carry_on(layout: Layout, name: str, array: Stored, stored: np.ndarray, time
     else:
         return
     if np.allclose(values - values[0], rate * (stored - stored[0]), rtol=0, atol=1e-4 * np.ptp(values)):
-        later = np.array([float(f"{value:.13g}") for value in values[0] + rate * (times - stored[0])])
-        layout.put(name, Variable((layout.time,), _in_type_of(array, later), _kept(array.attrs)))
+        later = like_stored(values, values[0] + rate * (times - stored[0]), array.units)
+        layout.put(name, Variable((layout.time,), _going_on_from(array, later, array.units), _kept(array.attrs)))
 
 
 def _add_fields(layout: Layout, recording: Recording, contents: Contents) -> None:

@@ -111,6 +111,8 @@ def open_netcdf(path: Path) -> Archive:
                 read = functools.partial(_read_variable, path, prefix + name)
                 array = Stored(variable.shape, _read_type(variable), read, vars(variable), variable.dimensions)
                 is_whole = variable.dtype.kind in "iu" and not {"scale_factor", "add_offset"} & vars(variable).keys()
+                if is_whole and array.ndim < 2 and array.units.startswith("nanosecond"):  # which float64 would round
+                    array = _exactly(array, variable[...])
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
             elif not is_numeric(variable.datatype):
                 is_axis = (variable.dimensions[:1] == (name,) or name == WRF_TIMES) and variable.size
@@ -126,6 +128,11 @@ def open_netcdf(path: Path) -> Archive:
         visit(file, "")
         archive.attrs[""] = {**archive.root, "unlimited": [n for n, d in file.dimensions.items() if d.isunlimited()]}
     return archive
+
+
+def _exactly(array: Stored, integers: np.ndarray) -> Stored:
+    """The array as the integers that its file holds, unless some are missing."""
+    return array if np.ma.is_masked(integers) else replace(array, dtype=integers.dtype, read=Stored.of(integers).read)
 
 
 def _read_type(variable: Any) -> np.dtype[Any]:

@@ -40,7 +40,7 @@ def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> St
     label = f"{path}: {member.filename}"
     with archive.open(member) as stream:
         shape, _, dtype = _header(stream)
-        if is_datetime(dtype) and math.prod(shape):
+        if is_datetime(dtype) and 0 not in shape:
             stream.seek(0)
             return counted(npy.read_array(stream))
         if dtype.hasobject or not is_numeric(dtype) or not math.prod(shape):

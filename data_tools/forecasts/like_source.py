@@ -109,14 +109,15 @@ def points_of_source(imported: Imported, number: int = 0) -> tuple[dict[str, np.
     entries = {}
     points = {}
     for (axis, size), span in zip(recording.space.items(), imported.geometry.points, strict=True):
-        count = len(span)
-        if axis in wrapping and abs(span.step) == 1 and not imported.options.region:  # with an end that repeats
-            span = range(span.start, size if span.step > 0 else -1, span.step)
+        count, start = len(span), 0
+        if axis in wrapping and abs(span.step) == 1 and not imported.options.region:  # with any halo
+            whole = range(size)[:: span.step]
+            start, span = whole.index(span.start), whole
         in_file = recording.file_points.get(axis, np.arange(size))[list(span)]
         order = np.argsort(in_file)
         dimension = recording.labels.dimensions[axis]
         entries[dimension] = in_file[order]
-        points[dimension] = order % count
+        points[dimension] = (order - start) % count
     return entries, points
 
 

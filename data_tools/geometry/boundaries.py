@@ -10,9 +10,13 @@ _ROUGHEST_SEAM = 4.0  # the mean square bend across a periodic axis's ends, over
 _FAINT_BEND = 0.3  # of the usual bend along the axis: a kink below that shows no wall
 _LOOSEST_WALL = 0.25  # the change at a wall that holds a field, over its difference from one point to the next
 _QUIET = 1e-3  # that difference at an end which the field's changes have not reached, over its size elsewhere
+_MIRRORED = 0.01  # the difference from a field's mirror image, over that from one point to the next
+_MOST_TRIED = 8  # periods
 # From the three points nearest to a wall to the value on it. The first lies on the wall, or half a cell or a whole
 # one from it. The values between are a parabola, or a cubic that is odd about the wall.
 _TO_THE_WALL = np.array([[8, 0, 0], [15, -10, 3], [10, -5, 1], [3, -3, 1], [5, -4, 1]]) / [[8], [8], [6], [1], [2]]
+# On the four outermost points, these vanish for a quartic that is even about the first, or about half a cell beyond it.
+_ABOUT_THE_END, _ABOUT_THE_FACE = np.array([[10, -15, 6, -1], [5, -9, 5, -1]])
 
 
 class Ends:
@@ -22,7 +26,8 @@ class Ends:
         are_flat: Each end has one value throughout.
         repeat: The last point is a copy of the first.
         wrap: The field runs on across the ends as smoothly as beside them.
-        are_telling: The field varies enough at the ends for `wrap` to be evidence of a period.
+        are_telling: The field varies enough at the ends for `wrap` to be evidence of a period. One that is its
+            own mirror image does not, since its ends agree between walls too.
         held: For each end that the field's changes reach, whether a wall holds it at a fixed value.
     """
 
@@ -39,11 +44,14 @@ class Ends:
         # Rounding errors that are equal bit for bit were copied, even where the field has a node at its ends.
         is_copy = np.array_equal(first, last, equal_nan=True) and np.unique(first).size > 2
         self.are_flat = max(_variance(first), _variance(last)) <= rounding and not is_copy
-        self.repeat = across <= rounding < beside
-        self.are_telling = beside > rounding and not self.are_flat
+        agree = across <= rounding < beside
+        inside = values[..., places[0] : places[-1] + 1]
+        is_mirrored = agree and _is_mirrored(inside)
+        self.repeat = agree and not (is_mirrored and _turns_beyond_its_end(inside))
+        self.are_telling = beside > rounding and not (self.are_flat or is_mirrored)
         chance = 12 / math.sqrt(first.size)  # by which noise widens the jump, in a short history
         is_smooth = across <= (2 + chance) * beside + rounding and _bends_alike(values, places, rounding)
-        self.wrap = is_smooth or (self.repeat and not self.are_flat)
+        self.wrap = is_smooth or (agree and not self.are_flat)
         self.held = _held(values[..., places]) if len(places) >= _TO_THE_WALL.shape[1] else []
 
 
@@ -61,6 +69,75 @@ def judged_boundary(fields: Sequence[Ends], may_wrap: bool = True) -> str:
 def repeats_first_point(fields: Sequence[Ends]) -> bool:
     """Whether the last point of a periodic axis is its first one again, in every field that varies there."""
     return any(ends.repeat for ends in fields) and all(ends.repeat or not ends.are_telling for ends in fields)
+
+
+def halo_width(fields: Sequence[np.ndarray], is_periodic: bool = False) -> int:
+    """How many of the last points of fields (…, point) are copies of the first ones, if two or more are; else 0.
+
+    That is the width of a periodic axis's halos at both ends together. Ends that are flat prove nothing. Unless the
+    axis `is_periodic` for certain, nor do those of a standing wave between walls, or of a short pattern that recurs.
+    """
+    lines = [values.reshape(-1, values.shape[-1]) for values in fields]
+    if not lines or (size := lines[0].shape[1]) < 5:
+        return 0
+    periods = _likely_periods(lines)
+    period = next((p for p in periods[::-1][:_MOST_TRIED] if p > size / 2 and _recur(lines, p)), size)
+    if period == size or not any(_slopes(some[:, :2]) and _slopes(some[:, -2:]) for some in lines):
+        return 0
+    width = size - period
+    divisors = [p for p in periods if p < period and period % p == 0]
+    pattern = next((p for p in divisors[:_MOST_TRIED] if _recur(lines, p)), math.inf)
+    if is_periodic:
+        return width if width < pattern else 0
+    is_standing = all(_is_reflected(some, period) and _is_reflected(some[:, ::-1], period) for some in lines)
+    return width if width <= pattern / 2 and not is_standing else 0
+
+
+def _likely_periods(lines: Sequence[np.ndarray]) -> list[int]:
+    """The rising periods that the line with the steepest start allows, so that few are tried on all the values."""
+    slopes = [np.nan_to_num(np.abs(some[:, 1].astype(float) - some[:, 0]), posinf=0) for some in lines]
+    steepest = max(range(len(lines)), key=lambda at: slopes[at].max())
+    line = lines[steepest][slopes[steepest].argmax()].astype(float)
+    slack = 0.01 * slopes[steepest].max()
+    return (2 + np.flatnonzero((np.abs(line[2:-1] - line[0]) < slack) & (np.abs(line[3:] - line[1]) < slack))).tolist()
+
+
+def _recur(lines: Sequence[np.ndarray], period: int) -> bool:
+    return all(_are_copies(some[:, :-period], some[:, period:]) for some in lines)
+
+
+def _is_reflected(lines: np.ndarray, period: int) -> bool:
+    """Whether lines with this period are even or odd about their first point, or about the face before it."""
+    count = min(_SEAM_POINTS, period - 1)
+    before = lines[:, period - count : period][:, ::-1].astype(float)
+    slack = _MIRRORED**2 * _mean_square(np.diff(before))
+    insides = (lines[:, start : start + count] for start in (0, 1))
+    return any(min(_mean_square(before - some), _mean_square(np.diff(before + some))) <= slack for some in insides)
+
+
+def _are_copies(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two sets of lines (…, point) differ by no more than rounding, and have the same gaps."""
+    rounding = 1e-6 * _mean_square(np.diff(one.astype(float))) + _rounding(one.dtype) * _mean_square(one)
+    return np.array_equal(np.isnan(one), np.isnan(other)) and _mean_square(one.astype(float) - other) <= rounding
+
+
+def _slopes(pairs: np.ndarray) -> bool:
+    """Whether pairs of neighbours (…, 2) differ by much more than rounding."""
+    return _mean_square(np.diff(pairs.astype(float))) > 100 * _rounding(pairs.dtype) * _mean_square(pairs)
+
+
+def _is_mirrored(values: np.ndarray) -> bool:
+    """Whether the field is its own mirror image, to within the errors that a solver gathers."""
+    values = values.astype(float)
+    return _mean_square(values - values[..., ::-1]) <= _MIRRORED**2 * _mean_square(np.diff(values))
+
+
+def _turns_beyond_its_end(values: np.ndarray) -> bool:
+    """Whether a mirrored field is even about the face of its first cell, so that its two end points are neighbours."""
+    if values.shape[-1] < len(_ABOUT_THE_END):
+        return False
+    outermost = values[..., : len(_ABOUT_THE_END)].astype(float)
+    return _mean_square(outermost @ _ABOUT_THE_FACE) < 0.05 * _mean_square(outermost @ _ABOUT_THE_END)
 
 
 def _bends_alike(values: np.ndarray, places: np.ndarray, rounding: float) -> bool:

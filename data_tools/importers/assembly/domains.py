@@ -1,12 +1,13 @@
 """The domain of imported fields: from the options, else from what the file says, else from its values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from data_tools.errors import OpmixError, require_choice
-from data_tools.geometry.boundaries import Ends, judged_boundary, repeats_first_point
+from data_tools.geometry.boundaries import Ends, halo_width, judged_boundary, repeats_first_point
 from data_tools.geometry.domain import SPHERE_GRIDS, Axis, Domain, Grid, Sphere
+from data_tools.importers.assembly.halos import halo_note, without_halo, wrapped_span
 from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
@@ -15,7 +16,6 @@ LAST_POINT = "last_point"  # the kind of the note that one is left out
 _JUDGED_VALUES = 2**22
 _JUDGED_SAMPLES = 16
 _EVEN = 0.02  # of a step: coordinates are often stored rounded
-_UNEVEN_NOTE = "Its coordinates are kept, but a model's transforms take them as even."
 _Points = dict[str, range]  # on each axis, the file's points that are taken, in order
 
 
@@ -85,22 +85,29 @@ def _plane(
             notes.note(f"{name} is turned to run upwards.")
         along = coordinates.get(name)
         lines = [np.moveaxis(values, 2 + place, -1) for values in frames if values.shape[2 + place] > 1]
-        ends = [Ends(values[..., span]) for values in lines]
-        is_cut = len(span) < space[name]
-        boundary = (options.boundary or "open") if is_cut else _stated_boundary(recording, name, along, options)
-        boundary = boundary or known.get(name)
-        if boundary is None:
-            boundary = judged_boundary(ends, may_wrap=along is None or _is_even(along[list(span)]))
+        lines = [values[..., span] for values in lines]
+        if along is not None and (period := wrapped_span(along)):  # which `_rising` has chosen
+            notes.note(halo_note(name, period, space[name]))
+            stated: str | None = "periodic" if span == period else options.boundary or "open"
+        elif len(span) < space[name]:
+            stated = options.boundary or "open"
+        else:
+            stated = _stated_boundary(recording, name, along, options) or known.get(name)
+        boundary, halo = _boundary_and_halo(name, stated, None if along is None else along[list(span)], lines, options)
+        if stated is None:
             judged[name] = boundary
-        ends_agree = len(span) > 2 and repeats_first_point(ends)
-        if boundary == "periodic" and ends_agree and (options.periodic or not all(end.are_flat for end in ends)):
-            span = span[:-1]
+        length = options.length[place % len(options.length)] if options.length else None
+        whole, span = span, without_halo(span, halo, along)
+        if halo == 1:
             shortened.add(name)
             notes.note(f"The last point of {name} repeats the first, and is left out.", LAST_POINT)
-        length = options.length[place % len(options.length)] if options.length else None
+        elif halo:
+            notes.note(halo_note(name, span, space[name]))
         axis = _axis(name, None if along is None else along[list(span)], len(span), boundary, length, options.stride)
         if axis.nodes is not None:
-            notes.note(f"{name} is unevenly spaced. {_UNEVEN_NOTE}")
+            notes.note(f"{name} is unevenly spaced, and keeps its coordinates.")
+            if halo and along is not None and length is None:  # a copy lies exactly one period on
+                axis = replace(axis, length=float(along[whole[len(span)]] - along[whole[0]]))
         axes.append(axis)
         kept.append(span[:: options.stride])
     if judged:
@@ -112,6 +119,22 @@ def _plane(
     return Geometry(
         Grid(tuple(axes)), tuple(kept), frozenset(judged.keys() - shortened), frozenset(judged.keys() & shortened)
     )
+
+
+def _boundary_and_halo(
+    name: str, stated: str | None, along: np.ndarray | None, lines: list[np.ndarray], options: ImportOptions
+) -> tuple[str, int]:
+    """An axis's boundary, and how many of its last points repeat its first. `lines` are some values along it."""
+    if stated not in (None, "periodic"):
+        return stated, 0
+    if stated and name == "longitude" and along is not None and (count := _count_round_globe(along)):
+        return stated, len(along) - count
+    if halo := halo_width(lines, is_periodic=bool(stated)):
+        return "periodic", halo
+    ends = [Ends(values) for values in lines]
+    boundary = stated or judged_boundary(ends, may_wrap=along is None or _is_even(along))
+    repeats = boundary == "periodic" and repeats_first_point(ends) and lines[0].shape[-1] > 2
+    return boundary, int(repeats and bool(options.periodic or not all(end.are_flat for end in ends)))
 
 
 def _within_region(points: _Points, coordinates: dict[str, np.ndarray], options: ImportOptions) -> _Points:
@@ -144,6 +167,8 @@ def _rising(recording: Recording, name: str, coordinates: np.ndarray | None, siz
         return range(size)
     steps = np.diff(coordinates) * np.sign(coordinates[-1] - coordinates[0])
     if not (steps > 0).all():
+        if period := wrapped_span(coordinates):
+            return period
         first = np.argmin(steps > 0) + 1
         problem = f"{name} neither rises nor falls throughout; see its value {first}."
         raise OpmixError(f"{recording.path}: {problem} Sort the file along that axis, with no value twice.")
@@ -171,9 +196,7 @@ def _globe(
             return None
         if rows.step < 0:
             notes.note("Latitudes are turned to run from north to south.")
-        if count < len(columns):
-            notes.note("The last longitude repeats the first, and is left out.")
-        columns = columns[:count]
+        columns = _once_round_globe(recording, coordinates["longitude"], columns, count, notes)
         first_longitude = float(coordinates["longitude"][columns[0]])
     elif grid is not None:
         rows, columns = (range(len(span)) for span in points.values())
@@ -187,6 +210,20 @@ def _globe(
         raise OpmixError(f"--stride {stride} would not leave a grid of the sphere: this one is {found}.")
     kept = (rows[::stride], columns[::stride])
     return Geometry(Sphere(len(kept[0]), len(kept[1]), grid, first_longitude), kept)
+
+
+def _once_round_globe(
+    recording: Recording, longitudes: np.ndarray, columns: range, count: int, notes: Notices
+) -> range:
+    """The `count` columns that are no halo. Where the halo is a true copy, they are the first ones."""
+    kept = columns[:count]
+    if (halo := len(columns) - count) == 1:
+        notes.note("The last longitude repeats the first, and is left out.")
+    elif halo:
+        if halo_width([values[..., columns] for values in _frames_to_judge(recording)], is_periodic=True) != halo:
+            kept = without_halo(columns, halo, longitudes)
+        notes.note(halo_note("longitude", kept, len(columns)))
+    return kept
 
 
 def _count_round_globe(longitudes: np.ndarray) -> int | None:

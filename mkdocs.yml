@@ -89,6 +89,7 @@ nav:
       - reference/settings.md
       - reference/api.md
       - reference/import.md
+      - reference/grib-and-radar.md
       - reference/families.md
       - reference/backbones.md
       - reference/opmix-base.md

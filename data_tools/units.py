@@ -118,7 +118,7 @@ def months_in(step: float, time_units: str) -> int:
     unit = step_unit(time_units)
     to_days = conversion(unit, "days") if unit and "month" not in unit.lower() else None
     days = step * to_days.scale if to_days else 0
-    months = round(days / _DAYS_IN_A_MONTH) if days >= 28 else 0
+    months = round(days / _DAYS_IN_A_MONTH) if days > 27.99 else 0
     return months if abs(days - _DAYS_IN_A_MONTH * months) <= 2.5 else 0
 
 

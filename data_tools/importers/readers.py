@@ -6,7 +6,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
-from data_tools.importers.formats import csv_files, grib, named_axes, parquet, plain_arrays, py_pde, tiff
+from data_tools.importers.formats import csv_files, grib, named_axes, odim, parquet, plain_arrays, py_pde, tiff
 from data_tools.importers.formats.cf import meaning_of
 from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_files, openfoam, vtk_files
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
@@ -26,6 +26,7 @@ _FORMATS = (
     meshgraphnets,
     meshio_files,
     py_pde,
+    odim,
     named_axes,
     plain_arrays,
     csv_files,
@@ -59,7 +60,10 @@ def read_files(
             if reader is None:
                 unknown.append(file)
                 continue
-            recordings += reader.read(file, options)
+            if reader is not grib:
+                recordings += reader.read(file, options)
+            elif grib.NAME not in formats:
+                recordings += grib.read_together(list(filter(grib.recognises, files)), options)
             in_container = reader is not meshio_files and file.archive.kind
         if in_container and (others := [name for name in file.archive.not_numbers if name not in _components(file)]):
             notes.note(f"Not numbers, and left out: {abridged(others, _MOST_NAMED)}.")

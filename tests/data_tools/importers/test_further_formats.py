@@ -1,49 +1,17 @@
-"""GRIB, Parquet, long tables, TIFF stacks, and archives of other files."""
+"""Parquet, long tables, TIFF stacks, and archives of other files."""
 
 import shutil
 import tarfile
 
-import eccodes
 import numpy as np
 import pytest
 import tifffile
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from tests.support.importing import WHOLE, noise, stacked
 from tests.support.labelled import plane, saved
 
 OPEN = (*WHOLE, "--periodic", "none")
-
-
-def grib(path, sample, values, keys_of_frames):
-    """values: (frame, latitude from 50 down, longitude from 0)."""
-    grid = {"Ni": 4, "Nj": 3, "iDirectionIncrementInDegrees": 2, "jDirectionIncrementInDegrees": 2}
-    for end, latitude, longitude in (("First", 50, 0), ("Last", 46, 6)):
-        grid |= {f"latitudeOf{end}GridPointInDegrees": latitude, f"longitudeOf{end}GridPointInDegrees": longitude}
-    with path.open("ab") as file:
-        for frame, keys in zip(values, keys_of_frames, strict=True):
-            message = eccodes.codes_grib_new_from_samples(sample)
-            for key, value in (grid | {"dataDate": 20200101, "dataTime": 0, "bitsPerValue": 24} | keys).items():
-                eccodes.codes_set(message, key, value)
-            eccodes.codes_set_values(message, frame.ravel().astype(float))
-            eccodes.codes_write(message, file)
-            eccodes.codes_release(message)
-    return path
-
-
-@pytest.mark.parametrize("sample", ["regular_ll_sfc_grib1", "regular_ll_sfc_grib2"])
-@pytest.mark.parametrize("times", [[{"dataTime": 600 * n} for n in range(4)], [{"step": 6 * n} for n in range(4)]])
-def test_grib_of_analyses_or_of_one_forecast(imported, tmp_path, sample, times):
-    values = 280 + noise(2, 4, 3, 4)
-    for name, own in zip(("2t", "msl"), values, strict=True):
-        path = grib(tmp_path / "weather", sample, own, [{"shortName": name} | keys for keys in times])
-    dataset = imported(path, *WHOLE)
-    description = dataset.description
-    assert description.units.items() >= {"t2m": "K", "msl": "Pa"}.items()
-    fields = dataset[0].fields[:, [description.fields.index(name) for name in ("t2m", "msl")]]
-    assert_allclose(fields, values.swapaxes(0, 1)[:, :, ::-1], atol=1e-4)
-    assert description.dt == {"hours": 6, "seconds": 6 * 3600}[description.time_units.split()[0]]
-    assert sorted(tmp_path.iterdir()) == [imported.out, path]
 
 
 @pytest.mark.parametrize("name", ["long.csv", "long.parquet"])

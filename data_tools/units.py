@@ -39,6 +39,10 @@ class Conversion(NamedTuple):
         """The converted values, in float64."""
         return np.asarray(values, np.float64) * self.scale + self.offset
 
+    def then(self, other: "Conversion") -> "Conversion":
+        """This conversion, followed by another."""
+        return Conversion(self.scale * other.scale, self.offset * other.scale + other.offset)
+
     def inverse(self) -> "Conversion":
         """The conversion that undoes this one."""
         return Conversion(1 / self.scale, -self.offset / self.scale)

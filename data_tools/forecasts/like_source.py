@@ -22,7 +22,7 @@ from data_tools.forecasts.times import as_integers, in_whole_units, like_stored
 from data_tools.geometry.domain import Grid, Sphere
 from data_tools.importers.assembly.imported import Imported, Segment
 from data_tools.importers.containers.archive import Stored
-from data_tools.importers.formats.cf import DAYS_AS_DIGITS, is_timelike
+from data_tools.importers.formats.clocks import DAYS_AS_DIGITS, is_timelike
 from data_tools.importers.options import FIELD, SAMPLE, TIME
 from data_tools.importers.recording import Labels, Recording
 from data_tools.units import conversion, digits_of_times, step_unit
@@ -62,7 +62,7 @@ def layout_like(imported: Imported, chosen: Sequence[int], contents: Contents) -
             layout.put(name, _taken(array, entries))
     if TIME in labels.dimensions or not contents.description.steady or contents.times.shape[1] > 1 or labels.clock:
         _add_times(layout, recording, labels, contents, entries, is_retimed=imported.options.dt is not None)
-    _add_fields(layout, recording, contents)
+    _add_fields(layout, recording, labels, contents)
     for dimension in labels.texts.keys() & layout.sizes.keys() - {sample, time, *points}:  # those of components
         layout.put(dimension, Variable((dimension,), np.array(labels.texts[dimension])))
     _add_parameters(layout, contents.params)
@@ -213,15 +213,15 @@ def _carry_on(layout: Layout, name: str, array: Stored, stored: np.ndarray, time
         layout.put(name, Variable((layout.time,), _going_on_from(array, later, array.units), _kept(array.attrs)))
 
 
-def _add_fields(layout: Layout, recording: Recording, contents: Contents) -> None:
+def _add_fields(layout: Layout, recording: Recording, labels: Labels, contents: Contents) -> None:
     """Add the variables that held the fields. A component that is not predicted stays missing."""
     by_name = {field.name: field for field in recording.fields if field.name not in contents.description.static}
     stored_as: dict[str, str] = {}
     for name, in_data in contents.fields.items():
         source = by_name.get(in_data)
         array, component, _ = (source or recording.fields[0]).parts[0]
-        # A field that the source lacks, or a part of a complex one, gets a variable of its own.
-        is_itself = source is not None and array.stored.dtype.kind != "c"
+        # A field that the source lacks, a part of a complex one, or one level's file, gets a variable of its own.
+        is_itself = source is not None and array.stored.dtype.kind != "c" and in_data not in labels.apart
         axes = zip(array.stored.dimensions or (), array.axes, array.stored.shape, strict=True)
         sizes = {dimension: size for dimension, axis, size in axes if is_itself or axis != FIELD}
         further = {d: size for d, size in sizes.items() if d not in (layout.sample, layout.time, *layout.space)}

@@ -271,6 +271,7 @@ class Import(Build):
         source |= {"axes": describe_axes(imported.recordings[0])}
         source |= {"notes": notes, "checksum": self.checksum, "rules": self.request.rules}
         source |= {"stated": self._planned.stated, "ignores_names": imported.ignores_names}
+        source |= {"levels": imported.levels} if imported.levels else {}
         source |= {"own_step": imported.own_step, **self.request.record}
         require_unchanged(imported, self._stamps)
         if self._before:

@@ -75,7 +75,7 @@ class ImportOptions:
         for name, value in [*numbers.items(), *(("length", length) for length in self.length or ())]:
             if value is not None and not 0 < value < math.inf:
                 raise OpmixError(f"--{name} {value} must be positive.")
-        if self.axes and (twice := [a for a in self.axes if a != FIELD and self.axes.count(a) > 1]):
+        if self.axes and (twice := [a for a in self.axes if a not in (FIELD, SAMPLE) and self.axes.count(a) > 1]):
             raise OpmixError(f"--axes names {twice[0]} twice. Give each axis its own name.")
 
     @classmethod

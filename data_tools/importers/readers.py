@@ -39,11 +39,12 @@ _KNOWN = (
 _MOST_NAMED = 12
 
 
-def _components(file: File) -> list[str]:
-    """The axes of a file whose labels of text name its fields."""
-    return [
-        name for name, labels in file.archive.labels.items() if meaning_of(file.archive, name, len(labels)) == FIELD
-    ]
+def _unused_texts(file: File, recordings: Sequence[Recording]) -> list[str]:
+    """The arrays of a file that hold no numbers, less those that name its fields or give its times."""
+    archive = file.archive
+    clocks = {one.labels.clock for one in recordings if one.labels}
+    components = [name for name, labels in archive.labels.items() if meaning_of(archive, name, len(labels)) == FIELD]
+    return [name for name in archive.not_numbers if name not in components and name not in clocks]
 
 
 def read_files(
@@ -61,11 +62,11 @@ def read_files(
                 unknown.append(file)
                 continue
             if reader is not grib:
-                recordings += reader.read(file, options)
+                recordings += (own := reader.read(file, options))
             elif grib.NAME not in formats:
                 recordings += grib.read_together(list(filter(grib.recognises, files)), options)
             in_container = reader is not meshio_files and file.archive.kind
-        if in_container and (others := [name for name in file.archive.not_numbers if name not in _components(file)]):
+        if in_container and (others := _unused_texts(file, own)):
             notes.note(f"Not numbers, and left out: {abridged(others, _MOST_NAMED)}.")
         formats.append(f"{reader.NAME} ({file.archive.kind})" if in_container else reader.NAME)
     for file in unknown:

@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,6 +43,9 @@ class Labelled:
         """
         if len(axes) != stored.ndim:
             raise OpmixError(f"{path}: {name} has shape {stored.shape}, which does not fit ({', '.join(axes)}).")
+        if len(places := [place for place, axis in enumerate(axes) if axis == SAMPLE]) > 1:
+            stored = stored.stacked(places)
+            axes = [axis for place, axis in enumerate(axes) if place not in places[1:]]
         self.path = path
         self.name = name
         self.stored = stored
@@ -106,33 +109,77 @@ class Part(NamedTuple):
     convert: Conversion = NO_CONVERSION  # to the field's units
 
 
+@dataclass(frozen=True, eq=False)
+class Retiming:
+    """Where the frames of a field lie among those of its parts: each at one, or between two."""
+
+    before: np.ndarray  # −1 for a frame that is missing
+    after: np.ndarray
+    share: np.ndarray  # of the way from one to the other
+
+    @classmethod
+    def at(cls, frames: np.ndarray) -> "Retiming":
+        """Just these frames."""
+        return cls(frames, frames, np.zeros(len(frames)))
+
+
 @dataclass(frozen=True)
 class Field:
     """One scalar channel of a recording, and the arrays that hold its values."""
 
     name: str
     parts: tuple[Part, ...]  # one after another in time
-    role: str = "field"  # or "input"; or "spare", which is left out unless it is asked for
+    role: str = "field"  # or "input"; or "spare", which is left out unless it is asked for; "forcing" while joining
     is_anonymous: bool = False  # the file gives it no name
     imaginary: bool = False  # which part of complex values
     units: str = ""
     level: str = ""  # such as "500", if its array has just one; joining adds it to the name where files differ in it
+    retiming: Retiming | None = None
+
+    @functools.cached_property
+    def _firsts(self) -> list[int]:
+        """The number of each part's first frame, and then that of all the frames."""
+        return list(itertools.accumulate((part.array.frames for part in self.parts), initial=0))
 
     @property
     def frames(self) -> int:
-        """The number of frames in all its parts together."""
-        return sum(part.array.frames for part in self.parts)
+        """The number of its frames."""
+        return len(self.retiming.share) if self.retiming else self._firsts[-1]
+
+    @property
+    def array_name(self) -> str:
+        """The name of the array that holds it, which stands for all the array's channels in an option."""
+        return self.parts[0].array.name
 
     def read(self, sample: int, frames: range, window: _Window = ()) -> np.ndarray:
         """Some frames of one sample, as real values: (time, *space)."""
+        if self.retiming is None:
+            return self._read_parts(sample, frames, window)
+        span = _as_slice(frames)
+        before, after, share = self.retiming.before[span], self.retiming.after[span], self.retiming.share[span]
+        needed, places = np.unique(np.maximum([before, after], 0), return_inverse=True)
+        rows = np.split(needed, np.flatnonzero(np.diff(needed) > 1) + 1)
+        stored = np.concatenate([self._read_parts(sample, range(row[0], row[-1] + 1), window) for row in rows])
+        values = stored[places[0]].astype(np.result_type(stored, np.float32), copy=False)
+        for at in np.flatnonzero(share):
+            values[at] += share[at] * (stored[places[1, at]] - values[at])
+        values[before < 0] = np.nan
+        return values
+
+    def _read_parts(self, sample: int, frames: range, window: _Window) -> np.ndarray:
         pieces = []
-        for array, component, convert in self.parts:
-            if inside := frames[bisect_left(frames, 0) : bisect_left(frames, array.frames)]:
-                values = array.read(sample, range(inside.start, inside[-1] + 1, inside.step), window)[:, component]
+        for number in range(self._part_of(frames[0]), self._part_of(frames[-1]) + 1):
+            array, component, convert = self.parts[number]
+            first = self._firsts[number]
+            if inside := frames[bisect_left(frames, first) : bisect_left(frames, first + array.frames)]:
+                span = range(inside[0] - first, inside[-1] - first + 1, inside.step)
+                values = array.read(sample, span, window)[:, component]
                 values = values.imag if self.imaginary else values.real
                 pieces.append(values if convert == NO_CONVERSION else convert(values))
-            frames = range(frames.start - array.frames, frames.stop - array.frames, frames.step)  # in the next part
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def _part_of(self, frame: int) -> int:
+        return min(bisect_right(self._firsts, frame), len(self.parts)) - 1
 
     def probe(self, sample: int, frames: range, points: Sequence[range]) -> np.ndarray:
         """A short line of values through each frame, (time, value), from among the `points` of each axis."""
@@ -147,11 +194,9 @@ class Field:
 
     def locate(self, frame: int) -> tuple[Labelled, int]:
         """The array that holds a frame, and its index there."""
-        for array, *_ in self.parts:
-            if frame < array.frames:
-                break
-            frame -= array.frames
-        return array, frame
+        frame = max(int(self.retiming.before[frame]), 0) if self.retiming else frame
+        number = self._part_of(frame)
+        return self.parts[number].array, frame - self._firsts[number]
 
 
 def fields_of(array: Labelled, role: str = "field", suffixes: Sequence[str] = (), name: str = "") -> list[Field]:
@@ -183,6 +228,7 @@ class Labels:
     clock: str  # the name of the coordinate that gave the times, if any did
     attrs: Mapping[str, Any]
     texts: Mapping[str, Sequence[str]]  # the labels of any dimension that has text for a coordinate
+    apart: frozenset[str] = frozenset()  # the fields whose files label them in ways that no one file can hold
 
 
 @dataclass(eq=False)
@@ -201,6 +247,7 @@ class Recording:
     dt: float | None = None  # where there are no times
     given_frames: int | None = None  # where the format has a task of its own
     params: dict[str, np.ndarray] = field(default_factory=dict)  # one value, or one for each sample
+    stated: frozenset[str] = frozenset()  # those of the parameters that --param has given this file
     split: str | None = None
     published_test: range = range(0)  # the samples that the format's benchmark tests on
     run: str | None = None  # recordings of one run follow each other in time
@@ -236,6 +283,17 @@ class Recording:
         names = max((array.space for array in arrays), key=len)
         sizes = {name: max(array.size(name) for array in arrays) for name in names}
         return {name: size if size > 1 else len(self.coordinates.get(name, [0])) for name, size in sizes.items()}
+
+    def with_fields(self, fields: Sequence[Field]) -> "Recording":
+        """The recording with just these fields. It loses its times if they are all static."""
+        narrowed = replace(self, fields=list(fields))
+        return replace(narrowed, times=None, lines=None) if narrowed.frames < self.frames else narrowed
+
+    def with_arrays(self, change: Callable[[Labelled], Labelled]) -> "Recording":
+        """The recording with `change` applied once to each array, however many fields share it."""
+        changed = {array: change(array) for array in {part.array for one in self.fields for part in one.parts}}
+        parts = [tuple(part._replace(array=changed[part.array]) for part in one.parts) for one in self.fields]
+        return replace(self, fields=[replace(one, parts=own) for one, own in zip(self.fields, parts, strict=True)])
 
     def place(self, frame: int) -> str:
         """Where a frame lies in the files, in words for a message."""

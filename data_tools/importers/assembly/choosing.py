@@ -9,10 +9,48 @@ from data_tools.errors import OpmixError, suggestion
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import reading
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Field, Recording
+from data_tools.importers.recording import Field, Recording, Retiming
 from data_tools.notices import Notices
 
 _ROUNDING = 1e-6  # of the largest real part: an imaginary part below it is what an inverse FFT leaves
+
+
+def with_wanted_fields(
+    recordings: Sequence[Recording], options: ImportOptions, notes: Notices, needed: Collection[str] = ()
+) -> list[Recording]:
+    """The recordings with only the fields that may be taken, so that no other stands in the way of joining them.
+
+    Those that --inputs names, or that a model has `needed`, get the role "input"; or "forcing", if they have
+    frames as the fields do.
+    """
+    every = {field.name: field for recording in recordings for field in recording.fields}
+    known = {name for field in every.values() for name in (field.name, field.array_name)}
+    fields, inputs = (set((names or {}).values()) for names in (options.fields, options.inputs))
+    picks = bool(fields & known)  # or --fields gives names to fields that have none
+    for option, names in (("--fields", fields if picks else ()), ("--inputs", inputs)):
+        if unknown := sorted(set(names) - known):
+            raise OpmixError(f"{option} {unknown[0]} is not in {recordings[0].path}. {suggestion(unknown[0], every)}")
+
+    def with_role(field: Field) -> Field | None:
+        names = {field.name, field.array_name}
+        if names & fields:
+            return field if field.role == "field" else replace(field, role="field")
+        if names & inputs or (field.name in needed and (picks or field.role != "field")):
+            return replace(field, role="forcing" if field.role == "field" else "input")
+        is_default = field.role == "input" or (field.role == "field" and not picks)
+        return field if is_default else None
+
+    wanted = [list(filter(None, map(with_role, recording.fields))) for recording in recordings]
+    taken = {field.name for some in wanted for field in some}
+    if not taken:
+        return list(recordings)
+    _note_left_out([name for name in every if name not in taken], notes)
+    return [recording.with_fields(some) for recording, some in zip(recordings, wanted, strict=True) if some]
+
+
+def _note_left_out(names: Sequence[str], notes: Notices) -> None:
+    if names:
+        notes.note(f"Left out: {', '.join(names)} (--fields, --inputs).")
 
 
 def choose_fields(
@@ -32,9 +70,9 @@ def choose_fields(
         raise OpmixError(f"{first.path} has no field left to predict. Name one with --fields.")
     taken = {*fields, *fields.values(), *inputs, *inputs.values()}
     inputs |= {field.name: field.name for field in first.fields if field.name in needed and field.name not in taken}
-    if left := [field.name for field in first.fields if field.name not in (*fields.values(), *inputs.values())]:
-        notes.note(f"Left out: {', '.join(left)} (--fields, --inputs).")
+    _note_left_out([f.name for f in first.fields if f.name not in (*fields.values(), *inputs.values())], notes)
     complex_names = {old for old in (*fields.values(), *inputs.values()) if _is_complex(old, recordings, notes)}
+    varying = {field.name for recording in recordings for field in recording.fields if field.frames > 1}
     chosen = []
     for recording in recordings:
         by_name = {field.name: field for field in recording.fields}
@@ -43,12 +81,13 @@ def choose_fields(
             for new, old in names.items():
                 if old not in by_name:
                     raise OpmixError(f"{recording.path} has no {old}, which {first.path} has. Choose with --fields.")
+                field = by_name[old]
+                if role == "input" and old in varying and field.frames == 1:  # and static in this run alone
+                    field = replace(field, retiming=Retiming.at(np.zeros(recording.frames, int)))
                 for ending in ("_real", "_imag") if old in complex_names else ("",):
-                    kept.append(replace(by_name[old], name=new + ending, role=role, imaginary=ending == "_imag"))
+                    kept.append(replace(field, name=new + ending, role=role, imaginary=ending == "_imag"))
         _require_equal_frames(recording, kept)
-        chosen.append(replace(recording, fields=kept))
-        if chosen[-1].frames < recording.frames:
-            chosen[-1].times = chosen[-1].lines = None
+        chosen.append(recording.with_fields(kept))
     return chosen
 
 
@@ -72,7 +111,7 @@ def _expand_channels(option: str, names: Mapping[str, str], recording: Recording
     known = [field.name for field in recording.fields]
     expanded: dict[str, str] = {}
     for new, old in names.items():
-        channels = [old] if old in known else [f.name for f in recording.fields if f.parts[0].array.name == old]
+        channels = [old] if old in known else [f.name for f in recording.fields if f.array_name == old]
         if not channels:
             raise OpmixError(f"{option} {old} is not in {recording.path}. {suggestion(old, known)}")
         expanded |= {new + name.removeprefix(old) if len(channels) > 1 else new: name for name in channels}
@@ -146,6 +185,8 @@ def choose_parameters(
     for recording in recordings:
         params = dict(recording.params)
         for name, given in options.param.items():
+            if name in recording.stated:
+                continue
             if isinstance(given, tuple):
                 if len(given) not in (1, len(files), total):
                     remedy = f"Give one; or one for each of the {len(files)} file(s), or of the {total} trajectories."

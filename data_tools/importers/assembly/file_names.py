@@ -98,6 +98,14 @@ def _from_names(frames: list[Recording], options: ImportOptions, notes: Notices)
     return [replace(f, times=times[at : at + 1], time_units=units, run=repr(series)) for at, f in enumerate(frames)]
 
 
+def telling_words(paths: Sequence[Path], within_folders: bool = False) -> list[tuple[str, ...]]:
+    """Each path's words and numbers, less those that all have in the same place. `within_folders`, only its name's."""
+    texts = [path.stem if within_folders else str(path.with_suffix("")) for path in paths]
+    words = [re.findall(r"[^\W\d_]+|\d+", text) for text in texts]
+    common = {place for place, column in enumerate(zip(*words, strict=False)) if len(set(column)) == 1}
+    return [tuple(word for place, word in enumerate(some) if place not in common) for some in words]
+
+
 class Naming(Enum):
     """Which names choose a split."""
 

@@ -1,6 +1,6 @@
 """Put the recordings of several files in the first one's terms: its order and direction of axes, and its units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,14 +34,19 @@ def harmonised(recordings: Sequence[Recording], options: ImportOptions, notes: N
     return results
 
 
-def _with_arrays(recording: Recording, change: Callable[[Labelled], Labelled]) -> Recording:
-    """The recording with `change` applied once to each array, however many fields share it."""
-    changed = {array: change(array) for array in {part.array for f in recording.fields for part in f.parts}}
-    parts = [tuple(part._replace(array=changed[part.array]) for part in f.parts) for f in recording.fields]
-    return replace(recording, fields=[replace(f, parts=own) for f, own in zip(recording.fields, parts, strict=True)])
+def require_same_space(first: Recording, other: Recording) -> None:
+    """Refuse two recordings whose shapes, meshes or coordinates differ."""
+    if list(first.space.values()) != list(other.space.values()):
+        raise OpmixError(f"{other.path} has the axes {other.space}, but {first.path} has {first.space}. {APART}")
+    if first.mesh != other.mesh:
+        raise OpmixError(f"{other.path} has another mesh than {first.path}, and the two must share one. {APART}")
+    for axis, values in first.coordinates.items():
+        theirs = other.coordinates.get(axis, values)
+        if np.abs(values - theirs).max() > 0.02 * np.ptp(values) / len(values):
+            raise OpmixError(f"{other.path} has other values of {axis} than {first.path}. {APART}")
 
 
-def _reordered(recording: Recording, axis: str, order: np.ndarray, coordinates: np.ndarray) -> Recording:
+def reordered(recording: Recording, axis: str, order: np.ndarray, coordinates: np.ndarray) -> Recording:
     """The recording with the points of one axis in another order, in which they have these coordinates."""
 
     def taken(array: Labelled) -> Labelled:
@@ -53,7 +58,7 @@ def _reordered(recording: Recording, axis: str, order: np.ndarray, coordinates: 
 
     file_points = recording.file_points | {axis: recording.file_points.get(axis, np.arange(order.max() + 1))[order]}
     coordinates_by_axis = recording.coordinates | {axis: coordinates}
-    return replace(_with_arrays(recording, taken), coordinates=coordinates_by_axis, file_points=file_points)
+    return replace(recording.with_arrays(taken), coordinates=coordinates_by_axis, file_points=file_points)
 
 
 def _with_longitudes_in_a_row(recording: Recording, options: ImportOptions, notes: Notices) -> Recording:
@@ -68,14 +73,14 @@ def _with_longitudes_in_a_row(recording: Recording, options: ImportOptions, note
         row, order = np.unique(west + (unwrapped - west) % 360, return_index=True)
         is_inside = row <= (east if west <= east else east + 360)
         if is_inside.sum() >= 2 and is_inside.sum() > np.sum((west <= unwrapped) & (unwrapped <= east)):
-            return _reordered(recording, "longitude", order, row)
+            return reordered(recording, "longitude", order, row)
     circle, order = np.unique(unwrapped % 360, return_index=True)
     start = int(np.argmax(np.diff(circle, append=circle[0] + 360))) + 1
     row = np.concatenate([circle[start:] - 360, circle[:start]])
     if _is_even(unwrapped) or len(row) < len(stored) or not _is_even(row):
         return recording
     notes.note("The longitudes lie on both sides of the meridian at which they start, and are put in one row.")
-    return _reordered(recording, "longitude", np.roll(order, -start), row)
+    return reordered(recording, "longitude", np.roll(order, -start), row)
 
 
 def _is_even(coordinates: np.ndarray) -> bool:
@@ -88,7 +93,7 @@ def _on_axes_of(first: Recording, other: Recording, notes: Notices) -> Recording
     space = list(first.space)
     if list(other.space) != space and sorted(other.space) == sorted(space):
         notes.note(f"{other.path.name} has its axes in another order, and is transposed to {', '.join(space)}.")
-        other = _with_arrays(other, lambda array: Labelled(array.path, array.name, array.stored, array.axes, space))
+        other = other.with_arrays(lambda array: Labelled(array.path, array.name, array.stored, array.axes, space))
     for axis, wanted in first.coordinates.items():
         if axis not in other.coordinates:
             continue
@@ -99,7 +104,7 @@ def _on_axes_of(first: Recording, other: Recording, notes: Notices) -> Recording
         other = replace(other, coordinates=other.coordinates | {axis: values}, axis_units=first.axis_units)
         if len(values) == len(wanted) and (order := _matching_order(axis, values, wanted)) is not None:
             notes.note(f"{other.path.name} has the points of {axis} in another order, and is put in the first's.")
-            other = _reordered(other, axis, order, wanted)
+            other = reordered(other, axis, order, wanted)
     return other
 
 
@@ -125,7 +130,11 @@ def _in_times_of(first: Recording, other: Recording, options: ImportOptions) -> 
         return other
     try:
         times = converted_times(other.times, other.time_units, first.time_units, other.calendar)
-        return replace(other, times=times, time_units=first.time_units)
+        starts = other.starts
+        starts = (
+            starts if starts is None else converted_times(starts, other.time_units, first.time_units, other.calendar)
+        )
+        return replace(other, times=times, starts=starts, time_units=first.time_units)
     except ValueError:
         has_same_steps = conversion(step_unit(other.time_units), step_unit(first.time_units)) == NO_CONVERSION
         if options.join == "samples" and (has_same_steps or options.dt):

@@ -12,11 +12,12 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Axis, Grid, same_geometry
 from data_tools.geometry.mesh import Meshes
-from data_tools.importers.assembly.choosing import choose_fields, choose_parameters
+from data_tools.importers.assembly.choosing import choose_fields, choose_parameters, with_wanted_fields
 from data_tools.importers.assembly.domains import LAST_POINT, Geometry, find_geometry
 from data_tools.importers.assembly.file_names import Naming, with_frame_times, with_named_splits
-from data_tools.importers.assembly.harmonising import harmonised
-from data_tools.importers.assembly.joining import join_recordings, require_same_space
+from data_tools.importers.assembly.harmonising import harmonised, require_same_space
+from data_tools.importers.assembly.joining import join_recordings, named_by_level
+from data_tools.importers.assembly.like_dataset import fields_like, placed_like, same_domain
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import LazyFrames, UncheckedFrames, ValueReport
 from data_tools.importers.containers.archive import abridged
@@ -75,15 +76,15 @@ class Imported:
         self.format, found = read_files(self._files, first_path, options, self.notes)
         found, self.ignores_names = with_named_splits(found, [] if isinstance(sources, File) else sources, naming)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
-        found = harmonised(with_frame_times(found, options, self.notes), options, self.notes)
-        recordings = join_recordings(found, options, self.notes)
-        recordings = choose_fields(recordings, options, self.notes, needs.inputs if needs else ())
+        recordings = self._joined(found, like, needs.inputs if needs else ())
         has_own_meshes = _have_own_meshes(recordings, like)
         for recording in recordings:
             recording.check()
             if not has_own_meshes:
                 require_same_space(recordings[0], recording)
         self.geometry = find_geometry(recordings[0], options, self.notes, like.domain if like else None)
+        if like and same_domain(self.geometry.domain, like.domain):
+            self.geometry = replace(self.geometry, domain=like.domain)
         if has_own_meshes:
             self.notes.note("The meshes differ, so each trajectory keeps its own.")
         self._timelines = [find_timeline(recording, options, self.notes) for recording in recordings]
@@ -109,6 +110,21 @@ class Imported:
         if like and set(like.parameters) == set(first.params):
             self.description = replace(self.description, parameters=like.parameters)
         self.description = _with_units(self.description, first, options)
+
+    def _joined(self, found: list[Recording], like: Description | None, needed: Collection[str]) -> list[Recording]:
+        """The trajectories that the files' recordings make, with the chosen fields, in the terms of `like` if given."""
+        options, notes = self.options, self.notes
+        found = named_by_level(with_frame_times(found, options, notes), options, notes)
+        found = harmonised(with_wanted_fields(found, options, notes, needed), options, notes)
+        recordings = choose_fields(join_recordings(found, options, notes), options, notes, needed)
+        if like is None:
+            return recordings
+        return [fields_like(placed_like(one, like, options, notes), like, notes) for one in recordings]
+
+    @property
+    def levels(self) -> dict[str, str]:
+        """The level of each field that has one, and is not named after it."""
+        return {field.name: field.level for field in self.recordings[0].fields if field.level}
 
     def with_last_points(self, axes: Collection[str]) -> "Imported":
         """The same data, in which these `shortened` axes are whole. The ends of a symmetric field agree too."""

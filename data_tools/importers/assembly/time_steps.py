@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.assembly.joining import unrepeated_frames
+from data_tools.importers.assembly.repeats import first_of_each_time, unrepeated_frames
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
 from data_tools.units import conversion, months_in, step_unit
 
 _EVEN = 0.01  # of a step: times are often stored rounded
+_JITTER = 0.05  # of a step: a solver may write each frame at the nearest of its own steps
+_FEWEST_TO_JITTER = 4  # steps
 _MOST_ADDED = 2  # frames for each that is stored
 
 
@@ -43,15 +45,18 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: Notices) 
     if (np.diff(stored[0, frames]) <= 0).all() and np.ptp(stored[0, frames]) > 0:
         frames = frames[::-1]
         notes.note("The newest frame comes first, so the order is turned.")
+    elif options.dt is None and _are_shuffled(stored[0, frames]):
+        frames = frames[np.argsort(stored[0, frames])]
+        notes.note("The frames are not stored in the order of their times, and are sorted.")
     if options.drop_repeats:
-        kept = np.unique(stored[0, frames], return_index=True)[1]
+        kept = np.unique(first_of_each_time(stored[0, frames]))
         if dropped := np.delete(frames, kept).tolist():
             first = recording.place(dropped[0])
             notes.note(f"{recording.path.name}: {len(dropped)} repeated time(s) are left out, first at {first}.")
         if len(kept) == 1:
             found = f"All the frames of {recording.path} have one time, so --drop-repeats leaves one."
             raise OpmixError(f"{found} Leave that option out, and give the step with --dt.")
-        frames = frames[np.sort(kept)]
+        frames = frames[kept]
     if options.dt is not None and not options.allow_missing:
         return Timeline.even(frames, options.dt)
     if options.uneven and options.dt is None and ((gaps := np.diff(stored[:, frames].astype(np.float64))) > 0).all():
@@ -61,6 +66,15 @@ def find_timeline(recording: Recording, options: ImportOptions, notes: Notices) 
         )
         return Timeline(frames, stored[:, frames].astype(np.float64), np.array([float(f"{np.median(gaps):.3g}")]))
     return _evenly_spaced(recording, frames, stored, options, notes)
+
+
+def _are_shuffled(times: np.ndarray) -> bool:
+    """Whether some times come too late, although none comes twice and all lie whole steps apart."""
+    gaps = np.diff(np.sort(times.astype(np.float64)))
+    if not ((np.diff(times) < 0).any() and (gaps > 0).all()):
+        return False
+    counts = gaps / gaps.min()
+    return bool((np.abs(counts - counts.round()) <= 0.12 * counts).all() and np.median(counts) < 1.5)  # or months
 
 
 def _evenly_spaced(
@@ -84,7 +98,17 @@ def _evenly_spaced(
         steps = np.array([_roundest(step, rounding / places[-1]) for step in steps])
         times = np.stack([_unrounded(row, step, rounding) for row, step in zip(times, steps, strict=True)])
         notes.note(f"The times are rounded to {rounding:g}, and are taken as {steps[0]:g} apart (--dt).")
+    elif not months_in(steps[0], recording.time_units) and np.ptp(np.diff(times)) > 2 * _EVEN * steps.min():
+        jitter = max(_jitter(row, np.arange(len(row))) for row in times)
+        steps = np.array([_roundest(step, 2 * jitter * step / places[-1]) for step in steps])
+        notes.note(f"The times jitter about even steps of {steps[0]:g}, and the frames are taken as even (--uneven).")
     return Timeline(filled, times, steps)
+
+
+def _jitter(times: np.ndarray, places: np.ndarray) -> float:
+    """The furthest that times lie from even ones, in steps. `places` counts the steps to each."""
+    step = (times[-1] - times[0]) / places[-1]
+    return float(np.ptp(times - step * places) / 2 / step)
 
 
 def _rounding(times: np.ndarray) -> float:
@@ -125,6 +149,8 @@ def _steps_between(
         notes.note(f"Time is counted in {unit}.")
     counts = np.round(np.nan_to_num(gaps) / typical)
     is_whole = (np.abs(gaps - counts * typical) <= slack) & (counts >= 1)
+    if len(gaps) >= _FEWEST_TO_JITTER and (counts >= 1).all():
+        is_whole |= _jitter(times.astype(np.float64), np.append(0, np.cumsum(counts))) <= _JITTER
     can_fill = is_whole.all() and counts.sum() <= (1 + _MOST_ADDED) * len(counts)
     if (is_whole & (counts == 1)).all() or (can_fill and options.allow_missing):
         return counts.astype(int)
@@ -132,15 +158,16 @@ def _steps_between(
         return np.ones(len(gaps), int)
     at = int(np.argmin(is_whole & (counts == 1)))
     where = f"from {recording.place(frames[at])} to {recording.place(frames[at + 1])}"
-    if gaps[at] == 0:
-        problem = "a repeated time"
+    if gaps[at] <= 0 and len(np.unique(first_of_each_time(times))) < len(times):
+        problem = "a repeated time" if gaps[at] == 0 else "times that go back and repeat, with other values"
         remedy = "--drop-repeats to keep the first of each"
     elif can_fill:
         problem = "missing frames"
         remedy = "--allow-missing to mask them"
     else:
         problem = "uneven time steps"
-        remedy = "--uneven to keep them for recipe=continuous, --frames START:STOP to take an even part"
+        remedy = "--uneven to keep them for recipe=continuous, " * bool((gaps > 0).all())
+        remedy += "--frames START:STOP to take an even part"
     usual = f"{typical:g} ({unit})" if unit else f"{typical:g}"
     found = f"{recording.path} has {problem}: the step is {gaps[at]:g} {where}, where most are {usual}."
     raise OpmixError(f"{found} Give {remedy}, or --dt to take the frames as evenly spaced all the same.")

@@ -4,7 +4,7 @@ import itertools
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -100,6 +100,44 @@ class Stored:
 
         return replace(self, shape=(*self.shape[:axis], len(order), *self.shape[axis + 1 :]), read=read)
 
+    def stacked(self, axes: Sequence[int]) -> "Stored":
+        """A view in which these rising axes are one, in the place of the first. The last of them runs fastest."""
+        sizes = [self.shape[axis] for axis in axes]
+        kept = [axis for axis in range(self.ndim) if axis not in axes[1:]]
+
+        def read(key: Key) -> np.ndarray:
+            spans = dict(zip(kept, key, strict=True))
+            entries = []
+            for entry in range(math.prod(sizes))[spans[axes[0]]]:
+                spans |= {
+                    axis: slice(at, at + 1) for axis, at in zip(axes, np.unravel_index(entry, sizes), strict=True)
+                }
+                entries.append(self.read(tuple(spans[axis] for axis in range(self.ndim))).squeeze(tuple(axes[1:])))
+            return np.concatenate(entries, axes[0])
+
+        shape = tuple(math.prod(sizes) if axis == axes[0] else self.shape[axis] for axis in kept)
+        names = self.dimensions and tuple(self.dimensions[axis] for axis in kept)
+        return replace(self, shape=shape, read=read, dimensions=names, outermost=None)
+
+    def repeated(self, dimension: str, size: int) -> "Stored":
+        """A view with a first axis of this name, along which the values are the same."""
+
+        def read(key: Key) -> np.ndarray:
+            values = self.read(key[1:])
+            return np.broadcast_to(values, (len(range(size)[key[0]]), *values.shape))
+
+        names = (dimension, *(self.dimensions or ()))
+        return replace(self, shape=(size, *self.shape), read=read, dimensions=names, outermost=None)
+
+    def permuted(self, order: Sequence[int]) -> "Stored":
+        """A view with the axes in this order."""
+
+        def read(key: Key) -> np.ndarray:
+            return self.read(tuple(key[order.index(axis)] for axis in range(self.ndim))).transpose(order)
+
+        names = self.dimensions and tuple(self.dimensions[axis] for axis in order)
+        return replace(self, shape=tuple(self.shape[a] for a in order), read=read, dimensions=names, outermost=None)
+
     def first_present(self, axis: int) -> "Stored":
         """A view without one axis, along which each value is the first that is not NaN."""
 
@@ -191,15 +229,20 @@ class Archive:
     not_numbers: list[str] = field(default_factory=list)  # the paths of the arrays that hold anything else
     labels: dict[str, list[str]] = field(default_factory=dict)  # the text of those among them that may label an axis
     meanings: dict[str, str] = field(default_factory=dict)  # of dimensions, where a model's own conventions give them
+    label_axes: dict[str, str] = field(default_factory=dict)  # the dimension that each lies along; "" for a single text
 
-    def add_other(self, path: str, shape: tuple[int, ...], read: Callable[[], Any]) -> None:
-        """Index an array that holds no numbers. A short row of text, or of characters, is kept among the `labels`."""
+    def add_other(self, path: str, shape: tuple[int, ...], read: Callable[[], Any], along: str | None = None) -> None:
+        """Index an array that holds no numbers. A short row of text, or of characters, is kept among the `labels`.
+
+        It lies along the dimension of its own name, unless `along` names another.
+        """
         self.not_numbers.append(path)
         if len(shape) == 1 and shape[0] <= _MOST_LABELS:
-            rows = np.ma.filled(read(), b"").reshape(shape[0], -1).tolist()
+            rows = np.asarray(np.ma.filled(read(), b"")).reshape(shape[0], -1).tolist()
             if all(isinstance(part, str | bytes) for row in rows for part in row):
                 texts = [decoded(b"".join(row)) if row and isinstance(row[0], bytes) else "".join(row) for row in rows]
                 self.labels[path] = [text.strip() for text in texts]
+                self.label_axes[path] = path.rpartition("/")[2] if along is None else along
 
     @property
     def root(self) -> Mapping[str, Any]:

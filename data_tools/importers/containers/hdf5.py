@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import WRF_TIMES, Archive, Key, Stored, is_numeric, require_size, unpack
+from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric, require_size, unpack
 from data_tools.importers.text import decoded
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -115,10 +115,11 @@ def open_netcdf(path: Path) -> Archive:
                     array = _exactly(array, variable[...])
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
             elif not is_numeric(variable.datatype):
-                is_axis = (variable.dimensions[:1] == (name,) or name == WRF_TIMES) and variable.size
-                archive.add_other(
-                    prefix + name, variable.shape[:1] if is_axis else (), functools.partial(variable.__getitem__, ...)
-                )
+                rows = (
+                    variable.dimensions[:-1] if variable.dtype == "S1" else variable.dimensions
+                )  # less the characters
+                shape = (variable.shape[: len(rows)] or (1,)) if variable.size else ()
+                archive.add_other(prefix + name, shape, functools.partial(variable.__getitem__, ...), "".join(rows))
         for name, inner in group.groups.items():
             visit(inner, f"{prefix}{name}/")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from data_tools.importers.containers.archive import WRF_TIMES, Archive, Key, Stored, is_numeric
+from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric, unpack
 
 _CODERS = (xarray.coders.CFDatetimeCoder(), xarray.coders.CFTimedeltaCoder())
 
@@ -18,10 +18,11 @@ def open_xarray(dataset: Any, kind: str = "xarray") -> Archive:
         for coder in _CODERS:
             variable = coder.encode(variable, name)
         if not is_numeric(variable.dtype):
-            is_axis = (variable.dims == (name,) or name == WRF_TIMES) and variable.size
-            archive.add_other(str(name), variable.shape if is_axis else (), variable.to_numpy)
+            shape = (variable.shape or (1,)) if variable.size else ()
+            archive.add_other(str(name), shape, variable.to_numpy, "".join(map(str, variable.dims)))
         elif variable.size:
-            archive.arrays[str(name)] = _stored(variable)
+            # It may have been opened with its values still packed.
+            archive.arrays[str(name)] = replace(unpack(_stored(variable)), marks_missing=True)
     for name, field in dataset.data_vars.items():
         further = [str(coordinate) for coordinate in field.coords if coordinate not in field.dims]
         if further and (array := archive.arrays.get(str(name))):
@@ -34,4 +35,4 @@ def _stored(variable: Any) -> Stored:
         return np.asarray(variable[key].values)
 
     dimensions = tuple(map(str, variable.dims))
-    return Stored(variable.shape, variable.dtype, read, variable.attrs, dimensions, None, marks_missing=True)
+    return Stored(variable.shape, variable.dtype, read, variable.attrs, dimensions, None)

@@ -6,132 +6,216 @@ from pathlib import Path
 
 import numpy as np
 
-from data_tools.importers.containers.archive import Archive
+from data_tools.importers.containers.archive import Archive, Stored, abridged
 from data_tools.importers.file import File
 from data_tools.importers.formats.cf import (
     GEOGRAPHIC,
     coordinate,
-    find_clock,
     geographic,
-    is_timelike,
+    is_level,
+    is_member,
+    is_own_axis,
+    linked_to,
     meaning_of,
     meanings_of,
     sized,
 )
+from data_tools.importers.formats.clocks import find_clock, find_starts, is_timelike, with_dates_as_numbers
+from data_tools.importers.formats.components import labelled_fields, texts_along
+from data_tools.importers.formats.regrouping import groups_apart, with_samples_stacked, with_versions_merged
 from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Labels, Recording, fields_of, main_array_name, numbers_among
+from data_tools.importers.recording import Labelled, Labels, Recording, group_by, main_array_name, numbers_among
 from data_tools.importers.scattered import mesh_of_arrays, mesh_on_globe
 
 NAME = "arrays with named axes"
 _POSITIONS = {"cells", *"xyz", "lat", "lon", "latitude", "longitude", "time"}
-_VERSIONS = "expver"  # ERA5's axis of final and of preliminary data, of which each time has one
+_MEMBER_ATTRIBUTES = ("variant_label", "realization_index", "realization", "ensemble_member", "member")
+_MOST_NAMED = 12
 
 
 def recognises(file: File) -> bool:
     """Whether the file is NetCDF, or has an array with named axes that is no coordinate."""
-    arrays = file.archive.arrays.items()
-    is_named = any(a.dimensions and (a.ndim > 1 or a.dimensions[0] != name.rpartition("/")[2]) for name, a in arrays)
+    is_named = any(array.dimensions and not is_own_axis(name, array) for name, array in file.archive.arrays.items())
     return is_named or file.archive.kind in ("NetCDF", "xarray")
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording of the arrays that share the main array's axes of space."""
-    return [recording_of(file.path, file.archive, options)]
+    """The recordings of a file, or of each of its groups if those have coordinates of their own."""
+    return [one for archive in groups_apart(file.archive) for one in recordings_of(file.path, archive, options)]
 
 
 def recording_of(path: Path, archive: Archive, options: ImportOptions) -> Recording:
-    """Make a recording of the arrays in an archive that share the main array's axes of space."""
-    recording = Recording(path, [])
-    archive = _with_versions_merged(archive, options, recording.notes)
+    """The first of `recordings_of`, with a note on the rest."""
+    first, *others = recordings_of(path, archive, options)
+    if names := [field.name for other in others for field in other.fields]:
+        first.notes.append(f"On another axis of time, and left out: {abridged(names, _MOST_NAMED)}.")
+    return first
+
+
+def recordings_of(path: Path, archive: Archive, options: ImportOptions) -> list[Recording]:
+    """A recording of the arrays that share the main array's axes, and one for those on each other axis of time."""
+    notes: list[str] = []
+    archive = with_dates_as_numbers(with_versions_merged(archive, options, notes))
     # The estimates of error in a forecast's file are no data.
     archive = replace(archive, arrays={name: a for name, a in archive.arrays.items() if "estimate_of" not in a.attrs})
     helpers = _helpers(archive)
     candidates = {name: a for name, a in archive.arrays.items() if a.dimensions and a.long_axes and name not in helpers}
-    main = main_array_name(path, archive, candidates, options)
-    meanings = meanings_of(path, archive, main, options)
-    dimensions = {meaning: dimension for dimension, meaning in meanings.items() if meaning not in (FIELD, UNUSED)}
-    space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
-    space = sorted(space) if sorted(space) == ["latitude", "longitude"] else space
-    clock = find_clock(archive, dimensions.get(TIME), dimensions.get(SAMPLE))
-    if clock:
-        recording.times, recording.time_units, recording.calendar = clock.times, clock.units, clock.calendar
-    recording.attributes = numbers_among(archive.root)
-    for name, array in archive.arrays.items():
-        if (is_timelike(name, array) and name not in candidates) or (clock and name == clock.name):
-            continue
-        kind = "main" if name == main else "helper" if name in helpers else ""
-        _take(recording, archive, name, meanings, space, kind)
-    for meaning in space:
-        _read_positions(recording, archive, meaning, dimensions[meaning])
-    fields = {field.parts[0].array.name for field in recording.fields if field.role == "field"}
-    coordinates = {
-        name.rpartition("/")[2]: array
+    flags = {name for array in candidates.values() for name in str(array.attrs.get("ancillary_variables", "")).split()}
+    mains = {name: array for name, array in candidates.items() if name not in flags or options.names(name)}
+    main = main_array_name(path, archive, mains or candidates, options)
+    archive, meanings = with_samples_stacked(archive, meanings_of(path, archive, main, options))
+    reading = _Reading(path, archive, meanings, helpers, options)
+    times = {name: time for name in candidates if (time := reading.other_time(name))}
+    kinds = {
+        name: "main" if name == main else "helper" if name in helpers else "spare" if name in flags else ""
         for name, array in archive.arrays.items()
-        if name in helpers or (name not in fields and (not array.long_axes or (clock and name == clock.name)))
+        if name not in times and (name in candidates or not is_timelike(name, array))
     }
-    recording.labels = Labels(
-        dimensions, coordinates, clock.name.rpartition("/")[2] if clock else "", archive.root, archive.labels
-    )
-    return recording
-
-
-def _with_versions_merged(archive: Archive, options: ImportOptions, notes: list[str]) -> Archive:
-    """The archive without ERA5's axis of versions, unless --axes gives that axis a meaning."""
-    split = {name: a for name, a in archive.arrays.items() if _VERSIONS in (a.dimensions or ()) and a.ndim > 1}
-    if not split or len(options.axes or ()) == max(array.ndim for array in split.values()):
-        return archive
-    notes.append(f"Each value is taken from the first entry of {_VERSIONS} that has one.")
-    merged = {name: array.first_present((array.dimensions or ()).index(_VERSIONS)) for name, array in split.items()}
-    return replace(archive, arrays={name: a for name, a in (archive.arrays | merged).items() if name != _VERSIONS})
+    recordings = [reading.recording(kinds)]
+    recordings[0].notes += notes
+    for time, names in group_by(times, times.__getitem__).items():
+        own = {axis: meaning for axis, meaning in meanings.items() if meaning != TIME} | {time: TIME}
+        recordings.append(_Reading(path, archive, own, helpers, options).recording(dict.fromkeys(names, "spare")))
+    return recordings
 
 
 def _helpers(archive: Archive) -> set[str]:
     """The names of the arrays that are no fields: coordinates, their bounds, and a mesh's cells."""
-    helpers = set(_POSITIONS)
+    helpers = set()
     for name, array in archive.arrays.items():
-        helpers.update(array.dimensions or ())
-        helpers.update(*(str(array.attrs.get(key, "")).split() for key in ("bounds", "coordinates", "grid_mapping")))
-        if re.search(r"_(bnds|bounds?)$", name) or array.dimensions == (name.rpartition("/")[2],):
+        helpers.update(linked_to(array), *(str(array.attrs.get(key, "")).split() for key in ("bounds", "grid_mapping")))
+        if re.search(r"_(bnds|bounds?)$", name) or is_own_axis(name, array):
             helpers.add(name)
-    fields = {name for name in "xyz" if name in archive.arrays and archive.arrays[name].ndim > 2}  # such as ERA5's z
-    return helpers - fields
+    letters = {name: archive.arrays[name] for name in "xyz" if name in archive.arrays}
+    is_curved = any(len(array.long_axes) > 1 for name, array in letters.items() if name != "z")
+    fields = set()  # such as ERA5's z, and the x, y and z of a system in time
+    for name, array in letters.items():
+        is_series = array.ndim == 1 and any(meaning_of(archive, *pair) == TIME for pair in sized(array))
+        is_height = name == "z" and len(array.long_axes) > 1 and not is_curved
+        if array.ndim > 2 or (name not in helpers and (is_series or is_height)):
+            fields.add(name)
+    return (helpers | _POSITIONS) - fields
 
 
-def _take(
-    recording: Recording, archive: Archive, name: str, meanings: dict[str, str], space: list[str], kind: str
-) -> None:
-    """Add an array to a recording as fields or as a parameter, or note that it is left out.
+class _Reading:
+    """Makes a recording of those arrays of an archive whose dimensions have these `meanings`."""
 
-    `kind` is "main" for the main array, "helper" for one of the `_helpers`, and else empty.
-    """
-    array = archive.arrays[name]
-    if array.dimensions is None and array.long_axes:
-        recording.notes.append(f"{name} {array.shape} has no names for its axes, and is left out.")
-        return
-    axes = [meanings.get(axis, UNUSED if size == 1 else "") for axis, size in sized(array)]
-    used = [axis for axis in axes if axis != UNUSED]
-    is_own_axis = array.dimensions == (name.rpartition("/")[2],)
-    if array.dtype.kind != "c" and (used == [SAMPLE] or not used) and kind != "main":
-        if (is_own_axis and MEANINGS.get(name.lower()) == SAMPLE) or (not used and "grid_mapping_name" in array.attrs):
-            return
+    def __init__(
+        self, path: Path, archive: Archive, meanings: dict[str, str], helpers: set[str], options: ImportOptions
+    ) -> None:
+        self.path = path
+        self.archive = archive
+        self.meanings = meanings
+        self.helpers = helpers
+        self.options = options
+        self.dimensions = {meaning: axis for axis, meaning in meanings.items() if meaning not in (FIELD, UNUSED)}
+        space = [meaning for meaning in meanings.values() if meaning not in NOT_SPACE]
+        self.space = sorted(space) if sorted(space) == ["latitude", "longitude"] else space
+        on_globe = "latitude" in space or POINT in space
+        singles = {name: array for name, array in archive.arrays.items() if array.size == 1 and name in helpers}
+        self.levels = {name: array for name, array in singles.items() if is_level(name, array, on_globe)}
+
+    def other_time(self, name: str) -> str:
+        """The dimension along which an array has times of its own, if it lies on the fields' points."""
+        sizes = [(axis, size) for axis, size in sized(self.archive.arrays[name]) if size > 1]
+        shared = [self.meanings[axis] for axis, _ in sizes if axis in self.meanings]
+        others = [(axis, size) for axis, size in sizes if axis not in self.meanings]
+        times = [axis for axis, size in others if meaning_of(self.archive, axis, size) == TIME]
+        fits = TIME in self.dimensions and TIME not in shared and (set(self.space) <= set(shared) or len(others) == 1)
+        return times[0] if fits and len(times) == 1 and find_clock(self.archive, times[0], None) else ""
+
+    def recording(self, kinds: dict[str, str]) -> Recording:
+        """A recording of some arrays. The kind of each is "main", "helper", "spare" or else empty."""
+        archive = self.archive
+        recording = Recording(self.path, [], attributes=numbers_among(archive.root), members=self._members())
+        clock = find_clock(archive, self.dimensions.get(TIME), self.dimensions.get(SAMPLE))
+        clock_name = clock.name if clock else ""
+        if clock:
+            recording.times, recording.time_units, recording.calendar = clock.times, clock.units, clock.calendar
+            recording.starts = find_starts(archive, clock, self.dimensions.get(SAMPLE))
+            recording.notes += filter(None, [clock.note])
+        unused = [name for name, kind in kinds.items() if name != clock_name and not self._take(recording, name, kind)]
+        for meaning in self.space:
+            _read_positions(recording, archive, meaning, self.dimensions[meaning])
+        if unused := [name for name in unused if not self._gives_positions(name)]:
+            recording.notes.append(f"Coordinates that are not used: {abridged(unused, _MOST_NAMED)}.")
+        recording.labels = self._labels(recording, clock_name)
+        return recording
+
+    def _members(self) -> tuple[str, ...]:
+        """The label of each sample; or the file's own in an ensemble, if it has one sample."""
+        archive = self.archive
+        along = self.dimensions.get(SAMPLE, "")
+        for name, array in archive.arrays.items():
+            lies_along = array.dimensions == (along,) if array.size > 1 else not along
+            if lies_along and name in self.helpers and (is_member(name, array) or MEANINGS.get(name.lower()) == SAMPLE):
+                return tuple(f"{number:.12g}" for number in array.numbers())
+        for name, texts in archive.labels.items():
+            if archive.label_axes.get(name, name) == along if len(texts) > 1 else is_member(name):
+                return tuple(texts)
+        return tuple(str(archive.root[name]) for name in _MEMBER_ATTRIBUTES if name in archive.root and not along)[:1]
+
+    def _take(self, recording: Recording, name: str, kind: str) -> bool:
+        """Add an array to a recording as fields or as a number, or note that it is left out. False for a coordinate."""
+        array = self.archive.arrays[name]
+        if array.dimensions is None and array.long_axes:
+            recording.notes.append(f"{name} {array.shape} has no names for its axes, and is left out.")
+            return True
+        axes = [self.meanings.get(axis, UNUSED if size == 1 else "") for axis, size in sized(array)]
+        used = [axis for axis in axes if axis != UNUSED]
+        covers_space = set(self.space) <= set(axes)
+        if array.dtype.kind != "c" and (used == [SAMPLE] or not used) and kind != "main":
+            return self._take_number(recording, name, is_parameter=bool(used) and not kind)
+        if kind == "helper" and (array.ndim == 1 or not covers_space or not all(axes)):
+            return False
+        if covers_space or all(axes):
+            pairs = zip(sized(array), axes, strict=True)
+            further = {meaning_of(self.archive, *pair) for pair, axis in pairs if not axis}
+            has_all = covers_space and all(axis in axes for axis in (TIME, SAMPLE) if axis in self.dimensions)
+            role = "field" if kind == "main" or (has_all and further <= {FIELD} and not kind) else "spare"
+            labelled = Labelled(self.path, name, array, [axis or FIELD for axis in axes], self.space)
+            level = self._level_of(array) if role == "field" else ""
+            recording.fields += labelled_fields(self.archive, labelled, role, level)
+        else:
+            recording.notes.append(f"{name} {array.dimensions} is on other axes, and is left out (--fields {name}).")
+        return True
+
+    def _take_number(self, recording: Recording, name: str, is_parameter: bool) -> bool:
+        """Add an array with one value, or one for each sample. False if it only describes the grid or the samples."""
+        array = self.archive.arrays[name]
+        is_axis = is_own_axis(name, array)
+        if (is_axis and MEANINGS.get(name.lower()) == SAMPLE) or "grid_mapping_name" in array.attrs:
+            return False
         numbers = array.numbers()
-        if is_own_axis and used and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
-            recording.attributes[name] = numbers  # it may only count the trajectories
-        elif used and not kind:
+        counts = is_axis and len(numbers) > 1 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
+        if counts or is_member(name, array) or (name in self.levels and self.options.join != "samples"):
+            recording.attributes[name] = numbers  # a parameter only if --param asks for it
+        elif is_parameter:
             recording.params[name] = numbers
         else:
             recording.scalars[name] = numbers
-    elif kind == "helper" and (array.ndim == 1 or not set(space) <= set(axes) or not all(axes)):
-        return  # it describes an axis
-    elif set(space) <= set(axes) or all(axes):
-        further = [meaning_of(archive, *pair) for pair, axis in zip(sized(array), axes, strict=True) if not axis]
-        has_all = set(space) <= set(axes) and all(axis in axes for axis in (TIME, SAMPLE) if axis in meanings.values())
-        role = "field" if kind == "main" or (has_all and set(further) <= {FIELD} and not kind) else "spare"
-        axes = [axis or FIELD for axis in axes]
-        labelled = Labelled(recording.path, name, array, axes, space)
-        recording.fields += _labelled_fields(archive, labelled, role)
-    else:
-        recording.notes.append(f"{name} {array.dimensions} is on other axes, and is left out (--fields {name}).")
+        return True
+
+    def _level_of(self, array: Stored) -> str:
+        """The one level at which an array lies, by a scalar coordinate or an axis of length one."""
+        return "_".join(f"{level.numbers()[0]:g}" for name, level in self.levels.items() if name in linked_to(array))
+
+    def _gives_positions(self, name: str) -> bool:
+        """Whether an array is an axis's own coordinate, or places the points."""
+        array = self.archive.arrays[name]
+        return is_own_axis(name, array) or (name.lower() in _POSITIONS and (array.ndim == 1 or POINT in self.space))
+
+    def _labels(self, recording: Recording, clock: str) -> Labels:
+        archive = self.archive
+        fields = {field.array_name for field in recording.fields if field.role == "field"}
+        coordinates = {
+            name.rpartition("/")[2]: array
+            for name, array in archive.arrays.items()
+            if name in self.helpers or (name not in fields and (not array.long_axes or name == clock))
+        }
+        texts = {axis: texts_along(archive, axis) for axis in archive.label_axes.values() if axis}
+        texts = {axis: some for axis, some in texts.items() if some and axis not in coordinates}
+        return Labels(self.dimensions, coordinates, clock.rpartition("/")[2], archive.root, texts)
 
 
 def _read_positions(recording: Recording, archive: Archive, meaning: str, dimension: str) -> None:
@@ -150,19 +234,3 @@ def _read_positions(recording: Recording, archive: Archive, meaning: str, dimens
             recording.boundaries[meaning] = str(values.attrs["boundary"])
         if values.units:
             recording.axis_units[meaning] = values.units
-
-
-def _labelled_fields(archive: Archive, array: Labelled, role: str) -> list[Field]:
-    """The fields of an array. One axis of components gives them its labels, as in t_500, vel_x or plain u10."""
-    if array.axes.count(FIELD) != 1 or not array.stored.dimensions:
-        return fields_of(array, role)
-    dimension = array.stored.dimensions[array.axes.index(FIELD)]
-    levels = coordinate(archive, dimension)
-    texts = archive.labels.get(dimension, [])
-    labels = texts if levels is None else [f"{level:g}" for level in np.ravel(levels.numbers())]
-    if not len(set(labels)) == len(labels) == array.components or not all(labels):
-        return fields_of(array, role)
-    fields = fields_of(array, role, labels)
-    is_alone = sum(dimension in (other.dimensions or ()) for other in archive.arrays.values()) == 1
-    are_names = texts and is_alone and not set(texts) <= set("xyz")
-    return [replace(field, name=text) for field, text in zip(fields, texts, strict=True)] if are_names else fields

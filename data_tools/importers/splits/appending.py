@@ -194,6 +194,10 @@ def read_like(
         except OpmixError as error:
             errors.append(error)
             continue
+        for name, level in source.get("levels", {}).items():
+            if imported.levels.get(name, level) != level:
+                found = f"These files have {name} at level {imported.levels[name]}, and {store} has it at {level}."
+                raise OpmixError(f"{found} Import all the files into a new folder, where each level is a field.")
         if first.dt and "dt" not in given:
             _require_same_step(imported, first.dt, source.get("own_step", imported.own_step))
         kept = [name for name in recorded if name not in given and getattr(options, name) == getattr(first, name)]

@@ -7,7 +7,7 @@ from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
 from data_tools.importers.formats import csv_files, grib, named_axes, odim, parquet, plain_arrays, py_pde, tiff
-from data_tools.importers.formats.cf import meaning_of
+from data_tools.importers.formats.cf import is_member, meaning_of
 from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_files, openfoam, vtk_files
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import FIELD, ImportOptions
@@ -40,11 +40,13 @@ _MOST_NAMED = 12
 
 
 def _unused_texts(file: File, recordings: Sequence[Recording]) -> list[str]:
-    """The arrays of a file that hold no numbers, less those that name its fields or give its times."""
+    """The arrays of a file that hold no numbers, less those that name its fields, its members or its times."""
     archive = file.archive
     clocks = {one.labels.clock for one in recordings if one.labels}
     components = [name for name, labels in archive.labels.items() if meaning_of(archive, name, len(labels)) == FIELD]
-    return [name for name in archive.not_numbers if name not in components and name not in clocks]
+    return [
+        name for name in archive.not_numbers if name not in components and name not in clocks and not is_member(name)
+    ]
 
 
 def read_files(

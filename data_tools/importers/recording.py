@@ -253,6 +253,7 @@ class Recording:
     run: str | None = None  # recordings of one run follow each other in time
     members: tuple[str, ...] = ()  # each sample's label, such as its number in an ensemble, where the file has those
     starts: np.ndarray | None = None  # of a forecast, in `time_units`: one for all, or one for each sample
+    lead: float | None = None  # in the same units, if each frame is a forecast from a start of its own
     lines: np.ndarray | None = None  # of each frame, in a text file
     notes: list[str] = field(default_factory=list)
     axis_units: dict[str, str] = field(default_factory=dict)

@@ -154,7 +154,7 @@ def _require_present(
     if len(steps := np.unique(np.diff(whole))) == 1:
         stride = f":{steps[0]}" if steps[0] > 1 else ""
         remedies.append(f"--frames {whole[0]}:{whole[-1] + 1}{stride} to take the times that all have")
-    remedies.append(f"{'--fields' if lacking in predicted else '--inputs'} to choose others")
+    remedies.append("--fields to choose others" if lacking in predicted else "--inputs to choose others, or none")
     raise OpmixError(f"{found} Give {', or '.join(remedies)}.")
 
 

@@ -134,7 +134,9 @@ def _in_times_of(first: Recording, other: Recording, options: ImportOptions) -> 
         starts = (
             starts if starts is None else converted_times(starts, other.time_units, first.time_units, other.calendar)
         )
-        return replace(other, times=times, starts=starts, time_units=first.time_units)
+        convert = conversion(step_unit(other.time_units), step_unit(first.time_units))
+        lead = other.lead * convert.scale if other.lead and convert else other.lead
+        return replace(other, times=times, starts=starts, lead=lead, time_units=first.time_units)
     except ValueError:
         has_same_steps = conversion(step_unit(other.time_units), step_unit(first.time_units)) == NO_CONVERSION
         if options.join == "samples" and (has_same_steps or options.dt):

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from operator import attrgetter
 from typing import NoReturn
 
 import numpy as np
@@ -67,23 +68,24 @@ def paired(series: Sequence[Series], options: ImportOptions) -> list[list[Series
     for name in dict.fromkeys(name for some in marks.values() for name in some):
         values = {recording: own.get(name) for recording, own in marks.items()}
         groups = [part for group in groups for part in _by_mark(group, name, values)]
-    attributes = {one: marks_of(one, options) for one in marks}
-    shared = set.intersection(*map(set, attributes.values()))
-    keys: list[_Key] = [
-        lambda some: [one.split for one in some.recordings],
-        lambda some: [one.path for one in some.recordings],
-        *(lambda some, name=name: [attributes[one][name] for one in some.recordings] for name in sorted(shared)),  # type: ignore[misc]
-    ]
+    numbers = {one: marks_of(one, options) for one in marks}  # with attributes, which may rightly differ by field
+    keys = [_each(attrgetter("split")), _each(attrgetter("path"))]
+    for name in sorted(set.intersection(*map(set, numbers.values()))):
+        keys.append(_each({recording: own[name] for recording, own in numbers.items()}.get))
     for key in keys:
         groups = [part for group in groups for part in _by_key(group, key)]
     groups = [part for group in groups for part in _by_key(group, _period_among(group))]
-    for key in (lambda some: [one.path.parent for one in some.recordings], _words):
+    for key in (_each(attrgetter("path.parent")), _words):
         groups = [part for group in groups for part in _by_key(group, key)]
     lead = next(at for at, some in enumerate(series) if some.kind is Kind.PREDICTED)
     places = {recording: place for place, recording in enumerate(series[lead].recordings)}
     return sorted(
         (run for group in groups for run in _in_order(group)), key=lambda run: places[run[lead].recordings[0]]
     )
+
+
+def _each(value_of: Callable[[Recording], Hashable]) -> _Key:
+    return lambda series: list(map(value_of, series.recordings))
 
 
 def _predicted(group: Sequence[Series]) -> list[Series]:

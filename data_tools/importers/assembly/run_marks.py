@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from data_tools.importers.containers.archive import Stored
-from data_tools.importers.options import SAMPLE, ImportOptions
+from data_tools.importers.options import SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import Labelled, Recording, group_by
 from data_tools.notices import Notices
 
@@ -55,6 +55,7 @@ def with_runs_marked(recordings: Sequence[Recording], options: ImportOptions, no
     Those of several trajectories are taken apart if the files group them in different ways.
     """
     recordings = _with_parameters_of_files(recordings, options)
+    recordings = _with_leads_apart(recordings)
     starts_count = _starts_tell_runs_apart(recordings, options)
     has_forecasts = any(one.starts is not None and len(set(one.starts)) > 1 for one in recordings)
     if (has_forecasts and not starts_count) or _are_grouped_differently(recordings, options):
@@ -81,6 +82,23 @@ def _with_parameters_of_files(recordings: Sequence[Recording], options: ImportOp
         )
         for at, one in enumerate(recordings)
     ]
+
+
+def _with_leads_apart(recordings: Sequence[Recording]) -> Sequence[Recording]:
+    """Where each file has one of a field's leads, for many starts, a recording for each of those starts."""
+    leads = {(field.name, f"{one.lead:.9g}") for one in recordings if one.lead is not None for field in one.fields}
+    counts = Counter(name for name, _ in leads)
+    results = []
+    for one in recordings:
+        if one.lead is None or one.times is None or all(counts[field.name] == 1 for field in one.fields):
+            results.append(one)
+            continue
+        for frame in range(one.frames):
+            single = _entry(one, TIME, frame)
+            single.times = one.times[..., frame : frame + 1]
+            single.starts = single.times.ravel().astype(float) - one.lead
+            results.append(single)
+    return results
 
 
 def _starts_tell_runs_apart(recordings: Sequence[Recording], options: ImportOptions) -> bool:
@@ -133,30 +151,37 @@ def _singles(recording: Recording, options: ImportOptions) -> list[Recording]:
 
 
 def _single(recording: Recording, sample: int) -> Recording:
-    def cut(array: Labelled) -> Labelled:
-        if array.samples == 1:
-            return array
-        stored = array.stored.cut(array.axes.index(SAMPLE), sample, sample + 1)
-        return Labelled(array.path, array.name, stored, array.axes, array.space)
-
-    def entry(values: np.ndarray) -> np.ndarray:
+    def own(values: np.ndarray) -> np.ndarray:
         return values[sample : sample + 1] if len(values) > 1 else values
 
-    def coordinate(array: Stored, dimension: str | None) -> Stored:
-        names = array.dimensions or ()
-        return array.cut(names.index(dimension), sample, sample + 1) if dimension in names else array
-
-    single = recording.with_arrays(cut)
+    single = _entry(recording, SAMPLE, sample)
     single.params, single.scalars, single.attributes = (
-        {name: entry(values) for name, values in numbers.items()}
+        {name: own(values) for name, values in numbers.items()}
         for numbers in (recording.params, recording.scalars, recording.attributes)
     )
     single.members = recording.members[sample : sample + 1] if len(recording.members) > 1 else recording.members
-    single.starts = None if recording.starts is None else entry(recording.starts)
-    single.times = None if recording.times is None else entry(np.atleast_2d(recording.times))[0]
+    single.starts = None if recording.starts is None else own(recording.starts)
+    single.times = None if recording.times is None else own(np.atleast_2d(recording.times))[0]
     single.published_test = range(int(sample in recording.published_test))
-    if labels := recording.labels:
-        along = labels.dimensions.get(SAMPLE)
-        coordinates = {name: coordinate(array, along) for name, array in labels.coordinates.items()}
-        single.labels = replace(labels, coordinates=coordinates)
     return single
+
+
+def _entry(recording: Recording, axis: str, at: int) -> Recording:
+    """The recording with its arrays, and the coordinates that label them, cut to one sample or to one time."""
+
+    def cut(array: Labelled) -> Labelled:
+        if array.size(axis) == 1:
+            return array
+        stored = array.stored.cut(array.axes.index(axis), at, at + 1)
+        return Labelled(array.path, array.name, stored, array.axes, array.space)
+
+    def cut_coordinate(array: Stored, dimension: str | None) -> Stored:
+        names = array.dimensions or ()
+        return array.cut(names.index(dimension), at, at + 1) if dimension in names else array
+
+    entry = recording.with_arrays(cut)
+    if labels := recording.labels:
+        along = labels.dimensions.get(axis)
+        coordinates = {name: cut_coordinate(array, along) for name, array in labels.coordinates.items()}
+        entry.labels = replace(labels, coordinates=coordinates)
+    return entry

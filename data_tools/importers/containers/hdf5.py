@@ -115,9 +115,8 @@ def open_netcdf(path: Path) -> Archive:
                     array = _exactly(array, variable[...])
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
             elif not is_numeric(variable.datatype):
-                rows = (
-                    variable.dimensions[:-1] if variable.dtype == "S1" else variable.dimensions
-                )  # less the characters
+                is_characters = variable.dtype == "S1"
+                rows = variable.dimensions[:-1] if is_characters else variable.dimensions
                 shape = (variable.shape[: len(rows)] or (1,)) if variable.size else ()
                 archive.add_other(prefix + name, shape, functools.partial(variable.__getitem__, ...), "".join(rows))
         for name, inner in group.groups.items():

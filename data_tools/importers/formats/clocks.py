@@ -26,6 +26,7 @@ class FrameTimes(NamedTuple):
     units: str
     calendar: str
     note: str = ""
+    lead: float | None = None  # in the units of a step, if each frame is a forecast of its own with this lead
 
 
 def is_timelike(name: str, array: Stored) -> bool:
@@ -43,31 +44,41 @@ def find_clock(archive: Archive, time: str | None, sample: str | None) -> FrameT
     current = [name for name in preferred if not _is_reference(name, along[name])]
     has_reference = any(_is_dated(array) and _is_reference(name, array) for name, array in archive.arrays.items())
     are_starts = dated and not (set(valid) & set(current)) and not (current and has_reference)
-    if are_starts and (later := _after_one_lead(archive, _clock(dated[0], along[dated[0]], time))):
-        return later
+    if are_starts and (lead := _single_lead(archive, step_unit(along[dated[0]].units))):
+        starts = _clock(dated[0], along[dated[0]], time)
+        note = f"Each frame's time is its {starts.name} plus the lead {lead.name}"
+        note += f", of {lead.value:g} {step_unit(starts.units)}."
+        later = starts._replace(name="", times=starts.times.astype(float) + lead.value, note=note)
+        return (later if lead.value else starts)._replace(lead=lead.value)
     if current:
-        return _clock(current[0], along[current[0]], time)
+        lead = _single_lead(archive, step_unit(along[current[0]].units))
+        return _clock(current[0], along[current[0]], time)._replace(lead=lead.value if lead else None)
     if forecast := _reference_plus_lead(archive, along, time, sample):
         return forecast
     others = dated + own + [name for name in _PLAIN_NAMES if name in along]
     return _clock(others[0], along[others[0]], time) if others else None
 
 
-def _after_one_lead(archive: Archive, starts: FrameTimes) -> FrameTimes | None:
-    """The times at which forecasts from these starts are valid, if the archive has a single lead."""
+class _Lead(NamedTuple):
+    name: str
+    value: float
+
+
+def _single_lead(archive: Archive, unit: str) -> _Lead | None:
+    """The one lead that all of an archive's frames have, in this unit; None if it states none."""
     linked = {name for array in archive.arrays.values() for name in linked_to(array)}
     for name, lead in archive.arrays.items():
         is_coordinate = name.lower() != "step" or name in linked  # and no solver's time step
-        if lead.size == 1 and is_lead(name, lead) and lead.units and is_coordinate:
-            (value,) = lead.numbers()
-            if value and (convert := conversion(lead.units, step_unit(starts.units))):
-                note = f"Each frame's time is its {starts.name} plus the lead {name}, of {value:g} {lead.units}."
-                return starts._replace(name="", times=starts.times.astype(float) + convert(value), note=note)
+        is_single = lead.size == 1 and is_lead(name, lead) and lead.units and is_coordinate
+        if is_single and (convert := conversion(lead.units, unit)):
+            return _Lead(name, float(convert(lead.numbers())[0]))
     return None
 
 
 def find_starts(archive: Archive, clock: FrameTimes, sample: str | None) -> np.ndarray | None:
     """When the forecast began, in the clock's units: once, or for each sample. None if it is no forecast."""
+    if clock.lead is not None and clock.times.shape[-1] == 1:
+        return clock.times.ravel().astype(float) - clock.lead
     has_lead = any(is_lead(name, array) and array.units for name, array in archive.arrays.items())
     dated = {name: array for name, array in archive.arrays.items() if _is_dated(array) and name != clock.name}
     for name, array in sorted(dated.items(), key=lambda item: not _is_reference(*item)):

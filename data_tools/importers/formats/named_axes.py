@@ -81,7 +81,7 @@ def recordings_of(path: Path, archive: Archive, options: ImportOptions) -> list[
 
 def _helpers(archive: Archive) -> set[str]:
     """The names of the arrays that are no fields: coordinates, their bounds, and a mesh's cells."""
-    helpers = set()
+    helpers: set[str] = set()
     for name, array in archive.arrays.items():
         helpers.update(linked_to(array), *(str(array.attrs.get(key, "")).split() for key in ("bounds", "grid_mapping")))
         if re.search(r"_(bnds|bounds?)$", name) or is_own_axis(name, array):
@@ -133,6 +133,7 @@ class _Reading:
         if clock:
             recording.times, recording.time_units, recording.calendar = clock.times, clock.units, clock.calendar
             recording.starts = find_starts(archive, clock, self.dimensions.get(SAMPLE))
+            recording.lead = clock.lead
             recording.notes += filter(None, [clock.note])
         unused = [name for name, kind in kinds.items() if name != clock_name and not self._take(recording, name, kind)]
         for meaning in self.space:

@@ -64,7 +64,8 @@ def _recording(file: File, archive: Archive, options: ImportOptions) -> Recordin
     space = sorted(space) if sorted(space) == ["latitude", "longitude"] else space
     labelled = Labelled(path, main, rest[main], axes, space)
     for name, array in rest.items():
-        if (fitted := _axes_like(array, labelled)) is not None:
+        fitted = axes if array.shape == rest[main].shape else _axes_like(array, labelled)
+        if fitted is not None:
             is_trajectory = TIME in fitted and (SAMPLE in fitted or SAMPLE not in axes)
             role = "field" if is_trajectory or array.shape == rest[main].shape else "spare"
             is_bare = name == path.stem and len(arrays) == 1 and not options.names(name) and options.join != "fields"

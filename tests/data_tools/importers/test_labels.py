@@ -29,8 +29,12 @@ def vectors(**axes):
     ],
 )
 def test_components_are_matched_by_their_labels(imported, tmp_path, axes, names, suffix):
-    run = vectors(**axes).assign_coords({axis: np.array(some, object) for axis, some in axes.items() if axis != "level"})
-    later = run.isel(time=slice(4, None), **dict.fromkeys(axes, slice(None, None, -1))).transpose(*list(axes)[::-1], ...)
+    run = vectors(**axes).assign_coords(
+        {axis: np.array(some, object) for axis, some in axes.items() if axis != "level"}
+    )
+    later = run.isel(time=slice(4, None), **dict.fromkeys(axes, slice(None, None, -1))).transpose(
+        *list(axes)[::-1], ...
+    )
     files = saved(run.isel(time=slice(4)), tmp_path / f"a.{suffix}"), saved(later, tmp_path / f"b.{suffix}")
     dataset = imported(*files, *PLAIN)
     assert list(dataset.description.fields) == names

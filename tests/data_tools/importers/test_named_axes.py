@@ -134,7 +134,7 @@ def test_a_file_for_each_field_and_each_year(tmp_path, imported):
 
 def test_files_that_do_not_belong_together_are_refused(tmp_path, imported):
     first = climate(tmp_path / "a.nc")
-    assert "differ in the time of frame 0" in imported.refusal(
+    assert "T (in a.nc, along time) lacks 24 of the 48 times" in imported.refusal(
         first, climate(tmp_path / "b.nc", times=MONTHS + 1, name="P")
     )
     assert "other values of longitude" in imported.refusal(first, climate(tmp_path / "c.nc", lon=AROUND + 9, name="P"))

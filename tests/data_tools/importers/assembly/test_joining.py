@@ -186,7 +186,7 @@ def wave(first, last, error=0.0):
 
 @pytest.mark.parametrize("within_one_file", [False, True])
 def test_restarts_that_differ_by_rounding_are_one_run(imported, tmp_path, within_one_file):
-    parts = [wave(0, 13), wave(8, 11, 1e-5), wave(10, 21, 1e-4), wave(20, 30, -1e-4)]
+    parts = [wave(0, 13), wave(8, 11, 1e-5), wave(9, 21, 1e-4), wave(19, 30, -1e-4)]
     for number, part in enumerate([xarray.concat(parts, "time")] if within_one_file else parts):
         saved(part, tmp_path / f"in/{number}.nc")
     (one,) = imported(tmp_path / "in", *PLAIN)

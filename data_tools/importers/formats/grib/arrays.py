@@ -141,7 +141,7 @@ class Cube:
             role = "input" if variable in self._timetable.static else "field"
             for channel in some:
                 part = Part(array, list(variable.fields).index(channel.level))
-                level = f"{channel.level[0]:g}" if len(variable.fields) == 1 else ""
+                level = f"{channel.level[0]:g}" if channel.name == variable.name else ""
                 fields.append(Field(channel.name, (part,), role, units=array.stored.units, level=level))
         attrs = {"Conventions": "CF-1.7"}
         if options.axes:

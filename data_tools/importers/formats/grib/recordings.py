@@ -72,7 +72,7 @@ def _on_one_grid(variables: list[Variable], options: ImportOptions, notes: list[
     if not counts:
         first = (asked or variables)[0]
         problem = f"{first.name} is stored as spherical harmonics, and not on a grid."
-        raise OpmixError(f"{first.first.path}: {problem} Retrieve it on a grid, or transform it with: cdo sp2gp")
+        raise OpmixError(f"{first.first.path}: {problem} Retrieve it on a grid, or transform it to one.")
     grid = max(counts, key=counts.__getitem__)
     example = next(variable for variable in candidates if variable.first.grid is grid)
     needed = asked + [channel.variable for channel in _named(channels_of(variables), options.inputs)]
@@ -87,7 +87,8 @@ def _on_one_grid(variables: list[Variable], options: ImportOptions, notes: list[
             name = variable.name if has_moved else example.name
             problem = f"{name} at {here.place} is on one grid ({here.grid}),"
             problem += f" and {variable.name} at {there.place} on another ({there.grid})."
-            raise OpmixError(f"{problem} A dataset has one grid. Import them apart.")
+            split = f" ecCodes splits the file with: grib_copy {here.path} 'grid_[md5GridSection].grib'"
+            raise OpmixError(f"{problem} Import them apart.{split if here.path == there.path else ''}")
         (left if elsewhere else kept).append(variable)
     for is_spectral, some in group_by(left, lambda variable: variable.first.grid.is_spectral).items():
         names = abridged([variable.name for variable in some], _MOST_NAMED)
@@ -122,7 +123,7 @@ def _of_run(
     channels = [channel for channel in channels if channel not in lacking]
     if left := [channel.name for channel in lacking if channel not in inputs]:
         notes.append(f"Not there at all the times, and left out: {abridged(left, _MOST_NAMED)} (--fields, --inputs).")
-    if static := [variable.name for variable in variables if variable in timetable.static]:
+    if static := [channel.name for channel in channels if channel.variable in timetable.static]:
         notes.append(f"Not given for each time, and taken as static: {abridged(static, _MOST_NAMED)}.")
     if shared := [variable.name for variable in variables if variable in timetable.shared - timetable.static]:
         notes.append(f"Of no member, and taken for each: {abridged(shared, _MOST_NAMED)}.")

@@ -184,16 +184,15 @@ def require_no_gaps(
     if options.allow_missing:
         notes.append(f"{problem} They are masked.")
         return
+    if any(one.variable.period for one in channels):
+        problem += " A parameter that comes over several kinds of period has a field for each."
     remedies = ["--allow-missing to mask them"]
-    frames = {frame for some in lacking.values() for _, frame in some}
+    whole = sorted(set(range(min(lengths))) - {frame for some in lacking.values() for _, frame in some})
     is_static = any(one.variable in timetable.static for one in lacking)
-    if (
-        options.frames == slice(None)
-        and frames == set(range(len(frames)))
-        and len(frames) + 2 <= min(lengths)
-        and not is_static
-    ):
-        remedies.append(f"--frames {len(frames)}: to begin later")
-    if whole := [one.name for one in channels if one not in lacking and one.variable not in timetable.static]:
-        remedies.append(f"--fields {','.join(whole[:_MOST_NAMED])} to take fields that lack none")
+    if options.frames == slice(None) and len(steps := set(np.diff(whole))) == 1 and not is_static:
+        stop = "" if whole[-1] + 1 == max(lengths) else whole[-1] + 1
+        stride = "" if steps == {1} else f":{steps.pop()}"
+        remedies.append(f"--frames {whole[0]}:{stop}{stride} to take the times that all have")
+    if others := [one.name for one in channels if one not in lacking and one.variable not in timetable.static]:
+        remedies.append(f"--fields {','.join(others[:_MOST_NAMED])} to take fields that lack none")
     raise OpmixError(f"{channel.variable.first.path}: {problem} Give {', or '.join(remedies)}.")

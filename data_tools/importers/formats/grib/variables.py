@@ -1,5 +1,6 @@
 """Sort GRIB messages into variables, and name those and their levels."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -77,9 +78,12 @@ def _with_first_step(messages: list[Message]) -> list[Message]:
 
 
 def _overlap(messages: Sequence[Message]) -> bool:
-    """Whether two of the messages end different periods at the same time of one forecast."""
-    periods = {(one.level, one.member, one.start, one.lead, one.period) for one in messages}
-    return len({key[:-1] for key in periods}) < len(periods)
+    """Whether the periods of a forecast are of several kinds: one begins before another, and does not end before it."""
+    for some in group_by(messages, lambda one: (one.level, one.member, one.start)).values():
+        periods = sorted({(one.lead - one.period, one.lead) for one in some})
+        if any(later[1] <= earlier[1] for earlier, later in itertools.pairwise(periods)):
+            return True
+    return False
 
 
 def _by_period(messages: list[Message]) -> Iterator[Variable]:

@@ -226,6 +226,12 @@ def test_buckets_that_are_emptied_every_six_hours(read, imported):
     assert means(read(buckets + totals)) == {"tp_bucket": [[3, 6, 3, 6]], "tp": [[3, 6, 9, 12]]}
 
 
+def test_periods_of_two_kinds_are_not_one_series(read, refusal):
+    messages = [*(rain(1, end - 1, end) for end in (1, 2, 3)), *(rain(end, 0, end) for end in (4, 5))]
+    assert "several kinds of period" in refusal(messages)
+    assert means(read(messages, "--fields", "tp_1h")) == {"tp_1h": [[1, 1, 1]]}
+
+
 def layer(mean, top, bottom):
     keys = {"typeOfFirstFixedSurface": 106, "typeOfSecondFixedSurface": 106}
     for end, depth in (("First", top), ("Second", bottom)):
@@ -326,6 +332,12 @@ def test_each_remedy_for_rain_that_lacks_step_0(read, refusal, imported):
     assert_array_equal(means(read(messages, "--allow-missing"))["tp"], [[NAN, 1, 2, 3]])
     assert means(read(messages, "--frames", "1:")) == {"t2m": [[1, 2, 3]], "tp": [[1, 2, 3]]}
     assert means(read(messages, "--fields", "t2m")) == {"t2m": [[0, 1, 2, 3]]} and "left out: tp" in imported.notes
+
+
+def test_a_field_with_a_longer_step(read, refusal):
+    messages = [*series(5), *(message(step, shortName="msl", step=step) for step in (0, 2, 4))]
+    assert "--frames 0::2" in refusal(messages)
+    assert means(read(messages, "--frames", "0::2")) == {"t2m": [[0, 2, 4]], "msl": [[0, 2, 4]]}
 
 
 def test_a_message_that_is_missing_from_an_ensemble(read, refusal):

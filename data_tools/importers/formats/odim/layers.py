@@ -137,4 +137,4 @@ def _inherited(archive: Archive, group: str, kind: str) -> dict[str, Any]:
 def _own(archive: Archive, path: str) -> dict[str, Any]:
     """A group's attributes. Some writers put each value in an array of one."""
     attrs = archive.attrs.get(path, {})
-    return {key: np.ravel(value)[0].item() if np.size(value) == 1 else value for key, value in attrs.items()}
+    return {key: np.ravel(value).tolist()[0] if np.size(value) == 1 else value for key, value in attrs.items()}

@@ -1,5 +1,7 @@
 """Made-up radar files, whose counts are a known function of azimuth and range, or of x and y."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -74,6 +76,14 @@ def test_a_sector_across_north_and_the_unit_of_rstart(imported, tmp_path, versio
     assert_allclose(np.concatenate(coordinates(dataset)), [*range(351, 374, 2), *range(1250, 3500, 500)])
 
 
+def test_a_scan_in_elevation_from_the_top_down(imported, tmp_path):
+    edges = np.arange(RAYS, -1.0, -1)
+    attrs = sweep(az_angle=90.0, how={"startelA": edges[:-1], "stopelA": edges[1:]})
+    dataset = imported(odim(tmp_path / "rhi.h5", {"dataset1/data1": COUNTS}, attrs, "ELEV"), *WHOLE)
+    assert_array_equal(dataset[0].fields[0, 0], COUNTS[::-1] / 2 - 32)
+    assert_allclose(coordinates(dataset)[0], np.arange(RAYS) + 0.5)
+
+
 def test_a_volume_has_a_field_for_each_elevation(imported, tmp_path):
     arrays = {"dataset1/data1": COUNTS[:, :3] + 2, "dataset2/data1": COUNTS, "dataset3/data1": COUNTS + 4}
     arrays["dataset2/data1/quality1"] = COUNTS
@@ -110,6 +120,15 @@ def test_a_composite_inherits_its_packing_and_has_its_first_row_in_the_north(imp
     assert_array_equal(dataset[0].fields[:, 0], truth[:, ::-1])
     assert dataset.description.dt == 900
     assert_allclose([along[0] for along in coordinates(dataset)], [40.5, -4] if is_geographic else [38500, 1100])
+
+
+def test_the_files_of_two_radars_are_two_runs(imported, tmp_path):
+    for site, minute in itertools.product(range(2), range(3)):
+        attrs = sweep() | {"where": {"lat": 50.0 + site, "lon": 4.0}}
+        counts = COUNTS + 20 * site + 2 * minute
+        odim(tmp_path / f"in/{minute}{'ab'[site]}.h5", {"dataset1/data1": counts}, attrs, minute=5 * minute)
+    found = [trajectory.fields[:, 0, 0, 0].tolist() for trajectory in imported(tmp_path / "in", *WHOLE)]
+    assert found == [[-27, -26, -25], [-17, -16, -15]]
 
 
 def test_a_vertical_profile(imported, tmp_path):

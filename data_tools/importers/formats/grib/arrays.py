@@ -152,6 +152,7 @@ class Cube:
                 fields += fields_of(Labelled(path, name, self._coordinates[name], self._space), "spare")
         members, starts, _ = zip(*self._trajectories, strict=True)
         has_starts = len(set(starts)) > 1
+        are_apart = self._timetable.are_forecasts and options.join != "time"
         dimensions = {axis: name for axis, name in self._dimensions.items() if self._sizes[axis] > 1}
         return Recording(
             path,
@@ -162,6 +163,6 @@ class Cube:
             time_units=_DATES["units"],
             calendar=_DATES["calendar"],
             members=() if set(members) == {None} else tuple("deterministic" if m is None else str(m) for m in members),
-            starts=np.array(starts if has_starts else starts[:1], float) if self._timetable.are_forecasts else None,
+            starts=np.array(starts if has_starts else starts[:1], float) if are_apart else None,
             labels=Labels(dimensions, self._coordinates, _CLOCK, attrs, {}),
         )

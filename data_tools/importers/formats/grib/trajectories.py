@@ -195,4 +195,6 @@ def require_no_gaps(
         remedies.append(f"--frames {whole[0]}:{stop}{stride} to take the times that all have")
     if others := [one.name for one in channels if one not in lacking and one.variable not in timetable.static]:
         remedies.append(f"--fields {','.join(others[:_MOST_NAMED])} to take fields that lack none")
+    elif any(one.variable.period for one in channels):
+        remedies.append(f"--fields {channel.name} to take one kind of period")
     raise OpmixError(f"{channel.variable.first.path}: {problem} Give {', or '.join(remedies)}.")

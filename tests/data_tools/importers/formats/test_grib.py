@@ -228,7 +228,7 @@ def test_buckets_that_are_emptied_every_six_hours(read, imported):
 
 def test_periods_of_two_kinds_are_not_one_series(read, refusal):
     messages = [*(rain(1, end - 1, end) for end in (1, 2, 3)), *(rain(end, 0, end) for end in (4, 5))]
-    assert "several kinds of period" in refusal(messages)
+    assert re.search("several kinds of period.*--fields tp_1h", refusal(messages))
     assert means(read(messages, "--fields", "tp_1h")) == {"tp_1h": [[1, 1, 1]]}
 
 

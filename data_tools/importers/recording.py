@@ -75,10 +75,20 @@ class Labelled:
         block = self._block(range(first, first + together), range(self.frames), window)
         return block[sample - first, _as_slice(frames)]
 
+    def read_component(self, component: int, sample: int, frames: range, window: _Window = ()) -> np.ndarray:
+        """One component of what `read` gives. It is read alone if the others are too large to keep for their turn."""
+        points = math.prod(map(len, window) if window else map(self.size, self.space))
+        block_bytes = len(frames) * self.components * points * self.stored.dtype.itemsize
+        if self.axes.count(FIELD) != 1 or block_bytes < _blocks.maxsize:
+            return self.read(sample, frames, window)[:, component]
+        sample = sample if self.samples > 1 else 0
+        return self._block(range(sample, sample + 1), frames, window, range(component, component + 1))[0, :, 0]
+
     @cachetools.cached(_blocks)
-    def _block(self, samples: range, frames: range, window: _Window) -> np.ndarray:
+    def _block(self, samples: range, frames: range, window: _Window, components: range | None = None) -> np.ndarray:
         """Read some frames of some samples, as (sample, time, component, *space)."""
         spans = {SAMPLE: _as_slice(samples), TIME: _as_slice(frames)}
+        spans |= {FIELD: _as_slice(components)} if components else {}
         spans |= {axis: _as_slice(span) for axis, span in zip(self.space, window, strict=False) if self.size(axis) > 1}
         with reading(self.path):
             values = self._fast_access.read(tuple(spans.get(axis, slice(None)) for axis in self.axes))
@@ -173,7 +183,7 @@ class Field:
             first = self._firsts[number]
             if inside := frames[bisect_left(frames, first) : bisect_left(frames, first + array.frames)]:
                 span = range(inside[0] - first, inside[-1] - first + 1, inside.step)
-                values = array.read(sample, span, window)[:, component]
+                values = array.read_component(component, sample, span, window)
                 values = values.imag if self.imaginary else values.real
                 pieces.append(values if convert == NO_CONVERSION else convert(values))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

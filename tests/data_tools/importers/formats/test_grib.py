@@ -3,11 +3,13 @@
 import itertools
 import re
 
+import cachetools
 import eccodes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from data_tools.importers import recording
 from launchers.cli import main
 from opmix import Mesh, Sphere, open_dataset
 from tests.support.grib import (
@@ -378,6 +380,12 @@ def test_fields_that_come_once_are_static(imported, tmp_path):
 def test_an_input_is_taken_at_the_times_of_the_fields(read):
     messages = [*(message(n, step=n) for n in (2, 4, 6)), *series(8, shortName="msl")]
     assert means(read(messages, "--inputs", "msl"), "forcing") == {"msl": [[2, 4, 6]]}
+
+
+def test_levels_that_do_not_fit_the_cache_together_are_read_one_by_one(read, monkeypatch):
+    monkeypatch.setattr(recording, "_blocks", cachetools.LRUCache(1))
+    messages = [on_level(10 * level + step, level, "hybrid", step=step) for level in (1, 2) for step in range(2)]
+    assert means(read(messages)) == {"t_1": [[10, 11]], "t_2": [[20, 21]]}
 
 
 def test_axes_can_make_levels_an_axis_of_space(read):

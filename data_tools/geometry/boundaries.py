@@ -44,11 +44,13 @@ class Ends:
         # Rounding errors that are equal bit for bit were copied, even where the field has a node at its ends.
         is_copy = np.array_equal(first, last, equal_nan=True) and np.unique(first).size > 2
         self.are_flat = max(_variance(first), _variance(last)) <= rounding and not is_copy
-        agree = across <= rounding < beside
+        unseen = size - 1 - places[-1] + places[0]  # the points past those ends, as in a border of missing values
+        can_be_compared = bool(np.isfinite(first - last).any())
+        agree = across <= rounding < beside and can_be_compared and not unseen
         inside = values[..., places[0] : places[-1] + 1]
         is_mirrored = agree and _is_mirrored(inside)
         self.repeat = agree and not (is_mirrored and _turns_beyond_its_end(inside))
-        self.are_telling = beside > rounding and not (self.are_flat or is_mirrored)
+        self.are_telling = beside > rounding and can_be_compared and unseen < 2 and not (self.are_flat or is_mirrored)
         chance = 12 / math.sqrt(first.size)  # by which noise widens the jump, in a short history
         is_smooth = across <= (2 + chance) * beside + rounding and _bends_alike(values, places, rounding)
         self.wrap = is_smooth or (agree and not self.are_flat)

@@ -34,6 +34,14 @@ def test_noise_and_gaps_do_not_hide_a_period():
     assert found.count("periodic") >= 95
 
 
+def test_ends_that_are_missing_show_no_period():
+    values = np.random.default_rng(0).standard_normal((1, 4, 20, 20))
+    bordered = np.pad(values, [(0, 0), (0, 0), (0, 0), (2, 3)], constant_values=np.nan)
+    values[..., :10, 0] = values[..., 10:, -1] = np.nan  # no line has both its ends
+    for ends in (Ends(bordered), Ends(values)):
+        assert judged_boundary([ends]) == "open" and not ends.repeat
+
+
 def test_a_tail_that_reaches_no_end_is_no_wall():
     pulse = np.exp(-(((np.arange(64) - 20 - T) / 3) ** 2))
     assert judged_boundary([Ends(pulse[None])], may_wrap=False) == "open"

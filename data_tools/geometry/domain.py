@@ -35,7 +35,7 @@ class Axis:
         length: The extent of the axis; for a periodic one, its period.
         boundary: "periodic", "zero_flux", "zero_value" or "open".
         origin: Where the axis starts.
-        nodes: Rising positions, if the points are uneven. They weight the means, but transforms take them as even.
+        nodes: Rising positions, if the points are uneven. Means, transforms and derivatives go by them.
     """
 
     name: str
@@ -103,17 +103,16 @@ class Axis:
         return replace(self, boundary=boundary, origin=self.origin + shift)
 
     def covers(self, other: "Axis") -> bool:
-        """Whether two axes sample one interval evenly, to within a cell at each end.
+        """Whether two axes sample one interval, to within a cell at each end.
 
         Args:
             other: The axis to compare with.
 
         Returns:
-            False also if only one of them is periodic, or if either has `nodes`.
+            False also if only one of them is periodic.
         """
         gaps = (self.origin - other.origin, self.origin + self.length - other.origin - other.length)
-        is_alike = self.periodic == other.periodic and self.nodes is None and other.nodes is None
-        return is_alike and max(map(abs, gaps)) <= max(self.spacing, other.spacing)
+        return self.periodic == other.periodic and max(map(abs, gaps)) <= max(self.spacing, other.spacing)
 
     def __str__(self) -> str:
         first, last = self.points()[[0, -1]].round(12) + 0.0

@@ -43,7 +43,8 @@ def _next_to_walls(grid: Grid) -> np.ndarray:
 class GridBasis(Basis):
     """The products of one wave along each axis of a grid.
 
-    `modes=m` keeps wavenumbers up to m // 2 on a periodic axis, and m cosines on a bounded one.
+    `modes=m` keeps wavenumbers up to m // 2 on a periodic axis, and m cosines on a bounded one. An uneven axis
+    has those of them that its widest gap resolves.
     """
 
     has_sines = False  # in place of cosines, between walls of zero value

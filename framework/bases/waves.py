@@ -15,6 +15,7 @@ from torch import Tensor
 from data_tools.geometry.domain import Axis
 from data_tools.geometry.waves import positions_of, wave_table
 from framework.bases.basis import as_table, low_pass
+from framework.bases.uneven import AxisTakenAsEven, Sampling, is_fitted
 from framework.kernels.tables import contract
 
 # An FFT with the copies around it costs about as much, for each point, as a GEMM of this many rows for each factor of
@@ -51,6 +52,8 @@ class Waves:
         half_waves: The same, counted in half waves along the axis.
     """
 
+    _FIRST = 0  # the half waves of the first function of a bounded axis
+
     def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
         self.axis = axis
         self.boundary = "periodic" if axis.periodic else "zero_flux"  # that the functions meet
@@ -59,12 +62,19 @@ class Waves:
         self.parts_out = 2 if already_complex or axis.periodic else 1
         self.positions = positions_of(axis.size, axis.periodic)
         self.weights = np.full(axis.size, 1 / axis.size)
-        self.is_shifted = not axis.periodic and axis != trained and trained.covers(axis)
-        if self.is_shifted:
+        size = min(axis.size, trained.size)
+        self._sampling = None
+        are_even = axis.nodes is None and trained.nodes is None
+        self.is_shifted = are_even and not axis.periodic and axis != trained and trained.covers(axis)
+        if (is_fitted(axis) or is_fitted(trained)) and not isinstance(trained, AxisTakenAsEven):
+            self._sampling = Sampling.of(axis, trained)
+            self.positions = self._sampling.positions
+            highest = min(self._sampling.highest, Sampling.of(trained, trained).highest)
+            size = highest if axis.periodic else highest + 1 - self._FIRST
+        elif self.is_shifted:
             # Every second point of a grid is not at the centres of cells twice as wide. The functions stay in place.
             self.positions = (axis.points() - trained.origin) / trained.length
             self.weights = np.diff([0, *((self.positions[1:] + self.positions[:-1]) / 2).clip(0, 1), 1])
-        size = min(axis.size, trained.size)
         if axis.periodic:
             self.all_numbers = np.arange(-(modes // 2) if already_complex else 0, modes // 2 + 1)
             self.on_grid = 2 * np.abs(self.all_numbers) <= size
@@ -86,8 +96,20 @@ class Waves:
         relative = self.half_waves / (self.modes / 4)
         return amplitudes if derivative is None else amplitudes * (1j * relative) ** derivative * low_pass(relative)
 
+    def table(self, points: slice, derivative: int | None = None) -> np.ndarray:
+        """The waves or their derivatives at some of the points, as (point, mode)."""
+        return wave_table(self.positions[points], self.half_waves, self.boundary, np.pi, self.amplitudes(derivative))
+
+    def analysis(self, points: slice) -> np.ndarray:
+        """What some of the points add to each coefficient, as (mode, point)."""
+        if self._sampling:
+            return self._sampling.analysis(self.half_waves, self.boundary)[:, points]
+        return self.table(points).conj().T * self.weights[points]
+
     def transform(self, like: Tensor, chosen: str | None) -> "Gemm | Fft":
         """Build the transform that is `chosen`, "gemm" or "fft", or else the one that should be quicker."""
+        if self._sampling or self.is_shifted:
+            return Gemm(self, like)
         if chosen in (None, "cpu"):
             rows = self.parts_out * len(self.numbers)
             size = self.axis.size
@@ -96,11 +118,13 @@ class Waves:
             octaves = math.log2(size) * (1 if self.axis.periodic else 2) * (1 if has_small_factors else 3)
             per_octave = _ROWS_PER_OCTAVE["cpu" if "cpu" in (chosen, like.device.type) else "other"]
             chosen = "fft" if rows > per_octave * octaves or rows * size > _LARGEST_TABLE else "gemm"
-        return Fft(self, like) if chosen == "fft" and not self.is_shifted else Gemm(self, like)
+        return Fft(self, like) if chosen == "fft" else Gemm(self, like)
 
 
 class Sines(Waves):
     """The first `modes` sines of a bounded axis."""
+
+    _FIRST = 1
 
     def __init__(self, axis: Axis, modes: int, already_complex: bool, trained: Axis) -> None:
         super().__init__(axis, modes, already_complex, trained)
@@ -123,8 +147,8 @@ class Gemm:
     def __init__(self, waves: Waves, like: Tensor, points: slice = slice(None)) -> None:
         self._waves = waves
         self._like = like
-        self._positions = waves.positions[points]
-        self.analysis = as_table(self._as_real(self._values(None).conj().T * waves.weights[points]), like)
+        self._points = points
+        self.analysis = as_table(self._as_real(waves.analysis(points)), like)
         self._syntheses: dict[int | None, Tensor] = {}
         self.synthesis = self.synthesis_of(None)
 
@@ -139,15 +163,10 @@ class Gemm:
     def synthesis_of(self, derivative: int | None) -> Tensor:
         """The table, built on first use: the largest bases, those of losses and metrics, never differentiate."""
         if derivative not in self._syntheses:
-            values = self._values(derivative) * self._waves.multiplicities
+            values = self._waves.table(self._points, derivative) * self._waves.multiplicities
             with torch.inference_mode(False):
                 self._syntheses[derivative] = as_table(self._as_real(values.conj().T).T, self._like)
         return self._syntheses[derivative]
-
-    def _values(self, derivative: int | None) -> np.ndarray:
-        """The waves or their derivatives at the points, as (point, mode)."""
-        waves = self._waves
-        return wave_table(self._positions, waves.half_waves, waves.boundary, np.pi, waves.amplitudes(derivative))
 
     def _as_real(self, matrix: np.ndarray) -> np.ndarray:
         """A complex (row, column) as (part × row, column × part); where there is one part, it is the real one."""

@@ -135,6 +135,12 @@ def _difference(trained: Axis, given: Axis, takes_any_length: bool) -> str | Non
     cell = max(trained.spacing, given.spacing)
     if trained.periodic != given.periodic:
         return f"is {given.boundary} in the data, but the model takes it as {trained.boundary}."
+    if abs(trained.length - given.length) > _SAME_EXTENT * cell:
+        length = f"has length {given.length:g} in the data, but the model takes it as {trained.length:g}."
+        return None if takes_any_length else f"{length} Cut the data to the region of training, or fine-tune the model."
+    if abs(trained.origin - given.origin) > _SAME_EXTENT * cell:
+        extent, trained_extent = ("{:g} to {:g}".format(*axis.points()[[0, -1]]) for axis in (given, trained))
+        return f"runs from {extent} in the data, which is another region than that of training, {trained_extent}."
     if trained.nodes or given.nodes:
         taken, found = (_shares_along(axis) for axis in (trained.resized(given.size), given))
         allowed = 0.1 if trained.size == given.size else 0.5
@@ -143,14 +149,8 @@ def _difference(trained: Axis, given: Axis, takes_any_length: bool) -> str | Non
             other = "in another way" if spacings[0] == spacings[1] else spacings[1]
             return (
                 f"has its points spaced {spacings[0]}, and those of training were spaced {other}. "
-                "The model takes them point for point. Interpolate the data to the points of training."
+                "The model may err more on them. Check it, or interpolate the data to the points of training."
             )
-    if abs(trained.length - given.length) > _SAME_EXTENT * cell:
-        length = f"has length {given.length:g} in the data, but the model takes it as {trained.length:g}."
-        return None if takes_any_length else f"{length} Cut the data to the region of training, or fine-tune the model."
-    if abs(trained.origin - given.origin) > _SAME_EXTENT * cell:
-        extent, trained_extent = ("{:g} to {:g}".format(*axis.points()[[0, -1]]) for axis in (given, trained))
-        return f"runs from {extent} in the data, which is another region than that of training, {trained_extent}."
     return None
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from data_tools.geometry.domain import Domain, Sphere
 from framework.bases.selection import area_shares_of, basis_for
 from framework.bases.tracing import can_read_values, may_hold
+from framework.bases.uneven import taken_as_even
 
 _LEAST_OVERLAP = 0.25  # of the values that were measured after the first frame
 Advance = Callable[[Tensor], Tensor]  # forecasts each frame but the first from the one before it, in float64
@@ -205,7 +206,8 @@ class Modes:
 
     def __init__(self, domain: Domain, like: Tensor) -> None:
         is_large = isinstance(domain, Sphere) and domain.exact_degrees > _MOST_SPHERE_DEGREES
-        self.basis = basis_for(domain, _MOST_SPHERE_DEGREES if is_large else None, like)
+        # A gap is filled from its neighbours, which needs modes as fine as the points are there.
+        self.basis = basis_for(taken_as_even(domain), _MOST_SPHERE_DEGREES if is_large else None, like)
         self.shares = area_shares_of(domain, like)[..., None, None]
         # Each mode's wavenumber over the highest.
         self.fineness = (self.basis.eigenvalues / self.basis.eigenvalues.max().clamp_min(1e-30)).sqrt()

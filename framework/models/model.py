@@ -148,7 +148,7 @@ class Model(nn.Module, ABC):
         description = spec.description
         if not self.takes_any_family:
             return self.view(description.family)
-        view = self._new_view(spec).to(self.views[0].increment)
+        view = self._new_view(spec.with_transforms_of(list(self.families.values()))).to(self.views[0].increment)
         view.is_foreign = True
         channels = len(description.fields + description.static + description.forcing)
         values = math.prod(description.domain.shape) * channels * min(view.window, _FRAMES_AT_ONCE)

@@ -1,5 +1,6 @@
 """All that is needed to build a model: its settings, and what it knows of each family."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from data_tools.format.manifest import Manifest
 from data_tools.format.statistics import Statistics, statistics_from_json, statistics_to_json
 from data_tools.trajectory import Description
 from framework.bases import BASES
+from framework.bases.uneven import has_uneven_axes
 from framework.layers import BACKBONES
 from framework.models import FORECASTERS
 
@@ -82,6 +84,7 @@ class FamilySpec:
     description: Description
     statistics: Statistics
     fusion: str = "sum"
+    takes_nodes_as_even: bool = False  # in its transforms, as its weights were trained to
 
     def __post_init__(self) -> None:
         require_choice("fusion", self.fusion, FUSIONS)
@@ -112,10 +115,18 @@ class FamilySpec:
     def to_json(self) -> dict[str, Any]:
         """The entry of this family in model.json."""
         statistics = statistics_to_json(self.statistics)
-        return {"description": self.description.to_json(), "statistics": statistics, "fusion": self.fusion}
+        entry = {"description": self.description.to_json(), "statistics": statistics, "fusion": self.fusion}
+        is_at_nodes = has_uneven_axes(self.description.domain) and not self.takes_nodes_as_even
+        return entry | {"transforms_at_nodes": True} if is_at_nodes else entry
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "FamilySpec":
         """Read what `to_json` wrote."""
         description = Description.from_json(content["description"])
-        return cls(description, statistics_from_json(content["statistics"]), content["fusion"])
+        as_even = has_uneven_axes(description.domain) and not content.get("transforms_at_nodes")
+        return cls(description, statistics_from_json(content["statistics"]), content["fusion"], as_even)
+
+    def with_transforms_of(self, stored: Sequence["FamilySpec"]) -> "FamilySpec":
+        """The spec for weights that go on from those of some `stored` families, and so need their transforms."""
+        as_even = has_uneven_axes(self.description.domain) and any(spec.takes_nodes_as_even for spec in stored)
+        return replace(self, takes_nodes_as_even=as_even)

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from data_tools.errors import OpmixError
 from data_tools.format.statistics import Moments
-from data_tools.geometry.domain import Domain, Grid, same_geometry
+from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
 from data_tools.trajectory import Description
 from framework.bases.calculus import has_other_length
 from framework.bases.selection import as_periodic
+from framework.bases.uneven import taken_as_even
 from framework.models.settings import FamilySpec, ModelSettings
 
 
@@ -68,6 +69,7 @@ class FamilyView(nn.Module):
         self.window = min(settings.window, description.given_frames)  # 0 for a steady family
         self.full_window = self.window  # which `with_window` leaves as it is
         self.domain = as_periodic(description.domain) if settings.basis == "fourier" else description.domain
+        self.domain = taken_as_even(self.domain) if spec.takes_nodes_as_even else self.domain
         self.fields = Standardiser(spec.statistics["fields"])
         self.static = Standardiser(spec.statistics.get("static"))
         self.forcing = Standardiser(spec.statistics.get("forcing"))
@@ -93,7 +95,7 @@ class FamilyView(nn.Module):
     def unscaled(self) -> "FamilyView":
         """The same view with no statistics, so that a forecast depends on its own history alone."""
         abilities = self.memory_factor, self.takes_any_step, self.takes_any_family
-        view = FamilyView(unscaled_spec(self.description), self._settings, *abilities)
+        view = FamilyView(unscaled_spec(self.description).with_transforms_of([self.spec]), self._settings, *abilities)
         return view.to(self.increment).with_window(self.window)
 
     def seen_as(self, domain: Domain) -> Domain:
@@ -109,9 +111,21 @@ class FamilyView(nn.Module):
         for trained, given in zip(self.domain.axes, domain.axes, strict=True):
             if self.takes_any_step and has_other_length(given, trained):
                 axes.append(replace(given, boundary=trained.boundary))
-            else:
+            elif not (given.nodes or trained.nodes):
                 axes.append(given if trained.covers(given) else trained.resized(given.size))
-        return Grid(tuple(axes))
+            else:
+                axes.append(trained.resized(given.size) if self.spec.takes_nodes_as_even else _onto(trained, given))
+        return taken_as_even(Grid(tuple(axes))) if self.spec.takes_nodes_as_even else Grid(tuple(axes))
+
+
+def _onto(trained: Axis, given: Axis) -> Axis:
+    """An axis with the boundary of training and the given spacing, scaled to that interval if it has another."""
+    given = given.with_boundary(trained.boundary)
+    if trained.covers(given):
+        return given
+    scale = trained.length / given.length
+    nodes = given.nodes and tuple(trained.origin + (node - given.origin) * scale for node in given.nodes)
+    return replace(given, origin=trained.origin, length=trained.length, nodes=nodes)
 
 
 def unscaled_spec(description: Description) -> FamilySpec:

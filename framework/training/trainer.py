@@ -104,6 +104,8 @@ class Trainer:
         """This rank's shard of the model on its device, from `saved` if it is being fine-tuned; and any low ranks."""
         config = self._config
         families = [FamilySpec(source.description, source.statistics, source.fusion) for source in config.sources]
+        if earlier := checkpoint.model if checkpoint else saved:
+            families = [spec.with_transforms_of(earlier.families) for spec in families]
         transfer = Transfer(saved, config.model, families, config.pretrained) if saved and config.pretrained else None
         model = as_forecaster(meta_model(config.model, transfer.families if transfer else families))  # for callbacks
         allocate(parallelise(model, self._ranks, bf16=config.train.precision == "bf16"))

@@ -60,7 +60,7 @@ def _lineage_of(spec: FamilySpec, saved: Sequence[FamilySpec], chosen: str | Non
             if places and scaled in statistics and scaled in parent.statistics:
                 centred = scaled not in ("increments", "parameters")
                 statistics[scaled] = _inherited(statistics[scaled], parent.statistics[scaled], places, centred)
-    return _Lineage(FamilySpec(spec.description, statistics, parent.fusion), parent, names)
+    return _Lineage(replace(spec, statistics=statistics, fusion=parent.fusion), parent, names)
 
 
 def _same_fields(spec: FamilySpec, saved: Sequence[FamilySpec]) -> FamilySpec | None:

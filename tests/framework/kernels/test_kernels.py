@@ -30,6 +30,7 @@ DOMAINS = [
     Grid([Axis("x", 4, boundary="open"), Axis("y", 5), Axis("z", 3)]),
     Sphere(7, 12),
     Mesh(np.random.default_rng(0).random((70, 2))),
+    Grid([Axis("x", 4), Axis("y", 17, boundary="open", nodes=np.linspace(0, 1, 17) ** 1.5)]),
 ]
 
 

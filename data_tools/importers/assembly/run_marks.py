@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from data_tools.importers.containers.archive import Stored
+from data_tools.importers.formats.cf import is_member
 from data_tools.importers.options import SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import Labelled, Recording, group_by
 from data_tools.notices import Notices
@@ -30,7 +31,7 @@ def marks_of(recording: Recording, options: ImportOptions, has_attributes: bool 
         marks[START] = _one_or_each([f"{start:.12g}" for start in recording.starts])
     numbers = (recording.attributes if has_attributes else {}) | recording.scalars | recording.params
     for name, values in numbers.items():
-        is_dropped = options.param.get(name, ()) is None
+        is_dropped = options.param.get(name, ()) is None or (MEMBER in marks and is_member(name))
         if not is_dropped and (is_stated(name, options) or name in recording.params or not _is_bookkeeping(name)):
             marks[name] = _one_or_each(np.asarray(values, np.float32).astype(str).tolist())
     return marks

@@ -52,7 +52,8 @@ def find_clock(archive: Archive, time: str | None, sample: str | None) -> FrameT
         return (later if lead.value else starts)._replace(lead=lead.value)
     if current:
         lead = _single_lead(archive, step_unit(along[current[0]].units))
-        return _clock(current[0], along[current[0]], time)._replace(lead=lead.value if lead else None)
+        name = next((name for name in valid if lead and name in current), current[0])  # the axis's own are the starts
+        return _clock(name, along[name], time)._replace(lead=lead.value if lead else None)
     if forecast := _reference_plus_lead(archive, along, time, sample):
         return forecast
     others = dated + own + [name for name in _PLAIN_NAMES if name in along]

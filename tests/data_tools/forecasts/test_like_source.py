@@ -152,3 +152,31 @@ def test_only_an_earlier_forecast_is_replaced(forecast, tmp_path, capsys, out):
     assert forecast(source, out=out).identical(forecast(source, out=out))
     assert main(["predict", *map(str, [tmp_path / "model", source, "--steps", 1, "--out", source])]) == 1
     assert "is an input" in capsys.readouterr().err and opened(source).sizes["time"] == 6
+
+
+def test_files_of_different_levels_give_a_variable_for_each(forecast, tmp_path):
+    runs = {500: plane(), 850: 2 * plane()}
+    files = [saved(run.assign_coords(level=level), tmp_path / f"{level}.nc") for level, run in runs.items()]
+    found = forecast(*files)
+    assert "level" not in found.coords
+    for level, run in runs.items():
+        assert_allclose(found[f"u_{level}"][0], run.u[-1], atol=1e-5)
+
+
+def test_a_forecast_from_one_lead_is_not_dated_twice(forecast, imported, tmp_path):
+    found = forecast(
+        saved(plane().assign_coords(lead_time=((), 12, {"units": "hours"})), tmp_path / "a.nc"), decode_cf=False
+    )
+    assert_array_equal(found.time, [3, 3.5, 4])
+    assert_array_equal(imported(tmp_path / "forecast.nc", *WHOLE)[0].times, [15, 15.5, 16])
+
+
+def test_members_and_starts_keep_their_labels(forecast, tmp_path):
+    run = plane(step=6, time_attrs={"units": "hours"}).rename(time="step")
+    starts = xarray.DataArray([1.0, 2], {"time": ("time", [0, 12], HOURS)})
+    source = run * starts * xarray.DataArray([1.0, 3, 5], {"number": [0, 1, 2]})
+    found = forecast(saved(source, tmp_path / "a.nc"), decode_cf=False)
+    (along,) = found.number.dims
+    for at in range(6):
+        one = found.isel({along: at})
+        assert_allclose(one.u.isel(step=0), source.u.sel(number=int(one.number), time=int(one.time))[-1], atol=1e-4)

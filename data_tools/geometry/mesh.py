@@ -31,7 +31,7 @@ class Mesh:
         self.positions = np.array(positions, dtype=np.float64)
         if self.positions.ndim != 2 or not 1 <= self.positions.shape[1] <= 3 or not np.isfinite(self.positions).all():
             raise OpmixError(f"A mesh needs finite positions of shape (point, 1 to 3), not {self.positions.shape}.")
-        self.cells = np.array(_delaunay(self.positions) if cells is None else cells, dtype=np.int64)
+        self.cells = np.array(_default_cells(self.positions) if cells is None else cells, dtype=np.int64)
         if self.cells.ndim != 2 or not self.cells.size or not 2 <= self.cells.shape[1] <= self.positions.shape[1] + 1:
             raise OpmixError(f"Cells of shape {self.cells.shape} are no lines, triangles or tetrahedra of this mesh.")
         if self.cells.min() < 0 or self.cells.max() >= len(self.positions):
@@ -131,13 +131,18 @@ class Meshes(Mesh):
         return f"mesh for each trajectory, such as a {super().__repr__()}"
 
 
-def _delaunay(positions: np.ndarray) -> np.ndarray:
+def delaunay(positions: np.ndarray) -> Any:
+    """SciPy's Delaunay triangulation of points in two or three dimensions."""
     from scipy.spatial import Delaunay, QhullError
 
-    if positions.shape[1] == 1:
-        order = np.argsort(positions[:, 0])
-        return np.stack([order[:-1], order[1:]], axis=1)
     try:
-        return Delaunay(positions).simplices
+        return Delaunay(positions)
     except QhullError:
         raise OpmixError(f"The points do not span {positions.shape[1]} dimensions, so they need cells.") from None
+
+
+def _default_cells(positions: np.ndarray) -> np.ndarray:
+    if positions.shape[1] > 1:
+        return delaunay(positions).simplices
+    order = np.argsort(positions[:, 0])
+    return np.stack([order[:-1], order[1:]], axis=1)

@@ -188,7 +188,18 @@ def _pieces_of(file: File) -> list[Path]:
         return [piece for piece in pieces if piece != file.path.resolve()]
     if file.path.suffix == ".h5":  # Dedalus keeps each process's part in a folder of the file's name
         return [piece.resolve() for piece in file.path.with_suffix("").glob(f"{file.path.stem}_p[0-9]*.h5")]
-    return []
+    first, *others = exodus_pieces(file.path)
+    return [piece.resolve() for piece in others if first == file.path and file.head.startswith((b"CDF", _HDF5))]
+
+
+def exodus_pieces(path: Path) -> list[Path]:
+    """All the pieces of a parallel run, if a file is named as one, as out.e.4.0 is; and else the file alone."""
+    found = re.fullmatch(
+        r"(.+\.(?:e|exo|ex2|exoII|g|gen|par)(?:-s\.?\d+)?\.(\d{1,6})\.)(\d+)", path.name, re.IGNORECASE
+    )
+    if not found or int(found[3]) >= int(found[2]):
+        return [path]
+    return [path.with_name(f"{found[1]}{number:0{len(found[3])}}") for number in range(int(found[2]))]
 
 
 def _is_bundle(path: Path, head: bytes) -> bool:

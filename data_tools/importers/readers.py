@@ -8,10 +8,22 @@ from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
 from data_tools.importers.formats import csv_files, grib, named_axes, odim, parquet, plain_arrays, py_pde, tiff
 from data_tools.importers.formats.cf import is_member, meaning_of
-from data_tools.importers.formats.meshes import comsol, meshgraphnets, meshio_files, openfoam, vtk_files
+from data_tools.importers.formats.meshes import (
+    anemoi,
+    comsol,
+    exodus,
+    gmsh_files,
+    meshgraphnets,
+    meshio_files,
+    openfoam,
+    tecplot,
+    ugrid,
+    vtk_files,
+)
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import FIELD, ImportOptions
 from data_tools.importers.recording import Recording
+from data_tools.importers.scattered import notes_on
 from data_tools.notices import Notices
 
 # The first that recognises a file reads it. With --axes, the user has said what the known layouts would.
@@ -24,6 +36,11 @@ _FORMATS = (
     tiff,
     comsol,
     meshgraphnets,
+    gmsh_files,
+    tecplot,
+    exodus,
+    ugrid,
+    anemoi,
     meshio_files,
     py_pde,
     odim,
@@ -81,6 +98,6 @@ def read_files(
         notes.note(f"Not data, and left out: {abridged([file.path.name for file in unknown], _MOST_NAMED)}.")
     for recording in recordings:
         recording.check()
-        for text in recording.notes:
+        for text in (*recording.notes, *(notes_on(recording.mesh) if recording.mesh else ())):
             notes.note(text)
     return ", ".join(dict.fromkeys(formats)), recordings

@@ -1,6 +1,5 @@
 """Make a mesh, or a grid, of the points and cells that a file holds."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,27 +7,90 @@ from typing import NamedTuple
 
 import cachetools
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from data_tools.errors import OpmixError
-from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.centres import centres_of, long_axes, mesh_of_centres
+from data_tools.geometry.holes import spans_hole
+from data_tools.geometry.mesh import Mesh, delaunay
+from data_tools.geometry.simplices import Cells, simplices_of
 from data_tools.importers.containers.archive import Archive
 
 POSITIONS = ("points", "positions", "pos", "coords", "coordinates", "vertices", "nodes", "mesh_pos")
 CELLS = ("cells", "triangles", "elements", "faces")
 _ROUNDING = 1e-6  # of the extent of some points
+_WIDE_GAP = 30  # degrees of longitude with no point, which show that the points do not go round the globe
 
 
-def _content(*arrays: np.ndarray | None) -> tuple[bytes | None, ...]:
-    return tuple(None if array is None else hashlib.sha256(array.tobytes()).digest() for array in arrays)
+class _WithHoles(Mesh):
+    """A mesh of points that came without cells, and that seem to surround a hole or a bay."""
+
+    share_left_out = 0.0  # of their convex hull
+
+
+def notes_on(mesh: Mesh) -> list[str]:
+    """What a user should know of how a file's points were joined."""
+    notes = []
+    if isinstance(mesh, _WithHoles):
+        share = f"{100 * mesh.share_left_out:.2g}% of their convex hull"
+        notes.append(f"The points have no cells, and are joined around the holes and bays that they show: {share}.")
+    if lone := np.count_nonzero(mesh.area_shares() == 0):
+        notes.append(f"{lone} point(s) lie in no cell, and so have no weight in a loss or a metric.")
+    return notes
+
+
+def _content(*parts: np.ndarray | Sequence[Cells] | None) -> tuple[object, ...]:
+    """A key for some arrays, or blocks of cells, by all that they hold."""
+    key: list[object] = []
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            key.append((part.shape, xxh3_128_digest(part.tobytes())))
+        else:
+            key.append(None if part is None else tuple((block.shape, _content(block.points)) for block in part))
+    return tuple(key)
 
 
 @cachetools.cached(cachetools.LRUCache(2), key=_content)  # a series has a file for each frame, and one mesh
 def mesh_of(positions: np.ndarray, cells: np.ndarray | None) -> Mesh:
-    """A mesh of positions (point, axis) and cells (cell, corner).
+    """A mesh of positions (point, axis) and simplices (cell, corner); by default Delaunay's, but not across holes.
 
     Coordinates that are the same for all points, such as the z of a plane mesh, are left out.
     """
-    return Mesh(positions[:, np.ptp(positions, axis=0) > 0], cells)
+    positions = positions[:, np.ptp(positions, axis=0) != 0].astype(float)
+    if cells is not None or positions.shape[1] not in (2, 3) or not np.isfinite(positions).all():
+        return Mesh(positions, cells)
+    joined = delaunay(positions)
+    # Qhull lifts the points onto a paraboloid, where each simplex's plane has a slope that tells its ball's centre.
+    centres = joined.equations[:, :-2] / (-2 * joined.paraboloid_scale * joined.equations[:, -2:-1].clip(max=-1e-15))
+    return _around_holes(positions, joined.simplices, joined.neighbors, centres)
+
+
+def _around_holes(positions: np.ndarray, simplices: np.ndarray, neighbours: np.ndarray, centres: np.ndarray) -> Mesh:
+    """The mesh of a Delaunay triangulation, without the simplices that span a hole."""
+    is_outside = spans_hole(positions, simplices, neighbours, centres)
+    if not is_outside.any():
+        return Mesh(positions, simplices)
+    mesh = _WithHoles(positions, simplices[~is_outside])
+    left_out = Mesh(positions, simplices[is_outside]).cell_sizes.sum()
+    mesh.share_left_out = left_out / (left_out + mesh.cell_sizes.sum())
+    return mesh
+
+
+@cachetools.cached(cachetools.LRUCache(2), key=_content)
+def mesh_of_cells(positions: np.ndarray, blocks: Sequence[Cells]) -> Mesh:
+    """A mesh of the points of cells of any shape."""
+    return mesh_of(positions, simplices_of(positions, blocks))
+
+
+@cachetools.cached(cachetools.LRUCache(2), key=_content)
+def mesh_at_centres(
+    positions: np.ndarray, blocks: Sequence[Cells], parts: Sequence[Cells], centres: np.ndarray | None
+) -> Mesh:
+    """A mesh for values on `parts`, which are the cells in `blocks` or their edges. `centres` are theirs, if known."""
+    centres = centres_of(positions, parts) if centres is None else centres
+    if (domain := simplices_of(positions, blocks)) is None:
+        return mesh_of(centres[:, long_axes(centres)], None)
+    return mesh_of_centres(centres, parts, positions, domain)
 
 
 def mesh_of_arrays(path: Path, archive: Archive, size: int) -> Mesh:
@@ -53,13 +115,27 @@ def mesh_on_globe(latitudes: np.ndarray, longitudes: np.ndarray) -> Mesh:
     """
     from scipy.spatial import ConvexHull
 
-    north = np.radians(latitudes.astype(float))
-    east = np.radians(longitudes.astype(float))
-    points = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
+    points = on_unit_sphere(latitudes, longitudes)
     hull = ConvexHull(points, qhull_options="QJ")
     if (hull.equations[:, -1] < -0.5).all():
-        return mesh_of(points, hull.simplices)
-    return mesh_of(np.stack([longitudes, latitudes], axis=1), None)
+        return _around_holes(points, hull.simplices, hull.neighbors, -hull.equations[:, -1:] * hull.equations[:, :-1])
+    return mesh_of(np.stack([in_one_row(longitudes), latitudes], axis=1), None)
+
+
+def on_unit_sphere(latitudes: np.ndarray, longitudes: np.ndarray) -> np.ndarray:
+    """The positions (point, axis) of points given in degrees."""
+    north = np.radians(latitudes.astype(float))
+    east = np.radians(longitudes.astype(float))
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
+
+
+def in_one_row(longitudes: np.ndarray) -> np.ndarray:
+    """The longitudes of a region, with its halves joined if it lies across the meridian at which they start."""
+    rising = np.unique(longitudes)
+    gaps = np.diff(rising, append=rising[0] + 360)
+    if gaps.max() < 2 * gaps[-1] or gaps.max() < _WIDE_GAP:
+        return longitudes
+    return np.where(longitudes > rising[gaps.argmax()], longitudes - 360, longitudes)
 
 
 class Lattice(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.geometry.mesh import Mesh
 from data_tools.importers.text import decoded
 
 Key = tuple[slice, ...]  # one for each axis
@@ -230,6 +231,7 @@ class Archive:
     labels: dict[str, list[str]] = field(default_factory=dict)  # the text of those among them that may label an axis
     meanings: dict[str, str] = field(default_factory=dict)  # of dimensions, where a model's own conventions give them
     label_axes: dict[str, str] = field(default_factory=dict)  # the dimension that each lies along; "" for a single text
+    mesh: Mesh | None = None  # of its points, where such a convention gives one
 
     def add_other(self, path: str, shape: tuple[int, ...], read: Callable[[], Any], along: str | None = None) -> None:
         """Index an array that holds no numbers. A short row of text, or of characters, is kept among the `labels`.

@@ -221,7 +221,9 @@ class _Reading:
 
 def _read_positions(recording: Recording, archive: Archive, meaning: str, dimension: str) -> None:
     """Give a recording the mesh or the coordinates of one axis of space."""
-    if meaning == POINT:
+    if meaning == POINT and archive.mesh:
+        recording.mesh = archive.mesh
+    elif meaning == POINT:
         latitudes, longitudes = (geographic(archive, dimension, name) for name in GEOGRAPHIC)
         if latitudes is not None and longitudes is not None:
             recording.mesh = mesh_on_globe(latitudes, longitudes)

@@ -1,47 +1,31 @@
 """Make a recording of frames that each have points, cells and values on them, whichever library read them."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
+import cachetools
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Key, Stored, is_numeric
+from data_tools.geometry.centres import centres_of
+from data_tools.geometry.renumbering import matching_order
+from data_tools.importers.containers.archive import BLOCK_BYTES, Key, Stored, abridged, is_numeric
+from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, without_marks
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, vector_fields_of
-from data_tools.importers.scattered import Lattice, lattice_of, mesh_of
+from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, vector_fields_of
+from data_tools.importers.scattered import Lattice, lattice_of, mesh_at_centres, mesh_of_cells
 
-# The simplices that a cell's first corners are cut into, for the shapes of each dimension.
-_SIMPLICES: list[dict[str, list[list[int]]]] = [
-    {
-        "tetra": [[0, 1, 2, 3]],
-        "pyramid": [[0, 1, 2, 4], [0, 2, 3, 4]],
-        "wedge": [[0, 1, 2, 3], [1, 2, 3, 4], [2, 3, 4, 5]],
-        "hexahedron": [[0, 1, 2, 6], [0, 2, 3, 6], [0, 3, 7, 6], [0, 7, 4, 6], [0, 4, 5, 6], [0, 5, 1, 6]],
-    },
-    {"triangle": [[0, 1, 2]], "quad": [[0, 1, 2], [0, 2, 3]]},
-    {"line": [[0, 1]]},
-]
-
-
-class Cells(NamedTuple):
-    """Consecutive cells of one shape."""
-
-    type: str  # as meshio names it: "triangle", or "triangle6" with points within its edges
-    data: np.ndarray  # (cell, corner)
-
-
-class MeshFrame(NamedTuple):
-    """One frame. It has `points` and `cells`; or, if it is a rectangular grid, `axes`, along which x is quickest."""
-
-    time: float | None
-    point_data: Mapping[str, np.ndarray]
-    cell_data: Mapping[str, np.ndarray]
-    points: np.ndarray = np.empty((0, 3))
-    cells: Sequence[Cells] = ()
-    axes: Sequence[np.ndarray] = ()
+_BOOKKEEPING = re.compile(r"vtk[A-Z].*|[a-z0-9]+:[a-z_]+")  # the integer tags of VTK and of meshio
+_MOST_NAMED = 12
+_MOST_CONSTANTS = 9  # in one array of field data, as in a tensor
+_Arrays = dict[str, np.ndarray]
+# Each field is read by itself, and each frame's file holds them all.
+_recent: cachetools.LRUCache[object, _Arrays] = cachetools.LRUCache(
+    BLOCK_BYTES, lambda arrays: sum(values.nbytes for values in arrays.values()) + 1024
+)
 
 
 def recording_of(
@@ -53,52 +37,179 @@ def recording_of(
     With `prefers_grid`, or with --geometry plane, points that fill a rectangular grid are taken as one.
     """
     wanted = range(count)[options.frames] or range(count)
-    first = frame_at(wanted[0])
-    recording = Recording(path, [], is_frame=count == 1)
+    first = without_marks(frame_at(wanted[0]))
+    recording = Recording(path, [], is_frame=count == 1, notes=list(first.notes))
     on_points, on_cells = (_values(data) for data in (first.point_data, first.cell_data))
-    is_on_cells = not on_points or (any(map(options.names, on_cells)) and not any(map(options.names, on_points)))
-    if not (names := on_cells if is_on_cells else on_points):
-        remedy = "It needs the solution: import the files that the solver wrote, such as a .vtu for each time."
-        raise OpmixError(f"{path} is a mesh of {len(first.points)} points with no fields on it. {remedy}")
-    for name in (on_points if is_on_cells else on_cells).keys() - names.keys():
-        where = "points" if is_on_cells else "cells"
-        recording.notes.append(f"{name} is on the {where}, and is left out (--fields {name}).")
-    if is_on_cells:
-        recording.notes.append("The fields are on the cells, whose centres are taken as the points.")
+    twins = on_cells.keys() & on_points.keys() if _has_fields(on_points, options) else set()
+    sources = {f"cell_{name}" if name in twins else name: name for name in on_cells}  # by their names for --fields
+    on_cells = {name: on_cells[source] for name, source in sources.items()}
+    if not _has_fields(on_points | on_cells, options):
+        raise no_fields(path, len(first.points) or int(np.prod([len(a) for a in first.axes])), on_points | on_cells)
+    fields_on_points, fields_on_cells = (data if _has_fields(data, options) else {} for data in (on_points, on_cells))
+    is_on_cells = takes_cells(path, fields_on_points, fields_on_cells, options)
+    names = on_cells if is_on_cells else on_points
+    note_other_place(recording, (on_points if is_on_cells else on_cells).keys() - names.keys(), is_on_cells)
+    constants = {
+        name: row for name, row in first.constants.items() if row.size <= _MOST_CONSTANTS and name not in names
+    }
+    held = {*_values(first.point_data), *sources.values(), *constants}
+    if others := [name for name in (*first.point_data, *first.cell_data, *first.constants) if name not in held]:
+        recording.notes.append(f"No values of a field, and left out: {abridged(others, _MOST_NAMED)}.")
+    if is_on_cells and (inner := _without_lower_cells(first)) is not first:
+        recording.notes.append("The values on cells of a lower dimension than the rest, such as walls, are left out.")
+        first = inner
     lattice = _place(recording, first, is_on_cells, prefers_grid or options.geometry == "plane")
-
-    def read_frame(name: str, index: int) -> np.ndarray:
-        frame = frame_at(index) if index in wanted else first  # a frame that is read only ahead may be flawed
-        if not all(map(np.array_equal, (frame.points, *frame.axes), (first.points, *first.axes))):
-            raise OpmixError(
-                f"{path}: frame {index} has another mesh than frame {wanted[0]}. Take a part with --frames."
-            )
-        if name not in (data := frame.cell_data if is_on_cells else frame.point_data):
-            raise OpmixError(f"{path}: frame {index} has no {name}. Choose the fields that all have, with --fields.")
-        values = data[name].reshape(len(data[name]), -1)
-        return values if lattice is None else values[lattice.numbers]
-
-    def read_frames(name: str, key: Key) -> np.ndarray:
-        return np.stack([read_frame(name, index)[key[1:]] for index in range(count)[key[0]]])
-
+    series = _Series(path, frame_at, wanted, first if count > 1 else None, is_on_cells, lattice)
     space = (POINT,) if lattice is None else tuple(lattice.coordinates)
+    sizes = recording.mesh.shape if recording.mesh else tuple(map(len, recording.coordinates.values()))
     for name, values in names.items():
-        shape = (count, *(values.shape[:1] if lattice is None else lattice.numbers.shape), values.shape[1])
-        stored = Stored(shape, values.dtype, functools.partial(read_frames, name), outermost=None)
-        array = Labelled(path, name, stored, (TIME, *space, FIELD))
+        source = sources[name] if is_on_cells else name
+        shape = (count, *sizes, values.shape[1])
+        read = functools.partial(series.read, count, source)
+        stored = Stored(shape, values.dtype, read, outermost=None, marks_missing=first.marks_missing)
         role = "field" if values.dtype.kind == "f" else "spare"
-        recording.fields += vector_fields_of(array, role)
+        array = Labelled(path, name, stored, (TIME, *space, FIELD))
+        recording.fields += _fields(array, role, first.components.get(source, ()))
+    for name, row in constants.items():
+        stored = Stored((count, row.size), row.dtype, functools.partial(series.read, count, name), outermost=None)
+        recording.fields += fields_of(Labelled(path, name, stored, (TIME, FIELD), space), "spare")
     return recording
 
 
-def _has_floats(data: Mapping[str, np.ndarray]) -> bool:
-    return any(values.dtype.kind == "f" for values in data.values())
+def with_static(recording: Recording, names: Collection[str]) -> Recording:
+    """The recording, with the first frame of each of these arrays as a static input."""
+
+    def still(field: Field) -> Field:
+        array, component, _ = field.parts[0]
+        first = Labelled(array.path, array.name, array.stored.cut(0, 0, 1), array.axes, array.space)
+        return replace(field, parts=(Part(first, component),), role="input")
+
+    return replace(
+        recording, fields=[still(one) if one.parts[0].array.name in names else one for one in recording.fields]
+    )
 
 
-def _values(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The fields, each (point, component). Integers alone are labels, and a name with a colon is a tag of meshio's."""
-    numeric = {name: values for name, values in data.items() if ":" not in name and is_numeric(values.dtype)}
-    return {name: values.reshape(len(values), -1) for name, values in numeric.items() if _has_floats(numeric)}
+def takes_cells(path: Path, on_points: Collection[str], on_cells: Collection[str], options: ImportOptions) -> bool:
+    """Whether the arrays on the cells are taken: if there are no others, or if the options name those."""
+    asked = [*(options.fields or {}).values(), *(options.inputs or {}).values()]
+    arrays = [name if name in on_points or name in on_cells else name.rpartition("_")[0] for name in asked]
+    of_points, of_cells = ([name for name in arrays if name in some] for some in (on_points, on_cells))
+    if of_points and of_cells:
+        problem = f"{of_points[0]} is on the points, and {of_cells[0]} on the cells."
+        raise OpmixError(f"{path}: {problem} A dataset has its values on one or the other, so import them apart.")
+    return bool(of_cells) or not on_points
+
+
+def note_other_place(recording: Recording, left_out: Collection[str], is_on_cells: bool) -> None:
+    """Name the arrays that are left out, since a dataset has its values either on the points or on the cells."""
+    if names := sorted(left_out):
+        where = "points" if is_on_cells else "cells"
+        recording.notes.append(f"On the {where}, and left out: {', '.join(names)} (--fields {names[0]}).")
+    if is_on_cells:
+        recording.notes.append("The fields are on the cells, whose centres are taken as the points.")
+
+
+def no_fields(path: Path, points: int, labels: Collection[str] = ()) -> OpmixError:
+    """The refusal of a mesh that has no fields, or only the arrays of integers called `labels`."""
+    remedy = "It needs the solution: import the files that the solver wrote, such as a .vtu for each time."
+    if labels:
+        remedy += f" Or, if its integers are no labels, give --fields {','.join(labels)}."
+    return OpmixError(f"{path} is a mesh of {points} points with no fields on it. {remedy}")
+
+
+class _Series:
+    """Reads the values of frames at the points of the first, however each numbers its own."""
+
+    def __init__(
+        self,
+        path: Path,
+        frame_at: Callable[[int], MeshFrame],
+        wanted: range,
+        first: MeshFrame | None,
+        is_on_cells: bool,
+        lattice: Lattice | None,
+    ) -> None:
+        """`first` is None if there is no other frame, so that a file for each frame keeps nothing in memory."""
+        self._path = path
+        self._frame_at = frame_at
+        self._wanted = wanted
+        self._first = first
+        self._is_on_cells = is_on_cells
+        self._lattice = lattice
+
+    def read(self, count: int, name: str, key: Key) -> np.ndarray:
+        """A part of an array that has `count` frames."""
+        parts = []
+        for index in range(count)[key[0]]:
+            # A frame that is read only ahead may be flawed.
+            arrays = self._arrays(index if index in self._wanted else self._wanted[0])
+            if name not in arrays:
+                remedy = "Choose the fields that all have, with --fields."
+                raise OpmixError(f"{self._path}: frame {index} has no {name}. {remedy}")
+            parts.append(arrays[name][key[1:]])
+        return np.stack(parts)
+
+    @cachetools.cached(_recent)
+    def _arrays(self, index: int) -> _Arrays:
+        frame = without_marks(self._frame_at(index))
+        frame = _without_lower_cells(frame) if self._is_on_cells else frame
+        order = self._order(frame, index)
+        if self._lattice is not None:
+            order = self._lattice.numbers if order is None else order[self._lattice.numbers]
+        arrays = _values(frame.cell_data if self._is_on_cells else frame.point_data)
+        constants = {name: row.ravel() for name, row in frame.constants.items()}
+        return constants | {name: values if order is None else values[order] for name, values in arrays.items()}
+
+    def _order(self, frame: MeshFrame, index: int) -> np.ndarray | None:
+        """The order that puts a frame's values at the first's points; None if they are there."""
+        if (first := self._first) is None:
+            return None
+        ours, theirs = ([block.points for block in one.cells] for one in (frame, first))
+        same_cells = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+        same_axes = len(frame.axes) == len(first.axes) and all(map(np.array_equal, frame.axes, first.axes))
+        if same_axes and np.array_equal(frame.points, first.points) and (same_cells or not self._is_on_cells):
+            return None
+        if frame.axes or first.axes:
+            order = None
+        elif self._is_on_cells:
+            order = matching_order(centres_of(frame.points, frame.cells), centres_of(first.points, first.cells))
+        else:
+            order = matching_order(frame.points, first.points, ours, theirs)
+        if order is None:
+            start = self._wanted[0]
+            has_moved = same_cells and frame.points.shape == first.points.shape and not frame.axes
+            problem = "has moved the points of" if has_moved else "has another mesh than"
+            remedy = f"A trajectory has one mesh, so take a part, as with --frames {start}:{index}."
+            raise OpmixError(f"{self._path}: frame {index} {problem} frame {start}. {remedy}")
+        return order
+
+
+def _values(data: Mapping[str, np.ndarray]) -> _Arrays:
+    """The arrays of numbers, each (point, component), less the tags of the library that read them."""
+    return {
+        name: values.reshape(len(values), -1)
+        for name, values in data.items()
+        if is_numeric(values.dtype) and not (values.dtype.kind != "f" and _BOOKKEEPING.fullmatch(name))
+    }
+
+
+def _has_fields(data: Mapping[str, np.ndarray], options: ImportOptions) -> bool:
+    """Whether any array is a field. Integers are labels, unless an option names them."""
+    return any(values.dtype.kind == "f" or options.names(name) for name, values in data.items())
+
+
+def _fields(array: Labelled, role: str, labels: Sequence[str]) -> list[Field]:
+    """The fields of an array, named after its components where the file labels those."""
+    are_usual = "xyz".startswith("".join(labels).lower()) or all(map(str.isdigit, labels))
+    if are_usual or not all(labels) or len(set(labels)) != array.components:
+        return vector_fields_of(array, role)
+    return fields_of(array, role, labels)
+
+
+def _without_lower_cells(frame: MeshFrame) -> MeshFrame:
+    dimension = frame.dimension
+    is_highest = [block.dimension == dimension for block in frame.cells]
+    return frame if all(is_highest) else frame.with_cells(np.repeat(is_highest, [len(b.points) for b in frame.cells]))
 
 
 def _place(recording: Recording, frame: MeshFrame, is_on_cells: bool, prefers_grid: bool) -> Lattice | None:
@@ -109,28 +220,12 @@ def _place(recording: Recording, frame: MeshFrame, is_on_cells: bool, prefers_gr
         shape = [len(axis) for axis in axes]
         numbers = np.arange(np.prod(shape)).reshape(shape, order="F").squeeze()
         lattice = Lattice({name: axis for name, axis in zip("xyz", axes, strict=True) if len(axis) > 1}, numbers)
+    elif prefers_grid:
+        lattice = lattice_of(centres_of(frame.points, frame.cells) if is_on_cells else frame.points)
+    if lattice is not None:
+        recording.coordinates = dict(lattice.coordinates)
+    elif is_on_cells:
+        recording.mesh = mesh_at_centres(frame.points, frame.cells, frame.cells, None)
     else:
-        centres = [frame.points[block.data].mean(1) for block in frame.cells] if is_on_cells else [frame.points]
-        positions = np.concatenate(centres)
-        lattice = lattice_of(positions) if prefers_grid else None
-        if lattice is None:
-            if prefers_grid:  # the centres of one layer of cells lie in a plane only to within rounding
-                extents = np.ptp(positions, axis=0)
-                positions = positions[:, extents > 1e-6 * extents.max()]
-            recording.mesh = mesh_of(positions, None if is_on_cells else _simplices(frame.cells))
-            return None
-    recording.coordinates = dict(lattice.coordinates)
+        recording.mesh = mesh_of_cells(frame.points, frame.cells)
     return lattice
-
-
-def _simplices(blocks: Sequence[Cells]) -> np.ndarray | None:
-    """The cells of the highest dimension, cut into simplices.
-
-    None where cells have points within their edges, which would be left unjoined.
-    """
-    for shapes in _SIMPLICES:
-        if found := [block for block in blocks if block.type.rstrip("0123456789") in shapes]:
-            if any(block.type not in shapes for block in found):
-                return None
-            return np.concatenate([block.data[:, corners] for block in found for corners in shapes[block.type]])
-    return None

@@ -10,7 +10,8 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.file import File, is_openfoam_case, require_extra
-from data_tools.importers.formats.meshes.frames import MeshFrame, recording_of
+from data_tools.importers.formats.meshes.frames import recording_of
+from data_tools.importers.formats.meshes.mesh_frame import MeshFrame
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 
@@ -50,7 +51,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         frame = frame_of([reader.GetOutput()])
         names = {title: found for title in frame.cell_data if (found := _WITH_UNITS.fullmatch(title))}
         units.update({found[1]: found[2] for found in names.values() if found[2] and found[2] != "-"})
-        return frame._replace(point_data={}, cell_data={names[title][1]: frame.cell_data[title] for title in names})
+        cell_data = {names[title][1]: frame.cell_data[title] for title in names}
+        return replace(frame, point_data={}, cell_data=cell_data, constants={}, components={})
 
     # The first folder holds what the user set, and may lack fields that the solver writes.
     later = frame_at(len(times) - 1).cell_data.keys()

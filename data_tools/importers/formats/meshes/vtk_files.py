@@ -1,8 +1,9 @@
-"""VTK's formats, read by VTK: XML files of every kind, serial or parallel, legacy files, and .pvd series."""
+"""VTK's formats, read by VTK: XML files of every kind, serial or parallel, legacy files, VTKHDF, and .pvd series."""
 
 import functools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.file import File, reading, require_extra
-from data_tools.importers.formats.meshes.frames import MeshFrame, recording_of
+from data_tools.importers.formats.meshes.frames import recording_of
+from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, is_mark
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording, group_by
 
@@ -21,11 +23,15 @@ _XML = re.compile(rb"<VTKFile[^>]*\stype\s*=\s*[\"'](\w+)")
 _LEGACY = re.compile(rb"# vtk DataFile Version (\d).*?DATASET\s+(\w+)", re.DOTALL | re.IGNORECASE)
 _HEADING = re.compile(rb"\s*(?!(nan|inf)\b)[a-z_]", re.IGNORECASE)
 _TABLE_OF_COLOURS = re.compile(rb"LOOKUP_TABLE\s+\S+\s+\d")
+_HDF = "VTKHDF"
+_PARALLEL_GRID = re.compile("P(Image|Rectilinear|Structured)")
 _UNSTRUCTURED = ("UnstructuredGrid", "UNSTRUCTURED_GRID")
 
 
 def _kind(file: File) -> str:
     """The type of data that the file declares; empty if it is not VTK's."""
+    if file.head.startswith(b"\x89HDF"):
+        return _HDF if _HDF in file.archive.attrs else ""
     found = _LEGACY.match(file.head[:4096]) or (file.head.lstrip()[:1] == b"<" and _XML.search(file.head[:4096]))
     return found.groups()[-1].decode() if found else ""
 
@@ -43,9 +49,11 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording: of the file's one frame, or of all the frames that a .pvd file lists."""
+    """One recording: of all the frames that the file holds, or that a .pvd file lists."""
     path = file.path
     require_extra(path, "vtkmodules", "vtk")
+    if _kind(file) == _HDF:
+        return [_hdf_recording(path, options)]
     times, files = _listed(path) if _kind(file) == "Collection" else ([], [(path,)])
 
     def frame_at(index: int) -> MeshFrame:
@@ -58,6 +66,42 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     elif (time := frame_at(0).time) is not None:
         recording.times = np.array([time])
     return [recording]
+
+
+def _hdf_recording(path: Path, options: ImportOptions) -> Recording:
+    """A recording of all the steps in a VTKHDF file."""
+    from data_tools.importers.formats.meshes.vtk_objects import errors_raised
+
+    with errors_raised():
+        reader = _hdf_reader(path)
+    information = reader.GetOutputInformation(0)
+    times = information.Get(reader.GetExecutive().TIME_STEPS()) or ()
+    frame_at = functools.partial(_hdf_frame, path, path.stat().st_mtime_ns)
+    recording = recording_of(path, max(len(times), 1), frame_at, options)
+    times = times or [time for time in [frame_at(0).time] if time is not None]
+    recording.times = np.array(times) if times else None
+    return recording
+
+
+def _hdf_reader(path: Path) -> Any:
+    from vtkmodules.vtkIOHDF import vtkHDFReader
+
+    reader = vtkHDFReader()
+    reader.SetFileName(str(path))
+    reader.UpdateInformation()
+    return reader
+
+
+@functools.lru_cache(maxsize=2)
+def _hdf_frame(path: Path, modified: int, index: int) -> MeshFrame:
+    """One step of a VTKHDF file, which is not kept open. `modified` only keys the cache."""
+    from data_tools.importers.formats.meshes.vtk_objects import errors_raised, frame_of
+
+    with errors_raised():
+        reader = _hdf_reader(path)
+        reader.SetStep(index)
+        reader.Update()
+    return frame_of([reader.GetOutputDataObject(0)])
 
 
 def _listed(path: Path) -> tuple[list[float], list[tuple[Path, ...]]]:
@@ -87,27 +131,45 @@ def _frame(files: Sequence[tuple[Path, int]]) -> MeshFrame:
     # FEniCS writes a file for each function.
     point_data = {name: values for frame in frames for name, values in frame.point_data.items()}
     cell_data = {name: values for frame in frames for name, values in frame.cell_data.items()}
-    return first._replace(point_data=point_data, cell_data=cell_data)
+    components = {name: labels for frame in frames for name, labels in frame.components.items()}
+    return replace(first, point_data=point_data, cell_data=cell_data, components=components)
 
 
 def _data_object(path: Path) -> Any:
     from vtkmodules.vtkIOLegacy import vtkDataSetReader
     from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
-    from data_tools.importers.formats.meshes.vtk_objects import errors_raised
+    from data_tools.importers.formats.meshes.vtk_objects import errors_raised, take_owners_values
 
-    if legacy_header := _LEGACY.match(File(path).head[:4096]):
+    file = File(path)
+    if legacy_header := _LEGACY.match(file.head[:4096]):
         reader = vtkDataSetReader()
-        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # or only the first of each is read
+        for kind in (
+            "Scalars",
+            "Vectors",
+            "Normals",
+            "Tensors",
+            "TCoords",
+            "ColorScalars",
+            "Fields",
+        ):  # or only the first of each is read
             getattr(reader, f"ReadAll{kind}On")()
+    elif _kind(file) == _HDF:
+        reader = _hdf_reader(path)
     else:
         reader = vtkXMLGenericDataObjectReader()
     with reading(path), errors_raised():
         reader.SetFileName(str(path))
         reader.Update()
+    data = reader.GetOutputDataObject(0)
     if legacy_header and legacy_header[0].split(b"\n")[2].strip().upper() == b"ASCII":
-        _require_last_array_whole(path, reader.GetOutputDataObject(0))
-    return reader.GetOutputDataObject(0)
+        _require_last_array_whole(path, data)
+    if _PARALLEL_GRID.match(_kind(file)):
+        index = ElementTree.parse(path)
+        if any(is_mark(array.get("Name", "")) for array in index.iter("PDataArray")):
+            sources = [path.parent / piece.attrib["Source"] for piece in index.iter("Piece") if piece.get("Source")]
+            take_owners_values(data, list(map(_data_object, sources)))
+    return data
 
 
 def _require_last_array_whole(path: Path, data: Any) -> None:

@@ -4,28 +4,33 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from vtkmodules import vtkCommonCore, vtkFiltersCore
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
-from data_tools.importers.formats.meshes.frames import Cells, MeshFrame
+from data_tools.geometry.simplices import Cells
+from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, copies_among
+from data_tools.importers.formats.meshes.pieces import joined
 
-# Each shape, its corners in meshio's order, and VTK's numbers for it: the linear one, and those of a higher order.
-_SHAPES = (
-    ("line", (0, 1), (3, 21, 68)),
-    ("triangle", (0, 1, 2), (5, 22, 34, 69)),
-    ("quad", (0, 1, 2, 3), (9, 23, 28, 70)),
-    ("quad", (0, 1, 3, 2), (8,)),  # a pixel
-    ("tetra", (0, 1, 2, 3), (10, 24, 71)),
-    ("hexahedron", tuple(range(8)), (12, 25, 29, 72)),
-    ("hexahedron", (0, 1, 3, 2, 4, 5, 7, 6), (11,)),  # a voxel
-    ("wedge", (0, 2, 1, 3, 5, 4), (13, 26, 32, 73)),
-    ("pyramid", tuple(range(5)), (14, 27, 74)),
-)
-_SHAPE_OF = {number: (name, corners) for name, corners, numbers in _SHAPES for number in numbers}
-_SAME_POINT = 1e-10  # of the diagonal: each process rounds the positions of its own points
+# VTK's numbers for each shape: the linear one, and those of a higher order.
+_NUMBERS = {
+    "line": (3, 21, 35, 68, 75),
+    "polyline": (4,),
+    "triangle": (5, 22, 34, 69, 76),
+    "strip": (6,),
+    "polygon": (7,),
+    "quad": (8, 9, 23, 28, 30, 70, 77),
+    "tetra": (10, 24, 71, 78),
+    "hexahedron": (11, 12, 25, 29, 33, 72, 79),
+    "wedge": (13, 26, 31, 32, 73, 80),
+    "pyramid": (14, 27, 37, 74, 81),
+    "polyhedron": (15, 16, 41, 42),
+}
+_SHAPE_OF = {number: shape for shape, numbers in _NUMBERS.items() for number in numbers}
+_ORDERS = {8: [0, 1, 3, 2], 11: [0, 1, 3, 2, 4, 5, 7, 6], 13: [0, 2, 1, 3, 5, 4]}  # of a pixel, a voxel and a wedge
 _TIMES = ("TimeValue", "TIME", "Time", "time")
 
 
@@ -49,15 +54,41 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
     leaves = [leaf for piece in pieces for leaf in _leaves(piece)]
     if not leaves:
         raise ValueError("it holds no points")
-    numbers = {name: values for one in (*leaves, *pieces) for name, values in _arrays(one.GetFieldData()).items()}
-    time = next((float(numbers[name].flat[0]) for name in _TIMES if name in numbers), None)
-    whole = leaves[0]
-    if len(leaves) == 1 and (axes := _axes(whole)):
-        return MeshFrame(time, _arrays(whole.GetPointData()), _arrays(whole.GetCellData()), axes=axes)
-    if are_parts or len(leaves) > 1 or not whole.IsA("vtkUnstructuredGrid"):
-        whole = _joined(leaves, merge=are_parts or len(leaves) > 1)
-    points = vtk_to_numpy(whole.GetPoints().GetData()).copy()
-    return MeshFrame(time, _arrays(whole.GetPointData()), _arrays(whole.GetCellData()), points, _cells(whole))
+    constants = {name: values for one in (*leaves, *pieces) for name, values in _arrays(one.GetFieldData()).items()}
+    clock = next((name for name in _TIMES if name in constants), None)
+    time = float(constants.pop(clock).flat[0]) if clock else None
+    if len(leaves) == 1 and (axes := _axes(leaves[0])):
+        frame = replace(_values_of(leaves[0]), axes=axes)
+    else:
+        meshes = list(map(_mesh_of, leaves))
+        frame = joined(meshes) if are_parts or len(meshes) > 1 else meshes[0]
+    return replace(frame, time=time, constants=constants)
+
+
+def _values_of(data: Any) -> MeshFrame:
+    """A frame of a data set's arrays, with no points yet."""
+    groups = (data.GetPointData(), data.GetCellData())
+    arrays = [group.GetAbstractArray(at) for group in groups for at in range(group.GetNumberOfArrays())]
+    components = {
+        array.GetName(): [array.GetComponentName(at) or "" for at in range(array.GetNumberOfComponents())]
+        for array in arrays
+        if array.HasAComponentName()
+    }
+    texts = [array.GetName() for array in arrays if not array.IsNumeric()]
+    notes = [f"Not numbers, and left out: {', '.join(texts)}."] if texts else []
+    return MeshFrame(None, _arrays(groups[0]), _arrays(groups[1]), components=components, notes=notes)
+
+
+def _mesh_of(data: Any) -> MeshFrame:
+    """A data set of any kind, as points and cells."""
+    grid = data
+    if not data.IsA("vtkUnstructuredGrid"):
+        bare = data.NewInstance()
+        bare.CopyStructure(data)
+        for group in (bare.GetPointData(), bare.GetCellData()):  # or hidden cells would lose their points
+            group.Initialize()
+        grid = vtkFiltersCore.vtkAppendFilter()(bare)
+    return replace(_values_of(data), points=vtk_to_numpy(grid.GetPoints().GetData()).copy(), cells=_cells(grid))
 
 
 def _leaves(data: Any) -> Iterator[Any]:
@@ -73,10 +104,9 @@ def _leaves(data: Any) -> Iterator[Any]:
 
 
 def _arrays(data: Any) -> dict[str, np.ndarray]:
-    """The numeric arrays, less VTK's own bookkeeping."""
+    """The numeric arrays, by name."""
     arrays = filter(None, map(data.GetArray, range(data.GetNumberOfArrays())))
-    named = {array.GetName() or "u": array for array in arrays}
-    return {name: vtk_to_numpy(array).copy() for name, array in named.items() if not name.startswith("vtk")}
+    return {array.GetName() or "u": vtk_to_numpy(array).copy() for array in arrays if array.GetNumberOfTuples()}
 
 
 def _axes(data: Any) -> list[np.ndarray]:
@@ -90,43 +120,23 @@ def _axes(data: Any) -> list[np.ndarray]:
     return []
 
 
-def _joined(leaves: Sequence[Any], merge: bool) -> Any:
-    """One unstructured grid, without the cells that a process only borrowed from its neighbours."""
-    appended = vtkFiltersCore.vtkAppendFilter()
-    for leaf in leaves:
-        if leaf.IsA("vtkUnstructuredGrid"):
-            leaf.RemoveGhostCells()
-        appended.AddInputData(leaf)
-    appended.Update()
-    whole = appended.GetOutput()
-    # Where no two cells share a point, as with discontinuous elements, points that coincide have values of their own.
-    if (
-        not merge
-        or whole.GetCells() is None
-        or whole.GetCells().GetNumberOfConnectivityIds() <= whole.GetNumberOfPoints()
-    ):
-        return whole
-    merged = vtkFiltersCore.vtkStaticCleanUnstructuredGrid()
-    merged.SetInputData(whole)
-    merged.SetTolerance(_SAME_POINT)
-    merged.ProduceMergeMapOn()
-    merged.Update()
-    _keep_owners_values(whole, merged.GetOutput())
-    return merged.GetOutput()
-
-
-def _keep_owners_values(whole: Any, merged: Any) -> None:
-    """Give each merged point the values of the process that owns it, since another's copy may be out of date."""
-    if (ghosts := whole.GetPointGhostArray()) is not None:
-        places = vtk_to_numpy(merged.GetFieldData().GetArray("PointMergeMap"))
-        is_owned = (vtk_to_numpy(ghosts) == 0) & (places >= 0)
-        for name, values in _arrays(whole.GetPointData()).items():
-            if (array := merged.GetPointData().GetArray(name)) is not None:
-                vtk_to_numpy(array)[places[is_owned]] = values[is_owned]
+def take_owners_values(whole: Any, pieces: Sequence[Any]) -> None:
+    """Give a structured grid the values of the pieces that own them. VTK's reader may have taken a ghost's."""
+    outer = np.reshape(whole.GetExtent(), (3, 2))
+    for piece, (group, extra) in itertools.product(pieces, (("GetPointData", 1), ("GetCellData", 0))):
+        inner = np.reshape(piece.GetExtent(), (3, 2))
+        shape, sizes = (np.maximum(extent[:, 1] - extent[:, 0] + extra, 1) for extent in (outer, inner))
+        places = np.indices(sizes).reshape(3, -1, order="F") + (inner[:, :1] - outer[:, :1])
+        arrays = _arrays(getattr(piece, group)())
+        is_owned = ~copies_among(arrays, sizes.prod())
+        numbers = np.ravel_multi_index(tuple(places[:, is_owned]), shape, order="F")
+        for name, values in arrays.items():
+            if (array := getattr(whole, group)().GetArray(name)) is not None:
+                vtk_to_numpy(array)[numbers] = values[is_owned]
 
 
 def _cells(grid: Any) -> list[Cells]:
-    """An unstructured grid's cells in blocks of one shape, with meshio's names and order of corners."""
+    """An unstructured grid's cells in blocks of one shape."""
     if not grid.GetNumberOfCells():
         return []
     offsets = vtk_to_numpy(grid.GetCells().GetOffsetsArray())
@@ -137,7 +147,6 @@ def _cells(grid: Any) -> list[Cells]:
     blocks = []
     for first, stop in itertools.pairwise([0, *changes, len(types)]):
         points = corners[offsets[first] : offsets[stop]].reshape(stop - first, -1).astype(np.int64)
-        name, order = _SHAPE_OF.get(int(types[first]), ("other", ()))
-        is_linear = len(order) == points.shape[1]
-        blocks.append(Cells(name, points[:, order]) if is_linear else Cells(f"{name}{points.shape[1]}", points))
+        number = int(types[first])
+        blocks.append(Cells(_SHAPE_OF.get(number, "other"), points[:, _ORDERS.get(number, slice(None))]))
     return blocks

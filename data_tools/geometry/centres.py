@@ -12,7 +12,7 @@ from data_tools.geometry.simplices import Cells, by_size, triangles_of
 
 _FLAT = 1e-6  # of the extent: the centres of one layer of cells lie in a plane only to within rounding
 _AT_ONCE = 2**14  # simplices
-_PROBED = (0.25, 0.5, 0.75)  # places along an edge
+_PROBED = (1 / 3, 1 / 2, 2 / 3)  # places along an edge
 _ON_FACE = 1e-6  # of a simplex's height
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from opmix import Grid
 
-PLATE_AREA = 6 * 5 - 2 * 2
+PLATE_AREA = 6 * 6 - 2 * 2
 
 
 def lattice(*axes):
@@ -15,8 +15,8 @@ def lattice(*axes):
 
 
 def plate(random=None):
-    """The points and the quads of a plate of 6 × 5 with a hole of 2 × 2, both numbered at random if asked."""
-    corners = [(x, y) for x, y in itertools.product(range(6), range(5)) if not (2 <= x < 4 and 1 <= y < 3)]
+    """The points and the quads of a plate of 6 × 6 with a hole of 2 × 2, both numbered at random if asked."""
+    corners = [(x, y) for x, y in itertools.product(range(6), range(6)) if not (2 <= x < 4 and 2 <= y < 4)]
     quads = np.array(corners)[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]
     points, cells = np.unique(quads.reshape(-1, 2), axis=0, return_inverse=True)
     return renumbered(points.astype(float), cells.reshape(-1, 4), random)

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.options import MEANINGS, ImportOptions
+from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.renumbering import matching_order
+from data_tools.importers.options import MEANINGS, POINT, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Recording
 from data_tools.notices import Notices
 from data_tools.units import NO_CONVERSION, conversion, converted_times, same_calendar, step_unit
@@ -25,7 +27,7 @@ def harmonised(recordings: Sequence[Recording], options: ImportOptions, notes: N
         references |= {f.name: (f, recording) for f in recording.fields if f.units and f.name not in references}
     results = []
     for recording in recordings:
-        recording = _in_times_of(timed, _on_axes_of(first, recording, notes), options)
+        recording = _in_times_of(timed, _on_axes_of(first, on_points_of(first.mesh, recording, notes), notes), options)
         fields = []
         for field in recording.fields:
             reference, source = references.get(field.name, (field, recording))
@@ -39,11 +41,25 @@ def require_same_space(first: Recording, other: Recording) -> None:
     if list(first.space.values()) != list(other.space.values()):
         raise OpmixError(f"{other.path} has the axes {other.space}, but {first.path} has {first.space}. {APART}")
     if first.mesh != other.mesh:
-        raise OpmixError(f"{other.path} has another mesh than {first.path}, and the two must share one. {APART}")
+        has_moved = first.mesh and other.mesh and np.array_equal(first.mesh.cells, other.mesh.cells)
+        found = "has moved the points of" if has_moved else "has another mesh than"
+        raise OpmixError(f"{other.path} {found} {first.path}, and the two must share one mesh. {APART}")
     for axis, values in first.coordinates.items():
         theirs = other.coordinates.get(axis, values)
         if np.abs(values - theirs).max() > 0.02 * np.ptp(values) / len(values):
             raise OpmixError(f"{other.path} has other values of {axis} than {first.path}. {APART}")
+
+
+def on_points_of(mesh: Mesh | None, recording: Recording, notes: Notices) -> Recording:
+    """The recording on `mesh`, if its own mesh has the same points in any order; and else as it is."""
+    if mesh is None or (own := recording.mesh) is None or own == mesh:
+        return recording
+    if (order := matching_order(own.positions, mesh.positions, [own.cells], [mesh.cells])) is None:
+        return recording
+    if (np.diff(order) != 1).any():
+        notes.note("Some files number their points in another order, and their values go by the points' positions.")
+        recording = replace(reordered(recording, POINT, order, order), coordinates=recording.coordinates)
+    return replace(recording, mesh=mesh)
 
 
 def reordered(recording: Recording, axis: str, order: np.ndarray, coordinates: np.ndarray) -> Recording:

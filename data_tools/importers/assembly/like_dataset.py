@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from data_tools.geometry.domain import Domain, Grid, Sphere
-from data_tools.importers.assembly.harmonising import reordered
+from data_tools.geometry.mesh import Mesh
+from data_tools.importers.assembly.harmonising import on_points_of, reordered
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Labelled, Recording
 from data_tools.notices import Notices
@@ -22,6 +23,8 @@ def placed_like(recording: Recording, like: Description, options: ImportOptions,
         recording = replace(recording, calendar=like.calendar or recording.calendar)
         if recording.time_units != like.time_units:
             recording = _in_time_units(recording, like.time_units, notes)
+    if isinstance(like.domain, Mesh) and not like.has_own_meshes:
+        recording = on_points_of(like.domain, recording, notes)
     space = list(like.domain.axis_names)
     if isinstance(like.domain, Grid) and list(recording.space) != space and sorted(recording.space) == sorted(space):
         recording = recording.with_arrays(lambda old: Labelled(old.path, old.name, old.stored, old.axes, space))

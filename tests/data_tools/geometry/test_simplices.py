@@ -65,7 +65,7 @@ def extruded(points, quads, layers):
 
 def test_centres_are_joined_around_a_hole():
     points, quads = plate(np.random.default_rng(0))
-    exact = 5 * 4 - 3 * 3 + 4 / 2  # between the centres, less the hole, whose four corners are cut
+    exact = 5 * 5 - 3 * 3 + 4 / 2  # between the centres, less the hole, whose four corners are cut
     tilted = in_3d(points) @ np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3))).Q
     assert centres_mesh(points, "quad", quads).cell_sizes.sum() == pytest.approx(exact)
     assert centres_mesh(tilted, "quad", quads).cell_sizes.sum() == pytest.approx(exact)

@@ -63,11 +63,9 @@ class _Topology:
         stated = self.attrs.get(f"{part}_dimension")
         if stated in table.dimensions:
             is_turned = table.dimensions[1] == stated
-        else:  # the cells' dimension is the one that other arrays have too, or else the longer
-            uses = [
-                sum(axis in (a.dimensions or ()) for a in self.archive.arrays.values()) for axis in table.dimensions
-            ]
-            is_turned = table.shape[0] <= _MOST_CORNERS and (uses[0], table.shape[0]) < (uses[1], table.shape[1])
+        else:  # UGRID then has the cells first, but not all files keep to that
+            most = 2 if part == "edge" else _MOST_CORNERS if self.name else table.shape[0]
+            is_turned = table.shape[0] <= most < table.shape[1]
         return replace(table.transposed(), dimensions=table.dimensions[::-1]) if is_turned else table
 
     def dimensions(self) -> dict[str, str]:
@@ -151,7 +149,7 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording of the arrays on one part of one mesh: that which --fields names, or that with the most arrays."""
+    """The arrays on one part of one mesh: that which --fields names, or that with the most arrays."""
     archive = file.archive
     topologies = list(_topologies(file.path, archive))
     own = {name for topology in topologies for name in topology.own_arrays()}
@@ -167,7 +165,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         asked = sum(is_among(name, options.fields) for name in held[axis])
         changing = sum(map(has_times, held[axis]))
         is_surface = topology.table("face") is not None
-        return asked, bool(held[axis]), bool(changing), part != "edge", is_surface, changing, len(held[axis]), part == "node"
+        return asked, bool(held[axis]), bool(changing), part != "edge", is_surface, changing, part == "node"
 
     if not any(held.values()):
         nodes = (array.size for array in topologies[0].named("node_coordinates").values())
@@ -183,7 +181,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     meanings = {axis: FIELD for axis, meaning in further.items() if meaning not in (TIME, SAMPLE)} | {chosen: POINT}
     arrays = {name: array for name, array in data.items() if name not in others}
     plain = replace(archive, arrays=arrays, meanings=meanings, mesh=_mesh(topology, part))
-    recording = named_axes.recording_of(file.path, plain, options)
+    recording, *forcings = named_axes.recordings_of(file.path, plain, options)
     for axis, names in group_by(others, others.__getitem__).items():
         where = f"the {places[axis][1]}s" + (f" of {places[axis][0].name}" if len(topologies) > 1 else "")
         recording.notes.append(f"On {where}, and left out: {', '.join(names)} (--fields {names[0]}).")
@@ -194,7 +192,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
             name: array for name, array in archive.arrays.items() if name in topology.own_arrays() or name == chosen
         }
         recording.labels = replace(recording.labels, coordinates={**recording.labels.coordinates, **described})
-    return [recording]
+    return [recording, *forcings]
 
 
 def _mesh(topology: _Topology, part: str) -> Mesh:

@@ -181,6 +181,7 @@ class Steps(VTKPythonAlgorithmBase):
 
     def RequestInformation(self, request, inputs, outputs):
         outputs.GetInformationObject(0).Set(self.GetExecutive().TIME_STEPS(), self.TIMES, len(self.TIMES))
+        outputs.GetInformationObject(0).Set(self.GetExecutive().TIME_RANGE(), self.TIMES[::3], 2)
         return 1
 
     def RequestData(self, request, inputs, outputs):

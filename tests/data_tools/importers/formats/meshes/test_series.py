@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from opmix import Grid
+from opmix import Grid, import_dataset, open_dataset
 from tests.support.importing import WHOLE
 from tests.support.meshes import PLATE_AREA, area, assert_truth, in_3d, lattice, plate, truth
 
@@ -83,7 +83,8 @@ def test_tecplots_ordered_zones_are_blocks_and_then_frames(tmp_path, imported):
         text += "ZONE I=4, J=3, F=POINT\n" + lines(np.c_[points, np.where(is_seen, truth(points, step), 1e9), is_seen])
     (path := tmp_path / "a.tec").write_text(text)
     dataset = imported(path, *WHOLE)
-    assert isinstance(domain := dataset.description.domain, Grid) and dataset.description.fields == ("u",)
+    domain = dataset.description.domain
+    assert isinstance(domain, Grid) and dataset.description.fields == ("u",)
     expected = truth(np.stack(domain.points(), -1), np.arange(3)[:, None, None])
     expected[:, 1, 1] = np.nan
     assert_allclose(dataset[0].fields[:, 0], expected, atol=1e-6)
@@ -138,3 +139,16 @@ def test_a_mesh_that_moves_is_refused(tmp_path, imported, write):
     message = imported.refusal(path, *WHOLE)
     assert "frame 3 has moved the points" in message and "--frames 0:3" in message
     assert_truth(imported(path, "--frames", "0:3", *WHOLE), range(3))
+
+
+def test_files_that_number_their_points_otherwise_are_one_run_and_can_be_appended(tmp_path, imported):
+    random = np.random.default_rng(0)
+    listed(tmp_path, [plate(random) for _ in range(8)])
+    paths = sorted(tmp_path.glob("*.vtu"))
+    assert_truth(imported(*paths[:4], *WHOLE), range(4))
+    import_dataset(paths[4:], imported.out, append=True)
+    last = open_dataset(imported.out)[-1].fields[-1, 0]
+    assert_allclose(last, truth(open_dataset(imported.out).description.domain.positions, 7), atol=1e-6)
+    points, quads = plate()
+    listed(tmp_path, [(points, quads), (1.01 * points, quads)])
+    assert "flow_1.vtu has moved the points" in imported.refusal(*paths[:2])

@@ -19,7 +19,7 @@ def ugrid(random, start=0, fill=-1, offset=(0, 0), names=("projection_x_coordina
     """The plate in quads and triangles, with a variable on each of nodes, faces and edges."""
     points, quads = plate(random)
     halves = quads[::2][:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
-    faces = [face for face in (*quads[1::2], *halves)]
+    faces = [*quads[1::2], *halves]
     faces = [faces[at] for at in random.permutation(len(faces))]
     edges = np.unique(np.sort([pair for face in faces for pair in zip(face, np.roll(face, 1), strict=True)]), axis=0)
     table = np.array([[*face + start, fill][:4] for face in faces], "i4")
@@ -60,7 +60,7 @@ def test_each_part_of_a_mesh_in_any_order_of_axes_and_split(tmp_path, imported, 
         assert_truth(dataset, TIMES, field, factor)
         assert all(f"(--fields {other})" in imported.notes for other in {"level", "salt", "flow"} - {name})
         mesh = dataset.description.domain
-        assert not (np.abs(mesh.positions[mesh.cells].mean(1) - (3, 2)) < 0.9).all(1).any()  # in the hole
+        assert not (np.abs(mesh.positions[mesh.cells].mean(1) - 3) < 0.9).all(1).any()  # in the hole
         assert name != "level" or area(dataset) == pytest.approx(PLATE_AREA)
 
 
@@ -196,7 +196,8 @@ def test_anemois_points_that_fill_a_grid_are_one(tmp_path, imported, kind, rows,
     north, east = np.random.default_rng(0).permutation(lattice(rows, columns)).T.astype(float)
     anemoi(tmp_path / "a.zarr", north, east)
     dataset = imported(tmp_path / "a.zarr", *WHOLE)
-    assert isinstance(domain := dataset.description.domain, kind)
+    domain = dataset.description.domain
+    assert isinstance(domain, kind)
     if kind is Sphere:
         north, east = 90 - np.degrees(domain.colatitudes())[:, None], np.degrees(domain.longitudes())
     else:

@@ -90,6 +90,7 @@ nav:
       - reference/api.md
       - reference/import.md
       - reference/grib-and-radar.md
+      - reference/tables.md
       - reference/families.md
       - reference/backbones.md
       - reference/opmix-base.md

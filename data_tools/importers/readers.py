@@ -6,7 +6,7 @@ from pathlib import Path
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
-from data_tools.importers.formats import csv_files, grib, named_axes, odim, parquet, plain_arrays, py_pde, tiff
+from data_tools.importers.formats import grib, named_axes, odim, plain_arrays, py_pde, tiff
 from data_tools.importers.formats.cf import is_member, meaning_of
 from data_tools.importers.formats.meshes import (
     anemoi,
@@ -20,6 +20,8 @@ from data_tools.importers.formats.meshes import (
     ugrid,
     vtk_files,
 )
+from data_tools.importers.formats.piv import piv_files
+from data_tools.importers.formats.tables import csv_files, parquet
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import FIELD, ImportOptions
 from data_tools.importers.recording import Recording
@@ -37,6 +39,7 @@ _FORMATS = (
     comsol,
     meshgraphnets,
     gmsh_files,
+    piv_files,
     tecplot,
     exodus,
     ugrid,
@@ -49,9 +52,9 @@ _FORMATS = (
     csv_files,
 )
 _KNOWN = (
-    "HDF5, NetCDF, Zarr, GRIB, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, VTK's and meshio's formats, OpenFOAM "
-    "cases, COMSOL tables and MeshGraphNets records, or a .zip or .tar of those. Convert it to one of them; or load it "
-    "in Python, and call opmix.import_dataset or opmix.write_dataset"
+    "HDF5, NetCDF, Zarr, GRIB, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, PIV vectors as text, VTK's and meshio's "
+    "formats, OpenFOAM cases, COMSOL tables and MeshGraphNets records, or a .zip or .tar of those. Convert it to one "
+    "of them; or load it in Python, and call opmix.import_dataset or opmix.write_dataset"
 )
 _MOST_NAMED = 12
 
@@ -88,6 +91,10 @@ def read_files(
         if in_container and (others := _unused_texts(file, own)):
             notes.note(f"Not numbers, and left out: {abridged(others, _MOST_NAMED)}.")
         formats.append(f"{reader.NAME} ({file.archive.kind})" if in_container else reader.NAME)
+    texts = (File(one.path, True, one.bundles) for one in unknown if one.path.suffix.lower() in (".txt", ".dat"))
+    # Beside other data, such tables are more likely logs.
+    if not recordings and (tables := {file.path: file for file in texts if csv_files.recognises(file)}):
+        return read_files([tables.get(file.path, file) for file in files], source, options, notes)
     for file in unknown:
         if (file.is_named and not (recordings and file.path.suffix in (".json", ".yaml"))) or not file.head:
             cause = f"is in none of the formats that opmix reads: {_KNOWN}" if file.head else "is empty"

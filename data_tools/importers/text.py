@@ -14,7 +14,9 @@ def decoded(content: bytes, source: Path | None = None) -> str:
     """
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(content or "", user_encodings=["utf-8", "windows-1252", _ANY_BYTES])  # it warns of b""
+    if not content:  # of which the library would warn
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", _ANY_BYTES])
     if source and text.original_encoding == _ANY_BYTES:
         raise OpmixError(f"{source} is not valid text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return text.unicode_markup or ""

@@ -1,19 +1,31 @@
 """COMSOL's spreadsheet export: a row for each point, and a column for each expression, time and parameter value."""
 
+import io
 import re
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Stored
 from data_tools.importers.file import File
-from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording
+from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
+from data_tools.importers.recording import Field, Labelled, Part, Recording, group_by
 from data_tools.importers.scattered import mesh_of
 
 NAME = "COMSOL table"
-_SETTING = r"(\w+)=([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
-_COLUMN = re.compile(rf"([^@]+?)\s*@\s*(?:\d+:\s*)?((?:{_SETTING}(?:,\s*(?=\w+=))?)+)")
+_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_SETTING = re.compile(rf"([\w.]+)=({_NUMBER})(?: ([^\s,\"]+))?")  # as in t=0.1 or L=2 mm
+_TIME = re.compile(r"t|[Tt]ime|Zeit|Temps|Tiempo|Tempo")
+
+
+class _Column(NamedTuple):
+    name: str
+    unit: str
+    time: float
+    time_unit: str
+    sweep: tuple[tuple[str, float], ...]
 
 
 def recognises(file: File) -> bool:
@@ -22,42 +34,72 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording on a mesh of the table's points, with a trajectory for each set of parameter values."""
+    """A recording on a mesh of the table's points for each set of parameter values."""
     path = file.path
-    lines = file.text().splitlines()
-    header = [line.lstrip("% ") for line in lines if line.startswith("%")]
+    lines = io.StringIO(file.text(), newline=None).readlines()
+    header = [line.strip().lstrip("% ") for line in lines if line.startswith("%")]
+    if layouts := {"Grid", "Coordinates"} & {line.strip(" ,") for line in header}:
+        layout = "Grid" if "Grid" in layouts else "Sectionwise"
+        raise OpmixError(f"{path} has COMSOL's data format {layout}. Export it with the format Spreadsheet, or as VTU.")
     facts = {fact[1]: int(fact[2]) for line in header if (fact := re.match(r"(Dimension|Nodes)\W+(\d+)", line))}
-    *_, titles = re.split(r"[\s,;]+", header[-1], maxsplit=facts["Dimension"])
-    columns = [(found[1], dict(re.findall(_SETTING, found[2]))) for found in _COLUMN.finditer(titles)]
-    columns = columns or [(title, {}) for title in re.split(r"\s{2,}|[\t,;]", titles.strip())]
-    rows = [re.sub(r"i\b", "j", line.replace(",", " ").replace(";", " ")) for line in lines if not line.startswith("%")]
-    table = np.loadtxt(rows, complex if any("j" in row for row in rows) else float, ndmin=2)
-    if table.shape[1] != (width := facts["Dimension"] + len(columns)):
+    dimension = facts["Dimension"]
+    columns = _columns(re.split(r"[\s,;]+", header[-1], maxsplit=dimension)[-1])
+    table = _table(path, lines)
+    if table.shape[1] != (width := dimension + len(columns)):
         raise OpmixError(f"{path}: its lines have {table.shape[1]} values, and its header names {width}.")
-    if len(table) != facts.get("Nodes", len(table)):
-        raise OpmixError(f"{path} is cut short: its header promises {facts['Nodes']} points, and it has {len(table)}.")
-    keys = [_column_key(title, settings) for title, settings in columns]
-    sweeps, times, names = (list(dict.fromkeys(part)) for part in zip(*keys, strict=True))
-    places = {key: place for place, key in enumerate(keys, facts["Dimension"])}
-    if not len(keys) == len(places) == len(sweeps) * len(times) * len(names):
-        raise OpmixError(f"{path} does not have each of {names} exactly once for every time and parameter value.")
-    values = table.T[np.array([[[places[sweep, time, name] for name in names] for time in times] for sweep in sweeps])]
-    array = Labelled(path, "the table", Stored.of(values), (SAMPLE, TIME, FIELD, POINT))
-    units = {name: _unit(title) for (_, _, name), (title, _) in zip(keys, columns, strict=True)}
-    fields = [Field(name, (Part(array, at),), units=units[name]) for at, name in enumerate(names)]
-    recording = Recording(path, fields, times=np.array(times))
-    recording.mesh = mesh_of(table[:, : facts["Dimension"]].real, None)
-    recording.params = {name: np.array([dict(sweep)[name] for sweep in sweeps]) for name, _ in sweeps[0]}
-    recording.notes.append("The table has no cells, so its points are joined by Delaunay's rule, across any hole.")
-    return [recording]
+    if len(table) != (nodes := facts.get("Nodes", len(table))):
+        fault = "is cut short" if len(table) < nodes else "has too many lines"
+        raise OpmixError(f"{path} {fault}: its header promises {nodes} points, and it has {len(table)}.")
+    mesh = mesh_of(table[:, :dimension].real, None)
+    names = {column.name: column.unit for column in columns}
+    recordings = []
+    for sweep, places in group_by(range(len(columns)), lambda place: columns[place].sweep).items():
+        found = {(columns[place].time, columns[place].name): dimension + place for place in places}
+        times = sorted({time for time, _ in found})
+        if not len(places) == len(found) == len(times) * len(names):
+            fault = f"does not have each of {', '.join(names)} exactly once for every time and parameter value"
+            raise OpmixError(f"{path} {fault}. Export each expression once, from one solution.")
+        values = table.T[np.array([[found[time, name] for name in names] for time in times])]
+        array = Labelled(path, "the table", Stored.of(values), (TIME, FIELD, POINT))
+        fields = [Field(name, (Part(array, at),), units=unit) for at, (name, unit) in enumerate(names.items())]
+        recording = Recording(path, fields, mesh=mesh, times=np.array(times), time_units=columns[0].time_unit)
+        recording.params = {name: np.array([value]) for name, value in sweep}
+        recordings.append(recording)
+    return recordings
 
 
-def _column_key(title: str, settings: dict[str, str]) -> tuple[tuple[tuple[str, float], ...], float, str]:
-    """A column's swept parameters, its time, and its name without the unit."""
-    sweep = tuple((name, float(value)) for name, value in settings.items() if name != "t")
-    return sweep, float(settings.get("t", 0)), re.sub(r"\s+\(.*\)$", "", title.strip(' ,;"\t'))
+def _table(path: Path, lines: list[str]) -> np.ndarray:
+    """The numbers in the lines, (point, column). COMSOL writes complex ones as 1+2i."""
+    is_complex = any("i" in line for line in lines if not line.startswith("%"))
+    unread = iter(lines)
+    rows = (line.replace(",", " ").replace(";", " ").replace("i", "j") for line in unread)
+    try:
+        return np.loadtxt(rows, complex if is_complex else float, comments="%", ndmin=2)
+    except ValueError as error:
+        line = len(lines) - len(list(unread))
+        raise OpmixError(f"{path}: line {line} is no row of the table: {str(error).partition(' at row')[0]}.") from None
 
 
-def _unit(title: str) -> str:
-    found = re.search(r"\s\((.*)\)$", title.strip(' ,;"\t'))
-    return found[1] if found else ""
+def _columns(titles: str) -> list[_Column]:
+    """The columns that some titles name, such as "T (K) @ 3: t=0.1 s, k=2"."""
+    first, *pieces = titles.split("@")
+    if not pieces:
+        return [_column(title, "") for title in re.split(r"\s{2,}|[\t;]|,(?![^(]*\))|(?<=\)) (?![-+*/(])", titles)]
+    # One space may part a title from the next, as it does a value from its unit. Only the last shows if there is one.
+    unit = r" [^\s,\"]+" if re.search(rf"={_NUMBER} \S", pieces[-1].strip(' ,;"')) else ""
+    between = re.compile(rf"(.*=\s*{_NUMBER}{unit})[\s,;\"]*(.*)|\s*(\d+)(.*)")
+    columns = []
+    for piece in pieces:
+        found = between.fullmatch(piece)
+        settings, following = (found[1] or f"solution={found[3]}", found[2] or found[4] or "") if found else ("", piece)
+        columns.append(_column(first, settings))
+        first = following
+    return columns
+
+
+def _column(title: str, settings: str) -> _Column:
+    name, *unit = re.split(r"\s+\(((?:[^()]|\([^()]*\))*)\)$", title.strip(' ,;"\t'))
+    found = _SETTING.findall(settings)
+    time, time_unit = next(((value, unit) for key, value, unit in found if _TIME.fullmatch(key)), ("0", ""))
+    sweep = tuple((key, float(value)) for key, value, _ in found if not _TIME.fullmatch(key))
+    return _Column(name, unit[0] if unit else "", float(time), time_unit, sweep)

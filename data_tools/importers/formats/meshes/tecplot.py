@@ -36,7 +36,9 @@ _SHAPES = {
 _CORNERS = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)]
 
 
-class _Zone(NamedTuple):
+class Zone(NamedTuple):
+    """The values and the cells of one part of a file."""
+
     time: float | None
     columns: list[np.ndarray | None]  # the values of each variable; None if it is passive
     on_cells: set[int]  # the numbers of the variables that are
@@ -62,20 +64,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 @functools.lru_cache(maxsize=2)
 def _frames(path: Path, modified: int) -> tuple[list[MeshFrame], bool]:
     """A file's frames, and whether all its zones are ordered. `modified` only keys the cache."""
-    text = re.sub(r"(?m)^[ \t]*#.*\n", "", File(path).text())
-    # Only a record's first word is sure to start a line, and a zone may follow the variables on theirs.
-    head, *records = _RECORD.split(
-        re.sub(r"(?i)(?<=[\s\"])ZONE(?=\s+[A-Z]+\s*=)", "\nZONE", text[:4096], count=1) + text[4096:]
-    )
-    listed = re.search(r"VARIABLES\s*=(.*)", head, re.IGNORECASE | re.DOTALL)
-    names = [
-        "_".join(name.strip("\"'").split())
-        for name in re.findall(rf"{_QUOTED}|'.*?'|[^\s,]+", listed[1] if listed else "")
-    ]
-    zones: list[_Zone] = []
-    for kind, body in zip(records[::2], records[1::2], strict=True):
-        if kind.upper() == "ZONE":
-            zones.append(_zone(path, body, len(names), zones))
+    titles, zones = zones_of(path)
+    names = ["_".join(title.split()) for title in titles]
     axes = {
         found[1].lower(): place
         for place, name in reversed(list(enumerate(names)))
@@ -105,7 +95,22 @@ def _frames(path: Path, modified: int) -> tuple[list[MeshFrame], bool]:
     return [joined(group) if len(group) > 1 else group[0] for group in groups], is_ordered
 
 
-def _frame(zone: _Zone, names: Sequence[str], axes: Sequence[int]) -> MeshFrame:
+def zones_of(path: Path) -> tuple[list[str], list[Zone]]:
+    """The names of a file's variables, and its zones."""
+    text = re.sub(r"(?m)^[ \t]*#.*\n", "", File(path).text())
+    # Only a record's first word is sure to start a line, and others may follow the variables on theirs.
+    start = re.sub(r"(?i)(?<=[\s\",])(?=(ZONE|DATASETAUXDATA)\s+\w+\s*=)", "\n", text[:4096])
+    head, *records = _RECORD.split(start + text[4096:])
+    listed = re.search(r"VARIABLES\s*=(.*)", head, re.IGNORECASE | re.DOTALL)
+    names = [name.strip("\"'") for name in re.findall(rf"{_QUOTED}|'.*?'|[^\s,]+", listed[1] if listed else "")]
+    zones: list[Zone] = []
+    for kind, body in zip(records[::2], records[1::2], strict=True):
+        if kind.upper() == "ZONE":
+            zones.append(_zone(path, body, len(names), zones))
+    return names, zones
+
+
+def _frame(zone: Zone, names: Sequence[str], axes: Sequence[int]) -> MeshFrame:
     data: tuple[dict[str, np.ndarray], ...] = ({}, {})
     for place, (name, values) in enumerate(zip(names, zone.columns, strict=True)):
         if place not in axes and values is not None:
@@ -114,7 +119,7 @@ def _frame(zone: _Zone, names: Sequence[str], axes: Sequence[int]) -> MeshFrame:
     return MeshFrame(zone.time, data[0], data[1], points, [zone.cells])
 
 
-def _zone(path: Path, body: str, variables: int, earlier: Sequence[_Zone]) -> _Zone:
+def _zone(path: Path, body: str, variables: int, earlier: Sequence[Zone]) -> Zone:
     """Read a zone, which may share variables and cells with `earlier` ones."""
     settings = {}
     start = 0
@@ -162,7 +167,7 @@ def _zone(path: Path, body: str, variables: int, earlier: Sequence[_Zone]) -> _Z
     else:
         cells = Cells(shape, numbers[ends[-1] : needed].astype(np.int64).reshape(count, corners) - 1)
     time = float(settings["SOLUTIONTIME"].replace("D", "E")) if "SOLUTIONTIME" in settings else None
-    return _Zone(time, columns, on_cells, cells, is_ordered)
+    return Zone(time, columns, on_cells, cells, is_ordered)
 
 
 def _numbers(text: str) -> np.ndarray:

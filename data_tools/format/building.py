@@ -82,13 +82,15 @@ class Build(ABC):
         The locks only save repeated work. The result is right without them, as on nodes that do not share their locks.
         """
         if not self.is_complete():
-            with self._unless_finished(), self._lock("manifest"):
-                if not self.is_complete():
-                    self.begin()
-            for shard in self.plan()[task::tasks]:
-                self.make(shard, device)
-                yield shard
-        self.finish()
+            with self.store.batching(tasks):
+                with self._unless_finished(), self._lock("manifest"):
+                    if not self.is_complete():
+                        self.begin()
+                for shard in self.plan()[task::tasks]:
+                    self.make(shard, device)
+                    yield shard
+        with self.store.batching():  # another, since the last task to end must see the shards of all
+            self.finish()
 
     def make(self, shard: PlannedShard, device: str = "cpu") -> None:
         """Write one shard and its receipt, unless that is done."""

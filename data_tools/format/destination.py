@@ -109,7 +109,7 @@ class Destination:
     def writing_alone(self) -> Iterator[Store]:
         """Yield `work` to a writer that cannot go on after a failure, and that ends by calling `publish`."""
         self.require_free()
-        with self.store.sole_writer(), self.store.reporting_full_disk():
+        with self.store.sole_writer(), self.store.batching(), self.store.reporting_full_disk():
             self.discard()  # or the receipts of an import that was cut short would vouch for this writer's shards
             self.begin()
             try:

@@ -283,7 +283,7 @@ class Import(Build):
 def import_files(request: ImportRequest, workers: int = 1) -> None:
     """Do a whole import on this machine. Shards that an earlier try has finished are kept."""
     work = Import(request)
-    with work.store.sole_writer():
+    with work.store.sole_writer(), work.store.batching():
         if not request.append:
             if MANIFEST in work.store.names() and not request.writer.overwrite and work.is_repeat():
                 return

@@ -24,6 +24,8 @@ def store_at(location: Location | Store, cache: Location | None = None) -> Store
         return Folder(local_path(location))
     if (address := Address.parse(str(location))).scheme == "file":
         return Folder(Path(unquote(address.path)))
+    from data_tools.stores.hub import HubFiles, HubRepository
     from data_tools.stores.remote import Remote  # imports fsspec
 
-    return Remote(address, None if cache is None else local_path(os.path.expandvars(cache)).expanduser())
+    kind = Remote if address.scheme != "hf" else HubFiles if address.host == "buckets" else HubRepository
+    return kind(address, None if cache is None else local_path(os.path.expandvars(cache)).expanduser())

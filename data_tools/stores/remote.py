@@ -1,20 +1,16 @@
 """A dataset at an address that fsspec serves. Frames are read by byte range, or from whole shards in a cache."""
 
 import atexit
-import email.utils
 import functools
 import json
 import os
 import shutil
-import ssl
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import fsspec
@@ -24,6 +20,7 @@ from data_tools.addresses import Address
 from data_tools.errors import OpmixError
 from data_tools.files import atomically, remove_drafts, sha256_of, writing_to
 from data_tools.stores.folder import read_runs
+from data_tools.stores.retrying import DamagedAnswerError, Result, with_retries
 from data_tools.stores.store import MANIFEST, ByteRun, NoDatasetError, RequestError, ShardRecord, Store, verified
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
@@ -31,16 +28,13 @@ _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_BYTES = 60
 _REFUSALS = (401, 403, 404)
 _FAILS_CHECKSUM = "it is damaged, and fails its checksum"
-Result = TypeVar("Result")
-PAUSES = (0.1, 0.3, 1.0, 3.0, 10.0, 20.0)  # seconds before each retry
-_LONGEST_PAUSE = 300.0  # that a server may ask for
-_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 
 class Remote(Store):
     """A store on a web server or in an object store. It tries again after a failure that may pass."""
 
     is_remote = True
+    _for_ranges: ClassVar[Mapping[str, Any]] = {}  # the file system's options for reading a part of a file
 
     def __init__(self, address: Address, cache: Path | None = None) -> None:
         path = address.path.removesuffix(f"/{MANIFEST}").rstrip("/")
@@ -72,7 +66,7 @@ class Remote(Store):
         """Fetch the runs by byte range, or read them from the cached shard, downloading that if need be."""
 
         def download(files: Any, path: str) -> bytes | None:
-            stored = files.cat_file(path, start=offset, end=offset + sum(run.size for run in runs))
+            stored = files.cat_file(path, start=offset, end=offset + sum(run.size for run in runs), **self._for_ranges)
             if len(stored) == shard.size:  # the server cannot send a part of a file
                 return None
             if not verified(stored, runs):
@@ -194,71 +188,3 @@ def _temporary_cache() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="opmix-shards-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
-
-
-class DamagedAnswerError(Exception):
-    """The answer came, but is not what the manifest describes. The message says how."""
-
-
-class _Answer(NamedTuple):
-    status: int | None
-    headers: Mapping[str, str]
-
-
-def with_retries(request: Callable[[], Result], failure: str, may_quote: bool) -> Result:
-    """Return what `request` gives. `failure` starts the error's message, as in "X cannot be read".
-
-    Libraries put the whole address in their messages, so those are shown only if we `may_quote` them.
-    """
-    for pause in (*PAUSES, None):
-        try:
-            return request()
-        except OpmixError:
-            raise
-        except Exception as error:  # each of fsspec's backends has errors of its own
-            answer = _answer_in(error)
-            cause = _cause(error, answer.status, may_quote)
-            if not _is_transient(error, answer.status):
-                raise RequestError(f"{failure}: {cause}.", answer.status) from None
-        if pause is not None:
-            time.sleep(max(pause, _seconds_asked(answer.headers)))
-    raise RequestError(f"{failure}, after {len(PAUSES) + 1} tries: {cause}.", answer.status)
-
-
-def _answer_in(error: BaseException) -> _Answer:
-    """The server's status and headers, from wherever aiohttp, botocore or httpx keeps them."""
-    response: Any = getattr(error, "response", None)
-    if isinstance(response, dict) and (facts := response.get("ResponseMetadata")):
-        return _Answer(facts.get("HTTPStatusCode"), facts.get("HTTPHeaders", {}))
-    if isinstance(status := getattr(response, "status_code", None) or getattr(error, "status", None), int):
-        return _Answer(status, getattr(response or error, "headers", None) or {})
-    if error.__cause__ and (answer := _answer_in(error.__cause__)).status:
-        return answer
-    return _Answer(404 if isinstance(error, FileNotFoundError) else None, {})
-
-
-def _is_transient(error: Exception, status: int | None) -> bool:
-    if status:
-        return status in _TRANSIENT_STATUSES
-    is_local = isinstance(error, OSError) and error.filename  # such as a full disk under the cache
-    is_lasting = isinstance(error, ValueError | TypeError | NotImplementedError | PermissionError | ssl.SSLError)
-    return not (is_local or is_lasting or "Credentials" in type(error).__name__)
-
-
-def _cause(error: Exception, status: int | None, may_quote: bool) -> str:
-    if isinstance(error, DamagedAnswerError):
-        return str(error)
-    if status:
-        phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-        return f"the server answered {status} {phrase}".strip()
-    detail = f": {str(error).strip().splitlines()[0]}" if may_quote and str(error).strip() else ""
-    return f"the request failed ({type(error).__name__}{detail})"
-
-
-def _seconds_asked(headers: Mapping[str, str]) -> float:
-    """What Retry-After asks for, as a number of seconds or as a date."""
-    asked = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
-    with suppress(ValueError):
-        seconds = int(asked) if asked.isdigit() else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
-        return min(seconds, _LONGEST_PAUSE)
-    return 0.0

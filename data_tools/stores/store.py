@@ -148,6 +148,13 @@ class Store(ABC):
         """Hold the lock of this name for a block, after waiting for it. By default a store has no locks."""
         return nullcontext()
 
+    def batching(self, writers: int = 1) -> AbstractContextManager[Any]:
+        """A block whose changes may reach other jobs late, but in order. So many `writers` may be at work at once.
+
+        This process and its forks see them at once. By default everyone does.
+        """
+        return nullcontext()
+
     def sole_writer(self) -> AbstractContextManager[Any]:
         """Hold the store's write lock for a block, and refuse if another process has it. By default there is none."""
         return nullcontext()

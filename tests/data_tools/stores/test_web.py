@@ -6,7 +6,7 @@ import time
 import pytest
 from numpy.testing import assert_array_equal
 
-from data_tools.stores import remote
+from data_tools.stores import remote, retrying
 from launchers.cli import main
 from launchers.config.composition import compose
 from opmix import OpmixError, open_dataset
@@ -18,7 +18,7 @@ from tests.support.web import serving
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(retrying, "PAUSES", (0, 0, 0))
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
@@ -83,7 +83,7 @@ def test_a_server_that_asks_for_a_pause_gets_it(toys, monkeypatch, as_date):
     pauses = []
     with serving(toys) as server:
         server.faults = [{"Retry-After": email.utils.formatdate(time.time() + 90, usegmt=True) if as_date else "90"}]
-        monkeypatch.setattr(remote.time, "sleep", pauses.append)
+        monkeypatch.setattr(retrying.time, "sleep", pauses.append)
         assert len(open_dataset(f"{server.url}/box")) == 17
     assert pauses == [pytest.approx(90, abs=30)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import abridged
@@ -52,9 +53,9 @@ _FORMATS = (
     csv_files,
 )
 _KNOWN = (
-    "HDF5, NetCDF, Zarr, GRIB, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, PIV vectors as text, VTK's and meshio's "
-    "formats, OpenFOAM cases, COMSOL tables and MeshGraphNets records, or a .zip or .tar of those. Convert it to one "
-    "of them; or load it in Python, and call opmix.import_dataset or opmix.write_dataset"
+    "HDF5, NetCDF, Zarr, GRIB, ODIM_H5, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, PIV vectors as text, VTK's and "
+    "meshio's formats, OpenFOAM cases, COMSOL tables and MeshGraphNets records, or a .zip or .tar of those. Convert it "
+    "to one of them; or load it in Python, and call opmix.import_dataset or opmix.write_dataset"
 )
 _MOST_NAMED = 12
 
@@ -69,6 +70,14 @@ def _unused_texts(file: File, recordings: Sequence[Recording]) -> list[str]:
     ]
 
 
+def _recognised_by(reader: ModuleType, files: Sequence[File]) -> list[File]:
+    recognised = []
+    for file in files:
+        with reading(file.path):
+            recognised += [file] if reader.recognises(file) else []
+    return recognised
+
+
 def read_files(
     files: Sequence[File], source: Path, options: ImportOptions, notes: Notices
 ) -> tuple[str, list[Recording]]:
@@ -77,16 +86,19 @@ def read_files(
     recordings: list[Recording] = []
     formats = []
     unknown = []
+    seen = set()
     for file in files:
         with reading(file.path):
             reader = next((reader for reader in readers if reader.recognises(file)), None)
             if reader is None:
                 unknown.append(file)
                 continue
-            if reader is not grib:
-                recordings += (own := reader.read(file, options))
-            elif grib.NAME not in formats:
-                recordings += grib.read_together(list(filter(grib.recognises, files)), options)
+            if reader not in (grib, odim):
+                own = reader.read(file, options)
+            else:  # what one such file holds depends on the others
+                own = [] if reader in seen else reader.read_together(_recognised_by(reader, files), options)
+            seen.add(reader)
+            recordings += own
             in_container = reader is not meshio_files and file.archive.kind
         if in_container and (others := _unused_texts(file, own)):
             notes.note(f"Not numbers, and left out: {abridged(others, _MOST_NAMED)}.")

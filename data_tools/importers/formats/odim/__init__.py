@@ -9,7 +9,7 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Key, abridged
-from data_tools.importers.file import File
+from data_tools.importers.file import File, reading
 from data_tools.importers.formats.odim.axes import Axes, axes_of
 from data_tools.importers.formats.odim.layers import Layer, layers_in, time_of
 from data_tools.importers.options import ImportOptions
@@ -25,8 +25,24 @@ def recognises(file: File) -> bool:
     return "object" in file.archive.attrs.get("what", {}) and "dataset1" in file.archive.attrs
 
 
-def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording, with a field for each quantity at each elevation or height."""
+def read_together(files: Sequence[File], options: ImportOptions) -> list[Recording]:
+    """A recording for each file. Scans at different elevations are fields if they share their times, and else runs."""
+    recordings = []
+    for file in files:
+        with reading(file.path):
+            recordings.append(_recording(file, options))
+    scans = [one for one in recordings if "azimuth" in one.coordinates and one.fields[0].level]
+    elevations = {one: one.fields[0].level for one in scans}
+    alike = group_by(scans, lambda one: np.asarray(one.times).item()).values()
+    if len(set(elevations.values())) > 1 and all(len({elevations[one] for one in some}) == 1 for some in alike):
+        for scan in scans:
+            scan.params["elevation"] = np.array([float(elevations[scan])])
+            scan.fields = [replace(field, level="") for field in scan.fields]
+    return recordings
+
+
+def _recording(file: File, options: ImportOptions) -> Recording:
+    """The recording of one file, with a field for each quantity at each elevation or height."""
     layers = layers_in(file.archive)
     if not layers:
         raise OpmixError(f"{file.path} is ODIM_H5 with no radar data: only {file.archive.listing()}.")
@@ -60,7 +76,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     recording.boundaries = {name: "periodic" if name == axes.periodic else "open" for name in axes.coordinates}
     # These keep apart the files of different radars or regions.
     recording.scalars = {_PLACES[key]: value for key, value in numbers_among(layers[0].where, _PLACES).items()}
-    return [recording]
+    return recording
 
 
 def _in_time(layers: Sequence[Layer]) -> tuple[list[list[Layer]], np.ndarray]:

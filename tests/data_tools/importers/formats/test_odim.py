@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support.importing import WHOLE, boundaries, hdf5
+from tests.support.importing import WHOLE, boundaries, hdf5, stacked
 
 RAYS, BINS = 12, 5
 COUNTS = (10 + 10 * np.arange(RAYS)[:, None] + np.arange(BINS)).astype("u1")
@@ -129,6 +129,19 @@ def test_the_files_of_two_radars_are_two_runs(imported, tmp_path):
         odim(tmp_path / f"in/{minute}{'ab'[site]}.h5", {"dataset1/data1": counts}, attrs, minute=5 * minute)
     found = [trajectory.fields[:, 0, 0, 0].tolist() for trajectory in imported(tmp_path / "in", *WHOLE)]
     assert found == [[-27, -26, -25], [-17, -16, -15]]
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_a_file_for_each_elevation(imported, tmp_path, delay):
+    for number, frame in itertools.product(range(2), range(3)):
+        counts, minute = COUNTS + 20 * number + 2 * frame, 5 * frame + delay * number
+        odim(
+            tmp_path / f"in/{frame}{number}.h5", {"dataset1/data1": counts}, sweep(elangle=1.0 + number), minute=minute
+        )
+    dataset = imported(tmp_path / "in", *WHOLE)
+    assert dataset.description.fields == (("DBZH",) if delay else ("DBZH_1", "DBZH_2"))
+    assert [one.params for one in dataset] == ([{"elevation": 1}, {"elevation": 2}] if delay else [{}])
+    assert_array_equal(stacked(dataset)[..., 0, 0].swapaxes(1, 2).reshape(2, 3), [[-27, -26, -25], [-17, -16, -15]])
 
 
 def test_a_vertical_profile(imported, tmp_path):

@@ -89,6 +89,7 @@ nav:
       - reference/settings.md
       - reference/api.md
       - reference/import.md
+      - reference/grids.md
       - reference/grib-and-radar.md
       - reference/tables.md
       - reference/families.md

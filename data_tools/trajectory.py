@@ -59,6 +59,7 @@ class Description:
         units: The unit of each field, input and axis that has one, by name, such as {"u": "m s-1"}.
         time_units: The units of `Trajectory.times`, such as "hours since 2020-01-01". `dt` is then in hours.
         calendar: The calendar of those times, such as "noleap". By default, the standard one.
+        keeps_faces: Whether the values of a staggered grid were left on the cells' faces, with `--staggered keep`.
     """
 
     family: str
@@ -73,6 +74,7 @@ class Description:
     units: Mapping[str, str] = field(default_factory=dict, hash=False)
     time_units: str = ""
     calendar: str = ""
+    keeps_faces: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(0, "", self, "given_frames")
@@ -112,7 +114,7 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         """The description as a manifest stores it. Units and a calendar are there only if they are known."""
-        stated = {key: value for key, value in vars(self).items() if value or key not in UNIT_KEYS}
+        stated = {key: value for key, value in vars(self).items() if value or key not in (*UNIT_KEYS, "keeps_faces")}
         return {**stated, "domain": self.domain.to_json()}
 
     @classmethod

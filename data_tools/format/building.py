@@ -164,7 +164,7 @@ def misfits(new: Description, stored: Description) -> list[str]:
     """The ways in which trajectories do not fit a dataset."""
 
     def facts(description: Description) -> dict[str, Any]:
-        names = ("fields", "parameters", "static", "forcing", "steady", "time_units", "calendar")
+        names = ("fields", "parameters", "static", "forcing", "steady", "time_units", "calendar", "keeps_faces")
         return {name: getattr(description, name) for name in names}
 
     changes = differences(facts(stored), facts(new))

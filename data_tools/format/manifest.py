@@ -79,7 +79,8 @@ class Manifest:
         path = f"{store}/{MANIFEST}"
         content = require_version(parse_json(store.manifest(), path), path, FORMAT_VERSION)
         try:
-            with_defaults = {"symmetries": (), "units": {}, "time_units": "", "calendar": "", **content}
+            defaults = {"symmetries": (), "units": {}, "time_units": "", "calendar": "", "keeps_faces": False}
+            with_defaults = defaults | content
             description = Description.from_json({key: with_defaults[key] for key in Description.__dataclass_fields__})
             shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])
             storage = Storage(**content.get("storage", {}))

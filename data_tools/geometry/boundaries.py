@@ -95,6 +95,15 @@ def halo_width(fields: Sequence[np.ndarray], is_periodic: bool = False) -> int:
     return width if width <= pattern / 2 and not is_standing else 0
 
 
+def period_of(fields: Sequence[np.ndarray], is_periodic: bool = False) -> int | None:
+    """After how many points fields (sample, time, …, point) repeat; None if they seem not to, and are not known to."""
+    size = fields[0].shape[-1]
+    if halo := halo_width(fields, is_periodic):
+        return size - halo
+    ends = [Ends(values) for values in fields]
+    return size - repeats_first_point(ends) if is_periodic or judged_boundary(ends) == "periodic" else None
+
+
 def _likely_periods(lines: Sequence[np.ndarray]) -> list[int]:
     """The rising periods that the line with the steepest start allows, so that few are tried on all the values."""
     slopes = [np.nan_to_num(np.abs(some[:, 1].astype(float) - some[:, 0]), posinf=0) for some in lines]

@@ -22,6 +22,7 @@ from data_tools.importers.formats.meshes import (
     vtk_files,
 )
 from data_tools.importers.formats.piv import piv_files
+from data_tools.importers.formats.staggered import model_output
 from data_tools.importers.formats.tables import csv_files, parquet
 from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench, well
 from data_tools.importers.options import FIELD, ImportOptions
@@ -48,6 +49,7 @@ _FORMATS = (
     meshio_files,
     py_pde,
     odim,
+    model_output,
     named_axes,
     plain_arrays,
     csv_files,

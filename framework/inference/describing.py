@@ -232,7 +232,8 @@ def needs_of(model: Model) -> Needs:
     """The inputs and the parameters that any of a model's families would take from a file by their names."""
     families = [] if model.takes_any_family else [spec.description for spec in model.families.values()]
     inputs = {name for family in families for name in family.static + family.forcing}
-    return Needs(inputs, {name for family in families for name in family.parameters})
+    keeps_faces = any(spec.description.keeps_faces for spec in model.families.values())
+    return Needs(inputs, {name for family in families for name in family.parameters}, keeps_faces)
 
 
 def describe_paths(paths: list[str], split: str | None, options: ImportOptions, model: Model) -> Given:

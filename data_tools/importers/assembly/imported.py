@@ -18,6 +18,7 @@ from data_tools.importers.assembly.file_names import Naming, with_frame_times, w
 from data_tools.importers.assembly.harmonising import harmonised, require_same_space
 from data_tools.importers.assembly.joining import join_recordings, named_by_level
 from data_tools.importers.assembly.like_dataset import fields_like, placed_like, same_domain
+from data_tools.importers.assembly.staggering import on_common_points, with_land_masked
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import LazyFrames, UncheckedFrames, ValueReport
 from data_tools.importers.containers.archive import abridged
@@ -48,6 +49,7 @@ class Needs(NamedTuple):
 
     inputs: Collection[str] = ()
     parameters: Collection[str] = ()
+    keeps_faces: bool = False  # it was trained on data that were imported with --staggered keep
 
 
 class Imported:
@@ -67,6 +69,8 @@ class Imported:
     ) -> None:
         if like and not like.steady:
             options = replace(options, given_frames=like.given_frames)
+        if needs and needs.keeps_faces:
+            options = replace(options, staggered=options.staggered or "keep")
         self.options = options
         self.notes = Notices("import")
         self.report = ValueReport()
@@ -105,6 +109,7 @@ class Imported:
             dt=float(steps[0] if np.ptp(steps) == 0 else steps.mean()),
             given_frames=int(first.frames > 1),
             parameters=tuple(first.params),
+            keeps_faces=options.staggered == "keep",
             **names,
         )
         if like and set(like.parameters) == set(first.params):
@@ -115,7 +120,8 @@ class Imported:
         """The trajectories that the files' recordings make, with the chosen fields, in the terms of `like` if given."""
         options, notes = self.options, self.notes
         found = named_by_level(with_frame_times(found, options, notes), options, notes)
-        found = harmonised(with_wanted_fields(found, options, notes, needed), options, notes)
+        wanted = on_common_points(with_wanted_fields(found, options, notes, needed), options, notes)
+        found = harmonised(with_land_masked(wanted, found, notes), options, notes)
         recordings = choose_fields(join_recordings(found, options, notes), options, notes, needed)
         if like is None:
             return recordings

@@ -17,7 +17,6 @@ from data_tools.importers.text import decoded
 Key = tuple[slice, ...]  # one for each axis
 _MOST_LABELS = 2**14
 BLOCK_BYTES = 64 * 2**20
-WRF_TIMES = "Times"  # its dates as text, which label the axis Time
 _CACHED_BYTES = 2**18
 _FILLS = ("_FillValue", "missing_value")
 
@@ -240,7 +239,11 @@ class Archive:
         """
         self.not_numbers.append(path)
         if len(shape) == 1 and shape[0] <= _MOST_LABELS:
-            rows = np.asarray(np.ma.filled(read(), b"")).reshape(shape[0], -1).tolist()
+            rows = (
+                np.asarray(b"" if (text := read()) is np.ma.masked else np.ma.filled(text, b""))
+                .reshape(shape[0], -1)
+                .tolist()
+            )
             if all(isinstance(part, str | bytes) for row in rows for part in row):
                 texts = [decoded(b"".join(row)) if row and isinstance(row[0], bytes) else "".join(row) for row in rows]
                 self.labels[path] = [text.strip() for text in texts]

@@ -1,6 +1,7 @@
 """Join the centres of a mesh's cells into a mesh of their own, which has the same holes and bays."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +48,24 @@ def mesh_of_centres(centres: np.ndarray, blocks: Sequence[Cells], positions: np.
     if dimension < places.shape[1]:
         return Mesh(places, _around_points(places, has))
     simplices = delaunay(places.astype(float)).simplices
-    return Mesh(places, simplices[~_leaves_domain(centres, simplices, has, positions, domain)])
+    axes = long_axes(positions)
+    centres, positions = (points[:, axes].astype(float) for points in (centres, positions))
+    if not _is_convex(positions, domain):
+        simplices = simplices[~_leaves_domain(centres, simplices, has, positions, domain)]
+    return Mesh(places, simplices)
+
+
+def _is_convex(positions: np.ndarray, simplices: np.ndarray) -> bool:
+    """Whether the simplices fill the convex hull of their points."""
+    from scipy.spatial import ConvexHull
+
+    dimension = positions.shape[1]
+    if simplices.shape[1] != dimension + 1:
+        return False
+    size = np.abs(np.linalg.det(positions[simplices[:, 1:]] - positions[simplices[:, :1]])).sum() / math.factorial(
+        dimension
+    )
+    return math.isclose(size, ConvexHull(positions).volume, rel_tol=1e-11)
 
 
 def _around_points(centres: np.ndarray, has: Any) -> np.ndarray:
@@ -75,11 +93,10 @@ def _leaves_domain(
     is_outside = np.zeros(len(simplices), bool)
     if all_touch.all():
         return is_outside
-    axes = long_axes(positions)
-    corners = centres[simplices[~all_touch]][..., axes].astype(float)
+    corners = centres[simplices[~all_touch]]
     on_edges = (part * corners[:, one] + (1 - part) * corners[:, other] for one, other in pairs for part in _PROBED)
     probes = np.concatenate([corners.mean(1), *on_edges])
-    is_inside = _lie_within(probes, positions[:, axes].astype(float), domain)
+    is_inside = _lie_within(probes, positions, domain)
     is_outside[~all_touch] = ~is_inside.reshape(-1, len(corners)).all(0)
     return sparing_every_point(simplices, is_outside, np.ptp(centres[simplices], axis=1).max(1))
 

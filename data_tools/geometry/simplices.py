@@ -27,6 +27,11 @@ _SHAPES = {
         [[*corner, z] for z in (0, 1) for corner in _SQUARE],
         [[0, 1, 2, 6], [0, 2, 3, 6], [0, 3, 7, 6], [0, 7, 4, 6], [0, 4, 5, 6], [0, 5, 1, 6]],
     ),
+    "pixel": _Shape([[x, y] for y, x in np.ndindex(2, 2)], [[0, 1, 3], [0, 3, 2]]),
+    "voxel": _Shape(
+        [[x, y, z] for z, y, x in np.ndindex(2, 2, 2)],
+        [[0, 1, 3, 7], [0, 3, 2, 7], [0, 2, 6, 7], [0, 6, 4, 7], [0, 4, 5, 7], [0, 5, 1, 7]],
+    ),
 }
 _DIMENSIONS = {"polyline": 1, "polygon": 2, "strip": 2, "polyhedron": 3}
 _DIMENSIONS |= {name: len(shape.corners[0]) for name, shape in _SHAPES.items()}
@@ -35,7 +40,7 @@ _DIMENSIONS |= {name: len(shape.corners[0]) for name, shape in _SHAPES.items()}
 class Cells(NamedTuple):
     """Consecutive cells of one shape. Those of a higher order have their corners first, and then their other points."""
 
-    shape: str  # line, triangle, quad, tetra, pyramid, wedge, hexahedron, polyline, polygon, strip or polyhedron
+    shape: str  # one of _SHAPES; or polyline, polygon, strip or polyhedron
     points: np.ndarray  # (cell, point)
 
     @property

@@ -1,5 +1,6 @@
 """Join the pieces of one frame: those of a parallel run, the blocks of a multiblock, or Tecplot's zones."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -36,12 +37,14 @@ def joined(pieces: Sequence[MeshFrame]) -> MeshFrame:
     cell_data, lacking_on_cells = _concatenated([piece.cell_data for piece in pieces], cell_counts)
     if partial := [*lacking, *lacking_on_cells]:
         notes.append(f"Only in some blocks, and masked in the others: {', '.join(partial)}.")
+    blocks = (Cells(b.shape, b.points + at) for piece, at in zip(pieces, starts, strict=True) for b in piece.cells)
+    runs = itertools.groupby(blocks, lambda block: (block.shape, block.points.shape[1]))
     whole = replace(
         pieces[0],
         point_data=point_data,
         cell_data=cell_data,
         points=np.concatenate([piece.points for piece in pieces]),
-        cells=[Cells(b.shape, b.points + at) for piece, at in zip(pieces, starts, strict=True) for b in piece.cells],
+        cells=[Cells(shape, np.concatenate([block.points for block in run])) for (shape, _), run in runs],
         components={name: labels for piece in pieces for name, labels in piece.components.items()},
         notes=notes,
         marks_missing=bool(partial) or any(piece.marks_missing for piece in pieces),

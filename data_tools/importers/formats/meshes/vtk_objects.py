@@ -22,15 +22,17 @@ _NUMBERS = {
     "triangle": (5, 22, 34, 69, 76),
     "strip": (6,),
     "polygon": (7,),
-    "quad": (8, 9, 23, 28, 30, 70, 77),
+    "pixel": (8,),
+    "voxel": (11,),
+    "quad": (9, 23, 28, 30, 70, 77),
     "tetra": (10, 24, 71, 78),
-    "hexahedron": (11, 12, 25, 29, 33, 72, 79),
+    "hexahedron": (12, 25, 29, 33, 72, 79),
     "wedge": (13, 26, 31, 32, 73, 80),
     "pyramid": (14, 27, 37, 74, 81),
     "polyhedron": (15, 16, 41, 42),
 }
 _SHAPE_OF = {number: shape for shape, numbers in _NUMBERS.items() for number in numbers}
-_ORDERS = {8: [0, 1, 3, 2], 11: [0, 1, 3, 2, 4, 5, 7, 6], 13: [0, 2, 1, 3, 5, 4]}  # of a pixel, a voxel and a wedge
+_ORDERS = {13: [0, 2, 1, 3, 5, 4]}  # a wedge turns the other way than in other formats
 _TIMES = ("TimeValue", "TIME", "Time", "time")
 
 
@@ -62,6 +64,9 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
     else:
         meshes = list(map(_mesh_of, leaves))
         frame = joined(meshes) if are_parts or len(meshes) > 1 else meshes[0]
+        if len(leaves) > 1 or not leaves[0].IsA("vtkUnstructuredGrid"):  # in the order that VTK gives on joining
+            on_points, on_cells = (dict(sorted(data.items())) for data in (frame.point_data, frame.cell_data))
+            frame = replace(frame, point_data=on_points, cell_data=on_cells)
     return replace(frame, time=time, constants=constants)
 
 

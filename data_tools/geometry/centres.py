@@ -42,12 +42,15 @@ def mesh_of_centres(centres: np.ndarray, blocks: Sequence[Cells], positions: np.
         return Mesh(places)
     spread = np.linalg.svd(places - places.mean(0, dtype=float), compute_uv=False)
     dimension = min(domain.shape[1] - 1, int(np.sum(spread > _FLAT * spread[0])))
-    if dimension == 1:
-        touching = sparse.triu(has @ has.T, 1).tocoo()
+    if dimension < 2 and (touching := sparse.triu(has @ has.T, 1).tocoo()).nnz:
         return Mesh(places, np.stack([touching.row, touching.col], axis=1))
-    if dimension < places.shape[1]:
-        return Mesh(places, _around_points(places, has))
-    simplices = delaunay(places.astype(float)).simplices
+    if dimension == 2 < places.shape[1] and len(dual := _around_points(places, has)):
+        return Mesh(places, dual)
+    joined = delaunay(places.astype(float))
+    simplices = joined.simplices
+    # Qhull passes over the centres of a very thin boundary layer.
+    if dimension == 2 and len(joined.coplanar) and len(dual := _around_points(places, has)):
+        return Mesh(places, dual)
     axes = long_axes(positions)
     centres, positions = (points[:, axes].astype(float) for points in (centres, positions))
     if not _is_convex(positions, domain):
@@ -75,6 +78,7 @@ def _around_points(centres: np.ndarray, has: Any) -> np.ndarray:
     triangles = [np.empty((0, 3), int)]
     for _, rings in by_size("polygon", np.diff(around.indptr), around.indices)[0]:
         if rings.shape[1] >= 3:
+            rings = np.unique(rings, axis=0)  # one layer of solid cells has each ring on both its sides
             offsets = centres[rings] - centres[rings].mean(1, keepdims=True, dtype=float)
             in_plane = np.linalg.svd(offsets, full_matrices=False).U
             rings = np.take_along_axis(rings, np.arctan2(in_plane[..., 1], in_plane[..., 0]).argsort(1), 1)

@@ -186,10 +186,17 @@ def _pieces_of(file: File) -> list[Path]:
         found = _PIECE.findall(decoded(file.path.read_bytes()))
         pieces = [(file.path.parent / html.unescape(vtk or xdmf)).resolve() for vtk, xdmf in found]
         return [piece for piece in pieces if piece != file.path.resolve()]
+    if is_vtk_series(file):
+        return [(file.path.parent / name).resolve() for name in re.findall(r'"name"\s*:\s*"([^"]+)"', file.text())]
     if file.path.suffix == ".h5":  # Dedalus keeps each process's part in a folder of the file's name
         return [piece.resolve() for piece in file.path.with_suffix("").glob(f"{file.path.stem}_p[0-9]*.h5")]
     first, *others = exodus_pieces(file.path)
     return [piece.resolve() for piece in others if first == file.path and file.head.startswith((b"CDF", _HDF5))]
+
+
+def is_vtk_series(file: File) -> bool:
+    """Whether a file is ParaView's list of VTK's files and their times, such as flow.vtu.series."""
+    return bool(re.search(r"\.p?vt\w+\.series$", file.path.name)) and b"file-series-version" in file.head
 
 
 def exodus_pieces(path: Path) -> list[Path]:

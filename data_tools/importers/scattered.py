@@ -18,6 +18,9 @@ from data_tools.importers.containers.archive import Archive
 
 POSITIONS = ("points", "positions", "pos", "coords", "coordinates", "vertices", "nodes", "mesh_pos")
 CELLS = ("cells", "triangles", "elements", "faces")
+_SURFACE_CELLS = {4: "quad", 6: "triangle", 8: "quad", 9: "quad"}  # by their number of points, if they are no simplices
+_SOLID_CELLS = {8: "hexahedron", 10: "tetra", 20: "hexahedron", 27: "hexahedron"}
+_MOST_POINTS = 27  # of a cell
 _ROUNDING = 1e-6  # of the extent of some points
 _WIDE_GAP = 30  # degrees of longitude with no point, which show that the points do not go round the globe
 
@@ -101,11 +104,20 @@ def mesh_of_arrays(path: Path, archive: Archive, size: int) -> Mesh:
     tables = [table if len(table) == size else table.T for table in tables if size in table.shape]
     if not tables and not columns:
         raise OpmixError(f"{path} does not say where its {size} points lie. It needs the arrays x and y, or points.")
-    lists = (arrays[name].whole().astype(int) for name in CELLS if name in arrays and arrays[name].ndim == 2)
-    cells = next(lists, None)
-    if cells is not None and cells.min() == 1 and cells.max() == size:  # counted as MATLAB does
+    positions = tables[0] if tables else np.stack(columns, axis=1)
+    name = next((name for name in CELLS if name in arrays and arrays[name].ndim == 2), None)
+    if name is None:
+        return mesh_of(positions, None)
+    cells = arrays[name].whole().astype(int)
+    if cells.min() == 1 and cells.max() == size:  # counted as MATLAB does
         cells = cells - 1
-    return mesh_of(tables[0] if tables else np.stack(columns, axis=1), cells)
+    if len(cells) in (2, 3, 4, 6, 8) and cells.shape[1] > _MOST_POINTS:
+        cells = cells.T
+    is_surface = name in ("faces", "triangles") or np.count_nonzero(np.ptp(positions, axis=0)) == 2
+    shape = (_SURFACE_CELLS if is_surface else _SOLID_CELLS).get(cells.shape[1])
+    if shape is None or cells.min() < 0 or cells.max() >= size:
+        return mesh_of(positions, cells)
+    return mesh_of_cells(positions, [Cells(shape, cells)])
 
 
 def mesh_on_globe(latitudes: np.ndarray, longitudes: np.ndarray) -> Mesh:

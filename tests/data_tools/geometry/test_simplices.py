@@ -81,6 +81,16 @@ def test_the_centres_of_a_convex_mesh_keep_all_of_delaunays_cells():
         assert centres_mesh(points, shape, cells) == Mesh(points[cells].mean(1))
 
 
+def test_no_centre_of_a_thin_boundary_layer_is_lost():
+    radius, angle = lattice(1 + np.r_[0, np.geomspace(1e-9, 50, 40)], np.arange(32) * np.pi / 16).T
+    ring, place = lattice(np.arange(40), np.arange(32)).T
+    quads = 32 * (ring[:, None] + [0, 1, 1, 0]) + (place[:, None] + [0, 0, 1, 1]) % 32
+    mesh = centres_mesh(np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1), "quad", quads)
+    squares = np.sum(mesh.positions**2, axis=1)
+    assert mesh.cell_sizes.sum() == pytest.approx(16 * np.sin(np.pi / 16) * np.ptp(squares))
+    assert len(np.unique(mesh.cells)) == len(quads)
+
+
 def test_points_that_coincide_are_matched_by_their_cells():
     points, quads = plate()
     apart, cells = points[quads].reshape(-1, 2), np.arange(quads.size).reshape(-1, 4)

@@ -1,7 +1,9 @@
 """Make a recording of frames that each have points, cells and values on them, whichever library read them."""
 
 import functools
+import math
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +15,7 @@ from data_tools.errors import OpmixError
 from data_tools.geometry.centres import centres_of
 from data_tools.geometry.renumbering import matching_order
 from data_tools.importers.containers.archive import BLOCK_BYTES, Key, Stored, abridged, is_numeric
-from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, without_marks
+from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, is_mark, without_marks
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, vector_fields_of
 from data_tools.importers.scattered import Lattice, lattice_of, mesh_at_centres, mesh_of_cells
@@ -39,22 +41,12 @@ def recording_of(
     wanted = range(count)[options.frames] or range(count)
     first = without_marks(frame_at(wanted[0]))
     recording = Recording(path, [], is_frame=count == 1, notes=list(first.notes))
-    on_points, on_cells = (_values(data) for data in (first.point_data, first.cell_data))
-    twins = on_cells.keys() & on_points.keys() if _has_fields(on_points, options) else set()
-    sources = {f"cell_{name}" if name in twins else name: name for name in on_cells}  # by their names for --fields
-    on_cells = {name: on_cells[source] for name, source in sources.items()}
-    if not _has_fields(on_points | on_cells, options):
-        raise no_fields(path, len(first.points) or int(np.prod([len(a) for a in first.axes])), on_points | on_cells)
-    fields_on_points, fields_on_cells = (data if _has_fields(data, options) else {} for data in (on_points, on_cells))
-    is_on_cells = takes_cells(path, fields_on_points, fields_on_cells, options)
-    names = on_cells if is_on_cells else on_points
-    note_other_place(recording, (on_points if is_on_cells else on_cells).keys() - names.keys(), is_on_cells)
-    constants = {
-        name: row for name, row in first.constants.items() if row.size <= _MOST_CONSTANTS and name not in names
-    }
-    held = {*_values(first.point_data), *sources.values(), *constants}
+    is_on_cells, sources = _choose_place(recording, first, options)
+    constants = {n: row for n, row in first.constants.items() if row.size <= _MOST_CONSTANTS and n not in sources}
+    held = {*_values(first.point_data), *_values(first.cell_data), *constants}
     if others := [name for name in (*first.point_data, *first.cell_data, *first.constants) if name not in held]:
         recording.notes.append(f"No values of a field, and left out: {abridged(others, _MOST_NAMED)}.")
+    recording.notes += _notes_on_later_arrays(frame_at, wanted, first)
     if is_on_cells and (inner := _without_lower_cells(first)) is not first:
         recording.notes.append("The values on cells of a lower dimension than the rest, such as walls, are left out.")
         first = inner
@@ -62,8 +54,9 @@ def recording_of(
     series = _Series(path, frame_at, wanted, first if count > 1 else None, is_on_cells, lattice)
     space = (POINT,) if lattice is None else tuple(lattice.coordinates)
     sizes = recording.mesh.shape if recording.mesh else tuple(map(len, recording.coordinates.values()))
-    for name, values in names.items():
-        source = sources[name] if is_on_cells else name
+    arrays = _values(first.cell_data if is_on_cells else first.point_data)
+    for name, source in sources.items():
+        values = arrays[source]
         shape = (count, *sizes, values.shape[1])
         read = functools.partial(series.read, count, source)
         stored = Stored(shape, values.dtype, read, outermost=None, marks_missing=first.marks_missing)
@@ -74,6 +67,34 @@ def recording_of(
         stored = Stored((count, row.size), row.dtype, functools.partial(series.read, count, name), outermost=None)
         recording.fields += fields_of(Labelled(path, name, stored, (TIME, FIELD), space), "spare")
     return recording
+
+
+def _choose_place(recording: Recording, frame: MeshFrame, options: ImportOptions) -> tuple[bool, dict[str, str]]:
+    """Whether the arrays on the cells are taken, or those on the points; and for each, its name and the frame's."""
+    on_points, on_cells = (_values(data) for data in (frame.point_data, frame.cell_data))
+    twins = on_cells.keys() & on_points.keys() if _has_fields(on_points, options) else set()
+    sources = {f"cell_{name}" if name in twins else name: name for name in on_cells}
+    on_cells = {name: on_cells[source] for name, source in sources.items()}
+    usable = [data if _has_fields(data, options) else {} for data in (on_points, on_cells)]
+    if not any(usable):
+        points = len(frame.points) or math.prod(map(len, frame.axes))
+        raise no_fields(recording.path, points, on_points or on_cells)
+    is_on_cells = takes_cells(recording.path, usable[0], usable[1], options)
+    note_other_place(recording, on_points if is_on_cells else on_cells, is_on_cells)
+    return is_on_cells, sources if is_on_cells else {name: name for name in on_points}
+
+
+def _notes_on_later_arrays(frame_at: Callable[[int], MeshFrame], wanted: range, first: MeshFrame) -> list[str]:
+    """Name the arrays that the last frame has and the first lacks. A solver's first often holds only what was set."""
+
+    def names_at(index: int) -> set[str]:
+        frame = frame_at(index)
+        return {name for name in (*frame.point_data, *frame.cell_data) if not is_mark(name)}
+
+    if len(wanted) == 1 or not (later := names_at(wanted[-1]) - {*first.point_data, *first.cell_data}):
+        return []
+    start = wanted[bisect_left(wanted, True, key=lambda index: later <= names_at(index))]
+    return [f"Not in frame {wanted[0]}, and left out: {', '.join(sorted(later))} (--frames {start}:)."]
 
 
 def with_static(recording: Recording, names: Collection[str]) -> Recording:

@@ -111,6 +111,8 @@ def without_marks(frame: MeshFrame) -> MeshFrame:
         hidden_cells |= np.concatenate([hidden_points[block].any(1) for block in blocks])
     hidden_points = unseen_points | copies_among(owned.point_data, points)
     is_masked = bool(hidden_points.any() or hidden_cells.any())
+    # Solvers on meshes write their ghosts' array always, and a NaN of theirs is still a fault.
+    may_hide_later = bool(frame.axes) or any(name.lower() in _INVALID for name in names)
     notes = list(frame.notes)
     if is_masked or owned is not frame:
         notes.append(f"What {', '.join(dict.fromkeys(names))} marks as a ghost or as hidden is left out, or masked.")
@@ -119,8 +121,7 @@ def without_marks(frame: MeshFrame) -> MeshFrame:
         point_data=_masked(owned.point_data, hidden_points),
         cell_data=_masked(owned.cell_data, hidden_cells),
         notes=notes,
-        # Parallel solvers write their ghosts' array always, and a NaN of theirs is still a fault.
-        marks_missing=frame.marks_missing or is_masked or any(name.lower() in _INVALID for name in names),
+        marks_missing=frame.marks_missing or is_masked or may_hide_later,
     )
 
 

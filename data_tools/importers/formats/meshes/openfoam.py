@@ -54,18 +54,13 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         cell_data = {names[title][1]: frame.cell_data[title] for title in names}
         return replace(frame, point_data={}, cell_data=cell_data, constants={}, components={})
 
-    # The first folder holds what the user set, and may lack fields that the solver writes.
-    later = frame_at(len(times) - 1).cell_data.keys()
+    last = frame_at(len(times) - 1).cell_data.keys()
     recording = recording_of(file.path, len(times), frame_at, options, prefers_grid=True)
     recording.fields = [replace(field, units=units.get(field.parts[0].array.name, "")) for field in recording.fields]
     recording.times = np.array(times)
     recording.time_units = "seconds"
-    if lacking := sorted(later - frame_at(0).cell_data.keys()):
-        recording.notes.append(
-            f"The first time has no {', '.join(lacking)}: left out, unless its folder is moved away."
-        )
     written = {path.name.removesuffix(".gz") for path in _time_folders(folder)[-1].iterdir() if path.is_file()}
-    if others := sorted(written - later):
+    if others := sorted(written - last):
         recording.notes.append(f"Not on the cells, and left out: {', '.join(others)}.")
     return [recording]
 

@@ -1,4 +1,4 @@
-"""Values on the nodes, faces or edges of a mesh in NetCDF or Zarr: by UGRID, or as ADCIRC, FVCOM or MPAS write them."""
+"""Values on the nodes, faces or edges of a mesh in NetCDF or Zarr: by UGRID, or as some ocean models write them."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +27,13 @@ _VOLUMES = {4: "tetra", 5: "pyramid", 6: "wedge", 8: "hexahedron"}
 _MODELS = (
     {"node_coordinates": "x y lon lat", "face_node_connectivity": "nv", "face_coordinates": "xc yc lonc latc"},  # FVCOM
     {"node_coordinates": "x y", "face_node_connectivity": "element"},  # ADCIRC
+    {  # SCHISM, whose variable is a character
+        "node_coordinates": "SCHISM_hgrid_node_x SCHISM_hgrid_node_y",
+        "face_node_connectivity": "SCHISM_hgrid_face_nodes",
+        "face_coordinates": "SCHISM_hgrid_face_x SCHISM_hgrid_face_y",
+        "edge_node_connectivity": "SCHISM_hgrid_edge_nodes",
+        "edge_coordinates": "SCHISM_hgrid_edge_x SCHISM_hgrid_edge_y",
+    },
     {  # MPAS
         "node_coordinates": "lonVertex latVertex xVertex yVertex",
         "face_node_connectivity": "verticesOnCell",
@@ -109,6 +116,8 @@ class _Topology:
     def coordinates(self, part: str) -> dict[str, np.ndarray]:
         """Those of x, y, z, lon and lat, in degrees, that the file gives for a part."""
         arrays = self.named(f"{part}_coordinates")
+        if moving := [name for name, array in arrays.items() if len(array.long_axes) > 1]:
+            raise OpmixError(f"{self.path}: {moving[0]} has more than one axis, and a mesh must not move.")
         axes = {name: _axis_of(name, array) for name, array in arrays.items()}
         if not any(axes.values()):
             axes = dict(zip(arrays, "xyz", strict=False))
@@ -134,7 +143,8 @@ def _axis_of(name: str, array: Stored) -> str:
 
 
 def _topologies(path: Path, archive: Archive) -> Iterator[_Topology]:
-    described = {name: a.attrs for name, a in archive.arrays.items() if a.attrs.get("cf_role") == "mesh_topology"}
+    roles = {name: a.attrs.get("cf_role", a.attrs.get("standard_name")) for name, a in archive.arrays.items()}
+    described = {name: archive.arrays[name].attrs for name, role in roles.items() if str(role) == "mesh_topology"}
     for name, attrs in described.items():
         yield _Topology(path, archive, name, attrs)
     for attrs in () if described else _MODELS:
@@ -157,12 +167,14 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     data = {name: array for name, array in archive.arrays.items() if name not in own and name not in places}
     held = {axis: [name for name, array in data.items() if axis in (array.dimensions or ())] for axis in places}
 
+    named = [*(options.fields or {}).values(), *(options.inputs or {}).values()]
+
     def has_times(name: str) -> bool:
         return any(meaning_of(archive, *axis) == TIME for axis in sized(data[name]) if axis[0] not in places)
 
     def merit(axis: str) -> tuple[int, ...]:
         topology, part = places[axis]
-        asked = sum(is_among(name, options.fields) for name in held[axis])
+        asked = sum(is_among(name, options.fields) + (name in named) for name in held[axis])
         changing = sum(map(has_times, held[axis]))
         is_surface = topology.table("face") is not None
         return asked, bool(held[axis]), bool(changing), part != "edge", is_surface, changing, part == "node"
@@ -173,7 +185,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     chosen = max(places, key=merit)
     topology, part = places[chosen]
     others = {name: axis for axis in places if axis != chosen for name in held[axis] if name not in held[chosen]}
-    if both := [name for name in others if options.names(name)]:
+    if both := [name for name in others if name in named]:
         problem = f"{both[0]} is on the {places[others[both[0]]][1]}s of its mesh, and the fields are on the {part}s."
         raise OpmixError(f"{file.path}: {problem} A dataset has one set of points, so import them apart.")
     # Any other axis of its arrays, such as that of layers, gives a field for each entry.
@@ -181,7 +193,14 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     meanings = {axis: FIELD for axis, meaning in further.items() if meaning not in (TIME, SAMPLE)} | {chosen: POINT}
     arrays = {name: array for name, array in data.items() if name not in others}
     plain = replace(archive, arrays=arrays, meanings=meanings, mesh=_mesh(topology, part))
-    recording, *forcings = named_axes.recordings_of(file.path, plain, options)
+    # A table of a model's neighbours or weights may be larger than its fields, and must not be taken for the main array.
+    still = {name: name for name in held[chosen] if not has_times(name)}
+    recording, *forcings = named_axes.recordings_of(
+        file.path, plain, replace(options, inputs={**still, **(options.inputs or {})})
+    )
+    if any(name.endswith("flowelem_domain") and np.ptp(array.numbers()) > 0 for name, array in data.items()):
+        remedy = "Merge the partitions with dfmoutput mapmerge, unless this file was merged."
+        recording.notes.append(f"The faces belong to several partitions, and some may be ghosts. {remedy}")
     for axis, names in group_by(others, others.__getitem__).items():
         where = f"the {places[axis][1]}s" + (f" of {places[axis][0].name}" if len(topologies) > 1 else "")
         recording.notes.append(f"On {where}, and left out: {', '.join(names)} (--fields {names[0]}).")

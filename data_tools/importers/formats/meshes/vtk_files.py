@@ -1,6 +1,7 @@
-"""VTK's formats, read by VTK: XML files of every kind, serial or parallel, legacy files, VTKHDF, and .pvd series."""
+"""VTK's formats, read by VTK: XML files of every kind, serial or parallel, legacy files, VTKHDF, and .pvd or .series lists."""
 
 import functools
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.file import File, reading, require_extra
+from data_tools.importers.file import File, is_vtk_series, reading, require_extra
 from data_tools.importers.formats.meshes.frames import recording_of
 from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, is_mark
 from data_tools.importers.options import ImportOptions
@@ -32,6 +33,8 @@ def _kind(file: File) -> str:
     """The type of data that the file declares; empty if it is not VTK's."""
     if file.head.startswith(b"\x89HDF"):
         return _HDF if _HDF in file.archive.attrs else ""
+    if is_vtk_series(file):
+        return "Collection"
     found = _LEGACY.match(file.head[:4096]) or (file.head.lstrip()[:1] == b"<" and _XML.search(file.head[:4096]))
     return found.groups()[-1].decode() if found else ""
 
@@ -49,12 +52,12 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """One recording: of all the frames that the file holds, or that a .pvd file lists."""
+    """One recording: of all the frames that the file holds, or that it lists."""
     path = file.path
     require_extra(path, "vtkmodules", "vtk")
     if _kind(file) == _HDF:
         return [_hdf_recording(path, options)]
-    times, files = _listed(path) if _kind(file) == "Collection" else ([], [(path,)])
+    times, files = _listed(file) if _kind(file) == "Collection" else ([], [(path,)])
 
     def frame_at(index: int) -> MeshFrame:
         return _frame(tuple((piece, piece.stat().st_mtime_ns) for piece in files[index]))
@@ -104,10 +107,15 @@ def _hdf_frame(path: Path, modified: int, index: int) -> MeshFrame:
     return frame_of([reader.GetOutputDataObject(0)])
 
 
-def _listed(path: Path) -> tuple[list[float], list[tuple[Path, ...]]]:
-    """The times that a .pvd file lists, and the files of each."""
-    entries = group_by(ElementTree.parse(path).iter("DataSet"), lambda entry: float(entry.get("timestep") or 0))
-    files = [tuple(path.parent / entry.attrib["file"] for entry in same_time) for same_time in entries.values()]
+def _listed(file: File) -> tuple[list[float], list[tuple[Path, ...]]]:
+    """The times that a .pvd or .series file lists, and the files of each."""
+    path = file.path
+    if is_vtk_series(file):
+        pairs = [(entry.get("time"), entry["name"]) for entry in json.loads(file.text())["files"]]
+    else:
+        pairs = [(entry.get("timestep"), entry.attrib["file"]) for entry in ElementTree.parse(path).iter("DataSet")]
+    entries = group_by(pairs, lambda pair: float(pair[0] or 0))
+    files = [tuple(path.parent / name for _, name in same_time) for same_time in entries.values()]
     if not files:
         raise OpmixError(f"{path} lists no files.")
     if lacking := [piece for pieces in files for piece in pieces if not piece.is_file()]:

@@ -72,7 +72,7 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
 
 def _values_of(data: Any) -> MeshFrame:
     """A frame of a data set's arrays, with no points yet."""
-    groups = (data.GetPointData(), data.GetCellData())
+    groups = (data.GetPointData(), data.GetCellData(), data.GetFieldData())
     arrays = [group.GetAbstractArray(at) for group in groups for at in range(group.GetNumberOfArrays())]
     components = {
         array.GetName(): [array.GetComponentName(at) or "" for at in range(array.GetNumberOfComponents())]

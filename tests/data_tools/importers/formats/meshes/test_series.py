@@ -1,5 +1,7 @@
 """Every time of a mesh file is read, and each frame's values go by the positions of its own points."""
 
+import json
+
 import h5py
 import meshio
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opmix import Grid, import_dataset, open_dataset
-from tests.support.importing import WHOLE
+from tests.support.importing import WHOLE, npz
 from tests.support.meshes import PLATE_AREA, area, assert_truth, in_3d, lattice, plate, truth
 
 TIMES = 1000 + np.arange(4) / 1024  # which six digits do not tell apart
@@ -152,3 +154,24 @@ def test_files_that_number_their_points_otherwise_are_one_run_and_can_be_appende
     points, quads = plate()
     listed(tmp_path, [(points, quads), (1.01 * points, quads)])
     assert "flow_1.vtu has moved the points" in imported.refusal(*paths[:2])
+
+
+def test_paraviews_list_gives_the_times_and_a_later_array_is_named(tmp_path, imported):
+    (folder := tmp_path / "in").mkdir()
+    points, quads = plate()
+    for step in range(5):
+        arrays = {"u": truth(points, step)} | ({"k": -truth(points, step)} if step > 1 else {})
+        meshio.Mesh(in_3d(points), [("quad", quads)], arrays).write(folder / f"{9 - step}.vtu")
+    files = [{"name": f"{9 - step}.vtu", "time": step / 8} for step in range(5)]
+    (folder / "a.vtu.series").write_text(json.dumps({"file-series-version": "1.0", "files": files}))
+    dataset = imported(folder, *WHOLE)
+    assert_truth(dataset, range(5))
+    assert dataset.description.dt == 1 / 8 and "left out: k (--frames 2:)" in imported.notes
+    assert_truth(imported(folder, "--frames", "2:", *WHOLE), range(2, 5), field=1, factor=-1)
+
+
+def test_plain_arrays_of_quads_in_either_order(tmp_path, imported):
+    points, quads = plate(np.random.default_rng(0))
+    for cells in (quads, quads.T + 1):
+        path = npz(tmp_path / "a.npz", u=truth(points, np.arange(3)[:, None]), points=points, cells=cells)
+        assert area(imported(path, "--axes", "time,point", *WHOLE)) == pytest.approx(PLATE_AREA)

@@ -113,6 +113,7 @@ def test_coastal_models_that_have_no_variable_for_their_mesh(tmp_path, imported,
     if model == "FVCOM":
         arrays |= {
             "nv": (("three", "nele"), triangles.T),
+            "nbsn": (("maxnode", "node"), np.ones((11, len(points)), "i4")),
             "lon": ("node", 0 * points[:, 0]),
             "lat": ("node", 0 * points[:, 0]),
         }
@@ -123,7 +124,7 @@ def test_coastal_models_that_have_no_variable_for_their_mesh(tmp_path, imported,
     )
     dataset = imported(tmp_path / "a.nc", *WHOLE)
     assert_truth(dataset, TIMES)
-    assert area(dataset) == pytest.approx(PLATE_AREA)
+    assert area(dataset) == pytest.approx(PLATE_AREA) and dataset.description.fields == ("zeta",)
 
 
 def spiral(count):

@@ -92,6 +92,7 @@ nav:
       - reference/grids.md
       - reference/grib-and-radar.md
       - reference/tables.md
+      - reference/meshes.md
       - reference/families.md
       - reference/backbones.md
       - reference/opmix-base.md

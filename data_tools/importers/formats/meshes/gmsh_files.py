@@ -99,9 +99,10 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         return MeshFrame(None, data[0], data[1], mesh.points, mesh.cells, notes=mesh.notes, marks_missing=is_partial)
 
     recording = recording_of(file.path, max(len(frames), 1), frame_at, options)
-    times = [time for time, _ in frames] or [max(step.time for step in content().steps)]
-    if any(times):  # Gmsh writes 0 where it knows no time
-        recording.times = np.array(times)
+    if not frames:  # Gmsh writes 0 where it knows no time, so this counts only if the files differ in it
+        recording.attributes["time"] = np.array([max(step.time for step in content().steps)])
+    elif any(time for time, _ in frames):
+        recording.times = np.array([time for time, _ in frames])
     return [with_static(recording, static) if frames else recording]
 
 

@@ -56,7 +56,9 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     frames = functools.partial(_frames, file.path, file.path.stat().st_mtime_ns)
     first, is_ordered = frames()
     recording = recording_of(file.path, len(first), lambda index: frames()[0][index], options, prefers_grid=is_ordered)
-    if first[0].time is not None:
+    if len(first) == 1 and first[0].time is not None:  # 0 may stand for no time, so it counts if the files differ in it
+        recording.attributes["time"] = np.array([first[0].time])
+    elif first[0].time is not None:
         recording.times = np.array([frame.time for frame in first])
     return [recording]
 
@@ -81,13 +83,14 @@ def _frames(path: Path, modified: int) -> tuple[list[MeshFrame], bool]:
         timed = group_by((piece for piece in pieces if piece.time is not None), lambda piece: piece.time or 0.0)
         groups = [timed[time] + still for time in sorted(timed)]
     else:
-        pieces = [replace(piece, time=None) for piece in pieces]
         places = [piece.points.tobytes() for piece in pieces]
         count = (places[1:] + places[:1]).index(places[0]) + 1  # of zones, until the first comes again
         groups = [pieces[at : at + count] for at in range(0, len(pieces), count)]
         if len(groups) > 1:
             groups[0][0] = replace(
-                pieces[0], notes=["The zones have no times, and repeat their points: they are taken as frames."]
+                pieces[0],
+                time=None,
+                notes=["The zones have no times, and repeat their points: they are taken as frames."],
             )
     for group in groups:
         if len({piece.points.tobytes() for piece in group}) < len(group):

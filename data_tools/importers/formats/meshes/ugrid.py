@@ -193,7 +193,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     meanings = {axis: FIELD for axis, meaning in further.items() if meaning not in (TIME, SAMPLE)} | {chosen: POINT}
     arrays = {name: array for name, array in data.items() if name not in others}
     plain = replace(archive, arrays=arrays, meanings=meanings, mesh=_mesh(topology, part))
-    # A table of a model's neighbours or weights may be larger than its fields, and must not be taken for the main array.
+    # A model's table of neighbours or weights may be larger than its fields, but is not the main array.
     still = {name: name for name in held[chosen] if not has_times(name)}
     recording, *forcings = named_axes.recordings_of(
         file.path, plain, replace(options, inputs={**still, **(options.inputs or {})})

@@ -1,4 +1,4 @@
-"""VTK's formats, read by VTK: XML files of every kind, serial or parallel, legacy files, VTKHDF, and .pvd or .series lists."""
+"""VTK's formats, read by VTK: XML files, serial or parallel, legacy files, VTKHDF, and .pvd or .series lists."""
 
 import functools
 import json
@@ -25,6 +25,7 @@ _LEGACY = re.compile(rb"# vtk DataFile Version (\d).*?DATASET\s+(\w+)", re.DOTAL
 _HEADING = re.compile(rb"\s*(?!(nan|inf)\b)[a-z_]", re.IGNORECASE)
 _TABLE_OF_COLOURS = re.compile(rb"LOOKUP_TABLE\s+\S+\s+\d")
 _HDF = "VTKHDF"
+_TIME_VALUES = re.compile(rb'<\w+ [^<>]*\bTimeValues="([^"]*)')
 _PARALLEL_GRID = re.compile("P(Image|Rectilinear|Structured)")
 _UNSTRUCTURED = ("UnstructuredGrid", "UNSTRUCTURED_GRID")
 
@@ -55,8 +56,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     """One recording: of all the frames that the file holds, or that it lists."""
     path = file.path
     require_extra(path, "vtkmodules", "vtk")
-    if _kind(file) == _HDF:
-        return [_hdf_recording(path, options)]
+    if _kind(file) == _HDF or _TIME_VALUES.search(file.head):
+        return [_recording_of_steps(file, options)]
     times, files = _listed(file) if _kind(file) == "Collection" else ([], [(path,)])
 
     def frame_at(index: int) -> MeshFrame:
@@ -71,40 +72,42 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     return [recording]
 
 
-def _hdf_recording(path: Path, options: ImportOptions) -> Recording:
-    """A recording of all the steps in a VTKHDF file."""
+def _recording_of_steps(file: File, options: ImportOptions) -> Recording:
+    """A recording of all the steps in one file: VTKHDF, or XML with TimeValues."""
     from data_tools.importers.formats.meshes.vtk_objects import errors_raised
 
     with errors_raised():
-        reader = _hdf_reader(path)
-    information = reader.GetOutputInformation(0)
-    times = information.Get(reader.GetExecutive().TIME_STEPS()) or ()
-    frame_at = functools.partial(_hdf_frame, path, path.stat().st_mtime_ns)
-    recording = recording_of(path, max(len(times), 1), frame_at, options)
+        reader = _stepping_reader(file.path, _kind(file))
+    times = reader.GetOutputInformation(0).Get(reader.GetExecutive().TIME_STEPS()) or ()
+    if listed := _TIME_VALUES.search(file.head):  # VTK's reader only counts them
+        times = tuple(map(float, listed[1].split()))
+    frame_at = functools.partial(_step, file.path, file.path.stat().st_mtime_ns, _kind(file))
+    recording = recording_of(file.path, max(len(times), 1), frame_at, options, _kind(file) == "StructuredGrid")
     times = times or [time for time in [frame_at(0).time] if time is not None]
     recording.times = np.array(times) if times else None
     return recording
 
 
-def _hdf_reader(path: Path) -> Any:
-    from vtkmodules.vtkIOHDF import vtkHDFReader
+def _stepping_reader(path: Path, kind: str) -> Any:
+    from vtkmodules import vtkIOHDF, vtkIOXML
 
-    reader = vtkHDFReader()
+    reader = vtkIOHDF.vtkHDFReader() if kind == _HDF else getattr(vtkIOXML, f"vtkXML{kind}Reader")()
     reader.SetFileName(str(path))
     reader.UpdateInformation()
     return reader
 
 
 @functools.lru_cache(maxsize=2)
-def _hdf_frame(path: Path, modified: int, index: int) -> MeshFrame:
-    """One step of a VTKHDF file, which is not kept open. `modified` only keys the cache."""
-    from data_tools.importers.formats.meshes.vtk_objects import errors_raised, frame_of
+def _step(path: Path, modified: int, kind: str, index: int) -> MeshFrame:
+    """One step of a file, which is not kept open. `modified` only keys the cache."""
+    from data_tools.importers.formats.meshes.vtk_objects import at_step, errors_raised, frame_of
 
     with errors_raised():
-        reader = _hdf_reader(path)
-        reader.SetStep(index)
+        reader = _stepping_reader(path, kind)
+        if kind == _HDF:
+            reader.SetStep(index)
         reader.Update()
-    return frame_of([reader.GetOutputDataObject(0)])
+        return frame_of([reader.GetOutputDataObject(0) if kind == _HDF else at_step(reader, index)])
 
 
 def _listed(file: File) -> tuple[list[float], list[tuple[Path, ...]]]:
@@ -163,7 +166,7 @@ def _data_object(path: Path) -> Any:
         ):  # or only the first of each is read
             getattr(reader, f"ReadAll{kind}On")()
     elif _kind(file) == _HDF:
-        reader = _hdf_reader(path)
+        reader = _stepping_reader(path, _HDF)
     else:
         reader = vtkXMLGenericDataObjectReader()
     with reading(path), errors_raised():

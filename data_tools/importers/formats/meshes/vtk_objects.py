@@ -51,6 +51,23 @@ def errors_raised() -> Iterator[None]:
         raise ValueError(found[1])
 
 
+def at_step(reader: Any, index: int) -> Any:
+    """One step of an XML file whose reader has read the first.
+
+    Only then does VTK fill in the arrays of another step. But it then has the cells twice, so the first's are kept.
+    """
+    data = reader.GetOutput().NewInstance()
+    data.DeepCopy(reader.GetOutput())
+    reader.SetTimeStep(index)
+    reader.Update()
+    later = reader.GetOutput()
+    data.GetPointData().ShallowCopy(later.GetPointData())
+    data.GetCellData().ShallowCopy(later.GetCellData())
+    if data.IsA("vtkPointSet"):
+        data.SetPoints(later.GetPoints())
+    return data
+
+
 def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
     """The frame that some data objects make up. If they `are_parts` of one mesh, shared points are joined."""
     leaves = [leaf for piece in pieces for leaf in _leaves(piece)]
@@ -63,7 +80,8 @@ def frame_of(pieces: Sequence[Any], are_parts: bool = False) -> MeshFrame:
         frame = replace(_values_of(leaves[0]), axes=axes)
     else:
         meshes = list(map(_mesh_of, leaves))
-        frame = joined(meshes) if are_parts or len(meshes) > 1 else meshes[0]
+        has_copies = copies_among(meshes[0].point_data, len(meshes[0].points)).any()  # as a file of several pieces has
+        frame = joined(meshes) if are_parts or has_copies or len(meshes) > 1 else meshes[0]
         if len(leaves) > 1 or not leaves[0].IsA("vtkUnstructuredGrid"):  # in the order that VTK gives on joining
             on_points, on_cells = (dict(sorted(data.items())) for data in (frame.point_data, frame.cell_data))
             frame = replace(frame, point_data=on_points, cell_data=on_cells)

@@ -129,9 +129,9 @@ def test_blocks_that_hold_different_arrays(tmp_path, imported):
     blocks.SetBlock(1, with_arrays(left, u=truth(points_of(left), 0)))
     blocks.SetBlock(2, with_arrays(right, u=truth(points_of(right), 0), heat=points_of(right)[:, 0]))
     dataset = imported(saved(blocks, tmp_path / "a.vtm"))
-    assert_truth(dataset, [0])
+    assert_truth(dataset, [0], field=1)
     x = dataset.description.domain.positions[:, 0]
-    assert_allclose(dataset[0].fields[0, 1], np.where(x < 3, np.nan, x))
+    assert_allclose(dataset[0].fields[0, 0], np.where(x < 3, np.nan, x))
     assert area(dataset) == pytest.approx(24) and "shear" in imported.notes
 
 
@@ -197,3 +197,20 @@ def test_every_step_of_a_vtkhdf_file(tmp_path, imported):
     dataset = imported(tmp_path / "a.vtkhdf", *WHOLE)
     assert_truth(dataset, Steps.TIMES)
     assert (dataset.description.dt, area(dataset)) == (0.5, pytest.approx(20))
+
+
+@pytest.mark.parametrize("kind", ["ImageData", "UnstructuredGrid"])
+def test_every_step_of_one_xml_file(tmp_path, imported, kind):
+    data = image() if kind == "ImageData" else unstructured(image())
+    path = tmp_path / f"a.vt{kind[0].lower()}"
+    writer = getattr(vtkIOXML, f"vtkXML{kind}Writer")(input_data=data, file_name=str(path), number_of_time_steps=4)
+    writer.Start()
+    for time in Steps.TIMES:
+        with_cell_arrays(data, p=truth(centres(data), time))
+        with_arrays(data, u=truth(points_of(data), time)).Modified()
+        writer.WriteNextTime(time)
+    writer.Stop()
+    dataset = imported(path, *WHOLE)
+    assert_truth(dataset, Steps.TIMES)
+    assert dataset.description.dt == 0.5
+    assert_truth(imported(path, "--fields", "p", *WHOLE), Steps.TIMES)

@@ -175,3 +175,16 @@ def test_plain_arrays_of_quads_in_either_order(tmp_path, imported):
     for cells in (quads, quads.T + 1):
         path = npz(tmp_path / "a.npz", u=truth(points, np.arange(3)[:, None]), points=points, cells=cells)
         assert area(imported(path, "--axes", "time,point", *WHOLE)) == pytest.approx(PLATE_AREA)
+
+
+def test_gmshs_files_of_one_step_each_keep_their_times(tmp_path, imported):
+    points, quads = plate()
+    for step in range(3):
+        path = tmp_path / f"flow_{step}.msh"
+        meshio.Mesh(in_3d(points), [("quad", quads)]).write(path, "gmsh22", binary=False)
+        rows = "".join(f"{tag} {value}\n" for tag, value in enumerate(truth(points, step), 1))
+        with path.open("a") as file:
+            file.write(f'$NodeData\n1\n"u"\n1\n{step / 4}\n3\n0\n1\n{len(points)}\n{rows}$EndNodeData\n')
+    dataset = imported(*tmp_path.glob("*.msh"), *WHOLE)
+    assert_truth(dataset, range(3))
+    assert (dataset.description.dt, dataset.description.parameters) == (0.25, ())

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +15,13 @@ from data_tools.importers.containers.archive import Archive, Key, Stored, abridg
 from data_tools.importers.file import File, exodus_pieces, reading
 from data_tools.importers.formats.meshes.frames import no_fields, note_other_place, takes_cells
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of, vector_fields_of
+from data_tools.importers.recording import Labelled, Recording, fields_of, group_by, vector_fields_of
 from data_tools.importers.scattered import mesh_at_centres, mesh_of_cells
 
 NAME = "Exodus II"
 _SHAPES = {"TRI": "triangle", "QUA": "quad", "TET": "tetra", "PYR": "pyramid", "WED": "wedge", "HEX": "hexahedron"}
 _SHAPES |= dict.fromkeys(("BAR", "BEA", "TRU", "EDG", "ROD"), "line")
+_SHELLS = {2: "line", 3: "triangle", 6: "triangle"}  # by their number of nodes; others are quads
 _OTHER_PLACES = {"nset": "node sets", "sset": "side sets", "edge": "edges", "face": "faces"}
 _OTHER_PLACES |= {"eset": "edge sets", "fset": "face sets", "elset": "element sets"}
 _ATTRIBUTES = re.compile(r"n?attrib\d*")
@@ -56,6 +57,17 @@ class _Source(NamedTuple):
 
     values: Stored
     places: np.ndarray
+
+
+class _Group(NamedTuple):
+    """Those elements of one block of one piece that have the same number of nodes."""
+
+    piece: int
+    block: int
+    block_size: int
+    rows: np.ndarray  # in the block
+    numbers: np.ndarray  # in the whole mesh
+    cells: Cells
 
 
 def recognises(file: File) -> bool:
@@ -155,41 +167,40 @@ def _nodes(pieces: Sequence[_Piece]) -> tuple[np.ndarray, list[np.ndarray]]:
 
 def _elements(pieces: Sequence[_Piece], nodes: Sequence[np.ndarray]) -> tuple[list[Cells], list[dict[int, np.ndarray]]]:
     """The elements of the highest dimension; and for each piece and block, the place among them of each of its own."""
-    found: dict[tuple[int, str, int], list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]] = {}
-    places: list[dict[int, np.ndarray]] = []
-    for index, piece in enumerate(pieces):
-        arrays = piece.archive.arrays
-        if any(
-            name.startswith("facconn") and f"connect{name[7:]}" not in arrays and "NFACED" in str(a.attrs).upper()
-            for name, a in arrays.items()
-        ):
-            raise OpmixError(
-                f"{piece.path} has polyhedral elements, which opmix does not read. Export it for VTK, as .vtu."
-            )
-        numbers = piece.numbers("elem") if len(pieces) > 1 else None
-        places.append({})
-        start = 0
-        for block in sorted(int(name[7:]) for name in arrays if re.fullmatch(r"connect\d+", name)):
-            parts, order = _block(piece.archive, block)
-            places[index][block] = np.full(len(order), -1)
-            for cells, rows in zip(
-                parts, np.split(order, np.cumsum([len(one.points) for one in parts[:-1]], dtype=int)), strict=True
-            ):
-                own = start + rows if numbers is None else numbers[start + rows]
-                entry = (index, rows, own, nodes[index][cells.points])
-                found.setdefault((block, cells.shape, cells.points.shape[1]), []).append(entry)
-            start += len(order)
-    dimensions = {key: Cells(key[1], entries[0][3]).dimension for key, entries in found.items()}
+    groups = [
+        group for index, piece in enumerate(pieces) for group in _groups(piece, index, nodes[index], len(pieces) > 1)
+    ]
+    dimension = max((group.cells.dimension for group in groups), default=0)
+    highest = (group for group in groups if group.cells.dimension == dimension)
+    alike = group_by(highest, lambda group: (group.block, group.cells.shape, group.cells.points.shape[1]))
     blocks: list[Cells] = []
+    places: list[dict[int, np.ndarray]] = [{} for _ in pieces]
     count = 0
-    for key in sorted(key for key in found if dimensions[key] == max(dimensions.values())):
-        indices, rows_of, numbers_of, points_of = zip(*found[key], strict=True)
-        known, firsts = np.unique(np.concatenate(numbers_of), return_index=True)  # a ghost element is in two pieces
-        blocks.append(Cells(key[1], np.concatenate(points_of)[firsts]))
-        for index, rows, own in zip(indices, rows_of, numbers_of, strict=True):
-            places[index][key[0]][rows] = count + np.searchsorted(known, own)
+    for (block, shape, _), same in sorted(alike.items(), key=lambda item: item[0]):
+        # A ghost element is in two pieces.
+        known, firsts = np.unique(np.concatenate([group.numbers for group in same]), return_index=True)
+        blocks.append(Cells(shape, np.concatenate([group.cells.points for group in same])[firsts]))
+        for group in same:
+            own = places[group.piece].setdefault(block, np.zeros(group.block_size, int))
+            own[group.rows] = count + np.searchsorted(known, group.numbers)
         count += len(known)
     return blocks, places
+
+
+def _groups(piece: _Piece, index: int, nodes: np.ndarray, has_others: bool) -> Iterator[_Group]:
+    """The elements of a piece, whose own nodes are `nodes` of the whole mesh."""
+    arrays = piece.archive.arrays
+    if any(str(array.attrs.get("elem_type")).upper() == "NFACED" for array in arrays.values()):
+        raise OpmixError(f"{piece.path} has polyhedral elements, which opmix does not read. Export it as .vtu.")
+    numbers = piece.numbers("elem") if has_others else None
+    start = 0
+    for block in sorted(int(found[1]) for name in arrays if (found := re.fullmatch(r"connect(\d+)", name))):
+        parts, order = _block(piece.archive, block)
+        ends = np.cumsum([len(cells.points) for cells in parts])
+        for cells, rows in zip(parts, np.split(order, ends[:-1]), strict=True):
+            own = start + rows if numbers is None else numbers[start + rows]
+            yield _Group(index, block, len(order), rows, own, Cells(cells.shape, nodes[cells.points]))
+        start += len(order)
 
 
 def _block(archive: Archive, block: int) -> tuple[list[Cells], np.ndarray]:
@@ -199,10 +210,8 @@ def _block(archive: Archive, block: int) -> tuple[list[Cells], np.ndarray]:
     kind = str(array.attrs.get("elem_type", "")).upper()[:3]
     if kind == "NSI":
         return by_size("polygon", archive.arrays[f"ebepecnt{block}"].whole().astype(int), points)
-    shape = (
-        {2: "line", 3: "triangle", 6: "triangle"}.get(points.shape[1], "quad") if kind == "SHE" else _SHAPES.get(kind)
-    )
-    return [Cells(shape or "other", points)], np.arange(len(points))
+    shape = _SHELLS.get(points.shape[1], "quad") if kind == "SHE" else _SHAPES.get(kind, "other")
+    return [Cells(shape, points)], np.arange(len(points))
 
 
 def _on_nodes(pieces: Sequence[_Piece], nodes: Sequence[np.ndarray], number: int) -> list[_Source]:
@@ -225,7 +234,7 @@ def _on_elements(pieces: Sequence[_Piece], elements: Sequence[dict[int, np.ndarr
         table = arrays["elem_var_tab"].whole() if "elem_var_tab" in arrays else None
         for block, places in blocks.items():
             name = f"vals_elem_var{number}eb{block}"
-            if name in arrays and (places >= 0).all() and (table is None or table[block - 1, number - 1] != 0):
+            if name in arrays and (table is None or table[block - 1, number - 1] != 0):
                 sources.append(_Source(arrays[name], places))
     return sources
 

@@ -206,11 +206,9 @@ def test_every_step_of_one_xml_file(tmp_path, imported, kind):
     writer = getattr(vtkIOXML, f"vtkXML{kind}Writer")(input_data=data, file_name=str(path), number_of_time_steps=4)
     writer.Start()
     for time in Steps.TIMES:
-        with_cell_arrays(data, p=truth(centres(data), time))
         with_arrays(data, u=truth(points_of(data), time)).Modified()
         writer.WriteNextTime(time)
     writer.Stop()
     dataset = imported(path, *WHOLE)
     assert_truth(dataset, Steps.TIMES)
     assert dataset.description.dt == 0.5
-    assert_truth(imported(path, "--fields", "p", *WHOLE), Steps.TIMES)

@@ -21,6 +21,7 @@ _MEANINGS = {"T": TIME, "C": FIELD, "S": FIELD, "X": "x", "Y": "y", "Z": "z"}
 _BANDS, _NO_DATA = 42112, 42113  # GDAL's tags
 _GEOGRAPHIC = 2  # GeoTIFF's type of model for latitudes and longitudes
 _PIXEL_IS_POINT = 2
+_ASSOCIATED, _UNASSOCIATED = 1, 2  # the kinds of alpha
 
 
 def recognises(file: File) -> bool:
@@ -87,6 +88,8 @@ def _recording(path: Path, tiff: Any, number: int, options: ImportOptions) -> Re
         axes = [{"x": "longitude", "y": "latitude"}.get(axis, axis) for axis in axes]
     fields = fields_of(Labelled(path, "the stack", stored, axes), name="u")
     recording.fields = [_calibrated(field, band, tiff) for band, field in enumerate(fields)]
+    if _has_alpha(tiff):
+        recording.fields[-1] = replace(recording.fields[-1], role="spare")
     if geotiff:
         _place_on_map(recording, geotiff, axes[series.axes.index("X")], axes[series.axes.index("Y")])
     spacings = _spacings(tiff, number)
@@ -146,22 +149,33 @@ def _place_on_map(recording: Recording, geotiff: dict[str, Any], across: str, do
         recording.coordinates[axis] = start + (np.arange(recording.space[axis]) + centre) * step
 
 
+def _has_alpha(tiff: Any) -> bool:
+    """Whether the last band says which pixels of a map are there. tifffile calls any array's fourth band alpha."""
+    return tiff.is_geotiff and tiff.pages.first.extrasamples[-1:] in [(_ASSOCIATED,), (_UNASSOCIATED,)]
+
+
 def _masked(path: Path, tiff: Any, number: int) -> Stored:
-    """A series, with NaN for GDAL's value of no data, and where a page that is a mask hides a pixel."""
+    """A series, with NaN for GDAL's value of no data, and where a mask or a map's alpha hides a pixel."""
     series = tiff.series[number]
     array = _stored(path, number, series)
     if no_data := series.keyframe.tags.valueof(_NO_DATA):
         array = unpack(replace(array, attrs={"_FillValue": float(no_data.replace(",", "."))}))
     plane = (series.keyframe.imagelength, series.keyframe.imagewidth)
     masks = [other for other in tiff.series if other.keyframe.is_mask and other.shape == plane]
-    if not masks:
+    if not (masks or _has_alpha(tiff)):
         return array
-    sizes = [size if letter in "YX" else 1 for letter, size in zip(series.axes, series.shape, strict=True)]
-    is_shown = np.broadcast_to(masks[0].asarray().reshape(sizes) != 0, series.shape)
     dtype = np.result_type(array.dtype, np.float32)
-    return Stored(
-        array.shape, dtype, lambda key: np.where(is_shown[key], array.read(key), dtype.type(np.nan)), marks_missing=True
-    )
+    sizes = [size if letter in "YX" else 1 for letter, size in zip(series.axes, series.shape, strict=True)]
+    mask = np.broadcast_to(masks[0].asarray().reshape(sizes), series.shape) if masks else None
+
+    def read(key: Key) -> np.ndarray:
+        of_alpha = tuple(
+            slice(-1, None) if letter == "S" else span for letter, span in zip(series.axes, key, strict=True)
+        )
+        is_shown = (array.read(of_alpha) if mask is None else mask[key]) != 0
+        return np.where(is_shown, array.read(key), dtype.type(np.nan))
+
+    return Stored(array.shape, dtype, read, marks_missing=True)
 
 
 def _stored(path: Path, number: int, series: Any) -> Stored:

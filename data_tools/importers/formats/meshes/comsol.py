@@ -70,6 +70,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
 def _table(path: Path, lines: list[str]) -> np.ndarray:
     """The numbers in the lines, (point, column). COMSOL writes complex ones as 1+2i."""
+    if not any(line.strip() and not line.startswith("%") for line in lines):
+        raise OpmixError(f"{path} has a header, but no rows. Is it cut short?")
     is_complex = any("i" in line for line in lines if not line.startswith("%"))
     unread = iter(lines)
     rows = (line.replace(",", " ").replace(";", " ").replace("i", "j") for line in unread)

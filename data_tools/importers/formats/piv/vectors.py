@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from data_tools.importers.formats.tables.table import CLOCK, Table
+from data_tools.importers.formats.tables.table import CLOCK, Table, is_asked_for
 from data_tools.importers.options import ImportOptions
 
 _COMPONENT = re.compile(
@@ -37,7 +37,7 @@ def as_vectors(table: Table, options: ImportOptions, rules: Rules, zeros_are_inv
     rules = {**_RULES, **rules}
     marks = [name for name in table.columns if name.lower() in rules]
     invalid = np.zeros(len(table), bool)
-    for name in (name for name in marks if not options.names(name)):
+    for name in (name for name in marks if not is_asked_for(name, options)):
         invalid |= rules[name.lower()](table.columns.pop(name))
         table.notes.append(f"The vectors that {name} marks as invalid are masked, unless --fields names it.")
     if not marks and zeros_are_invalid:

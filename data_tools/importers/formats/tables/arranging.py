@@ -8,10 +8,10 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Stored
 from data_tools.importers.formats.tables.cells import NUMBER, kinds_of
-from data_tools.importers.formats.tables.clocks import require_no_clock_change, take_clock
+from data_tools.importers.formats.tables.clocks import require_no_clock_change, take_clock, unnamed_coordinate
 from data_tools.importers.formats.tables.keys import Keys, codes_of, find_keys, position_columns
 from data_tools.importers.formats.tables.pivoting import pivoted
-from data_tools.importers.formats.tables.table import UNNAMED, Table
+from data_tools.importers.formats.tables.table import UNNAMED, Table, is_asked_for
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of
 
@@ -48,13 +48,13 @@ def _drop_row_numbers(table: Table, options: ImportOptions) -> None:
     if (
         not (is_unnamed or name.lower() in ("index", "id", "row", "record"))
         or name not in table.numeric
-        or options.names(name)
+        or is_asked_for(name, options)
     ):
         return
     values = table.columns[name]
     has_header = not all(map(UNNAMED.fullmatch, table.columns))
     is_whole = np.isfinite(values).all() and not (values % 1).any()
-    if (np.diff(values) == 1).all() or (has_header and is_unnamed and is_whole):
+    if (np.diff(values) == 1).all() or (has_header and is_unnamed and is_whole and not unnamed_coordinate(table)):
         table.notes.append(f"The column {name} counts the rows, and is left out.")
         del table.columns[name]
 
@@ -99,7 +99,7 @@ def _steady_columns(parts: list[Table], keys: Keys, options: ImportOptions) -> l
         name
         for name in parts[0].numeric
         if name not in taken
-        and not options.names(name)
+        and not is_asked_for(name, options)
         and all(np.ptp(part.columns[name]) == 0 for part in parts)
         and len({part.columns[name][0] for part in parts}) > 1
     ]
@@ -114,8 +114,7 @@ def _in_order(table: Table, options: ImportOptions) -> Table:
     if (steps < 0).any() and (steps > 0).any() and np.diff(table.times[order]).all() and not table.is_cyclic:
         table.notes.append("The rows are not in the order of their times, and are sorted.")
         table = table.select(order)
-    if not (options.allow_missing or options.drop_repeats or options.uneven or options.frames != slice(None)):
-        require_no_clock_change(table)
+    require_no_clock_change(table, options)
     return table
 
 
@@ -151,7 +150,7 @@ def _matrix(table: Table, options: ImportOptions) -> Recording:
         raise OpmixError(f"{table.path} is a table, so --axes must name {rows} and then the columns: time,x.")
     table = _in_order(table, options)
     along = {}
-    if name := position_columns(table, options).get(axes[0]):
+    if name := position_columns(table, options).get(axes[0]) or unnamed_coordinate(table):
         table = table.select(np.argsort(table.columns[name], kind="stable"))
         along[axes[0]] = table.columns.pop(name).astype(float)
     names = [name for name in table.columns if name not in table.spare]

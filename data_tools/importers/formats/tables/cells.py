@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _ASCII = _FULL_WIDTH | str.maketrans("−–‐‑dD", "----ee")  # Fortran writ
 _SWAPPED = str.maketrans(",.", ".,")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*([eE].*)?)?")
 _TIME_OF_DAY = re.compile(r"(?i)\d+:\d\d[\d:.,]*( ?[ap]m)?( ?(Z|UTC|[-+]\d\d:?\d\d))?")
-_SHORT_DAY = r"^(\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d))(?![\d.])(.*)"  # such as 1/2/2020, and what follows it
+_SHORT_DAY = re.compile(r"^(\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d))(?![\d.])(.*)")  # as in 1/2/2020, and the rest
 _ORDERS = {"month": ("%m/%d/%Y", "%m/%d/%y"), "day": ("%d/%m/%Y", "%d/%m/%y"), "year": ("%y/%m/%d",)}
 
 
@@ -28,8 +27,9 @@ def kinds_of(cells: np.ndarray) -> np.ndarray:
     kinds[[at for at in np.flatnonzero(kinds == TEXT) if flat[at].lower() in _MISSING]] = EMPTY
     odd = np.array([at for at in np.flatnonzero(kinds == TEXT) if re.search(r"\d", flat[at])], int)
     kinds[[at for at in odd if not re.search(r"[^\W\d]", flat[at])]] = FIGURES
-    for decimal in ",.":
-        kinds[odd[_are_numbers(_respelled(flat[odd], decimal))]] = NUMBER
+    if figures := [at for at in odd if not re.search(r"\d[-/:]\d", flat[at])]:
+        are_numbers = [_are_numbers(_respelled(flat[figures], decimal)) for decimal in ",."]
+        kinds[np.array(figures)[np.any(are_numbers, axis=0)]] = NUMBER
     # pandas would make a date of little more than a digit.
     if odd_ones := [at for at in odd if kinds[at] != NUMBER and re.search(r"\d\D+\d|\d{4}", flat[at])]:
         kinds[np.array(odd_ones)[~np.isnat(_timestamps(flat[odd_ones]))]] = DATE
@@ -109,12 +109,7 @@ def dates(table: Table, name: str, dt: float | None) -> np.ndarray:
     import pandas
 
     rows, distinct = pandas.factorize(table.columns[name])
-    # Most files have ISO's dates, which are in no doubt, and are far quicker to parse.
-    if re.match(r"\d{4}-", distinct[0]):
-        as_iso = pandas.to_datetime(distinct, errors="coerce", utc=True, format="ISO8601")
-        if as_iso.notna().all():
-            return as_iso.tz_localize(None).to_numpy()[rows]
-    readings = _readings(pandas.Series(distinct, dtype=object))
+    readings = _readings(distinct)
     whole = {order: found for order, found in readings.items() if not np.isnat(found).any()}
     if not whole:
         faults = min((np.isnat(found)[rows] for found in readings.values()), key=np.sum)
@@ -134,13 +129,13 @@ def dates(table: Table, name: str, dt: float | None) -> np.ndarray:
     return whole[first][rows]
 
 
-def _readings(cells: Any) -> dict[str, np.ndarray]:
-    """A series of text as dates, for each part that may come first in them: "month", "day" or "year"."""
+def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Text as dates, for each part that may come first in them: "month", "day" or "year"."""
     import pandas
 
-    days, rests = (part for _, part in cells.str.extract(_SHORT_DAY).items())
-    if days.isna().all():
+    if not any(map(_SHORT_DAY.match, cells)):
         return {"year": _timestamps(cells)}
+    days, rests = (part for _, part in pandas.Series(cells, dtype=object).str.extract(_SHORT_DAY).items())
     first = days.dropna().iloc[0]
     orders = ["day", "month"] if "." in first else ["month", "day", *["year"] * ("-" in first)]
     slashed = days.str.replace(r"[-.]", "/", regex=True)
@@ -148,14 +143,18 @@ def _readings(cells: Any) -> dict[str, np.ndarray]:
     for order in orders:
         tried = [pandas.to_datetime(slashed, format=form, errors="coerce") for form in _ORDERS[order]]
         written_out = tried[0].fillna(tried[-1]).dt.strftime("%Y-%m-%d").astype(object) + rests
-        readings[order] = _timestamps(written_out.fillna("").where(days.notna(), cells))
+        readings[order] = _timestamps(written_out.fillna("").where(days.notna(), cells).to_numpy())
     return readings
 
 
-def _timestamps(cells: Iterable[str]) -> np.ndarray:
+def _timestamps(cells: np.ndarray) -> np.ndarray:
     """Text as dates, with NaT for what is none. Times of day and durations count from 1970."""
     import pandas
 
+    if re.match(r"\d{4}-", cells[0]):  # most files have ISO's dates, which need nothing that follows
+        as_iso = pandas.to_datetime(cells, errors="coerce", utc=True, format="ISO8601")
+        if not as_iso.hasnans:
+            return as_iso.tz_localize(None).to_numpy()
     # pandas would take GMT+2 to lie west, as POSIX does.
     text = pandas.Series([re.sub(r"(GMT|UTC)(?=[-+])", "", cell) for cell in cells], dtype=object)
     text = text.str.replace(r"^(?=\d+:\d\d\.\d+$)", "0:", regex=True)  # a stopwatch's minutes and seconds

@@ -5,19 +5,19 @@ import re
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.formats.tables.table import CLOCK, POSITION, UNNAMED, Table
-from data_tools.importers.options import ImportOptions
+from data_tools.importers.formats.tables.table import CLOCK, POSITION, UNNAMED, Table, is_asked_for
+from data_tools.importers.options import TIME, ImportOptions
 from data_tools.importers.scattered import lattice_of
 from data_tools.units import times_of_digits
 
 _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _PARTS = {
-    "year": "years?|yr|yyyy",
-    "month": "months?|mon?",
-    "day": "days?|dy|dd",
-    "hour": "hours?|hr|hh",
-    "minute": "minutes?|mi?n",
-    "second": "seconds?|sec|ss",
+    "year": ("year", "yr", "yyyy"),
+    "month": ("month", "mon", "mo"),
+    "day": ("day", "dy", "dd"),
+    "hour": ("hour", "hr", "hh"),
+    "minute": ("minute", "min", "mn"),
+    "second": ("second", "sec", "ss"),
 }
 _T = re.compile(r"T(\W.*)?|[Tt]_(?!([mnu]?s|sec|min|h|days?)$)\w+")
 _COUNT = re.compile(r"(?i)(step|frame)s?")
@@ -30,14 +30,15 @@ def take_clock(table: Table, options: ImportOptions) -> None:
     """Move the table's times from its columns to `times`, if it has any."""
     dated = [name for name, values in table.columns.items() if values.dtype.kind == "M"]
     lasting = [name for name, values in table.columns.items() if values.dtype.kind == "m"]
-    free = [name for name in table.numeric if not options.names(name)]
-    parts = {part: name for name in free for part, words in _PARTS.items() if re.fullmatch(words, name.lower())}
-    counts = _counts_of_time(table, free)
+    free = [name for name in table.numeric if not is_asked_for(name, options)]
+    parts = {part: name for name in free for part, words in _PARTS.items() if name.lower() in words}
+    counts = _counts_of_time(table, free, options)
+    has_calendar = {"year", "month"} <= parts.keys()
     if dated:
-        _set_dates(table, _with_time_of_day(table, table.columns.pop(dated[0]), lasting, parts))
+        _set_dates(table, _with_time_of_day(table, table.columns.pop(main_dates(table, dated)), lasting, parts))
     elif lasting:
         table.times, table.time_units = table.columns.pop(lasting[0]) / np.timedelta64(1, "s"), "seconds"
-    elif {"year", "month"} <= parts.keys() and set(counts) <= set(parts.values()):
+    elif has_calendar and all(name in parts.values() or not _rises(table.columns[name]) for name in counts):
         _set_dates(table, _assembled(table, parts))
     elif counts:
         _set_counts(table, counts[0], options)
@@ -47,23 +48,40 @@ def take_clock(table: Table, options: ImportOptions) -> None:
         raise OpmixError(f"{table.path}: {table.place(np.argmax(lacking))} lacks its time. Mend it, or delete it.")
     for name in (name for name in counts if name in table.columns and not _T.fullmatch(name)):
         counts_frames = _COUNT.fullmatch(name) and len(np.unique(table.columns[name])) == len(np.unique(table.times))
-        if counts_frames or _keeps_pace(table.columns[name], table.times):
+        if counts_frames or (has_calendar and name in parts.values()) or _keeps_pace(table.columns[name], table.times):
             table.spare.add(name)
 
 
-def _counts_of_time(table: Table, free: list[str]) -> list[str]:
+def main_dates(table: Table, names: list[str]) -> str:
+    """Of some columns of dates, the one with each row's time: a forecast's valid time, or the first that changes."""
+    return min(
+        names, key=lambda name: ("valid" not in name.lower(), (table.columns[name] == table.columns[name][0]).all())
+    )
+
+
+def _counts_of_time(table: Table, free: list[str], options: ImportOptions) -> list[str]:
     """The columns of numbers that may be the time, the likeliest first: one that rises, and no mere count of steps."""
     names = [name for name in free if CLOCK.fullmatch(name) and not _is_temperature(table, name)]
-    first, *others = table.columns
-    is_index = first in free and UNNAMED.fullmatch(first) and not all(map(UNNAMED.fullmatch, others))
-    if not names and is_index and (table.columns[first] % 1).any() and _rises(table.columns[first]):
-        return [first]  # the index of a pandas frame
+    if not names and (options.axes or [TIME])[0] == TIME and (index := unnamed_coordinate(table)) in free:
+        table.notes.append("The first column has no name, and is taken as the time.")
+        return [index]
 
     def rank(name: str) -> tuple[bool, ...]:
         values = table.columns[name]
         return bool(_T.fullmatch(name)), not _rises(values), np.ptp(values) == 0, bool(_COUNT.fullmatch(name))
 
     return sorted(names, key=rank)
+
+
+def unnamed_coordinate(table: Table) -> str:
+    """A first column that alone has no name, as the index of a pandas frame, if it rises and is no count of rows."""
+    first, *others = table.columns
+    if first not in table.numeric or not UNNAMED.fullmatch(first) or all(map(UNNAMED.fullmatch, others)):
+        return ""
+    values = table.columns[first]
+    steps = np.unique(np.diff(values))
+    is_coordinate = _rises(values) and ((values % 1).any() or (len(steps) == 1 and steps[0] > 1))
+    return first if is_coordinate and not any(map(POSITION.fullmatch, others)) else ""
 
 
 def _is_temperature(table: Table, name: str) -> bool:
@@ -161,8 +179,13 @@ def _set_counts(table: Table, name: str, options: ImportOptions) -> None:
         table.notes.append(f"{name} has too many digits, and is counted from {distinct[0]}.")
 
 
-def require_no_clock_change(table: Table) -> None:
-    """Refuse local times whose only uneven steps are those of daylight saving: an hour, early on a Sunday."""
+def require_no_clock_change(table: Table, options: ImportOptions, is_series: bool = True) -> None:
+    """Refuse local times whose only uneven steps are those of daylight saving: an hour, early on a Sunday.
+
+    Only in a series does --dt take the rows as they come.
+    """
+    if options.dt or options.allow_missing or options.drop_repeats or options.uneven or options.frames != slice(None):
+        return
     unit, _, origin = table.time_units.partition(" since ")
     if table.times is None or origin != "1970-01-01" or len(table) < 3:
         return
@@ -174,6 +197,7 @@ def require_no_clock_change(table: Table) -> None:
     is_change = (days % 7 == 3) & (into_day <= 4 * _HOUR) & np.isin(months, (3, 4, 9, 10, 11))
     if odd.size and (is_change & (np.abs(steps[odd] - np.median(steps)) == _HOUR)).all():
         found = f"the clock shifts by an hour from {table.place(odd[0])} to {table.place(odd[0] + 1)}"
-        remedy = f"Give --dt {np.median(steps) / _UNITS[unit]:g}, or write the times in UTC or with their offsets"
+        remedy = f"Give --dt {np.median(steps) / _UNITS[unit]:g}, or write" if is_series else "Write"
+        remedy += " the times in UTC or with their offsets"
         other = "If the rows are truly missing or repeated, give --allow-missing or --drop-repeats."
         raise OpmixError(f"{table.path}: {found}, as it does for daylight saving. {remedy}. {other}")

@@ -8,6 +8,7 @@ import numpy as np
 from data_tools.importers.file import File
 from data_tools.importers.formats.tables import cells
 from data_tools.importers.formats.tables.arranging import recordings_of
+from data_tools.importers.formats.tables.clocks import main_dates
 from data_tools.importers.formats.tables.lines import table_of_text
 from data_tools.importers.formats.tables.rows import JUDGED_ROWS
 from data_tools.importers.formats.tables.table import CLOCK, Table, labels_trajectories
@@ -16,6 +17,7 @@ from data_tools.importers.recording import Recording
 
 NAME = "CSV"
 _HAS_NUMBER = re.compile(r'(^|[,;|"\s])[-+−]?\.?\d[\d.\'’]*([eEdD][-+]?\d+)?($|[,;|"\s])')
+_DATELIKE = re.compile(r"\d\D+\d+\D+\d|\d:\d\d|\d\W+\w{3,}\W+\d{4}")
 
 
 def recognises(file: File) -> bool:
@@ -44,7 +46,7 @@ def parsed_table(path: Path, text: str, options: ImportOptions) -> Table:
     dated = [name for name, kind in kinds.items() if kind == cells.DATE]
     if not dated and options.dt is None and not any(map(CLOCK.fullmatch, numeric)):
         # Dates in a form that pandas does not know must not leave the table without its times.
-        dated = [name for name in kinds if CLOCK.fullmatch(name) and re.search(r"\d\D+\d", table.columns[name][-1])]
+        dated = [name for name in kinds if CLOCK.fullmatch(name) and _DATELIKE.search(table.columns[name][-1])]
     if dated:
         parse_dates(table, dated, options.dt)
     decimal = options.decimal or cells.decimal_mark(table, numeric, delimiter)
@@ -70,9 +72,9 @@ def _kinds(table: Table) -> dict[str, int]:
 
 
 def parse_dates(table: Table, names: list[str], dt: float | None) -> None:
-    """Parse the first of some columns of dates. One with the time of day is added to one with the day."""
+    """Parse the main one of some columns of dates. One with the time of day is added to one with the day."""
     clocks = [name for name in names if cells.is_time_of_day(table.columns[name][-1])]
-    name = next((name for name in names if name not in clocks), names[0])
+    name = main_dates(table, [name for name in names if name not in clocks] or clocks)
     if clocks and name not in clocks and ":" not in table.columns[name][-1]:
         since_midnight = cells.dates(table, clocks[0], dt) - np.datetime64("1970")
         table.columns[name] = cells.dates(table, name, dt) + since_midnight

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.formats.tables.table import POSITION, Table, labels_trajectories
+from data_tools.importers.formats.tables.table import POSITION, Table, is_asked_for, labels_trajectories
 from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, ImportOptions
 from data_tools.importers.scattered import lattice_of
 
@@ -14,7 +14,7 @@ _MOST_GAPS = 4  # values of a long table's fields, for each of its rows
 _VARIABLE = re.compile(r"(?i)(var(iable)?|param(eter)?|quantity|element|measure(ment)?|metric|short)(_?name)?")
 _LEVEL = re.compile(r"(?i)(p?lev(el)?|\w+_level|isobaric\w*)(\W.*)?")
 _HEIGHT = re.compile(r"(?i)(depth|height|altitude|pressure)(\W.*|_\w{1,4})?")  # as likely a parameter, but on a map
-_VALUE = re.compile(r"(?i)val(ue)?s?|data")
+VALUE = re.compile(r"(?i)val(ue)?s?|data")
 
 
 class Keys(NamedTuple):
@@ -37,7 +37,7 @@ def position_columns(table: Table, options: ImportOptions) -> dict[str, str]:
     """The columns that may say where each row lies, by their axis."""
     found = {}
     for name in table.numeric:
-        if (match := POSITION.fullmatch(name)) and not options.names(name):
+        if (match := POSITION.fullmatch(name)) and not is_asked_for(name, options):
             axis = match[1].lower() if match[1] else "xyz"[int(match[2])]
             found[MEANINGS.get(axis, axis)] = name
     return dict(sorted(found.items()))
@@ -57,7 +57,7 @@ def codes_of(size: int, *columns: np.ndarray) -> np.ndarray:
 def find_keys(table: Table, options: ImportOptions) -> Keys:
     """The keys of a table. A column is one by its name, or because times and positions repeat without it."""
     columns = table.columns
-    runs = [name for name in columns if labels_trajectories(name, columns[name]) and not options.names(name)]
+    runs = [name for name in columns if labels_trajectories(name, columns[name]) and not is_asked_for(name, options)]
     positions = position_columns(table, options)
     if (name := next((name for name in runs if name.lower() == "id"), "")) and positions:
         points = codes_of(len(table), *(columns[axis] for axis in positions.values()))
@@ -69,8 +69,10 @@ def find_keys(table: Table, options: ImportOptions) -> Keys:
     if not _is_long(table.select(first_run), positions, runs, options):
         positions = {}
     taken = [*positions.values(), *runs]
-    others = [name for name in columns if name not in taken and name not in table.spare and not options.names(name)]
-    texts = [name for name in others if columns[name].dtype.kind == "O"]
+    others = [
+        name for name in columns if name not in taken and name not in table.spare and not is_asked_for(name, options)
+    ]
+    texts = [name for name in others if columns[name].dtype.kind in "OM"]
     variables = [name for name in others if _names_variables(name, name in texts)]
     may_be_height = "latitude" in positions or not positions
     levels = [name for name in others if _LEVEL.fullmatch(name) or (may_be_height and _HEIGHT.fullmatch(name))][:1]
@@ -78,10 +80,10 @@ def find_keys(table: Table, options: ImportOptions) -> Keys:
     if positions or table.times is not None:
         known = [*(columns[name] for name in taken), *([] if table.times is None else [table.times])]
         telling = _telling(table, codes_of(len(table), *known), [*variables, *levels, *texts], others, options)
-    # A file for each variable or level has a label that is the same in all its rows.
-    alone = variables if any(map(_VALUE.fullmatch, others)) else []
-    alone = alone + [name for name in levels if positions and _LEVEL.fullmatch(name)]
-    telling += [name for name in alone if len(set(columns[name])) == 1]
+    # A variable's values may come at times of their own, and a file for each level has that one in all its rows.
+    if any(map(VALUE.fullmatch, table.numeric)):
+        telling += [name for name in variables if len(set(columns[name])) <= (len(table) / 2 if name in texts else 1)]
+    telling += [name for name in levels if positions and len(set(columns[name])) == 1]
     further = [name for name in telling if name not in variables + levels]
     variables = [name for name in variables if name in telling]
     keys = Keys(
@@ -112,11 +114,8 @@ def _names_variables(name: str, is_text: bool) -> bool:
 
 def _is_long(table: Table, positions: dict[str, str], runs: list[str], options: ImportOptions) -> bool:
     """Whether each row is one point at one time, so that the times and the positions both repeat."""
-    if (
-        not positions
-        or set(table.numeric) <= {*positions.values(), *runs}
-        or set(options.axes or [POINT]) <= set(NOT_SPACE)
-    ):
+    has_values = not set(table.numeric) <= {*positions.values(), *runs}
+    if not (positions and has_values) or set(options.axes or [POINT]) <= set(NOT_SPACE):
         return False
     places = [table.columns[name] for name in positions.values()]
     firsts = np.unique(codes_of(len(table), *places), return_index=True)[1]
@@ -146,7 +145,8 @@ def _telling(
         return chosen
     numeric = [name for name in others if name in table.numeric and name not in chosen]
     few = [name for name in numeric if 1 < len(np.unique(table.columns[name])) <= repeats]
+    few = [name for name in few if codes_of(len(table), codes, table.columns[name]).max() > codes.max()]
     sweep = codes_of(len(table), *(table.columns[name] for name in few))
-    has_fields = len(few) < len(numeric) or any(map(options.names, table.numeric))
+    has_fields = len(few) < len(numeric) or any(is_asked_for(name, options) for name in table.numeric)
     tells_apart = codes_of(len(table), codes, sweep).max() + 1 >= max(0.9 * len(table), 1.25 * (codes.max() + 1))
     return chosen + few if few and has_fields and sweep.max() + 1 == repeats and tells_apart else chosen

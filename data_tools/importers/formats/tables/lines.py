@@ -86,9 +86,10 @@ def _is_empty(line: str) -> bool:
 
 def _is_footer(row: Row, kinds: np.ndarray) -> bool:
     """Whether a last row is a remark: it starts with words, and has no value where the rows have theirs."""
+    if sum(map(bool, row.cells)) >= len(typed_columns(kinds)) and len(row.cells) >= len(kinds):
+        return False
     found = kinds_of(padded([row], len(kinds))[0])
-    is_short = sum(map(bool, row.cells)) < len(typed_columns(kinds)) or len(row.cells) < len(kinds)
-    return is_short and found[0] == TEXT and not (found == kinds)[typed_columns(kinds)].any()
+    return found[0] == TEXT and not (found == kinds)[typed_columns(kinds)].any()
 
 
 def _require_whole(path: Path, data: list[Row], kinds: np.ndarray, width: int) -> None:

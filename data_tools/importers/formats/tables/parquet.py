@@ -9,7 +9,7 @@ from data_tools.importers.file import File, require_extra
 from data_tools.importers.formats.tables.arranging import recordings_of
 from data_tools.importers.formats.tables.cells import DATE, kinds_of
 from data_tools.importers.formats.tables.csv_files import parse_dates
-from data_tools.importers.formats.tables.table import CLOCK, Table
+from data_tools.importers.formats.tables.table import CLOCK, Table, is_asked_for
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 
@@ -36,7 +36,9 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     if not len(table):
         raise OpmixError(f"{file.path} has no rows.")
     if not any(values.dtype.kind == "M" for values in columns.values()):
-        texts = [name for name, values in columns.items() if values.dtype.kind == "O" and not options.names(name)]
+        texts = [
+            name for name, values in columns.items() if values.dtype.kind == "O" and not is_asked_for(name, options)
+        ]
         if dated := [name for name in texts if kinds_of(columns[name][-1:])[0] == DATE and CLOCK.fullmatch(name)]:
             parse_dates(table, dated, options.dt)
     return recordings_of(table, options)

@@ -8,7 +8,8 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Stored
-from data_tools.importers.formats.tables.keys import Keys, codes_of
+from data_tools.importers.formats.tables.clocks import require_no_clock_change
+from data_tools.importers.formats.tables.keys import VALUE, Keys, codes_of
 from data_tools.importers.formats.tables.table import POSITION, Table
 from data_tools.importers.options import POINT, TIME, ImportOptions
 from data_tools.importers.recording import Field, Labelled, Part, Recording
@@ -31,15 +32,16 @@ def pivoted(table: Table, keys: Keys, options: ImportOptions) -> Recording:
     numbers = _place(recording, table, keys, points, options)
     axes = (TIME, *(recording.coordinates or [POINT] * bool(keys.positions)))
     kinds = codes_of(len(table), *(table.columns[name] for name in keys.of_fields))
+    require_no_clock_change(table.select((point_of_row == 0) & (kinds == 0)), options, is_series=False)
     kept = _unrepeated(table, kinds * len(times) * len(points) + slots, options)
     columns = [name for name in table.columns if name not in (*keys.of_fields, keys.unit, *keys.positions.values())]
+    is_alone = len(set(columns) - table.spare) == 1
     for rows in _by_kind(table, keys, kinds, kept):
         for name in columns:
             values = np.full((len(times), len(points)), np.nan)
             values.flat[slots[rows]] = table.columns[name][rows]
-            field = _unplaced_field(table, keys, name, rows[0], is_alone=len(set(columns) - table.spare) == 1)
             stored = replace(Stored.of(values[:, numbers]), marks_missing=True)
-            recording.fields.append(replace(field, parts=(Part(Labelled(table.path, field.name, stored, axes)),)))
+            recording.fields.append(_field(table, keys, name, rows[0], is_alone, stored, axes))
     if keys.of_fields:
         table.notes.append(f"The fields are told apart by {' and '.join(keys.of_fields)}.")
     return recording
@@ -89,22 +91,27 @@ def _by_kind(table: Table, keys: Keys, kinds: np.ndarray, kept: np.ndarray) -> I
     yield from sorted(groups, key=lambda rows: [table.columns[name][rows[0]] for name in keys.of_fields])
 
 
-def _unplaced_field(table: Table, keys: Keys, column: str, row: int, is_alone: bool) -> Field:
-    """The field of one column for the variable and the level of one row, as yet without its values.
+def _field(
+    table: Table, keys: Keys, column: str, row: int, is_alone: bool, stored: Stored, axes: tuple[str, ...]
+) -> Field:
+    """The field of one column for the variable and the level of one row.
 
-    The labels end its name, as in vel_x or t_500. Names of variables stand alone, if one column has all the values.
+    The labels end its name, as in vel_x or t_500. A variable's name replaces that of a column that `is_alone`.
     """
 
     def label(name: str) -> str:
         value = table.columns[name][row]
         return value if isinstance(value, str) else f"{value:g}"
 
+    role = "spare" if column in table.spare else "field"
+    has_all_values = is_alone and role == "field"
     words = list(map(label, keys.variables))
-    is_spare = column in table.spare
-    are_names = words and not re.fullmatch(r"[xyz]|[-\d.]+", words[0]) and is_alone and not is_spare
-    name = "_".join(words if are_names else [column, *words])
+    components = "" if VALUE.fullmatch(column) else "[xyz]"  # a value z is a height, and a velocity's z a component
+    if not (words and has_all_values) or re.fullmatch(rf"{components}|[-\d.]+", words[0]):
+        words = [column, *words]
     level = label(keys.level) if keys.level else ""
     if keys.level and (table.columns[keys.level] != table.columns[keys.level][row]).any():
-        name, level = f"{name}_{level}", ""
-    units = label(keys.unit) if keys.unit and is_alone and not is_spare else table.units.get(column, "")
-    return Field(name, (), "spare" if is_spare else "field", units=units, level=level)
+        words, level = [*words, level], ""
+    units = label(keys.unit) if keys.unit and has_all_values else table.units.get(column, "")
+    part = Part(Labelled(table.path, words[0], stored, axes))
+    return Field("_".join(words), (part,), role, units=units, level=level)

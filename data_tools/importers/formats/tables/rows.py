@@ -35,7 +35,7 @@ def delimiter_of(lines: list[str], options: ImportOptions) -> str:
 
     commas_are_decimal = options.decimal == "," or all(_SPACED_COMMAS.fullmatch(line + " ") for line in some)
     delimiters = DELIMITERS.replace(",", "") if commas_are_decimal and '"' not in "".join(some) else DELIMITERS
-    return max(["\t", *delimiters], key=fit) if some else "\t"
+    return max(["\t", *(mark for mark in delimiters if mark in "".join(some))], key=fit) if some else "\t"
 
 
 def judged(rows: Sequence[_Line]) -> Sequence[_Line]:

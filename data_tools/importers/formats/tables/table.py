@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.options import MEANINGS, SAMPLE
+from data_tools.importers.options import MEANINGS, SAMPLE, ImportOptions
 
 CLOCK = re.compile(r"(?i)(t|time|times|timestamp|date|datetime|step|frame|year|month|day|hour)s?(\W.*|_\w{1,7})?")
 POSITION = re.compile(
@@ -52,6 +52,11 @@ class Table:
     def refusal(self, name: str, row: int | np.integer, fault: str) -> OpmixError:
         """The error for one cell."""
         return OpmixError(f"{self.path}: {name} on {self.place(row)} is {self.columns[name][row]!r}, {fault}.")
+
+
+def is_asked_for(name: str, options: ImportOptions) -> bool:
+    """Whether --fields or --inputs names this very column, which is then nothing but a field."""
+    return name in (*(options.fields or {}).values(), *(options.inputs or {}).values())
 
 
 def labels_trajectories(name: str, values: np.ndarray) -> bool:

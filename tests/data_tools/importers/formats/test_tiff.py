@@ -63,3 +63,14 @@ def test_a_stack_that_lacks_pages_is_refused(imported, tmp_path, options):
         end = tiff.pages[5].dataoffsets[0] + tiff.pages[5].databytecounts[0]
     path.write_bytes(path.read_bytes()[:end])
     assert "is cut short" in imported.refusal(path)
+
+
+def test_alpha_masks_a_map_but_is_a_field_of_any_other_image(imported, tmp_path):
+    stored = np.arange(1, 481, dtype=np.uint16).reshape(4, 5, 6, 4)
+    stored[:, 1, 2, 3] = 0
+    options = {"photometric": "rgb", "extrasamples": ["unassalpha"]}
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    assert_array_equal(imported(tmp_path / "a.tif", *OPEN)[0].fields, np.moveaxis(stored, 3, 1))
+    tifffile.imwrite(tmp_path / "a.tif", stored, extratags=[(34735, "H", 8, (1, 1, 0, 1, 1024, 0, 1, 1))], **options)
+    expected = np.where(stored[..., 3:] == 0, np.nan, stored[..., :3])
+    assert_array_equal(imported(tmp_path / "a.tif", *OPEN)[0].fields, np.moveaxis(expected, 3, 1))

@@ -137,3 +137,40 @@ def test_parquets_own_types(imported, tmp_path, times, dt):
     dataset = imported(path, *WHOLE)
     assert dataset.description.dt == dt and "lists holds no numbers" in imported.notes
     assert_array_equal(dataset[0].fields.T, [np.arange(6) / 4, [0, 1, np.nan, 3, 4, 5], [1, 2, 2, 1, 3, 1]])
+
+
+def test_a_variable_stands_for_all_its_levels_in_an_option(imported, tmp_path):
+    table = long_table("t", "variable", "level", "x").replace({"u": "t", "v": "z"})
+    description = imported(save(table, tmp_path / "a.csv"), *OPEN, "--fields", "t_850", "--inputs", "z").description
+    assert (description.fields, description.forcing, description.dt) == (("t_850",), ("z_500", "z_850"), 0.5)
+
+
+def test_variables_that_take_turns_are_not_one_series(imported, tmp_path):
+    table = pandas.DataFrame({"t": range(8), "variable": ["u", "v"] * 4, "value": range(8)})
+    values = imported(save(table, tmp_path / "a.csv"), *WHOLE)[0].fields
+    assert_array_equal(np.isnan(values), [[False, True], [True, False]] * 4)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_forecasts_go_by_their_valid_times(imported, tmp_path, name):
+    table = long_table("member", "t", "x")
+    starts = pandas.Timestamp("1970-01-02") + pandas.to_timedelta(table.pop("member") / 2, "D")
+    leads = pandas.to_timedelta(table.pop("t"), "D")
+    dataset = imported(save(table.assign(time=starts, step=leads, valid_time=starts + leads), tmp_path / name), *OPEN)
+    assert_array_equal(stacked(dataset).ravel(), table.value)
+    assert dataset[1].times.tolist() == [36, 48, 60, 72]
+
+
+def test_an_index_with_no_name_is_a_coordinate(imported, tmp_path):
+    matrix = long_table("t", "x").pivot(index="t", columns="x", values="value").rename_axis(None)
+    path = save(matrix.add_prefix("probe_"), tmp_path / "a.csv", index=True)
+    dataset = imported(path, *WHOLE)
+    assert_array_equal(dataset[0].fields, matrix)
+    assert dataset.description.dt == 0.5 and "taken as the time" in imported.notes
+    assert_array_equal(imported(path, *OPEN, "--axes", "x,time")[0].fields[:, 0], matrix.T)
+
+
+def test_a_calendar_that_pandas_lacks_is_read_by_a_count(imported, tmp_path):
+    table = pandas.DataFrame({"year": 2001, "month": [2, 2, 2, 3, 3], "day": [28, 29, 30, 1, 2], "u": [1, 4, 2, 8, 5]})
+    assert "line 3 has year 2001, month 2, day 29" in imported.refusal(save(table, tmp_path / "a.csv"))
+    assert imported(save(table.assign(t=range(5)), tmp_path / "a.csv"), *WHOLE).description.fields == ("u",)

@@ -182,7 +182,7 @@ def _numbers(text: str) -> np.ndarray:
 
 def _listed(text: str) -> dict[int, str]:
     """What a list such as ([1-3,5]=NODAL, [4]) says of each variable, counted from 0."""
-    listed = {}
+    listed: dict[int, str] = {}
     for bracketed, bare, value in re.findall(r"(?:\[([^\]]*)\]|(\d+))\s*(?:=\s*(\w+))?", text):
         for first, last in re.findall(r"(\d{1,4})(?:\s*-\s*(\d{1,4}))?", bracketed or bare):
             listed |= dict.fromkeys(range(int(first) - 1, int(last or first)), value)

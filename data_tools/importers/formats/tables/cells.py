@@ -14,7 +14,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "nat", "<na>", "null
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ASCII = _FULL_WIDTH | str.maketrans("−–‐‑dD", "----ee")  # Fortran writes 1.5D+03
 _SWAPPED = str.maketrans(",.", ".,")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*([eE].*)?)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s])\d{3}(\1\d{3})*(\.\d*([eE].*)?)?")
 _TIME_OF_DAY = re.compile(r"(?i)\d+:\d\d[\d:.,]*( ?[ap]m)?( ?(Z|UTC|[-+]\d\d:?\d\d))?")
 _SHORT_DAY = re.compile(r"^(\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d))(?![\d.])(.*)")  # as in 1/2/2020, and the rest
 _ORDERS = {"month": ("%m/%d/%Y", "%m/%d/%y"), "day": ("%d/%m/%Y", "%d/%m/%y"), "year": ("%y/%m/%d",)}
@@ -59,17 +59,18 @@ def decimal_mark(table: Table, names: list[str], delimiter: str) -> str:
     text = "\n".join(texts.values())
     if "," not in text and delimiter in ", ":
         return "."
-    proofs = {}
-    for mark, other in (",.", ".,"):
-        is_decimal = rf"\{mark}(?!\d{{3}}($|[.,]))\d|(^\D?0?|\d{{4}}|\d[ '’\{other}]\d{{3}})\{mark}\d+$"
+    # A stray comma among points is a fault. It must not turn them all into marks between thousands.
+    marks = ",." if text.count(",") >= text.count(".") else "." if 8 * text.count(",") < text.count(".") else ".,"
+    for mark in marks:
+        other = mark.translate(_SWAPPED)
+        is_decimal = rf"\{mark}(?!\d{{3}}($|[.,]))\d|(^\D?0?|\d{{4}}|\d[^\d\n\{mark}]\d{{3}})\{mark}\d+$"
         only_groups = rf"\{other}\d{{3}}\{other}\d{{3}}$"
-        if found := re.search(f"{is_decimal}|{only_groups}" if mark in text else only_groups, text, re.MULTILINE):
-            proofs[found.start()] = mark
-    if proofs:
-        return proofs[min(proofs)]
+        if re.search(f"{is_decimal}|{only_groups}" if mark in text else only_groups, text, re.MULTILINE):
+            return mark
     for name, cells in texts.items():
         # Three decimals in every row are usual, but not beside whole numbers.
-        mark = "," if "," in cells else "." if re.search(r"(?m)^\D?\d{2,3}$", cells) else ""
+        has_commas = bool(re.search(r"(?m),\d{3}$", cells))
+        mark = "," if has_commas else "." if re.search(r"(?m)^\D?\d{2,3}$", cells) else ""
         if mark and (found := re.search(rf"(?m)^\D?\d+\{mark}\d{{3}}$", cells)):
             place = table.place(cells.count("\n", 0, found.start() + 1))
             doubt = f"in {found[0].strip()} on {place}, the {'comma' if mark == ',' else 'point'} may or may not be"
@@ -93,9 +94,12 @@ def numbers(table: Table, name: str, decimal: str) -> np.ndarray:
         text[odd] = _respelled(cells[odd], decimal)
         lacking = odd[~_are_numbers(text[odd])]
         if faulty := [row for row in lacking if cells[row].lower() not in _MISSING]:
-            remedy = (
-                "Mend it" if CLOCK.fullmatch(name) or POSITION.fullmatch(name) else "Mend it, or empty it to mask it"
+            remedy = "Mend it" + (
+                "" if CLOCK.fullmatch(name) or POSITION.fullmatch(name) else ", or empty it to mask it"
             )
+            other = decimal.translate(_SWAPPED)
+            if _are_numbers(_respelled(cells[faulty[:1]], other)).all():
+                remedy += f". Give --decimal {other} if that is the decimal mark of all cells"
             raise table.refusal(name, faulty[0], f"which is no number. {remedy}")
         text[lacking] = "nan"
     return text.astype(float)

@@ -29,7 +29,7 @@ from data_tools.importers.formats.tables.table import Table
 from data_tools.importers.options import ImportOptions
 
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]\s*[-\d])|%|//)")  # but no error of a spreadsheet
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average)\W*")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|median|min(imum)?|max(imum)?|std|count)\W*")
 _MOST_NAMED = 8
 
 

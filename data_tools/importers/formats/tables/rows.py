@@ -20,6 +20,8 @@ _Line = TypeVar("_Line")
 
 
 class Row(NamedTuple):
+    """Some cells, and the line on which they start."""
+
     line: int
     cells: tuple[str, ...]
 
@@ -44,6 +46,7 @@ def judged(rows: Sequence[_Line]) -> Sequence[_Line]:
 
 
 def reader_of(lines: Iterable[str], delimiter: str) -> Any:
+    """Python's reader of CSV, for which any run of spaces and tabs is one space."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -230,3 +230,16 @@ def test_a_folder_of_nothing_but_tables_may_call_them_txt(tmp_path, imported):
         np.savetxt(folder / f"run_{run}.txt", np.c_[np.arange(40), VALUES[:, run]], header="t u")
     (folder / "README.txt").write_text("Two runs.")
     assert_array_equal(stacked(imported(folder, *WHOLE))[..., 0], VALUES.T.astype(np.float32))
+
+
+def test_one_comma_does_not_make_thousands_of_all_points(tmp_path, imported):
+    path = written(tmp_path, "t;u", "0;1,5", *(f"{n};{1 + n / 8:.3f}" for n in range(1, 20)))
+    assert "u on line 2 is '1,5'" in imported.refusal(path)
+    assert imported(path, *WHOLE, "--decimal", ",")[0].fields[:2, 0].tolist() == [1.5, 1125]
+    path = written(tmp_path, "t;u", *(f"{n};1\u00a000{n},125" for n in range(9)))
+    assert_array_equal(imported(path, *WHOLE)[0].fields[:, 0], 1000.125 + np.arange(9))
+
+
+def test_two_commas_in_a_number_can_only_group_its_thousands(tmp_path, imported):
+    path = written(tmp_path, "t;u", *(f"{n};1,234,56{n}" for n in range(9)))
+    assert_array_equal(imported(path, *WHOLE)[0].fields[:, 0], 1234560 + np.arange(9))

@@ -12,6 +12,7 @@ from data_tools.geometry.domain import Domain, domain_from_json, same_geometry
 from data_tools.geometry.mesh import Mesh, Meshes
 
 UNIT_KEYS = ("units", "time_units", "calendar")  # of a Description
+OPTIONAL_KEYS = (*UNIT_KEYS, "keeps_faces", "quantities")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Trajectory:
         static: Inputs that are fixed in time, such as a terrain, of shape (field, *space).
         forcing: Inputs that change in time and are given, not predicted, of shape (time, field, *space).
         mesh: The trajectory's own mesh, in a dataset that has one for each.
+        quantities: Numbers that come with each frame, such as a drag, of shape (time, quantity). They are forecast.
     """
 
     fields: np.ndarray  # (time, field, *space)
@@ -40,6 +42,7 @@ class Trajectory:
     static: np.ndarray | None = None  # (field, *space)
     forcing: np.ndarray | None = None  # (time, field, *space)
     mesh: Mesh | None = None
+    quantities: np.ndarray | None = None  # (time, quantity)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Description:
         time_units: The units of `Trajectory.times`, such as "hours since 2020-01-01". `dt` is then in hours.
         calendar: The calendar of those times, such as "noleap". By default, the standard one.
         keeps_faces: Whether the values of a staggered grid were left on the cells' faces, with `--staggered keep`.
+        quantities: The names of the columns of `Trajectory.quantities`.
     """
 
     family: str
@@ -75,6 +79,7 @@ class Description:
     time_units: str = ""
     calendar: str = ""
     keeps_faces: bool = False
+    quantities: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_at_least(0, "", self, "given_frames")
@@ -82,12 +87,14 @@ class Description:
             raise OpmixError("A dataset needs a family name and at least one field.")
         if not 0 < self.dt < math.inf:
             raise OpmixError(f"dt={self.dt} is no time step: it must be positive.")
-        for group in ("fields", "parameters", "static", "forcing", "symmetries"):
+        for group in ("fields", "parameters", "static", "forcing", "symmetries", "quantities"):
             names = getattr(self, group)
             if isinstance(names, str) or len(set(names)) != len(names):
                 raise OpmixError(f"{group}={names!r} must be a list of different names.")
             object.__setattr__(self, group, tuple(names))
         object.__setattr__(self, "units", dict(self.units))
+        if shared := set(self.quantities) & {*self.fields, *self.static, *self.forcing, *self.parameters}:
+            raise OpmixError(f"The quantity {min(shared)} has the name of a field, an input or a parameter. Rename it.")
         if self.steady and self.forcing:
             raise OpmixError("A steady family, with given_frames=0, has no forcing. Give it as a static field.")
 
@@ -113,8 +120,8 @@ class Description:
         return tuple(field in names or f"{self.family}/{field}" in names for field in self.fields)
 
     def to_json(self) -> dict[str, Any]:
-        """The description as a manifest stores it. Units and a calendar are there only if they are known."""
-        stated = {key: value for key, value in vars(self).items() if value or key not in (*UNIT_KEYS, "keeps_faces")}
+        """The description as a manifest stores it. Units, a calendar and quantities are there only if it has any."""
+        stated = {key: value for key, value in vars(self).items() if value or key not in OPTIONAL_KEYS}
         return {**stated, "domain": self.domain.to_json()}
 
     @classmethod
@@ -151,6 +158,7 @@ class Description:
             "fields": (frames, len(self.fields), *domain.shape),
             "static": (len(self.static), *domain.shape) if self.static else None,
             "forcing": (frames, len(self.forcing), *domain.shape) if self.forcing else None,
+            "quantities": (frames, len(self.quantities)) if self.quantities else None,
         }
         for name, shape in expected.items():
             array = getattr(trajectory, name)

@@ -165,7 +165,7 @@ def misfits(new: Description, stored: Description) -> list[str]:
 
     def facts(description: Description) -> dict[str, Any]:
         names = ("fields", "parameters", "static", "forcing", "steady", "time_units", "calendar", "keeps_faces")
-        return {name: getattr(description, name) for name in names}
+        return {name: getattr(description, name) for name in (*names, "quantities")}
 
     changes = differences(facts(stored), facts(new))
     in_both = sorted(stored.units.keys() & new.units.keys())

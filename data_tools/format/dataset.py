@@ -111,7 +111,7 @@ class Dataset:
             remember: Keep in memory for a while what is slow to read again. The result must then not be changed.
 
         Returns:
-            The trajectory, with its fields, times and forcing cut to those frames.
+            The trajectory, with its fields, times, forcing and quantities cut to those frames.
 
         Raises:
             IndexError: `start` is negative, or the trajectory has no frame from `start` to `stop`.
@@ -135,7 +135,7 @@ class Dataset:
         first = pieces[0]
         if remember and len(pieces) == 1:
             return first
-        names = [name for name in ("fields", "times", "forcing") if getattr(first, name) is not None]
+        names = [name for name in ("fields", "times", "forcing", "quantities") if getattr(first, name) is not None]
         joined = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
         static = None if first.static is None else first.static.copy()
         return replace(first, static=static, **joined)  # type: ignore[arg-type]
@@ -191,6 +191,7 @@ class StoredSample:
                 times,
                 **arrays,
                 mesh=self.mesh,
+                quantities=np.array(header["quantities"][frames], np.float32) if self.description.quantities else None,
             )
 
     def read_mesh(self) -> Mesh:

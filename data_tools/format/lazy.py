@@ -12,6 +12,8 @@ import numpy as np
 from data_tools.format.dataset import Dataset
 from data_tools.trajectory import Trajectory
 
+_ALONG_TIME = ("fields", "forcing", "quantities")
+
 
 @dataclass(frozen=True)
 class _LazyArray:
@@ -26,8 +28,8 @@ class _LazyArray:
 
 
 def lazily(like: Trajectory, frames: int, read: Callable[[str, range], np.ndarray]) -> Trajectory:
-    """A trajectory of so many frames. `read` gives a span of its "fields", or of its "forcing" if `like` has any."""
-    shapes = {name: array.shape for name in ("fields", "forcing") if (array := getattr(like, name)) is not None}
+    """A trajectory of so many frames. `read` gives a span of those of its arrays along time that `like` has."""
+    shapes = {name: array.shape for name in _ALONG_TIME if (array := getattr(like, name)) is not None}
     arrays: Any = {name: _LazyArray((frames, *shape[1:]), partial(read, name)) for name, shape in shapes.items()}
     return replace(like, **arrays)
 

@@ -12,9 +12,10 @@ from data_tools.format.statistics import Statistics, merge_statistics, statistic
 from data_tools.format.storage import PLAIN, Storage
 from data_tools.stores.locations import Location, store_at
 from data_tools.stores.store import MANIFEST, ShardRecord, Store
-from data_tools.trajectory import UNIT_KEYS, Description
+from data_tools.trajectory import OPTIONAL_KEYS, UNIT_KEYS, Description
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_WITHOUT_QUANTITIES = 2  # the version of a dataset that has none, which earlier releases can read
 WARNINGS = "opmix_warnings"  # the key in `source` of those that `write_dataset` gave
 SPLITS: tuple[str, ...] = ("train", "val", "id", "ood")
 
@@ -63,7 +64,7 @@ class Manifest:
     def write(self, location: Location | Store) -> None:
         """Write manifest.json, atomically."""
         content = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self.description.quantities else _WITHOUT_QUANTITIES,
             **self.description.to_json(),
             "statistics": statistics_to_json(self.statistics),
             "source": self.source,
@@ -79,9 +80,9 @@ class Manifest:
         path = f"{store}/{MANIFEST}"
         content = require_version(parse_json(store.manifest(), path), path, FORMAT_VERSION)
         try:
-            defaults = {"symmetries": (), "units": {}, "time_units": "", "calendar": "", "keeps_faces": False}
-            with_defaults = defaults | content
-            description = Description.from_json({key: with_defaults[key] for key in Description.__dataclass_fields__})
+            absent = {"symmetries", *OPTIONAL_KEYS} - content.keys()
+            keys = [key for key in Description.__dataclass_fields__ if key not in absent]
+            description = Description.from_json({key: content[key] for key in keys})
             shards = tuple(ShardRecord.from_json(shard) for shard in content["shards"])
             storage = Storage(**content.get("storage", {}))
             return cls(description, statistics_from_json(content["statistics"]), shards, content["source"], storage)

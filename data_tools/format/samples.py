@@ -108,6 +108,9 @@ class Sample:
         statistics = {name: moments.pooled() for name, moments in by_frame.items()}
         statistics["frame_means"] = Moments.of_numbers(by_frame["fields"].mean)
         statistics["frame_spreads"] = Moments.of_numbers(np.sqrt(by_frame["fields"].variance))
+        if "quantities" in self.header:
+            added = np.array(self.header["quantities"], float)[0 if self.chunk.is_indexed else skip :]
+            statistics["quantities"] = Moments.of_numbers(added)
         if not skip and self.header["params"]:
             statistics["parameters"] = Moments.of_numbers(np.array([list(self.header["params"].values())]))
         return statistics
@@ -148,6 +151,10 @@ def samples_of(
             "first_frame": chunk.stored.start + (after.frames - 1 if after else 0),
             "times": times[chunk.stored].tolist(),
         }
+        if trajectory.quantities is not None:
+            stored = chunk.stored
+            values = _as_stored(trajectory.quantities[stored], f"{label}: quantities", stored.start, allow_missing)
+            header["quantities"] = np.where(np.isnan(values), np.array(None), values).tolist()  # JSON has no NaN
         # No dots: WebDataset ends a key at the first one.
         key = f"{split}_{number:07d}_{chunk.number:04d}"
         mesh = trajectory.mesh if description.has_own_meshes else None

@@ -118,7 +118,7 @@ def _moments(count: np.ndarray, mean: np.ndarray, variance: np.ndarray, low: np.
 
 
 # By group: "fields", and their "frame_means" and "frame_spreads" over space; their "increments" from frame to frame
-# unless the family is steady; and where it has them "static", "forcing" and "parameters".
+# unless the family is steady; and where it has them "static", "forcing", "parameters" and "quantities".
 Statistics = Mapping[str, Moments]
 
 

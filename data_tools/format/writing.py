@@ -47,6 +47,7 @@ def write_dataset(
     parameters: Sequence[str] = (),
     static: Sequence[str] = (),
     forcing: Sequence[str] = (),
+    quantities: Sequence[str] = (),
     symmetries: Sequence[str] = (),
     units: Mapping[str, str] | None = None,
     time_units: str = "",
@@ -74,6 +75,7 @@ def write_dataset(
         parameters: The keys of `Trajectory.params`.
         static: The names of the channels of `Trajectory.static`.
         forcing: The names of the channels of `Trajectory.forcing`.
+        quantities: The names of the columns of `Trajectory.quantities`.
         symmetries: Changes that take solutions to other solutions, such as "x=-x, u=-u". `train.augment` trains on
             those solutions too.
         units: The unit of each field, input and axis that has one, by name, such as {"u": "m s-1"}.
@@ -95,9 +97,8 @@ def write_dataset(
     if domain is None:
         domain, splits = _with_first_mesh(splits)
     names: Any = (fields, float(dt), given_frames, parameters, static, forcing, symmetries)
-    description = replace(
-        Description(family, domain, *names), units=units or {}, time_units=time_units, calendar=calendar
-    )
+    stated: Any = {"units": units or {}, "time_units": time_units, "calendar": calendar, "quantities": quantities}
+    description = Description(family, domain, *names, **stated)
     for split in splits:
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed

@@ -41,10 +41,13 @@ class Forecast(_Unpacked):
         shares: For opmix-base, each expert's share by its name, as (batch, step, field). They sum to one. It is empty
             for a network alone.
         equations: For each sample, the equation that opmix-base found, with a line for each field; or None.
+        quantities: Each of the family's quantities by its name, such as a drag, as (batch, step); for an ensemble,
+            (member, batch, step).
     """
 
     shares: Mapping[str, Tensor] = MappingProxyType({})
     equations: Sequence[str | None] = ()
+    quantities: Mapping[str, Tensor] = MappingProxyType({})
 
 
 class Forecaster(Model):

@@ -115,14 +115,17 @@ class FamilySpec:
     def to_json(self) -> dict[str, Any]:
         """The entry of this family in model.json."""
         statistics = statistics_to_json(self.statistics)
-        entry = {"description": self.description.to_json(), "statistics": statistics, "fusion": self.fusion}
+        described = self.description.to_json()
+        entry = {"description": described, "statistics": statistics, "fusion": self.fusion}
+        if self.description.quantities:  # beside the description, where earlier releases pass over them
+            entry["quantities"] = described.pop("quantities")
         is_at_nodes = has_uneven_axes(self.description.domain) and not self.takes_nodes_as_even
         return entry | {"transforms_at_nodes": True} if is_at_nodes else entry
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "FamilySpec":
         """Read what `to_json` wrote."""
-        description = Description.from_json(content["description"])
+        description = Description.from_json(content["description"] | {"quantities": content.get("quantities", ())})
         as_even = has_uneven_axes(description.domain) and not content.get("transforms_at_nodes")
         return cls(description, statistics_from_json(content["statistics"]), content["fusion"], as_even)
 

@@ -120,7 +120,7 @@ def test_a_damaged_shard_is_named(tmp_path, damage, read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format_version=3), "Upgrade opmix"),
+        (lambda manifest: manifest.update(format_version=4), "Upgrade opmix"),
         (lambda manifest: manifest.pop("statistics"), "damaged.*statistics"),
         (lambda manifest: manifest["shards"][0].update(file="../other.tar"), "refused"),
         (lambda manifest: manifest["shards"][0].update(file="pipe:true x.tar"), "refused"),

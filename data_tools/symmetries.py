@@ -94,6 +94,8 @@ class Symmetry:
                 raise OpmixError(f"the points along {name} are uneven.")
         if source != axis and not (isinstance(domain, Grid) and this == other):
             raise OpmixError(f"{name} and {source_name} differ in their points, length or boundary.")
+        if mirrors and isinstance(domain, Grid) and len(set(this.sides)) > 1:
+            raise OpmixError(f"a mirror would swap the sides of {name}, which are {' and '.join(this.sides)}.")
         wraps = domain.axes[axis].periodic if isinstance(domain, Grid) else name == "longitude"
         if distance and not wraps:
             raise OpmixError(f"{name} is not periodic, so nothing can shift along it.")

@@ -31,6 +31,8 @@ class Trajectory:
         static: Inputs that are fixed in time, such as a terrain, of shape (field, *space).
         forcing: Inputs that change in time and are given, not predicted, of shape (time, field, *space).
         mesh: The trajectory's own mesh, in a dataset that has one for each.
+        solid: For writing: a mask or a fraction of shape (*space) that marks the points inside a solid. What is read
+            has NaN in its fields there, and the static input `solid_distance`.
         quantities: Numbers that come with each frame, such as a drag, of shape (time, quantity). They are forecast.
     """
 
@@ -42,6 +44,7 @@ class Trajectory:
     static: np.ndarray | None = None  # (field, *space)
     forcing: np.ndarray | None = None  # (time, field, *space)
     mesh: Mesh | None = None
+    solid: np.ndarray | None = None  # (*space)
     quantities: np.ndarray | None = None  # (time, quantity)
 
 

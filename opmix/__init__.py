@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from data_tools.format.writing import write_dataset
     from data_tools.geometry.domain import Axis, Grid, Sphere
     from data_tools.geometry.mesh import Mesh
+    from data_tools.geometry.solids import solid_distance
     from data_tools.importers.from_python import import_dataset
     from data_tools.notices import Notice
     from data_tools.solvers.family import Family, Range, Solution
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Axis", "Grid", "Mesh", "OpmixError", "Sphere", "Trajectory", "open_dataset", "write_dataset"]
 __all__ += ["Forecast", "Notice", "SpectralOperator", "UnfamiliarInputWarning", "import_dataset", "load"]
-__all__ += ["Frames", "Run", "Windows", "from_neuraloperator", "launch", "save"]
+__all__ += ["Frames", "Run", "Windows", "from_neuraloperator", "launch", "save", "solid_distance"]
 # What users extend, and what their classes need.
 __all__ += ["Adopted", "Backbone", "Basis", "Family", "Forecaster"]
 __all__ += ["Description", "Kind", "Lines", "Problem", "Range", "Solution", "Transform"]
@@ -42,6 +43,7 @@ _NAMES_BY_MODULE = {
     "data_tools.format.writing": ("write_dataset",),
     "data_tools.geometry.domain": ("Axis", "Grid", "Sphere"),
     "data_tools.geometry.mesh": ("Mesh",),
+    "data_tools.geometry.solids": ("solid_distance",),
     "data_tools.importers.from_python": ("import_dataset",),
     "data_tools.solvers.family": ("Family", "Range", "Solution"),
     "data_tools.trajectory": ("Description", "Trajectory"),

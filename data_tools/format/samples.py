@@ -13,6 +13,7 @@ from data_tools.errors import OpmixError
 from data_tools.format.statistics import FrameMoments, Moments, Statistics
 from data_tools.format.storage import PLAIN, Storage
 from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.solids import inside_solid
 from data_tools.trajectory import Description, Trajectory
 
 CHUNK_FRAMES = 64
@@ -136,9 +137,10 @@ def samples_of(
     times = np.arange(frames) * description.dt if trajectory.times is None else np.asarray(trajectory.times, float)
     if after:
         times = times + (after.time - times[0])
+    may_be_missing = allow_missing or inside_solid(trajectory.static, description.static)
     for chunk in chunks or chunks_of(frames, description, storage, after):
         first = chunk.read.start
-        arrays = {"fields": _as_stored(trajectory.fields[chunk.read], f"{label}: fields", first, allow_missing)}
+        arrays = {"fields": _as_stored(trajectory.fields[chunk.read], f"{label}: fields", first, may_be_missing)}
         if trajectory.forcing is not None:
             arrays["forcing"] = _as_stored(trajectory.forcing[chunk.read], f"{label}: forcing", first, allow_missing)
         if trajectory.static is not None:
@@ -161,7 +163,7 @@ def samples_of(
         yield Sample(key, header, arrays, chunk, storage.on(description.domain.shape), mesh)
 
 
-def _as_stored(values: Any, label: str, first_index: int, allow_missing: bool) -> np.ndarray:
+def _as_stored(values: Any, label: str, first_index: int, allow_missing: np.ndarray | bool) -> np.ndarray:
     """The values as contiguous float32. An error counts their first axis from `first_index`."""
     values = np.asarray(values)
     if values.dtype.kind not in "fiub":
@@ -170,7 +172,7 @@ def _as_stored(values: Any, label: str, first_index: int, allow_missing: bool) -
         array = np.ascontiguousarray(values, dtype=np.float32)
     if array.size and np.isfinite([array.min(), array.max()]).all():  # far quicker than a test of each value
         return array
-    refused = np.isinf(array) if allow_missing else ~np.isfinite(array)
+    refused = np.isinf(array) | (np.isnan(array) & np.logical_not(allow_missing))
     if refused.any():
         index = np.argwhere(refused)[0].tolist()
         hint = "If NaN marks missing values, pass allow_missing=True." if np.isnan(array[tuple(index)]) else ""

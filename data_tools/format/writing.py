@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.building import require_addable
@@ -19,11 +20,13 @@ from data_tools.format.lazy import lazily
 from data_tools.format.manifest import SPLITS, WARNINGS, Manifest
 from data_tools.format.samples import Sample, samples_of
 from data_tools.format.shards import group_into_shards, shard_name, write_shard
+from data_tools.format.solids import any_has_solid, with_stored_solid
 from data_tools.format.statistics import Statistics
 from data_tools.format.storage import Storage
 from data_tools.format.value_checks import ValueChecks
 from data_tools.geometry.domain import Domain
 from data_tools.geometry.mesh import Meshes
+from data_tools.geometry.solids import SOLID_DISTANCE
 from data_tools.notices import Notice
 from data_tools.outputs import Writer
 from data_tools.stores.locations import store_at
@@ -53,6 +56,7 @@ def write_dataset(
     time_units: str = "",
     calendar: str = "",
     allow_missing: bool = False,
+    solid: ArrayLike = False,
     source: Mapping[str, Any] | None = None,
     precision: str = "float32",
     compress: bool = False,
@@ -82,6 +86,8 @@ def write_dataset(
         time_units: The units of `Trajectory.times`, such as "hours since 2020-01-01". `dt` is then in hours.
         calendar: The calendar of those times, such as "noleap". By default, the standard one.
         allow_missing: Let NaN mark a missing value, such as land in an ocean field. Without it, NaN is refused.
+        solid: A mask or a fraction of shape (*space), for the trajectories with no `solid` of their own; or True, if
+            their NaN mark it. The fields are stored as NaN inside it, and `solid_distance` joins the static inputs.
         source: A free record of where the data came from, kept in the manifest as JSON.
         precision: "float16" halves the size, with an error of at most 1/8,192 of a field's range in each frame.
         compress: Compress the frames without loss.
@@ -96,9 +102,13 @@ def write_dataset(
     """
     if domain is None:
         domain, splits = _with_first_mesh(splits)
+    has_solid, splits = any_has_solid(splits)
+    shared_solid = solid if np.ndim(solid) else None
     names: Any = (fields, float(dt), given_frames, parameters, static, forcing, symmetries)
     stated: Any = {"units": units or {}, "time_units": time_units, "calendar": calendar, "quantities": quantities}
     description = Description(family, domain, *names, **stated)
+    if has_solid or shared_solid is not None or solid:
+        description = _with_solid_distance(description)
     for split in splits:
         require_choice("split", split, SPLITS)
     symmetries_of(description)  # refuses any that is malformed
@@ -107,13 +117,15 @@ def write_dataset(
     with place.writing_alone() as store:
         if append:
             manifest = Manifest.read(store)
+            if SOLID_DISTANCE in manifest.description.static:
+                description = _with_solid_distance(description)
             require_addable(description, manifest.description, str(store))
         else:
             manifest = Manifest(description, {}, (), dict(source or {}), Storage(precision, compress))
         keeper = SplitKeeper(manifest.description, StoredFrames(store, manifest) if append else None)
         written: list[_Written] = []
         for split in SPLITS:
-            samples = _new_samples(splits.get(split, ()), split, manifest, keeper, checks, allow_missing)
+            samples = _new_samples(splits.get(split, ()), split, manifest, keeper, checks, allow_missing, shared_solid)
             for name, content in _shards_of(place, manifest.description, split, samples):
                 with store.scratch(name) as draft:
                     written.append(write_shard(draft, split, content, manifest.description))
@@ -128,6 +140,10 @@ def write_dataset(
         place.publish(manifest.extended(written))
     for message in [*keeper.warnings, *checks.warnings()]:
         warnings.warn(message, stacklevel=2)
+
+
+def _with_solid_distance(description: Description) -> Description:
+    return replace(description, static=tuple(dict.fromkeys([*description.static, SOLID_DISTANCE])))
 
 
 def _with_first_mesh(splits: Mapping[str, Iterable[Trajectory]]) -> tuple[Meshes, Mapping[str, Iterable[Trajectory]]]:
@@ -148,13 +164,16 @@ def _new_samples(
     keeper: SplitKeeper,
     checks: ValueChecks,
     allow_missing: bool,
+    shared_solid: ArrayLike | None,
 ) -> Iterator[Sample]:
     """The samples that hold what is new in a split's trajectories. `checks` watches their fields as they are read."""
     description = manifest.description
     numbers = itertools.count(manifest.next_trajectory(split))
     for place, trajectory in enumerate(trajectories):
         label = f"{split} trajectory {place}"
-        for part, after in keeper.new_parts(trajectory, split, label):
+        for part, after in keeper.new_parts(
+            with_stored_solid(trajectory, description, shared_solid, label), split, label
+        ):
             watched = _watched(part, label, description.fields, checks)
             number = after.trajectory if after else next(numbers)
             yield from samples_of(watched, description, split, number, allow_missing, manifest.storage, after=after)

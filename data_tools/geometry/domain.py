@@ -10,8 +10,8 @@ import numpy as np
 
 from data_tools.errors import OpmixError, require_at_least, require_at_most, require_choice
 from data_tools.geometry.mesh import Mesh, Meshes
+from data_tools.geometry.sides import boundary_text, sides_of
 
-BOUNDARIES = ("periodic", "zero_flux", "zero_value", "open")
 SPHERE_GRIDS = ("legendre-gauss", "equiangular", "cell-centred")
 _MOST_POINTS = 2**27
 _MOST_LATITUDES = 2**13
@@ -33,7 +33,8 @@ class Axis:
         name: What symmetries and messages call it, such as "x".
         size: The number of points, two or more.
         length: The extent of the axis; for a periodic one, its period.
-        boundary: "periodic", "zero_flux", "zero_value" or "open".
+        boundary: "periodic"; or "wall", "fixed_value", "inflow", "outflow", "zero_flux", "zero_value" or "open".
+            Sides that differ are given low end first, as "inflow:outflow" or as a pair.
         origin: Where the axis starts.
         nodes: Rising positions, if the points are uneven. Means, transforms and derivatives go by them.
     """
@@ -47,7 +48,7 @@ class Axis:
 
     def __post_init__(self) -> None:
         require_at_least(2, f"axis {self.name}: ", self, "size")
-        require_choice(f"axis {self.name}: boundary", self.boundary, BOUNDARIES)
+        object.__setattr__(self, "boundary", boundary_text(self.boundary, f"axis {self.name}: boundary"))
         if not 0 < self.length < math.inf:
             raise OpmixError(f"axis {self.name}: length={self.length} must be positive.")
         if self.nodes is not None:
@@ -59,6 +60,11 @@ class Axis:
     def periodic(self) -> bool:
         """Whether the axis wraps round."""
         return self.boundary == "periodic"
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """The boundaries at the low and at the high end."""
+        return sides_of(self.boundary)
 
     @property
     def spacing(self) -> float:
@@ -94,7 +100,7 @@ class Axis:
         """The same points with another boundary.
 
         Args:
-            boundary: "periodic", "zero_flux", "zero_value" or "open".
+            boundary: Any that an `Axis` takes.
 
         Returns:
             An axis whose origin has moved by half a cell, if only one of the two is periodic.

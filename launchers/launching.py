@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from data_tools.errors import OpmixError
 from data_tools.stores.locations import store_at
@@ -11,6 +12,10 @@ from launchers.config.composition import compose, compose_sweep, values_of
 from launchers.config.recipe import Inputs, Recipe
 from launchers.config.stored_runs import explaining_moved_data
 from launchers.job.tuning import collecting_rarely
+
+if TYPE_CHECKING:
+    from launchers.job.stages import StageRunner
+    from launchers.plan.plan import Plan
 
 
 def launch(overrides: Sequence[str], multirun: bool = False, under_torchrun: bool = False) -> list[Recipe]:
@@ -30,9 +35,8 @@ def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> l
     with collecting_rarely():
         # These take seconds to import, which a misspelt key need not wait for.
         from launchers.executors.choice import executor_for
-        from launchers.plan.preflight import make_plan
 
-        plans = [make_plan(recipe, inputs) for recipe in recipes]
+        plans, runners = zip(*(_planned(recipe, inputs) for recipe in recipes), strict=True)
     if is_main:
         for note in dict.fromkeys(note for plan in plans for note in plan.notes):
             print(note, flush=True)
@@ -41,10 +45,22 @@ def _launch(overrides: Sequence[str], multirun: bool, under_torchrun: bool) -> l
         for plan in plans:
             executor_for(plan.recipe, under_torchrun).jobs(plan)  # refuses a plan that cannot run
     generating: dict[str, str] = {}
-    for plan in plans:
+    for plan, runner in zip(plans, runners, strict=True):
         if plan.stages:
-            executor_for(plan.recipe, under_torchrun, generating).run(plan)
+            executor_for(plan.recipe, under_torchrun, generating).run(plan, runner)
     return recipes
+
+
+def _planned(recipe: Recipe, inputs: Inputs) -> tuple["Plan", "StageRunner | None"]:
+    """The plan of a recipe, and what does its work if it has candidates."""
+    from launchers.auto.candidates import plan_of_candidates
+    from launchers.auto.stages import CandidateRunner
+    from launchers.plan.preflight import make_plan
+
+    if not recipe.rules.candidates:
+        return make_plan(recipe, inputs), None
+    plan, entrants = plan_of_candidates(recipe, inputs)
+    return plan, CandidateRunner(recipe, plan.datasets, plan.cases, plan.notes, entrants=entrants)
 
 
 def _announcement(recipes: Sequence[Recipe], under_torchrun: bool) -> str:

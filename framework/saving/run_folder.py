@@ -41,6 +41,15 @@ class RunFolder:
         self.report = root / "report.html"
         self.records = root / ".opmix"  # of what the launches have written
         self.notices = self.records / "notices"
+        self.candidate_records = self.records / "candidates"
+
+    def candidate_record(self, name: str) -> Path:
+        """The file that says what a candidate has done."""
+        return self.candidate_records / f"{name}.record.json"
+
+    def candidate_round(self, name: str, number: int) -> Path:
+        """The folder of the run that is one round of a candidate. The first has the `number` 0."""
+        return self.root / "candidates" / name / f"round-{number + 1}"
 
     def checkpoint(self, step: int) -> Path:
         """The folder of the checkpoint after `step` steps."""

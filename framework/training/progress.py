@@ -58,9 +58,11 @@ class Clock:
         self._recent_seconds = _MEMORY * self._recent_seconds + seconds
         self._recent_frames = _MEMORY * self._recent_frames + self._frames_after(steps_done - 1) - frames_left
         seconds_left = round(frames_left * self._recent_seconds / self._recent_frames)
+        entries = {"seconds": round(seconds, 5), "seconds_left": seconds_left}
         if self._settings.minutes:
-            seconds_left = min(seconds_left, max(round(60 * self._settings.minutes - seconds_spent), 0))
-        return {"seconds": round(seconds, 5), "seconds_left": seconds_left}
+            of_budget = max(round(60 * self._settings.minutes - seconds_spent), 0)
+            entries |= {"seconds_left": min(seconds_left, of_budget), "seconds_spent": round(seconds_spent, 3)}
+        return entries
 
     def _frames_after(self, steps_done: int) -> float:
         short_steps = max(math.ceil(self._settings.rollout_start * self._settings.steps) - steps_done, 0)

@@ -167,6 +167,8 @@ class Trainer:
                         record |= self._validate(done)
                     record |= clock.tick(done, progress.seconds)
                     is_last |= self._ends_early(record, callbacks)
+                    if is_last and settings.minutes:
+                        record["seconds_left"] = 0
                     progress.is_over = is_last and done < settings.steps
                     if log:
                         log.record(record)

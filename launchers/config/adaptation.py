@@ -36,7 +36,7 @@ _FREE_IN_FINETUNING = (
 def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
     """Complete a recipe from its checkpoint and its dataset. `given` holds the keys of the user's overrides."""
     _require_inputs(recipe, given)
-    if recipe.rules.only_imports:
+    if recipe.rules.only_imports or recipe.rules.candidates:  # each of which is completed on its own
         return recipe
     if "train.minutes" in given and recipe.train.minutes:
         recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)

@@ -55,6 +55,8 @@ class Rules:
     only_imports: bool = False  # it imports `files` into `dataset`, and does nothing else
     needs: list[str] = field(default_factory=list)  # of "dataset", "checkpoint" and "files"
     from_scratch: bool = False  # it refuses a checkpoint
+    # By name, the overrides of recipes that compete on val for train.minutes. The best one's model is the run's.
+    candidates: dict[str, Any] = field(default_factory=dict)
     needs_gpus: bool = False  # it is too slow on CPUs, so a launch there warns
     autoconfigure: bool = False  # the window, the modes and the batch follow from the dataset, within these limits:
     raise_modes: bool = True  # past the recipe's own

@@ -111,7 +111,9 @@ def as_started(recipe: Recipe, given: Collection[str]) -> Recipe:
 
 
 def _has_started(run: RunFolder) -> bool:
-    return bool(run.checkpoints() or (run.model / MODEL_FILE).exists()) and has_own_config(run)
+    return bool(
+        run.checkpoints() or (run.model / MODEL_FILE).exists() or run.candidate_records.exists()
+    ) and has_own_config(run)
 
 
 def require_same_as_started(recipe: Recipe) -> None:
@@ -122,6 +124,9 @@ def require_same_as_started(recipe: Recipe) -> None:
         return
     if not recipe.rules.trains:
         raise OpmixError(f"run_dir={recipe.run_dir} holds a trained model, and its scores. Choose another.")
+    if bool(recipe.rules.candidates) != recipe.run.candidate_records.exists():
+        found = f"{recipe.run_dir} holds a run of recipe={read_config(recipe.run)['recipe']}."
+        raise OpmixError(f"{found} Give that to go on with it, or choose another run_dir.")
     if changes := differences(learning_settings(read_config(recipe.run)), learning_settings(recipe.to_json())):
         raise OpmixError(
             f"{recipe.run_dir} holds a run with other settings ({'; '.join(changes)}). "

@@ -71,7 +71,7 @@ class LocalExecutor(Executor):
             plan.recipe.write()
             for job, worker in zip(jobs, workers, strict=True):
                 print(job, flush=True)
-                with showing_progress(journal.messages, plan.recipe.run.log):
+                with showing_progress(journal.messages, plan.logs or [plan.recipe.run.log]):
                     _run_job(replace(worker, launcher=this_process(), environment=gpus))
                 if not _is_done(journal, job):
                     raise OpmixError(f"The {job.stage} job failed: {failure_of(journal, job.stage)}")

@@ -48,7 +48,8 @@ class TorchrunExecutor(Executor):
             mark = partial(journal.mark, job.stage, 0, rank, log="torchrun's output", process=this_process())
             mark("running")
             try:
-                with showing_progress(journal.messages, recipe.run.log) if ranks.is_main else nullcontext():
+                logs = plan.logs or [recipe.run.log]
+                with showing_progress(journal.messages, logs) if ranks.is_main else nullcontext():
                     if not _run_stage(job.stage, runner or StageRunner.of(plan), ranks):
                         journal.note_cancelled()
                         raise OpmixError("Stopped, with the work saved. The same command goes on with it.")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import yaml
 
@@ -164,6 +164,10 @@ class StageRunner:
         record.extend(notice for notice in self.job_notices if notice.kind != RESOURCES)
         return record
 
+    def candidates(self) -> Sequence[dict[str, Any]]:
+        """The rows of the table of candidates, if the run has any."""
+        return ()
+
     def report(self, with_table: bool = True) -> None:
         """Write metrics.json and report.html, and tell the user where they are."""
         from framework.evaluation.reporting.report import write_report
@@ -176,7 +180,7 @@ class StageRunner:
         shown = learning_settings(content) | {key: content[key] for key in ("train", "evaluate", "zero_shot")}
         settings = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
         notices = [*self.plan_notices, *self.job_notices]
-        table = write_report(recipe.run, self.cases, title, recipe.command, settings, notices)
+        table = write_report(recipe.run, self.cases, title, recipe.command, settings, notices, self.candidates())
         for case in self.cases:
             case.progress(self.recipe.run).remove()
         logger.info("%sReport: %s", f"{table}\n" if with_table else "", self.recipe.run.report)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from data_tools.errors import OpmixError
@@ -43,7 +44,8 @@ class Plan:
     notes: Sequence[Notice] = ()  # what was chosen or assumed, for the user
     sizes: Mapping[str, DataSize] = field(default_factory=dict)  # by family
     zero_shot_model: str = ""  # that forecasts the left-out equations among the cases, unless the run's own does
-    inner_runs: Sequence[str] = ()  # the folders of a study's runs
+    inner_runs: Sequence[str] = ()  # the folders of a study's runs, or of candidates' rounds
+    logs: Sequence[Path] = ()  # of training, to be followed in turn; by default the run's own
 
     @property
     def trains(self) -> bool:

@@ -48,7 +48,7 @@ from launchers.plan.plan import Plan, Stage, generate_stage
 def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     """Check a recipe against its folders, its data and its checkpoint, and list the stages that it has left."""
     inputs = inputs or Inputs()
-    _require_folders(recipe)
+    require_folders(recipe)
     missing = _missing_datasets(recipe)
     if recipe.rules.only_imports:
         require_replaceable_files(recipe)
@@ -76,7 +76,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     splits: dict[str, Sequence[str]] = {name: list(dataset.manifest.splits) for name, dataset in stored.items()}
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     _check_own_code(recipe, families, splits)
-    cases = _cases(recipe, {d.family: splits[d.family] for d in datasets})
+    cases = cases_of(recipe, {d.family: splits[d.family] for d in datasets})
     unseen = _zero_shot_cases(recipe, model)
     has_training_left = recipe.rules.trains and not _is_trained(recipe, families)
     require_replaceable_files(recipe, cases + unseen, has_training_left)
@@ -119,7 +119,8 @@ def _assumed(builder: MissingDataset, size: DataSize) -> Notice:
     )
 
 
-def _require_folders(recipe: Recipe) -> None:
+def require_folders(recipe: Recipe) -> None:
+    """Refuse a run's folder that jobs cannot reach, or that holds another run."""
     if is_address(recipe.run_dir):
         raise OpmixError(f"run_dir={recipe.run_dir} must be a folder that all the jobs can reach, and not an address.")
     for name in ("run_dir", "data_dir"):
@@ -174,7 +175,7 @@ def _evaluation_notes(
     return list(dict.fromkeys(notes))
 
 
-def _cases(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:
+def cases_of(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:
     """All that will be scored. `splits` holds those that each family has."""
     wanted = recipe.evaluate.splits
     scored = [(family, split) for family, present in splits.items() for split in wanted if split in present]

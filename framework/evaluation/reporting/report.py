@@ -11,6 +11,7 @@ from data_tools.notices import Notice, warnings_among
 from data_tools.viewing.pictures import limits
 from framework.evaluation.notices import gather_notices
 from framework.evaluation.reporting import figures, heat_maps, verdict
+from framework.evaluation.reporting.candidates import candidate_table
 from framework.evaluation.reporting.curves import curves_of
 from framework.evaluation.reporting.verdict import number, ratio
 from framework.evaluation.reporting.zero_shot import zero_shot_entry, zero_shot_summary
@@ -37,10 +38,12 @@ def write_report(
     command: str = "",
     settings: str = "",
     notices: Sequence[Notice] = (),
+    candidates: Sequence[Mapping[str, Any]] = (),
 ) -> str:
     """Write metrics.json and report.html, and return the table of the first case's checkpoint as text.
 
-    `notices` are those of the launch. The jobs have left theirs in the run's folder.
+    `notices` are those of the launch. The jobs have left theirs in the run's folder. `candidates` are those
+    among which the model was chosen.
     """
     by_case = {case: Result.read(run, case) for case in cases if case.checkpoint != ZERO_SHOT}
     unseen = {case.family: Result.read(run, case) for case in cases if case.checkpoint == ZERO_SHOT}
@@ -59,6 +62,8 @@ def write_report(
     metrics |= {**checkpoints[main], "other_checkpoints": {name: checkpoints[name] for name in others}}
     if unseen:
         metrics["zero_shot"] = zero_shot_entry(unseen)
+    if candidates:
+        metrics["candidates"] = list(candidates)
     of_unseen = [zero_shot_summary(metrics["zero_shot"])] if unseen else []
     run_output(run, run.metrics).write_json(metrics | {"notices": [notice._asdict() for notice in notices]})
     cases_of_main = {(family, split): one for family, splits in results[main].items() for split, one in splits.items()}
@@ -79,6 +84,7 @@ def write_report(
         present={key for one in cases_of_main.values() for key in one.scores},
         own_metrics=list(result.scores.get("metrics", ())),
         published=_PUBLISHED,
+        candidates=candidate_table(candidates) if candidates else [],
         checkpoints=checkpoints,
         training=list(figures.training_charts(curves_of(read_records(run.log)))),
         families={family: _section(splits) for family, splits in results[main].items()},
@@ -90,6 +96,8 @@ def write_report(
     table = _table(metrics["families"])
     if unseen:
         of_unseen.append(_table({family: {"id": one.scores} for family, one in unseen.items()}))
+    if candidates:
+        table = f"{_aligned(candidate_table(candidates))}\n\n{table}"
     return "\n".join([table, *_equations(results[main]), *wins, *warnings, *of_unseen])
 
 
@@ -161,6 +169,10 @@ def _table(families: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> str:
             values = (scores["vrmse"], scores["persistence_vrmse"], ratio(scores), scores["nmse"])
             rows.append([family, split, *map(number, values), f"{scores['diverged']}/{scores['trajectories']}"])
             rows[-1].append(_good_for(scores))
+    return _aligned(rows)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

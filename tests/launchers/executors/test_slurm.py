@@ -214,3 +214,15 @@ def test_a_sweep_shares_one_dataset(tmp_path):
 def test_what_the_cluster_cannot_run_leaves_no_job(tmp_path, override, message):
     assert message in finish(start([*MAIN_JOB, "size=smoke", *override.split()], tmp_path), 1)
     wait_for(lambda: not slurm("squeue", "--noheader"), seconds=60, pause=0.5)
+
+
+@pytest.mark.slow
+def test_the_candidates_of_auto_are_the_tasks_of_an_array(toys, tmp_path):
+    run = tmp_path / "run"
+    inputs = [f"dataset={toys / 'torus'}", f"checkpoint={toys / 'pretrained'}", f"run_dir={run}"]
+    finish(submit([*OPMIX, "launch", "recipe=auto", "size=smoke", "evaluate.max_steps=1", *inputs], tmp_path))
+    wait_until_idle(run)
+    assert set(states(run).values()) == {"done"}
+    assert Journal.latest(RunFolder(run)).read()["stages"]["train"]["tasks"] == 4
+    assert all(row["rounds"] for row in json.loads((run / "metrics.json").read_text())["candidates"])
+    assert opmix.load(run).families

@@ -56,6 +56,7 @@ nav:
       - how-to/import.md
       - how-to/datasets.md
       - how-to/launch.md
+      - how-to/auto.md
       - how-to/finetuning.md
       - how-to/continuous.md
       - how-to/shapes.md

@@ -1,8 +1,10 @@
 """The files to import, also within folders and bundles, and the container that each one's first bytes say it is."""
 
+import bz2
 import functools
 import gzip
 import html
+import lzma
 import re
 import shutil
 import tarfile
@@ -25,6 +27,8 @@ _HEAD_BYTES = 2**16
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _INDEX = re.compile(rb'<VTKFile[^>]*type="(Collection|P[A-Z]\w+|vtkMultiBlockDataSet)"|<Xdmf')
 _PIECE = re.compile(r'(?:file|Source)="([^"]+)"|>\s*([^<>:]+\.(?:h5|hdf5?))\s*:')
+_COMPRESSED = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY&SY": bz2, rb"\xfd7zXZ": lzma}
+_COPIED_AT_ONCE = 2**24  # bytes
 _MOST_NESTED = 2
 _ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _MOST_MEMBERS = 10**6
@@ -171,7 +175,7 @@ def _files_at(file: File, above: tuple[Path, ...] = ()) -> Iterator[File]:
                 yield from _files_at(File(child, is_named=False, bundles=file.bundles), (*above, path.resolve()))
         return
     with reading(path):
-        if not _is_bundle(path, file.head) or file.archive.kind:  # .npz and .pt are zip files too
+        if not _is_bundle(file.head) or file.archive.kind:  # .npz and .pt are zip files too
             yield file
         elif len(file.bundles) >= _MOST_NESTED:
             raise OpmixError(f"{path} lies within {_MOST_NESTED} archives, which is the limit. Unpack them yourself.")
@@ -209,11 +213,10 @@ def exodus_pieces(path: Path) -> list[Path]:
     return [path.with_name(f"{found[1]}{number:0{len(found[3])}}") for number in range(int(found[2]))]
 
 
-def _is_bundle(path: Path, head: bytes) -> bool:
+def _is_bundle(head: bytes) -> bool:
     """Whether a file, which starts with `head`, holds other files."""
-    is_compressed = head.startswith((b"BZh", b"\xfd7zXZ"))
-    is_tar = head[257:262] == b"ustar" or (is_compressed and tarfile.is_tarfile(path))
-    return is_tar or head.startswith((b"PK\x03\x04", b"\x1f\x8b"))
+    is_compressed = any(re.match(mark, head) for mark in _COMPRESSED)
+    return is_compressed or head[257:262] == b"ustar" or head.startswith(b"PK\x03\x04")
 
 
 def _unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
@@ -234,8 +237,11 @@ def _unpacked(path: Path) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
             _require_space(path, folder, len(archive.infolist()), size, size)
             archive.extractall(folder)
     else:
-        with gzip.open(path) as source, (folder / path.stem).open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+        library = next(library for mark, library in _COMPRESSED.items() if re.match(mark, File(path).head))
+        with library.open(path) as source, (folder / path.stem).open("wb") as copy:
+            while block := source.read(_COPIED_AT_ONCE):
+                _require_space(path, folder, 1, copy.tell() + len(block), len(block))
+                copy.write(block)
     return folder, keeper
 
 

@@ -34,7 +34,7 @@ def arguments_of(recipe, toys, folder):
     if recipe in ("finetune", "evaluate"):
         save(randomised(toys, families=["torus"]), folder / "saved")
         return [f"checkpoint={folder / 'saved'}", f"dataset={toys / 'torus'}"]
-    return [f"dataset={toys / 'torus'}"] * (recipe in ("fit", "continuous"))
+    return [f"dataset={toys / 'torus'}"] * (recipe in ("auto", "fit", "continuous"))
 
 
 def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys):
@@ -51,7 +51,7 @@ def test_the_listing_has_every_choice_and_the_docs_every_recipe_and_study(capsys
     assert named == {choice for choice in listed if choice.startswith(("recipe=", "study=", "backbone="))}
 
 
-@pytest.mark.parametrize("recipe", sorted({*choices("recipe")} - {*ONE_OF_EACH_KIND, "shared"}))
+@pytest.mark.parametrize("recipe", sorted({*choices("recipe")} - {*ONE_OF_EACH_KIND, "auto", "shared"}))
 def test_a_recipe_has_a_plan_at_the_papers_size(recipe, toys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plan = make_plan(

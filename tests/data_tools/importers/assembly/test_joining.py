@@ -1,6 +1,9 @@
 """However a hypercube of members, levels, fields and times is cut into files, its import is the same."""
 
+import bz2
+import gzip
 import itertools
+import lzma
 
 import numpy as np
 import pytest
@@ -79,6 +82,15 @@ def test_a_file_for_each_member_level_and_time(imported, tmp_path, join):
     for number, at in enumerate(itertools.product(range(3), range(2), range(2))):
         saved(cube.isel(dict(zip(("time", "level", "realization"), at, strict=True))), tmp_path / f"in/{number}.nc")
     assert_holds(imported(tmp_path / "in", *WHOLE, *join), cube)
+
+
+def test_each_file_may_be_compressed_on_its_own(imported, tmp_path):
+    cube = ensemble(frames=3)
+    (tmp_path / "in").mkdir()
+    for frame, library in enumerate((bz2, gzip, lzma)):
+        content = saved(cube.isel(time=[frame]), tmp_path / "plain.nc").read_bytes()
+        (tmp_path / f"in/{frame}.nc.{library.__name__}").write_bytes(library.compress(content))
+    assert_holds(imported(tmp_path / "in", *WHOLE), cube)
 
 
 def test_levels_are_trajectories_if_that_is_asked_for(imported, tmp_path):

@@ -1,10 +1,12 @@
 """Recognise each file by its content, and read it with the module that knows it."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from data_tools.errors import OpmixError
+from data_tools.importers.calibration import calibrated
 from data_tools.importers.containers.archive import abridged
 from data_tools.importers.file import File, reading
 from data_tools.importers.formats import grib, named_axes, odim, plain_arrays, py_pde, tiff
@@ -28,6 +30,8 @@ from data_tools.importers.layouts import fno, neuraloperator, pdearena, pdebench
 from data_tools.importers.options import FIELD, ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.importers.scattered import notes_on
+from data_tools.importers.statistics_files import statistics_among
+from data_tools.importers.unwritten import without_unwritten
 from data_tools.notices import Notices
 
 # The first that recognises a file reads it. With --axes, the user has said what the known layouts would.
@@ -80,6 +84,19 @@ def _recognised_by(reader: ModuleType, files: Sequence[File]) -> list[File]:
     return recognised
 
 
+def _read(reader: ModuleType, file: File, options: ImportOptions, notes: Notices) -> list[Recording]:
+    """Read one file. In a general format, its own words say how its values are coded, and which were written."""
+    if reader not in (named_axes, plain_arrays):
+        return list(reader.read(file, options))
+    if absent := file.archive.absent:
+        notes.note(f"Listed in {file.path.name} but not there, and left out: {abridged(absent, _MOST_NAMED)}.")
+    decoded = copy.copy(file)
+    decoded.archive, texts = calibrated(file.archive, options)
+    for text in texts:
+        notes.note(text)
+    return [without_unwritten(one, file.archive.root, options) for one in reader.read(decoded, options)]
+
+
 def read_files(
     files: Sequence[File], source: Path, options: ImportOptions, notes: Notices
 ) -> tuple[str, list[Recording]]:
@@ -89,14 +106,19 @@ def read_files(
     formats = []
     unknown = []
     seen = set()
+    statistics = statistics_among(files, options)
+    rest = (file for file in files if file not in statistics)
+    if statistics and any(_recognised_by(reader, [file]) for file in rest for reader in readers):
+        notes.note(f"Statistics, and left out: {abridged([file.path.name for file in statistics], _MOST_NAMED)}.")
+        files = [file for file in files if file not in statistics]
     for file in files:
         with reading(file.path):
             reader = next((reader for reader in readers if reader.recognises(file)), None)
-            if reader is None:
+            if reader is None or (reader is plain_arrays and not (file.is_named or file.archive.arrays)):
                 unknown.append(file)
                 continue
             if reader not in (grib, odim):
-                own = reader.read(file, options)
+                own = _read(reader, file, options, notes)
             else:  # what one such file holds depends on the others
                 own = [] if reader in seen else reader.read_together(_recognised_by(reader, files), options)
             seen.add(reader)

@@ -15,7 +15,7 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.mesh import Mesh
-from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Stored
+from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Stored, abridged
 from data_tools.importers.file import reading
 from data_tools.importers.options import FIELD, NOT_SPACE, SAMPLE, TIME, UNUSED, ImportOptions, is_among
 from data_tools.memory import require_memory
@@ -344,6 +344,12 @@ def main_array_name(path: Path, archive: Archive, candidates: Mapping[str, Store
     named = [name for name in candidates if is_among(name, options.fields)]
     named = named or [name for name in candidates if not is_among(name, options.inputs)] or list(candidates)
     return max(named, key=lambda name: (len(candidates[name].long_axes), candidates[name].size))
+
+
+def notes_on_unused(archive: Archive, used: Iterable[str]) -> list[str]:
+    """A note that names the arrays of which a known layout makes no use, if there are any."""
+    unused = sorted(archive.arrays.keys() - set(used))
+    return [f"No part of the layout, and left out: {abridged(unused, 12)}."] if unused else []
 
 
 def numbers_among(attributes: Mapping[str, Any], names: Iterable[str] | None = None) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ defaults:
   - override /data: none
 
 recipe: planetswe
-assume: {shape: [256, 512], geometry: sphere, fields: 3, frames: 100, given_frames: 1, trajectories: 96}
+assume: {shape: [256, 512], geometry: sphere, fields: 3, frames: 100, given_frames: 1, trajectories: 32}
 data:
   download:
     family: planetswe

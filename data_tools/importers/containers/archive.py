@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,14 @@ _CACHED_BYTES = 2**18
 _FILLS = ("_FillValue", "missing_value")
 
 
+class Chunks(NamedTuple):
+    """The chunks of an array of which some were never written."""
+
+    shape: tuple[int, ...]
+    written: int
+    blank: Any  # the value as which the others are read
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     """An array in a file: its shape, type and attributes, and `read`, which takes a slice for each axis."""
@@ -33,6 +41,7 @@ class Stored:
     outermost: int | None = 0  # the axis that varies slowest on disk; None where any part is as quick to read
     marks_missing: bool = False  # the file declares a fill value, which is read as NaN
     holds_integers: bool = False  # in the file, though they may be read as floats
+    chunks: Chunks | None = None  # if some were never written
 
     @classmethod
     def of(cls, array: Any) -> "Stored":
@@ -229,6 +238,7 @@ class Archive:
     not_numbers: list[str] = field(default_factory=list)  # the paths of the arrays that hold anything else
     labels: dict[str, list[str]] = field(default_factory=dict)  # the text of those among them that may label an axis
     meanings: dict[str, str] = field(default_factory=dict)  # of dimensions, where a model's own conventions give them
+    absent: list[str] = field(default_factory=list)  # the arrays that its index lists, and that are not there
     label_axes: dict[str, str] = field(default_factory=dict)  # the dimension that each lies along; "" for a single text
     mesh: Mesh | None = None  # of its points, where such a convention gives one
 
@@ -288,20 +298,40 @@ def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
+def _valid_range(array: Stored) -> tuple[Any, Any] | None:
+    """The least and the most of a field's stored values that are valid, if its attributes say so in their terms."""
+    limits = np.ravel(array.attrs.get("valid_range", ()))
+    if len(limits) != 2:
+        limits = np.ravel([array.attrs[name] for name in ("valid_min", "valid_max") if name in array.attrs])
+    if array.ndim < 2 or not len(limits) or limits.dtype.kind not in "iuf" or "_Unsigned" in array.attrs:
+        return None
+    # Limits outlast the packing and the unpacking of a NetCDF file's values, and then have another type than those.
+    if array.dimensions and (limits.dtype.kind == "f") != (array.dtype.kind == "f"):
+        return None
+    limits = limits.astype(array.dtype if array.dtype.kind == "f" else np.float64)
+    if len(limits) == 1:
+        return (limits[0], np.inf) if "valid_min" in array.attrs else (-np.inf, limits[0])
+    return limits[0], limits[1]
+
+
 def unpack(array: Stored) -> Stored:
-    """The array with its values as xarray reads them, in float64. Plain float32 stays so."""
+    """The array with its values as xarray reads them, in float64. Plain float32 stays so.
+
+    As in netCDF4, values outside the valid range are missing too.
+    """
     declared: dict[str, Any] = {name: np.ravel(array.attrs[name]) for name in _FILLS if name in array.attrs}
     declared = {name: values for name, values in declared.items() if values.dtype.kind in "iuf"}
     if array.dtype.kind == "f":  # a fill value is often declared in double precision for single values
         declared = {name: values.astype(array.dtype) for name, values in declared.items()}
-    marks_missing = bool(declared)
+    limits = _valid_range(array)
+    marks_missing = bool(declared or limits)
     if "_FillValue" in declared:
         declared["_FillValue"] = declared["_FillValue"][0]
     for name in {"scale_factor", "add_offset"} & array.attrs.keys():
         declared[name] = np.float64(np.ravel(array.attrs[name])[0])
     if "_Unsigned" in array.attrs:
         declared["_Unsigned"] = array.attrs["_Unsigned"]
-    if array.dtype.kind == "c" or not declared:
+    if array.dtype.kind == "c" or not (declared or limits):
         return array
     is_packed = bool({"scale_factor", "add_offset"} & declared.keys())
     dtype = np.dtype(np.float32 if array.dtype == np.float32 and not is_packed else np.float64)
@@ -313,6 +343,7 @@ def unpack(array: Stored) -> Stored:
         values = array.read(key)
         packed = xarray.Dataset({"values": ([f"axis_{n}" for n in range(values.ndim)], values, declared)})
         with warnings.catch_warnings(action="ignore"):  # of several fill values, which are all masked
-            return xarray.decode_cf(packed)["values"].values.astype(dtype)
+            unpacked = xarray.decode_cf(packed)["values"].values.astype(dtype)
+        return np.where((values < limits[0]) | (values > limits[1]), np.nan, unpacked) if limits else unpacked
 
     return replace(array, dtype=dtype, read=read, marks_missing=marks_missing, holds_integers=is_whole)

@@ -13,6 +13,7 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Key, Stored, is_numeric, require_size, unpack
+from data_tools.importers.containers.chunks import unpacked_with_fill
 from data_tools.importers.text import decoded
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -35,7 +36,9 @@ def open_hdf5(path: Path, head: bytes) -> Archive:
                 other = node.external[0][0]
                 raise OpmixError(f"{path}: {name} takes its bytes from another file, {other}. It is refused.")
             read = functools.partial(_read, path, name)
-            archive.arrays[name] = unpack(Stored(node.shape, dtype, read, _attributes(node), _dimensions(node)))
+            archive.arrays[name] = _unpacked(
+                node, Stored(node.shape, dtype, read, _attributes(node), _dimensions(node))
+            )
         elif isinstance(node, h5py.Dataset) and node.size:
             archive.add_other(name, node.shape if node.is_scale else (), lambda: node[()])
 
@@ -48,11 +51,21 @@ def open_hdf5(path: Path, head: bytes) -> Archive:
     return open_netcdf(path) if "_NCProperties" in archive.root or "_Netcdf4Dimid" in attributes else archive
 
 
+def _unpacked(node: Any, array: Stored) -> Stored:
+    """A dataset's array, with what HDF5 knows of the parts that were never written."""
+    if array.ndim < 2 or node.dtype.names or node.is_virtual:
+        return unpack(array)
+    written = node.id.get_num_chunks() if node.chunks else int(node.id.get_storage_size() > 0)
+    return unpacked_with_fill(array, node.fillvalue, node.chunks or node.shape, written)
+
+
 def _as_matlab(archive: Archive) -> Archive:
     """The variables of a MATLAB file of version 7.3, from its HDF5 view, which shows every axis reversed."""
     used = {name: a for name, a in archive.arrays.items() if not name.startswith("#") and "MATLAB_empty" not in a.attrs}
     numeric = [name for name, array in used.items() if array.attrs.get("MATLAB_class") not in _NOT_NUMBERS]
-    return Archive("MATLAB v7.3", {name: used[name].transposed() for name in numeric})
+    others = [name for name in (*used, *archive.not_numbers) if name not in numeric and not name.startswith("#")]
+    arrays = {name: replace(used[name].transposed(), chunks=None) for name in numeric}
+    return Archive("MATLAB v7.3", arrays, not_numbers=others)
 
 
 def _read(path: Path, name: str, key: Key) -> np.ndarray:

@@ -87,15 +87,17 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic
 
 
 def open_torch(path: Path) -> Archive:
-    """Index a .pt file that holds a tensor, or tensors and numbers by name."""
-    tensors = _tensors(path)
-    if not zipfile.is_zipfile(path):  # the old format cannot be mapped
-        return Archive(".pt", {name: Stored.of(_as_array(tensor)) for name, tensor in tensors.items()})
-    return Archive(".pt", {name: Stored.mapped(functools.partial(_mapped_tensor, path, name)) for name in tensors})
+    """Index a .pt file that holds a tensor, or tensors and numbers by name. One in an inner dict is OUTER/INNER."""
+    tensors, others = _tensors(path)
+    if zipfile.is_zipfile(path):
+        arrays = {name: Stored.mapped(functools.partial(_mapped_tensor, path, name)) for name in tensors}
+    else:  # the old format cannot be mapped
+        arrays = {name: Stored.of(_as_array(tensor)) for name, tensor in tensors.items()}
+    return Archive(".pt", arrays, not_numbers=others)
 
 
 def _mapped_tensor(path: Path, name: str) -> np.ndarray:
-    return _as_array(_tensors(path)[name])
+    return _as_array(_tensors(path)[0][name])
 
 
 def _as_array(tensor: Any) -> np.ndarray:
@@ -104,7 +106,8 @@ def _as_array(tensor: Any) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _tensors(path: Path) -> dict[str, Any]:
+def _tensors(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """The tensors of a file by name, and the names of all else that it holds."""
     import torch
 
     try:
@@ -114,9 +117,27 @@ def _tensors(path: Path) -> dict[str, Any]:
         raise OpmixError(f"{problem} They could run code, so it is refused.") from None
     if not isinstance(content, dict | torch.Tensor):
         raise OpmixError(f"{path} holds a {type(content).__name__}, not a tensor or tensors by name.")
-    named = dict(content) if isinstance(content, dict) else {path.stem: content}
-    named |= {name: torch.tensor(v, dtype=torch.float64) for name, v in named.items() if isinstance(v, int | float)}
-    return {str(name): value for name, value in named.items() if isinstance(value, torch.Tensor) and value.numel()}
+    tensors, others = {}, []
+    waiting = (
+        [(str(name), value) for name, value in content.items()] if isinstance(content, dict) else [(path.stem, content)]
+    )
+    seen = {id(content)}  # a dict may hold itself
+    for name, value in waiting:
+        if isinstance(value, dict) and id(value) not in seen and _holds_tensors(value):
+            seen.add(id(value))
+            waiting += [(f"{name}/{key}", inner) for key, inner in value.items()]
+        elif isinstance(value, int | float):
+            tensors[name] = torch.tensor(value, dtype=torch.float64)
+        elif isinstance(value, torch.Tensor) and value.numel():
+            tensors[name] = value
+        else:
+            others.append(name)
+    return tensors, others
+
+
+def _holds_tensors(named: dict[Any, Any]) -> bool:
+    """Whether a dict has data, and not just settings."""
+    return any(getattr(value, "ndim", 0) for value in named.values())
 
 
 def open_matlab(path: Path) -> Archive:
@@ -126,14 +147,18 @@ def open_matlab(path: Path) -> Archive:
     def read(name: str, key: Key) -> np.ndarray:
         return np.array(_variables(*identity)[name][key])
 
-    variables = _variables(*identity).items()
-    arrays = {name: replace(Stored.of(values), read=functools.partial(read, name)) for name, values in variables}
-    return Archive("MATLAB v5", arrays)
+    variables = _variables(*identity)
+    arrays = {
+        name: replace(Stored.of(values), read=functools.partial(read, name))
+        for name, values in variables.items()
+        if isinstance(values, np.ndarray) and is_numeric(values.dtype) and values.size
+    }
+    return Archive("MATLAB v5", arrays, not_numbers=[name for name in variables if name not in arrays])
 
 
 @functools.lru_cache(maxsize=1)
-def _variables(path: Path, modified: int) -> dict[str, np.ndarray]:
-    """The numeric arrays of a file, with a struct's members as STRUCT/MEMBER. `modified` only keys the cache."""
+def _variables(path: Path, modified: int) -> dict[str, Any]:
+    """The variables of a file, with a struct's members as STRUCT/MEMBER. `modified` only keys the cache."""
     from scipy.io import loadmat
 
     _variables.cache_clear()  # to free the last file's arrays before this one's are read
@@ -142,6 +167,6 @@ def _variables(path: Path, modified: int) -> dict[str, np.ndarray]:
     for name, value in waiting:
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:  # a struct
             waiting += [(f"{name}/{member}", value[member].item()) for member in value.dtype.names]
-        elif isinstance(value, np.ndarray) and is_numeric(value.dtype) and value.size:
+        else:
             arrays[name] = value
     return arrays

@@ -3,6 +3,7 @@
 import base64
 import functools
 import json
+import os
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Archive, Stored, is_numeric, unpack
+from data_tools.importers.containers.archive import Archive, Stored, is_numeric
+from data_tools.importers.containers.chunks import unpacked_with_fill
 from data_tools.importers.containers.numpy_dates import counted, is_datetime
 
 _MARKERS = (".zgroup", ".zarray", "zarr.json")
+_METADATA = (*_MARKERS, ".zattrs")
 
 
 def is_zarr(path: Path) -> bool:
@@ -36,6 +39,8 @@ def open_zarr(path: Path) -> Archive:
         attrs: dict[str, Any] = dict(node.attrs)
         if isinstance(node, zarr.Group):
             archive.attrs[name] = attrs
+        elif not (path / node.path).is_dir():  # only the consolidated metadata have it
+            archive.absent.append(name)
         elif is_datetime(node.dtype) and node.size:
             dates = counted(np.asarray(node[...]))
             archive.arrays[name] = replace(dates, attrs={**attrs, **dates.attrs}, dimensions=_dimensions(node))
@@ -47,11 +52,17 @@ def open_zarr(path: Path) -> Archive:
                 attrs.setdefault("_FillValue", node.fill_value)
             elif isinstance(attrs.get("_FillValue"), str):
                 attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))[0]
-            dimensions = _dimensions(node)
-            archive.arrays[name] = unpack(replace(Stored.of(node), attrs=attrs, dimensions=dimensions, outermost=0))
+            array = replace(Stored.of(node), attrs=attrs, dimensions=_dimensions(node), outermost=0)
+            chunks = node.shards or node.chunks
+            archive.arrays[name] = unpacked_with_fill(array, node.fill_value or 0, chunks, _chunks_in(path / node.path))
         elif node.size:
             archive.add_other(name, node.shape if node.ndim == 1 else (), functools.partial(node.__getitem__, ...))
     return archive
+
+
+def _chunks_in(folder: Path) -> int:
+    """The number of files that hold an array's values."""
+    return sum(name not in _METADATA for _, _, names in os.walk(folder, followlinks=True) for name in names)
 
 
 def _dimensions(node: Any) -> tuple[str, ...] | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.errors import OpmixError
-from data_tools.importers.containers.archive import Archive, Stored
+from data_tools.importers.containers.archive import Archive, Stored, abridged
 from data_tools.importers.file import File, natural_order
 from data_tools.importers.options import FIELD, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions
 from data_tools.importers.recording import Labelled, Recording, fields_of, main_array_name, numbers_among, split_named
@@ -80,7 +80,9 @@ def _recording(file: File, archive: Archive, options: ImportOptions) -> Recordin
     units = {found[name][0]: arrays[name].units for name in found if arrays[name].units}
     recording.time_units = units.get(TIME, "") if TIME in axes else ""
     recording.axis_units = {axis: unit for axis, unit in units.items() if axis in space}
+    steps = set()
     if len(numbers.get("dt", ())) == 1:
+        steps.add("dt")
         recording.dt = float(str(numbers["dt"][0]))
     if POINT in space:
         recording.mesh = mesh_of_arrays(path, archive, labelled.size(POINT))
@@ -89,6 +91,13 @@ def _recording(file: File, archive: Archive, options: ImportOptions) -> Recordin
             recording.coordinates[axis] = coordinates[axis]
         elif len(numbers.get(f"d{axis}", ())) == 1:
             recording.coordinates[axis] = np.arange(labelled.size(axis)) * float(str(numbers[f"d{axis}"][0]))
+            steps.add(f"d{axis}")
+    recording.attributes = {name: values for name, values in numbers.items() if name.lower() == "seed"}
+    taken = {axis: name for name, (axis, _) in found.items() if axis in axes}.values()
+    unused = [name for name in found if name not in taken and name not in mesh_names]
+    unused += [name for name in numbers if name in arrays and name not in (*recording.params, *steps)]
+    if unused:
+        recording.notes.append(f"No field, parameter or axis of {main}, and left out: {abridged(unused, 12)}.")
     return recording
 
 

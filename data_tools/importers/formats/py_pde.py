@@ -7,7 +7,7 @@ import numpy as np
 
 from data_tools.importers.file import File
 from data_tools.importers.options import FIELD, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of
+from data_tools.importers.recording import Labelled, Recording, fields_of, notes_on_unused
 
 NAME = "py-pde"
 _RANKS = {"ScalarField": 0, "VectorField": 1, "Tensor2Field": 2}
@@ -30,6 +30,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     frames = int(archive.root.get("data_length", archive.arrays["times"].size))  # more may have been set aside
     data = archive.arrays["data"].cut(0, 0, frames)
     recording = Recording(file.path, [], times=archive.arrays["times"].numbers()[:frames])
+    recording.notes += notes_on_unused(archive, ["data", "times"])
     first = 0
     for number, member in enumerate(members):
         components = directions ** _RANKS[member["class"]]

@@ -38,7 +38,8 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     space = "xy"[: arrays[first].ndim - 1]
     given = Labelled(file.path, first, arrays[first], (SAMPLE, *space))
     result = arrays[second]
-    notes = [f"{name} is left out." for name in arrays if name not in (first, second, "t", "tspan")]
+    clock = next((name for name in ("t", "tspan") if name in arrays and first != "coeff"), "")
+    notes = [f"{name} is left out." for name in arrays if name not in (first, second, clock)]
     if first == "coeff":
         solution = Labelled(file.path, second, result, given.axes)
         fields = [Field("sol", (Part(solution),)), *fields_of(given, "input")]
@@ -53,9 +54,12 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     notes.append("The file does not hold the viscosity (--param).")
     coordinates = {axis: np.arange(given.size(axis)) / given.size(axis) for axis in space}
     recording = Recording(file.path, [field], coordinates, dict.fromkeys(space, "periodic"), notes=notes)
-    if clock := arrays.get("t") or arrays.get("tspan"):
-        times = clock.numbers()
+    if clock:
+        times = arrays[clock].numbers()
         if len(times) == field.frames - 1 > 1:
             times = np.concatenate([2 * times[:1] - times[1], times])
-        recording.times = times if len(times) == field.frames else None
+        if len(times) == field.frames:
+            recording.times = times
+        else:
+            notes.append(f"{clock} does not give the times of the {field.frames} frames, and is left out.")
     return [recording]

@@ -7,7 +7,7 @@ import numpy as np
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File
 from data_tools.importers.options import FIELD, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, split_named
+from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, notes_on_unused, split_named
 
 NAME = "PDEArena"
 
@@ -25,6 +25,9 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         recording = _READERS[_reader(group)](file.path, group)
         if "dt" in group.arrays:  # the spacing of t is not the step
             recording.times = group.arrays["dt"].numbers().astype(float)[:, None] * np.arange(recording.frames)
+        used = [*(field.array_name for field in recording.fields), *recording.params, *recording.coordinates, "dt"]
+        recording.notes += notes_on_unused(group, used)
+        recording.notes += notes_on_unused(file.archive, (path for path in file.archive.arrays if "/" in path))
         recording.split = split_named(name)
         recordings.append(recording)
     return recordings

@@ -10,7 +10,7 @@ import yaml
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File, natural_order
 from data_tools.importers.options import FIELD, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, numbers_among
+from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, notes_on_unused, numbers_among
 
 NAME = "PDEBench"
 _ONE_IN = 10  # trajectories is for testing
@@ -36,10 +36,12 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         return [_incompressible(file.path, file.archive)]
     groups = file.archive.groups()
     tested = set(sorted(groups)[len(groups) * (_ONE_IN - 1) // _ONE_IN :] if len(groups) >= _ONE_IN else ())
-    return [
+    recordings = [
         replace(_group(file.path, name, groups[name]), published_test=range(name in tested))
         for name in sorted(groups, key=natural_order)
     ]
+    recordings[0].notes += notes_on_unused(file.archive, (name for name in file.archive.arrays if "/" in name))
+    return recordings
 
 
 def _layout(archive: Archive) -> str | None:
@@ -58,6 +60,7 @@ def _stacked(path: Path, archive: Archive) -> Recording:
     coordinates = {axis: arrays[f"{axis}-coordinate"].numbers() for axis in "xyz" if f"{axis}-coordinate" in arrays}
     coordinates = {axis: values for axis, values in coordinates.items() if len(values) > 1}
     recording = Recording(path, [], coordinates, params=numbers_among(archive.root))
+    axes_used = [f"{axis}-coordinate" for axis in "xyzt"]
     if "tensor" in arrays and "nu" in arrays and arrays["nu"].ndim == 1 + len(coordinates) > 2:
         channel = [UNUSED] if arrays["tensor"].shape[1] == 1 else []
         solution = Labelled(path, "tensor", arrays["tensor"], (SAMPLE, *channel, *coordinates))
@@ -65,11 +68,13 @@ def _stacked(path: Path, archive: Archive) -> Recording:
         recording.fields = [Field("u", (Part(solution),)), *fields_of(permeability, "input")]
         recording.boundaries = dict.fromkeys(coordinates, "zero_value")
         recording.notes.append("This is steady Darcy flow: from the field nu to u, which the file calls tensor.")
+        recording.notes += notes_on_unused(archive, ["tensor", "nu", *axes_used[:-1]])
         return recording
     for name in ["tensor"] if "tensor" in arrays else [name for name in _COMPRESSIBLE if name in arrays]:
         axes = (SAMPLE, TIME, *coordinates)  # a shock tube has no axis of samples
         array = Labelled(path, name, arrays[name], axes[1:] if arrays[name].ndim == len(axes) - 1 else axes)
         recording.fields.append(Field("u" if name == "tensor" else name, (Part(array),)))
+    recording.notes += notes_on_unused(archive, [*(field.array_name for field in recording.fields), *axes_used])
     if "t-coordinate" in arrays:
         recording.times = arrays["t-coordinate"].numbers()[: recording.frames]  # the writer adds one too many
     in_name = [word for word in ("periodic", "trans") if word in path.name.lower()]
@@ -98,7 +103,9 @@ def _group(path: Path, name: str, group: Archive) -> Recording:
     fields = [Field(field, (Part(array, at),)) for at, field in enumerate(names)]
     fields = fields if len(fields) == array.components else fields_of(array, name="u")
     boundaries = dict.fromkeys(space, "zero_flux" if reacts else "open")
-    return Recording(path, fields, coordinates, boundaries, times=group.arrays["grid/t"].numbers(), params=params)
+    notes = notes_on_unused(group, ["data", *(f"grid/{axis}" for axis in (*space, "t"))])
+    times = group.arrays["grid/t"].numbers()
+    return Recording(path, fields, coordinates, boundaries, times=times, params=params, notes=notes)
 
 
 def _incompressible(path: Path, archive: Archive) -> Recording:
@@ -106,6 +113,7 @@ def _incompressible(path: Path, archive: Archive) -> Recording:
     arrays = archive.arrays
     config = _config(archive)
     recording = Recording(path, [], boundaries=dict.fromkeys("xy", "zero_value"), params=numbers_among(config, ["NU"]))
+    recording.notes += notes_on_unused(archive, ["velocity", "particles", "force", "t"])
     stored = arrays["velocity"].shape[1]
     frames = min(int(archive.root.get("latestIndex", stored)) + 1, stored)
     if frames < stored:
@@ -128,5 +136,6 @@ def _incompressible(path: Path, archive: Archive) -> Recording:
 
 
 def _config(archive: Archive) -> dict[str, Any]:
-    config = yaml.safe_load(str(archive.root.get("config", "")))
+    """The generator's settings, with every value as text. So no tag, such as that of a Path, builds an object."""
+    config = yaml.load(str(archive.root.get("config", "")), yaml.BaseLoader)
     return config if isinstance(config, dict) else {}

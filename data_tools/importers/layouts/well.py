@@ -2,18 +2,24 @@
 
 import itertools
 import re
-from typing import Any
 
 import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.file import File
+from data_tools.importers.layouts.well_boundaries import GROUP, boundaries_of, names_in
 from data_tools.importers.options import FIELD, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of, numbers_among, split_of_folder
+from data_tools.importers.recording import (
+    Labelled,
+    Recording,
+    fields_of,
+    notes_on_unused,
+    numbers_among,
+    split_of_folder,
+)
 
 NAME = "The Well"
-_BOUNDARIES = {"periodic": "periodic", "wall": "zero_flux"}
 
 
 def recognises(file: File) -> bool:
@@ -24,7 +30,7 @@ def recognises(file: File) -> bool:
 def read(file: File, options: ImportOptions) -> list[Recording]:
     """One recording, with a field for each component of each tensor. What does not vary in time is an input."""
     archive = file.archive
-    dimensions = _names(archive.attrs["dimensions"]["spatial_dims"])
+    dimensions = names_in(archive.attrs["dimensions"]["spatial_dims"])
     is_globe = archive.root.get("grid_type") == "equiangular" and sorted(dimensions) == ["phi", "theta"]
     stored = [{"theta": "latitude", "phi": "longitude"}[name] for name in dimensions] if is_globe else dimensions
     space = sorted(stored) if is_globe else stored
@@ -36,7 +42,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         recording.coordinates[axis] = values.reshape(-1, values.shape[-1])[0]
     for rank in range(3):
         suffixes = ["".join(labels) for labels in itertools.product(dimensions, repeat=rank)]
-        for name in _names(archive.attrs.get(f"t{rank}_fields", {}).get("field_names", ())):
+        for name in names_in(archive.attrs.get(f"t{rank}_fields", {}).get("field_names", ())):
             array = archive.arrays[f"t{rank}_fields/{name}"]
             axes = _axes(array, stored, rank, len(suffixes))
             role = "field" if TIME in axes else "input"
@@ -47,12 +53,12 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     if is_globe:
         _put_on_globe(recording)
     else:
-        recording.boundaries = _boundaries(archive)
+        recording.boundaries = boundaries_of(archive, dimensions, recording.notes)
+    listed = {group: attrs["field_names"] for group, attrs in archive.attrs.items() if "field_names" in attrs}
+    used = [f"{group}/{name}" for group, names in listed.items() for name in names_in(names)]
+    used += [f"dimensions/{name}" for name in (*dimensions, "time")]
+    recording.notes += notes_on_unused(archive, [*used, *(name for name in archive.arrays if name.startswith(GROUP))])
     return [recording]
-
-
-def _names(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(map(str, value))
 
 
 def _axes(array: Stored, space: list[str], rank: int, components: int) -> list[str]:
@@ -66,29 +72,14 @@ def _axes(array: Stored, space: list[str], rank: int, components: int) -> list[s
 
 
 def _read_parameters(archive: Archive, recording: Recording) -> None:
-    recording.params = numbers_among(archive.root, _names(archive.root.get("simulation_parameters", ())))
-    for name in _names(archive.attrs.get("scalars", {}).get("field_names", ())):
+    recording.params = numbers_among(archive.root, names_in(archive.root.get("simulation_parameters", ())))
+    for name in names_in(archive.attrs.get("scalars", {}).get("field_names", ())):
         scalar = archive.arrays[f"scalars/{name}"]
         if scalar.attrs.get("time_varying", False):
             axes = [SAMPLE, TIME] if scalar.attrs.get("sample_varying", False) else [TIME]
             recording.fields += fields_of(Labelled(recording.path, name, scalar, axes, list(recording.space)), "input")
         else:
             recording.params[name] = scalar.numbers()
-
-
-def _boundaries(archive: Archive) -> dict[str, str]:
-    """Each axis's boundary. A condition over several axes may be an obstacle, so it counts only if it is periodic."""
-    alone: dict[str, str] = {}
-    periodic: dict[str, str] = {}
-    for name, attrs in archive.attrs.items():
-        if name.startswith("boundary_conditions/") and "bc_type" in attrs:
-            kind = _BOUNDARIES.get(str(attrs["bc_type"]).lower(), "open")
-            axes = _names(attrs.get("associated_dims", ()))
-            if len(axes) == 1:
-                alone[axes[0]] = kind if alone.get(axes[0], kind) == kind else "open"
-            elif kind == "periodic":
-                periodic |= dict.fromkeys(axes, kind)
-    return periodic | alone
 
 
 def _put_on_globe(recording: Recording) -> None:

@@ -18,6 +18,7 @@ from framework.models.calibration import Calibration
 from framework.models.constraints import Constraints
 from framework.models.problem import Problem
 from framework.models.settings import FamilySpec, ModelSettings
+from framework.models.starts import Starts
 from framework.models.view import FamilyView
 from framework.models.weight_roles import WeightRole
 
@@ -48,6 +49,7 @@ class Model(nn.Module, ABC):
         needs_full_float32: Whether rounding would spoil its work outside its `Experts`. TF32 is then kept to those.
         findings: What `discover` found, by family. It is saved with the weights.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
+        starts: By family, a few states of the training data, from which a new design is run. They are saved with it.
     """
 
     takes_any_family: ClassVar[bool] = False
@@ -63,6 +65,7 @@ class Model(nn.Module, ABC):
         self.calibrations: dict[str, Calibration] = {}  # what `val` showed, by family
         self.findings: dict[str, Any] = {}
         self.trained_steps = 0
+        self.starts: dict[str, Starts] = {}
         self._views = nn.ModuleList(map(self._new_view, families))
 
     @abstractmethod

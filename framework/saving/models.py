@@ -18,6 +18,7 @@ from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
 from framework.saving.run_folder import MODEL_FILE, RunFolder, located_model
+from framework.saving.starts import read_starts, write_starts
 from framework.saving.tensor_files import (
     Index,
     NamedRows,
@@ -45,7 +46,7 @@ def write_model(
 
 
 def write_model_file(folder: Path, model: Model, weights: Index, step: int, planned_steps: int | None = None) -> None:
-    """Write model.json, with the index of the weights that are in the folder. A run may end before `planned_steps`."""
+    """Write model.json, with the index of the folder's weights, and any starts. A run may end before `planned_steps`."""
     content = {"format_version": FORMAT_VERSION, "step": step, "settings": asdict(model.settings)}
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
     if planned_steps not in (None, step):
@@ -53,7 +54,7 @@ def write_model_file(folder: Path, model: Model, weights: Index, step: int, plan
     if model.findings:
         content["findings"] = model.findings
     content |= calibration_entries(model.calibrations)
-    write_json(folder / MODEL_FILE, content, indent=None)
+    write_json(folder / MODEL_FILE, content | write_starts(folder, model.starts, model.families), indent=None)
 
 
 def write_whole_model(folder: Path, model: Model, step: int) -> None:
@@ -78,6 +79,7 @@ class SavedModel:
             self.calibrations = calibrations_in(content)
             self.findings: dict[str, Any] = dict(content.get("findings", {}))
             self.weights = TensorFiles(folder, content["weights"], world or ProcessGroup())
+            self._starts = content.get("starts")
         except (KeyError, TypeError, AttributeError) as error:
             raise OpmixError(f"{path} is damaged: an entry is missing or malformed ({error}).") from None
 
@@ -110,6 +112,7 @@ class SavedModel:
             raise OpmixError(f"{self.folder / MODEL_FILE} is damaged: its findings are malformed ({error}).") from None
         model.calibrations = dict(self.calibrations)
         model.trained_steps = self.step
+        model.starts = read_starts(self.folder, self._starts, model.families)
         return model.to(ranks.device).eval()
 
 

@@ -15,9 +15,9 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_json, sha256_of
 from data_tools.outputs import Checksums, Output, Writer
 from framework.saving.log_records import is_log
-from framework.saving.run_folder import MODEL_FILE, TRAINING_FILE, RunFolder
+from framework.saving.run_folder import MODEL_FILE, STARTS_FILE, TRAINING_FILE, RunFolder
 
-MODEL_PARTS = (MODEL_FILE, TRAINING_FILE, "weights*.safetensors", "optimiser*.safetensors")
+MODEL_PARTS = (MODEL_FILE, TRAINING_FILE, STARTS_FILE, "weights*.safetensors", "optimiser*.safetensors")
 _KEYS_OF_RESULTS = ({"format_version", "checkpoint", "families"}, {"scores", "about"})
 _MARKS_OF_TEXTS = {".html": b"<title>opmix: ", ".txt": b"Training diverged at step "}
 
@@ -54,7 +54,7 @@ def has_own_config(run: RunFolder) -> bool:
 def indexed_checksums(folder: Path) -> Checksums:
     """The checksums of a model folder's files: those that its JSON files list, and their own."""
     checksums: dict[str, str] = {}
-    for name, index in ((MODEL_FILE, "weights"), (TRAINING_FILE, "moments")):
+    for name, index in ((MODEL_FILE, "weights"), (MODEL_FILE, "starts"), (TRAINING_FILE, "moments")):
         with suppress(OSError, OpmixError, KeyError, TypeError, AttributeError):
             checksums |= {file: facts["sha256"] for file, facts in read_json(folder / name)[index]["files"].items()}
             checksums[name] = sha256_of(folder / name)

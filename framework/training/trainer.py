@@ -28,6 +28,7 @@ from framework.inference.predictor import Predict
 from framework.layers.initialisation import allocate, initialise
 from framework.models.model import Model, meta_model
 from framework.models.settings import FamilySpec, ModelSettings
+from framework.models.starts import starts_of
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.saving.models import SavedModel, write_model
@@ -227,6 +228,10 @@ class Trainer:
             model.review(split.view.description.family, partial(self._validation_error, forecast, split))
         splits = [] if model.takes_any_family else self._validation  # such a model estimates each forecast's own error
         model.calibrations = {split.view.description.family: calibrate(forecast, split) for split in splits}
+        # A model that is pretrained for any equation is no surrogate of the many that it has seen.
+        if world.rank == 0 and not (model.takes_any_family and len(config.sources) > 1):
+            datasets = {source.description.family: source.dataset for source in config.sources if source.dataset}
+            model.starts = starts_of(datasets, config.model.window)
         with shared_draft(run_output(self._run, self._run.model), world) as draft:
             write_model(draft, model, self.engine.weights(), done, world, planned_steps=self._config.train.steps)
         if world.rank == 0:

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--onnx", action="store_true", help="also write each family's step as ONNX")
     add("--torch-export", action="store_true", help="also write each family's step with torch.export")
     add("--shape", type=int, nargs="+", metavar="N", help="the grid of those graphs; by default that of training")
+    add("--no-starts", action="store_true", help="leave out the frames of training data that new designs start from")
     add_overwrite_option(parser)
     add_model_options(parser)
 
@@ -22,5 +23,6 @@ def run(options: Namespace) -> None:
     from framework.inference.exporting.export import export
 
     graphs = [kind for kind, is_wanted in (("onnx", options.onnx), ("torch", options.torch_export)) if is_wanted]
-    lines = export(options.run, options.out, graphs, options.family, options.shape, options.trust, options.overwrite)
+    choices = options.family, options.shape, options.trust, options.overwrite
+    lines = export(options.run, options.out, graphs, *choices, keeps_starts=not options.no_starts)
     print(*lines, sep="\n")

@@ -9,11 +9,13 @@ import torch
 
 from data_tools.errors import OpmixError
 from data_tools.files import write_json
+from data_tools.memory import size_text
 from data_tools.outputs import Output, Writer
 from framework.inference.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
 from framework.inference.exporting.one_step import OneStep
 from framework.models.model import Model
 from framework.saving.models import open_model, write_whole_model
+from framework.saving.run_folder import STARTS_FILE
 from framework.saving.run_outputs import MODEL_PARTS
 
 FORMAT_VERSION = 1
@@ -32,6 +34,7 @@ def export(
     shape: Sequence[int] | None,
     trust: bool,
     overwrite: bool = False,
+    keeps_starts: bool = True,
 ) -> list[str]:
     """Export a model into `folder`, with `graphs` among "onnx" and "torch". Returns a line for each thing written."""
     output = Output(folder.resolve(), Writer("opmix export", overwrite, inputs=[source]), _PARTS)
@@ -48,6 +51,13 @@ def export(
     steps = {name: _step(model, name, shape) for name in families} if graphs else {}
     count = sum(weight.numel() for weight in model.parameters())
     lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
+    if not keeps_starts:
+        model.starts.clear()
+    if model.starts:
+        states = sum(len(own.states) for own in model.starts.values())
+        size = size_text(sum(own.size for own in model.starts.values()))
+        held = f"{states} state(s) of the training data, {size}, from which new designs start"
+        lines.append(f"  {STARTS_FILE}: {held}. --no-starts leaves them out.")
     with output.writing_alone() as draft:
         draft.mkdir()
         write_whole_model(draft, model, saved.step)

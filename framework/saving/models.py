@@ -46,7 +46,7 @@ def write_model(
 
 
 def write_model_file(folder: Path, model: Model, weights: Index, step: int, planned_steps: int | None = None) -> None:
-    """Write model.json, with the index of the folder's weights, and any starts. A run may end before `planned_steps`."""
+    """Write model.json, with the index of the weights, and any starting states. A run may end before its plan."""
     content = {"format_version": FORMAT_VERSION, "step": step, "settings": asdict(model.settings)}
     content |= {"families": [spec.to_json() for spec in model.families.values()], "weights": weights}
     if planned_steps not in (None, step):

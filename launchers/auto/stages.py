@@ -21,6 +21,7 @@ from launchers.job.stages import ArrayTask, StageRunner
 from launchers.job.tuning import collecting_rarely
 
 if TYPE_CHECKING:
+    from data_tools.format.dataset import Dataset
     from framework.placement.device_mesh import DeviceMesh
     from launchers.auto.candidates import Entrants
 
@@ -124,7 +125,7 @@ class CandidateRunner(StageRunner):
         name = rows[0]["name"]
         chosen = self.entrants.candidates[name].in_round(run, records[name].best, 60)
         if ranks.is_main:
-            _hand_over(chosen, run)
+            _hand_over(chosen, run, self.datasets[0].open("train"))
         ranks.world.barrier()
         return super().evaluate(task, ranks, must_stop)
 
@@ -133,13 +134,16 @@ class CandidateRunner(StageRunner):
         return ranked(self.entrants.records(self.recipe.run))
 
 
-def _hand_over(chosen: Recipe, run: RunFolder) -> None:
-    """Copy a round's model into the run, with the log and the notices of its training."""
+def _hand_over(chosen: Recipe, run: RunFolder, train: "Dataset") -> None:
+    """Copy a round's model into the run, with its starting states, and the log and the notices of its training."""
+    from framework.saving.starts import add_starts
+
     folder = chosen.scored_model("last")
     with run_output(run, run.model).writing() as draft:
         draft.mkdir()
         for path in (folder / MODEL_FILE, *folder.glob("weights*.safetensors")):
             shutil.copyfile(path, draft / path.name)
+        add_starts(draft, train)
     notices = NoticeRecord(run.notices / "train")
     notices.clear()
     run_output(run, run.log).remove()

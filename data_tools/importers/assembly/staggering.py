@@ -19,12 +19,11 @@ from data_tools.importers.formats.staggered.centring import (
     stencil_between,
 )
 from data_tools.importers.formats.staggered.hidden_points import masked
-from data_tools.importers.formats.staggered.places import is_mask, is_velocity
+from data_tools.importers.formats.staggered.places import are_normal_to, is_mask, is_velocity
 from data_tools.importers.options import FIELD, TIME, ImportOptions
 from data_tools.importers.recording import Labelled, Labels, Recording, group_by
 from data_tools.notices import Notices
 
-_NORMALS = {"x": "u", "longitude": "u", "y": "v", "latitude": "v", "z": "w"}  # the velocity through each axis's faces
 _SAME_PLACE = 0.1  # of a cell
 _MOST_NAMED = 12
 
@@ -88,7 +87,7 @@ def _has_only_velocities(recording: Recording) -> bool:
 
 def _rank(recording: Recording, axis: str) -> tuple[bool, bool, bool, int]:
     """Sorts first the recording that most likely lies on the centres along an axis."""
-    is_normal = {name[:1].lower() for name in _names(recording)} == {_NORMALS.get(axis)}
+    is_normal = are_normal_to(axis, _names(recording))
     return axis in recording.faces, _has_only_velocities(recording), is_normal, len(recording.faces)
 
 

@@ -22,6 +22,7 @@ from data_tools.importers.formats.staggered.positions import is_position
 from data_tools.importers.options import TIME, ImportOptions
 
 _MOST_NAMED = 12
+_METRICS = {"pm", "rA", "dxt", "e1t"}  # the sizes of cells in ROMS, MITgcm, MOM and NEMO
 
 
 class Cells:
@@ -32,6 +33,7 @@ class Cells:
     Attributes:
         data: The arrays of two or more axes that do not just describe the grid.
         timed: Those of them that have times.
+        is_only_a_grid: Whether the file holds the grid of a run, and none of its output.
         dimensions: For each axis, the dimension that all arrays are put on.
         seams: For each of those dimensions, whether it wraps round.
         notes: What is moved, masked and left out.
@@ -42,9 +44,11 @@ class Cells:
         self._places = places
         self._options = options
         self._sizes = dimensions_of(archive.arrays)
-        times = {name for name, size in self._sizes.items() if meaning_of(archive, name, size) == TIME}
+        self._times = times = {name for name, size in self._sizes.items() if meaning_of(archive, name, size) == TIME}
         self.data = {name: array for name, array in gridded(archive).items() if not self._describes_grid(name, array)}
         self.timed = {name: array for name, array in self.data.items() if times & set(array.dimensions or ())}
+        is_static = not self.timed or "e1t" in self.timed  # NEMO gives its mesh one time
+        self.is_only_a_grid = is_static and bool(_METRICS & self.data.keys())
         asked = {name: array for name, array in gridded(archive).items() if options.names(name)}
         has_fields = any(name in self.data for name in (options.fields or {}).values())
         taken = asked if has_fields else self.data | asked
@@ -110,13 +114,14 @@ class Cells:
         if left_out := [name for name in left_out if name not in self._used_masks]:
             self.notes.append(f"These describe the faces of the cells, and are left out: {', '.join(left_out)}.")
         moved = {name for names in self._moved.values() for name in names}
-        return replace(self._archive, arrays=_with_positions_linked(arrays, moved))
+        in_time = {name for name, array in gridded(self._archive).items() if self._times & set(array.dimensions or ())}
+        return replace(self._archive, arrays=_relinked(arrays, moved, unlinked=asked | in_time))
 
     def _on_cells(self, name: str, array: Stored) -> Stored:
         """An array at the centres. Land is masked in it, unless it is static beside fields that are not."""
         faces = self._faces_of(array)
         is_normal = len(faces) == 1 and self._places[faces[0]].axis != "z"
-        is_masked = name in self.data and (name in self.timed or not self.timed)
+        is_masked = name in self.data and (name in self.timed or not self.timed) and not self.is_only_a_grid
         of_faces = {key: mask for key, mask in self._masks.items() if is_masked and self._faces_of(mask)}
         of_cells = {key: mask for key, mask in self._masks.items() if is_masked and key not in of_faces}
         array = self._masked(array, of_faces, 0.0 if is_normal and of_cells else np.nan)  # no flow through a coast
@@ -142,11 +147,16 @@ class Cells:
         return array
 
 
-def _with_positions_linked(arrays: Mapping[str, Stored], moved: Collection[str]) -> dict[str, Stored]:
-    """The arrays, of which the `moved` ones name the positions that the others on their dimensions name."""
+def _relinked(arrays: Mapping[str, Stored], moved: Collection[str], unlinked: Collection[str]) -> dict[str, Stored]:
+    """The arrays, of which the `moved` ones name the coordinates that the others on their dimensions name.
+
+    None names the `unlinked` arrays, which can then be taken as inputs.
+    """
     links = {frozenset(a.dimensions or ()): a.attrs["coordinates"] for a in arrays.values() if "coordinates" in a.attrs}
-    linked = dict(arrays)
-    for name in moved:
-        if link := links.get(frozenset(arrays[name].dimensions or ())):
-            linked[name] = replace(arrays[name], attrs={**arrays[name].attrs, "coordinates": link})
-    return linked
+    results = dict(arrays)
+    for name, array in arrays.items():
+        link = links.get(frozenset(array.dimensions or ())) if name in moved else array.attrs.get("coordinates")
+        if link:
+            kept = " ".join(other for other in str(link).split() if other not in unlinked)
+            results[name] = replace(array, attrs={**array.attrs, "coordinates": kept})
+    return results

@@ -108,6 +108,8 @@ class Seam:
     @functools.cached_property
     def period(self) -> int | None:
         """After how many points the axis repeats; None if it does not."""
+        if self.centres.size < 3:
+            return None
         periodic = self.options.periodic
         is_stated = self.is_stated if periodic is None else self.name in {MEANINGS.get(n, n) for n in periodic}
         steps = np.abs(np.diff(self.centres.coordinates if self.centres.coordinates is not None else [0, 1]))

@@ -31,7 +31,6 @@ from data_tools.importers.recording import Recording, main_array_name
 NAME = "a model's grid"
 _AXES = ("x", "y", "z", *GEOGRAPHIC)
 _LAYERS = re.compile(r".*(soil|snow|layer|level|_cat|bed|tracer).*", re.IGNORECASE)
-_METRICS = re.compile(r"pm|rA|dxt|e1t")  # the sizes of cells in ROMS, MITgcm, MOM and NEMO
 _MITGCM_HEADER = re.compile(rb"\bnDims\s*=\s*\[.*\bdimList\s*=.*\bdataprec\s*=", re.DOTALL)
 _MOVED = 0.1  # of the distance between the points that are compared
 
@@ -88,10 +87,7 @@ def _recordings(path: Path, archive: Archive, options: ImportOptions) -> list[Re
 def _describing_arrays(archive: Archive, cells: Cells) -> set[str]:
     """The arrays that are no fields unless they are asked for. In a file that only holds the grid, that is all."""
     describing = {name for name, array in archive.arrays.items() if is_mask(name) or is_position(name, array)}
-    is_static = not cells.timed or "e1t" in cells.timed  # NEMO gives its mesh one time
-    if is_static and any(map(_METRICS.fullmatch, cells.data)):
-        return set(archive.arrays)
-    return describing if cells.data else set()
+    return set(archive.arrays) if cells.is_only_a_grid else describing if cells.data else set()
 
 
 def _axes_of(recording: Recording) -> dict[str, str]:
@@ -165,7 +161,7 @@ def _add_positions(
     for dimension in straight.keys() & axes.keys():
         _, recording.coordinates[axes[dimension]], units, source = straight[dimension]
         recording.axis_units |= {axes[dimension]: units} if units else {}
-        recording.notes.append(f"The grid is rectilinear, and the coordinates of its axes follow from {source}.")
+        recording.notes.append(f"The coordinates of the horizontal axes follow from {source}.")
     grid = next((grid for grid in curvilinear_grids(archive) if set(grid.dimensions) <= axes.keys()), None)
     if grid is None:
         return

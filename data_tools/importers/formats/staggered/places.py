@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,12 +29,9 @@ _NAMES = {
 }
 _PLAIN_NAMES = {name: axis for axis, names in zip("xyz", ("xXi", "yYj", "zZk"), strict=True) for name in names}
 _FACE_SUFFIX = re.compile(r"(.+?)_?(stag(gered)?|faces?|edges?|p1)")
-_LIKE_A_FACE = re.compile(
-    r".*(stag|face|edge|half|inter|node|_[uvw]$).*|[xyz][fuvw](_.*)?|i?s?(lev|lat|lon)(?<=[is]...)"
-)
-_VELOCITY = re.compile(
-    r"(?:vel(?:ocity)?_?)?([uvw])(?:o|bar|vel\w*|_?[xyz]|_\w+)?|vel(?:ocity)?_?([xyz])", re.IGNORECASE
-)
+_LIKE_A_FACE = re.compile(r".*(stag|face|edge|half|inter|node|_[uvw]$).*|[xyz][fuvw](_.*)?|ilev|slat|slon")
+_VELOCITY = re.compile(r"[uvw](o|bar|vel\w*|[xyz]|_\w+)?|vel(ocity)?_?[uvwxyz]", re.IGNORECASE)
+_NORMALS = {"x": "u", "longitude": "u", "y": "v", "latitude": "v", "z": "w"}
 _MASK = re.compile(
     r"(wetdry_)?mask_(rho|u|v|psi)|[hH]Fac[CWS]|mask(In)?[CWS]|tmask|wet(_[uvc])?|(inactive|peripheral)_nodes_ccc"
 )
@@ -52,6 +49,11 @@ class Place(NamedTuple):
 def is_velocity(name: str) -> bool:
     """Whether an array is named as a component of a velocity."""
     return bool(_VELOCITY.fullmatch(name))
+
+
+def are_normal_to(axis: str, names: Iterable[str]) -> bool:
+    """Whether these arrays are all named as the velocity through the faces along an axis."""
+    return {name[:1].lower() for name in names} == {_NORMALS.get(axis)}
 
 
 def is_mask(name: str) -> bool:
@@ -149,13 +151,10 @@ def _by_coordinates(archive: Archive, sizes: Mapping[str, int], known: Mapping[s
     """The pairs of dimensions that no array has both of, and whose points lie halfway between each other's."""
     users = {name: {key for key, a in gridded(archive).items() if name in (a.dimensions or ())} for name in sizes}
 
-    def likeness_to_a_face(name: str) -> tuple[bool, bool, int, int]:
-        return (
-            bool(_LIKE_A_FACE.fullmatch(name.lower())),
-            all(map(is_velocity, users[name])),
-            -len(users[name]),
-            sizes[name],
-        )
+    def likeness_to_a_face(name: str) -> tuple[bool, bool, bool, int]:
+        own, axis = users[name], _plain_axis(archive, name, sizes[name])
+        is_named = bool(_LIKE_A_FACE.fullmatch(name.lower()))
+        return is_named, all(map(is_velocity, own)), are_normal_to(axis, own), sizes[name]
 
     places: dict[str, Place] = {}
     for centre, face in itertools.combinations(sorted(sizes, key=likeness_to_a_face), 2):

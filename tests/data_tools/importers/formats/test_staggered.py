@@ -155,6 +155,22 @@ def test_wrfs_times_spacings_and_soil(tmp_path, imported):
     assert imported(path, "--fields=TSLB,T2", *WHOLE).description.fields == ("TSLB_0", "TSLB_1", "T2")
 
 
+def test_a_nest_that_moves_is_noted_and_its_positions_can_be_inputs(tmp_path, imported):
+    data = models.wrf()
+    t, y, x = np.meshgrid(TIMES, centres("y"), centres("x"), indexing="ij")
+    data = data.assign_coords(XLAT=(data["T"][:, 0].dims, y + t), XLONG=(data["T"][:, 0].dims, x))
+    imported(path := written(tmp_path / "a.nc", data), *WHOLE)
+    assert "The grid moves" in imported.notes and "--inputs XLAT,XLONG" in imported.notes
+    assert_allclose(imported(path, "--inputs=XLAT,XLONG", *WHOLE)[0].forcing[:, 0, 0], y + t)
+
+
+def test_a_flat_axis_is_passed_over_and_velocities_alone_meet_at_the_centres(tmp_path, imported):
+    path = written(tmp_path / "a.nc", models.old_oceananigans().isel(yC=[0], yF=[0]))
+    assert_allclose(values_of(imported(path, *WHOLE))["u"], at_centres("u")[:, :, 0], atol=2e-6)
+    found = values_of(imported(written(path, models.unnamed()[["u", "v"]]), *WHOLE))
+    assert_allclose([found["u"], found["v"]], [at_centres("u"), at_centres("v")], atol=2e-6)
+
+
 def test_faces_that_do_not_fit_the_cells_are_refused_as_such(tmp_path, imported):
     path = written(tmp_path / "a.nc", models.roms().isel(xi_u=slice(5)))
     refusal = imported.refusal(path, "--fields=temp,u")

@@ -88,7 +88,8 @@ def _plane(
         lines = [values[..., span] for values in lines]
         if along is not None and (period := wrapped_span(along)):  # which `_rising` has chosen
             notes.note(halo_note(name, period, space[name]))
-            stated: str | None = "periodic" if span == period else options.boundary or "open"
+            wraps = span == period and (options.periodic is None or name in options.periodic)
+            stated: str | None = "periodic" if wraps else options.boundary or "open"
         elif len(span) < space[name]:
             stated = options.boundary or "open"
         else:

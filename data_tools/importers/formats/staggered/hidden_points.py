@@ -60,6 +60,12 @@ def marked_ghosts(archive: Archive, places: Mapping[str, Place]) -> dict[str, tu
     return {name: ends for name, ends in ghosts.items() if min(ends) >= 0 and 0 < sum(ends) < sizes[name]}
 
 
+def hints_of_ghosts(archive: Archive) -> list[str]:
+    """The file's own attributes that speak of ghost points, without saying which of its points those are."""
+    names = [name for name in archive.root if _GHOSTS.fullmatch(name) or name == "output_includes_halos"]
+    return [name for name in names if str(archive.root[name]) != "0" and gridded(archive)]
+
+
 def stated_period(archive: Archive, axis: str, size: int) -> bool:
     """Whether the file says that an axis with so many centres, and no ghost points, is periodic."""
     cells, _, topology = oceananigans_axes(archive).get(_letter(axis), (0, 0, ""))

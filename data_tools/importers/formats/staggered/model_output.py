@@ -14,7 +14,7 @@ from data_tools.importers.formats.cf import GEOGRAPHIC, coordinate, meaning_of
 from data_tools.importers.formats.named_axes import recordings_of
 from data_tools.importers.formats.regrouping import groups_apart
 from data_tools.importers.formats.staggered.cells import Cells
-from data_tools.importers.formats.staggered.hidden_points import marked_ghosts, without_ghosts
+from data_tools.importers.formats.staggered.hidden_points import hints_of_ghosts, marked_ghosts, without_ghosts
 from data_tools.importers.formats.staggered.places import CENTRE, Place, dimensions_of, gridded, is_mask, places_in
 from data_tools.importers.formats.staggered.positions import (
     Coordinates,
@@ -40,7 +40,8 @@ def recognises(file: File) -> bool:
     archive = file.archive
     if not archive.kind:
         return _is_raw_mitgcm(file)
-    return bool(places_in(file.path, archive) or curvilinear_grids(archive) or marked_ghosts(archive, {}))
+    has_ghosts = marked_ghosts(archive, {}) or hints_of_ghosts(archive)
+    return bool(has_ghosts or places_in(file.path, archive) or curvilinear_grids(archive))
 
 
 def _is_raw_mitgcm(file: File) -> bool:
@@ -149,8 +150,9 @@ def _ghost_notes(archive: Archive, ghosts: Mapping[str, tuple[int, int]]) -> lis
     if ghosts:
         found = ", ".join(f"{name} {start} and {end}" for name, (start, end) in ghosts.items())
         return [f"The file marks a halo of ghost points at the two ends of some axes, which is left out: {found}."]
-    if "output_includes_halos" in archive.root:
-        return ["The file has halos, and does not say how wide. Those of bounded axes are kept as data (--region)."]
+    if hints := hints_of_ghosts(archive):
+        found = f"The attribute {hints[0]} speaks of ghost points, but not of where they lie."
+        return [f"{found} Only a periodic halo is found by its values: cut any other with --region."]
     return []
 
 

@@ -34,7 +34,9 @@ class Coordinates(NamedTuple):
 
 def _gives(name: str, array: Stored, what: str) -> bool:
     short, units = GEOGRAPHIC[what]
-    is_named = re.fullmatch(rf"(\w?|geo|\w+_)({short}g?|{what})(_\w+)?", name.rpartition("/")[2].lower())
+    is_named = re.fullmatch(
+        rf"(\w?|geo|\w+_)({short}g?|{what})(_([a-z]|rho|psi|vert|2d))?", name.rpartition("/")[2].lower()
+    )
     is_marked = array.attrs.get("standard_name") == what or re.fullmatch(units, array.units.lower())
     return bool(is_named or is_marked) and not re.search(
         "bnds|bounds|vertices|^CL(AT|ONG)$", name

@@ -23,7 +23,7 @@ def line(path, x, values):
     return path
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
 def test_halos_of_any_width_are_left_out(tmp_path, imported, seed):
     random = np.random.default_rng(seed)
     sizes = {"x": 12, "y": 16}
@@ -112,6 +112,7 @@ def test_a_symmetric_field_that_is_said_to_be_periodic_has_one_period(tmp_path, 
     assert imported(path, "--periodic=x", *WHOLE).description.domain.shape == (24,)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 def test_a_forecast_has_its_sources_halo(toys, tmp_path):
     save(model := randomised(toys, families=["torus"]), tmp_path / "model")

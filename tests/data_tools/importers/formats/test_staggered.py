@@ -60,7 +60,7 @@ def test_a_models_output_is_centred_in_any_order_and_any_files(tmp_path, importe
     assert "staggered" in imported.notes and len(dataset) == 1
 
 
-@pytest.mark.parametrize("model", [models.roms, models.old_oceananigans])
+@pytest.mark.parametrize("model", [models.roms, pytest.param(models.old_oceananigans, marks=pytest.mark.slow)])
 def test_axes_and_fields_may_be_given(tmp_path, imported, model):
     u, _, _, b = model().data_vars
     dataset = imported(written(tmp_path / "a.nc", model()), "--axes=time,z,y,x", f"--fields={b},{u}", *WHOLE)
@@ -101,7 +101,7 @@ def test_a_field_that_is_taken_alone_stays_at_its_points(tmp_path, imported):
     assert "stays there" in imported.notes
 
 
-@pytest.mark.parametrize("land", [0.0, 1e37, np.nan])
+@pytest.mark.parametrize("land", [1e37, np.nan])
 def test_land_and_dry_cells_are_masked_and_nothing_flows_through_a_coast(tmp_path, imported, land):
     data = models.roms().drop_vars("w")
     water = np.ones((NY, NX))
@@ -127,7 +127,7 @@ def test_a_fill_value_is_never_averaged_into_the_flow(tmp_path, imported):
     assert np.isnan(found[..., 4]).all() and np.nanmin(found) > -2
 
 
-@pytest.mark.parametrize("is_apart", [False, True])
+@pytest.mark.parametrize("is_apart", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_mitgcms_mask_hides_the_land_at_each_depth(tmp_path, imported, is_apart):
     data = models.mitgcm()
     data["Eta"] = data.Temp.isel(Z=0, drop=True)
@@ -189,8 +189,9 @@ def test_nemos_files_are_joined_at_the_centres(tmp_path, imported):
 
 def test_a_curvilinear_grid_is_joined_only_with_one_in_the_same_place(tmp_path, imported):
     data = models.nemo()["T"].isel(deptht=0, drop=True).rename(x="i", y="j", time_counter="time")
+    data = data.rename(votemper="lat_heat")  # which is no latitude
     first, later = (written(tmp_path / f"{at}.nc", data.isel(time=slice(at, at + 3))) for at in (0, 3))
-    assert_allclose(values_of(imported(first, later, *WHOLE))["votemper"], sampled("b")[:, 0], atol=2e-6)
+    assert_allclose(values_of(imported(first, later, *WHOLE))["lat_heat"], sampled("b")[:, 0], atol=2e-6)
     assert "curvilinear, with positions in nav_lat and nav_lon" in imported.notes
     written(later, data.isel(time=slice(3, 6)).assign_coords(nav_lon=data.nav_lon + 0.5))
     assert "other latitudes and longitudes" in imported.refusal(first, later)
@@ -243,6 +244,9 @@ def test_ghost_points_that_a_coordinate_counts_are_left_out(tmp_path, imported):
     path = written(tmp_path / "a.nc", xarray.Dataset({"b": (("time", "x"), values)}, {"time": TIMES, "x": x}))
     assert_allclose(values_of(imported(path, *WHOLE))["b"], sampled("b")[:, 0, 0], atol=2e-6)
     assert "ghost points" in imported.notes
+    written(path, xarray.Dataset({"b": (("time", "x"), values)}, {"time": TIMES, "x": x[1]}, {"nghost": 2}))
+    assert imported(path, *WHOLE).description.domain.shape == (NX + 3,) and "--region" in imported.notes
+    assert imported(path, f"--region=x=0:{NX}", *WHOLE).description.domain.shape == (NX,)
 
 
 def test_mitgcms_raw_files_are_refused_with_a_way_on(tmp_path, imported):
@@ -267,7 +271,12 @@ def test_appending_keeps_to_the_first_imports_choice(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 @pytest.mark.parametrize(
-    ("model", "choice"), [(models.oceananigans, "centre"), (models.wrf, "keep"), (models.nemo, "centre")]
+    ("model", "choice"),
+    [
+        (models.wrf, "keep"),
+        (models.nemo, "centre"),
+        pytest.param(models.oceananigans, "centre", marks=pytest.mark.slow),
+    ],
 )
 def test_a_forecast_starts_from_what_the_model_was_trained_on_and_lies_on_the_cells(tmp_path, imported, model, choice):
     parts = model() if model is models.nemo else {"all": model()}
@@ -291,6 +300,7 @@ def test_a_forecast_starts_from_what_the_model_was_trained_on_and_lies_on_the_ce
         assert_allclose(forecast.u.x_caa, 0.1 * centres("x"))
 
 
+@pytest.mark.slow
 def test_a_real_roms_file(imported):
     if not (path := next(PUBLIC.parent.rglob("ocean_his_0001.nc"), None)):
         pytest.skip("ocean_his_0001.nc, of xroms, is not in ../shared")

@@ -5,9 +5,10 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
+
+from tests.support.web import on_loopback
 
 _API = "/api/datasets/lab/waves"
 
@@ -99,18 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def serving_hub():
     """`commits` has the files after each commit, `sent` counts bytes, and `refusals` are the next commits' statuses."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.files, server.large = {}, {}
-        server.commits, server.requests, server.refusals = [], [], []
-        server.sent = 0
-        server.lock = threading.Lock()
-        server.on_commit = lambda: None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    state = {"files": {}, "large": {}, "commits": [], "refusals": [], "sent": 0}
+    return on_loopback(_Handler, **state, lock=threading.Lock(), on_commit=lambda: None)

@@ -35,15 +35,16 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder, has_ranges=True):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.folder = folder
-        server.has_ranges = has_ranges
-        server.requests = []
-        server.faults = []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+def on_loopback(handler, **state):
+    """A server that answers by `handler`, and has its `url`, a list for its `requests` and this state as attributes."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        vars(server).update(state, requests=[], url=f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+def serving(folder, has_ranges=True):
+    return on_loopback(_Handler, folder=folder, has_ranges=has_ranges, faults=[])

@@ -81,7 +81,7 @@ CLOCKS = {
     "coarse float32": (lambda random: (20000 + COUNT * 0.1).astype("f4"), {}),
     "decimal years": (lambda random: 1980 + (COUNT + 0.5) / 12, {}),
 }
-QUICK = ("years in ns", "odd ns", "half past in float days", "hours in float32 days", "noleap years", "float32 sums")
+QUICK = ("years in ns", "odd ns", "half past in float days", "float32 sums")
 CASES = [
     pytest.param(clock, seed, marks=() if clock in QUICK and not seed else pytest.mark.slow)
     for clock in CLOCKS

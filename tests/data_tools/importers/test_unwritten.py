@@ -60,7 +60,7 @@ def preallocated(path, shape, chunks, fill, key, values):
     return path
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 60))])
 def test_a_run_that_stopped_early_ends_with_its_last_frame(tmp_path, imported, seed):
     random = np.random.default_rng(seed)
     name, fill = ["2.zarr", "3.zarr", "a.h5"][seed % 3], [0, np.nan, -9999, 1][seed % 4]

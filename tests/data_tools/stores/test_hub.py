@@ -107,6 +107,7 @@ def test_a_dataset_is_added_to_and_replaced_in_one_commit_each(hub, tmp_path):
     assert len(hub.commits) == len(hub.files) == 3
 
 
+@pytest.mark.slow
 def test_tasks_that_are_stopped_keep_their_shards_and_the_last_publishes(hub, tmp_path):
     def generation(location):
         return Generation(Heat(8), tiny_generation(), location)

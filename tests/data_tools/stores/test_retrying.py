@@ -2,8 +2,7 @@
 
 import ftplib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import fsspec
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from data_tools.stores import remote, retrying
 from opmix import OpmixError, open_dataset
 from tests.support.data import write_large
+from tests.support.web import on_loopback
 
 
 class Refusing(BaseHTTPRequestHandler):
@@ -31,9 +31,8 @@ class Refusing(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def gcs(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
-        server.requests = []
-        url = f"http://127.0.0.1:{server.server_port}"
+    with on_loopback(Refusing) as server:
+        url = server.url
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
         monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # which would ask Google over gRPC
         gcsfs = pytest.importorskip("gcsfs")
@@ -41,9 +40,7 @@ def gcs(monkeypatch):
         for protocol in ("gs", "gcs"):
             monkeypatch.setitem(fsspec.config.conf, protocol, {"token": "anon", "endpoint_url": url, "project": "none"})
         remote._file_system.cache_clear()
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
     remote._file_system.cache_clear()
 
 

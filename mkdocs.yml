@@ -61,6 +61,7 @@ nav:
       - how-to/continuous.md
       - how-to/shapes.md
       - how-to/any-equation.md
+      - how-to/pretraining.md
       - how-to/predict.md
       - how-to/python.md
       - how-to/own-training.md

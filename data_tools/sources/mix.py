@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice, suggestion
 from data_tools.format.dataset import Dataset, open_dataset
@@ -11,6 +11,9 @@ from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download, DownloadSettings
 from data_tools.sources.generation import Generation, GenerationSettings, SolvedSource
 from data_tools.stores.locations import Location, within
+
+if TYPE_CHECKING:
+    from data_tools.solvers.family import Family
 
 DatasetBuilder = Generation | Download
 
@@ -42,14 +45,19 @@ class MixedDataset:
         """Whether it is only scored, and not trained on."""
         return not self.weight
 
+    @property
+    def endless_family(self) -> "Family | None":
+        """The solver that gives it new trajectories without end, if it has one."""
+        family = FAMILIES.build(f"data.families.{self.family}.solver", self.solver) if self.solver else None
+        return family if family and family.is_endless else None
+
     def open(self, split: str | None = None) -> Dataset:
         """Open one of its splits, or all."""
         return open_dataset(self.location, split, cache=self.cache)
 
     def source(self, scored_only: bool = False) -> ShardSource:
         """The source of its training samples: its train split, or for an endless family, its solver."""
-        family = FAMILIES.build(f"data.families.{self.family}.solver", self.solver) if self.solver else None
-        if family and family.is_endless:
+        if family := self.endless_family:
             return SolvedSource(family, self.open("train"), self.weight, self.fusion, scored_only, self.uses)
         return ShardSource(self.open("train"), self.weight, self.fusion, scored_only)
 
@@ -68,15 +76,14 @@ class DataSettings:
     extra: list[str] = field(default_factory=list)  # folders or URLs of further datasets
     extra_weight: float = 1.0  # of each
     cache: str | None = None  # a folder on each node, for the shards of datasets that are read from a URL
-    left_out: list[str] = field(default_factory=list)  # these of the families are scored, and not trained on
+    left_out: list[str] = field(default_factory=list)  # the families, generated or given, that are only scored
 
     def __post_init__(self) -> None:
         for name, family in self.families.items():
             require_at_least(0, f"data.families.{name}.", family, "weight")
             require_at_least(1, f"data.families.{name}.", family, "uses")
-        for key in ("only", "left_out"):
-            for name in getattr(self, key) or ():
-                require_choice(f"data.{key}", name, self.families)
+        for name in self.only or ():
+            require_choice("data.only", name, self.families)
         if not 0 < self.extra_weight < float("inf"):
             raise OpmixError(f"data.extra_weight={self.extra_weight} must be positive.")
 
@@ -100,17 +107,16 @@ class DataSettings:
             generations.append(Generation(family, self.generation, within(data_dir, name)))
         return generations
 
-    def datasets(self, data_dir: Location, open_dataset: Callable[..., Dataset] = open_dataset) -> list[MixedDataset]:
-        """All the datasets of the mix. Those in `extra` are opened, to learn their families."""
+    def datasets(self, data_dir: Location, family_at: Callable[[str], str] | None = None) -> list[MixedDataset]:
+        """All the datasets of the mix. Those in `extra` are opened for their families, unless `family_at` tells."""
         datasets: dict[str, MixedDataset] = {}
         for name, own in self.chosen.items():
-            weight = self._training_weight(name)
             location = within(data_dir, name)
-            datasets[name] = MixedDataset(name, location, weight, own.fusion, solver=own.solver, uses=own.uses)
+            datasets[name] = MixedDataset(name, location, own.weight, own.fusion, solver=own.solver, uses=own.uses)
         if name := self.download.family:
             datasets[name] = MixedDataset(name, within(data_dir, name))
         for location in self.extra:
-            family = open_dataset(location, cache=self.cache).description.family
+            family = family_at(location) if family_at else open_dataset(location, cache=self.cache).description.family
             if family in datasets:
                 raise OpmixError(
                     f"{location} and {datasets[family].location} are both of a family called {family}. Import one "
@@ -123,12 +129,13 @@ class DataSettings:
             if name not in datasets:
                 found = f"data.families.{name} has no solver, and no dataset of the run is of that family"
                 raise OpmixError(f"{found}. {suggestion(name, datasets) if datasets else 'Give it in data.extra.'}")
-            datasets[name] = replace(datasets[name], weight=self._training_weight(name), fusion=own.fusion)
+            datasets[name] = replace(datasets[name], weight=own.weight, fusion=own.fusion)
             if not own.weight:
                 del datasets[name]
-        if all(dataset.is_left_out for dataset in datasets.values()):
-            raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
+        for name in self.left_out:
+            if name in datasets:
+                datasets[name] = replace(datasets[name], weight=0.0)
+            elif name not in self.families:
+                found = f"data.left_out names {name}, which is no dataset's folder, and no family of the run"
+                raise OpmixError(f"{found}. {suggestion(name, dict.fromkeys([*datasets, *self.families]))}")
         return [replace(dataset, fusion=self.fusion or dataset.fusion) for dataset in datasets.values()]
-
-    def _training_weight(self, name: str) -> float:
-        return 0.0 if name in self.left_out else self.families[name].weight

@@ -86,7 +86,7 @@ def plan_of_candidates(recipe: Recipe, inputs: Inputs) -> tuple[Plan, Entrants]:
         found = f"recipe={recipe.recipe} chooses on the val split, and {recipe.dataset} has none."
         raise OpmixError(f"{found} Import it again with --split train=0.8,val=0.1,id=0.1, or give recipe=fit.")
     entrants, plans = _entrants(recipe, inputs)
-    cases = cases_of(recipe, {manifest.description.family: list(manifest.splits)})
+    cases = cases_of(recipe, recipe.datasets(inputs), {manifest.description.family: list(manifest.splits)})
     require_replaceable_files(recipe, cases, trains=True)
     tasks = 1 if recipe.cluster.executor == "local" else len(plans)  # one machine gives each all its cores in turn
     checkpoint_bytes = max(stage.checkpoint_bytes for plan in plans for stage in plan.stages)

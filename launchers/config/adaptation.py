@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_tools.addresses import is_address
-from data_tools.errors import OpmixError
+from data_tools.errors import OpmixError, require_choice
 from data_tools.format.dataset import Dataset
 from data_tools.sources.downloads import DownloadSettings
 from data_tools.stores.locations import store_at, within
@@ -13,6 +13,8 @@ from data_tools.stores.store import NoDatasetError
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.saving.run_folder import RunFolder
 from framework.training.settings import STEPS_UNDER_A_BUDGET
+from launchers.config.assumptions import assumed_name
+from launchers.config.left_out import with_left_out_families
 from launchers.config.recipe import Inputs, Recipe, with_defaults
 from launchers.config.stored_runs import read_config
 
@@ -40,7 +42,10 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
         return recipe
     if "train.minutes" in given and recipe.train.minutes:
         recipe = with_defaults(recipe, given, "train", steps=STEPS_UNDER_A_BUDGET)
-    if recipe.dry_run and recipe.dataset and not (is_address(recipe.dataset) or Path(recipe.dataset).exists()):
+    if recipe.dry_run:
+        _require_sizes(recipe)
+    recipe = with_left_out_families(recipe, given, inputs)
+    if recipe.dataset and recipe.is_assumed(recipe.dataset):
         recipe = _with_assumed_dataset(recipe)
     if recipe.dataset and not recipe.files:  # the user has imported the data already
         recipe = replace(recipe, data=replace(recipe.data, download=DownloadSettings()))
@@ -49,7 +54,7 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
         saved.require_trust(recipe.trust, "trust=true")
         recipe = _with_saved_model(recipe, saved.settings, given)
         if not (recipe.rules.trains or recipe.dataset or recipe.data.extra or recipe.data.download.family):
-            return _with_data_of_run(recipe, saved.families, given)
+            return _with_data_of_run(recipe, saved.families, given, inputs)
     if recipe.rules.autoconfigure and recipe.dataset:
         from launchers.config.autoconfig import autoconfigure  # imports torch
 
@@ -59,12 +64,24 @@ def adapt(recipe: Recipe, given: Collection[str], inputs: Inputs) -> Recipe:
     return recipe
 
 
+def _require_sizes(recipe: Recipe) -> None:
+    """Refuse a dry run that has no size for a folder that is not there, or that has a size for no dataset."""
+    named = map(assumed_name, [*recipe.given_datasets, *recipe.data.left_out, recipe.data.download.family])
+    names = [name for name in named if name and name not in recipe.data.chosen]
+    for name in recipe.assume.datasets:
+        require_choice("assume.datasets", name, names)
+    for location in recipe.given_datasets:
+        if not (is_address(location) or Path(location).exists() or recipe.is_assumed(location)):
+            example = "assume.shape=[128,128] assume.fields=2 assume.frames=100 assume.trajectories=1000"
+            own = f"For this one alone, write +assume.datasets.{assumed_name(location)}.shape=[128,128] and so on."
+            raise OpmixError(
+                f"{location} is not a dataset. A dry run can do without it, given its size: {example}. {own}"
+            )
+
+
 def _with_assumed_dataset(recipe: Recipe) -> Recipe:
     """For a dry run, replace a dataset that is not there yet by a download of the size that `assume` gives."""
-    if recipe.assume.shape is None:
-        example = "assume.shape=[128,128] assume.fields=2 assume.frames=100 assume.trajectories=1000"
-        raise OpmixError(f"{recipe.dataset} is not a dataset. A dry run can do without it, given its size: {example}.")
-    download = DownloadSettings(Path(recipe.dataset).name)
+    download = DownloadSettings(assumed_name(recipe.dataset))
     return replace(recipe, dataset="", data=replace(recipe.data, download=download))
 
 
@@ -94,7 +111,9 @@ def _with_saved_model(recipe: Recipe, saved: ModelSettings, given: Collection[st
     return replace(recipe, model=replace(saved, **changes))
 
 
-def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: Collection[str]) -> Recipe:
+def _with_data_of_run(
+    recipe: Recipe, families: Collection[FamilySpec], given: Collection[str], inputs: Inputs
+) -> Recipe:
     """The recipe with the datasets that the checkpoint's run trained on or left out to score, and that run's effort."""
     folder = Path(recipe.checkpoint)
     runs = [run for run in map(RunFolder, (folder, *folder.parents[:2])) if run.config.is_file()]
@@ -112,7 +131,7 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
     if lost := [path for path in folders if not store_at(path).has_manifest]:
         remedy = "If it has moved, give the folder that now holds it as data_dir=DIR. Or give dataset=DIR."
         raise OpmixError(f"The run's dataset {lost[0]} is no longer there. {remedy}")
-    left_out = (within(generated, name) for name in config["data"]["left_out"])
+    left_out = (within(generated, name) for name in config["data"]["left_out"] if name in names)
     folders += [path for path in left_out if store_at(path).has_manifest]
     extra = [location for location in (config["dataset"], *config["data"]["extra"]) if location]
     recipe = replace(recipe, data=replace(recipe.data, extra=[*map(str, folders), *extra])).with_absolute_paths()
@@ -124,4 +143,6 @@ def _with_data_of_run(recipe: Recipe, families: Collection[FamilySpec], given: C
             if is_address(location):
                 found += f", or needs a signature or a password, which a run does not keep ({error})"
             raise OpmixError(f"{found}. Give its place as dataset=DIR, or several as data.extra=[DIR,DIR].") from None
-    return recipe
+    present = {recipe.family_at(location, inputs) for location in recipe.data.extra}
+    unseen = [name for name in config["data"]["left_out"] if name in present - known]
+    return replace(recipe, data=replace(recipe.data, left_out=[*recipe.data.left_out, *unseen]))

@@ -34,6 +34,7 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
         settings = [re.sub(r"^\+(data\.families\.[^.]+\.(weight|fusion)=)", r"\1", one) for one in settings]
         config = _overridden(defaults, settings)
         _check_added_keys(config)
+        config.rules.left_out = defaults.data.left_out
         if config.model.backbone.get("_target_") != defaults.model.backbone.get("_target_"):
             _keep_only_given(config.model.backbone, "model.backbone.", keys)
         return cast(Recipe, OmegaConf.to_object(config))

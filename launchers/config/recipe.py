@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_tools.addresses import Address, is_address, local_path, with_public_addresses
-from data_tools.errors import require_at_least, require_choice
+from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.format.dataset import open_dataset
 from data_tools.solvers import FAMILIES
 from data_tools.sources.downloads import Download
@@ -23,7 +23,7 @@ from framework.placement.settings import Placement
 from framework.saving.run_folder import RunFolder, located_model
 from framework.saving.run_outputs import config_text, run_output
 from framework.training.settings import FinetuneSettings, ObjectiveSettings, Pretrained, TrainSettings
-from launchers.config.assumptions import Assumptions
+from launchers.config.assumptions import Assumptions, assumed_name
 from launchers.config.site import Site
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class Rules:
     tiny_grid: dict[str, Any] = field(default_factory=dict)  # settings by section, for a grid of up to 64 points
     seasonal: dict[str, Any] = field(default_factory=dict)  # the same, for dated data that span many years or days
     short_record: dict[str, Any] = field(default_factory=dict)  # the same, for such data of very few frames
+    left_out: list[str] = field(default_factory=list)  # the recipe's own data.left_out, before any override
     any_family: dict[str, Any] = field(default_factory=dict)  # the same, for a model that takes any family
 
 
@@ -125,7 +126,18 @@ class Recipe:
         """Whether this is a dry run of data that are not there, and that `assume` describes."""
         family = self.data.download.family
         is_absent = family and not self.files and not store_at(within(self.data_dir, family)).has_manifest
-        return bool(self.dry_run and is_absent and self.assume.shape is not None)
+        return bool(self.dry_run and is_absent and self.assume.of(family).shape is not None)
+
+    def is_assumed(self, location: str) -> bool:
+        """Whether this is a dry run in which `assume` describes the dataset at a place, since none is there yet."""
+        has_size = self.dry_run and self.assume.of(assumed_name(location)).shape is not None
+        return has_size and not store_at(location).has_manifest
+
+    def family_at(self, location: str, inputs: Inputs) -> str:
+        """The family of the dataset at a place."""
+        if self.is_assumed(location):
+            return assumed_name(location)
+        return inputs.dataset(location, cache=self.data.cache).description.family
 
     @property
     def scored_run(self) -> RunFolder:
@@ -139,7 +151,11 @@ class Recipe:
 
     def datasets(self, inputs: Inputs | None = None) -> list[MixedDataset]:
         """All the datasets of the run: generated, downloaded and given."""
-        return replace(self.data, extra=self.given_datasets).datasets(self.data_dir, (inputs or Inputs()).dataset)
+        family_at = functools.partial(self.family_at, inputs=inputs or Inputs())
+        datasets = replace(self.data, extra=self.given_datasets).datasets(self.data_dir, family_at)
+        if all(dataset.is_left_out and self.rules.trains for dataset in datasets):
+            raise OpmixError("There is nothing to train on. Keep at least one family, or give data.extra=[DIR].")
+        return datasets
 
     def dataset_builders(self) -> list[DatasetBuilder]:
         """What makes each of the datasets in `data_dir`."""
@@ -159,11 +175,11 @@ class Recipe:
             "files": self.files and str(local_path(self.files)),
             "checkpoint": self.checkpoint and str(located_model(self.checkpoint)),
         }
-        changes: dict[str, Any] = {name: path and _absolute(path) for name, path in paths.items()}
+        changes: dict[str, Any] = {name: path and absolute_location(path) for name, path in paths.items()}
         for name in WITH_USERS_CODE:
             section = getattr(self, name)
             changes[name] = replace(section, **with_public_addresses(vars(section), keep=True))
-        return replace(self, data=replace(self.data, extra=list(map(_absolute, self.data.extra))), **changes)
+        return replace(self, data=replace(self.data, extra=list(map(absolute_location, self.data.extra))), **changes)
 
     def to_json(self) -> dict[str, Any]:
         """The settings, as config.yaml holds them."""
@@ -218,7 +234,8 @@ def dotted_items(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
             yield from dotted_items(value, f"{prefix}{key}.")
 
 
-def _absolute(path: str) -> str:
+def absolute_location(path: str) -> str:
+    """A folder's absolute path; or the public part of an address, whose secrets are kept for the jobs."""
     return Address.parse(path).keep() if is_address(path) else str(local_path(path).expanduser().resolve())
 
 

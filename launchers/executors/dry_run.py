@@ -13,6 +13,7 @@ from launchers.executors.slurm.script import Script
 from launchers.job.journal import Journal
 from launchers.job.stages import StageRunner
 from launchers.plan.capacity import Capacity, capacity_of, idle_ranks_problem, memory_problem, workload_of
+from launchers.plan.epochs import Exposure, epoch_warnings, epochs_text
 from launchers.plan.plan import Job, Plan
 
 _BF16_SPEED_UP = 4  # of products of matrices on tensor cores, and half that for tf32
@@ -80,7 +81,8 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
     weights = {dataset.family: dataset.weight for dataset in plan.datasets if dataset.family in footprint.work}
     speeds = _speeds(plan, load, job.cpus_per_rank)
     seconds = read = 0.0
-    epochs = []  # how often each trajectory of a family is drawn
+    endless = {dataset.family for dataset in plan.datasets if dataset.endless_family}
+    planned = []
     for spec in plan.families:
         family = spec.description.family
         size = plan.sizes[family]
@@ -91,13 +93,15 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
         seconds += groups * share_of_full_rollout * _seconds(footprint.work[family], speeds, load.on_gpus)
         windows = groups * train.batch.group_size
         read += windows * size.bytes_read_for(window + rollout) * load.placement.model_ranks
-        epochs.append(windows / size.trajectories["train"])
+        if family not in endless:
+            epochs = windows / size.trajectories["train"]
+            planned.append(Exposure(family, epochs, epochs * rollout / max(size.frames - window, 1)))
     share = min(60 * train.minutes / seconds, 1) if train.minutes else 1  # of the steps, that the minutes allow
     hours = share * seconds / 3600
-    fewest, most = (float(f"{share * end(epochs):.3g}") for end in (min, max))
+    exposures = [Exposure(one.family, share * one.epochs, share * one.passes) for one in planned]
     rows = [
         *_disk_rows(plan, footprint),
-        ("epochs", f"{most:,g}" if fewest == most else f"{fewest:,g} to {most:,g}, by family"),
+        ("epochs", epochs_text(exposures)),
         ("read rate, of all ranks, with no cache", f"{size_text(read / seconds)} a second"),
         ("hours", f"{hours:,.2f}"),
         ("GPU-hours", f"{hours * job.ranks * load.on_gpus:,.2f}"),
@@ -107,7 +111,8 @@ def _cost_of_the_run(plan: Plan, job: Job, load: Workload, footprint: Footprint)
         f"{speeds['launch_us']:g} µs a kernel (assume.{'gpu' if load.on_gpus else 'cpu'}), and no waiting. "
         "An epoch draws one window of each trajectory."
     )
-    return [*_table(f"All {load.train.steps:,} steps:", rows), assumed]
+    warnings = epoch_warnings(exposures, "train.minutes" if share < 1 else "train.steps")
+    return [*_table(f"All {load.train.steps:,} steps:", rows), assumed, *map(str, warnings)]
 
 
 def _disk_rows(plan: Plan, footprint: Footprint) -> list[tuple[str, str]]:

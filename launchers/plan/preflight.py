@@ -13,6 +13,7 @@ from data_tools.format.dataset import Dataset
 from data_tools.notices import Notice
 from data_tools.outputs import require_all_replaceable, require_folder
 from data_tools.registry import users_callable, users_target
+from data_tools.sources.mix import MixedDataset
 from framework.evaluation.evaluation_set import EvaluationSet, match_for_scores
 from framework.evaluation.results import ZERO_SHOT, Case
 from framework.inference.effort import require_use_for
@@ -39,9 +40,11 @@ from framework.training.progress import TrainingProgress
 from framework.training.schedule import Schedule
 from framework.training.settings import STEPS_UNDER_A_BUDGET
 from framework.training.transfer import Transfer
+from launchers.config.assumptions import assumed_name
 from launchers.config.recipe import Inputs, Recipe
 from launchers.config.stored_runs import require_same_as_started
 from launchers.plan.data_sizes import AssumedDataset, DataSize, MissingDataset, size_of_missing, size_of_stored
+from launchers.plan.left_out import check_left_out, scored_splits, seen_before
 from launchers.plan.plan import Plan, Stage, generate_stage
 
 
@@ -61,22 +64,23 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         families = saved.families
         notes = _evaluation_notes(recipe, saved, stored, missing.values())
     else:
-        specs = {name: FamilySpec.of(dataset.manifest) for name, dataset in stored.items()}
+        used = {d.family: d.fusion for d in datasets if not d.is_left_out}
+        specs = {name: FamilySpec.of(dataset.manifest) for name, dataset in stored.items() if name in used}
         specs |= {name: unscaled_spec(builder.description) for name, builder in missing.items()}
-        trained = [replace(specs[d.family], fusion=d.fusion) for d in datasets if not d.is_left_out]
+        trained = [replace(specs[name], fusion=fusion) for name, fusion in used.items()]
         families, notes = _to_train(recipe, trained, saved)
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
     require_use_for(recipe.evaluate.effort, model.takes_effort, "evaluate.effort=")
-    left_out = [dataset.family for dataset in datasets if dataset.is_left_out]
-    if left_out and not model.takes_any_family:
-        raise OpmixError(f"This model cannot forecast {left_out[0]} without training on it. Give data.left_out=[].")
+    if recipe.rules.trains:
+        check_left_out(recipe, model, datasets, stored)
+    notes += seen_before(datasets, saved)
     if recipe.train.wandb and not find_spec("wandb"):
         raise OpmixError("train.wandb needs Weights & Biases. Install it with: pip install wandb")
     splits: dict[str, Sequence[str]] = {name: list(dataset.manifest.splits) for name, dataset in stored.items()}
     splits |= {d.family: missing[d.family].splits for d in datasets if d.family not in splits}
     _check_own_code(recipe, families, splits)
-    cases = cases_of(recipe, {d.family: splits[d.family] for d in datasets})
+    cases = cases_of(recipe, datasets, splits)
     unseen = _zero_shot_cases(recipe, model)
     has_training_left = recipe.rules.trains and not _is_trained(recipe, families)
     require_replaceable_files(recipe, cases + unseen, has_training_left)
@@ -88,7 +92,7 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
         stages.append(Stage("train", 1, recipe.placement.ranks, checkpoint_bytes(model, recipe.train)))
     stages += [Stage("evaluate", len(cases), recipe.placement.model_ranks), Stage("report")]
     sizes = {name: size_of_stored(dataset) for name, dataset in stored.items()}
-    sizes |= {name: size_of_missing(builder, recipe.assume) for name, builder in missing.items()}
+    sizes |= {name: size_of_missing(builder, recipe.assume.of(name)) for name, builder in missing.items()}
     if missing and recipe.run.checkpoints():
         found = f"The data of {', '.join(missing)} that this run trained on are no longer in {recipe.data_dir}"
         text = f"{found}, and will be made again. If they have moved, give data_dir=DIR instead."
@@ -103,10 +107,10 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
 
 def _missing_datasets(recipe: Recipe) -> dict[str, MissingDataset]:
     missing: dict[str, MissingDataset] = {one.name: one for one in recipe.dataset_builders() if not one.is_complete()}
+    assumed = [assumed_name(location) for location in recipe.data.extra if recipe.is_assumed(location)]
     if recipe.assumes_data:
-        name = recipe.data.download.family
-        missing[name] = AssumedDataset(name, recipe.assume)
-    return missing
+        assumed.append(recipe.data.download.family)
+    return missing | {name: AssumedDataset(name, recipe.assume.of(name)) for name in assumed}
 
 
 def _assumed(builder: MissingDataset, size: DataSize) -> Notice:
@@ -175,10 +179,10 @@ def _evaluation_notes(
     return list(dict.fromkeys(notes))
 
 
-def cases_of(recipe: Recipe, splits: Mapping[str, Sequence[str]]) -> list[Case]:
+def cases_of(recipe: Recipe, datasets: Sequence[MixedDataset], splits: Mapping[str, Sequence[str]]) -> list[Case]:
     """All that will be scored. `splits` holds those that each family has."""
     wanted = recipe.evaluate.splits
-    scored = [(family, split) for family, present in splits.items() for split in wanted if split in present]
+    scored = [(one.family, split) for one in datasets for split in scored_splits(recipe, one, splits[one.family])]
     if not scored:
         present = ", ".join(dict.fromkeys(split for some in splits.values() for split in some))
         raise OpmixError(

@@ -10,6 +10,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), *ROOT.glob("fr
 # Each step of these two needs the one before, so a test runs each page whole and in order.
 QUICK_START = DOCS / "tutorial/quickstart.md"
 TUTORIAL = DOCS / "tutorial/first-forecast.md"
+PRETRAINING = DOCS / "how-to/pretraining.md"  # and so does this one
 
 
 def commands_of(text):

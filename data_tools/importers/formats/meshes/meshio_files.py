@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from data_tools.errors import OpmixError
 from data_tools.geometry.simplices import Cells
 from data_tools.importers.file import File, require_extra
 from data_tools.importers.formats.meshes.frames import recording_of, with_static
@@ -28,6 +29,7 @@ _SIGNATURES = {
     "ply": rb"ply\r?\n",
 }
 _NOT_READ = ("svg", "exodus", "gmsh", "tecplot")  # meshio takes only one time of the last three
+_BEYOND_MESHIO = re.compile(rb"""Type\s*=\s*["'](Spatial|[23]D(?:CoRect|Rect|S)Mesh)""", re.IGNORECASE)
 _TIMES = ("TimeValue", "TIME")
 _MED_LABEL = 16  # characters
 _MED_TAGS = ("point_tags", "cell_tags")
@@ -52,8 +54,15 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
     """One recording; or for a time series, one of each collection of frames."""
     path = file.path
     kinds = tuple(_formats(file))
-    if kinds == ("xdmf",) and (b"Temporal" in file.head or b"TimeSeries" in file.head):
-        return _series(path, options)
+    if kinds == ("xdmf",):
+        content = path.read_bytes()
+        if found := _BEYOND_MESHIO.search(content):
+            problem = (
+                f"{path} has a grid of the kind {found[1].decode()}, and opmix reads only single unstructured ones."
+            )
+            raise OpmixError(f"{problem} Name its HDF5 files in its place, or save it from ParaView as .pvd.")
+        if b"Temporal" in content:
+            return _series(path, options)
     if kinds == ("med",):
         return [_med_recording(path, options)]
     frame_at = functools.partial(_single, path, path.stat().st_mtime_ns, kinds)

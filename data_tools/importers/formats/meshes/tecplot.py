@@ -18,6 +18,7 @@ from data_tools.importers.formats.meshes.mesh_frame import MeshFrame
 from data_tools.importers.formats.meshes.pieces import joined
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording, group_by
+from data_tools.memory import require_memory
 
 NAME = "Tecplot"
 _START = re.compile(rb"\s*(#[^\n]*\n\s*)*(TITLE|VARIABLES|FILETYPE)\s*=", re.IGNORECASE)
@@ -176,6 +177,8 @@ def _zone(path: Path, body: str, variables: int, earlier: Sequence[Zone]) -> Zon
 def _numbers(text: str) -> np.ndarray:
     """The numbers in some text, in which 3*0.5 stands for three, and Fortran's D may start an exponent."""
     if "*" in text:
+        repeats = sum(map(int, re.findall(r"(\d{1,8})\*", text)))
+        require_memory(64 * repeats, f"A zone's {repeats:,} repeated numbers", "Save a smaller part.")
         text = re.sub(r"(\d{1,8})\*([^\s,]+)", lambda found: f"{found[2]} " * int(found[1]), text)
     return np.array(text.translate(str.maketrans(",Dd", " ee")).split(), float)
 

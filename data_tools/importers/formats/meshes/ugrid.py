@@ -18,7 +18,14 @@ from data_tools.importers.formats.cf import GEOGRAPHIC, meaning_of, sized
 from data_tools.importers.formats.meshes.frames import no_fields
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions, is_among
 from data_tools.importers.recording import Recording, group_by
-from data_tools.importers.scattered import in_one_row, mesh_at_centres, mesh_of, mesh_of_cells, on_unit_sphere
+from data_tools.importers.scattered import (
+    in_one_row,
+    mesh_at_centres,
+    mesh_of,
+    mesh_of_cells,
+    mesh_on_globe,
+    on_unit_sphere,
+)
 
 NAME = "UGRID"
 _PARTS = ("volume", "face", "edge")  # from the highest dimension down
@@ -124,9 +131,8 @@ class _Topology:
         found = {}
         for name, axis in axes.items():
             values = arrays[name].numbers().astype(float)
-            in_radians = axis in ("lon", "lat") and (arrays[name].units or self.attrs.get("angles", "")).startswith(
-                "rad"
-            )
+            units = arrays[name].units or self.attrs.get("angles", "")
+            in_radians = axis in ("lon", "lat") and units.startswith("rad")
             if axis and np.isfinite(values).all():
                 found[axis] = np.degrees(values) if in_radians else values
         return found
@@ -155,18 +161,17 @@ def _topologies(path: Path, archive: Archive) -> Iterator[_Topology]:
 
 def recognises(file: File) -> bool:
     """Whether the file describes a mesh."""
-    return any(_topologies(file.path, file.archive))
+    return any(topology.dimensions() for topology in _topologies(file.path, file.archive))
 
 
 def read(file: File, options: ImportOptions) -> list[Recording]:
-    """The arrays on one part of one mesh: that which --fields names, or that with the most arrays."""
+    """The arrays on one part of one mesh: that which --fields names, or that with the most that vary in time."""
     archive = file.archive
     topologies = list(_topologies(file.path, archive))
     own = {name for topology in topologies for name in topology.own_arrays()}
     places = {axis: (topology, part) for topology in topologies for part, axis in topology.dimensions().items()}
     data = {name: array for name, array in archive.arrays.items() if name not in own and name not in places}
     held = {axis: [name for name, array in data.items() if axis in (array.dimensions or ())] for axis in places}
-
     named = [*(options.fields or {}).values(), *(options.inputs or {}).values()]
 
     def has_times(name: str) -> bool:
@@ -221,12 +226,9 @@ def _mesh(topology: _Topology, part: str) -> Mesh:
     plane = [axis for axis in "xyz" if axis in nodes and np.ptp(nodes[axis]) > 0 and not is_spherical]
     axes = ["lon", "lat"] if not plane and {"lon", "lat"} <= nodes.keys() else plane
     highest = next((one for one in _PARTS if topology.table(one)), None)
-    if not axes or not highest or (part != "node" and not topology.table(part) and not topology.coordinates(part)):
-        lacking = "node_coordinates" if not axes else f"{part if highest else 'face'}_node_connectivity"
-        problem = f"{topology.name or 'its mesh'} needs its {lacking} ({topology.attrs.get(lacking, 'not named')})"
-        raise OpmixError(
-            f"{topology.path}: {problem}, and the file lacks those. Copy them in from the file of the mesh."
-        )
+    if not axes or not highest or (part != "node" and not topology.table(part)):
+        lacking = f"{part if highest else 'face'}_node_connectivity" if axes else "node_coordinates"
+        return _mesh_without_cells(topology, part, lacking)
     axes = [axis for axis in axes if axis != "z" or highest == "volume"]  # the height of a bed is no position
     count = len(nodes[axes[0]])
     blocks, order = topology.cells(highest, count)
@@ -237,11 +239,20 @@ def _mesh(topology: _Topology, part: str) -> Mesh:
     positions = tables[0]
     if part == "node":
         return mesh_of_cells(positions, blocks)
-    if not topology.table(part):
-        return mesh_of(tables[-1], None)
     parts, order = (blocks, order) if part == highest else topology.cells(part, count)
     mesh = mesh_at_centres(positions, blocks, parts, tables[1][order] if len(tables) > 1 else None)
     return Mesh(mesh.positions[np.argsort(order)], order[mesh.cells])
+
+
+def _mesh_without_cells(topology: _Topology, part: str, lacking: str) -> Mesh:
+    """A mesh of a part's own coordinates, in a file that is `lacking` the arrays which an attribute names."""
+    own = topology.coordinates(part)
+    if {"lon", "lat"} <= own.keys():
+        return mesh_on_globe(own["lat"], own["lon"])
+    if {"x", "y"} <= own.keys():
+        return mesh_of(np.stack([own["x"], own["y"]], axis=1), None)
+    problem = f"{topology.name or 'its mesh'} needs its {lacking} ({topology.attrs.get(lacking, 'not named')})"
+    raise OpmixError(f"{topology.path}: {problem}, and the file lacks those. Copy them in from the mesh's file.")
 
 
 def _off_globe(degrees: np.ndarray, blocks: Sequence[Cells]) -> np.ndarray:

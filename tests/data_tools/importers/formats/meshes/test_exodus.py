@@ -56,7 +56,7 @@ def exodus(path, points, quads, times=TIMES, is_old=False, part=slice(None), for
     return path
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 3))])
 def test_any_layout_and_split_gives_every_time(tmp_path, imported, seed):
     (folder := tmp_path / "in").mkdir()
     mesh = plate(np.random.default_rng(seed))

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opmix import Grid, import_dataset, open_dataset
-from tests.support.importing import WHOLE, npz
+from tests.support.importing import WHOLE, hdf5, npz
 from tests.support.meshes import PLATE_AREA, area, assert_truth, in_3d, lattice, plate, truth
 
 TIMES = 1000 + np.arange(4) / 1024  # which six digits do not tell apart
@@ -188,3 +188,13 @@ def test_gmshs_files_of_one_step_each_keep_their_times(tmp_path, imported):
     dataset = imported(*tmp_path.glob("*.msh"), *WHOLE)
     assert_truth(dataset, range(3))
     assert (dataset.description.dt, dataset.description.parameters) == (0.25, ())
+
+
+def test_a_structured_xdmf_grid_is_refused_with_a_way_on(tmp_path, imported):
+    values = truth(lattice(np.arange(5.0), np.arange(4.0)), np.arange(3)[:, None]).reshape(3, 5, 4)
+    data = hdf5(tmp_path / "a.h5", {"u": values, "t": np.arange(3.0), "x": np.arange(5.0), "y": np.arange(4.0)})
+    grid = '<Grid><Topology TopologyType="2DCoRectMesh" Dimensions="5 4"/></Grid>'
+    (tmp_path / "a.xmf").write_text(f'<Xdmf Version="2.0"><Domain>{grid}</Domain></Xdmf>')
+    message = imported.refusal(tmp_path / "a.xmf")
+    assert "2DCoRectMesh" in message and "Name its HDF5" in message
+    assert_truth(imported(data, "--periodic", "none", *WHOLE), range(3))

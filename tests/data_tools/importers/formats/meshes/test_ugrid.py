@@ -47,7 +47,10 @@ def ugrid(random, start=0, fill=-1, offset=(0, 0), names=("projection_x_coordina
     )
 
 
-@pytest.mark.parametrize(("seed", "start", "fill"), [(0, 0, -1), (1, 1, -999), (2, 1, 0), (3, 0, 999999)])
+@pytest.mark.parametrize(
+    ("seed", "start", "fill"),
+    [(0, 0, 999999), (1, 1, -999), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((2, 1, 0), (3, 0, -1)))],
+)
 def test_each_part_of_a_mesh_in_any_order_of_axes_and_split(tmp_path, imported, seed, start, fill):
     random = np.random.default_rng(seed)
     whole = ugrid(random, start, fill)
@@ -70,6 +73,8 @@ def test_what_cannot_be_taken_is_refused_with_its_cause(tmp_path, imported):
     assert "import them apart" in imported.refusal(path, "--fields", "level,flow")
     whole.drop_vars(["east", "north"]).to_netcdf(path)
     assert "node_coordinates (north east)" in imported.refusal(path, "--fields", "salt")
+    whole.drop_vars(["faces_nodes", "edges_nodes", "salt", "flow"]).to_netcdf(path)
+    assert_truth(imported(path, *WHOLE), TIMES)  # the nodes' positions are enough
     whole.faces_nodes.attrs["start_index"] = 0
     whole.to_netcdf(path)
     assert "start_index" in imported.refusal(path)

@@ -189,7 +189,10 @@ def _as_clock(clock: Stored, dimensions: tuple[str, ...], times: np.ndarray, con
     """The times, written as the source's were."""
     units = contents.description.time_units
     if " since " in clock.units or " since " not in units:
-        return Variable(dimensions, _going_on_from(clock, times, units), _kept(clock.attrs) | units_attrs(units))
+        values = _going_on_from(clock, times, units)
+        if _holds_integers(clock) and values.dtype.kind == "f" and is_dated(units):  # as from a file for each frame
+            values, units = in_whole_units(times, units)
+        return Variable(dimensions, values, _kept(clock.attrs) | units_attrs(units))
     digits = digits_of_times(times.ravel(), units, width=len(str(int(clock.numbers()[0])))).reshape(times.shape)
     values = digits + times % 1 if clock.units.startswith(DAYS_AS_DIGITS) else digits
     return Variable(dimensions, _in_type_of(clock, values), _kept(clock.attrs))

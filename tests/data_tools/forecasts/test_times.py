@@ -110,6 +110,13 @@ def test_a_forecast_has_the_times_of_the_truth(predict, tmp_path, clock, seed):
     assert (found - opened(truth, decode_timedelta=True)).u.shape == (STEPS, 6)
 
 
+@pytest.mark.parametrize("frequency", ["40ms", *(pytest.param(one, marks=pytest.mark.slow) for one in ("7h", "YS"))])
+def test_files_that_each_count_from_their_own_frame_go_on_exactly(predict, tmp_path, frequency):
+    whole = series(pandas.date_range("1991", periods=FRAMES, freq=frequency))
+    frames = [saved(whole.isel(time=[at]), tmp_path / f"frames/{at}.nc") for at in range(GIVEN)]
+    assert (predict(frames[0].parent) - whole).u.shape == (STEPS, 6)
+
+
 @pytest.mark.parametrize("frequency", ["YS", "100ms"])
 def test_a_forecast_from_a_table_has_its_dates(predict, tmp_path, frequency):
     table = pandas.DataFrame(

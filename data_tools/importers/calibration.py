@@ -29,13 +29,12 @@ class _Stated(NamedTuple):
 
     @classmethod
     def among(cls, attrs: Mapping[str, Any]) -> "_Stated":
+        """Those of these attributes that are such numbers."""
         kinds: list[dict[str, float]] = [{}, {}, {}]
         for name, value in attrs.items():
+            plain = re.sub(r"[_ -]", "", str(name).lower())
             for kind, pattern in zip(kinds, (_GAIN, _OFFSET, _MISSING), strict=True):
-                if (
-                    pattern.fullmatch(re.sub(r"[_ -]", "", str(name).lower()))
-                    and (number := _number(value)) is not None
-                ):
+                if pattern.fullmatch(plain) and (number := _number(value)) is not None:
                     kind[name] = number
         return cls(*kinds)
 
@@ -56,10 +55,8 @@ def calibrated(archive: Archive, options: ImportOptions) -> tuple[Archive, list[
         if array.long_axes and array.dtype.kind in "iuf" and array.dimensions != (path,):
             group = path.rpartition("/")[0]
             around = {**archive.root, **archive.attrs.get(group, {}), **numbers.get(group, {})}
-            # Beside a solver's fields, a slope or a gain is a parameter.
-            stated = _stated_for(
-                array, around if len(array.long_axes) > 1 else {}, array.size == largest and not has_floats
-            )
+            takes_gain = array.size == largest and not has_floats  # beside a solver's fields, a slope is a parameter
+            stated = _stated_for(array, around if len(array.long_axes) > 1 else {}, takes_gain)
             if any(stated):
                 arrays[path], names = _in_true_values(path, array, stated, notes)
                 used |= names - array.attrs.keys()

@@ -35,4 +35,7 @@ def _stored(variable: Any) -> Stored:
         return np.asarray(variable[key].values)
 
     dimensions = tuple(map(str, variable.dims))
-    return Stored(variable.shape, variable.dtype, read, variable.attrs, dimensions, None)
+    # xarray takes no heed of a valid range, and keeps it through arithmetic. It holds only for values that are packed.
+    stale = ("valid_range", "valid_min", "valid_max") if variable.dtype.kind == "f" else ()
+    attrs = {name: value for name, value in variable.attrs.items() if name not in stale}
+    return Stored(variable.shape, variable.dtype, read, attrs, dimensions, None)

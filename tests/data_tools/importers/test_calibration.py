@@ -7,6 +7,7 @@ import xarray
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
+import opmix
 from tests.support.importing import WHOLE, hdf5, noise, npz
 
 COUNTS = np.random.default_rng(0).integers(1, 250, (5, 6)).astype(np.uint8)
@@ -70,6 +71,12 @@ def test_the_valid_range_of_packed_values_does_not_outlast_their_unpacking(tmp_p
     dataset = xarray.Dataset({"p": (("t", "x"), pressure, {"valid_range": [-32000, 32000]})}, AXES)
     dataset.to_zarr(tmp_path / "a.zarr", consolidated=False)
     assert_allclose(imported(tmp_path / "a.zarr", *WHOLE)[0].fields[:, 0], pressure, rtol=1e-7)
+
+
+def test_a_valid_range_does_not_outlast_arithmetic_on_an_xarray(tmp_path):
+    celsius = xarray.Dataset({"air": (("t", "x"), noise(5, 6), {"valid_range": [150.0, 400.0]})}, AXES)
+    opmix.import_dataset(celsius, tmp_path / "d", split="train=1")
+    assert_array_equal(opmix.open_dataset(tmp_path / "d")[0].fields[:, 0], celsius.air)
 
 
 @pytest.mark.parametrize(("names", "marks_valid"), [(("data", "mask"), False), (("u", "u_mask"), True)])

@@ -33,7 +33,9 @@ def merged(run: Sequence[Series], order: Sequence[str], options: ImportOptions, 
         require_same_space(first, other)
         if other.samples != first.samples and (other.samples > 1 or (kind is Kind.PREDICTED and other.frames > 1)):
             found = f"{other.path} has {other.samples} trajectories of {_names(other)}"
-            raise OpmixError(f"{found}, and {first.path} has {first.samples}. Choose among them with --fields.")
+            raise OpmixError(
+                f"{found}, and {first.path} has {first.samples}. Choose among them with --fields and --inputs."
+            )
     moving = [one for one, kind in kinds.items() if kind is not Kind.STATIC]
     aligned = dict(zip(moving, _on_same_times(moving, predicted, options, notes), strict=True))
     fields = []
@@ -64,7 +66,7 @@ def _on_same_times(
         if (other.times is None or other.times.ndim > 1) and not all(_have_same_times(other, one) for one in moving):
             sizes = "; ".join(f"{one.path.name} has {one.frames} of {_names(one)}" for one in moving)
             found = f"The frames cannot be matched by their times, as {other.path} has none that all its fields share"
-            raise OpmixError(f"{found} ({sizes}). Choose among the fields with --fields.")
+            raise OpmixError(f"{found} ({sizes}). Choose among the fields with --fields and --inputs.")
     stored = {one: np.asarray(one.times) for one in moving}
     frames = {one: _frames_by_time(one, options, notes) for one in moving}
     own_times = {one: stored[one][frames[one]] for one in moving}

@@ -116,7 +116,8 @@ def _refuse_lack(lacking: Series, partner: Recording, mark: str) -> NoReturn:
     found = f"No file has {abridged(lacking.names, _MOST_NAMED)} to go with {partner.path}"
     found += f": those that have it, such as {lacking.recordings[0].path.name}, differ in {mark}."
     drop = "" if mark in (MEMBER, START) else f", or give --param {mark}=none if that does not matter"
-    raise OpmixError(f"{found} Choose among the fields with --fields{drop}.")
+    option = "--fields" if lacking.kind is Kind.PREDICTED else "--fields and --inputs"
+    raise OpmixError(f"{found} Choose among the fields with {option}{drop}.")
 
 
 def _by_key(group: list[Series], key: _Key) -> list[list[Series]]:
@@ -179,7 +180,7 @@ def _in_order(group: list[Series]) -> Iterator[list[Series]]:
         if len(some.recordings) != count and not (is_shared and _are_successive(some)):
             held = [f"{len(s.recordings)} like {s.recordings[0].path.name} with {', '.join(s.names)}" for s in group]
             problem = f"The files hold different fields that do not pair up: {'; '.join(held)}."
-            raise OpmixError(f"{problem} Choose among them with --fields.")
+            raise OpmixError(f"{problem} Choose among them with --fields and --inputs.")
     for at in range(count):
         own = [some.recordings[at : at + 1] if len(some.recordings) == count else some.recordings for some in group]
         yield [replace(some, recordings=sorted(ones, key=_span)) for some, ones in zip(group, own, strict=True)]

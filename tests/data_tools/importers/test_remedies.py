@@ -7,7 +7,7 @@ import torch
 import xarray
 
 from tests.support.importing import WHOLE, noise, npy, npz
-from tests.support.labelled import plane, saved
+from tests.support.labelled import HOURS, plane, saved
 
 ROWS = range(12)
 
@@ -63,6 +63,8 @@ POINTS = table("x,y,u", *(f"{x},{y},{x * y}" for x, y in noise(12, 2)))
 LONG = [f"{t},{x},{t * x}" for t in range(4) for x in range(3)]
 IN_STEPS = plane(time_attrs={"units": "steps"})
 STEADY = plane().isel(time=[0])
+U, V = plane(), plane(v="")
+LATE_FORCING = netcdf(U, V.isel(time=slice(2, None)))
 AXES = "--axes time,x"
 # The files, the options that are refused, what the message says, and the options that follow it.
 CASES = {
@@ -75,6 +77,27 @@ CASES = {
     "samples apart": (arrays(u=noise(6, 5), v=-noise(6, 5)), AXES, "--join samples", f"{AXES} --join samples"),
     "times apart": (arrays(u=noise(6, 5), v=-noise(6, 5)), AXES, "--join time", f"{AXES} --join time"),
     "unpaired": (netcdf(plane(u="", v=""), plane(u="")), "", "with --fields", "--fields u"),
+    "other parameter": (netcdf(U.assign(nu=1), V.assign(nu=2)), "", "--param nu=none", "--param nu=none"),
+    "other member": (netcdf(U.assign_coords(member=1), V.assign_coords(member=2)), "", "with --fields", "--fields v"),
+    "fewer samples": (netcdf(plane(samples=3), plane(samples=2, v="")), "", "with --fields", "--fields v"),
+    "no times to match": (netcdf(U, V.drop_vars("time").isel(time=slice(4))), "", "with --fields", "--fields u"),
+    "a field repeats a time": (
+        netcdf(U, plane(frames=7, v="").assign_coords(time=("time", [0, 0.5, 0.5, 1, 1.5, 2, 2.5], HOURS))),
+        "",
+        "--drop-repeats",
+        "--drop-repeats",
+    ),
+    "short forcing masked": (LATE_FORCING, "--inputs v", "--allow-missing", "--inputs v --allow-missing"),
+    "short forcing cut": (LATE_FORCING, "--inputs v", "--frames 2:6", "--inputs v --frames 2:6"),
+    "short forcing dropped": (LATE_FORCING, "--inputs v", "or none", "--inputs none --fields u"),
+    "times go back": (series([0, 1, 2, 3, 2, 3, 4, 5]), "", "--drop-repeats", "--drop-repeats"),
+    "two axes of time": (
+        netcdf(plane(samples=3).rename(sample="year")),
+        "",
+        "--axes sample,time,x,y",
+        "--axes sample,time,x,y",
+    ),
+    "values of a parameter": (netcdf(U, -U), "--param nu=1,2,3", "one for each of the 2 file(s)", "--param nu=1,2"),
     "one frame": (netcdf(plane(), STEADY), "", "--join time", "--join time"),
     "time's units": (netcdf(plane(), IN_STEPS), "", "--join samples with --dt", "--join samples --dt 1"),
     "all inputs": (netcdf(plane(u="", v="")), "--inputs u,v", "with --fields", "--inputs u --fields v"),

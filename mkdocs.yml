@@ -63,6 +63,7 @@ nav:
       - how-to/any-equation.md
       - how-to/pretraining.md
       - how-to/predict.md
+      - how-to/sharing.md
       - how-to/python.md
       - how-to/own-training.md
       - how-to/weather.md

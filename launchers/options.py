@@ -15,6 +15,13 @@ def path(text: str) -> Path:
         raise ArgumentTypeError(str(error)) from None
 
 
+def location(text: str) -> Path | str:
+    """The type of an argument that is a folder or an address."""
+    from data_tools.addresses import is_address
+
+    return text if is_address(text) else path(text)
+
+
 def add_overwrite_option(parser: ArgumentParser) -> None:
     """Take the option of every command that writes."""
     about = "replace a file that this command did not write, or that has changed since"

@@ -195,7 +195,7 @@ class HubRepository(HubFiles):
         if not changes:
             return
         try:
-            message = "Publish a dataset" if MANIFEST in pending.added else "Write part of a dataset"
+            message = "Publish a dataset" if MANIFEST in pending.added else "Write with opmix"
             where = {"repo_type": place.repo_type, "revision": place.revision}
             files._api.create_commit(place.repo_id, operations=changes, commit_message=message, **where)
         except Exception:

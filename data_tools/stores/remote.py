@@ -1,4 +1,4 @@
-"""A dataset at an address that fsspec serves. Frames are read by byte range, or from whole shards in a cache."""
+"""Files at an address that fsspec serves. Frames are read by byte range, or from whole shards in a cache."""
 
 import atexit
 import functools
@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 import fsspec
 from filelock import FileLock
+from fsspec.callbacks import Callback
 
 from data_tools.addresses import Address
 from data_tools.errors import OpmixError
@@ -27,7 +28,32 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_BYTES = 60
 _REFUSALS = (401, 403, 404)
+_TRIES_OF_A_WHOLE_FILE = 4
 _FAILS_CHECKSUM = "it is damaged, and fails its checksum"
+
+
+class _TooLargeError(OpmixError):
+    """A file is longer than it may be."""
+
+
+class _SizeLimit(Callback):
+    """Ends a download as soon as the bytes that have come pass a limit, or the size that an object store announces.
+
+    The size that a web server announces may be that of its page for an error.
+    """
+
+    def __init__(self, most_bytes: int, file: str, is_web: bool) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+        self._file = file
+        self._is_web = is_web
+
+    def call(self, *arguments: Any, **keywords: Any) -> None:
+        """Check the download's progress."""
+        if max(0 if self._is_web else self.size or 0, self.value) > self._most_bytes:
+            raise _TooLargeError(
+                f"{self._file} is damaged: it has more than the {self._most_bytes:,} bytes it may have."
+            )
 
 
 class Remote(Store):
@@ -100,6 +126,41 @@ class Remote(Store):
         """The bytes of a file, or None."""
         return self._unless_absent(name, lambda files, path: files.cat_file(path))
 
+    def fetch(self, name: str, local: Path, most_bytes: int, sha256: str | None, tries: int | None = None) -> None:
+        """Download a file. It is refused as soon as it passes `most_bytes`, or if it does not have this checksum."""
+
+        def download(files: Any, path: str) -> None:
+            files.invalidate_cache(path)
+            with writing_to(local):
+                files.get_file(
+                    path, str(local), callback=_SizeLimit(most_bytes, f"{self}/{name}", self._address.is_web)
+                )
+            if not local.is_file():
+                raise FileNotFoundError  # it is a folder
+            if sha256 and sha256_of(local) != sha256:
+                raise DamagedAnswerError("it is cut short or damaged, and fails its checksum")
+
+        self._request(name, download, tries=tries or _TRIES_OF_A_WHOLE_FILE)
+
+    def fetch_bytes(self, name: str, most_bytes: int, tries: int | None = None) -> bytes:
+        """The content of a file whose checksum is not known."""
+        with self.scratch(name) as path:
+            self.fetch(name, path, most_bytes, None, tries)
+            return path.read_bytes()
+
+    def has_same(self, name: str, size: int, sha256: str) -> bool | None:
+        """Whether a file has this size and checksum; or None if it is not there."""
+        with self.scratch(name) as path:
+            try:
+                self.fetch(name, path, size, None)
+            except _TooLargeError:
+                return False
+            except RequestError as error:
+                if error.status != 404:
+                    raise
+                return None
+            return sha256_of(path) == sha256
+
     @contextmanager
     def scratch(self, name: str) -> Iterator[Path]:
         """A path in a temporary folder."""
@@ -153,12 +214,14 @@ class Remote(Store):
                 raise
             return None
 
-    def _request(self, name: str, request: Callable[[Any, str], Result], doing: str = "read") -> Result:
+    def _request(
+        self, name: str, request: Callable[[Any, str], Result], doing: str = "read", tries: int | None = None
+    ) -> Result:
         """Call `request` with the file system and the path of a file."""
         files, root = _file_system(self._address, os.getpid())
         path = self._address.joined(name).whole() if self._address.is_web else f"{root}/{name}"
         may_quote = not self._address.has_secrets
-        return with_retries(lambda: request(files, path), f"{self}/{name} cannot be {doing}", may_quote)
+        return with_retries(lambda: request(files, path), f"{self}/{name} cannot be {doing}", may_quote, tries)
 
 
 @functools.lru_cache(maxsize=256)
@@ -173,7 +236,9 @@ def _file_system(address: Address, process: int) -> tuple[Any, str]:
         options = {"client_kwargs": {"timeout": timeout, "trust_env": True}, "headers": {"Accept-Encoding": "identity"}}
         return fsspec.filesystem("http", encoded=True, **options), url
     if scheme not in fsspec.available_protocols() or "::" in url:
-        raise OpmixError(f"A dataset cannot lie at {scheme}://. Use a folder, or an https, s3, gs or hf address.")
+        raise OpmixError(
+            f"A dataset or a model cannot lie at {scheme}://. Use a folder, or an https, s3, gs or hf address."
+        )
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except ImportError as error:

@@ -28,12 +28,13 @@ class _Answer(NamedTuple):
     headers: Mapping[str, str]
 
 
-def with_retries(request: Callable[[], Result], failure: str, may_quote: bool) -> Result:
+def with_retries(request: Callable[[], Result], failure: str, may_quote: bool, tries: int | None = None) -> Result:
     """Return what `request` gives. `failure` starts the error's message, as in "X cannot be read".
 
     Libraries put the whole address in their messages, so those are shown only if we `may_quote` them.
     """
-    for pause in (*PAUSES, None):
+    pauses = PAUSES[: tries - 1] if tries else PAUSES
+    for pause in (*pauses, None):
         try:
             return request()
         except OpmixError:
@@ -45,7 +46,7 @@ def with_retries(request: Callable[[], Result], failure: str, may_quote: bool) -
                 raise RequestError(f"{failure}: {cause}.", answer.status) from None
         if pause is not None:
             time.sleep(max(pause, _seconds_asked(answer.headers)))
-    raise RequestError(f"{failure}, after {len(PAUSES) + 1} tries: {cause}.", answer.status)
+    raise RequestError(f"{failure}, after {len(pauses) + 1} tries: {cause}.", answer.status)
 
 
 def _answer_in(error: BaseException) -> _Answer:

@@ -2,11 +2,11 @@
 
 import os
 
-from data_tools.addresses import local_path
 from data_tools.errors import OpmixError, differences
-from data_tools.outputs import Output, Writer
+from data_tools.outputs import Writer
 from framework.inference.forecaster import Forecaster, as_forecaster
 from framework.models.model import meta_model
+from framework.saving.destinations import Destination
 from framework.saving.models import open_model, write_whole_model
 from framework.saving.run_outputs import MODEL_PARTS
 
@@ -15,7 +15,8 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Forecaster:
     """Load a trained model, whole and on the CPU. Nothing is unpickled.
 
     Args:
-        path: A run, a checkpoint, an export, "opmix-base" or "opmix-small".
+        path: A run, a checkpoint, an export, "opmix-base" or "opmix-small"; or a model's address, such as
+            hf://OWNER/REPOSITORY, s3://BUCKET/NAME or https://HOST/NAME, which is fetched into a cache.
         trust: Let the model import a backbone, basis or forecaster that is not opmix's own.
 
     Returns:
@@ -30,6 +31,7 @@ def save(model: Forecaster, path: str | os.PathLike[str], *, overwrite: bool = F
     Args:
         model: The model, on any device. It may be compiled, or wrapped in DistributedDataParallel.
         path: A new or empty folder; or one that `save` wrote and nobody has changed since, which is replaced.
+            It may be an address too.
         overwrite: Replace any model in the folder. Its other files stay.
 
     Raises:
@@ -39,16 +41,12 @@ def save(model: Forecaster, path: str | os.PathLike[str], *, overwrite: bool = F
         model = inner
     if not isinstance(model, Forecaster):
         raise OpmixError(f"opmix.save takes what opmix.load returned, and not a {type(model).__name__}.")
-    output = Output(
-        local_path(path).expanduser().resolve(), Writer("opmix.save", overwrite, "overwrite=True"), MODEL_PARTS
-    )
-    output.require_replaceable()
+    destination = Destination(path, Writer("opmix.save", overwrite, "overwrite=True"), MODEL_PARTS)
     built = meta_model(model.settings, list(model.families.values()))
     shapes = ({name: tuple(weight.shape) for name, weight in one.named_parameters()} for one in (built, model))
     if changes := differences(*shapes):
         raise OpmixError(f"The model's weights have changed their shapes, so it could not be loaded: {changes[0]}.")
     if diverged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
         raise OpmixError(f"{diverged[0]} is not finite, so training has diverged. Nothing was saved.")
-    with output.writing() as draft:
-        draft.mkdir()
+    with destination.writing() as draft:
         write_whole_model(draft, model, model.trained_steps)

@@ -17,7 +17,8 @@ from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
 from framework.placement.process_group import ProcessGroup
-from framework.saving.run_folder import MODEL_FILE, RunFolder, located_model
+from framework.saving.fetching import local_model
+from framework.saving.run_folder import MODEL_FILE, RunFolder
 from framework.saving.starts import read_starts, write_starts
 from framework.saving.tensor_files import (
     Index,
@@ -117,7 +118,7 @@ class SavedModel:
 
 
 def open_model(path: str | os.PathLike[str], trust: bool, how_to_trust: str) -> SavedModel:
-    """Open the newest model of a run, a model folder or a shipped model, unless it would import untrusted code."""
-    saved = SavedModel(RunFolder(located_model(path)).newest_model())
+    """Open a model by its name, folder or address, or a run's newest, unless it would import untrusted code."""
+    saved = SavedModel(RunFolder(local_model(path)).newest_model())
     saved.require_trust(trust, how_to_trust)
     return saved

@@ -8,6 +8,7 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_json
 
 MODEL_FILE = "model.json"
+CHECKSUMS_FILE = "checksums.json"
 TRAINING_FILE = "training.json"
 STARTS_FILE = "starts.safetensors"
 _PRETRAINED = Path(__file__).parents[1] / "pretrained"

@@ -15,9 +15,9 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_json, sha256_of
 from data_tools.outputs import Checksums, Output, Writer
 from framework.saving.log_records import is_log
-from framework.saving.run_folder import MODEL_FILE, STARTS_FILE, TRAINING_FILE, RunFolder
+from framework.saving.run_folder import CHECKSUMS_FILE, MODEL_FILE, STARTS_FILE, TRAINING_FILE, RunFolder
 
-MODEL_PARTS = (MODEL_FILE, TRAINING_FILE, STARTS_FILE, "weights*.safetensors", "optimiser*.safetensors")
+MODEL_PARTS = (MODEL_FILE, CHECKSUMS_FILE, TRAINING_FILE, STARTS_FILE, "weights*.safetensors", "optimiser*.safetensors")
 _KEYS_OF_RESULTS = ({"format_version", "checkpoint", "families"}, {"scores", "about"})
 _MARKS_OF_TEXTS = {".html": b"<title>opmix: ", ".txt": b"Training diverged at step "}
 

@@ -131,5 +131,7 @@ def _composed(recipe: Recipe, name: str, own: list[str], inputs: Inputs) -> Reci
     given = [one for one in shlex.split(recipe.command)[2:] if key_of(one).partition(".")[0] not in left_out]
     whole = [f"size={recipe.size}", "cluster=local", f"dataset={recipe.dataset}"]
     whole += [f"train.minutes={recipe.train.minutes}", f"run_dir={recipe.run.candidate_round(name, 0)}"]
+    if is_pretrained and recipe.checkpoint:  # as it was fetched, since the command lacks an address's secrets
+        whole.append(f"checkpoint={recipe.checkpoint}")
     composed = compose([*own, *given, *whole], inputs)
     return replace(composed, cluster=recipe.cluster, placement=recipe.placement)

@@ -5,13 +5,18 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from launchers.commands.import_files import add_reading_options
-from launchers.options import add_model_options, add_overwrite_option, path
+from launchers.options import add_model_options, add_overwrite_option, location, path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Take the model, its input, and what to predict."""
     add = parser.add_argument
-    add("model", type=path, metavar="MODEL", help="a run, a checkpoint, an export, opmix-base or opmix-small")
+    add(
+        "model",
+        type=location,
+        metavar="MODEL",
+        help="a run, a checkpoint, an export or its address, opmix-base or opmix-small",
+    )
     add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
     add("--out", type=path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
@@ -34,7 +39,7 @@ def run(options: Namespace) -> None:
     from data_tools.forecasts.writing import forecast_outputs
     from data_tools.outputs import Output, Writer, require_all_replaceable
 
-    writer = Writer("opmix predict", options.overwrite, inputs=[options.model, *map(Path, options.sources)])
+    writer = Writer("opmix predict", options.overwrite, inputs=list(map(Path, [options.model, *options.sources])))
     animated = Output(options.animation, writer) if options.animation else None
     require_all_replaceable(forecast_outputs(options.out, writer) + ([animated] if animated else []))
     import torch
@@ -43,6 +48,7 @@ def run(options: Namespace) -> None:
     from framework.bases.precision import allow_tf32
     from framework.inference.describing import Matched, describe_paths
     from framework.inference.forecast_files import FileForecast
+    from framework.saving.fetching import model_name
     from framework.saving.models import open_model
 
     allow_tf32(False)
@@ -53,7 +59,7 @@ def run(options: Namespace) -> None:
     matched = Matched(model, given.on_mesh_of(chosen), options.family, "--family ")
     search = options.effort, options.same_equation
     forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params), *search)
-    forecast.write(options.out, writer, options.model.resolve().name, animated, options.members, options.seed)
+    forecast.write(options.out, writer, model_name(options.model), animated, options.members, options.seed)
     for notice in forecast.notices:
         print(notice, file=sys.stderr if notice.is_warning else sys.stdout)
     what = f"{len(chosen)} × {forecast.steps} frame(s) of {', '.join(matched.spec.description.fields)}"

@@ -20,7 +20,7 @@ from launchers.config.stored_runs import read_config
 
 _EXAMPLES = {
     "dataset": "DIR, a folder that `opmix import` made",
-    "checkpoint": "RUN, a run, an export, opmix-base or opmix-small",
+    "checkpoint": "RUN, a run, an export or its address, opmix-base or opmix-small",
     "files": "PATH, a file, a folder or a pattern",
 }
 _FREE_IN_FINETUNING = (

@@ -20,7 +20,8 @@ from framework.evaluation.settings import EvaluationSettings, ZeroShotSettings
 from framework.layers import BACKBONES
 from framework.models.settings import ModelSettings
 from framework.placement.settings import Placement
-from framework.saving.run_folder import RunFolder, located_model
+from framework.saving.fetching import local_model
+from framework.saving.run_folder import RunFolder
 from framework.saving.run_outputs import config_text, run_output
 from framework.training.settings import FinetuneSettings, ObjectiveSettings, Pretrained, TrainSettings
 from launchers.config.assumptions import Assumptions, assumed_name
@@ -167,13 +168,16 @@ class Recipe:
         return [*self.data.generations(self.data_dir), *imports]
 
     def with_absolute_paths(self) -> "Recipe":
-        """The recipe with absolute paths to all that it reads and writes, and with no secret in an address."""
+        """The recipe with absolute paths to all that it reads and writes, and with no secret in an address.
+
+        A checkpoint at an address is fetched here, so that the jobs read it from the cache.
+        """
         paths = {
             "run_dir": self.run_dir,
             "data_dir": self.data_dir or f"data/{self.size}",
             "dataset": self.dataset,
             "files": self.files and str(local_path(self.files)),
-            "checkpoint": self.checkpoint and str(located_model(self.checkpoint)),
+            "checkpoint": self.checkpoint and str(local_model(self.checkpoint)),
         }
         changes: dict[str, Any] = {name: path and absolute_location(path) for name, path in paths.items()}
         for name in WITH_USERS_CODE:
@@ -187,9 +191,9 @@ class Recipe:
         return {key: value for key, value in content.items() if key not in _NOT_STORED}
 
     def write(self) -> None:
-        """Write the run's config.yaml: the settings, and the versions of the libraries."""
+        """Write the run's config.yaml: the settings, their command, and the versions of the libraries."""
         versions = {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES}
-        content = self.to_json() | {"versions": versions}
+        content = self.to_json() | {"command": self.command, "versions": versions}
         run_output(self.run, self.run.config).write_text(config_text(content))
 
 

@@ -5,12 +5,15 @@ import hashlib
 import json
 import re
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
+import fsspec
+import pytest
+
+from data_tools.stores import remote
 from tests.support.web import on_loopback
-
-_API = "/api/datasets/lab/waves"
 
 
 def _blob_id(content):
@@ -34,11 +37,12 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         path = unquote(self.path.partition("?")[0])
         server.requests.append(path)
-        if path in (_API, f"{_API}/revision/main"):
+        api = f"/api/{server.kind}/lab/waves"
+        if path in (api, f"{api}/revision/main"):
             return self.answer({"id": "lab/waves", "sha": "0" * 40})
-        if path.startswith(f"{_API}/tree/main"):
-            return self.list(path.removeprefix(f"{_API}/tree/main").strip("/"))
-        if not path.startswith("/datasets/lab/waves/resolve/main/"):
+        if path.startswith(f"{api}/tree/main"):
+            return self.list(path.removeprefix(f"{api}/tree/main").strip("/"))
+        if not path.startswith(f"/{server.kind}/lab/waves/resolve/main/".removeprefix("/models")):
             return self.answer({}, 404, "RepoNotFound")
         if (content := server.files.get(path.partition("/resolve/main/")[2])) is None:
             return self.answer({}, 404, "EntryNotFound")
@@ -65,9 +69,16 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append(self.path)
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path.endswith("/validate-yaml"):
+            return self.answer({})
+        if "/paths-info/" in self.path:
+            asked = {name: server.files[name] for name in parse_qs(body.decode())["paths"] if name in server.files}
+            return self.answer(
+                [{"path": n, "type": "file", "size": len(c), "oid": _blob_id(c)} for n, c in asked.items()]
+            )
         if "/preupload/" in self.path:
             names = [file["path"] for file in json.loads(body)["files"]]
-            modes = {name: "lfs" if name.endswith(".tar") else "regular" for name in names}
+            modes = {name: "lfs" if name.endswith((".tar", ".safetensors")) else "regular" for name in names}
             return self.answer({"files": [{"path": n, "uploadMode": modes[n], "shouldIgnore": False} for n in names]})
         if self.path.endswith("/objects/batch"):
             objects = json.loads(body)["objects"]
@@ -100,7 +111,26 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def serving_hub():
+def serving_hub(kind):
     """`commits` has the files after each commit, `sent` counts bytes, and `refusals` are the next commits' statuses."""
-    state = {"files": {}, "large": {}, "commits": [], "refusals": [], "sent": 0}
+    state = {"files": {}, "large": {}, "commits": [], "refusals": [], "sent": 0, "kind": kind}
     return on_loopback(_Handler, **state, lock=threading.Lock(), on_commit=lambda: None)
+
+
+@contextmanager
+def in_place_of_the_hub(monkeypatch, tmp_path, kind="datasets"):
+    """The server, with all of huggingface_hub pointed at it."""
+    with serving_hub(kind) as server:
+        settings = {"HF_HUB_DISABLE_XET": True, "HF_HUB_DISABLE_TELEMETRY": True}
+        names = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "hf_dummy", "no_proxy": "127.0.0.1"}
+        for name, value in (names | settings).items():
+            monkeypatch.setenv(name, str(value))
+        constants = pytest.importorskip("huggingface_hub.constants")
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        addresses = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}
+        for name, value in (settings | addresses).items():  # it reads the environment only once
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": "hf_dummy"})
+        remote._file_system.cache_clear()
+        yield server
+    remote._file_system.cache_clear()

@@ -1,44 +1,52 @@
-"""An export is a saved model in one piece, with any graphs and their description beside it."""
+"""An export is a saved model in one piece, with its card, and with any graphs and their description beside it."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
-from data_tools.files import write_json
+from data_tools.files import read_json, sha256_of, write_json
 from data_tools.memory import size_text
-from data_tools.outputs import Output, Writer
+from data_tools.outputs import Writer
+from framework.inference.exporting.card import CARD_FILE, model_card, require_licence
 from framework.inference.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
 from framework.inference.exporting.one_step import OneStep
+from framework.inference.exporting.provenance import ENTRY, provenance_of
 from framework.models.model import Model
+from framework.saving.destinations import Destination
+from framework.saving.fetching import PIN
 from framework.saving.models import open_model, write_whole_model
-from framework.saving.run_folder import STARTS_FILE
+from framework.saving.run_folder import MODEL_FILE, STARTS_FILE
 from framework.saving.run_outputs import MODEL_PARTS
 
 FORMAT_VERSION = 1
 GRAPHS_FILE = "graphs.json"
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
-_PARTS = (*MODEL_PARTS, GRAPHS_FILE, "*.onnx", "*.onnx.data", "*.pt2")
+_PARTS = (*MODEL_PARTS, CARD_FILE, GRAPHS_FILE, "*.onnx", "*.onnx.data", "*.pt2")
 _DESCRIBED = ("dt", "fields", "parameters", "static", "forcing")
 _AGREEMENT = 1e-4  # of the largest value of each field
 
 
 def export(
-    source: Path,
-    folder: Path,
+    source: Path | str,
+    out: Path | str,
     graphs: Sequence[str],
     family: str | None,
     shape: Sequence[int] | None,
     trust: bool,
     overwrite: bool = False,
     keeps_starts: bool = True,
+    licence: str | None = None,
 ) -> list[str]:
-    """Export a model into `folder`, with `graphs` among "onnx" and "torch". Returns a line for each thing written."""
-    output = Output(folder.resolve(), Writer("opmix export", overwrite, inputs=[source]), _PARTS)
-    output.require_replaceable()
+    """Export a model to a folder or an address, with `graphs` among "onnx" and "torch". Returns what to print."""
+    require_licence(licence)
+    writer = Writer("opmix export", overwrite, inputs=[source] if isinstance(source, Path) else [])
+    destination = Destination(out, writer, _PARTS)
     if "onnx" in graphs:
         require_onnx()
     if not graphs and (family or shape):
@@ -50,7 +58,10 @@ def export(
     families = [family] if family else list(model.families)
     steps = {name: _step(model, name, shape) for name in families} if graphs else {}
     count = sum(weight.numel() for weight in model.parameters())
-    lines = [f"{folder}: step {saved.step} of {source}, with {count:,} weights, for {', '.join(model.families)}"]
+    provenance = provenance_of(saved.folder)
+    provenance = replace(provenance, licence=licence or provenance.licence)
+    origin = without_secrets(str(source))
+    lines = [f"{destination}: step {saved.step} of {origin}, with {count:,} weights, for {', '.join(model.families)}"]
     if not keeps_starts:
         model.starts.clear()
     if model.starts:
@@ -58,9 +69,9 @@ def export(
         size = size_text(sum(own.size for own in model.starts.values()))
         held = f"{states} state(s) of the training data, {size}, from which new designs start"
         lines.append(f"  {STARTS_FILE}: {held}. --no-starts leaves them out.")
-    with output.writing_alone() as draft:
-        draft.mkdir()
+    with destination.writing(alone=True) as draft:
         write_whole_model(draft, model, saved.step)
+        write_json(draft / MODEL_FILE, read_json(draft / MODEL_FILE) | {ENTRY: asdict(provenance)}, indent=None)
         described: dict[str, Any] = {}
         for number, (name, step) in enumerate(steps.items()):
             stem = name if re.fullmatch(r"\w[\w.-]*", name) else f"family-{number}"
@@ -75,6 +86,11 @@ def export(
             }
         if described:
             write_json(draft / GRAPHS_FILE, {"format_version": FORMAT_VERSION, "families": described})
+        files = [file for entry in described.values() for file in entry["files"]]
+        (draft / CARD_FILE).write_text(model_card(model, provenance, files), encoding="utf-8")
+        terms = "" if provenance.licence else " It states no licence: --licence NAME gives one."
+        lines.append(f"  {CARD_FILE}: the model card.{terms}")
+        lines.append(f"To load just this version, end its address with {PIN}{sha256_of(draft / MODEL_FILE)}")
     if graphs and model.takes_effort:
         lines.append("A graph cannot search, so it holds the network alone, as with effort=0. That is less accurate.")
     return lines

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 
-import fsspec
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -15,11 +14,11 @@ from data_tools.importers.importing import ImportRequest, import_files
 from data_tools.solvers.conduction import Heat
 from data_tools.sources.generation import Generation
 from data_tools.stores import hub as hub_store
-from data_tools.stores import pending, remote, retrying
+from data_tools.stores import pending, retrying
 from data_tools.stores.locations import store_at
 from opmix import OpmixError, open_dataset
 from tests.support.data import tiny_generation, write_large
-from tests.support.hub import serving_hub
+from tests.support.hub import in_place_of_the_hub
 from tests.support.importing import noise, npy, stacked
 from tests.support.launching import finish, start
 
@@ -29,20 +28,8 @@ OPTIONS = {"axes": "sample,time,x"}
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    with serving_hub() as server:
-        settings = {"HF_HUB_DISABLE_XET": True, "HF_HUB_DISABLE_TELEMETRY": True}
-        names = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "hf_dummy", "no_proxy": "127.0.0.1"}
-        for name, value in (names | settings).items():
-            monkeypatch.setenv(name, str(value))
-        constants = pytest.importorskip("huggingface_hub.constants")
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        addresses = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}
-        for name, value in (settings | addresses).items():  # it reads the environment only once
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": "hf_dummy"})
-        remote._file_system.cache_clear()
+    with in_place_of_the_hub(monkeypatch, tmp_path) as server:
         yield server
-    remote._file_system.cache_clear()
     for files in server.commits:  # no one can ever see a manifest or a receipt without its shards
         for name, content in files.items():
             named = json.loads(content) if name.endswith((".tar.json", "manifest.json")) else {}

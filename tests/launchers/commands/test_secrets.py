@@ -34,10 +34,8 @@ def secrets_in(folder):
     [
         ["import", URL, "--out", "data"],
         ["import", "none.nc", "--out", URL],
-        ["predict", URL, "start.nc", "--out", "f.nc"],
         ["predict", "opmix-base", URL, URL, "--out", "f.nc"],
         ["predict", "opmix-base", "start.nc", "--out", URL],
-        ["export", "opmix-base", "--out", URL],
         ["inspect", f"simplecache::{URL}"],
         ["inspect", URL.replace(",", "/")],
         ["inspect", "data", URL],
@@ -46,7 +44,7 @@ def secrets_in(folder):
         ["doctor", f"dataset={URL}"],
         ["launch", f"study={URL}"],
         ["launch", "study=study.yaml", "size=smoke", "cluster=local", f"run_dir={URL}"],
-        *([*LAUNCH, f"{key}={URL}"] for key in ("checkpoint", "files", "run_dir", "cluster", "datset", "seed")),
+        *([*LAUNCH, f"{key}={URL}"] for key in ("files", "run_dir", "cluster", "datset", "seed")),
         *([*LAUNCH, f"data.extra={value}"] for value in (URL, f"[{URL}]", f"'{URL}'", f"'{URL}','{URL}'")),
         [*LAUNCH, URL],
         [*LAUNCH, "cluster.setup=[export TOKEN=SECRET]"],
@@ -65,7 +63,7 @@ def test_a_refusal_quotes_no_secret(command, tmp_path, capsys):
     assert {path.name for path in tmp_path.iterdir()} == {"site.yaml", "study.yaml"}
 
 
-@pytest.mark.parametrize("call", [opmix.load, opmix.launch, lambda url: opmix.import_dataset(url, "data")])
+@pytest.mark.parametrize("call", [opmix.launch, lambda url: opmix.import_dataset(url, "data")])
 def test_nor_does_one_in_python(call):
     with pytest.raises(opmix.OpmixError) as refusal:
         call(URL)

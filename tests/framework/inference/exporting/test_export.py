@@ -13,11 +13,12 @@ from tests.support.awkward import KINDS
 from tests.support.models import FUSIONS, randomised, rollout_arguments, save
 
 
-def test_an_export_is_the_model_in_two_files(toys, tmp_path):
+def test_an_export_is_the_model_with_its_card_and_checksums(toys, tmp_path):
     save(randomised(toys), tmp_path / "run" / "model")
     command = ["export", str(tmp_path / "run"), "--out", str(tmp_path / "out")]
     assert main(command) == 0
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model.json", "weights.safetensors"]
+    names = {path.name for path in (tmp_path / "out").iterdir()}
+    assert names == {"README.md", "checksums.json", "model.json", "weights.safetensors"}
     arguments = rollout_arguments(toys, "box")
     assert torch.equal(opmix.load(tmp_path / "out").rollout(**arguments), randomised(toys).rollout(**arguments))
 

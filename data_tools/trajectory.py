@@ -10,6 +10,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_at_least
 from data_tools.geometry.domain import Domain, domain_from_json, same_geometry
 from data_tools.geometry.mesh import Mesh, Meshes
+from data_tools.geometry.solids import SOLID_DISTANCE
 
 UNIT_KEYS = ("units", "time_units", "calendar")  # of a Description
 OPTIONAL_KEYS = (*UNIT_KEYS, "keeps_faces", "quantities")
@@ -110,6 +111,11 @@ class Description:
     def has_own_meshes(self) -> bool:
         """Whether each trajectory has a `mesh` of its own. The `domain` is then only a typical one."""
         return isinstance(self.domain, Meshes)
+
+    @property
+    def has_solid(self) -> bool:
+        """Whether the trajectories have solids, whose signed distance is the static input `solid_distance`."""
+        return SOLID_DISTANCE in self.static
 
     def among(self, names: Collection[str]) -> tuple[bool, ...]:
         """Which of the fields some names mean.

@@ -9,22 +9,24 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.format.lazy import lazily
-from data_tools.geometry.solids import SOLID_DISTANCE, inside_solid, solid_distance
+from data_tools.format.manifest import SPLITS
+from data_tools.geometry.solids import SOLID_DISTANCE, inside_solid, solid_distance, without_distance
 from data_tools.trajectory import Description, Trajectory
 
 Splits = Mapping[str, Iterable[Trajectory]]
 
 
 def any_has_solid(splits: Splits) -> tuple[bool, Splits]:
-    """Whether some trajectory has a `solid`; and the splits, whole. Of a generator, only the first is looked at."""
-    has_solid = False
-    whole: dict[str, Iterable[Trajectory]] = {}
-    for split, trajectories in splits.items():
-        rest = iter(trajectories)
-        seen = list(rest if isinstance(trajectories, list | tuple) else itertools.islice(rest, 1))
-        has_solid |= any(one.solid is not None for one in seen)
-        whole[split] = itertools.chain(seen, rest)
-    return has_solid, whole
+    """Whether some trajectory has a `solid`; and the splits, whole.
+
+    Of generators, only the very first trajectory to be written is looked at, so that they run in the same order.
+    """
+    seen = [one for some in splits.values() if isinstance(some, list | tuple) for one in some]
+    for split in [split for split in SPLITS if split in splits][:1]:
+        rest = iter(splits[split])
+        first = list(itertools.islice(rest, 1))
+        seen, splits = seen + first, {**splits, split: itertools.chain(first, rest)}
+    return any(one.solid is not None for one in seen), splits
 
 
 def with_stored_solid(trajectory: Trajectory, description: Description, shared: Any, label: str) -> Trajectory:
@@ -33,7 +35,7 @@ def with_stored_solid(trajectory: Trajectory, description: Description, shared: 
     Its solid is its own; or else that of a distance among its static inputs, the `shared` one, or that of its NaN.
     """
     names = description.static
-    if SOLID_DISTANCE not in names:
+    if not description.has_solid:
         if trajectory.solid is not None:
             raise OpmixError(
                 f"{label} has a solid, and the dataset has none. To write one with solids, give solid=True."
@@ -41,7 +43,7 @@ def with_stored_solid(trajectory: Trajectory, description: Description, shared: 
         return trajectory
     solid, trajectory = trajectory.solid, replace(trajectory, solid=None)
     if solid is not None or trajectory.static is None or len(trajectory.static) != len(names):
-        others = tuple(name for name in names if name != SOLID_DISTANCE)
+        others = without_distance(names)
         replace(description, static=others, given_frames=min(description.given_frames, 1)).check(trajectory, label)
         solid = shared if solid is None else solid
         try:

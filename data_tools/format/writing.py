@@ -117,7 +117,7 @@ def write_dataset(
     with place.writing_alone() as store:
         if append:
             manifest = Manifest.read(store)
-            if SOLID_DISTANCE in manifest.description.static:
+            if manifest.description.has_solid:
                 description = _with_solid_distance(description)
             require_addable(description, manifest.description, str(store))
         else:

@@ -54,6 +54,11 @@ def solid_points(solid: ArrayLike) -> np.ndarray:
     return values >= LEAST_FRACTION
 
 
+def without_distance(names: Sequence[str]) -> tuple[str, ...]:
+    """The names of some static inputs, but for the solid's distance."""
+    return tuple(name for name in names if name != SOLID_DISTANCE)
+
+
 def inside_solid(static: Any, names: Sequence[str]) -> np.ndarray | bool:
     """Which points are solid, by the static inputs (field, *space) of these names; False if they have no distance."""
     return SOLID_DISTANCE in names and np.asarray(static[names.index(SOLID_DISTANCE)]) < 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_tools.errors import OpmixError, require_choice
+from data_tools.geometry.sides import boundary_text
 
 SAMPLE, TIME, FIELD, POINT = "sample", "time", "field", "point"  # what an axis may mean, besides x, latitude and so on
 UNUSED = "-"  # an axis of length one
@@ -42,6 +43,8 @@ class ImportOptions:
     axes: tuple[str, ...] | None = None
     fields: Mapping[str, str] | None = None  # from each new name to the name in the file
     inputs: Mapping[str, str] | None = None
+    solid: str | None = None  # the name of a mask, or "nan" or "none"
+    fluid: str | None = None
     param: Mapping[str, tuple[float, ...] | str | None] = field(default_factory=dict)  # values, an old name, or none
     join: str | None = None
     dt: float | None = None
@@ -52,7 +55,7 @@ class ImportOptions:
     fill_value: float | None = None
     geometry: str | None = None
     periodic: tuple[str, ...] | None = None
-    boundary: str | None = None
+    boundary: str | None = None  # such as "wall", or "x=inflow:outflow,y=wall"
     length: tuple[float, ...] | None = None
     stride: int = 1
     region: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -68,6 +71,11 @@ class ImportOptions:
             require_choice("--split", split, ("train", "val", "id"))
         if self.staggered is not None:
             require_choice("--staggered", self.staggered, ("centre", "keep"))
+        if self.solid and self.fluid:
+            raise OpmixError("--solid and --fluid both name the mask. Give one of them.")
+        for axis in self.periodic or ():
+            if (named := self.boundary_of(axis, is_named=True)) not in (None, "periodic"):
+                raise OpmixError(f"--periodic names {axis}, which --boundary says is {named}. Leave one out.")
         shares = (self.split or {}).values()
         if shares and not (min(shares) > 0 and math.isclose(sum(shares), 1, abs_tol=0.011)):
             raise OpmixError(f"--split gives the shares {dict(self.split or {})}, which must be positive and sum to 1.")
@@ -88,14 +96,27 @@ class ImportOptions:
                 text = [text] if option.name in _REPEATABLE and isinstance(text, str) else text
                 try:
                     values[option.name] = parse(text)
+                except OpmixError:
+                    raise
                 except (ValueError, TypeError, AttributeError):
                     shown = " ".join(text) if isinstance(text, list) else text
                     raise OpmixError(f"--{option.name} {shown} is not of the form {form}.") from None
         return cls(**values)
 
     def names(self, array: str) -> bool:
-        """Whether --fields or --inputs asks for this array, or for one of its channels."""
-        return is_among(array, self.fields) or is_among(array, self.inputs)
+        """Whether --fields, --inputs, --solid or --fluid asks for this array, or for one of its channels."""
+        return is_among(array, self.fields) or is_among(array, self.inputs) or array in (self.solid, self.fluid)
+
+    @property
+    def boundaries(self) -> dict[str, str]:
+        """What --boundary says of each axis by its name, and under "" of any other that is not periodic."""
+        items = (item.rpartition("=") for item in self.boundary.split(",")) if self.boundary else ()
+        return {name: boundary for name, _, boundary in items}
+
+    def boundary_of(self, axis: str, is_named: bool = False) -> str | None:
+        """What --boundary says of an axis. If it `is_named`, only what is said under its name counts."""
+        own = (kind for name, kind in self.boundaries.items() if MEANINGS.get(name, name) == MEANINGS.get(axis, axis))
+        return next(own, None if is_named else self.boundaries.get(""))
 
 
 def is_among(array: str, names: Mapping[str, str] | None) -> bool:
@@ -158,6 +179,14 @@ def _region(text: str) -> dict[str, tuple[float, float]]:
     return {name.strip(): _interval(span) for name, span in (item.split("=") for item in _comma_separated(text))}
 
 
+def _boundaries(given: str | Mapping[str, Any]) -> str:
+    items = [item.rpartition("=")[::2] for item in given.split(",")] if isinstance(given, str) else given.items()
+    kinds = {name.strip(): boundary_text(kind, f"--boundary {name}".strip()) for name, kind in items}
+    if len(kinds) < len(items):
+        raise ValueError(given)
+    return ",".join(f"{name}={kind}".removeprefix("=") for name, kind in kinds.items())
+
+
 def _shares(text: str) -> dict[str, float]:
     pairs = (item.split("=") if "=" in item else (item, "1") for item in text.split(","))
     return {name.strip(): share for name, text in pairs if (share := float(text))}
@@ -171,6 +200,9 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "fill_value": (float, "-9999"),
     "frames": (_frames, "START:STOP:STEP"),
     "periodic": (lambda text: tuple(_comma_separated(text)), "x,y or none"),
+    "boundary": (_boundaries, "wall or x=inflow:outflow,y=wall, with each axis once"),
+    "solid": (str.strip, "NAME, nan or none"),
+    "fluid": (str.strip, "NAME"),
     "length": (lambda text: tuple(map(float, text.split(","))), "2 or 2,1"),
     "region": (_region, "lat=10:25,lon=150:165"),
     "split": (_shares, "train=0.8,val=0.1,id=0.1"),

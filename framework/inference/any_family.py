@@ -10,10 +10,12 @@ from data_tools.format.samples import samples_of
 from data_tools.format.statistics import Moments, merge_statistics
 from data_tools.geometry.boundaries import Ends, judged_boundary, repeats_first_point
 from data_tools.geometry.domain import Axis, Domain, Grid, Sphere, same_geometry
+from data_tools.geometry.solids import SOLID_DISTANCE, without_distance
 from data_tools.trajectory import Description
 from framework.inference.points import axis_order
 from framework.models.model import Model
 from framework.models.settings import FamilySpec
+from framework.models.view import UNSCALED
 
 _OF_FIELDS = ("fields", "increments", "frame_means", "frame_spreads")  # the statistics with an entry for each field
 
@@ -32,7 +34,16 @@ def in_usual_order(model: Model, data: Description, family: str | None) -> Descr
     """
     usual = usual_family(model, family or data.family)
     fields = usual.fields if usual and set(usual.fields) == set(data.fields) else data.fields
-    return replace(data, fields=fields, domain=usual_domain(data.domain, usual))
+    static = without_distance(data.static)
+    if reads_solid(model, family or data.family) and data.domain.shape:
+        static = data.static if data.has_solid else (*static, SOLID_DISTANCE)
+    return replace(data, fields=fields, static=static, domain=usual_domain(data.domain, usual))
+
+
+def reads_solid(model: Model, family: str | None) -> bool:
+    """Whether a model was trained with a solid's distance: in its `usual_family`, or with none of those in any."""
+    usual = usual_family(model, family)
+    return usual.has_solid if usual else any(spec.description.has_solid for spec in model.families.values())
 
 
 def usual_domain(domain: Domain, usual: Description | None) -> Domain:
@@ -68,13 +79,20 @@ def spec_of_dataset(dataset: Dataset, description: Description) -> FamilySpec:
     if not statistics:
         samples = samples_of(dataset[0], stored, "train", 0, allow_missing=True)
         statistics = merge_statistics(sample.statistics(stored.domain.area_shares()) for sample in samples)
-    places = [stored.fields.index(name) for name in description.fields]
     ordered = {
-        group: Moments(*(tuple(values[place] for place in places) for values in astuple(moments)))
+        group: _by_name(moments, stored.fields, description.fields) if group in _OF_FIELDS else moments
         for group, moments in statistics.items()
-        if group in _OF_FIELDS
+        if group != "static"
     }
-    return FamilySpec(description, {**statistics, **ordered})
+    if description.static:
+        ordered["static"] = _by_name(statistics.get("static"), stored.static, description.static)
+    return FamilySpec(description, ordered)
+
+
+def _by_name(moments: Moments | None, names: Sequence[str], wanted: Sequence[str]) -> Moments:
+    """The moments of the `wanted` channels. One that the dataset lacks, as a solid's distance may be, is not scaled."""
+    channels = dict(zip(names, zip(*astuple(moments), strict=True), strict=True)) if moments else {}
+    return Moments(*zip(*(channels.get(name, UNSCALED) for name in wanted), strict=True))
 
 
 def square_cells(sizes: Mapping[str, int]) -> Grid:

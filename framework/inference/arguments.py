@@ -24,6 +24,7 @@ from framework.inference.effort import checked_effort, require_use_for
 from framework.inference.history import History, labelled_history, no_frames, numbered, plain_history
 from framework.inference.inputs import Inputs
 from framework.inference.labelled import is_labelled
+from framework.inference.solids import as_static, static_and_frames
 from framework.models.model import Model
 from framework.models.view import unscaled_spec
 
@@ -43,6 +44,7 @@ def match_arguments(
     domain: Domain | None,
     time: Any = None,
     dt: float | Sequence[float] | None = None,
+    solid: Any = None,
 ) -> tuple[Inputs, History]:
     """The inputs of a forecast, and the history, which puts that forecast in the user's terms.
 
@@ -57,12 +59,13 @@ def match_arguments(
     elif is_labelled(history):
         given = labelled_history(model, history, family, domain)
     elif history is None:
-        given = plain_history(model, no_frames(model, family, domain, samples_in(params), static), family, domain)
+        like = static if static is not None or solid is None else as_static(model, family, solid, samples_in(params))
+        given = plain_history(model, no_frames(model, family, domain, samples_in(params), like), family, domain)
     else:
         given = plain_history(model, as_tensor(history, "history"), family, domain)
     if given.view.description.steady and steps > 1:
         raise OpmixError(f"steps={steps} does not fit the steady {given.view.description.family}. Use 1.")
-    static = driver_of(given, "static", static, steps, domain)
+    static, frames = static_and_frames(model, given, family, static, solid, domain)
     forcing = driver_of(given, "forcing", forcing, steps, domain)
     if model.takes_any_family:
         description = _with_drivers(given.view.description, static, forcing)
@@ -71,7 +74,6 @@ def match_arguments(
         given.view, params = model.view_of(unscaled_spec(description)), None
     params, notices = parameters_of(given.view, params, _found_params(given), len(given.values))
     given.notices += notices
-    frames = given.values[:, given.unread :]
     if can_read_values() and frames.isinf().any():
         raise OpmixError("history has infinite values. Mark those that are missing with NaN.")
     timing = _phases(given, time), _intervals(given, forcing, dt, steps)

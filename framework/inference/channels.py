@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data_tools.errors import OpmixError
+from data_tools.geometry.solids import without_distance
 from data_tools.notices import Notice
 from data_tools.trajectory import Description
 from data_tools.units import NO_CONVERSION, Conversion, conversion
@@ -46,7 +47,7 @@ class ChannelMatch:
         self._taken: set[tuple[str, str]] = set()
         by_name = {group: self._by_name(group) for group in GROUPS}
         for group, found in by_name.items():
-            found = found or self._in_order(group)
+            found = found if without_distance(list(found)) else found | self._in_order(group)
             self.sources[group] = [
                 self._source(name, *found[name]) if name in found else None for name in self._of(group)
             ]
@@ -63,8 +64,9 @@ class ChannelMatch:
         return any(source and source.group != "static" for source in self.sources["forcing"])
 
     def missing(self, *groups: str) -> list[str]:
-        """The model's channels of these groups that the data lack."""
-        return [n for group in groups for n, at in zip(self._of(group), self.sources[group], strict=True) if not at]
+        """The model's channels of these groups that the data lack. A solid's distance can be made from their NaN."""
+        lacked = [n for group in groups for n, at in zip(self._of(group), self.sources[group], strict=True) if not at]
+        return list(without_distance(lacked))
 
     def chosen(self, group: str, values: Mapping[str, np.ndarray], frames: int) -> np.ndarray:
         """One group of the model's channels in its units, from the data's groups. A channel that they lack is NaN.
@@ -117,7 +119,7 @@ class ChannelMatch:
         return found
 
     def _in_order(self, group: str) -> dict[str, tuple[str, str]]:
-        wanted, present = self._of(group), self._free(group)
+        wanted, present = without_distance(self._of(group)), without_distance(self._free(group))
         if not wanted or len(wanted) != len(present) or _are_other_levels(wanted, present):
             return {}
         text = f"{', '.join(present)} taken, in order, as the model's {', '.join(wanted)}."

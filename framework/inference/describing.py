@@ -187,7 +187,9 @@ class Matched:
             self._settled |= {"no_times"} | (set() if self.given.unplaced else {"no_coordinates"})
         reads_one_frame = self.view(2).full_window == 1 and not self.spec.description.forcing
         judged = () if model.takes_any_family else self.given.judged
-        self.matching = Matching(self.spec, data, judged, model.takes_any_step, reads_one_frame, given.states_step)
+        abilities = model.takes_any_step, reads_one_frame
+        measures_solid = bool(given.imported and given.imported.solids.are_present)
+        self.matching = Matching(self.spec, data, judged, *abilities, given.states_step, measures_solid)
 
     def view(self, frames: int) -> FamilyView:
         """The model's view of the data. A model with no fixed window suits it to so many given `frames`."""
@@ -202,6 +204,8 @@ class Matched:
 def _has_inputs_as_fields(given: Given, steady: Description) -> bool:
     """Whether a steady family's inputs must be sought among the data's fields. Its own outputs are never inputs."""
     data = given.description
+    if given.imported and given.imported.solids.mask_stands_alone:
+        return True
     if set(steady.static) <= set(data.static) or len(data.static) == len(steady.static):
         return False
     are_named = not (given.imported and any(field.is_anonymous for field in given.imported.recordings[0].fields))
@@ -233,7 +237,8 @@ def needs_of(model: Model) -> Needs:
     families = [] if model.takes_any_family else [spec.description for spec in model.families.values()]
     inputs = {name for family in families for name in family.static + family.forcing}
     keeps_faces = any(spec.description.keeps_faces for spec in model.families.values())
-    return Needs(inputs, {name for family in families for name in family.parameters}, keeps_faces)
+    takes_solid = model.takes_any_family or any(family.has_solid for family in families)
+    return Needs(inputs, {name for family in families for name in family.parameters}, keeps_faces, takes_solid)
 
 
 def describe_paths(paths: list[str], split: str | None, options: ImportOptions, model: Model) -> Given:

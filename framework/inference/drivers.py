@@ -10,6 +10,7 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Domain
+from data_tools.geometry.solids import without_distance
 from data_tools.importers.assembly.imported import Needs
 from data_tools.notices import Notice
 from data_tools.units import converted_times
@@ -36,13 +37,20 @@ class Driver(NamedTuple):
 def driver_of(history: History, group: str, values: Any, steps: int, domain: Domain | None) -> Driver:
     """The "static" fields or the "forcing" of a forecast of `steps` frames, on the `domain` that the user has stated.
 
-    If no `values` are given, they are those of the history's xarray, or else their means in training.
+    If no `values` are given, they are those of the history's xarray, or else their means in training. A solid's
+    distance is not among them.
     """
     if is_labelled(values):
-        return _labelled(history, group, values, steps, domain)
-    names = getattr(history.view.description, group) if values is None else ()
+        if not (history.view.takes_any_family or _names(history, group)):
+            raise OpmixError(f"{history.view.description.family} has no {group} fields. Leave {group}= out.")
+        return labelled_driver(history, group, values, steps, domain)
+    names = _names(history, group) if values is None else ()
     values = _left_out(history, group, steps) if values is None else _plain(history, group, values, steps)
     return Driver(values[:, history.unread :] if group == "forcing" else values, names=names)
+
+
+def _names(history: History, group: str) -> tuple[str, ...]:
+    return without_distance(getattr(history.view.description, group))
 
 
 def _plain(history: History, group: str, values: Any, steps: int) -> Tensor:
@@ -51,7 +59,7 @@ def _plain(history: History, group: str, values: Any, steps: int) -> Tensor:
     leading = (batch,) if group == "static" else (batch, frames + steps)
     if group == "forcing" and not steps:
         values = values[:, :frames]
-    names = getattr(history.view.description, group)
+    names = _names(history, group)
     if history.view.takes_any_family:
         names = numbered(group, math.prod(values.shape[len(leading) :][:1]))
     in_layout = history.order.to_data(history.values[:0]) if history.order else history.values
@@ -63,7 +71,8 @@ def _plain(history: History, group: str, values: Any, steps: int) -> Tensor:
 def _left_out(history: History, group: str, steps: int) -> Tensor:
     """What the history's xarray holds of a group. The means of training stand in for the rest, with a warning."""
     family = history.view.description.family
-    names = getattr(history.view.description, group)
+    names = _names(history, group)
+    places = [getattr(history.view.description, group).index(name) for name in names]
     batch, frames, _, *space = history.values.shape
     shape = (batch, 1 if group == "static" else frames + steps, len(names), *space)
     labels = history.labels
@@ -73,9 +82,9 @@ def _left_out(history: History, group: str, steps: int) -> Tensor:
             raise OpmixError(f"{family} is steady, and needs {needed}.")
         _warn(history, f"{family} was trained with {needed}. Without it {_OUTCOME}")
     if not labels or len(missing) == len(names):
-        return getattr(history.view, group).mean.view(len(names), *[1] * len(space)).expand(shape)
+        return getattr(history.view, group).mean[places].view(len(names), *[1] * len(space)).expand(shape)
     if group == "static":
-        return torch.from_numpy(labels.batch.static[:, None])
+        return torch.from_numpy(labels.batch.static[:, None, places])
     known = torch.from_numpy(labels.batch.forcing)
     later = known[:, -1:].expand(batch, steps, *shape[2:])
     if steps and labels.matching.channels.has_timed_forcing:
@@ -88,13 +97,16 @@ def _warn(history: History, text: str) -> None:
     history.notices.append(Notice.warning("missing_input", text))
 
 
-def _labelled(history: History, group: str, data: Any, steps: int, domain: Domain | None) -> Driver:
-    """Match an xarray to the history, by its names, samples, coordinates and times."""
+def labelled_driver(
+    history: History, group: str, data: Any, steps: int, domain: Domain | None, takes_all: bool = False
+) -> Driver:
+    """Match an xarray to the history, by its names, samples, coordinates and times.
+
+    Its channels are the model's, unless it `takes_all` that the xarray has.
+    """
     description = history.view.description
-    if not (history.view.takes_any_family or getattr(description, group)):
-        raise OpmixError(f"{description.family} has no {group} fields. Leave {group}= out.")
     given = _described(history, variables_for(group, data), domain)
-    names = given.description.fields if history.view.takes_any_family else getattr(description, group)
+    names = given.description.fields if takes_all or history.view.takes_any_family else _names(history, group)
     on = history.labels.matching.domain if history.labels else history.domain
     wanted = replace(description, domain=on, fields=names, parameters=(), static=(), forcing=(), given_frames=1)
     given = given.settled(wanted)

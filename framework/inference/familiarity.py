@@ -7,6 +7,7 @@ import numpy as np
 
 from data_tools.format.statistics import FrameMoments, Moments
 from data_tools.geometry.domain import Domain
+from data_tools.geometry.solids import SOLID_DISTANCE, diagonal
 from data_tools.notices import Notice
 from framework.models.settings import FamilySpec
 
@@ -67,7 +68,21 @@ def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain)
                 known = "{} was trained on {:.3g} to {:.3g}".format(spec.description.family, *trained[:, channel])
                 text = f"{what} {name} is {value:.3g}, but {known}. The prediction may be far off."
                 notices.setdefault((group, channel), Notice.warning(UNFAMILIAR, text))
+    if (lacks_solid := _lacks_solid(spec, inputs.get("static"))).any():
+        found = f"{spec.description.family} was always trained with a solid, and the input has none"
+        text = f"{found}. Mark it with NaN, or give its mask with solid= or --solid."
+        return is_outside | lacks_solid, [Notice.warning(UNFAMILIAR, text), *notices.values()]
     return is_outside, list(notices.values())
+
+
+def _lacks_solid(spec: FamilySpec, static: "Tensor | None") -> np.ndarray:
+    """Whether each sample has no solid, though every trajectory of training had one."""
+    description = spec.description
+    if static is None or not description.has_solid:
+        return np.zeros(1, bool)
+    place = description.static.index(SOLID_DISTANCE)
+    had_always = spec.statistics["static"].max[place] < 0.999 * diagonal(description.domain)
+    return had_always & (static[:, 0, place].flatten(1) >= 0).all(1).cpu().numpy()
 
 
 def _comparisons(spec: FamilySpec, group: str, values: np.ndarray, domain: Domain) -> Iterator[_Comparison]:

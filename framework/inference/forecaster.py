@@ -70,6 +70,7 @@ class Forecaster(Model):
         family: str | None = None,
         params: Params = None,
         static: Any = None,
+        solid: Any = None,
         forcing: Any = None,
         domain: Domain | None = None,
         time: Any = None,
@@ -92,6 +93,9 @@ class Forecaster(Model):
             params: By name, each a number or (batch,); or an array (batch, parameter). An xarray.Dataset may hold
                 them. Any that are missing are refused, unless this is "typical".
             static: (batch, field, *space), if the family has static fields. An xarray.Dataset may hold them.
+            solid: (*space) or (batch, *space): a mask or a fraction of the points inside a solid. The history's values
+                there are not read, and the forecast is NaN. By default it is an xarray's own mask, the sign of a
+                `solid_distance` in `static`, or else the points that are NaN throughout the history.
             forcing: (batch, time + steps, field, *space), if the family has forcing.
             domain: Where the points lie, if not as in training. A model that takes any family takes any domain; with
                 none, it uses that of its only family, or judges a grid from each sample's history.
@@ -114,7 +118,7 @@ class Forecaster(Model):
             raise OpmixError(f"steps={steps} counts frames, so it must be an int.")
         if steps < 1:
             raise OpmixError(f"steps={steps} leaves nothing to predict. Use 1 or more.")
-        inputs, given = match_arguments(self, history, steps, family, params, static, forcing, domain, time, dt)
+        inputs, given = match_arguments(self, history, steps, family, params, static, forcing, domain, time, dt, solid)
         inputs = with_search(self, inputs, effort, same_equation)
         batch = len(inputs.params)
         ensemble = None
@@ -143,6 +147,7 @@ class Forecaster(Model):
         family: str | None = None,
         params: Params = None,
         static: Any = None,
+        solid: Any = None,
         forcing: Any = None,
         domain: Domain | None = None,
         time: Any = None,
@@ -158,7 +163,7 @@ class Forecaster(Model):
         """
         inputs = {"family": family, "params": params, "static": static, "forcing": forcing, "domain": domain}
         options: dict[str, Any] = {"members": members, "seed": seed, "effort": effort, "same_equation": same_equation}
-        forecast = self.forecast(history, steps, **inputs, time=time, dt=dt, **options)
+        forecast = self.forecast(history, steps, **inputs, solid=solid, time=time, dt=dt, **options)
         for notice in warnings_among(forecast.notices) if not torch.compiler.is_compiling() else ():
             warnings.warn(UnfamiliarInputWarning(notice), stacklevel=2)
         return forecast.frames
@@ -169,6 +174,7 @@ class Forecaster(Model):
         *,
         family: str | None = None,
         static: Tensor | None = None,
+        solid: Any = None,
         forcing: Tensor | None = None,
         domain: Domain | None = None,
         effort: float | None = None,
@@ -182,6 +188,7 @@ class Forecaster(Model):
             history: (batch, time, field, *space), with three frames or more.
             family: As for `forecast`.
             static: As for `forecast`.
+            solid: As for `forecast`.
             forcing: As for `forecast`, with at least the frames of the history.
             domain: As for `forecast`.
             effort: As for `forecast`.
@@ -193,7 +200,7 @@ class Forecaster(Model):
         """
         if not self.takes_any_family:
             raise OpmixError("Only a model that takes any family, such as that of recipe=shared, can check itself.")
-        inputs, given = match_arguments(self, history, 0, family, None, static, forcing, domain)
+        inputs, given = match_arguments(self, history, 0, family, None, static, forcing, domain, solid=solid)
         return Predictor(self, 1, given.judged).self_check(with_search(self, inputs, effort, same_equation))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.format.dataset import Dataset
 from data_tools.geometry.domain import Axis, Domain, Grid, same_geometry
+from data_tools.geometry.solids import SOLID_DISTANCE
 from data_tools.loading.batches import Batch, intervals_of
 from data_tools.notices import Notice
 from data_tools.trajectory import Description, Trajectory
@@ -16,6 +17,7 @@ from data_tools.units import NO_CONVERSION, Conversion
 from framework.inference.any_family import in_usual_order, spec_of_dataset
 from framework.inference.channels import GROUPS, ChannelMatch
 from framework.inference.points import axis_order, match_points
+from framework.inference.solid_distances import with_measured_solids
 from framework.inference.time_step import TimeStep
 from framework.models.model import Model
 from framework.models.settings import FamilySpec
@@ -102,11 +104,13 @@ class Matching:
         is_continuous: bool = False,
         reads_one_frame: bool = False,
         states_step: bool = True,
+        measures_solid: bool = False,
     ) -> None:
         """Match the data, or refuse them. The boundaries of their `judged` axes are guesses.
 
         A model that `is_continuous` takes any time step and any length. To one that `reads_one_frame`, the data's time
-        step does not matter. Unless their source `states_step`, it is a guess.
+        step does not matter. Unless their source `states_step`, it is a guess. With `measures_solid`, the data's
+        distance to a solid only says where that lies, since it was taken before their coordinates were settled.
         """
         self._spec = spec
         self._model = model = spec.description
@@ -122,6 +126,7 @@ class Matching:
         self.domain, self.order, of_points = match_points(model.domain, self._in_model_units(), judged, is_continuous)
         self.time = TimeStep(model, data, is_continuous or reads_one_frame, _is_told_its_step(spec), states_step)
         self._defaults = self.time.params
+        self._keeps_distance = data.has_solid and not measures_solid and data.domain == self._in_model_units()
         self.missing_params = [name for name in model.parameters if name not in (*data.parameters, *self._defaults)]
         self.notices = [*self.channels.notices, *of_points, *self.time.notices]
         if data.family != model.family:
@@ -135,6 +140,9 @@ class Matching:
         typical = typical_params(self._spec, self.missing_params, takes_typical, remedy)
         self._defaults = self._defaults | typical
         self.notices += typical_notices(typical)
+        if self._model.steady and self._model.has_solid and not self._data.has_solid:
+            found = f"The steady {self._model.family} needs a solid, and the data have no mask of a usual name."
+            raise OpmixError(f"{found} Name it with --solid.")
         if missing := self.channels.missing("static", "forcing"):
             if self._model.steady:
                 raise OpmixError(f"The steady {self._model.family} needs the inputs {missing}, which the data lack.")
@@ -151,6 +159,11 @@ class Matching:
         values = {"fields": given.fields, "static": given.static[:, None], "forcing": given.forcing}
         frames = {group: 1 if group == "static" else given.fields.shape[1] for group in GROUPS}
         fields, static, forcing = (self._turned(self.channels.chosen(group, values, frames[group])) for group in GROUPS)
+        if self._model.has_solid and not self._keeps_distance:
+            domains = [(self._data.has_own_meshes and window.mesh) or self.domain for window in windows]
+            static = with_measured_solids(self._model, static, fields, domains)
+        if self._model.has_solid:
+            fields = np.where(static[:, :, [self._model.static.index(SOLID_DISTANCE)]] < 0, np.nan, fields)
         return Batch(fields, params, static[:, 0], forcing, given.phases, intervals_of(windows, self.time.step or 1.0))
 
     def converted(self, fields: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from data_tools.geometry.domain import Axis, Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh, Meshes
+from data_tools.geometry.sides import may_agree
 from data_tools.importers.options import MEANINGS
 from data_tools.notices import Notice
 
@@ -94,7 +95,11 @@ def match_points(
     axes, in_model = [], []
     for wanted, place in zip(trained.axes, order, strict=True):
         axis = given.axes[place]
-        axis, places = _aligned(wanted, axis.with_boundary(wanted.boundary) if axis.name in judged else axis)
+        axis = axis.with_boundary(wanted.boundary) if axis.name in judged else axis
+        if axis.periodic == wanted.periodic and not may_agree(axis.boundary, wanted.boundary):
+            text = f"{axis.name} is {axis.boundary} in the data, but the model takes it as {wanted.boundary}."
+            notices.append(Notice.warning("domain", text))
+        axis, places = _aligned(wanted, axis)
         if places[0]:
             notices.append(Notice.note("axes", f"The periodic {axis.name} is rolled to start at {axis.origin:g}."))
         if difference := _difference(wanted, axis, takes_any_length):

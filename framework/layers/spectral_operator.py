@@ -30,7 +30,7 @@ class SpectralOperator(nn.Module):
         layers: The number of spectral layers.
         order: How many pointwise maps are multiplied before each transform; 1 is the plain FNO or SFNO.
         norm: Scale each of those factors to a root mean square of one at each point.
-        boundaries: For all axes or for each: "periodic", or "zero_flux", "zero_value" or "open", which take cosines.
+        boundaries: For all axes or for each: "periodic", or any other that an `Axis` takes, which gives cosines.
         sphere: "legendre-gauss", "equiangular" or "cell-centred", for fields on (latitude, longitude).
     """
 

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.geometry.domain import Domain
+from data_tools.geometry.domain import Domain, Grid
+from data_tools.geometry.solids import SOLID_DISTANCE
 from data_tools.loading.batches import Batch
 from framework.bases.on_device import constant_like
 from framework.bases.selection import resized
 from framework.models.gaps import interpolated, nearest_in_time, or_training_mean
+from framework.models.solids import extended_into
 from framework.models.view import FamilyView
 
 
@@ -81,15 +83,28 @@ class Problem:
     def of_tensors(cls, view: FamilyView, tensors: Sequence[Tensor], domain: Domain, has_gaps: bool) -> "Problem":
         """Standardise the first four tensors of a Batch. Targets keep their NaN, and all other gaps are filled."""
         fields, params, static, forcing = tensors
+        is_fluid = None
+        if view.description.has_solid:  # whatever the fields hold inside it, nothing is read, scored or forecast there
+            is_fluid = ~(static[:, view.description.static.index(SOLID_DISTANCE), None] < 0)
+            fields = fields.where(is_fluid[:, None], torch.nan)
         frames = view.fields(fields.movedim((0, 2), (-2, -1)).contiguous())
         params = params / view.typical_params if params.shape[1] else params.new_ones(params.shape[0], 1)
         static = view.static(static.movedim((0, 1), (-2, -1)))
         forcing = view.forcing(forcing.movedim((0, 2), (-2, -1)))
         problem = cls(view, domain, frames, params, static, forcing)
-        if not has_gaps:
+        if not has_gaps and is_fluid is None:
             return problem
         problem = replace(problem, static=problem.filled_input(static[None])[0], forcing=problem.filled_input(forcing))
-        return problem._with_filled_history() if view.window else problem
+        if view.window:
+            return problem._with_filled_history()
+        if is_fluid is None:
+            return problem
+        return replace(problem, known=is_fluid.movedim((0, 1), (-2, -1)).expand(frames.shape[1:]).contiguous())
+
+    @property
+    def solid(self) -> Tensor | None:
+        """(*space, batch, 1): the points with no value at all, if the family has solids."""
+        return None if self.known is None or not self.view.description.has_solid else ~self.known.any(-1, keepdim=True)
 
     def filled_input(self, values: Tensor) -> Tensor:
         """Standardised static fields or forcing, (time, *space, batch, field), with their gaps filled."""
@@ -98,8 +113,11 @@ class Problem:
     def _with_filled_history(self) -> "Problem":
         history, targets = self.frames[: self.view.window], self.frames[self.view.window :]
         measured = ~history.isnan()
+        problem = replace(self, known=measured.any(0), measured=measured)
+        if self.view.interpolates_gaps and problem.solid is not None and isinstance(self.domain, Grid):
+            history = extended_into(history, problem.solid, self.domain)
         filled = self.filled_input(history if self.view.interpolates_gaps else nearest_in_time(history))
-        return replace(self, frames=torch.cat([filled, targets]), known=measured.any(0), measured=measured)
+        return replace(problem, frames=torch.cat([filled, targets]))
 
     def without_last_frame(self) -> "Problem":
         """The problem of forecasting the last given frame. Nothing of that frame is left in the gaps of the others."""

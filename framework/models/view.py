@@ -17,6 +17,8 @@ from framework.bases.selection import as_periodic
 from framework.bases.uneven import taken_as_even
 from framework.models.settings import FamilySpec, ModelSettings
 
+UNSCALED = (1.0, 0.0, 1.0, -math.inf, math.inf)  # the count, mean, spread and range of a channel that is left as it is
+
 
 class Standardiser(nn.Module):
     """Shifts and scales channels-last values to mean 0 and spread 1. A constant channel is only shifted."""
@@ -132,9 +134,8 @@ def unscaled_spec(description: Description) -> FamilySpec:
     """A spec whose statistics leave all values as they are, and find none unfamiliar."""
     names = {group: getattr(description, group) for group in ("fields", "parameters", "static", "forcing")}
     names["increments"] = description.fields
-    count_mean_std_and_range = (1.0, 0.0, 1.0, -math.inf, math.inf)
     statistics = {
-        group: Moments(*((value,) * len(channels) for value in count_mean_std_and_range))
+        group: Moments(*((value,) * len(channels) for value in UNSCALED))
         for group, channels in names.items()
         if channels
     }

@@ -7,6 +7,7 @@ import numpy as np
 from data_tools.errors import OpmixError, require_choice
 from data_tools.geometry.boundaries import Ends, halo_width, judged_boundary, repeats_first_point
 from data_tools.geometry.domain import SPHERE_GRIDS, Axis, Domain, Grid, Sphere
+from data_tools.geometry.sides import boundary_text, may_agree
 from data_tools.importers.assembly.halos import halo_note, without_halo, wrapped_span
 from data_tools.importers.options import MEANINGS, ImportOptions
 from data_tools.importers.recording import Recording
@@ -73,6 +74,8 @@ def _plane(
     space = recording.space
     for name in options.periodic or ():
         require_choice("--periodic", {"lon": "longitude"}.get(name, name), space)
+    for name in filter(None, options.boundaries):
+        require_choice("--boundary", name if name in space else MEANINGS.get(name, name), space)
     if options.length is not None and len(options.length) not in (1, len(space)):
         raise OpmixError(f"--length has {len(options.length)} values, and there are {len(space)} axes of space.")
     frames = _frames_to_judge(recording)
@@ -89,11 +92,11 @@ def _plane(
         if along is not None and (period := wrapped_span(along)):  # which `_rising` has chosen
             notes.note(halo_note(name, period, space[name]))
             wraps = span == period and (options.periodic is None or name in options.periodic)
-            stated: str | None = "periodic" if wraps else options.boundary or "open"
+            stated: str | None = "periodic" if wraps else options.boundary_of(name) or "open"
         elif len(span) < space[name]:
-            stated = options.boundary or "open"
+            stated = options.boundary_of(name) or "open"
         else:
-            stated = _stated_boundary(recording, name, along, options) or known.get(name)
+            stated = _stated_boundary(recording, name, along, options, known.get(name))
         boundary, halo = _boundary_and_halo(name, stated, None if along is None else along[list(span)], lines, options)
         if stated is None:
             judged[name] = boundary
@@ -254,16 +257,25 @@ def _frames_to_judge(recording: Recording) -> list[np.ndarray]:
     return [np.array([[field.read(s, range(at, at + 1))[0] for at in times] for s in samples]) for field in fields]
 
 
-def _stated_boundary(recording: Recording, name: str, along: np.ndarray | None, options: ImportOptions) -> str | None:
-    """What the options, or else the file, say of the axis whose coordinates are `along`; None if neither does."""
+def _stated_boundary(
+    recording: Recording, name: str, along: np.ndarray | None, options: ImportOptions, known: str | None
+) -> str | None:
+    """What the options, or else the file or a dataset that has it as `known`, say of an axis; None if none does."""
+    if named := options.boundary_of(name, is_named=True):
+        return named
     stated = recording.boundaries.get(name)
+    stated = stated and boundary_text(stated, f"{recording.path}: the boundary of {name}")
     if along is not None and name in ("latitude", "longitude"):
         stated = "periodic" if name == "longitude" and _count_round_globe(np.sort(along)) else "open"
+    is_periodic = stated == "periodic"
+    if known and (stated is None or may_agree(stated, known)):
+        stated = known
+    usual = options.boundary_of(name)
     if options.periodic is not None:
         if name in options.periodic or (name == "longitude" and "lon" in options.periodic):
             return "periodic"
-        return options.boundary or (stated if stated not in (None, "periodic") else "open")
-    return stated if stated == "periodic" or options.boundary is None else options.boundary
+        return usual or (stated if stated not in (None, "periodic") else "open")
+    return stated if is_periodic or usual is None else usual
 
 
 def _is_even(nodes: np.ndarray) -> bool:

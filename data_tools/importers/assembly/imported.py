@@ -12,12 +12,14 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Axis, Grid, same_geometry
 from data_tools.geometry.mesh import Meshes
+from data_tools.geometry.solids import SOLID_DISTANCE, inside_solid
 from data_tools.importers.assembly.choosing import choose_fields, choose_parameters, with_wanted_fields
 from data_tools.importers.assembly.domains import LAST_POINT, Geometry, find_geometry
 from data_tools.importers.assembly.file_names import Naming, with_frame_times, with_named_splits
 from data_tools.importers.assembly.harmonising import harmonised, require_same_space
 from data_tools.importers.assembly.joining import join_recordings, named_by_level
 from data_tools.importers.assembly.like_dataset import fields_like, placed_like, same_domain
+from data_tools.importers.assembly.solids import Solids
 from data_tools.importers.assembly.staggering import on_common_points, with_land_masked
 from data_tools.importers.assembly.time_steps import find_timeline
 from data_tools.importers.assembly.values import LazyFrames, UncheckedFrames, ValueReport
@@ -50,6 +52,7 @@ class Needs(NamedTuple):
     inputs: Collection[str] = ()
     parameters: Collection[str] = ()
     keeps_faces: bool = False  # it was trained on data that were imported with --staggered keep
+    takes_solid: bool = False  # masks of the usual names; other models keep the values that they were trained on
 
 
 class Imported:
@@ -80,8 +83,10 @@ class Imported:
         self.format, found = read_files(self._files, first_path, options, self.notes)
         found, self.ignores_names = with_named_splits(found, [] if isinstance(sources, File) else sources, naming)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
-        recordings = self._joined(found, like, needs.inputs if needs else ())
-        has_own_meshes = _have_own_meshes(recordings, like)
+        inputs = needs.inputs if needs else ()
+        self.solids = Solids(found, self.format, options, like, needs is None or needs.takes_solid, inputs)
+        recordings = self._joined(found, like, inputs)
+        self._has_own_meshes = has_own_meshes = _have_own_meshes(recordings, like)
         for recording in recordings:
             recording.check()
             if not has_own_meshes:
@@ -101,8 +106,11 @@ class Imported:
         needed = needs.parameters if needs else like.parameters if like else None
         self.recordings = choose_parameters(recordings, options, self.notes, needed)
         self.items = self._whole_trajectories()
+        if needs is None:  # a model takes the NaN of its history as the solid, if it was trained with any
+            self.solids.look_for_gaps(len(self.items), lambda number: self._all_frames(self.items[number]), self.notes)
         first = self.recordings[0]
         names: dict[str, Any] = {group: tuple(one.name for one in some) for group, some in _groups(first).items()}
+        names["static"] += (SOLID_DISTANCE,) * self.solids.are_present
         self.description = Description(
             family or first_path.resolve().stem,
             Meshes.like(first.mesh) if has_own_meshes and first.mesh else self.geometry.domain,
@@ -119,13 +127,15 @@ class Imported:
     def _joined(self, found: list[Recording], like: Description | None, needed: Collection[str]) -> list[Recording]:
         """The trajectories that the files' recordings make, with the chosen fields, in the terms of `like` if given."""
         options, notes = self.options, self.notes
-        found = named_by_level(with_frame_times(found, options, notes), options, notes)
-        wanted = on_common_points(with_wanted_fields(found, options, notes, needed), options, notes)
+        found = self.solids.before_joining(named_by_level(with_frame_times(found, options, notes), options, notes))
+        masks = [self.solids.mask.name] if self.solids.mask else []
+        wanted = on_common_points(with_wanted_fields(found, options, notes, [*needed, *masks]), options, notes)
         found = harmonised(with_land_masked(wanted, found, notes), options, notes)
-        recordings = choose_fields(join_recordings(found, options, notes), options, notes, needed)
-        if like is None:
-            return recordings
-        return [fields_like(placed_like(one, like, options, notes), like, notes) for one in recordings]
+        choose = partial(choose_fields, options=options, notes=notes, needed=needed)
+        recordings = self.solids.with_chosen_fields(join_recordings(found, options, notes), choose, notes)
+        if like:
+            recordings = [fields_like(placed_like(one, like, options, notes), like, notes) for one in recordings]
+        return self.solids.hidden(recordings)
 
     @property
     def levels(self) -> dict[str, str]:
@@ -202,11 +212,14 @@ class Imported:
         return values[(np.maximum(frames, span.start) - span.start) // span.step]
 
     def _geometry_of(self, recording: Recording) -> Geometry:
-        return (
-            find_geometry(recording, self.options, Notices("import"))
-            if self.description.has_own_meshes
-            else self.geometry
-        )
+        return find_geometry(recording, self.options, Notices("import")) if self._has_own_meshes else self.geometry
+
+    def _all_frames(self, segment: Segment) -> UncheckedFrames:
+        """The fields of the whole trajectory that a segment belongs to."""
+        recording = self.recordings[segment.recording]
+        place = recording, segment.recording, segment.sample, self._geometry_of(recording)
+        frames = self._timelines[segment.recording].frames
+        return UncheckedFrames(*place, self.options, ValueReport(), _groups(recording)["fields"], frames)
 
     def trajectory(
         self, segment: Segment, reported: int = 0, is_checked: bool = True, keeps_float64: bool = False
@@ -233,11 +246,15 @@ class Imported:
             report,
             keeps_float64=keeps_float64,
         )
+        static = list(lazy(groups["static"], np.zeros(1, int))[:][0]) if groups["static"] else []
+        if self.solids.are_present:
+            static.append(self.solids.distance(self._all_frames(segment), self.label(segment)))
+        is_solid = inside_solid(static, self.description.static)
         return Trajectory(
-            lazy(groups["fields"], timeline.frames[span], reported),
+            lazy(groups["fields"], timeline.frames[span], reported, is_solid=is_solid),
             segment.params,
             times=self.times(segment),
-            static=lazy(groups["static"], np.zeros(1, int))[:][0] if groups["static"] else None,
+            static=np.stack(static) if static else None,
             forcing=lazy(groups["forcing"], timeline.frames[span], reported) if groups["forcing"] else None,
             mesh=mesh,
         )

@@ -77,6 +77,7 @@ class LazyFrames:
     frames: np.ndarray  # the recording's, with −1 for a missing one
     reported: int = 0  # the frames that are in the report, since slices overlap
     keeps_float64: bool = False
+    is_solid: np.ndarray | bool = False  # the points that have no values, and lack none
 
     def __post_init__(self) -> None:
         self.shape = (len(self.frames), len(self.fields), *self.geometry.domain.shape)
@@ -105,6 +106,8 @@ class LazyFrames:
             some = present[at : at + count]
             for channel, field in enumerate(self.fields):
                 values[some, channel] = self._read(field, frames[some])
+        if np.any(self.is_solid):
+            values[..., self.is_solid] = np.nan
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:
@@ -127,7 +130,8 @@ class LazyFrames:
 
     def _report(self, values: np.ndarray, frames: np.ndarray, start: int, first_new: int) -> None:
         """Note missing and repeated frames, gaps and likely fill values, from the slice's frame `first_new` on."""
-        rows = values.reshape(*values.shape[:2], -1)
+        rows = values[..., ~np.asarray(self.is_solid)] if np.any(self.is_solid) else values
+        rows = rows.reshape(*values.shape[:2], -1)
         low, high = rows.min(2), rows.max(2)  # NaN where any value is
         first = self.fields[0]
         for index in range(first_new, len(frames)):
@@ -184,7 +188,7 @@ class LazyFrames:
             raise OpmixError(f"{problem} {_IF_DIVERGED}, or mask them with --allow-missing.")
         if gaps.all():
             self.report.add(f"{field.name} is wholly missing, and is masked, in", place)
-        elif gaps.any():
+        elif (gaps := gaps & np.logical_not(self.is_solid)).any():
             kind = f"{field.name} has missing values, which are masked in losses and metrics. The first"
             self.report.add(kind, f"{gaps.mean():.1%} of {place}{_first(gaps)}", once=True)
 

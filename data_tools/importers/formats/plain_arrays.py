@@ -126,6 +126,10 @@ def given_axes(path: Path, name: str, array: Stored, options: ImportOptions) -> 
     if len(axes) not in (array.ndim, len(array.long_axes)):
         if options.inputs and name in options.inputs.values() and len(axes) == array.ndim + 1 and TIME in axes:
             return [axis for axis in axes if axis != TIME]
+        if name in (options.solid, options.fluid):  # in a file of its own: for all trajectories, or for each
+            for left_out in (NOT_SPACE, (TIME, FIELD)):
+                if len(own := [axis for axis in axes if axis not in left_out]) == array.ndim:
+                    return own
         raise OpmixError(f"--axes names {len(axes)} axes, but {path}: {name} has shape {array.shape}.")
     axes = axes if len(axes) == array.ndim else _with_unused(array, axes)
     sized = zip(axes, array.shape, strict=True)

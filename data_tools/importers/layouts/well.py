@@ -8,7 +8,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.file import File
-from data_tools.importers.layouts.well_boundaries import GROUP, boundaries_of, names_in
+from data_tools.importers.layouts.well_boundaries import GROUP, boundaries_of, names_in, obstacles_of
 from data_tools.importers.options import FIELD, SAMPLE, TIME, ImportOptions
 from data_tools.importers.recording import (
     Labelled,
@@ -54,6 +54,9 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
         _put_on_globe(recording)
     else:
         recording.boundaries = boundaries_of(archive, dimensions, recording.notes)
+        walls = obstacles_of(archive, recording.space)
+        if walls is not None and all(field.name != "solid" for field in recording.fields):
+            recording.fields += fields_of(Labelled(file.path, "solid", Stored.of(walls), space), "spare")
     listed = {group: attrs["field_names"] for group, attrs in archive.attrs.items() if "field_names" in attrs}
     used = [f"{group}/{name}" for group, names in listed.items() for name in names_in(names)]
     used += [f"dimensions/{name}" for name in (*dimensions, "time")]

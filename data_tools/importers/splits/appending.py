@@ -32,7 +32,15 @@ from data_tools.importers.splits.splitting import (
 )
 from data_tools.stores.store import Store
 
-_OF_THE_FILES = ("axes", "fields", "inputs", "join", "decimal")  # options that another kind of file may not take
+_OF_THE_FILES = (
+    "axes",
+    "fields",
+    "inputs",
+    "solid",
+    "fluid",
+    "join",
+    "decimal",
+)  # options that another kind of file may not take
 _SAME_STEP = 0.02  # of a step
 _READING = {option.name for option in dataclasses.fields(ImportOptions)}
 
@@ -225,7 +233,8 @@ def _inherited(
     """
     own = ImportOptions.parsed(given)
     later = [rule for part in source.get("added", ()) for rule in ImportOptions.parsed(part.get("rules", {})).ood]
-    options = replace(first, **{name: getattr(own, name) for name in rules_among(given)})
+    names = {*rules_among(given), *(("solid", "fluid") if own.solid or own.fluid else ())}
+    options = replace(first, **{name: getattr(own, name) for name in names})
     options = replace(options, ood=(*first.ood, *later, *own.ood))
     renamed = {name: old for name, old in first.param.items() if not isinstance(old, tuple)}
     values = {name: some for name, some in first.param.items() if isinstance(some, tuple) and len(some) == 1}

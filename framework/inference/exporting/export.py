@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 GRAPHS_FILE = "graphs.json"
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
 _PARTS = (*MODEL_PARTS, CARD_FILE, GRAPHS_FILE, "*.onnx", "*.onnx.data", "*.pt2")
-_DESCRIBED = ("dt", "fields", "parameters", "static", "forcing")
+_DESCRIBED = ("dt", "fields", "parameters", "forcing")
 _AGREEMENT = 1e-4  # of the largest value of each field
 
 
@@ -83,6 +83,7 @@ def export(
                 "inputs": {key: ["batch", *sizes] for key, sizes in step.inputs.items()},
                 "output": OUTPUT,
                 **{key: getattr(model.families[name].description, key) for key in _DESCRIBED},
+                "static": step.static,
             }
         if described:
             write_json(draft / GRAPHS_FILE, {"format_version": FORMAT_VERSION, "families": described})
@@ -102,6 +103,9 @@ def _write_graph(program: torch.export.ExportedProgram, step: OneStep, path: Pat
     errors = []
     for inputs in map(step.example, (1, 3)):
         expected, found = (values.transpose(0, 1).flatten(1) for values in (step(*inputs), graph(*inputs)))
+        if step.has_solid and not expected.isnan().all():  # in which both are NaN
+            is_solid = expected.isnan() & found.isnan()
+            expected, found = expected.masked_fill(is_solid, 0), found.masked_fill(is_solid, 0)
         errors.append(((found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e-30)).max())
     difference = float(torch.stack(errors).max())
     if not difference <= _AGREEMENT:  # which refuses NaN too

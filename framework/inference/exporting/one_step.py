@@ -4,14 +4,27 @@ import torch
 from torch import Tensor, nn
 
 from data_tools.geometry.domain import Domain
+from data_tools.geometry.solids import LEAST_FRACTION, without_distance
 from framework.bases.waves import transforms_by
 from framework.inference.inputs import Inputs
 from framework.inference.predictor import Chunk, Predictor
+from framework.inference.solid_distances import (
+    distances_to,
+    is_traceable,
+    or_never_measured,
+    with_distance,
+    with_true_boundaries,
+)
 from framework.models.model import Model
+
+_SOLID_SHARE = 0.1  # of the points of an example
 
 
 class OneStep(nn.Module):
-    """Predicts one frame (batch, field, *space) from history, params, static and forcing, if the family has them."""
+    """Predicts one frame (batch, field, *space) from history, params, static, solid and forcing, if it has them.
+
+    Where a graph cannot measure a solid's distance, it has no `solid`, and takes the distance among its `static`.
+    """
 
     def __init__(self, model: Model, family: str, domain: Domain) -> None:
         super().__init__()
@@ -20,10 +33,14 @@ class OneStep(nn.Module):
         self._domain = model.view(family).seen_as(domain)
         description = model.view(family).description
         window = model.view(family).window
+        self.has_solid = description.has_solid
+        self._takes_mask = description.has_solid and is_traceable(domain)
+        self.static = without_distance(description.static) if self._takes_mask else description.static
         self._shapes = {
             "history": (window, len(description.fields), *domain.shape),
             "params": (len(description.parameters),),
-            "static": (len(description.static), *domain.shape),
+            "static": (len(self.static), *domain.shape),
+            "solid": domain.shape if self._takes_mask else (0,),
             "forcing": (window + 1, len(description.forcing), *domain.shape),
         }
         self.inputs = {name: shape for name, shape in self._shapes.items() if all(shape)}  # without the batch
@@ -32,10 +49,15 @@ class OneStep(nn.Module):
         """Predict one frame from `inputs`, which are physical and in the order of `self.inputs`."""
         given = iter(inputs)
         batch = inputs[0].shape[0]
-        history, params, static, forcing = (
+        history, params, static, solid, forcing = (
             next(given) if all(shape) else inputs[0].new_zeros(batch, *shape) for shape in self._shapes.values()
         )
-        posed = Inputs(self.model.view(self._family), self._domain, history, params, static, forcing, effort=0.0)
+        view = self.model.view(self._family)
+        if self._takes_mask:
+            is_solid = or_never_measured(solid >= LEAST_FRACTION, history)
+            distance = distances_to(is_solid, with_true_boundaries(self._domain, view.description.domain))
+            static = with_distance(static, distance, view.description.static)
+        posed = Inputs(view, self._domain, history, params, static, forcing, effort=0.0)
         chunks: list[Chunk] = []
         with transforms_by("gemm"):  # ONNX has no complex numbers
             Predictor(self.model, 1).predict(posed, chunks.append)
@@ -43,13 +65,18 @@ class OneStep(nn.Module):
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
         """Random inputs with the means and spreads of the training data."""
-        statistics = self.model.families[self._family].statistics
+        spec = self.model.families[self._family]
         generator = torch.Generator().manual_seed(batch)
         examples = []
         for name, shape in self.inputs.items():
-            moments = statistics[{"history": "fields", "params": "parameters"}.get(name, name)]
+            if name == "solid":
+                examples.append((torch.rand(batch, *shape, generator=generator) < _SOLID_SHARE).float())
+                continue
+            moments = spec.statistics[{"history": "fields", "params": "parameters"}.get(name, name)]
             trailing = [] if name == "params" else [1] * len(self._domain.shape)
             mean, std = (torch.tensor(values).view(-1, *trailing) for values in (moments.mean, moments.std))
+            if name == "static":
+                mean, std = (some[[spec.description.static.index(one) for one in self.static]] for some in (mean, std))
             # The history repeats one frame, since a trajectory's frames are alike.
             one_frame = (1, *shape[1:]) if name == "history" else shape
             values = mean + std * torch.randn(batch, *one_frame, generator=generator)

@@ -14,7 +14,7 @@ from data_tools.format.dataset import Dataset
 from framework.bases.calculus import calculus_for, has_other_size
 from framework.bases.on_device import constant_like
 from framework.bases.selection import area_shares_of
-from framework.bases.tracing import can_read_values
+from framework.bases.tracing import can_read_values, may_hold
 from framework.models.continuous.assimilation import assimilated
 from framework.models.continuous.discovery.search import discover
 from framework.models.continuous.equation import CLEAR_MISFIT, MOST_SUBSTEPS, MOST_TERMS, Equation
@@ -330,10 +330,16 @@ def _with_estimates(problem: Problem, equation: Equation, units: Units) -> Tenso
     assert problem.measured is not None
     view = problem.view
     history = problem.frames[: view.window]
+    measured = problem.measured
+    if problem.solid is not None:  # in which the equation does not hold
+        has_values = measured.any(tuple(range(1, measured.ndim - 2)), keepdim=True)
+        measured = measured | (problem.solid & has_values)
+        if not may_hold(~measured):
+            return history
     inputs = [one for step in range(view.window - 1) if (one := units.inputs(problem, step)) is not None]
     states = assimilated(
         torch.stack([units.state(frame) for frame in history.detach()]),
-        problem.measured.movedim((-1, -2), (1, 2)),
+        measured.movedim((-1, -2), (1, 2)),
         equation,
         view,
         problem.domain,
@@ -342,7 +348,7 @@ def _with_estimates(problem: Problem, equation: Equation, units: Units) -> Tenso
         None if problem.intervals is None else problem.intervals[: view.window - 1],
         _ESTIMATING_ROUNDS,
     )
-    return history.where(problem.measured, torch.stack([units.standardised(state) for state in states]))
+    return history.where(measured, torch.stack([units.standardised(state) for state in states]))
 
 
 def _interval(problem: Problem, frame: int) -> Tensor | None:

@@ -92,10 +92,15 @@ FLOOR = np.broadcast_to(FIRST, (6, 5))
         ({"y_wall_neumann": ("WALL", FIRST | LAST, [])}, "zero_flux", "Neumann"),
         ({"y0_wall": ("WALL", FIRST, []), "yL_wall": ("WALL", LAST, [])}, "zero_flux", "no stated kind"),
         ({"y_open_neumann": ("OPEN", FIRST | LAST, [])}, "open", ""),
-        ({"y0_wall": ("WALL", FIRST, []), "yL_open": ("OPEN", LAST, [])}, "open", "differs by end"),
-        ({"y0_wall": ("WALL", FIRST, [])}, "open", "differs by end"),
+        ({"y0_wall": ("WALL", FIRST, []), "yL_open": ("OPEN", LAST, [])}, "wall:open", "differs by end"),
+        ({"y0_inflow": ("OPEN", FIRST, []), "yL_outlet": ("OPEN", LAST, [])}, "inflow:outflow", "differs by end"),
+        ({"y0_wall": ("WALL", FIRST, [])}, "wall:open", "differs by end"),
         ({"a_noslip": ("WALL", FIRST | LAST, ["u"]), "b_wall": ("WALL", FIRST | LAST, ["T"])}, "open", "by field"),
-        ({"xy_wall": ("WALL", FLOOR, []), "y_wall_noslip": ("WALL", LAST, [])}, "open", "xy_wall is not just"),
+        (
+            {"xy_wall": ("WALL", FLOOR, []), "y_wall_noslip": ("WALL", LAST, [])},
+            "wall:zero_value",
+            "xy_wall is not just",
+        ),
     ],
 )
 def test_each_wall_of_the_well_has_its_own_kind(tmp_path, imported, conditions, kind, said):
@@ -164,3 +169,14 @@ def test_an_array_that_is_not_taken_is_named(tmp_path, imported, kind):
     write(tmp_path / "a.dat")
     imported(tmp_path / "a.dat", *WHOLE)
     assert any(name in note and "left out" in note for note in imported.notes.splitlines())
+
+
+def test_walls_within_a_domain_of_the_well_are_a_solid(tmp_path, imported):
+    block = np.zeros((6, 5), bool)
+    block[2:4, :3] = True
+    attrs = {"boundary_conditions/xy_wall": {"bc_type": "WALL", "associated_dims": ["x", "y"]}}
+    masks = {"boundary_conditions/xy_wall/mask": block | FLOOR}
+    fields = {"u": (0, noise(2, 4, 6, 5), True, True, [True, True])}
+    dataset = imported(well(tmp_path / "a.hdf5", {"x": X, "y": Y}, fields, np.arange(4), more=(masks, attrs)), *WHOLE)
+    assert_array_equal(stacked(dataset)[:, :, 0], np.where(block, np.nan, noise(2, 4, 6, 5)))
+    assert_array_equal(dataset[1].static[0] < 0, block)

@@ -112,13 +112,14 @@ class Seam:
             return None
         periodic = self.options.periodic
         is_stated = self.is_stated if periodic is None else self.name in {MEANINGS.get(n, n) for n in periodic}
+        is_stated |= self.options.boundary_of(self.name) == "periodic"
         steps = np.abs(np.diff(self.centres.coordinates if self.centres.coordinates is not None else [0, 1]))
         if not is_stated:
             if periodic is not None or self.name == "latitude" or np.ptp(steps) > 4 * _ROUNDING * steps.mean():
                 return None
             if self.name == "longitude" and self.centres.coordinates is not None:
                 return round(360 / steps.mean())  # which leads to no face if they do not go round
-            if self.options.boundary:
+            if self.options.boundary_of(self.name) not in (None, "periodic"):
                 return None
         arrays = sorted(self.arrays, key=lambda pair: (-pair[0].ndim, pair[0].shape[pair[1]] != self.centres.size))
         first, place = arrays[0]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from data_tools.geometry.domain import Grid
+from data_tools.geometry.sides import HOLDING_VALUES
 from framework.bases.reflected_calculus import OPEN, End, Ends
 
 _NEAR = 9  # points of an end that are looked at
@@ -46,17 +47,17 @@ def judged_ends(frames: np.ndarray, grid: Grid, may_be_open: bool = True) -> tup
     judged: list[Ends] = []
     has_source = False
     for place, axis in enumerate(grid.axes):
-        told = End(0.5, tuple(range(frames.shape[1])) if axis.boundary == "zero_value" else ())
+        low, high = (End(0.5, tuple(range(frames.shape[1])) if side in HOLDING_VALUES else ()) for side in axis.sides)
         if axis.periodic or axis.size < _NEAR:
-            judged.append(None if axis.periodic else (told, told))
+            judged.append(None if axis.periodic else (low, high))
             continue
         lines = np.moveaxis(frames, (1, 3 + place), (0, -1))
         sides = lines, lines[..., ::-1]
         changes = (np.diff(side[:, -_FRAMES:], axis=1) for side in sides)
         seen = [_judged_end(some, may_be_open) if _is_reached(some) else None for some in changes]
         # Faint tails say nothing of a wall. It is then as the axis states, or else like the other end.
-        unseen = next((end for end in seen if end and axis.boundary == "open"), told)
-        first, last = (end or unseen for end in seen)
+        other = next((end for end in seen if end and axis.boundary in ("open", "wall")), None)
+        first, last = (end or other or told for end, told in zip(seen, (low, high), strict=True))
         # All the fields must have the same wavenumbers: whole half waves, or odd quarters.
         if len(set(first.odd) ^ set(last.odd)) not in (0, len(lines)):
             first = last = End(OPEN)

@@ -69,8 +69,8 @@ def unfamiliar(spec: FamilySpec, inputs: Mapping[str, "Tensor"], domain: Domain)
                 text = f"{what} {name} is {value:.3g}, but {known}. The prediction may be far off."
                 notices.setdefault((group, channel), Notice.warning(UNFAMILIAR, text))
     if (lacks_solid := _lacks_solid(spec, inputs.get("static"))).any():
-        found = f"{spec.description.family} was always trained with a solid, and the input has none"
-        text = f"{found}. Mark it with NaN, or give its mask with solid= or --solid."
+        lack = f"{spec.description.family} was always trained with a solid, and the input has none"
+        text = f"{lack}. Mark it with NaN, or give its mask with solid= or --solid."
         return is_outside | lacks_solid, [Notice.warning(UNFAMILIAR, text), *notices.values()]
     return is_outside, list(notices.values())
 

@@ -123,7 +123,7 @@ class Solids:
         if (is_solid := self._points.get(key)) is None:
             is_solid = self._marked(frames.recording, frames.sample, geometry, label)
             if not is_solid.any() and len(gaps := _gaps(frames)):
-                is_solid = gaps.all(0)
+                is_solid = np.asarray(gaps.all(0))
             if is_solid.size <= _CACHED_BYTES:
                 self._points[key] = is_solid
         return _distance(is_solid, geometry.domain, self.mask, label)

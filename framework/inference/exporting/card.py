@@ -109,7 +109,7 @@ def _scores(model: Model, scores: Sequence[Score]) -> list[str]:
 
 def _limits(model: Model, scores: Sequence[Score]) -> list[str]:
     if model.takes_any_family:
-        limits = ["It takes any fields on any grid, but has been tried only on the data that are scored above."]
+        limits = ["It takes any fields on any grid, but may fail on data that are unlike those above."]
     else:
         limits = ["It knows only the families above, at their time steps. Trust it only within their ranges."]
     failures = {
@@ -119,7 +119,7 @@ def _limits(model: Model, scores: Sequence[Score]) -> list[str]:
     for text, cases in failures.items():
         if cases:
             limits.append(f"{text} {', '.join(f'{_code(one.family)} ({_text(one.split)})' for one in cases)}.")
-    if not any(one.split == "ood" for one in scores):
+    if scores and not any(one.split == "ood" for one in scores):
         limits.append("It has no score on an `ood` split.")
     if foreign := model.settings.foreign_classes:
         limits.append(f"It needs {_names(foreign)}, which is not included, and loads only with `trust=True`.")

@@ -75,7 +75,8 @@ def provenance_of(folder: Path, runs_left: int = _MOST_RUNS) -> Provenance:
         remark = (
             f"It comes from {folder.name}, which is part of opmix. opmix's manual has that model's card and scores."
         )
-        return Provenance(re.findall(r"^    (opmix (?:launch|gate) .*)", card, re.MULTILINE), [remark], licence="mit")
+        commands = re.findall(r"^    (opmix launch .*)", card, re.MULTILINE)
+        return Provenance(list(map(public_command, commands)), [remark], licence="mit")
     for run in map(RunFolder, folder.parents[:2]):
         if folder in (run.model, *run.checkpoints()) and has_own_config(run):
             return _of_run(run, content["step"], runs_left)

@@ -93,3 +93,8 @@ def test_a_users_text_stays_text(toys):
     page = markdown.markdown(text, extensions=["tables", "fenced_code"])
     assert yaml.safe_load(front)["license"] == "other"
     assert "<img" not in page and "<a " not in page and page.count("<h1") == 1 and page.count("<td") == 6
+
+
+def test_a_shipped_model_keeps_its_own_licence_and_command(tmp_path):
+    front, text = exported("opmix-small", tmp_path / "out")
+    assert front["license"] == "mit" and "    opmix launch recipe=small size=paper\n" in text

@@ -19,6 +19,7 @@ class Contents(NamedTuple):
     times: np.ndarray  # (sample, time)
     params: Mapping[str, np.ndarray]  # each (sample,)
     dtype: np.dtype = np.dtype(np.float32)  # of the fields
+    series: Mapping[str, str] = {}  # the units of each quantity, and of each field at a probe, by its name
 
 
 class Variable(NamedTuple):
@@ -49,6 +50,7 @@ class Layout:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     member: str = ""  # the dimension of an ensemble
     errors: list[str] = field(default_factory=list)  # for each field, the variable of its estimated error
+    series: list[str] = field(default_factory=list)  # the variable of each of the contents' series
     good_for: str = ""  # the variable that counts each sample's good frames
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float32))  # of the variables that are written later
 
@@ -74,11 +76,16 @@ class Layout:
         attrs = {"long_name": "leading frames that are expected to beat persistence", "estimate_of": "all fields"}
         self.good_for = self.add("good_for", Variable((self.sample,) * (self.sample in outer), None, attrs))
 
+    def add_series(self, units: Mapping[str, str]) -> None:
+        """Add a variable (sample, time) for each of some time series, which have these units."""
+        outer = tuple(dimension for dimension in (self.sample, self.time) if dimension in self.sizes)
+        self.series += [self.add(name, Variable(outer, None, units_attrs(own))) for name, own in units.items()]
+
     def add_members(self, count: int) -> None:
-        """Give every field a first dimension for the members of an ensemble."""
+        """Give every field and every series a first dimension for the members of an ensemble."""
         self.member = self._free_name("member")  # the source may be an ensemble itself
         self.put(self.member, Variable((self.member,), np.arange(count), {"standard_name": "realization"}))
-        for name in {place.variable for place in self.places}:
+        for name in {*(place.variable for place in self.places), *self.series}:
             self.variables[name] = self.variables[name]._replace(
                 dimensions=(self.member, *self.variables[name].dimensions)
             )
@@ -99,14 +106,15 @@ class Layout:
             indices: dict[str, Any] = {**spans, **entries, self.member: member}
             yield name, tuple(indices[dimension] for dimension in dimensions), part.transpose(order)
 
-    def error_pieces(
-        self, sample: int, frame: int, error: np.ndarray
+    def series_pieces(
+        self, names: Sequence[str], sample: int, frame: int, values: np.ndarray, member: int
     ) -> Iterator[tuple[str, tuple[Any, ...], np.ndarray]]:
-        """As `pieces`, for the estimated errors (sample, time, field)."""
-        spans = {self.sample: slice(sample, sample + len(error)), self.time: slice(frame, frame + error.shape[1])}
-        for name, part in zip(self.errors, np.moveaxis(error, 2, 0), strict=True):
+        """As `pieces`, for values (sample, time, variable) of some variables with no space, such as the `errors`."""
+        spans = {self.sample: slice(sample, sample + len(values)), self.time: slice(frame, frame + values.shape[1])}
+        for name, part in zip(names, np.moveaxis(values, 2, 0), strict=True):
             present = self.variables[name].dimensions
-            yield name, tuple(spans[d] for d in present), part[tuple(slice(None) if d in present else 0 for d in spans)]
+            index = tuple(spans.get(dimension, member) for dimension in present)
+            yield name, index, part[tuple(slice(None) if dimension in present else 0 for dimension in spans)]
 
     def _free_name(self, name: str) -> str:
         """The name, with underscores appended until no variable or dimension has it."""
@@ -122,7 +130,7 @@ def legal(name: str) -> str:
 
 def plain_layout(contents: Contents) -> Layout:
     """A variable (sample, time, *space) for each field, with the coordinates of the domain."""
-    description, fields, times, params, _ = contents
+    description, fields, times, params, *_ = contents
     domain = description.domain
     space = dict(zip(map(legal, domain.axis_names), domain.shape, strict=True))
     layout = Layout("sample", "time", {name: np.arange(size) for name, size in space.items()}, dict(space))

@@ -222,7 +222,7 @@ def _add_fields(layout: Layout, recording: Recording, labels: Labels, contents: 
     stored_as: dict[str, str] = {}
     for name, in_data in contents.fields.items():
         source = by_name.get(in_data)
-        array, component, _ = (source or recording.fields[0]).parts[0]
+        array, component, *_ = (source or recording.fields[0]).parts[0]
         # A field that the source lacks, a part of a complex one, or one level's file, gets a variable of its own.
         is_itself = source is not None and array.stored.dtype.kind != "c" and in_data not in labels.apart
         axes = zip(array.stored.dimensions or (), array.axes, array.stored.shape, strict=True)

@@ -27,7 +27,10 @@ def frames_output(path: Path, writer: Writer) -> Output:
 def vtk_series(
     path: Path, writer: Writer, contents: Contents, attrs: Mapping[str, str]
 ) -> Iterator[Callable[[int, np.ndarray, np.ndarray], None]]:
-    """Yield `write(first frame, values, error)`, for values (time, field, *space) and their error (time, field)."""
+    """Yield `write(first frame, values, numbers)`, for values (time, field, *space).
+
+    The numbers (time, number) are each field's error, and then the contents' series.
+    """
     domain = contents.description.domain
     if len(contents.times) > 1:
         raise OpmixError(f"{path} can show one trajectory, and there are {len(contents.times)}. Give --trajectories 0.")
@@ -46,10 +49,11 @@ def vtk_series(
     frames = frames_output(path, writer)
     folder = frames.path
     arrays = _arrays(list(contents.fields))
+    of_frames = [*(f"{name}_error" for name in contents.fields), *contents.series]
     with Output(path, writer).writing_alone() as draft, frames.writing_alone() as draft_folder:
         draft_folder.mkdir()
 
-        def write(first: int, values: np.ndarray, error: np.ndarray) -> None:
+        def write(first: int, values: np.ndarray, numbers: np.ndarray) -> None:
             if isinstance(domain, Sphere):  # longitude is x, and latitude rises
                 values = values[:, :, ::-1].swapaxes(2, 3)
             for number, frame in enumerate(values, first):
@@ -58,9 +62,9 @@ def vtk_series(
                     array = numpy_to_vtk(np.ascontiguousarray(by_point[:, channels]), deep=True)
                     array.SetName(name)
                     data.GetPointData().AddArray(array)
-                for name, value in zip(contents.fields, error[number - first], strict=True):
+                for name, value in zip(of_frames, numbers[number - first], strict=True):
                     array = numpy_to_vtk(np.array([value]), deep=True)
-                    array.SetName(f"{name}_error")
+                    array.SetName(name)
                     data.GetFieldData().AddArray(array)
                 frame_writer.SetFileName(str(draft_folder / f"{number:06d}{suffix}"))
                 try:

@@ -31,8 +31,9 @@ def forecast_outputs(path: Path, writer: Writer) -> list[Output]:
 class ForecastFile(NamedTuple):
     """An open file, in which a forecast is written a piece at a time."""
 
-    # Takes the first sample and frame, values (sample, time, field, *space), errors (sample, time, field) and a member.
-    write: Callable[[int, int, np.ndarray, np.ndarray, int], None]
+    # Takes the first sample and frame, values (sample, time, field, *space), errors (sample, time, field), the
+    # contents' series (sample, time, series) and a member.
+    write: Callable[[int, int, np.ndarray, np.ndarray, np.ndarray, int], None]
     finish: Callable[[np.ndarray], None]  # takes the good frames of each sample
 
 
@@ -47,7 +48,9 @@ def forecast_file(
         attrs = {"forecast_by": _MAKER}
         with vtk_series(path, writer, contents, attrs) as write_frames:
             yield ForecastFile(
-                lambda _, frame, values, error, __: write_frames(frame, values[0].astype(contents.dtype), error[0]),
+                lambda _, frame, values, error, series, __: write_frames(
+                    frame, values[0].astype(contents.dtype), np.hstack([error[0], series[0]])
+                ),
                 lambda good_for: attrs.update(good_for=str(good_for[0])),
             )
         return
@@ -55,9 +58,14 @@ def forecast_file(
     layout = replace(layout, attrs={**layout.attrs, mark: _MAKER, **origin}, dtype=contents.dtype)
     with Output(path, writer).writing_alone() as draft, _CREATORS[path.suffix.lower()](draft, layout) as file:
 
-        def write(sample: int, frame: int, values: np.ndarray, error: np.ndarray, member: int) -> None:
-            pieces = layout.pieces(sample, frame, values, member), layout.error_pieces(sample, frame, error)
-            for name, index, part in itertools.chain(*pieces):
+        def write(
+            sample: int, frame: int, values: np.ndarray, error: np.ndarray, series: np.ndarray, member: int
+        ) -> None:
+            for name, index, part in itertools.chain(
+                layout.pieces(sample, frame, values, member),
+                layout.series_pieces(layout.errors, sample, frame, error, member),
+                layout.series_pieces(layout.series, sample, frame, series, member),
+            ):
                 file[name][index or ...] = part
 
         def finish(good_for: np.ndarray) -> None:

@@ -45,6 +45,7 @@ class ImportOptions:
     inputs: Mapping[str, str] | None = None
     solid: str | None = None  # the name of a mask, or "nan" or "none"
     fluid: str | None = None
+    quantities: Mapping[str, str] | None = None
     param: Mapping[str, tuple[float, ...] | str | None] = field(default_factory=dict)  # values, an old name, or none
     join: str | None = None
     dt: float | None = None
@@ -196,6 +197,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "axes": (_axes, "sample,time,field,x,y"),
     "fields": (_renamings, "A,B or NEW=OLD, with each name once"),
     "inputs": (_renamings, "A,B or NEW=OLD, with each name once"),
+    "quantities": (_renamings, "A,B or NEW=OLD, with each name once"),
     "param": (_parameters, "NAME=VALUE"),
     "fill_value": (float, "-9999"),
     "frames": (_frames, "START:STOP:STEP"),

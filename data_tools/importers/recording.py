@@ -117,6 +117,7 @@ class Part(NamedTuple):
     array: Labelled
     component: int = 0
     convert: Conversion = NO_CONVERSION  # to the field's units
+    quantities: Labelled | None = None  # of its frames: (sample, time, quantity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +180,7 @@ class Field:
     def _read_parts(self, sample: int, frames: range, window: _Window) -> np.ndarray:
         pieces = []
         for number in range(self._part_of(frames[0]), self._part_of(frames[-1]) + 1):
-            array, component, convert = self.parts[number]
+            array, component, convert, _ = self.parts[number]
             first = self._firsts[number]
             if inside := frames[bisect_left(frames, first) : bisect_left(frames, first + array.frames)]:
                 span = range(inside[0] - first, inside[-1] - first + 1, inside.step)

@@ -71,11 +71,11 @@ def as_text(facts: dict[str, Any]) -> str:
     lines += [f"  axes of {name}: {axes}" for name, axes in facts["source"].get("axes", {}).items()]
     lines.append(f"  geometry: {domain_from_json(facts['domain'])}")
     lines.append(f"  {timing if facts['given_frames'] else 'steady: one frame, and no time step'}")
-    for group in ("fields", "parameters", "static", "forcing"):
+    for group in ("fields", "parameters", "static", "forcing", "quantities"):
         moments = facts["statistics"].get(group)
-        for channel, name in enumerate(facts[group]):
+        for channel, name in enumerate(facts.get(group, ())):
             values = ", ".join(f"{key} {moments[key][channel]:.4g}" for key in ("mean", "std", "min", "max") if moments)
-            title = f"{group.removesuffix('s')} {name}{units.get(name, '')}"
+            title = f"{'quantity' if group == 'quantities' else group.removesuffix('s')} {name}{units.get(name, '')}"
             lines.append(f"  {title}" + (f": in train, {values}" if values else ""))
     lines += [f"  symmetry: {symmetry}" for symmetry in facts["symmetries"]]
     for split, size in facts["splits"].items():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from data_tools.format.dataset import Dataset
+from data_tools.geometry.probes import checked_points
 from data_tools.loading.climatology import Climatology, cycles_of, misses_the_seasons
 from data_tools.notices import Notice
 from data_tools.outputs import Output
@@ -23,21 +24,25 @@ from framework.evaluation.progress import ScoredRows
 from framework.evaluation.replayed import replaying
 from framework.evaluation.reporting.examples import examples_of, facts_of
 from framework.evaluation.results import Result
-from framework.evaluation.rollouts import score_rollouts
+from framework.evaluation.rollouts import score_rollouts, start_of
 from framework.evaluation.scoring.all_scores import AllScores
 from framework.evaluation.scoring.scores import FrameChunk
+from framework.evaluation.scoring.series_scores import SERIES_PREFIX, ScoredSeries, SeriesScores
 from framework.evaluation.scoring.summary import attributions_among, summarise, trust_among
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference.attribution import attribution_notices
 from framework.inference.ensembles import UNCALIBRATED
 from framework.inference.matching import view_for
+from framework.inference.quantities import misfit_notices, readout_for
 from framework.inference.self_check import self_check
 from framework.models.calibration import Calibration
 from framework.models.model import Model, meta_model
+from framework.models.readout.fitting import readouts_of
+from framework.models.readout.readout import Readout
 from framework.placement.device_mesh import DeviceMesh
 from framework.saving.models import SavedModel
 
-_SCORES_VERSION = 3  # rollouts that were scored under another are scored again
+_SCORES_VERSION = 4  # rollouts that were scored under another are scored again
 
 
 class Evaluator:
@@ -62,6 +67,7 @@ class Evaluator:
         weights = sum(weight.numel() for weight in meta_model(saved.settings, saved.families).parameters())
         self._model_facts = {"step": saved.step, "weights": weights}
         self._climatologies: dict[str, Climatology] = {}  # the last one, by the fingerprint of its dataset
+        self._readouts: dict[str, Readout] = {}  # likewise
 
     @torch.no_grad()
     def evaluate(
@@ -81,7 +87,8 @@ class Evaluator:
         inputs = (_SCORES_VERSION, self._fingerprint, *scored_data, self._settings)
         scored = ScoredRows(progress, hashlib.sha256(repr(inputs).encode()).hexdigest(), world)
         climatology = self._climatology_of(dataset)
-        scores_for = partial(_ModelScores, self._model, climatology=climatology, metrics=self._metrics)
+        series = ScoredSeries(split, self._readout_of(split), checked_points(self._settings.probes, "evaluate.probes"))
+        scores_for = partial(_ModelScores, self._model, series, climatology=climatology, metrics=self._metrics)
         calibration = self._calibration(split) if split.members else None
         at_once = split.batch_size * self._ranks.data.size
         for first in range(scored.count, len(split.starts), at_once):
@@ -92,7 +99,17 @@ class Evaluator:
             data, model = self._ranks.data, self._model
             scored.add(score_rollouts(self._predict, split, starts, data, scores_for, model, calibration))
         scored.save()
-        return self._result(split, scored.rows(), climatology, calibration)
+        return self._result(series, scored.rows(), climatology, calibration)
+
+    def _readout_of(self, split: EvaluationSet) -> Readout | None:
+        """The model's own readout. One that takes any family, and has none, gets that of the dataset's train split."""
+        readout = readout_for(self._model, split.view.description)
+        train = split.dataset.sibling("train")
+        if readout or not (train and self._model.takes_any_family):
+            return readout
+        if (key := train.manifest.fingerprint()) not in self._readouts:
+            self._readouts |= readouts_of({key: train})
+        return self._readouts.get(key)
 
     def _climatology_of(self, dataset: Dataset) -> Climatology | None:
         """That of the dataset's train split, if it has one with the same points in every trajectory."""
@@ -113,17 +130,23 @@ class Evaluator:
 
     def _result(
         self,
-        split: EvaluationSet,
+        series: ScoredSeries,
         rows: dict[str, np.ndarray],
         climatology: Climatology | None,
         calibration: Calibration | None,
     ) -> Result:
+        split = series.split
         environments = [split.dataset.entries[start.trajectory].environment for start in split.starts]
-        scores = summarise(rows, environments, split.view.description.fields)
+        scores = summarise(rows, environments, split.view.description.fields) | series.summary(rows)
         shown, pictures = examples_of(self._model, split, rows)
         details: dict[str, Any] = self._model_facts | facts_of(self._model, split) | shown
         details["cycles"] = list(climatology.cycles) if climatology else []
-        return Result(scores, details, pictures, [*split.notices, *_notices_of(split, rows, bool(calibration))])
+        if series.names:
+            details["series"] = series.names
+            keys = ("prediction", "truth", "times")
+            pictures |= {f"series_{key}": rows[SERIES_PREFIX + key][shown["shown"]] for key in keys}
+        notices = [*split.notices, *_notices_of(split, rows, bool(calibration)), *series.notices(rows)]
+        return Result(scores, details, pictures, notices + (misfit_notices(series.readout) if series.readout else []))
 
 
 def _notices_of(split: EvaluationSet, rows: dict[str, np.ndarray], is_calibrated: bool) -> Iterator[Notice]:
@@ -143,11 +166,22 @@ def _notices_of(split: EvaluationSet, rows: dict[str, np.ndarray], is_calibrated
 
 
 class _ModelScores(AllScores):
-    """All the scores, and the self-check if the model has one."""
+    """All the scores, any quantities and probes, and the self-check if the model has one."""
 
-    def __init__(self, model: Model, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any) -> None:
+    def __init__(
+        self, model: Model, series: ScoredSeries, split: EvaluationSet, starts: Sequence[RolloutStart], **options: Any
+    ) -> None:
         super().__init__(split, starts, **options)
         self._model = model
+        self._series = SeriesScores(series, starts, start_of(split, starts).inputs) if series.names else None
+
+    def add(self, chunk: FrameChunk) -> None:
+        super().add(chunk)
+        if self._series:
+            self._series.add(chunk)
+
+    def rows(self) -> dict[str, Tensor]:
+        return super().rows() | (self._series.rows() if self._series else {})
 
     def at_end(self, chunk: FrameChunk) -> dict[str, Tensor]:
         network_alone = replace(chunk.problem, effort=0.0)  # a mixture would search a second time

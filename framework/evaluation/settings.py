@@ -5,6 +5,7 @@ from typing import Any
 
 from data_tools.errors import OpmixError, require_at_least, require_choice
 from data_tools.format.manifest import SPLITS
+from data_tools.geometry.probes import checked_points
 from framework.inference.effort import checked_effort
 
 # The points along a side at which each left-out equation is solved for a report.
@@ -54,11 +55,13 @@ class EvaluationSettings:
     effort: float | None = None  # of a model that searches as it forecasts: 0 is its network alone; by default its own
     params: str = "given"  # or "typical", which lets training values stand in for those that a dataset lacks
     metrics: dict[str, Any] = field(default_factory=dict)  # the user's, by name: `_target_` and arguments
+    probes: dict[str, Any] = field(default_factory=dict)  # the points at which the fields are followed, by name
 
     def __post_init__(self) -> None:
         require_at_least(1, "evaluate.", self, "max_steps", "rollouts_per_trajectory", "batch_size")
         require_choice("evaluate.params", self.params, ("given", "typical"))
         checked_effort(self.effort, "evaluate.effort=")
+        checked_points(self.probes, "evaluate.probes")
         if self.members and not 2 <= self.members <= 1000:
             raise OpmixError(f"evaluate.members={self.members} is out of range. Use 2 to 1,000, or 0 for no ensemble.")
         if self.every is not None:

@@ -21,7 +21,13 @@ _OF_FIELDS = ("fields", "increments", "frame_means", "frame_spreads")  # the sta
 
 
 def usual_family(model: Model, name: str | None) -> Description | None:
-    """The family of training whose conventions some data follow: the one of that name, or else the only one."""
+    """The family whose conventions some data follow: the one of that name, or else the only one.
+
+    A family for which the model was only given a readout comes before those of its training.
+    """
+    given = {family: one.description for family, one in model.readouts.items() if family not in model.families}
+    if name in given or (len(given) == 1 and name not in model.families):
+        return given.get(name or "", next(iter(given.values())))
     if name in model.families or len(model.families) == 1:
         return model.families.get(name or "", next(iter(model.families.values()))).description
     return None

@@ -235,6 +235,7 @@ def _unjudged(given: Given) -> Description:
 def needs_of(model: Model) -> Needs:
     """The inputs and the parameters that any of a model's families would take from a file by their names."""
     families = [] if model.takes_any_family else [spec.description for spec in model.families.values()]
+    families += [readout.description for readout in model.readouts.values()]
     inputs = {name for family in families for name in family.static + family.forcing}
     keeps_faces = any(spec.description.keeps_faces for spec in model.families.values())
     takes_solid = model.takes_any_family or any(family.has_solid for family in families)

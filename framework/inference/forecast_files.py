@@ -1,7 +1,8 @@
 """Predict from some trajectories into a file, a batch and a chunk of frames at a time, so that memory is bounded."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from data_tools.forecasts.layout import Contents, Layout, plain_layout
 from data_tools.forecasts.like_source import layout_like
 from data_tools.forecasts.times import forecast_times
 from data_tools.forecasts.writing import ForecastFile, forecast_file
+from data_tools.geometry.probes import Probes
 from data_tools.loading.batches import Batch
 from data_tools.notices import Notice
 from data_tools.outputs import Output, Writer
@@ -25,6 +27,7 @@ from framework.inference.familiarity import UNFAMILIAR, unfamiliar
 from framework.inference.inputs import Inputs, needs_float64
 from framework.inference.matching import TYPICAL
 from framework.inference.predictor import Chunk, Ensemble, Predictor, require_seed
+from framework.inference.quantities import QUANTITIES, QuantityReader, readout_for, readout_of_given
 from framework.models.model import Model
 
 _MOST_POINTS = 2**17  # of a batch
@@ -53,6 +56,7 @@ class FileForecast:
         takes_typical: bool = False,
         effort: float | None = None,
         same_equation: bool = False,
+        probes: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         self._effort = checked_effort(effort, "--effort ")
         require_use_for(effort, model.takes_effort, "--effort ")
@@ -78,6 +82,14 @@ class FileForecast:
         self._firsts = {index: self._first_predicted(index, start) for index in chosen}
         self._predictor = Predictor(model, self.steps, given.judged)
         self._notices: list[Notice] = []
+        self._probes = Probes(probes or {}, given.description.domain)
+        self._readout = readout_for(model, family)
+        if self._readout is None and (readout := readout_of_given(model, given, self._firsts)):
+            self._readout = readout
+            text = (
+                f"How {', '.join(readout.description.quantities)} follow from the fields is fitted to the given frames."
+            )
+            self._notices.append(Notice.note(QUANTITIES, text))
 
     @property
     def notices(self) -> list[Notice]:
@@ -114,31 +126,60 @@ class FileForecast:
                 shown = animation if first == 0 else None
                 if shown:
                     shown.add(self._restored(inputs.history[:1])[0], ["given"] * window)
+                reader = QuantityReader(self._readout, inputs) if self._readout else None
+                self._notices += reader.notices if reader else []
                 keys = [(seed, index) for index in some]
                 for group in groups:
                     ensemble = Ensemble(group, keys) if group else None
-                    each = self._writing(file, first, group, shown, contents)
+                    each = self._writing(file, first, group, shown, contents, reader)
                     self._predictor.predict(inputs, each, ensemble)
             file.finish(self._predictor.good_for)
         if animation:
             animation.save()
 
     def _writing(
-        self, file: ForecastFile, first: int, members: range, animation: Animation | None, contents: Contents
+        self,
+        file: ForecastFile,
+        first: int,
+        members: range,
+        animation: Animation | None,
+        contents: Contents,
+        reader: QuantityReader | None,
     ) -> Callable[[Chunk], None]:
         """A function that writes the chunks of the batch which starts with the sample `first`."""
 
         def write(chunk: Chunk) -> None:
             sample = first + chunk.samples.start
             error = self._matching.in_data_units(chunk.error.cpu().numpy(), are_differences=True)
-            for member, frames in zip(members or [0], chunk.frames[1:] if members else chunk.frames, strict=True):
-                values = self._restored(frames)
-                file.write(sample, chunk.leads.start, values, error, member)
+            quantities = reader.following(chunk).cpu().numpy() if reader else np.zeros((*chunk.frames.shape[:3], 0))
+            for copy, member in enumerate(members or [0], 1 if members else 0):
+                values = self._restored(chunk.frames[copy])
+                series = np.concatenate([quantities[copy], self._probed(values)], axis=2)
+                file.write(sample, chunk.leads.start, values, error, series, member)
                 if animation and sample == member == 0:
                     times = contents.times[0, chunk.leads.start : chunk.leads.stop]
                     animation.add(values[0], [f"predicted, t = {time:.6g}" for time in times])
 
         return write
+
+    def _probed(self, frames: np.ndarray) -> np.ndarray:
+        """Each field at each probe, (sample, time, series). A probe that has no value gets a warning."""
+        values = self._probes.at(frames)
+        for name in itertools.compress(self._probes.names, np.isnan(values).all((1, 3)).any(0)):
+            text = f"The probe {name} lies in a solid or a gap in some trajectories, and is NaN there."
+            self._notices.append(Notice.warning("probes", text))
+        return values.reshape(*values.shape[:2], -1)
+
+    @property
+    def series(self) -> dict[str, str]:
+        """The units of each quantity and of each field at each probe, by its name in the file."""
+        fitted = self._readout and self._readout.description
+        series = {name: fitted.units.get(name, "") for name in fitted.quantities} if fitted else {}
+        for probe, (field, in_data) in itertools.product(self._probes.names, self._matching.fields.items()):
+            if (name := f"{probe}_{field}") in series:
+                raise OpmixError(f"--probe {probe} would write {name}, and that name is taken. Choose another.")
+            series[name] = self._given.description.units.get(in_data, "")
+        return series
 
     def _restored(self, frames: torch.Tensor) -> np.ndarray:
         return self._matching.in_data_units(self._matching.order.to_data(frames.cpu().numpy()))
@@ -169,6 +210,7 @@ class FileForecast:
         else:
             layout = plain_layout(contents)
         layout.add_estimates(list(contents.fields))
+        layout.add_series(contents.series)
         if members:
             layout.add_members(members)
         return layout
@@ -184,7 +226,7 @@ class FileForecast:
         columns = zip(self._family.parameters, np.array(params).T, strict=True)
         by_name = {name: values / self._time.param_scales.get(name, 1) for name, values in columns}
         dtype = np.dtype(np.float64 if is_wide else np.float32)
-        return Contents(self._given.description, self._matching.fields, np.array(times), by_name, dtype)
+        return Contents(self._given.description, self._matching.fields, np.array(times), by_name, dtype, self.series)
 
     def _times(self, index: int, first: int, own_step: float | None) -> np.ndarray:
         """The times of one trajectory's forecast. A model in continuous time follows any that are stored."""

@@ -18,6 +18,7 @@ from framework.inference.arrays import Params
 from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UnfamiliarInputWarning
 from framework.inference.predictor import Chunk, Ensemble, Predictor, require_seed
+from framework.inference.quantities import reader_for
 from framework.models.model import Model
 
 
@@ -137,6 +138,12 @@ class Forecaster(Model):
         if can_read_values():
             forecast.shares = {name: given.in_users_order(share) for name, share in shares.items()}
             forecast.equations = [one.equation for one in predictor.attributions] or [None] * batch
+        if can_read_values() and (reader := reader_for(self, inputs, given.labels and given.labels.given, params)):
+            values = _end_to_end(chunks, list(map(reader.following, chunks)))
+            forecast.quantities = dict(
+                zip(reader.names, (values[1:] if ensemble else values[0]).unbind(-1), strict=True)
+            )
+            forecast.notices.extend(reader.notices)
         return forecast
 
     def rollout(
@@ -206,13 +213,8 @@ class Forecaster(Model):
 
 def _joined(chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """The frames (copy, batch, step, field, *space), errors and shares of chunks, which come sample by sample."""
-    parts: list[list[Chunk]] = []
-    for chunk in chunks:
-        if not chunk.leads.start:
-            parts.append([])
-        parts[-1].append(chunk)
-    frames = torch.cat([torch.cat([chunk.frames for chunk in part], dim=2) for part in parts], dim=1)
-    error = torch.cat([torch.cat([chunk.error for chunk in part], dim=1) for part in parts])
+    frames = _end_to_end(chunks, [chunk.frames for chunk in chunks])
+    error = _end_to_end(chunks, [chunk.error[None] for chunk in chunks])[0]
     shares: dict[str, Tensor] = {}
     for chunk in chunks:
         for name, share in chunk.shares.items():
@@ -220,6 +222,16 @@ def _joined(chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor, dict[str, Tensor]]
                 shares[name] = torch.zeros_like(error)
             shares[name][chunk.samples, chunk.leads.start : chunk.leads.stop] = share
     return frames, error, shares
+
+
+def _end_to_end(chunks: Sequence[Chunk], values: Sequence[Tensor]) -> Tensor:
+    """Join some values (copy, batch, time, …) of each chunk."""
+    parts: list[list[Tensor]] = []
+    for chunk, own in zip(chunks, values, strict=True):
+        if not chunk.leads.start:
+            parts.append([])
+        parts[-1].append(own)
+    return torch.cat([torch.cat(part, dim=2) for part in parts], dim=1)
 
 
 def as_forecaster(model: Model) -> Forecaster:

@@ -17,6 +17,7 @@ from framework.models import FORECASTERS
 from framework.models.calibration import Calibration
 from framework.models.constraints import Constraints
 from framework.models.problem import Problem
+from framework.models.readout.readout import Readout
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.starts import Starts
 from framework.models.view import FamilyView
@@ -48,6 +49,7 @@ class Model(nn.Module, ABC):
             In a rollout that estimates its own error, it calls `Problem.on_fusion` in every step.
         needs_full_float32: Whether rounding would spoil its work outside its `Experts`. TF32 is then kept to those.
         findings: What `discover` found, by family. It is saved with the weights.
+        readouts: By family, what reads its quantities from the frames. They are saved with the weights too.
         memory_factor: About how many times as much memory it needs for one history as a plain mixture does.
         starts: By family, a few states of the training data, from which a new design is run. They are saved with it.
     """
@@ -64,6 +66,7 @@ class Model(nn.Module, ABC):
         self.families = {spec.description.family: spec for spec in families}
         self.calibrations: dict[str, Calibration] = {}  # what `val` showed, by family
         self.findings: dict[str, Any] = {}
+        self.readouts: dict[str, Readout] = {}
         self.trained_steps = 0
         self.starts: dict[str, Starts] = {}
         self._views = nn.ModuleList(map(self._new_view, families))

@@ -13,6 +13,7 @@ from data_tools.files import read_versioned, write_json
 from framework.layers.initialisation import allocate
 from framework.models.calibration import calibration_entries, calibrations_in
 from framework.models.model import Model, meta_model
+from framework.models.readout.readout import readout_entries, readouts_in
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.placement.device_mesh import DeviceMesh
 from framework.placement.parallelise import parallelise, weight_shards
@@ -54,7 +55,7 @@ def write_model_file(folder: Path, model: Model, weights: Index, step: int, plan
         content["planned_steps"] = planned_steps
     if model.findings:
         content["findings"] = model.findings
-    content |= calibration_entries(model.calibrations)
+    content |= calibration_entries(model.calibrations) | readout_entries(model.readouts)
     write_json(folder / MODEL_FILE, content | write_starts(folder, model.starts, model.families), indent=None)
 
 
@@ -78,6 +79,7 @@ class SavedModel:
             self.settings = ModelSettings.from_json(content["settings"])
             self.families = [FamilySpec.from_json(spec) for spec in content["families"]]
             self.calibrations = calibrations_in(content)
+            self.readouts = readouts_in(content)
             self.findings: dict[str, Any] = dict(content.get("findings", {}))
             self.weights = TensorFiles(folder, content["weights"], world or ProcessGroup())
             self._starts = content.get("starts")
@@ -112,6 +114,7 @@ class SavedModel:
         except (KeyError, TypeError, ValueError) as error:
             raise OpmixError(f"{self.folder / MODEL_FILE} is damaged: its findings are malformed ({error}).") from None
         model.calibrations = dict(self.calibrations)
+        model.readouts = dict(self.readouts)
         model.trained_steps = self.step
         model.starts = read_starts(self.folder, self._starts, model.families)
         return model.to(ranks.device).eval()

@@ -27,6 +27,7 @@ from framework.inference.forecaster import as_forecaster
 from framework.inference.predictor import Predict
 from framework.layers.initialisation import allocate, initialise
 from framework.models.model import Model, meta_model
+from framework.models.readout.fitting import readouts_of
 from framework.models.settings import FamilySpec, ModelSettings
 from framework.models.starts import starts_of
 from framework.placement.device_mesh import DeviceMesh
@@ -117,10 +118,12 @@ class Trainer:
         model.start_from(datasets)
         if checkpoint:
             model.adopt(checkpoint.model.findings)
+            model.readouts = checkpoint.model.readouts
         else:
             # Every rank searches, so that none waits past its timeout. They then agree on the first one's result.
             findings = model.discover(datasets, transfer.findings() if transfer else {})
             model.adopt(self._ranks.world.all_gather_object(findings)[0])
+            model.readouts = self._ranks.world.all_gather_object(readouts_of(datasets))[0]
         prepare_model(model.to(self._ranks.device), config.train, self._ranks, config.zero)
         return model, transfer.low_ranks if transfer else None
 

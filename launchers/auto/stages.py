@@ -136,6 +136,7 @@ class CandidateRunner(StageRunner):
 
 def _hand_over(chosen: Recipe, run: RunFolder, train: "Dataset") -> None:
     """Copy a round's model into the run, with its starting states, and the log and the notices of its training."""
+    from framework.inference.quantities import add_readout
     from framework.saving.starts import add_starts
 
     folder = chosen.scored_model("last")
@@ -144,6 +145,7 @@ def _hand_over(chosen: Recipe, run: RunFolder, train: "Dataset") -> None:
         for path in (folder / MODEL_FILE, *folder.glob("weights*.safetensors")):
             shutil.copyfile(path, draft / path.name)
         add_starts(draft, train)
+        add_readout(draft, train)
     notices = NoticeRecord(run.notices / "train")
     notices.clear()
     run_output(run, run.log).remove()

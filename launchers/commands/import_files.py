@@ -55,6 +55,7 @@ def add_reading_options(parser: ArgumentParser) -> None:
     add("--inputs", metavar="A,B|none", help="those that are given and not predicted: static fields, and forcing")
     add("--solid", metavar="NAME|nan|none", help="the mask or the fraction of a solid, or that NaN marks one")
     add("--fluid", metavar="NAME", help="the same, for an array that marks the other side")
+    add("--quantities", metavar="A,B|none", help="the time series to forecast with the fields, such as a drag")
     add("--param", action="append", metavar="nu=0.1", help="or a value for each file; NEW=OLD renames, nu=none drops")
     add("--join", choices=("samples", "time", "fields"), help="what several files are to each other")
     add("--dt", type=float, help="the time step; the file's times are then not read")

@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--start", type=int, metavar="FRAME", help="the first frame to predict; by default the one after the last")
     add("--trajectories", metavar="START:STOP", help="or one number; by default all")
     add("--split", dest="of_split", metavar="NAME", help="of a dataset; by default all")
+    add("--probe", action="append", metavar="NAME=X,Y", help="also write each field at this point; may be repeated")
     add("--animation", type=path, metavar="FILE", help="a .gif of the first trajectory, or an .mp4 if ffmpeg is there")
     add_overwrite_option(parser)
     add_model_options(parser)
@@ -44,6 +45,7 @@ def run(options: Namespace) -> None:
     require_all_replaceable(forecast_outputs(options.out, writer) + ([animated] if animated else []))
     import torch
 
+    from data_tools.geometry.probes import parsed_probes
     from data_tools.importers.options import ImportOptions
     from framework.bases.precision import allow_tf32
     from framework.inference.describing import Matched, describe_paths
@@ -57,12 +59,13 @@ def run(options: Namespace) -> None:
     given = describe_paths(options.sources, options.of_split, ImportOptions.parsed(vars(options)), model)
     chosen = given.choose(options.trajectories)
     matched = Matched(model, given.on_mesh_of(chosen), options.family, "--family ")
-    search = options.effort, options.same_equation
-    forecast = FileForecast(model, matched, chosen, options.start, options.steps, bool(options.params), *search)
+    further = bool(options.params), options.effort, options.same_equation, parsed_probes(options.probe)
+    forecast = FileForecast(model, matched, chosen, options.start, options.steps, *further)
     forecast.write(options.out, writer, model_name(options.model), animated, options.members, options.seed)
     for notice in forecast.notices:
         print(notice, file=sys.stderr if notice.is_warning else sys.stdout)
-    what = f"{len(chosen)} × {forecast.steps} frame(s) of {', '.join(matched.spec.description.fields)}"
+    names = [*matched.spec.description.fields, *forecast.series]
+    what = f"{len(chosen)} × {forecast.steps} frame(s) of {', '.join(names)}"
     what += f" in {options.members} member(s)" if options.members else ""
     print(f"{options.out}: {what}, on a {matched.given.description.domain}")
     if options.animation:

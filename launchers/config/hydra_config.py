@@ -29,7 +29,9 @@ def merge(size: str, groups: Sequence[str], settings: Sequence[str], site: Mappi
     added = [match[1] for key in keys if (match := re.fullmatch(r"\++data\.families\.([^.]+)\..+", key))]
     try:
         defaults = _composed(size, tuple(added), json.dumps(site), *groups)
-        _check_keys(keys, defaults)
+        _check_keys([key for key in keys if not key.startswith("evaluate.probes.")], defaults)
+        # Any name may be that of a probe, so none needs Hydra's +.
+        settings = [re.sub(r"^\+*(evaluate\.probes[.=])", r"++\1", one) for one in settings]
         # Hydra's + refuses a key that is there, as those of a family are once it has a place.
         settings = [re.sub(r"^\+(data\.families\.[^.]+\.(weight|fusion)=)", r"\1", one) for one in settings]
         config = _overridden(defaults, settings)

@@ -10,6 +10,7 @@ from data_tools.dates import is_dated
 from data_tools.errors import OpmixError, require_choice
 from data_tools.files import NewerFormatError, read_versioned
 from data_tools.format.dataset import Dataset
+from data_tools.geometry.probes import checked_points, require_places
 from data_tools.notices import Notice
 from data_tools.outputs import require_all_replaceable, require_folder
 from data_tools.registry import users_callable, users_target
@@ -72,6 +73,11 @@ def make_plan(recipe: Recipe, inputs: Inputs | None = None) -> Plan:
     model = meta_model(recipe.model, families)
     check_placement(model, recipe.placement)
     require_use_for(recipe.evaluate.effort, model.takes_effort, "evaluate.effort=")
+    if recipe.evaluate.probes:
+        real = [one for one in (*stored.values(), *missing.values()) if not isinstance(one, AssumedDataset)]
+        require_places(
+            checked_points(recipe.evaluate.probes, "evaluate.probes"), [one.description.domain for one in real]
+        )
     if recipe.rules.trains:
         check_left_out(recipe, model, datasets, stored)
     notes += seen_before(datasets, saved)

@@ -19,6 +19,7 @@ from data_tools.importers.assembly.file_names import Naming, with_frame_times, w
 from data_tools.importers.assembly.harmonising import harmonised, require_same_space
 from data_tools.importers.assembly.joining import join_recordings, named_by_level
 from data_tools.importers.assembly.like_dataset import fields_like, placed_like, same_domain
+from data_tools.importers.assembly.quantities import quantities_at, with_quantities
 from data_tools.importers.assembly.solids import Solids
 from data_tools.importers.assembly.staggering import on_common_points, with_land_masked
 from data_tools.importers.assembly.time_steps import find_timeline
@@ -84,6 +85,7 @@ class Imported:
         found, self.ignores_names = with_named_splits(found, [] if isinstance(sources, File) else sources, naming)
         self.files = list(dict.fromkeys(recording.path.name for recording in found))
         inputs = needs.inputs if needs else ()
+        found, quantities = with_quantities(found, options, self.notes, like, inputs)
         self.solids = Solids(found, self.format, options, like, needs is None or needs.takes_solid, inputs)
         recordings = self._joined(found, like, inputs)
         self._has_own_meshes = has_own_meshes = _have_own_meshes(recordings, like)
@@ -118,11 +120,14 @@ class Imported:
             given_frames=int(first.frames > 1),
             parameters=tuple(first.params),
             keeps_faces=options.staggered == "keep",
+            quantities=tuple(quantities),
+            units={name: unit for name, unit in quantities.items() if unit},
             **names,
         )
         if like and set(like.parameters) == set(first.params):
             self.description = replace(self.description, parameters=like.parameters)
         self.description = _with_units(self.description, first, options)
+        self._warn_of_missing_quantities()
 
     def _joined(self, found: list[Recording], like: Description | None, needed: Collection[str]) -> list[Recording]:
         """The trajectories that the files' recordings make, with the chosen fields, in the terms of `like` if given."""
@@ -257,7 +262,21 @@ class Imported:
             static=np.stack(static) if static else None,
             forcing=lazy(groups["forcing"], timeline.frames[span], reported) if groups["forcing"] else None,
             mesh=mesh,
+            quantities=self._quantities(segment) if self.description.quantities else None,
         )
+
+    def _quantities(self, segment: Segment) -> np.ndarray:
+        frames = self._timelines[segment.recording].frames[segment.frames.start : segment.frames.stop]
+        count = len(self.description.quantities)
+        return quantities_at(self.recordings[segment.recording], segment.sample, frames, count)
+
+    def _warn_of_missing_quantities(self) -> None:
+        names = self.description.quantities
+        gaps = [np.isnan(self._quantities(segment)).sum(0) for segment in self.items] if names else []
+        for name, counts in zip(names, np.transpose(gaps), strict=True):
+            if counts.any():
+                first = self.label(self.items[int(np.argmax(counts > 0))])
+                self.notes.warn(f"{name} has no value at {counts.sum()} frame(s), first in {first}. Those are masked.")
 
 
 def _have_own_meshes(recordings: Sequence[Recording], like: Description | None) -> bool:
@@ -270,7 +289,7 @@ def _have_own_meshes(recordings: Sequence[Recording], like: Description | None) 
 
 def _with_units(description: Description, recording: Recording, options: ImportOptions) -> Description:
     """The description with the units that the files state, and that no option has replaced."""
-    units = {field.name: field.units for field in recording.fields if field.units}
+    units = {field.name: field.units for field in recording.fields if field.units} | dict(description.units)
     if options.length is None:
         units |= {axis: unit for axis, unit in recording.axis_units.items() if axis in description.domain.axis_names}
     if options.dt is not None or (recording.times is None and recording.dt is None):

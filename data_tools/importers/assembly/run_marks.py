@@ -181,6 +181,9 @@ def _entry(recording: Recording, axis: str, at: int) -> Recording:
         return array.cut(names.index(dimension), at, at + 1) if dimension in names else array
 
     entry = recording.with_arrays(cut)
+    for place, field in enumerate(entry.fields):
+        parts = tuple(part._replace(quantities=part.quantities and cut(part.quantities)) for part in field.parts)
+        entry.fields[place] = replace(field, parts=parts)
     if labels := recording.labels:
         along = labels.dimensions.get(axis)
         coordinates = {name: cut_coordinate(array, along) for name, array in labels.coordinates.items()}

@@ -1,5 +1,6 @@
 """Arrays whose axes have names, as in NetCDF, Zarr, and HDF5 with dimension scales. CF's conventions are followed."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,7 @@ NAME = "arrays with named axes"
 _POSITIONS = {"cells", *"xyz", "lat", "lon", "latitude", "longitude", "time"}
 _MEMBER_ATTRIBUTES = ("variant_label", "realization_index", "realization", "ensemble_member", "member")
 _MOST_NAMED = 12
+_MOST_COMPONENTS = 3  # of a time series along an axis that the fields lack, such as a force
 
 
 def recognises(file: File) -> bool:
@@ -169,7 +171,13 @@ class _Reading:
             return self._take_number(recording, name, is_parameter=bool(used) and not kind)
         if kind == "helper" and (array.ndim == 1 or not covers_space or not all(axes)):
             return False
-        if covers_space or all(axes):
+        is_vector_in_time = (
+            TIME in axes
+            and not set(self.space) & set(axes)
+            and array.size
+            <= _MOST_COMPONENTS * math.prod(size for (_, size), axis in zip(sized(array), axes, strict=True) if axis)
+        )
+        if covers_space or all(axes) or is_vector_in_time:
             pairs = zip(sized(array), axes, strict=True)
             further = {meaning_of(self.archive, *pair) for pair, axis in pairs if not axis}
             has_all = covers_space and all(axis in axes for axis in (TIME, SAMPLE) if axis in self.dimensions)

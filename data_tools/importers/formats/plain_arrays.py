@@ -9,7 +9,7 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored, abridged
 from data_tools.importers.file import File, natural_order
-from data_tools.importers.options import FIELD, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions
+from data_tools.importers.options import FIELD, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions, is_among
 from data_tools.importers.recording import Labelled, Recording, fields_of, main_array_name, numbers_among, split_named
 from data_tools.importers.scattered import CELLS, POSITIONS, mesh_of_arrays
 
@@ -65,13 +65,15 @@ def _recording(file: File, archive: Archive, options: ImportOptions) -> Recordin
     labelled = Labelled(path, main, rest[main], axes, space)
     for name, array in rest.items():
         fitted = axes if array.shape == rest[main].shape else _axes_like(array, labelled)
-        if fitted is not None:
+        if fitted is not None and not (is_among(name, options.quantities) and _axes_in_time(array, labelled)):
             is_trajectory = TIME in fitted and (SAMPLE in fitted or SAMPLE not in axes)
             role = "field" if is_trajectory or array.shape == rest[main].shape else "spare"
             is_bare = name == path.stem and len(arrays) == 1 and not options.names(name) and options.join != "fields"
             recording.fields += fields_of(Labelled(path, name, array, fitted, space), role, name="u" if is_bare else "")
         elif array.long_axes in ((), (labelled.samples,)) and array.dtype.kind != "c":
             recording.params[name] = array.numbers()
+        elif along_time := _axes_in_time(array, labelled):
+            recording.fields += fields_of(Labelled(path, name, array, along_time, space), "spare")
         else:
             recording.notes.append(f"{name} {array.shape} does not fit the axes of {main}, and is left out (--fields).")
     numbers = numbers_among(archive.root) | recording.params
@@ -186,3 +188,10 @@ def _axes_like(array: Stored, main: Labelled) -> list[str] | None:
     same_shape = [[axis for axis, _ in kept] for kept in subsets if tuple(n for _, n in kept) == array.long_axes]
     fitting = [axes for axes in same_shape if set(axes) >= (set(main.space) or {TIME})]
     return _with_unused(array, fitting[0]) if len(fitting) == 1 else None
+
+
+def _axes_in_time(array: Stored, main: Labelled) -> list[str] | None:
+    """The axes of an array that has a number for each of the main array's frames, such as a drag; or else None."""
+    outer = [axis for axis in main.axes if axis in (SAMPLE, TIME) and main.size(axis) > 1]
+    fitting = [axes for axes in (outer, [TIME]) if array.long_axes == tuple(map(main.size, axes))]
+    return _with_unused(array, fitting[0]) if fitting and TIME in outer else None

@@ -38,6 +38,7 @@ _OF_THE_FILES = (
     "inputs",
     "solid",
     "fluid",
+    "quantities",
     "join",
     "decimal",
 )  # options that another kind of file may not take

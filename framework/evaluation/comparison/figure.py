@@ -11,18 +11,21 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from data_tools.errors import OpmixError
 from framework.evaluation.comparison.aggregation import PERSISTENCE, Column, Row, Summary
+from framework.evaluation.reporting.legends import legend_below
 
 _GREY = "#888888"
+_FONT_SIZE = 9
+_INCHES_FOR_A_LABEL = 0.19  # in a legend
 
 
-@rc_context({"text.parse_math": False, "font.size": 9})  # labels are users' text
+@rc_context({"text.parse_math": False, "font.size": _FONT_SIZE})  # labels are users' text
 def draw_summary(summary: Summary, kind: str) -> Figure:
     """Draw the summary's first metric as a figure of one of the kinds in `FIGURES`."""
     columns = [column for column in summary.columns if column.metric == summary.columns[0].metric]
     families = list(dict.fromkeys(row.family for row in summary.rows))
     panels = _panels(columns, kind)
     tallest = max(sum(row.family == family for row in summary.rows) for family in families)
-    height = 1.1 + 0.24 * tallest if kind == "dots" else 3.2
+    height = 1.1 + 0.24 * tallest if kind == "dots" else 3.2 + _INCHES_FOR_A_LABEL * tallest
     figure = Figure((2 + 3.6 * max(len(panels), 1), height * len(families)), layout="constrained")
     grid = figure.subplots(len(families), max(len(panels), 1), squeeze=False, sharey="row" if kind == "dots" else False)
     draw_panel = {"dots": _dots, "lines": _lines, "id_ood": _id_against_ood}[kind]
@@ -103,7 +106,7 @@ def _lines(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], names: Sequ
     axes.set(xlabel="test" if len(panel) > 1 else names[-1], ylabel=str(panel[0]._replace(test="")))
     _logarithmic(axes, "y", [mean for points in series.values() for mean, _ in points.values()])
     if any(series):
-        axes.legend(lines, series)
+        legend_below(axes, lines, list(series), _FONT_SIZE)
 
 
 def _id_against_ood(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], names: Sequence[str]) -> None:
@@ -123,4 +126,5 @@ def _id_against_ood(axes: Axes, rows: Sequence[Row], panel: Sequence[Column], na
             ends = np.array([x[known].min(), x[known].max()])
             axes.plot(ends, np.polyval(np.polyfit(x[known], y[known], 1), ends), "--", color=f"C{number}")
     axes.set(xlabel=str(panel[0]), ylabel=str(panel[1]))
-    axes.legend(marks, labels)
+    if marks:
+        legend_below(axes, marks, labels, _FONT_SIZE)

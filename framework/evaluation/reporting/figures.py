@@ -8,12 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from framework.evaluation.reporting.curves import Curves
 from framework.evaluation.reporting.heat_maps import data_url
+from framework.evaluation.reporting.legends import legend_below
 from framework.evaluation.results import Result
 
 MOST_FIELDS = 8  # that get charts of their own; metrics.json has all
+_MOST_SERIES = 16  # likewise, of the quantities and the fields at probes
 _SPLIT_COLOURS = {"id": "#1f6fb2", "ood": "#d95f02", "val": "#2a9d5c", "train": "#7a5aa6"}
 _LINE_STYLES = (".-", ":", "--", "-.")  # of a split's curves, in order
 _ENSEMBLE_CURVES = {
@@ -63,6 +66,27 @@ def family_charts(results: Results) -> Iterator[Chart]:
         yield _against_parameter(results, place, name)
     if len(scores["spectrum_truth"]) > 1:
         yield _spectra(results)
+
+
+def series_charts(results: Results) -> Iterator[Chart]:
+    """Each quantity, and each field at each probe, of the rollout that a split shows, beside its truth."""
+    for split, result in results.items():
+        times, truth, prediction = (
+            result.pictures.get(f"series_{key}", np.zeros(0)) for key in ("times", "truth", "prediction")
+        )
+        for place, (name, field, units) in enumerate(result.details.get("series", ())[:_MOST_SERIES]):
+            if len(times) > 1 and np.isfinite(truth[:, place]).any():
+                panel = _panel()
+                panel.plot(times, truth[:, place], color="#1d2330", linewidth=1.2, label="truth")
+                panel.plot(times, prediction[:, place], ".--", color=_SPLIT_COLOURS[split], ms=4, label="forecast")
+                unit = result.details["time_unit"]
+                title = f"{field} at {name}" if field else name
+                yield _chart(
+                    panel,
+                    f"{title}, in {split}",
+                    f"time ({unit})" if unit else "time",
+                    f"{field or name} ({units})" if units else field or name,
+                )
 
 
 def _field_charts(results: Results, field: str) -> Iterator[Chart]:
@@ -147,18 +171,19 @@ def _panel() -> Axes:
 
 def _chart(panel: Axes, title: str, x_label: str, y_label: str) -> Chart:
     """Label a panel, give it a legend, and render it."""
-    # Texts are set in full and as they are, since matplotlib drops a label that starts with "_" and typesets "$".
     panel.set_xlabel(x_label, fontsize=8, parse_math=False)
     panel.set_ylabel(y_label, fontsize=8, parse_math=False)
     lines = panel.get_lines()
-    legend = panel.legend(
-        lines, [""] * len(lines), fontsize=6.5, ncols=1 + (len(lines) > 3), framealpha=0.7, edgecolor="none"
+    legend_below(panel, lines, [str(line.get_label()) for line in lines], 7.5)
+    figure = panel.figure
+    assert isinstance(figure, Figure)
+    # The picture grows downwards by its legend, so that all panels have one size.
+    drawn = figure.get_tightbbox()
+    box = Bbox.from_extents(
+        min(drawn.x0, 0), drawn.y0 - 0.02, max(drawn.x1, figure.get_figwidth()), figure.get_figheight()
     )
-    for text, line in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=line.get_label(), parse_math=False)
-    assert isinstance(panel.figure, Figure)
     buffer = io.BytesIO()
-    panel.figure.savefig(buffer, format="png")
+    figure.savefig(buffer, format="png", bbox_inches=box)
     return Chart(title, data_url(buffer))
 
 

@@ -98,7 +98,7 @@ def write_report(
         of_unseen.append(_table({family: {"id": one.scores} for family, one in unseen.items()}))
     if candidates:
         table = f"{_aligned(candidate_table(candidates))}\n\n{table}"
-    return "\n".join([table, *_equations(results[main]), *wins, *warnings, *of_unseen])
+    return "\n".join([table, *_series_lines(results[main]), *_equations(results[main]), *wins, *warnings, *of_unseen])
 
 
 def _equations(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
@@ -138,6 +138,8 @@ def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
     return {
         "details": first.details,
         "charts": list(figures.family_charts(splits)),
+        "series": _series_rows(splits),
+        "series_charts": list(figures.series_charts(splits)),
         "splits": {
             split: {**vars(one), "shown": _maps(one, ""), "worst": _maps(one, "worst_")}
             for split, one in splits.items()
@@ -146,6 +148,30 @@ def _section(splits: Mapping[str, Result]) -> dict[str, Any]:
             [heat_maps.centred_heat_map(one[None]) for one in outputs] for outputs in first.pictures.get("experts", ())
         ],
     }
+
+
+def _series_rows(splits: Mapping[str, Result]) -> list[dict[str, Any]]:
+    """The scores of each quantity, and of each field at each probe, in each split."""
+    rows = []
+    for split, result in splits.items():
+        named = dict(result.scores.get("quantities", {}))
+        for probe, fields in result.scores.get("probes", {}).items():
+            named |= {f"{field} at {probe}": scores for field, scores in fields.items()}
+        rows += [scores | {"name": name, "split": split} for name, scores in named.items()]
+    return rows
+
+
+def _series_lines(results: Mapping[str, Mapping[str, Result]]) -> list[str]:
+    """A line for each quantity and each field at a probe that has any truth."""
+    lines = []
+    for family, splits in results.items():
+        for row in (row for row in _series_rows(splits) if row["true_mean"] is not None):
+            line = f"{row['name']} ({family}, {row['split']}): RMSE {number(row['rmse'])}"
+            line += f", mean {number(row['mean'])} (truth {number(row['true_mean'])})"
+            if row["frequency"] and row["true_frequency"]:
+                line += f", frequency {number(row['frequency'])} (truth {number(row['true_frequency'])})"
+            lines.append(line)
+    return lines
 
 
 def _maps(result: Result, prefix: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from framework.evaluation.scoring.all_scores import ATTRIBUTION, TRUST_PREFIX, USER_PREFIX
 from framework.evaluation.scoring.published import is_summed, pdebench_frmse
+from framework.evaluation.scoring.series_scores import SERIES_PREFIX
 from framework.inference.attribution import Attribution, mean_shares
 from framework.inference.trust import Trust
 
@@ -40,7 +41,7 @@ def summarise(rows: Mapping[str, np.ndarray], environments: Sequence[int], field
         summary["self_checked"] = int((~np.isnan(rows["self_check"])).sum())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         averaged = [name for name in rows if name not in ("diverged", "params") and not is_summed(name)]
-        averaged = [name for name in averaged if not name.startswith(TRUST_PREFIX)]
+        averaged = [name for name in averaged if not name.startswith((TRUST_PREFIX, SERIES_PREFIX))]
         averages = {name: np.nanmean(rows[name], 0) for name in averaged}
         for name, mean in (averages | _ensemble_totals(averages) | pdebench_frmse(rows)).items():
             for square, root in _ROOTS.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
@@ -14,7 +15,15 @@ from data_tools.files import read_json, sha256_of, write_json
 from data_tools.memory import size_text
 from data_tools.outputs import Writer
 from framework.inference.exporting.card import CARD_FILE, model_card, require_licence
-from framework.inference.exporting.graphs import OUTPUT, require_onnx, traced, write_onnx, write_torch
+from framework.inference.exporting.graphs import (
+    OUTPUT,
+    QUANTITIES,
+    outputs_of,
+    require_onnx,
+    traced,
+    write_onnx,
+    write_torch,
+)
 from framework.inference.exporting.one_step import OneStep
 from framework.inference.exporting.provenance import ENTRY, provenance_of
 from framework.models.model import Model
@@ -84,7 +93,7 @@ def export(
                 "output": OUTPUT,
                 **{key: getattr(model.families[name].description, key) for key in _DESCRIBED},
                 "static": step.static,
-            }
+            } | ({QUANTITIES: step.quantities} if step.quantities else {})
         if described:
             write_json(draft / GRAPHS_FILE, {"format_version": FORMAT_VERSION, "families": described})
         files = [file for entry in described.values() for file in entry["files"]]
@@ -102,15 +111,19 @@ def _write_graph(program: torch.export.ExportedProgram, step: OneStep, path: Pat
     graph = write_onnx(program, step, path) if path.suffix == ".onnx" else write_torch(program, path)
     errors = []
     for inputs in map(step.example, (1, 3)):
-        expected, found = (values.transpose(0, 1).flatten(1) for values in (step(*inputs), graph(*inputs)))
-        if step.has_solid and not expected.isnan().all():  # in which both are NaN
-            is_solid = expected.isnan() & found.isnan()
-            expected, found = expected.masked_fill(is_solid, 0), found.masked_fill(is_solid, 0)
-        errors.append(((found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e-30)).max())
+        outputs = ([some] if isinstance(some, Tensor) else some for some in (step(*inputs), graph(*inputs)))
+        # A quantity may be near zero by chance, so its spread in training sets a least scale.
+        for *pair, least in zip(*outputs, (torch.tensor(1e-30), step.quantity_spreads + 1e-30), strict=False):
+            expected, found = (values.transpose(0, 1).flatten(1) for values in pair)
+            if step.has_solid and not expected.isnan().all():  # in which both are NaN
+                is_solid = expected.isnan() & found.isnan()
+                expected, found = expected.masked_fill(is_solid, 0), found.masked_fill(is_solid, 0)
+            errors.append(((found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(least)).max())
     difference = float(torch.stack(errors).max())
     if not difference <= _AGREEMENT:  # which refuses NaN too
         raise OpmixError(f"{path.name} differs from the model by {difference:.1e}, so nothing was written.")
-    return f"  {path.name}: ({', '.join(step.inputs)}) to {OUTPUT}; within {difference:.1e} of the model"
+    names = " and ".join(outputs_of(step))
+    return f"  {path.name}: ({', '.join(step.inputs)}) to {names}; within {difference:.1e} of the model"
 
 
 def _step(model: Model, family: str, shape: Sequence[int] | None) -> OneStep:

@@ -14,7 +14,13 @@ from data_tools.errors import OpmixError
 from framework.inference.exporting.one_step import OneStep
 
 OUTPUT = "next_frame"
-Graph = Callable[..., Tensor]
+QUANTITIES = "quantities"  # a second output, if the family has any
+Graph = Callable[..., Tensor | tuple[Tensor, ...]]
+
+
+def outputs_of(step: OneStep) -> list[str]:
+    """The names of a step's outputs."""
+    return [OUTPUT, QUANTITIES] if step.quantities else [OUTPUT]
 
 
 def require_onnx() -> None:
@@ -49,16 +55,16 @@ def write_onnx(program: torch.export.ExportedProgram, step: OneStep, path: Path)
 
     with _quiet(), _explained("written as ONNX"):
         converted = torch.onnx.export(
-            program, input_names=list(step.inputs), output_names=[OUTPUT], dynamo=True, verbose=False
+            program, input_names=list(step.inputs), output_names=outputs_of(step), dynamo=True, verbose=False
         )
         assert converted is not None
         converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})  # type: ignore[index,dict-item]
         converted.save(path)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
-    def run(*inputs: Tensor) -> Tensor:
+    def run(*inputs: Tensor) -> tuple[Tensor, ...]:
         arrays = {name: values.numpy() for name, values in zip(step.inputs, inputs, strict=True)}
-        return torch.from_numpy(session.run(None, arrays)[0])
+        return tuple(map(torch.from_numpy, session.run(None, arrays)))
 
     return run
 

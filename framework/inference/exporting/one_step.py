@@ -8,6 +8,7 @@ from data_tools.geometry.solids import LEAST_FRACTION, without_distance
 from framework.bases.waves import transforms_by
 from framework.inference.inputs import Inputs
 from framework.inference.predictor import Chunk, Predictor
+from framework.inference.quantities import QuantityReader
 from framework.inference.solid_distances import (
     distances_to,
     is_traceable,
@@ -44,9 +45,19 @@ class OneStep(nn.Module):
             "forcing": (window + 1, len(description.forcing), *domain.shape),
         }
         self.inputs = {name: shape for name, shape in self._shapes.items() if all(shape)}  # without the batch
+        self._readout = model.readouts.get(family)
+        self.quantities = self._readout.description.quantities if self._readout else ()
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        """Predict one frame from `inputs`, which are physical and in the order of `self.inputs`."""
+    @property
+    def quantity_spreads(self) -> Tensor:
+        """The standard deviation of each quantity in training."""
+        return torch.tensor([one.spread for one in self._readout.regressions] if self._readout else [])
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        """Predict one frame from `inputs`, which are physical and in the order of `self.inputs`.
+
+        If the family has quantities, those of that frame follow, as (batch, quantity).
+        """
         given = iter(inputs)
         batch = inputs[0].shape[0]
         history, params, static, solid, forcing = (
@@ -61,7 +72,8 @@ class OneStep(nn.Module):
         chunks: list[Chunk] = []
         with transforms_by("gemm"):  # ONNX has no complex numbers
             Predictor(self.model, 1).predict(posed, chunks.append)
-        return chunks[0].frames[0, :, 0]
+        frame = chunks[0].frames[0, :, 0]
+        return (frame, QuantityReader(self._readout, posed).following(chunks[0])[0, :, 0]) if self._readout else frame
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
         """Random inputs with the means and spreads of the training data."""

@@ -101,7 +101,7 @@ def with_static(recording: Recording, names: Collection[str]) -> Recording:
     """The recording, with the first frame of each of these arrays as a static input."""
 
     def still(field: Field) -> Field:
-        array, component, _ = field.parts[0]
+        array, component, *_ = field.parts[0]
         first = Labelled(array.path, array.name, array.stored.cut(0, 0, 1), array.axes, array.space)
         return replace(field, parts=(Part(first, component),), role="input")
 

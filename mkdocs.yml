@@ -55,6 +55,7 @@ nav:
       - how-to/install.md
       - how-to/import.md
       - how-to/datasets.md
+      - how-to/solids.md
       - how-to/launch.md
       - how-to/auto.md
       - how-to/finetuning.md

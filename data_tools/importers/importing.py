@@ -21,6 +21,7 @@ from data_tools.format.samples import Chunk, Sample, chunks_of, samples_of
 from data_tools.format.shards import group_into_shards, shard_name
 from data_tools.format.storage import PLAIN, Storage
 from data_tools.importers.assembly.imported import Imported, describe_axes
+from data_tools.importers.assembly.masks import NO_SOLID
 from data_tools.importers.assembly.values import ValueReport
 from data_tools.importers.file import File
 from data_tools.importers.options import ImportOptions
@@ -238,7 +239,10 @@ class Import(Build):
 
     @functools.cached_property
     def _has_same_frames(self) -> bool:
-        return is_made_of(Imported(self.request.sources, self.request.options, self.request.family), self.store)
+        options = self.request.options
+        if not (Manifest.read(self.store).description.has_solid or options.solid or options.fluid):
+            options = replace(options, solid=NO_SOLID)
+        return is_made_of(Imported(self.request.sources, options, self.request.family), self.store)
 
     def samples(self, shard: PlannedShard, device: str) -> Iterator[Sample]:
         """Read and check the frames of one shard."""

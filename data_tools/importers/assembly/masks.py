@@ -161,12 +161,15 @@ class _Outside(Field):
         return np.where(is_solid, np.nan, super().read(sample, frames, window))
 
 
-def under_mask(recording: Recording, mask: Mask) -> Recording:
-    """The recording with NaN in its fields inside the solid, so that nothing is judged by what the file has there."""
+def under_mask(recording: Recording, mask: Mask, inputs: Collection[str]) -> Recording:
+    """The recording with NaN in its fields inside the solid, so that nothing is judged by what the file has there.
+
+    Those that a model takes as `inputs` keep their values, as they did in training.
+    """
     solid = next(field for field in recording.fields if field.role == ROLE)
 
     def hidden(field: Field) -> Field:
         own = {name: getattr(field, name) for name in Field.__dataclass_fields__}
-        return _Outside(**own, solid=(mask, solid)) if field.role == "field" else field
+        return _Outside(**own, solid=(mask, solid)) if field.role == "field" and field.name not in inputs else field
 
     return replace(recording, fields=list(map(hidden, recording.fields)))

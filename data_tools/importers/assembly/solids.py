@@ -48,6 +48,7 @@ class Solids:
     ) -> None:
         """Take the mask that an option names; or, if it `may_find` one, any that is none of a model's `inputs`."""
         self._options = options
+        self._inputs = inputs
         self._roles = {field.name: field.role for recording in found for field in recording.fields}
         self._is_of_earth = any(name in file_format for name in _OF_THE_EARTH) or any(map(_is_geographic, found))
         is_stored = like is not None and like.has_solid
@@ -82,11 +83,17 @@ class Solids:
         if len(own) < len(joined):
             lacking = next(recording.path for recording in joined if not mask.field_in(recording))
             raise OpmixError(f"{lacking} has no {mask.name}, which marks the solid. Add it, or give --solid none.")
-        if not mask.is_named and masks.moves(own[0], 0):  # from file to file, as a front of freezing does
+        # A front of freezing moves from file to file, and an optimised shape is all that there is to predict.
+        is_the_answer = SOLID_DISTANCE not in self._inputs and all(
+            field.name == mask.name for field in joined[0].fields if field.role == "field"
+        )
+        if not mask.is_named and (is_the_answer or masks.moves(own[0], 0)):
             self.mask = None
             is_field = self._roles[mask.name] == "field" and self._options.fields is None
             return choose(joined if is_field else [_without(mask, recording) for recording in joined])
-        self.mask_stands_alone = len(joined[0].fields) == 1
+        self.mask_stands_alone = len(joined[0].fields) == 1 and SOLID_DISTANCE in self._inputs
+        if len(joined[0].fields) == 1 and not self.mask_stands_alone:
+            raise OpmixError(f"{joined[0].path} holds only the mask {mask.name}. Give the files of the fields too.")
         chosen = choose(joined if self.mask_stands_alone else [_without(mask, recording) for recording in joined])
         side = {"solid": "is 0.5 or more", "fluid": "is 0.5 or less", "distance": "is negative"}[mask.meaning]
         notes.note(f"The solid is where {mask.name} {side}. {_FATE} (--solid, --fluid).", "solid")
@@ -96,7 +103,7 @@ class Solids:
     def hidden(self, recordings: Sequence[Recording]) -> list[Recording]:
         """The recordings with NaN in their fields under the mask."""
         mask = None if self.mask_stands_alone else self.mask
-        return [masks.under_mask(one, mask) if mask else one for one in recordings]
+        return [masks.under_mask(one, mask, self._inputs) if mask else one for one in recordings]
 
     def look_for_gaps(self, count: int, frames_of: Callable[[int], UncheckedFrames], notes: Notices) -> None:
         """Take NaN as a solid, if in some of `count` trajectories it forms bodies that all frames and fields share."""

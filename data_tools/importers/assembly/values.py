@@ -106,8 +106,6 @@ class LazyFrames:
             some = present[at : at + count]
             for channel, field in enumerate(self.fields):
                 values[some, channel] = self._read(field, frames[some])
-        if np.any(self.is_solid):
-            values[..., self.is_solid] = np.nan
         return values
 
     def _read(self, field: Field, frames: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ from framework.evaluation.settings import EvaluationSettings
 from framework.inference.forecaster import as_forecaster
 from framework.inference.matching import view_for
 from framework.inference.solid_distances import distances_to
-from framework.layers.initialisation import initialise
-from framework.models.model import forecaster_class
+from framework.layers.initialisation import allocate, initialise
+from framework.models.model import meta_model
 from framework.models.settings import FamilySpec
 from launchers.cli import main
 from opmix import Axis, Grid, OpmixError, Trajectory
@@ -40,11 +40,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::opmix.UnfamiliarInputWarning")
 
 def model_of(dataset, kind="mixture"):
     settings = model_settings(**{"experts": 1, "layers": 1} | KINDS[kind])
-    model = as_forecaster(forecaster_class(settings)(settings, [FamilySpec.of(Manifest.read(dataset), "sum")]))
+    families = [FamilySpec.of(Manifest.read(dataset), "sum")]
+    model = as_forecaster(meta_model(settings, families))
+    allocate(model)
     initialise(model, 0)
     for weight in model.requires_grad_(False).parameters():
         weight += 0.1 * torch.randn(weight.shape)
-    return model.eval()
+    return model
 
 
 def imported(data, path, **options):
@@ -98,6 +100,18 @@ def test_the_model_reads_the_distance_in_its_own_units(wake):
     assert (model.rollout(GAPS, 1, static=further) - expected).nan_to_num().abs().max() > 1e-3
 
 
+def test_other_inputs_keep_their_values_inside_the_solid(tmp_path):
+    data = stored_as("junk", TRUTH).assign(heat=TRUTH.u**2, bed=TRUTH.v.isel(time=0, drop=True))
+    model = model_of(imported(data, tmp_path / "heated", inputs="heat,bed"))
+    drivers = {"static": data.bed.values[:, None], "forcing": data.heat.values[:, : GIVEN + 1, None]}
+    save(model, tmp_path / "model")
+    data.to_netcdf(tmp_path / "in.nc")
+    paths = [str(tmp_path / "model"), str(tmp_path / "in.nc"), "--out", str(tmp_path / "out.nc")]
+    assert main(["predict", *paths, "--steps", "1", "--start", str(GIVEN)]) == 0
+    expected = model.rollout(JUNK, 1, solid=MASKS, **drivers)
+    assert_allclose(frames_of(xarray.load_dataset(tmp_path / "out.nc")), expected, atol=1e-5)
+
+
 def test_a_model_that_had_no_solid_keeps_its_forecasts(tmp_path):
     zeros = stored_as("zeros", TRUTH)
     model = model_of(imported(zeros, tmp_path / "older", solid="none"))
@@ -123,6 +137,10 @@ def test_a_steady_model_needs_only_the_solid(tmp_path):
     expected = model.rollout(None, 1, solid=MASKS).numpy()
     assert_array_equal(np.isnan(expected), np.isnan(GAPS[:, :1]))
     assert_allclose(model.rollout(None, 1, static=stored_as("zeros", TRUTH)[["solid"]]), expected, atol=1e-6)
+    save(model, tmp_path / "model")
+    stored_as("fluid", TRUTH)[["is_fluid"]].to_netcdf(tmp_path / "in.nc")
+    assert main(["predict", str(tmp_path / "model"), str(tmp_path / "in.nc"), "--out", str(tmp_path / "out.nc")]) == 0
+    assert_allclose(xarray.load_dataset(tmp_path / "out.nc").v.squeeze(), expected[:, 0, 1], atol=1e-6)
     with pytest.raises(OpmixError, match="needs solid="):
         model.rollout(None, 1)
 

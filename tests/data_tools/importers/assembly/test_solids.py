@@ -89,6 +89,12 @@ def test_a_solid_that_moves_is_a_field(tmp_path):
         made_of(front, tmp_path, solid="solid_fraction")
 
 
+def test_a_shape_that_is_to_be_predicted_is_a_field(tmp_path):
+    data = stored_as("zeros", TRUTH)[["solid"]].assign(load=TRUTH.sdf)
+    description = made_of(data, tmp_path, inputs="load").description
+    assert (description.fields, description.static) == (("solid",), ("load",))
+
+
 def test_what_is_added_follows_the_dataset(tmp_path):
     made_of(stored_as("zeros", TRUTH).isel(sample=[0]), tmp_path, solid="solid", boundary=SIDES)
     made_of(GAPS.isel(sample=[1]), tmp_path, append=True)

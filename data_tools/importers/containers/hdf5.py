@@ -18,6 +18,7 @@ from data_tools.importers.text import decoded
 
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MOST_COMPONENTS = 3
+_MOST_KEPT = 2**13  # values of a coordinate
 _NOT_NUMBERS = ("char", "cell", "string", "function_handle")  # classes of MATLAB
 
 
@@ -29,12 +30,13 @@ def open_hdf5(path: Path, head: bytes) -> Archive:
     archive = Archive("HDF5", {})
 
     def visit(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and node.external:
+            raise OpmixError(f"{path}: {name} takes its bytes from another file, {node.external[0][0]}. It is refused.")
+        if is_netcdf:
+            return
         if isinstance(node, h5py.Group):
             archive.attrs[name] = _attributes(node)
         elif isinstance(node, h5py.Dataset) and node.size and is_numeric(dtype := _dtype(node.dtype)):
-            if node.external:
-                other = node.external[0][0]
-                raise OpmixError(f"{path}: {name} takes its bytes from another file, {other}. It is refused.")
             read = functools.partial(_read, path, name)
             archive.arrays[name] = _unpacked(
                 node, Stored(node.shape, dtype, read, _attributes(node), _dimensions(node))
@@ -43,12 +45,13 @@ def open_hdf5(path: Path, head: bytes) -> Archive:
             archive.add_other(name, node.shape if node.is_scale else (), lambda: node[()])
 
     with h5py.File(path, "r", locking=False) as file:
+        is_netcdf = "_NCProperties" in file.attrs
         visit("", file)
         file.visititems(visit)
     attributes = {name for array in archive.arrays.values() for name in array.attrs}
     if head.startswith(b"MATLAB") or "MATLAB_class" in attributes:
         return _as_matlab(archive)
-    return open_netcdf(path) if "_NCProperties" in archive.root or "_Netcdf4Dimid" in attributes else archive
+    return open_netcdf(path) if is_netcdf or "_Netcdf4Dimid" in attributes else archive
 
 
 def _unpacked(node: Any, array: Stored) -> Stored:
@@ -124,6 +127,8 @@ def open_netcdf(path: Path) -> Archive:
                 read = functools.partial(_read_variable, path, prefix + name)
                 array = Stored(variable.shape, _read_type(variable), read, vars(variable), variable.dimensions)
                 is_whole = variable.dtype.kind in "iu" and not {"scale_factor", "add_offset"} & vars(variable).keys()
+                if variable.dimensions in ((), (name,)) and array.size <= _MOST_KEPT:  # read often, and slow to open
+                    array = replace(array, read=functools.partial(_copied, _values(variable, ())))
                 if is_whole and array.ndim < 2 and array.units.startswith("nanosecond"):  # which float64 would round
                     array = _exactly(array, variable[...])
                 archive.arrays[prefix + name] = replace(array, marks_missing=True, holds_integers=is_whole)
@@ -155,9 +160,18 @@ def _read_type(variable: Any) -> np.dtype[Any]:
 def _read_variable(path: Path, name: str, key: Key) -> np.ndarray:
     import netCDF4
 
+    with netCDF4.Dataset(path.resolve()) as file:
+        return _values(file[name], key)
+
+
+def _values(variable: Any, key: Key) -> np.ndarray:
     # The library warns of fill values that do not fit a packed type, and rightly ignores them.
-    with netCDF4.Dataset(path.resolve()) as file, warnings.catch_warnings(action="ignore"):
-        return np.ma.filled(np.ma.asarray(file[name][key or ...]).astype(_read_type(file[name])), np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        return np.ma.filled(np.ma.asarray(variable[key or ...]).astype(_read_type(variable)), np.nan)
+
+
+def _copied(values: np.ndarray, key: Key) -> np.ndarray:
+    return np.array(values[key])
 
 
 def _require_whole(path: Path, file: Any) -> None:

@@ -18,6 +18,8 @@ from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import BLOCK_BYTES, Archive, Key, Stored, is_numeric, require_size
 from data_tools.importers.containers.numpy_dates import counted, is_datetime
 
+_SMALL_BYTES = 2**12
+
 
 def open_npy(path: Path) -> Archive:
     """Map the one array of a .npy file, under the name of the file."""
@@ -52,6 +54,9 @@ def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> St
                     return np.asarray(arrays[member.filename][key])
 
             require_size(label, stream.tell() + math.prod(shape) * dtype.itemsize, member.file_size)
+            if len(shape) < 2 and member.file_size <= _SMALL_BYTES:  # a coordinate or a number, which is read often
+                stream.seek(0)
+                return Stored.of(npy.read_array(stream))
             return Stored(shape, dtype, read)
         stream.seek(0)
         if member.compress_type != zipfile.ZIP_STORED:

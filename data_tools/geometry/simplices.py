@@ -69,7 +69,7 @@ def simplices_of(positions: np.ndarray, blocks: Sequence[Cells]) -> np.ndarray |
     alike: dict[tuple[str, int], list[int]] = {}
     for place, block in enumerate(highest):
         alike.setdefault((block.shape, block.points.shape[1]), []).append(place)
-    pieces = {}
+    pieces: dict[int, np.ndarray] = {}
     for (shape, _), places in alike.items():
         parts = [highest[place].points for place in places]
         cut = _cut(positions, shape, np.concatenate(parts).astype(np.int64))

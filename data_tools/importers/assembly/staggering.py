@@ -111,7 +111,7 @@ def _centred(
     recording: Recording, centres: Mapping[str, Recording], options: ImportOptions, notes: Notices
 ) -> Recording:
     """A recording on the points that the `centres` have along each axis, and with their names for the dimensions."""
-    stencils = {axis: found for axis in recording.space if (found := _stencil(recording, centres[axis], axis))}
+    stencils = {axis: one for axis in recording.space if (one := _stencil(recording, centres[axis], axis))}
     for axis in recording.faces.keys() - stencils.keys():
         if axis not in centres[axis].faces and not set(_names(recording)) & set(_names(centres[axis])):
             found = f"{recording.path} is staggered along {axis}, but its points are not the faces of the cells of"

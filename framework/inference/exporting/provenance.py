@@ -134,7 +134,7 @@ def _origins(config: dict[str, Any]) -> dict[str, str]:
 def _scores(metrics: dict[str, Any], step: int) -> list[Score]:
     """A run's scores of the weights after `step` steps. It may have scored others, or none."""
     checkpoints = (metrics, *metrics.get("other_checkpoints", {}).values())
-    families = next((one["families"] for one in checkpoints if one.get("step") == step), {})
+    families: dict[str, Any] = next((one["families"] for one in checkpoints if one.get("step") == step), {})
     return [
         Score(family, split, *(scores[key] for key in Score._fields[2:]))
         for family, splits in families.items()

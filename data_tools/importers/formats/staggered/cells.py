@@ -84,7 +84,7 @@ class Cells:
 
     def _points(self, dimension: str) -> Points:
         values = coordinate(self._archive, dimension)
-        return Points(self._sizes[dimension], values and values.numbers())
+        return Points(self._sizes[dimension], values.numbers() if values else None)
 
     def _seam(self, axis: str, dimension: str) -> Seam:
         along = [

@@ -45,7 +45,7 @@ class Stencil(NamedTuple):
     @property
     def keeps_upper(self) -> bool:
         """Whether --staggered keep takes the upper faces, which it does if only of those each cell has one."""
-        return self.has(self.upper).all() and not self.has(self.lower).all()
+        return bool(self.has(self.upper).all() and not self.has(self.lower).all())
 
     def has(self, numbers: np.ndarray) -> np.ndarray:
         """Whether the file has each of these faces."""
@@ -169,8 +169,8 @@ def at_centres(array: Stored, axis: int, dimension: str, stencil: Stencil, seam:
         attrs["staggering"] = f"{attrs.get('staggering', '')} {dimension}: {kept_side(stencil)} face".strip()
     names = array.dimensions and (*array.dimensions[:axis], dimension, *array.dimensions[axis + 1 :])
     shape = (*array.shape[:axis], len(stencil.shares), *array.shape[axis + 1 :])
-    changes = {"shape": shape, "dtype": dtype, "attrs": attrs, "dimensions": names, "holds_integers": False}
-    return replace(array, read=read, marks_missing=array.marks_missing or keeps, **changes)
+    moved = replace(array, shape=shape, dtype=dtype, read=read, attrs=attrs, dimensions=names)
+    return replace(moved, marks_missing=array.marks_missing or keeps, holds_integers=False)
 
 
 def _between(lower: np.ndarray, upper: np.ndarray, shares: np.ndarray, is_normal: bool) -> np.ndarray:

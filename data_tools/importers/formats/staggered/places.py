@@ -119,7 +119,7 @@ def _of_comodo(archive: Archive, sizes: Mapping[str, int]) -> dict[str, Place]:
 
 def _of_sgrid(archive: Archive, sizes: Mapping[str, int]) -> dict[str, Place]:
     """The places that an SGRID topology gives. What it calls a face is a cell, and its nodes bound those."""
-    places = {}
+    places: dict[str, Place] = {}
     for attrs in (array.attrs for array in archive.arrays.values() if array.attrs.get("cf_role") == "grid_topology"):
         axes = dict(zip(str(attrs.get("node_dimensions", "")).split(), "xyz", strict=False))
         keys = [key for key in attrs if key.endswith("_dimensions")]
@@ -160,7 +160,7 @@ def _by_coordinates(archive: Archive, sizes: Mapping[str, int], known: Mapping[s
     for centre, face in itertools.combinations(sorted(sizes, key=likeness_to_a_face), 2):
         if face in known or face in places or users[centre] & users[face] or abs(sizes[centre] - sizes[face]) > 1:
             continue
-        if (known | places).get(centre, Place("", CENTRE)).side:
+        if {**known, **places}.get(centre, Place("", CENTRE)).side:
             continue
         meanings = {meaning_of(archive, name, sizes[name]) for name in (centre, face)} - {""}
         letters = {_plain_axis(archive, name, sizes[name]) for name in (centre, face)} - {""}

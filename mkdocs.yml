@@ -60,6 +60,7 @@ nav:
       - how-to/auto.md
       - how-to/finetuning.md
       - how-to/continuous.md
+      - how-to/quantities.md
       - how-to/shapes.md
       - how-to/any-equation.md
       - how-to/pretraining.md

@@ -1,6 +1,5 @@
 """Arrays whose axes have names, as in NetCDF, Zarr, and HDF5 with dimension scales. CF's conventions are followed."""
 
-import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,17 @@ from data_tools.importers.formats.cf import (
 from data_tools.importers.formats.clocks import find_clock, find_starts, is_timelike, with_dates_as_numbers
 from data_tools.importers.formats.components import labelled_fields, texts_along
 from data_tools.importers.formats.regrouping import groups_apart, with_samples_stacked, with_versions_merged
-from data_tools.importers.options import FIELD, MEANINGS, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions
+from data_tools.importers.options import (
+    FIELD,
+    MEANINGS,
+    NOT_SPACE,
+    POINT,
+    SAMPLE,
+    TIME,
+    UNUSED,
+    ImportOptions,
+    is_among,
+)
 from data_tools.importers.recording import Labelled, Labels, Recording, group_by, main_array_name, numbers_among
 from data_tools.importers.scattered import mesh_of_arrays, mesh_on_globe
 
@@ -32,7 +41,7 @@ NAME = "arrays with named axes"
 _POSITIONS = {"cells", *"xyz", "lat", "lon", "latitude", "longitude", "time"}
 _MEMBER_ATTRIBUTES = ("variant_label", "realization_index", "realization", "ensemble_member", "member")
 _MOST_NAMED = 12
-_MOST_COMPONENTS = 3  # of a time series along an axis that the fields lack, such as a force
+_COMPONENTS = re.compile(r"(?i)comp(onent)?s?|dir(ection)?|dim(ension)?|axis|xyz?|vector")
 
 
 def recognises(file: File) -> bool:
@@ -171,13 +180,7 @@ class _Reading:
             return self._take_number(recording, name, is_parameter=bool(used) and not kind)
         if kind == "helper" and (array.ndim == 1 or not covers_space or not all(axes)):
             return False
-        is_vector_in_time = (
-            TIME in axes
-            and not set(self.space) & set(axes)
-            and array.size
-            <= _MOST_COMPONENTS * math.prod(size for (_, size), axis in zip(sized(array), axes, strict=True) if axis)
-        )
-        if covers_space or all(axes) or is_vector_in_time:
+        if covers_space or all(axes) or self._is_vector_in_time(name, axes):
             pairs = zip(sized(array), axes, strict=True)
             further = {meaning_of(self.archive, *pair) for pair, axis in pairs if not axis}
             has_all = covers_space and all(axis in axes for axis in (TIME, SAMPLE) if axis in self.dimensions)
@@ -188,6 +191,14 @@ class _Reading:
         else:
             recording.notes.append(f"{name} {array.dimensions} is on other axes, and is left out (--fields {name}).")
         return True
+
+    def _is_vector_in_time(self, name: str, axes: list[str]) -> bool:
+        """Whether an array is a time series with components along an axis that the fields lack, such as a force."""
+        further = [
+            dimension for (dimension, _), axis in zip(sized(self.archive.arrays[name]), axes, strict=True) if not axis
+        ]
+        has_components = all(map(_COMPONENTS.fullmatch, further)) or is_among(name, self.options.quantities)
+        return TIME in axes and not set(self.space) & set(axes) and has_components
 
     def _take_number(self, recording: Recording, name: str, is_parameter: bool) -> bool:
         """Add an array with one value, or one for each sample. False if it only describes the grid or the samples."""

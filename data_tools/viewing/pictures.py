@@ -27,7 +27,7 @@ def is_flat(domain: Domain) -> bool:
 def as_pixels(values: np.ndarray, domain: Domain) -> np.ndarray:
     """Arrange values (…, *space) as (…, row, column), or as (…, point) on a line. A volume is cut through its middle.
 
-    A grid's first axis runs to the right and its second upwards, unless they are latitude and longitude.
+    A grid's first axis runs to the right and its second upwards, unless they are y and x, or latitude and longitude.
     """
     if isinstance(domain, Mesh):
         return values[..., _nearest_points(domain)]
@@ -36,7 +36,8 @@ def as_pixels(values: np.ndarray, domain: Domain) -> np.ndarray:
     for size in reversed(domain.shape[2:]):
         values = values[..., size // 2]
     if isinstance(domain, Grid) and len(domain.shape) > 1:
-        upright = values if domain.axes[0].name.lower().startswith("lat") else values.swapaxes(-1, -2)
+        first, second = (name.lower() for name in domain.axis_names[:2])
+        upright = values if first.startswith("lat") or (first, second) == ("y", "x") else values.swapaxes(-1, -2)
         return upright[..., ::-1, :]
     return values
 

@@ -86,9 +86,7 @@ class FileForecast:
         self._readout = readout_for(model, family)
         if self._readout is None and (readout := readout_of_given(model, given, self._firsts)):
             self._readout = readout
-            text = (
-                f"How {', '.join(readout.description.quantities)} follow from the fields is fitted to the given frames."
-            )
+            text = f"The readout of {', '.join(readout.description.quantities)} is fitted to the given frames alone."
             self._notices.append(Notice.note(QUANTITIES, text))
 
     @property

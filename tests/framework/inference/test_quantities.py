@@ -10,12 +10,16 @@ import xarray
 
 import opmix
 from framework.evaluation.evaluator import Evaluator
+from framework.evaluation.reporting.report import write_report
+from framework.evaluation.results import Case
 from framework.evaluation.settings import EvaluationSettings
 from framework.inference import predictor
 from framework.inference.exporting.export import export
 from framework.inference.quantities import add_readout
+from framework.models.mixture.model import Mixture
 from framework.models.settings import FamilySpec
 from framework.placement.device_mesh import DeviceMesh
+from framework.saving.run_folder import RunFolder
 from launchers.cli import main
 from tests.support.models import model_settings, save
 from tests.support.quantities import FREQUENCY, GRID, Oscillator, fields_at, write_discs
@@ -136,3 +140,31 @@ def test_a_run_learns_scores_and_draws_them(data, tmp_path, recipe):
     assert "u at wake, in id" in (tmp_path / "run" / "report.html").read_text()
     settings[2] = "evaluate.probes={far: [9, 2]}"
     assert main(["launch", f"recipe={recipe}", f"dataset={data}", f"run_dir={tmp_path / 'other'}", *settings]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["static", "forcing"])
+def test_a_quantity_of_a_steady_problem_or_of_the_forcing(tmp_path, group):
+    random = np.random.default_rng(0)
+    frames = 1 if group == "static" else 5
+
+    def run():
+        load = random.uniform(1, 2, (frames, 1, 1)) * np.ones(8)
+        inputs = {group: load[0] if group == "static" else load}
+        return opmix.Trajectory(random.normal(size=load.shape), quantities=3 * load[..., 0], **inputs)
+
+    names = {"fields": ["u"], "quantities": ["work"], group: ["load"], "given_frames": 2 * (frames > 1)}
+    splits = {"train": [run() for _ in range(20)], "id": [run(), run()]}
+    opmix.write_dataset(tmp_path / "d", splits, family="rod", domain=opmix.Grid((opmix.Axis("x", 8),)), **names)
+    dataset = opmix.open_dataset(tmp_path / "d", "id")
+    save(Mixture(model_settings(), [FamilySpec.of(dataset.manifest)]), tmp_path / "model")
+    add_readout(tmp_path / "model", dataset)
+    result = Evaluator(tmp_path / "model", EvaluationSettings(probes={"mid": 0.5}), DeviceMesh()).evaluate(dataset)
+    work = result.scores["quantities"]["work"]
+    assert work["rmse"] < 0.01 * work["persistence_rmse"]
+    result.write(run_folder := RunFolder(tmp_path), case := Case("last", "rod", "id"))
+    assert "work (rod, id)" in write_report(run_folder, [case], "title")
+    history, new = dataset[0].fields[None, :2] if frames > 1 else None, dataset[0]
+    steps = max(frames - 2, 1)
+    forecast = opmix.load(tmp_path / "model").forecast(history, steps, **{group: getattr(new, group)[None]})
+    np.testing.assert_allclose(forecast.quantities["work"].detach()[0], new.quantities[-steps:, 0], rtol=0.01)

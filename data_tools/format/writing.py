@@ -55,6 +55,7 @@ def write_dataset(
     units: Mapping[str, str] | None = None,
     time_units: str = "",
     calendar: str = "",
+    keeps_faces: bool = False,
     allow_missing: bool = False,
     solid: ArrayLike = False,
     source: Mapping[str, Any] | None = None,
@@ -85,6 +86,7 @@ def write_dataset(
         units: The unit of each field, input and axis that has one, by name, such as {"u": "m s-1"}.
         time_units: The units of `Trajectory.times`, such as "hours since 2020-01-01". `dt` is then in hours.
         calendar: The calendar of those times, such as "noleap". By default, the standard one.
+        keeps_faces: Whether the values of a staggered grid lie on the cells' faces, as with `--staggered keep`.
         allow_missing: Let NaN mark a missing value, such as land in an ocean field. Without it, NaN is refused.
         solid: A mask or a fraction of shape (*space), for the trajectories with no `solid` of their own; or True, if
             their NaN mark it. The fields are stored as NaN inside it, and `solid_distance` joins the static inputs.
@@ -106,7 +108,7 @@ def write_dataset(
     shared_solid = solid if np.ndim(solid) else None
     names: Any = (fields, float(dt), given_frames, parameters, static, forcing, symmetries)
     stated: Any = {"units": units or {}, "time_units": time_units, "calendar": calendar, "quantities": quantities}
-    description = Description(family, domain, *names, **stated)
+    description = Description(family, domain, *names, **stated, keeps_faces=keeps_faces)
     if has_solid or shared_solid is not None or solid:
         description = _with_solid_distance(description)
     for split in splits:

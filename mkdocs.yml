@@ -65,6 +65,7 @@ nav:
       - how-to/any-equation.md
       - how-to/pretraining.md
       - how-to/predict.md
+      - how-to/designs.md
       - how-to/sharing.md
       - how-to/python.md
       - how-to/own-training.md

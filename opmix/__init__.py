@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from data_tools.solvers.family import Family, Range, Solution
     from data_tools.trajectory import Description, Trajectory
     from framework.bases.basis import Basis, Kind, Lines, Transform
+    from framework.inference.designs.settling import DesignResult
     from framework.inference.familiarity import UnfamiliarInputWarning
     from framework.inference.forecaster import Forecast, Forecaster
     from framework.inference.loading import load, save
@@ -31,7 +32,15 @@ if TYPE_CHECKING:
     from launchers.from_python import Run, launch
 
 __all__ = ["Axis", "Grid", "Mesh", "OpmixError", "Sphere", "Trajectory", "open_dataset", "write_dataset"]
-__all__ += ["Forecast", "Notice", "SpectralOperator", "UnfamiliarInputWarning", "import_dataset", "load"]
+__all__ += [
+    "DesignResult",
+    "Forecast",
+    "Notice",
+    "SpectralOperator",
+    "UnfamiliarInputWarning",
+    "import_dataset",
+    "load",
+]
 __all__ += ["Frames", "Run", "Windows", "from_neuraloperator", "launch", "save", "solid_distance"]
 # What users extend, and what their classes need.
 __all__ += ["Adopted", "Backbone", "Basis", "Family", "Forecaster"]
@@ -48,6 +57,7 @@ _NAMES_BY_MODULE = {
     "data_tools.solvers.family": ("Family", "Range", "Solution"),
     "data_tools.trajectory": ("Description", "Trajectory"),
     "framework.bases.basis": ("Basis", "Kind", "Lines", "Transform"),
+    "framework.inference.designs.settling": ("DesignResult",),
     "framework.inference.familiarity": ("UnfamiliarInputWarning",),
     "framework.inference.forecaster": ("Forecast", "Forecaster"),
     "data_tools.notices": ("Notice",),

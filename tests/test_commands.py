@@ -21,6 +21,7 @@ OTHER_PAGES = [page for page in PAGES if page not in (QUICK_START, TUTORIAL, PRE
 OTHERS = {" ".join(words): words for page in OTHER_PAGES for words in commands_of(page.read_text())}
 # These need files or tools that are not here, or have tests of their own. Only their arguments are checked.
 NOT_RUN = r"^opmix (bench|gate)|doctor --full|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"
+NOT_RUN += "|--sweep"
 # These take up to a minute. The user's own file stands for the other studies, and `--effort 0` for the search.
 SLOW = r"recipe=shared|study=(?!\w+\.yaml)|predict opmix-base (?!.*--effort 0)"
 

@@ -11,10 +11,16 @@ from torch import Tensor
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Domain
+from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.probes import checked_points
 from data_tools.notices import Notice, warnings_among
 from framework.bases.tracing import can_read_values
 from framework.inference.arguments import match_arguments, with_search
 from framework.inference.arrays import Params
+from framework.inference.designs.design import Surrogate
+from framework.inference.designs.geometries import geometry_of
+from framework.inference.designs.settling import MOST_STEPS, TOLERANCE, DesignResult, Settling, settle
+from framework.inference.effort import checked_effort, require_use_for
 from framework.inference.ensembles import require_members
 from framework.inference.familiarity import UnfamiliarInputWarning
 from framework.inference.predictor import Chunk, Ensemble, Predictor, require_seed
@@ -174,6 +180,42 @@ class Forecaster(Model):
         for notice in warnings_among(forecast.notices) if not torch.compiler.is_compiling() else ():
             warnings.warn(UnfamiliarInputWarning(notice), stacklevel=2)
         return forecast.frames
+
+    def settle(
+        self,
+        params: Mapping[str, float] | str | None = None,
+        *,
+        solid: Any = None,
+        static: Any = None,
+        domain: Mesh | None = None,
+        family: str | None = None,
+        probes: Mapping[str, Sequence[float]] | None = None,
+        steps: int = MOST_STEPS,
+        tolerance: float = TOLERANCE,
+        effort: float | None = None,
+    ) -> DesignResult:
+        """Run one new design, with no history: from the nearest training state, until its statistics settle.
+
+        Args:
+            params: A number for each parameter, by name; or "typical".
+            solid: A mask or a fraction that covers the domain, at any resolution: an array with the model's axes, an
+                xarray, or a file that `opmix import` reads. By default it is that of the nearest training state.
+            static: The other static inputs, (field, *space), in the same forms.
+            domain: The design's mesh, if each trajectory of training had its own and no file gives it.
+            family: Which of the model's families, if it has several.
+            probes: Points at which to follow each field, by name, such as {"wake": [8, 4]}.
+            steps: The most frames to run.
+            tolerance: By what share of its spread a series' mean or standard deviation may still change.
+            effort: As for `forecast`.
+
+        Returns:
+            The mean, amplitude and frequency of each quantity and probe, whether they settled, and the notices.
+        """
+        settings = Settling(steps, tolerance, checked_points(probes or {}, "probes"), checked_effort(effort, "effort="))
+        require_use_for(effort, self.takes_effort, "effort=")
+        surrogate = Surrogate.of(self, family, "family=", "Train it further, or give `forecast` a history.")
+        geometry = geometry_of(surrogate, solid, static, domain)
+        return settle(surrogate, surrogate.design_in_python(params, geometry), settings)
 
     def self_check(
         self,

@@ -4,7 +4,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from data_tools.errors import OpmixError
 from launchers.commands.import_files import add_reading_options
+from launchers.commands.predict_sweep import run_sweep
 from launchers.options import add_model_options, add_overwrite_option, location, path
 
 
@@ -17,9 +19,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="MODEL",
         help="a run, a checkpoint, an export or its address, opmix-base or opmix-small",
     )
-    add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
-    add("--steps", type=int, metavar="N", help="frames to predict; a steady model needs none")
-    add("--out", type=path, required=True, metavar="FILE", help=".nc, .h5, .zarr, or .pvd for ParaView")
+    inputs = add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
+    inputs.required = False  # a sweep needs none; and with nargs="*", none could come after an option
+    add("--sweep", type=path, metavar="CASES", help="a table of new designs, each run until it settles; needs no INPUT")
+    add("--tolerance", type=float, metavar="SHARE", help="within which a sweep's statistics settle; by default 0.05")
+    add("--steps", type=int, metavar="N", help="frames to predict, or a sweep's most; a steady model needs none")
+    add(
+        "--out",
+        type=path,
+        required=True,
+        metavar="FILE",
+        help=".nc, .h5, .zarr, or .pvd for ParaView; a sweep's is .csv",
+    )
     add("--params", choices=["typical"], help="let typical training values stand in for parameters that INPUT lacks")
     add("--members", type=int, metavar="M", help="predict an ensemble, along a further axis named member")
     add("--seed", type=int, default=0, help="of the ensemble's noise")
@@ -36,6 +47,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
+    """Write a forecast file, or a sweep's table."""
+    if options.sweep:
+        run_sweep(options)
+    elif not options.sources:
+        raise OpmixError("Give INPUT, the frames to predict from; or --sweep CASES, to run designs that have none.")
+    elif options.tolerance is not None:
+        raise OpmixError("--tolerance is for --sweep. Leave it out.")
+    else:
+        _forecast(options)
+
+
+def _forecast(options: Namespace) -> None:
     """Write a forecast file, and say what it holds."""
     from data_tools.forecasts.writing import forecast_outputs
     from data_tools.outputs import Output, Writer, require_all_replaceable

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections.abc import Callable
 
+from data_tools.spreadsheets import as_plain_text
 from framework.evaluation.comparison.aggregation import Row, Spread, Summary
 
 _LATEX = {
@@ -30,12 +31,12 @@ def as_csv(summary: Summary) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     numbers = ("mean", "std", "seeds", "diverged_seeds", "weights", "training_seconds")
-    writer.writerow([*map(_as_plain_text, summary.names), "family", "test", "split", "metric", *numbers])
+    writer.writerow([*map(as_plain_text, summary.names), "family", "test", "split", "metric", *numbers])
     for row in summary.rows:
         for column in [column for column in summary.columns if row.spread(column)] or [None]:  # type: ignore[list-item]
             spread = row.spread(column) or (None, None, 0)
             words = (*row.labels, row.family, *(column or ("",) * 3))
-            writer.writerow([*map(_as_plain_text, words), *spread, row.diverged, row.weights, _seconds(row)])
+            writer.writerow([*map(as_plain_text, words), *spread, row.diverged, row.weights, _seconds(row)])
     return text.getvalue()
 
 
@@ -79,8 +80,3 @@ def _format_spread(spread: Spread | None, seeds: int) -> str:
 
 def _seconds(row: Row) -> float | None:
     return round(statistics.fmean(row.seconds), 1) if row.seconds else None
-
-
-def _as_plain_text(text: str) -> str:
-    """Quote text that a spreadsheet would take as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

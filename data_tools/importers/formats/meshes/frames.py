@@ -40,6 +40,8 @@ def recording_of(
     """
     wanted = range(count)[options.frames] or range(count)
     first = without_marks(frame_at(wanted[0]))
+    if options.fields == {} and not first.point_data:  # only the mesh is wanted, but a recording needs a field
+        first = replace(first, point_data={"nothing": np.zeros((len(first.points), 1))})
     recording = Recording(path, [], is_frame=count == 1, notes=list(first.notes))
     is_on_cells, sources = _choose_place(recording, first, options)
     constants = {n: row for n, row in first.constants.items() if row.size <= _MOST_CONSTANTS and n not in sources}

@@ -21,7 +21,7 @@ _MINUTES_OF_A_SEARCH = 3.0  # for an equation, at an effort of 1
 _SHARE_FOR_A_SEARCH = (1.0, 0.25)  # of the first round, and of a later one
 _EXPONENT_FROM_SCRATCH = 0.5
 _EXPONENT_OF_FINETUNING = 0.25  # which starts ahead, and takes far fewer steps
-_VALIDATED = 16  # rollouts, where training decides anything by them
+_VALIDATED = 8  # rollouts, where training decides anything by them
 _NEVER = 10**9  # steps
 
 

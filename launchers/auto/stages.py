@@ -38,10 +38,14 @@ class CandidateRunner(StageRunner):
     def train(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Give this task's candidates their rounds, until its time is spent or none of them is worth more."""
         with collecting_rarely():
+            import torch
+
             from framework.training.engine.deepspeed_setup import deepspeed_for
             from launchers.auto.halving import next_round
 
-            deepspeed_for(ranks)  # before any clock starts
+            # The slow imports come before any clock starts. The first optimiser makes more of them.
+            deepspeed_for(ranks)
+            torch.optim.AdamW([torch.zeros(1)])
         run = self.recipe.run
         own = list(self.entrants.candidates)[task.number :: task.total]
         budget = 60 * (self.recipe.train.minutes or 0)

@@ -51,6 +51,7 @@ nav:
   - Tutorials:
       - tutorial/quickstart.md
       - tutorial/first-forecast.md
+      - tutorial/wake.md
   - How-to guides:
       - how-to/install.md
       - how-to/import.md

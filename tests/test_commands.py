@@ -10,14 +10,14 @@ import pytest
 from framework.saving.log_records import read_records
 from launchers.cli import main, parser
 from tests.support.data import write_toy
-from tests.support.docs import DOCS, PAGES, PRETRAINING, QUICK_START, TUTORIAL, blocks_of, commands_of, files_of
+from tests.support.docs import DOCS, PAGES, PRETRAINING, QUICK_START, TUTORIAL, WAKE, blocks_of, commands_of, files_of
 from tests.support.launching import OPMIX, finish, start
 from tests.support.layouts import write_download
 from tests.support.models import save
 from tests.support.runs import assert_all_are_scored, scores
 from tests.support.shared import shared_model
 
-OTHER_PAGES = [page for page in PAGES if page not in (QUICK_START, TUTORIAL, PRETRAINING)]  # each is run whole
+OTHER_PAGES = [page for page in PAGES if page not in (QUICK_START, TUTORIAL, WAKE, PRETRAINING)]  # each is run whole
 OTHERS = {" ".join(words): words for page in OTHER_PAGES for words in commands_of(page.read_text())}
 # These need files or tools that are not here, or have tests of their own. Only their arguments are checked.
 NOT_RUN = r"^opmix (bench|gate)|doctor --full|https://|burgers_train|b003_|data/surface_temperature|decay\.Decay"

@@ -7,9 +7,10 @@ from tests.support.data import ROOT
 
 DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), *ROOT.glob("framework/pretrained/*/*.md")]
-# Each step of these two needs the one before, so a test runs each page whole and in order.
+# Each step of these needs the one before, so a test runs each page whole and in order.
 QUICK_START = DOCS / "tutorial/quickstart.md"
 TUTORIAL = DOCS / "tutorial/first-forecast.md"
+WAKE = DOCS / "tutorial/wake.md"
 PRETRAINING = DOCS / "how-to/pretraining.md"  # and so does this one
 
 

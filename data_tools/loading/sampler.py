@@ -12,6 +12,7 @@ import numpy as np
 
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.batches import Batch
+from data_tools.loading.smooth_noise import smooth_noise
 from data_tools.loading.source import BatchSettings, Source, Turn, WeightedRoundRobin, Window
 from data_tools.seeding import random_for
 from data_tools.symmetries import Symmetry, symmetries_of
@@ -65,6 +66,16 @@ class BatchGroup:
             return np.zeros((len(slots), *shape), np.float32)
         generators = (random_for(self.turn.seed, "noise", self.number, slot) for slot in slots)
         return std * np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
+
+    def smooth_noise(self, slots: Sequence[int], share: float) -> np.ndarray:
+        """Smooth noise in the form of `noise`, of about a `share` of each field's typical change in a frame."""
+        description, moments = self.source.description, self.source.statistics
+        domain = self.mesh(slots[0]) or description.domain
+        spreads = np.array(moments["fields"].std)
+        changes = abs(moments["increments"].typical()) / np.where(spreads > 0, spreads, 1)
+        generators = (random_for(self.turn.seed, "smooth noise", self.number, slot) for slot in slots)
+        drawn = np.stack([smooth_noise(random, self.history, len(spreads), domain) for random in generators])
+        return drawn * (share * changes).astype(np.float32).reshape(-1, *[1] * len(domain.shape))
 
 
 class Sampler:

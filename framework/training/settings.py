@@ -33,6 +33,7 @@ class TrainSettings:
     augment: bool = False  # by the symmetries that each family declares
     scored_only: bool = False  # predict none of the frames that evaluation gives
     noise: float = 1e-3  # on the given frames, in standard deviations of the training data
+    smooth_noise: float = 0.0  # the same, but smooth and lasting, and as a share of the typical change in a frame
     rollout: int = 4  # frames predicted in a row, or as many as a family has
     rollout_start: float = 0.7  # share of the steps that predict one frame only
     through_steps: float = 1.0  # the share of the gradient that goes back from a step of a rollout to the one before
@@ -59,7 +60,7 @@ class TrainSettings:
             raise OpmixError(f"train.minutes={self.minutes} must be positive. Use null for no budget.")
         if not 0 < self.decay <= 1:
             raise OpmixError(f"train.decay={self.decay} is a share of the steps: more than 0, and at most 1.")
-        require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise", "gate_draws")
+        require_at_least(0, "train.", self, "learning_rate", "weight_decay", "noise", "smooth_noise", "gate_draws")
         for name, choices in (("optimiser", ("adamw", "muon")), ("schedule", SCHEDULES)):
             if not isinstance(getattr(self, name), dict):
                 require_choice(f"train.{name}", getattr(self, name), choices)

@@ -36,20 +36,25 @@ class LocalBatch:
     singles: tuple["LocalBatch", ...] = ()  # each sample alone, if each has a mesh of its own
 
     @classmethod
-    def read(cls, group: BatchGroup, noise: float, ranks: DeviceMesh) -> "LocalBatch":
-        """Read this rank's slots of `group`. `noise` is a standard deviation."""
+    def read(cls, group: BatchGroup, noise: float, ranks: DeviceMesh, smooth_noise: float = 0.0) -> "LocalBatch":
+        """Read this rank's slots of `group`. The two kinds of noise are as in `TrainSettings`."""
         slots = ranks.data.shard_range(len(group.windows)) or [0]  # see `_samples`
         if not group.source.description.has_own_meshes:
-            return cls._of_slots(group, slots, noise, ranks)
-        singles = tuple(cls._of_slots(group, [slot], noise, ranks) for slot in slots)
+            return cls._of_slots(group, slots, noise, smooth_noise, ranks)
+        singles = tuple(cls._of_slots(group, [slot], noise, smooth_noise, ranks) for slot in slots)
         return replace(singles[0], singles=singles)
 
     @classmethod
-    def _of_slots(cls, group: BatchGroup, slots: Sequence[int], noise: float, ranks: DeviceMesh) -> "LocalBatch":
+    def _of_slots(
+        cls, group: BatchGroup, slots: Sequence[int], noise: float, smooth_noise: float, ranks: DeviceMesh
+    ) -> "LocalBatch":
         hold = _pinned if ranks.device.type == "cuda" else np.asarray
         batch = Batch(*map(hold, vars(group.read(slots, ranks.reading_device)).values()))
         environments = [group.windows[slot].environment for slot in slots]
-        return cls(group, batch, hold(group.noise(slots, noise)), environments, group.mesh(slots[0]))
+        added = group.noise(slots, noise)
+        if smooth_noise and group.history:  # none in a solid, where it would stand alone and give itself away
+            added += group.smooth_noise(slots, smooth_noise) * ~np.isnan(batch.fields[:, : group.history])
+        return cls(group, batch, hold(added), environments, group.mesh(slots[0]))
 
 
 def _pinned(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from data_tools.files import remove
-from data_tools.loading.sampler import Sampler, read_ahead
+from data_tools.loading.sampler import BatchGroup, Sampler, read_ahead
 from data_tools.loading.source import Source
 from framework.evaluation.calibration import calibrate
 from framework.evaluation.evaluation_set import EvaluationSet
@@ -244,10 +244,13 @@ class Trainer:
     def read(self, step: int, rollout: int | None = None) -> list[LocalBatch]:
         """This rank's part of each group of a step, with the given rollout or else the scheduled one."""
         groups = self._sampler.groups(step, rollout or self._config.train.rollout_at(step))
-        return [LocalBatch.read(group, self._config.train.noise, self._ranks) for group in groups]
+        return list(map(self._read, groups))
 
     def _read_group(self, family: str, turn: int, rollout: int) -> LocalBatch:
-        return LocalBatch.read(self._sampler.group_of(family, turn, rollout), self._config.train.noise, self._ranks)
+        return self._read(self._sampler.group_of(family, turn, rollout))
+
+    def _read(self, group: BatchGroup) -> LocalBatch:
+        return LocalBatch.read(group, self._config.train.noise, self._ranks, self._config.train.smooth_noise)
 
     def _resume(self, checkpoint: Checkpoint) -> int:
         """Restore a checkpoint, and return the steps that are done."""

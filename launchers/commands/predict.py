@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     inputs = add("sources", nargs="+", metavar="INPUT", help="a dataset, or files that `opmix import` reads")
     inputs.required = False  # a sweep needs none; and with nargs="*", none could come after an option
     add("--sweep", type=path, metavar="CASES", help="a table of new designs, each run until it settles; needs no INPUT")
-    add("--tolerance", type=float, metavar="SHARE", help="within which a sweep's statistics settle; by default 0.05")
+    add("--tolerance", type=float, metavar="SHARE", help="within which a sweep's statistics settle; by default 0.1")
     add("--steps", type=int, metavar="N", help="frames to predict, or a sweep's most; a steady model needs none")
     add(
         "--out",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from data_tools.format.dataset import Dataset
-from data_tools.geometry.domain import Sphere
+from data_tools.geometry.domain import Grid, Sphere
 from data_tools.geometry.mesh import Mesh
 from data_tools.loading.climatology import cycles_of
 from framework.bases.selection import basis_for, kind_of
@@ -28,6 +28,9 @@ _FEWEST_MODES = 16
 _MODE_STEP = 8
 _MOST_MODES = {1: 128, 2: 32, 3: 12}  # by dimension: a dense kernel grows with their product
 _JUDGED = 8  # trajectories
+_JUDGED_FOR_CYCLES = 3
+_LONGEST_CYCLE = 128  # frames
+_NEAR = 0.4  # of the greatest distance within a cycle
 _MOST_READ = 16  # frames of each
 _MOST_POINTS = 2**18  # a larger grid is not judged, and takes the most modes
 
@@ -41,6 +44,8 @@ def autoconfigure(recipe: Recipe, train: Dataset, given: Collection[str]) -> Rec
         recipe = _with_depth(recipe, points, given)
         recipe = _with_modes_and_window(recipe, train, points, given)
         recipe = _with_seasons(recipe, train, given)
+        if recipe.rules.recurring and not recipe.model.forecaster and _is_recurring_flow(train):
+            recipe = with_section_defaults(recipe, given, recipe.rules.recurring)
     if "val" not in train.manifest.splits:
         recipe = with_defaults(recipe, given, "train", patience=None)
     if recipe.train.minutes:
@@ -89,6 +94,33 @@ def _with_seasons(recipe: Recipe, train: Dataset, given: Collection[str]) -> Rec
     if sum(entry.frames for entry in train.entries) <= _SHORT_RECORD:
         recipe = with_section_defaults(recipe, given, recipe.rules.short_record)
     return recipe
+
+
+def _is_recurring_flow(train: Dataset) -> bool:
+    """Whether the data are of a flow past a solid or from an inflow, which mostly comes back to its earlier states."""
+    description = train.description
+    axes = description.domain.axes if isinstance(description.domain, Grid) else ()
+    if description.steady or not (description.has_solid or any("inflow" in axis.sides for axis in axes)):
+        return False
+    judged = {number * len(train) // _JUDGED_FOR_CYCLES for number in range(_JUDGED_FOR_CYCLES)}
+    return 2 * sum(_recurs(train, index) for index in judged) > len(judged)
+
+
+def _recurs(dataset: Dataset, index: int) -> bool:
+    """Whether a trajectory has been near its last state before, with states far from it in between."""
+    count = dataset.entries[index].frames
+    last = dataset.read(index, count - 1, count).fields
+    spreads = np.array(dataset.manifest.statistics["fields"].std).reshape(-1, *[1] * (last.ndim - 2))
+    farthest = 0.0
+    for frame in range(count - 2, max(count - 2 - _LONGEST_CYCLE, -1), -1):
+        difference = (dataset.read(index, frame, frame + 1).fields - last) / np.where(spreads > 0, spreads, 1)
+        if np.isnan(difference).all():
+            continue
+        distance = math.sqrt(np.nanmean(np.square(difference)))
+        if distance < _NEAR * farthest:
+            return True
+        farthest = max(farthest, distance)
+    return False
 
 
 def _with_batch(recipe: Recipe, train: Dataset, points: int, given: Collection[str]) -> Recipe:

@@ -67,6 +67,7 @@ class Rules:
     tiny_grid: dict[str, Any] = field(default_factory=dict)  # settings by section, for a grid of up to 64 points
     seasonal: dict[str, Any] = field(default_factory=dict)  # the same, for dated data that span many years or days
     short_record: dict[str, Any] = field(default_factory=dict)  # the same, for such data of very few frames
+    recurring: dict[str, Any] = field(default_factory=dict)  # the same, for a flow past a body that repeats itself
     left_out: list[str] = field(default_factory=list)  # the recipe's own data.left_out, before any override
     any_family: dict[str, Any] = field(default_factory=dict)  # the same, for a model that takes any family
 

@@ -16,6 +16,9 @@ rules:
     train: {patience: 6, validate_every: 25}
   short_record:
     train: {learning_rate: 1e-3}
+  # Such data never show a flow returning to its cycle, so a model would keep every error, and long runs would drift.
+  recurring:
+    train: {smooth_noise: 0.06}
   any_family:
     objective: {over_persistence: true}
     train: {noise: 0.0, rollout_start: 0.0}

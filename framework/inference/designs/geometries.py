@@ -11,6 +11,7 @@ import numpy as np
 from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.domain import Domain, Grid, same_geometry
 from data_tools.geometry.mesh import Mesh
+from data_tools.geometry.resampling import resampled
 from data_tools.geometry.solids import SOLID_DISTANCE, solid_distance, without_distance
 from data_tools.importers.assembly.imported import Imported
 from data_tools.importers.assembly.masks import FROM_NAN, NO_SOLID, Mask, meaning_by_name
@@ -24,7 +25,6 @@ from data_tools.trajectory import Description
 from framework.inference.arrays import as_tensor
 from framework.inference.describing import describe_imported
 from framework.inference.designs.design import Geometry, Surrogate
-from framework.inference.designs.resampling import resampled
 from framework.inference.labelled import is_labelled
 from framework.inference.matching import Matching
 from framework.models.view import unscaled_spec
@@ -85,7 +85,7 @@ def read_geometry(source: Path | File, options: ImportOptions, surrogate: Surrog
     family = surrogate.description
     path = source if isinstance(source, Path) else source.path
     if not (family.static or family.has_own_meshes):
-        raise OpmixError(f"{family.family} was trained with no solid or static input, so it has no use for {path}.")
+        raise OpmixError(f"This model reads no solid or static input, so it has no use for the geometry {path}.")
     if not family.static:
         mesh = _recordings(source, path, replace(options, fields={}), family.domain)[1][0].mesh
         if not (mesh and same_geometry(mesh, family.domain)):

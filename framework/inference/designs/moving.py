@@ -3,7 +3,7 @@
 import numpy as np
 
 from data_tools.geometry.domain import Axis, Domain, Grid
-from framework.inference.designs.resampling import filled
+from data_tools.geometry.resampling import filled
 
 
 def moved_to(frames: np.ndarray, old: np.ndarray, new: np.ndarray, domain: Domain) -> np.ndarray:

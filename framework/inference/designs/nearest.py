@@ -7,12 +7,12 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.geometry.domain import Domain, Grid, Sphere
+from data_tools.geometry.resampling import positions_of, resampled
 from data_tools.geometry.solids import SOLID_DISTANCE
 from data_tools.notices import Notice
 from data_tools.trajectory import Description, Trajectory
 from framework.inference.designs.design import Design
 from framework.inference.designs.moving import moved_to
-from framework.inference.designs.resampling import positions_of, resampled
 from framework.inference.familiarity import UNFAMILIAR
 from framework.models.starts import design_coordinates, design_values
 

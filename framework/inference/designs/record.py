@@ -8,10 +8,12 @@ import numpy as np
 from data_tools.geometry.domain import Domain
 from data_tools.geometry.probes import Probes
 from data_tools.notices import Notice
-from data_tools.trajectory import Description, Trajectory
+from data_tools.trajectory import Trajectory
+from framework.inference.designs.design import Surrogate
 from framework.inference.designs.statistics import Statistics, change_of, statistics_of
 
-_RUNAWAY = 10  # times a field's range in the starting states: how far beyond that range a run has diverged
+_RUNAWAY = 10  # times a field's range in training: how far beyond that range a run has diverged
+_LEAST_SPREAD = 0.2  # of a quantity's mean
 
 
 class Record:
@@ -19,25 +21,26 @@ class Record:
 
     Attributes:
         length: The frames so far.
-        diverged_at: The first frame, from 1, that is not finite or is far outside the starting states; or 0.
+        diverged_at: The first frame, from 1, that is not finite or is far outside the training data; or 0.
         notices: Of probes that have no value.
     """
 
-    def __init__(
-        self, family: Description, domain: Domain, probes: Mapping[str, Sequence[float]], states: Sequence[Trajectory]
-    ) -> None:
+    def __init__(self, surrogate: Surrogate, domain: Domain, probes: Mapping[str, Sequence[float]]) -> None:
+        model, family, states = surrogate.model, surrogate.description, surrogate.states
         self._fields = family.fields
         self._shares = domain.area_shares().ravel()
         self._probes = Probes(probes, domain)
         self._reported: list[str] = []
+        self._quantities: set[str] = set()
         self._series: dict[str, np.ndarray] = {}
         self._is_known: np.ndarray | None = None  # (field, point)
-        lowest, highest, spreads = _range_and_spread(states, "fields", len(family.fields))
-        reach = _RUNAWAY * (highest - lowest)
-        reach[~(reach > 0) | family.steady] = np.inf
-        self._bounds = np.nan_to_num([lowest, highest])[..., None] + [-reach[:, None], reach[:, None]]
-        spreads = np.append(spreads, _range_and_spread(states, "quantities", len(family.quantities))[2])
-        self._spreads = dict(zip(family.fields + family.quantities, np.nan_to_num(spreads).tolist(), strict=True))
+        self._bounds = np.array([-np.inf, np.inf])
+        if not (model.takes_any_family or family.steady):
+            trained = model.families[family.family].statistics["fields"]
+            ends = np.array([trained.min, trained.max])[..., None]
+            reach = _RUNAWAY * np.ptp(ends, axis=0)
+            self._bounds = ends + np.where(reach > 0, reach, np.inf) * [[[-1]], [[1]]]
+        self._spreads = _spreads(states, "fields", family.fields) | _spreads(states, "quantities", family.quantities)
         self.length = 0
         self.diverged_at = 0
         self.notices: list[Notice] = []
@@ -62,7 +65,7 @@ class Record:
         rows = np.where(self._is_known, rows, 0)
         means = (rows * shares).sum(2)
         deviations = np.sqrt(((rows - means[..., None]) ** 2 * shares).sum(2))
-        new = dict(quantities)
+        new, self._quantities = dict(quantities), set(quantities)
         for probe, values in zip(self._probes.names, self._probes.at(frames).swapaxes(0, 1), strict=True):
             new |= {f"{probe}_{name}": own for name, own in zip(self._fields, values.T, strict=True)}
             self._spreads |= {f"{probe}_{name}": self._spreads.get(name, 0) for name in self._fields}
@@ -78,7 +81,10 @@ class Record:
     def greatest_change(self, length: int) -> tuple[str, float]:
         """The series that is furthest from settled after so many frames, and its `change_of`."""
         known = {name: values[:length] for name, values in self._series.items() if np.isfinite(values[:length]).all()}
-        changes = {name: change_of(values, self._spreads.get(name, 0)) for name, values in known.items()}
+        spreads = dict(self._spreads)
+        for name in self._quantities & known.keys():  # a drag that hardly varies need not settle to its last digit
+            spreads[name] = max(spreads.get(name, 0), _LEAST_SPREAD * abs(known[name].mean()))
+        changes = {name: change_of(values, spreads.get(name, 0)) for name, values in known.items()}
         return max(changes.items(), key=lambda pair: pair[1])
 
     def statistics(self, length: int, dt: float) -> dict[str, Statistics]:
@@ -87,11 +93,11 @@ class Record:
         return {name: statistics_of(values[:length], dt, self._spreads.get(name, 0)) for name, values in series}
 
 
-def _range_and_spread(states: Sequence[Trajectory], group: str, channels: int) -> np.ndarray:
-    """The lowest and highest value and the standard deviation (3, channel) of the fields or quantities; or NaN."""
+def _spreads(states: Sequence[Trajectory], group: str, names: Sequence[str]) -> dict[str, float]:
+    """The standard deviation of each field or quantity, over all the states that have any."""
     arrays = [array.swapaxes(0, 1) for state in states if (array := getattr(state, group)) is not None]
     if not arrays:
-        return np.full((3, channels), np.nan)
-    rows = np.hstack([array.reshape(channels, -1) for array in arrays])
+        return {}
     with warnings.catch_warnings(action="ignore"):  # of a channel that has only NaN
-        return np.array([np.nanmin(rows, 1), np.nanmax(rows, 1), np.nanstd(rows, 1, dtype=float)])
+        spreads = np.nanstd(np.hstack([array.reshape(len(names), -1) for array in arrays]), axis=1, dtype=float)
+    return dict(zip(names, np.nan_to_num(spreads).tolist(), strict=True))

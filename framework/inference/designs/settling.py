@@ -17,7 +17,7 @@ from framework.inference.designs.statistics import Statistics
 from framework.inference.designs.stretches import stretch_after
 
 MOST_STEPS = 1000
-TOLERANCE = 0.05
+TOLERANCE = 0.1
 _FIRST_CHECK = 64  # frames
 _GROWTH = 1.5  # of a run, from one check to the next
 _VALUES_AT_ONCE = 2**24
@@ -79,7 +79,7 @@ def settle(surrogate: Surrogate, design: Design, settings: Settling) -> DesignRe
     """Forecast a design a stretch of frames at a time, until it has settled, has diverged, or is out of steps."""
     family = surrogate.description
     state, notices = start_for(design, surrogate.states, family)
-    record = Record(family, state.mesh or family.domain, settings.probes, surrogate.states)
+    record = Record(surrogate, state.mesh or family.domain, settings.probes)
     at_once = max(_VALUES_AT_ONCE // state.fields[0].size, 1)
     best, of_frames = _Check(0, "", math.inf), None
     for length in [1] if family.steady else _lengths(settings.steps):

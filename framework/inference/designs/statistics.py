@@ -8,7 +8,7 @@ import numpy as np
 from data_tools.series import dominant_frequency, mean_of
 
 _FEWEST_FRAMES = 32  # from which anything can be judged
-_STILL_TO_COME = 4  # times a change that is not dying out
+_STILL_TO_COME = 2  # times a change that is not dying out
 _SMALL_OSCILLATION = 0.1  # of the spread in training: changes of a smaller amplitude are measured by this
 _NO_OSCILLATION = 1e-4  # of that spread
 _ROUNDING = 1e-5  # of the mean
@@ -50,11 +50,17 @@ def change_of(values: np.ndarray, spread: float) -> float:
 
     It is a share of how much the series varies: in this run, and by its `spread` in training.
     """
+    from scipy.interpolate import CubicSpline
+
     if len(values) < _FEWEST_FRAMES:
         return math.inf
-    quarters = np.array_split(values, 4)[1:]
-    means = np.array([mean_of(quarter) for quarter in quarters])
-    deviations = np.sqrt([mean_of((quarter - mean) ** 2) for quarter, mean in zip(quarters, means, strict=True)])
+    late = values[len(values) // 4 :]
+    span, period = len(late) - 1, 1 / dominant_frequency(late)
+    # Whole periods, or their means would differ by the phase alone.
+    width = period * max(span / 3 // period, 1) if 2 * period <= span else span / 3
+    times = np.linspace(0, span - width, 3)[:, None] + np.linspace(0, width, 4 * len(late), endpoint=False)
+    parts = CubicSpline(np.arange(len(late)), late)(times)
+    means, deviations = parts.mean(1), parts.std(1)
     own = deviations[-1] + 100 * _ROUNDING * abs(means[-1]) + np.finfo(float).tiny
     return max(_drift(means) / (own + spread), _drift(deviations) / (own + _SMALL_OSCILLATION * spread))
 

@@ -7,6 +7,7 @@ import pytest
 
 import opmix
 from framework.inference.designs.moving import moved_to
+from framework.inference.designs.settling import TOLERANCE
 from framework.inference.designs.statistics import change_of, statistics_of
 from framework.models.starts import starts_of
 from tests.support.models import randomised
@@ -31,7 +32,7 @@ def test_a_new_design_settles_on_its_own_cycle(oscillator):
 def test_a_slow_approach_is_run_for_longer_or_is_said_not_to_have_settled(tmp_path):
     train = write_oscillations(tmp_path / "data", has_solid=False)
     model = opmix.load(save_oscillator(tmp_path / "model", train, pull=0.005), trust=True)
-    short, long = (model.settle(NEW, steps=steps) for steps in (160, 2000))
+    short, long = (model.settle(NEW, steps=steps, tolerance=0.02) for steps in (160, 2000))
     assert not short.settled and "not settled in 160 frames" in warned(short)["unsettled"]
     assert long.settled and 160 < len(long.times) < 2000
     assert list(long.statistics) == ["a", "b"] and long.statistics["a"].amplitude == pytest.approx(1.7, rel=0.02)
@@ -111,6 +112,7 @@ def test_the_flow_moves_with_its_body_and_stays_at_the_sides():
     ("series", "has_settled"),
     [
         (lambda t: 300 + np.sin(0.4 * t), True),
+        (lambda t: np.sin(0.12 * t), True),
         (lambda t: 2 + np.exp(-t / 8), True),
         (lambda t: 300 + t / 1000, False),
         (lambda t: 0.002 * np.exp(t / 60) * np.sin(0.4 * t), False),
@@ -118,7 +120,7 @@ def test_the_flow_moves_with_its_body_and_stays_at_the_sides():
     ],
 )
 def test_only_a_stationary_series_has_settled(series, has_settled):
-    assert (change_of(series(np.arange(160)), spread=1) <= 0.05) == has_settled
+    assert (change_of(series(np.arange(160)), spread=1) <= TOLERANCE) == has_settled
 
 
 def test_an_oscillation_that_dies_out_has_no_frequency():

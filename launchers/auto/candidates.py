@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from data_tools.addresses import without_secrets
 from data_tools.errors import OpmixError
+from data_tools.format.statistics import lacks_values
 from data_tools.notices import Notice
 from framework.evaluation.candidates import CandidateRecord
 from framework.saving.run_folder import RunFolder
@@ -18,6 +19,7 @@ _OF_THE_WHOLE = ("recipe", "run_dir", "dataset", "cluster", "size", "dry_run", "
 _OF_A_NEW_MODEL = ("model", "backbone")
 _OF_A_PRETRAINED_MODEL = ("checkpoint", "family", "finetune")
 _MINUTES_OF_A_SEARCH = 3.0  # for an equation, at an effort of 1
+_SLOWER_WITH_GAPS = 4  # which it must estimate
 _SHARE_FOR_A_SEARCH = (1.0, 0.25)  # of the first round, and of a later one
 _EXPONENT_FROM_SCRATCH = 0.5
 _EXPONENT_OF_FINETUNING = 0.25  # which starts ahead, and takes far fewer steps
@@ -31,6 +33,7 @@ class Candidate:
 
     name: str
     recipe: Recipe  # of its first round, but for the time
+    has_gaps: bool  # in its data
 
     @property
     def exponent(self) -> float:
@@ -53,6 +56,7 @@ class Candidate:
         train = train if train.patience else replace(train, validate_every=_NEVER)
         if searches:
             affordable = _SHARE_FOR_A_SEARCH[number > 0] * seconds / 60 / _MINUTES_OF_A_SEARCH
+            affordable /= _SLOWER_WITH_GAPS if self.has_gaps else 1
             model = replace(
                 model, forecaster=model.forecaster | {"effort": min(model.forecaster["effort"], affordable)}
             )
@@ -107,12 +111,14 @@ def _entrants(recipe: Recipe, inputs: Inputs) -> tuple[Entrants, list[Plan]]:
     candidates = {}
     refusals = {}
     plans = []
+    train = inputs.dataset(recipe.dataset, cache=recipe.data.cache).sibling("train")
+    has_gaps = bool(train and lacks_values(train.manifest.statistics, sum(entry.frames for entry in train.entries)))
     for name, own in recipe.rules.candidates.items():
         if not own:
             continue
         rounds = CandidateRecord.read(recipe.run, name).rounds
         try:
-            candidate = Candidate(name, _composed(recipe, name, own, inputs))
+            candidate = Candidate(name, _composed(recipe, name, own, inputs), has_gaps)
             plans.append(make_plan(candidate.in_round(recipe.run, 0, rounds[0].allowed if rounds else 60), inputs))
             candidates[name] = candidate
         except OpmixError as error:

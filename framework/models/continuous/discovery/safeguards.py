@@ -18,6 +18,7 @@ from framework.models.view import FamilyView
 _EMPTY = 1e-12  # of the power: modes with less hold only rounding
 _UNTRUSTED = 1e-5  # of the power above the noise: modes with less may not grow
 _ROLLOUTS = 4  # of the test for bounds
+_FEWEST_ROLLOUTS = 2
 _FRAMES = 40  # of each of those
 _STIFF = 30.0  # the decay in a frame of the data's typical wave
 _AS_GOOD = 1.2  # a factor on the error
@@ -86,14 +87,17 @@ def growth_limit(eigenvalues: Tensor, coefficients: Tensor) -> float:
     return float(ordered[int((beyond > _UNTRUSTED * beyond[:1].sum()).sum())]) * 1.001 + 1e-3
 
 
-def bounded(view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_doubtful: bool) -> Equation:
+def bounded(
+    view: FamilyView, dataset: Dataset, found: Sequence[Equation], is_doubtful: bool, effort: float
+) -> Equation:
     """The last of some equations that stays bounded on long rollouts, with padding, substeps or damping if need be.
 
     If it `is_doubtful`, it is tried on more trajectories. A variant that also stays bounded with halved and doubled
-    parameters is then preferred.
+    parameters is then preferred. An `effort` below 1 takes that share of the trajectories.
     """
     steps = min(min(entry.frames for entry in dataset.entries) - 1, _FRAMES)
-    data = SampledTransitions.read(view, dataset, _ROLLOUTS * (4 if is_doubtful else 1), steps, Work())
+    count = max(round(_ROLLOUTS * (4 if is_doubtful else 1) * min(effort, 1)), _FEWEST_ROLLOUTS)
+    data = SampledTransitions.read(view, dataset, count, steps, Work())
     largest = _TOO_LARGE * data.frames.abs().transpose(0, 1).flatten(1).amax(1).clamp_min(1)
 
     @functools.cache

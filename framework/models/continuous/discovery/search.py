@@ -99,13 +99,13 @@ def discover(
     if misfit > _POOR:  # then a source stands for the mean of what is missed, which the experts learn better
         equation = _without(equation, "source")
         found.append(equation)
-    equation = bounded(view, dataset, found, is_doubtful=misfit > _LOOSE)
+    equation = bounded(view, dataset, found, is_doubtful=misfit > _LOOSE, effort=effort)
     found.append(equation)
     if misfit > _LOOSE and steps > 1 and equation.terms:  # over several frames the signal grows, and noise does not
         longer = SampledTransitions.read(view, dataset, max(count // 2, _FEWEST_TRANSITIONS), steps, segments.work)
         if longer.cost(equation) * len(equation.terms) < effort * _WORK:
             refitted = Linearisation(Misfit(longer.estimated_by(equation), equation), equation).fitted(equation)
-            equation = bounded(view, dataset, [*found, refitted], is_doubtful=True)
+            equation = bounded(view, dataset, [*found, refitted], is_doubtful=True, effort=effort)
     if earlier:
         equation = _with_monomials_of(earlier, equation, segments.params)
     has_lost_values = lacks_values(dataset.manifest.statistics, sum(entry.frames for entry in dataset.entries))

@@ -60,7 +60,7 @@ _FORMATS = (
 )
 _KNOWN = (
     "HDF5, NetCDF, Zarr, GRIB, ODIM_H5, MATLAB, .npy, .npz, .pt, TIFF, CSV, Parquet, PIV vectors as text, VTK's and "
-    "meshio's formats, Exodus II, OpenFOAM cases, COMSOL tables and MeshGraphNets records, or a .zip or .tar of those. "
+    "meshio's formats, Exodus II, OpenFOAM cases, COMSOL tables and MeshGraphNets records, or an archive of those. "
     "Convert it to one of them; or load it in Python, and call opmix.import_dataset or opmix.write_dataset"
 )
 _MOST_NAMED = 12

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from data_tools.importers.containers.archive import BLOCK_BYTES, Stored
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording
+from data_tools.importers.recording import Recording
 from data_tools.units import converted_times
 
 _Box = dict[str, range]  # the entries that are kept, of the samples and of the frames

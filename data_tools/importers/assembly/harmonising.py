@@ -8,8 +8,9 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.geometry.mesh import Mesh
 from data_tools.geometry.renumbering import matching_order
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import MEANINGS, POINT, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Recording
+from data_tools.importers.recording import Field, Recording
 from data_tools.notices import Notices
 from data_tools.units import NO_CONVERSION, conversion, converted_times, same_calendar, step_unit
 

@@ -8,8 +8,9 @@ import numpy as np
 from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
 from data_tools.importers.assembly.harmonising import on_points_of, reordered
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Labelled, Recording
+from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
 from data_tools.trajectory import Description
 from data_tools.units import NO_CONVERSION, conversion, converted_times, same_calendar

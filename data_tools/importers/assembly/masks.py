@@ -10,8 +10,9 @@ import numpy as np
 from data_tools.errors import OpmixError, suggestion
 from data_tools.geometry.solids import LEAST_FRACTION
 from data_tools.importers.containers.archive import Stored
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording
+from data_tools.importers.recording import Field, Part, Recording
 
 FROM_NAN, NO_SOLID = "nan", "none"  # what --solid takes besides a name
 ROLE = "solid"  # of the mask, among a recording's fields

@@ -14,8 +14,9 @@ from data_tools.errors import OpmixError, suggestion
 from data_tools.importers.assembly.file_names import with_frame_times
 from data_tools.importers.assembly.side_files import aligned, partners, series_values
 from data_tools.importers.containers.archive import Stored, abridged
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, group_by
+from data_tools.importers.recording import Field, Part, Recording, group_by
 from data_tools.notices import Notices
 from data_tools.trajectory import Description
 from data_tools.units import conversion

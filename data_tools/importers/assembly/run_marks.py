@@ -9,8 +9,9 @@ import numpy as np
 
 from data_tools.importers.containers.archive import Stored
 from data_tools.importers.formats.cf import is_member
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, group_by
+from data_tools.importers.recording import Recording, group_by
 from data_tools.notices import Notices
 
 MEMBER = "their member"

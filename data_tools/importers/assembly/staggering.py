@@ -20,8 +20,9 @@ from data_tools.importers.formats.staggered.centring import (
 )
 from data_tools.importers.formats.staggered.hidden_points import masked
 from data_tools.importers.formats.staggered.places import are_normal_to, is_mask, is_velocity
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Labels, Recording, group_by
+from data_tools.importers.recording import Labels, Recording, group_by
 from data_tools.notices import Notices
 
 _SAME_PLACE = 0.1  # of a cell

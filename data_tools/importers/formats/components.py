@@ -9,8 +9,9 @@ import numpy as np
 
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.formats.cf import coordinate, linked_to, meaning_of
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD
-from data_tools.importers.recording import Field, Labelled, fields_of
+from data_tools.importers.recording import Field, fields_of
 
 _DIRECTIONS = re.compile("[xyz]")
 

@@ -23,6 +23,7 @@ from data_tools.importers.formats.cf import (
 from data_tools.importers.formats.clocks import find_clock, find_starts, is_timelike, with_dates_as_numbers
 from data_tools.importers.formats.components import labelled_fields, texts_along
 from data_tools.importers.formats.regrouping import groups_apart, with_samples_stacked, with_versions_merged
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import (
     FIELD,
     MEANINGS,
@@ -34,7 +35,7 @@ from data_tools.importers.options import (
     ImportOptions,
     is_among,
 )
-from data_tools.importers.recording import Labelled, Labels, Recording, group_by, main_array_name, numbers_among
+from data_tools.importers.recording import Labels, Recording, group_by, main_array_name, numbers_among
 from data_tools.importers.scattered import mesh_of_arrays, mesh_on_globe
 
 NAME = "arrays with named axes"

@@ -9,8 +9,9 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored, abridged
 from data_tools.importers.file import File, natural_order
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, NOT_SPACE, POINT, SAMPLE, TIME, UNUSED, ImportOptions, is_among
-from data_tools.importers.recording import Labelled, Recording, fields_of, main_array_name, numbers_among, split_named
+from data_tools.importers.recording import Recording, fields_of, main_array_name, numbers_among, split_named
 from data_tools.importers.scattered import CELLS, POSITIONS, mesh_of_arrays
 
 NAME = "plain arrays"

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of, notes_on_unused
+from data_tools.importers.recording import Recording, fields_of, notes_on_unused
 
 NAME = "py-pde"
 _RANKS = {"ScalarField": 0, "VectorField": 1, "Tensor2Field": 2}

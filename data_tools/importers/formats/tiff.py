@@ -12,8 +12,9 @@ from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Key, Stored, unpack
 from data_tools.importers.file import File, require_extra
 from data_tools.importers.formats.plain_arrays import given_axes
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, NOT_SPACE, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Recording, fields_of
+from data_tools.importers.recording import Field, Recording, fields_of
 from data_tools.units import Conversion
 
 NAME = "TIFF"

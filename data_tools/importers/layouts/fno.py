@@ -4,8 +4,9 @@ import numpy as np
 
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of
+from data_tools.importers.recording import Field, Part, Recording, fields_of
 
 NAME = "the FNO paper's MATLAB files"
 _PAIRS = (("a", "u"), ("coeff", "sol"), ("input", "output"))

@@ -4,8 +4,9 @@ import numpy as np
 
 from data_tools.errors import OpmixError
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, split_named
+from data_tools.importers.recording import Field, Part, Recording, split_named
 
 NAME = "neuraloperator"
 _FEWEST_POINTS = 4  # a shorter axis is likelier to hold channels

@@ -6,8 +6,9 @@ import numpy as np
 
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, notes_on_unused, split_named
+from data_tools.importers.recording import Field, Part, Recording, fields_of, notes_on_unused, split_named
 
 NAME = "PDEArena"
 

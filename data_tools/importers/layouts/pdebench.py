@@ -9,8 +9,9 @@ import yaml
 
 from data_tools.importers.containers.archive import Archive
 from data_tools.importers.file import File, natural_order
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, SAMPLE, TIME, UNUSED, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, notes_on_unused, numbers_among
+from data_tools.importers.recording import Field, Part, Recording, fields_of, notes_on_unused, numbers_among
 
 NAME = "PDEBench"
 _ONE_IN = 10  # trajectories is for testing

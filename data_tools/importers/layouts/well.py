@@ -8,16 +8,10 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Stored
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.layouts.well_boundaries import GROUP, boundaries_of, names_in, obstacles_of
 from data_tools.importers.options import FIELD, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import (
-    Labelled,
-    Recording,
-    fields_of,
-    notes_on_unused,
-    numbers_among,
-    split_of_folder,
-)
+from data_tools.importers.recording import Recording, fields_of, notes_on_unused, numbers_among, split_of_folder
 
 NAME = "The Well"
 

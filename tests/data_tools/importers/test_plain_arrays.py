@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 from data_tools.format import samples
-from data_tools.importers import recording
+from data_tools.importers import labelled
 from data_tools.importers.containers import archive, saved_arrays
 from launchers.cli import main
 from opmix import open_dataset
@@ -49,7 +49,7 @@ WRITERS = {
 @pytest.mark.parametrize("is_large", [False, True])
 def test_any_order_of_axes_in_any_container(tmp_path, imported, monkeypatch, kind, is_large):
     if is_large:  # every path that a file larger than the memory takes
-        for module, name in ((archive, "BLOCK_BYTES"), (saved_arrays, "BLOCK_BYTES"), (recording, "_SAMPLES_AT_ONCE")):
+        for module, name in ((archive, "BLOCK_BYTES"), (saved_arrays, "BLOCK_BYTES"), (labelled, "_SAMPLES_AT_ONCE")):
             monkeypatch.setattr(module, name, 700)
         monkeypatch.setattr(samples, "CHUNK_BYTES", 1100)
     orders = [order for order in itertools.permutations(range(5)) if order.index(3) < order.index(4)]

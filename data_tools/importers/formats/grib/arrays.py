@@ -14,8 +14,9 @@ from data_tools.importers.formats.grib.messages import Message
 from data_tools.importers.formats.grib.trajectories import Channel, Timetable, Trajectory
 from data_tools.importers.formats.grib.variables import Variable
 from data_tools.importers.formats.named_axes import recording_of
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Labels, Part, Recording, fields_of, group_by
+from data_tools.importers.recording import Field, Labels, Part, Recording, fields_of, group_by
 
 _DATES = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _ATTRS: dict[str, dict[str, str]] = {

@@ -9,8 +9,9 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Archive, Key, Stored
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions, is_among
-from data_tools.importers.recording import Field, Labelled, Part, Recording
+from data_tools.importers.recording import Field, Part, Recording
 from data_tools.importers.scattered import Lattice, lattice_of, mesh_on_globe
 
 NAME = "anemoi"

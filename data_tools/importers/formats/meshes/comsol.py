@@ -10,8 +10,9 @@ import numpy as np
 from data_tools.errors import OpmixError
 from data_tools.importers.containers.archive import Stored
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, group_by
+from data_tools.importers.recording import Field, Part, Recording, group_by
 from data_tools.importers.scattered import mesh_of
 
 NAME = "COMSOL table"

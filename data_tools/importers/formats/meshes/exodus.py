@@ -14,8 +14,9 @@ from data_tools.geometry.simplices import Cells, by_size
 from data_tools.importers.containers.archive import Archive, Key, Stored, abridged
 from data_tools.importers.file import File, exodus_pieces, reading
 from data_tools.importers.formats.meshes.frames import no_fields, note_other_place, takes_cells
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, fields_of, group_by, vector_fields_of
+from data_tools.importers.recording import Recording, fields_of, group_by, vector_fields_of
 from data_tools.importers.scattered import mesh_at_centres, mesh_of_cells
 
 NAME = "Exodus II"

@@ -16,8 +16,9 @@ from data_tools.geometry.centres import centres_of
 from data_tools.geometry.renumbering import matching_order
 from data_tools.importers.containers.archive import BLOCK_BYTES, Key, Stored, abridged, is_numeric
 from data_tools.importers.formats.meshes.mesh_frame import MeshFrame, is_mark, without_marks
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of, vector_fields_of
+from data_tools.importers.recording import Field, Part, Recording, fields_of, vector_fields_of
 from data_tools.importers.scattered import Lattice, lattice_of, mesh_at_centres, mesh_of_cells
 
 _BOOKKEEPING = re.compile(r"vtk[A-Z].*|[a-z0-9]+:[a-z_]+")  # the integer tags of VTK and of meshio

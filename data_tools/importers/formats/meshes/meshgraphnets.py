@@ -11,8 +11,9 @@ from data_tools.errors import OpmixError
 from data_tools.files import read_json
 from data_tools.importers.containers.archive import Key, Stored
 from data_tools.importers.file import File
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Labelled, Recording, split_named, vector_fields_of
+from data_tools.importers.recording import Recording, split_named, vector_fields_of
 from data_tools.importers.scattered import mesh_of
 
 NAME = "MeshGraphNets"

@@ -12,8 +12,9 @@ from data_tools.importers.containers.archive import Key, abridged
 from data_tools.importers.file import File, reading
 from data_tools.importers.formats.odim.axes import Axes, axes_of
 from data_tools.importers.formats.odim.layers import Layer, layers_in, time_of
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, group_by, numbers_among
+from data_tools.importers.recording import Field, Part, Recording, group_by, numbers_among
 
 NAME = "ODIM radar"
 _MOST_NAMED = 24

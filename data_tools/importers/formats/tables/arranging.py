@@ -12,8 +12,9 @@ from data_tools.importers.formats.tables.clocks import require_no_clock_change, 
 from data_tools.importers.formats.tables.keys import Keys, codes_of, find_keys, position_columns
 from data_tools.importers.formats.tables.pivoting import pivoted
 from data_tools.importers.formats.tables.table import UNNAMED, Table, is_asked_for
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import FIELD, POINT, SAMPLE, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording, fields_of
+from data_tools.importers.recording import Field, Part, Recording, fields_of
 
 
 def recordings_of(table: Table, options: ImportOptions) -> list[Recording]:

@@ -11,8 +11,9 @@ from data_tools.importers.containers.archive import Stored
 from data_tools.importers.formats.tables.clocks import require_no_clock_change
 from data_tools.importers.formats.tables.keys import VALUE, Keys, codes_of
 from data_tools.importers.formats.tables.table import POSITION, Table
+from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import POINT, TIME, ImportOptions
-from data_tools.importers.recording import Field, Labelled, Part, Recording
+from data_tools.importers.recording import Field, Part, Recording
 from data_tools.importers.scattered import lattice_of, mesh_of, mesh_on_globe
 
 

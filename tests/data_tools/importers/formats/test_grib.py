@@ -7,11 +7,12 @@ import cachetools
 import eccodes
 import numpy as np
 import pytest
+import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
-from data_tools.importers import recording
+from data_tools.importers import labelled
 from launchers.cli import main
-from opmix import Mesh, Sphere, open_dataset
+from opmix import Mesh, Sphere, import_dataset, open_dataset
 from tests.support.grib import (
     LAMBERT,
     LATITUDES,
@@ -383,7 +384,7 @@ def test_an_input_is_taken_at_the_times_of_the_fields(read):
 
 
 def test_levels_that_do_not_fit_the_cache_together_are_read_one_by_one(read, monkeypatch):
-    monkeypatch.setattr(recording, "_blocks", cachetools.LRUCache(1))
+    monkeypatch.setattr(labelled, "_blocks", cachetools.LRUCache(1))
     messages = [on_level(10 * level + step, level, "hybrid", step=step) for level in (1, 2) for step in range(2)]
     assert means(read(messages)) == {"t_1": [[10, 11]], "t_2": [[20, 21]]}
 
@@ -406,3 +407,15 @@ def test_a_forecast_is_labelled_as_its_source(read, tmp_path):
     assert_array_equal(forecast.valid_time, np.arange("2020-01-01T04", "2020-01-01T06", dtype="M8[h]"))
     last = forecast.t.sel(number=1, isobaricInhPa=500, latitude=LATITUDES, longitude=LONGITUDES)
     assert_allclose(last, [513 + pattern()] * 2, atol=1e-3)  # an untrained model repeats the last frame
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_plain_file_gives_what_its_xarray_from_cfgrib_gives(imported, tmp_path):
+    axes = LATITUDES, np.arange(4.0)
+    levels = {"shortName": "t", "typeOfLevel": "isobaricInhPa"}
+    cases = itertools.product((0, 6, 12), (850, 500))
+    path = written(tmp_path / "a.grib", [message(s + at, axes=axes, **levels, level=at, step=s) for s, at in cases])
+    import_dataset(xarray.open_dataset(path, engine="cfgrib", indexpath=""), tmp_path / "theirs", split="train=1")
+    ours, theirs = imported(path, *WHOLE), open_dataset(tmp_path / "theirs")
+    assert (ours.description.fields, ours.description.domain) == (theirs.description.fields, theirs.description.domain)
+    assert_array_equal(stacked(ours), stacked(theirs))

@@ -10,6 +10,7 @@ from data_tools.files import read_versioned, write_json
 from framework.saving.run_folder import RunFolder
 
 FORMAT_VERSION = 1
+_ROUNDING = 1e-5  # a VRMSE that float32 leaves: of the models that reach it, the quickest is the best
 Errors = Sequence[float | None]  # the VRMSE of the first so many of one list of rollouts on val; None if not finite
 
 
@@ -98,7 +99,8 @@ def ranked(records: Mapping[str, CandidateRecord]) -> list[dict[str, Any]]:
     errors = errors_among({name: one.errors for name, one in best.items()})
     persistence = next((one.persistence for one in best.values() if one.persistence is not None), None)
     rows: list[dict[str, Any]] = []
-    for name in sorted(records, key=lambda name: (name not in errors, errors.get(name, 0))):
+    merits = {name: (max(error, _ROUNDING), best[name].seconds_for_a_frame) for name, error in errors.items()}
+    for name in sorted(records, key=lambda name: (name not in merits, merits.get(name, ()))):
         record = records[name]
         row: dict[str, Any] = {"name": name, "seconds": round(record.seconds, 1), "rounds": len(record.scored)}
         if one := best.get(name):

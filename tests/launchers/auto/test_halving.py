@@ -94,3 +94,9 @@ def test_a_round_that_was_stopped_goes_on_with_its_own_time():
 def test_a_few_rollouts_are_compared_with_the_same_few():
     errors = errors_among({"all": [0.1, 0.3, 0.8], "few": [0.2], "diverged": [0.1, None, 0.1]})
     assert errors == pytest.approx({"all": 0.4, "few": 0.8, "diverged": math.inf})
+
+
+@pytest.mark.parametrize(("errors", "chosen"), [((3e-7, 6e-7), "quick"), ((3e-4, 6e-4), "slow")])
+def test_of_two_exact_models_the_quicker_is_chosen(errors, chosen):
+    rounds = [Round(1, is_over=True, errors=[e], seconds_for_a_frame=s) for e, s in zip(errors, (1, 0.01), strict=True)]
+    assert ranked({"slow": CandidateRecord(rounds[:1]), "quick": CandidateRecord(rounds[1:])})[0]["name"] == chosen

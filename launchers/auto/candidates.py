@@ -140,4 +140,4 @@ def _composed(recipe: Recipe, name: str, own: list[str], inputs: Inputs) -> Reci
     if is_pretrained and recipe.checkpoint:  # as it was fetched, since the command lacks an address's secrets
         whole.append(f"checkpoint={recipe.checkpoint}")
     composed = compose([*own, *given, *whole], inputs)
-    return replace(composed, cluster=recipe.cluster, placement=recipe.placement)
+    return replace(composed, cluster=recipe.cluster, placement=recipe.placement, overwrite=recipe.overwrite)

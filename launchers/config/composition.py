@@ -65,8 +65,12 @@ def compose_family(family: str, overrides: Sequence[str] = ()) -> DataSettings:
 
 
 def _command(overrides: Sequence[str]) -> str:
-    """The command line, with no secret in an address, and without the site's settings, which may hold tokens."""
-    public = (_public(override) for override in overrides if not key_of(override).startswith("cluster."))
+    """The command line, with no secret in an address, and without the site's settings, which may hold tokens.
+
+    Nor has it `overwrite`, which whoever copies it has not meant.
+    """
+    kept = (one for one in overrides if not key_of(one).startswith("cluster.") and key_of(one) != "overwrite")
+    public = map(_public, kept)
     return shlex.join(["opmix", "launch", *public])
 
 

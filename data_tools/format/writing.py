@@ -108,7 +108,7 @@ def write_dataset(
     shared_solid = solid if np.ndim(solid) else None
     names: Any = (fields, float(dt), given_frames, parameters, static, forcing, symmetries)
     stated: Any = {"units": units or {}, "time_units": time_units, "calendar": calendar, "quantities": quantities}
-    description = Description(family, domain, *names, **stated, keeps_faces=keeps_faces)
+    description = replace(Description(family, domain, *names, **stated), keeps_faces=keeps_faces)
     if has_solid or shared_solid is not None or solid:
         description = _with_solid_distance(description)
     for split in splits:

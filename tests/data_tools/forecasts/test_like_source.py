@@ -77,7 +77,7 @@ def random_dataset(random):
     return dataset, time
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 60))])
 def test_import_then_predict_gives_back_the_coordinates_of_a_random_dataset(forecast, tmp_path, seed):
     random = np.random.default_rng(seed)
     whole, time = random_dataset(random)

@@ -87,9 +87,8 @@ def test_a_number_that_differs_between_trajectories_is_a_parameter(imported, tmp
 def test_what_is_left_out_is_named_and_its_option_takes_it(imported, tmp_path):
     source = plane().assign(depth=(("x", "y"), noise(5, 4)), probe=(("time", "station"), noise(6, 3)), g=9.81)
     path = saved(source.assign(name=("station", list("abc"))), tmp_path / "a.nc")
-    description = imported(path, *WHOLE).description
-    assert (description.fields, description.quantities) == (("u",), ("a", "b", "c"))
-    for mention in ("Left out: depth (--fields, --inputs)", "(--param g=g)"):
+    assert imported(path, *WHOLE).description.fields == ("u",)
+    for mention in ("Left out: depth (--fields, --inputs)", "(--fields probe)", "(--param g=g)", "left out: name"):
         assert mention in imported.notes
     taken = imported(path, *WHOLE, "--inputs", "depth", "--param", "g=g")[0]
     assert taken.params == {"g": 9.81} and np.array_equal(taken.static[0], source.depth)

@@ -62,6 +62,7 @@ def test_workers_and_tasks_in_any_order_write_the_same_bytes(files, tmp_path, mo
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(["files", *requests])
 
 
+@pytest.mark.slow
 def test_a_killed_import_keeps_its_shards_and_ends_with_the_same_checksums(files, tmp_path):
     out, work = tmp_path / "out", tmp_path / ".out.importing"
     slowly = (

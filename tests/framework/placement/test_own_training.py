@@ -12,6 +12,8 @@ from tests.support.ranks import run_on_ranks
 from tests.support.reference import distance, train_plainly
 from tests.support.runs import weights
 
+pytestmark = pytest.mark.slow
+
 OWN = SHALLOW | {
     "families": ["torus", "box"],
     "terms": {"rough": named(roughness, weight=0.01)},

@@ -119,6 +119,7 @@ def test_divergence_stops_the_run_with_its_cause(toys, tmp_path):
     assert not RunFolder(tmp_path).checkpoints()
 
 
+@pytest.mark.slow
 def test_torchrun_trains_the_same_model(toys, unbroken, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -90,6 +90,7 @@ def runs(toys, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_it_resumes_exactly_and_two_ranks_take_the_same_steps(runs, toys, name):
     whole = runs(f"{name} whole")
     assert distance(runs(f"{name} halted"), whole) == 0
@@ -97,11 +98,13 @@ def test_it_resumes_exactly_and_two_ranks_take_the_same_steps(runs, toys, name):
     assert distance(train_plainly(toy_plan(toys, **plan_of(name)))[2].state_dict(), whole) < 1e-4
 
 
+@pytest.mark.slow
 def test_moirai_moes_experts_take_the_same_steps_on_two_ranks(runs):
     assert distance(runs("experts"), runs("moirai_moe whole")) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["coda", "geps"])
+@pytest.mark.slow
 def test_adapting_changes_the_contexts_alone(runs, name):
     before, after = runs(f"{name} whole"), runs(f"{name} adapted")
     assert [key for key in before if not torch.equal(before[key], after[key])] == ["contexts.weight"]

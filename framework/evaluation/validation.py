@@ -56,6 +56,7 @@ class ValidationRollouts:
         order = np.argsort((0.5 + np.arange(len(self._split.starts))) * _GOLDEN_SECTION % 1)
         self.starts = [self._split.starts[at] for at in np.argsort(order)[:_MOST_ROLLOUTS]]
         self.weights = sum(weight.numel() for weight in meta_model(saved.settings, saved.families).parameters())
+        self.findings = saved.findings
         self.persistence: float | None = None  # its mean VRMSE, once all the rollouts are scored
 
     @torch.no_grad()

@@ -11,7 +11,7 @@ from data_tools.notices import Notice
 from framework.evaluation.candidates import CandidateRecord
 from framework.saving.run_folder import RunFolder
 from launchers.config.composition import compose, key_of
-from launchers.config.recipe import Inputs, Recipe
+from launchers.config.recipe import Inputs, Recipe, is_continuous
 from launchers.plan.plan import Plan, Stage
 from launchers.plan.preflight import cases_of, make_plan, require_folders, require_replaceable_files
 
@@ -49,7 +49,7 @@ class Candidate:
             return recipe
         train = replace(recipe.train, minutes=seconds / 60)
         model = recipe.model
-        searches = model.forecaster.get("_target_") == "continuous"
+        searches = is_continuous(recipe)
         # Each round is scored when it has ended, so its own validation would only cost time.
         validated = min(train.validation_trajectories, _VALIDATED) if train.patience or searches else 1
         train = replace(train, validation_trajectories=validated)

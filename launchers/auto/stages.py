@@ -16,7 +16,7 @@ from framework.evaluation.notices import NoticeRecord
 from framework.saving.log_records import last_record
 from framework.saving.run_folder import MODEL_FILE, RunFolder
 from framework.saving.run_outputs import run_output
-from launchers.config.recipe import Recipe
+from launchers.config.recipe import Recipe, is_continuous
 from launchers.job.stages import ArrayTask, StageRunner
 from launchers.job.tuning import collecting_rarely
 
@@ -118,6 +118,8 @@ class CandidateRunner(StageRunner):
         current.errors = [*done, *errors]
         current.persistence, current.weights = rollouts.persistence, rollouts.weights
         current.is_last |= not trains and len(current.errors) == len(rollouts.starts)
+        # With no equation it is only another network, and each further round would search in vain again.
+        current.is_last |= is_continuous(recipe) and not any(one["terms"] for one in rollouts.findings.values())
 
     def evaluate(self, task: ArrayTask, ranks: "DeviceMesh", must_stop: Callable[[], bool]) -> bool:
         """Make the best candidate's model the run's own, and score that."""

@@ -203,6 +203,11 @@ def has_experts(forecaster: dict[str, Any]) -> bool:
     return forecaster.get("_target_", "mixture") in ("mixture", "continuous", "shared", "zero_shot", "moirai_moe")
 
 
+def is_continuous(recipe: Recipe) -> bool:
+    """Whether a recipe's model is the one that searches its training data for an equation."""
+    return recipe.model.forecaster.get("_target_") == "continuous"
+
+
 def with_defaults(recipe: Recipe, given: Collection[str], section: str, **values: Any) -> Recipe:
     """The recipe with `values` in a dotted `section`, apart from those that the user gave."""
     chosen = {name: value for name, value in values.items() if f"{section}.{name}" not in given}

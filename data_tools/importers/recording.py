@@ -222,6 +222,10 @@ class Recording:
         parts = [tuple(part._replace(array=changed[part.array]) for part in one.parts) for one in self.fields]
         return replace(self, fields=[replace(one, parts=own) for one, own in zip(self.fields, parts, strict=True)])
 
+    def transposed(self, space: Sequence[str]) -> "Recording":
+        """The recording with its axes of space read in this order."""
+        return self.with_arrays(lambda array: Labelled(array.path, array.name, array.stored, array.axes, space))
+
     def place(self, frame: int) -> str:
         """Where a frame lies in the files, in words for a message."""
         if self.lines is not None:

@@ -110,7 +110,7 @@ def _on_axes_of(first: Recording, other: Recording, notes: Notices) -> Recording
     space = list(first.space)
     if list(other.space) != space and sorted(other.space) == sorted(space):
         notes.note(f"{other.path.name} has its axes in another order, and is transposed to {', '.join(space)}.")
-        other = other.with_arrays(lambda array: Labelled(array.path, array.name, array.stored, array.axes, space))
+        other = other.transposed(space)
     for axis, wanted in first.coordinates.items():
         if axis not in other.coordinates:
             continue

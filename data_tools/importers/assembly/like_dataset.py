@@ -8,7 +8,6 @@ import numpy as np
 from data_tools.geometry.domain import Domain, Grid, Sphere
 from data_tools.geometry.mesh import Mesh
 from data_tools.importers.assembly.harmonising import on_points_of, reordered
-from data_tools.importers.labelled import Labelled
 from data_tools.importers.options import ImportOptions
 from data_tools.importers.recording import Recording
 from data_tools.notices import Notices
@@ -28,7 +27,7 @@ def placed_like(recording: Recording, like: Description, options: ImportOptions,
         recording = on_points_of(like.domain, recording, notes)
     space = list(like.domain.axis_names)
     if isinstance(like.domain, Grid) and list(recording.space) != space and sorted(recording.space) == sorted(space):
-        recording = recording.with_arrays(lambda old: Labelled(old.path, old.name, old.stored, old.axes, space))
+        recording = recording.transposed(space)
     for axis, units in recording.axis_units.items():
         if axis in like.units and axis in recording.coordinates and (convert := conversion(units, like.units[axis])):
             coordinates = recording.coordinates | {axis: convert(recording.coordinates[axis])}

@@ -146,7 +146,7 @@ class Cube:
                 fields.append(Field(channel.name, (part,), role, units=array.stored.units, level=level))
         attrs = {"Conventions": "CF-1.7"}
         if options.axes:
-            arrays = {one.parts[0].array.name: one.parts[0].array.stored for one in fields}
+            arrays = {one.array_name: one.parts[0].array.stored for one in fields}
             return recording_of(path, Archive("GRIB", self._coordinates | arrays, {"": attrs}), options)
         if self._grid.dimensions == PROJECTED and len(self._space) == 2:
             for name in self._grid.positions:

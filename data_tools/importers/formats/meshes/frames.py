@@ -108,9 +108,7 @@ def with_static(recording: Recording, names: Collection[str]) -> Recording:
         first = Labelled(array.path, array.name, array.stored.cut(0, 0, 1), array.axes, array.space)
         return replace(field, parts=(Part(first, component),), role="input")
 
-    return replace(
-        recording, fields=[still(one) if one.parts[0].array.name in names else one for one in recording.fields]
-    )
+    return replace(recording, fields=[still(one) if one.array_name in names else one for one in recording.fields])
 
 
 def takes_cells(path: Path, on_points: Collection[str], on_cells: Collection[str], options: ImportOptions) -> bool:

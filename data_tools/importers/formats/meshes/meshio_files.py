@@ -189,12 +189,12 @@ def _series(path: Path, options: ImportOptions) -> list[Recording]:
     collections = [list(grid) for grid in whole.domain if grid.get("CollectionType") == "Temporal"]
     recordings = list(map(recording_of_collection, collections))
     # A function on the cells has other points than one on the nodes, and a dataset has one set of points.
-    asked = [one for one in recordings if any(options.names(field.parts[0].array.name) for field in one.fields)]
+    asked = [one for one in recordings if any(options.names(field.array_name) for field in one.fields)]
     pairs = zip(recordings, collections, strict=True)
     on_nodes = [one for one, grids in pairs if grids[0].find("Attribute[@Center='Node']") is not None]
     main = (asked or on_nodes or recordings)[0]
     for other in (other for other in recordings if other.mesh != main.mesh):
-        for name in dict.fromkeys(field.parts[0].array.name for field in other.fields):
+        for name in dict.fromkeys(field.array_name for field in other.fields):
             main.notes.append(f"{name} is on other points than the rest, and is left out (--fields {name}).")
     still = (grid for grid in whole.domain if grid.get("CollectionType") != "Temporal")
     if names := [attribute.get("Name") for grid in still for attribute in grid.iter("Attribute")]:

@@ -56,7 +56,7 @@ def read(file: File, options: ImportOptions) -> list[Recording]:
 
     last = frame_at(len(times) - 1).cell_data.keys()
     recording = recording_of(file.path, len(times), frame_at, options, prefers_grid=True)
-    recording.fields = [replace(field, units=units.get(field.parts[0].array.name, "")) for field in recording.fields]
+    recording.fields = [replace(field, units=units.get(field.array_name, "")) for field in recording.fields]
     recording.times = np.array(times)
     recording.time_units = "seconds"
     written = {path.name.removesuffix(".gz") for path in _time_folders(folder)[-1].iterdir() if path.is_file()}
